@@ -1,0 +1,47 @@
+"""Names of the columns in the table of rows that sources make and stages extend.
+
+Names that start with `row.`, `audio.` or `video.` are details: where a row came from and what was
+measured on it. They are stored with a version, but do not count towards its id, and `prep.load`
+shows them only when asked.
+"""
+
+# What users see. Each but `id` is absent when no source or stage supplies it.
+ID = "id"  # string, unique within its split
+TEXT = "text"  # string; null where the row has no transcript
+LABELS = "labels"  # list<int32>
+OFFSET = "offset"  # float64 seconds; null for a whole file
+DURATION = "duration"  # float64 seconds: the manifest's until media is loaded, then measured
+SPEAKER = "speaker"  # string
+LANG = "lang"  # string
+AUDIO = "audio"  # reference into a pack
+VIDEO = "video"  # reference into a pack
+AUDIO_PATH = "audio_path"  # string, relative to the source's root; gives way to `audio`
+VIDEO_PATH = "video_path"  # string, relative to the source's root; gives way to `video`
+
+# On every row.
+SPLIT = "row.split"  # string
+TRAINING = "row.training"  # bool: the split is for training
+SOURCE_FILE = "row.file"  # string: absolute path of the manifest
+SOURCE_LINE = "row.line"  # int64, from 1; the record's number where the format has no lines
+
+# Where a source supplies them.
+PROBLEM = "row.problem"  # string: reason code of a row that could not be read, else null
+PROBLEM_DETAIL = "row.problem_detail"  # string
+STATED_DURATION = "row.stated_duration"  # float64 seconds: the manifest's, which is a segment's length
+WEIGHT = "row.weight"  # float64: the row's share of all draws when sources are mixed by weight
+AUDIO_FILE = "audio.file"  # string: absolute path
+AUDIO_MEMBER = "audio.member"  # string: where in that file the media lies; null if it is the file itself
+AUDIO_CHANNEL = "audio.channel"  # int32, from 0; null leaves the choice to load_audio
+VIDEO_FILE = "video.file"  # string: absolute path of a video or of a folder of frames
+VIDEO_MEMBER = "video.member"
+
+# Measured by load_audio and load_video.
+SAMPLE_RATE = "audio.rate"  # int32 Hz, as stored
+SAMPLES = "audio.samples"  # int64
+FRAMES = "video.frames"  # int64
+
+DETAIL_PREFIXES = ("row.", "audio.", "video.")
+
+
+def is_detail(column: str) -> bool:
+    return column.startswith(DETAIL_PREFIXES)

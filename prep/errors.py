@@ -1,0 +1,29 @@
+"""The two ways that input can be wrong: one stops the run, the other costs a row."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class PrepError(Exception):
+    """A mistake that the user can mend. The command line prints it with no traceback."""
+
+
+class Unreadable(Exception):
+    """One row's media cannot be used. It must follow from the bytes alone, because it is cached."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """The sentence that follows "unknown name": the nearest valid one, or else all of them."""
+    choices = sorted(valid)
+    nearest = difflib.get_close_matches(name.lower(), choices, n=1)
+    if nearest:
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."

@@ -1,0 +1,1 @@
+"""Decoding. Nothing here knows of tables, caches or pipelines."""

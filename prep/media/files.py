@@ -1,0 +1,102 @@
+"""A row's media as bytes: a file, a part of an archive, or a folder of frames."""
+
+import io
+import os
+import re
+import stat
+import time
+from functools import cached_property
+from typing import BinaryIO, NamedTuple
+
+import xxhash
+
+from prep.errors import Unreadable
+from prep.media.members import read_member
+
+FRAME_SUFFIXES = (".jpg", ".jpeg", ".png")
+# Smaller files are read once, for both hashing and decoding.
+IN_MEMORY_BYTES = 16 << 20
+# File systems keep times as coarse as 2 s, so a file this fresh could change again and keep its stamp.
+SETTLING_NS = 2_000_000_000
+
+
+class Stamp(NamedTuple):
+    """What the file system says of some media. While it stays the same, so do the bytes."""
+
+    digest: bytes
+    size: int
+    settled: bool
+
+
+def natural_key(name: str) -> tuple[list[int | str], str]:
+    """Sorts 2.jpg before 10.jpg."""
+    parts = re.split(r"([0-9]+)", name.rpartition(".")[0].lower())
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
+
+
+def _frame_names(folder: str) -> list[str]:
+    # Hidden files include the `._1.jpg` that macOS leaves beside each real one.
+    return [name for name in os.listdir(folder) if name.lower().endswith(FRAME_SUFFIXES) and name[0] != "."]
+
+
+def stamp(path: str, member: str | None = None) -> Stamp:
+    """Size and mtime alone survive `cp -p` and `tar`, so ctime and the inode count too."""
+    states = [os.stat(path)]
+    if stat.S_ISDIR(states[0].st_mode):
+        states += [os.stat(f"{path}/{name}") for name in sorted(_frame_names(path))]
+    elif not stat.S_ISREG(states[0].st_mode):
+        raise OSError("not a regular file or a folder")
+    facts = [(state.st_size, state.st_mtime_ns, state.st_ctime_ns, state.st_ino) for state in states]
+    return Stamp(
+        digest=xxhash.xxh3_128_digest(repr((path, member, facts)).encode()),
+        size=sum(fact[0] for fact in facts),
+        settled=time.time_ns() - max(fact[2] for fact in facts) > SETTLING_NS,
+    )
+
+
+class MediaFile:
+    """Decoders see only the bytes and never the name, so a wrong extension cannot mislead them."""
+
+    def __init__(self, path: str, member: str | None = None) -> None:
+        self.path = path
+        self.member = member
+
+    @cached_property
+    def is_folder(self) -> bool:
+        return os.path.isdir(self.path)
+
+    @cached_property
+    def data(self) -> bytes | None:
+        """All the bytes, or None for a file too large to hold."""
+        if self.member is not None:
+            return read_member(self.path, self.member)
+        if self.is_folder:
+            raise Unreadable("undecodable", "it is a folder, not a file")
+        with open(self.path, "rb", buffering=0) as file:
+            return file.readall() if os.fstat(file.fileno()).st_size <= IN_MEMORY_BYTES else None
+
+    def open(self) -> BinaryIO:
+        return open(self.path, "rb") if self.data is None else io.BytesIO(self.data)
+
+    @cached_property
+    def frames(self) -> list[bytes]:
+        """The encoded pictures of a folder, in natural order."""
+        pictures = []
+        for name in sorted(_frame_names(self.path), key=natural_key):
+            with open(f"{self.path}/{name}", "rb", buffering=0) as file:
+                pictures.append(file.readall())
+        return pictures
+
+    def content_hash(self) -> bytes:
+        hasher = xxhash.xxh3_128()
+        if self.member is None and self.is_folder:
+            hasher.update(b"frames")
+            for picture in self.frames:
+                hasher.update(xxhash.xxh3_128_digest(picture))
+        elif self.data is not None:
+            hasher.update(self.data)
+        else:
+            with self.open() as file:
+                while block := file.read(1 << 20):
+                    hasher.update(block)
+        return hasher.digest()

@@ -1,0 +1,149 @@
+"""The contracts of a pipeline's steps: a `Stage` works on the table, an `Extractor` on one row's media."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from prep import columns
+from prep.errors import Unreadable
+from prep.media.files import MediaFile
+from prep.media.spans import Span
+from prep.settings import Settings
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """Rows that a stage wants dropped. A row that several rejections name takes the first."""
+
+    mask: Any
+    """One boolean per row, from NumPy, Arrow or a list. Null means keep."""
+    reason: str
+    """A short code, such as `too_long`."""
+    detail: str | Callable[[int], str] = ""
+    """A sentence, or a function from the row's position in the table to one."""
+    unreadable: bool = False
+    """Whether these rows count towards the pipeline's `max_unreadable`."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a stage found. The runner applies it; a stage never drops a row itself."""
+
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """Columns to add or replace, with one value per row."""
+    rejections: Sequence[Rejection] = ()
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """Artefacts by their path in the version. They count towards its id, so they hold no time or location."""
+    notes: Sequence[str] = ()
+    """Sentences for the run's summary."""
+
+
+class Step(Settings):
+    """An entry under `stages:`. Its fields are its options."""
+
+    def reads(self) -> Sequence[str]:
+        """Columns that must exist before this step. The order of a pipeline is checked before any work."""
+        return ()
+
+    def writes(self) -> Sequence[str]:
+        """Columns that this step adds or replaces."""
+        return ()
+
+    def parts(self) -> Sequence["Step"]:
+        """The steps that carry this one out, for an entry that stands for several."""
+        return (self,)
+
+    def check(self, rows: pa.Table) -> None:
+        """Raise `PrepError` if this step cannot work on the rows as read. It runs before any media is decoded."""
+
+
+class Stage(Step):
+    """Vectorised work on the rows of all splits at once. It is never cached, and so never stale."""
+
+    @abstractmethod
+    def run(self, rows: pa.Table) -> Outcome: ...
+
+
+class Filter(Stage):
+    """A stage whose rejections spare evaluation rows, because a score must cover the whole set."""
+
+    apply_to: Literal["training", "all"] = "training"
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """An extractor's result for one row."""
+
+    payload: np.ndarray | None
+    measurements: Mapping[str, Any] = field(default_factory=dict)
+    encoding: str | None = None
+    """How the payload is stored (see `prep.media.payloads`); by default as its own dtype."""
+
+
+class Extractor(Step):
+    """Costly work on one row at a time. It runs in parallel and is cached per row."""
+
+    version: ClassVar[int]
+    """Part of the cache key: raise it whenever the same input gives another result."""
+    measurements: ClassVar[Mapping[str, pa.DataType]] = {}
+    """The columns that `Extracted.measurements` fills."""
+
+    def payload_column(self) -> str | None:
+        """The column that refers to `Extracted.payload`, if there is one."""
+        return None
+
+    def inputs(self) -> Sequence[str]:
+        """Columns whose values the result depends on. Payload columns arrive as arrays."""
+        return ()
+
+    def cached_settings(self) -> dict[str, Any]:
+        """The options that the result depends on, as JSON values."""
+        return self.model_dump(mode="json")
+
+    def conclude(self, rows: pa.Table) -> Outcome:
+        """Cheap, uncached work on the measurements of all rows that were extracted."""
+        return Outcome()
+
+    def reads(self) -> Sequence[str]:
+        return self.inputs()
+
+    def writes(self) -> Sequence[str]:
+        return (*filter(None, [self.payload_column()]), *self.measurements)
+
+
+class RowExtractor(Extractor):
+    """An extractor that reads other columns, such as the samples that `load_audio` stored."""
+
+    @abstractmethod
+    def extract(self, values: Mapping[str, Any]) -> Extracted:
+        """Work on one row's `inputs`, or raise `Unreadable`."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one row wants from a file."""
+
+    span: Span
+    values: Mapping[str, Any]
+    """The row's `inputs`."""
+
+
+class FileExtractor(Extractor):
+    """An extractor that decodes source files. It gets all the rows of one file together."""
+
+    media: ClassVar[Literal["audio", "video"]]
+
+    def reads(self) -> Sequence[str]:
+        return (columns.AUDIO_FILE if self.media == "audio" else columns.VIDEO_FILE, *self.inputs())
+
+    @abstractmethod
+    def extract(self, file: MediaFile, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | Unreadable]]:
+        """Yield each request's position and result, in any order.
+
+        A result must not depend on which other requests came with it. Raising `Unreadable`, even
+        after yielding, rejects every row of the file.
+        """

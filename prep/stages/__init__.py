@@ -1,0 +1,14 @@
+"""The built-in stages. `NAME.py` in this folder defines the stage NAME as the class of that name in CamelCase."""
+
+import pkgutil
+from importlib import import_module
+
+from prep.stage import Step
+
+
+def stage_names() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+
+
+def stage_class(name: str) -> type[Step]:
+    return getattr(import_module(f"{__name__}.{name}"), name.title().replace("_", ""))
