@@ -144,6 +144,6 @@ class FileExtractor(Extractor):
     def extract(self, file: MediaFile, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | Unreadable]]:
         """Yield each request's position and result, in any order.
 
-        A result must not depend on which other requests came with it. Raising `Unreadable`, even
-        after yielding, rejects every row of the file.
+        A result must not depend on which other requests came with it. A later result for a position
+        replaces an earlier one, and raising `Unreadable`, even after yielding, rejects every row of the file.
         """

@@ -1,0 +1,149 @@
+"""Choosing a decoder for a file, and cutting rows out of it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+
+from prep.errors import Unreadable
+from prep.media.audio.stream import AudioStream, Blocks
+from prep.media.audio.waveform import Target, Waveform, WaveformBuilder
+from prep.media.files import MediaFile
+from prep.media.headers import Header, check_complete
+from prep.media.spans import Span, to_samples
+
+Results = Iterator[tuple[int, Waveform | Unreadable]]
+
+
+def decode_audio(file: MediaFile, spans: Mapping[int, Span], target: Target) -> Results:
+    """Yield each span's key and waveform. A later result for a key replaces an earlier one."""
+    retry = {}
+    for key, result in _decode(file, spans, target):
+        if isinstance(result, int):
+            retry[key] = replace(spans[key], channel=result)
+        else:
+            yield key, result
+    if retry:
+        for key, again in decode_audio(file, retry, target):
+            yield key, replace(again, cancelled=True) if isinstance(again, Waveform) else again
+
+
+def probe_seconds(file: MediaFile) -> float:
+    """The duration from the file's header, or by counting samples where it states none."""
+    header = check_complete(file)
+    if _suits_sndfile(header) and header.states_length:
+        from prep.media.audio.sndfile import Refused, open_sndfile
+
+        with suppress(Refused), open_sndfile(file, header) as stream:
+            return (stream.frames or 0) / stream.rate
+    with _open_track(file, header) as stream:
+        if header.states_length and not header.understates and stream.frames:
+            return stream.frames / stream.rate
+        return sum(map(len, stream.read_all())) / stream.rate
+
+
+def _suits_sndfile(header: Header) -> bool:
+    return header.kind != "other" and not header.understates
+
+
+def _open_track(file: MediaFile, header: Header) -> AbstractContextManager[AudioStream]:
+    from prep.media.audio.container import open_track
+
+    return open_track(file, header)
+
+
+# An int in place of a waveform is the channel to take, because the span's channels cancel.
+_Attempts = Iterator[tuple[int, Waveform | Unreadable | int]]
+
+
+def _decode(file: MediaFile, spans: Mapping[int, Span], target: Target) -> _Attempts:
+    """Try the decoders from fastest to most forgiving. Each is imported only for a corpus that needs it."""
+    header = check_complete(file)
+    if header.kind == "flac" and header.states_length:
+        from prep.media.audio.flac import open_flac
+
+        # On any damage, start again with a decoder that can say which spans it touches.
+        with suppress(Unreadable), open_flac(file) as stream:
+            if _cover_half(spans, (stream.frames or 0) / stream.rate):
+                yield from _sweep(stream, stream.read_all(), spans, target)
+                return
+    if _suits_sndfile(header):
+        from prep.media.audio.sndfile import Refused, open_sndfile
+
+        with suppress(Refused), open_sndfile(file, header) as stream:
+            if stream.read_range is None or (header.kind == "pcm" and list(spans.values()) == [Span()]):
+                yield from _sweep(stream, stream.read_all(), spans, target)
+            else:
+                yield from _seek_each(stream, spans, target)
+            return
+    with _open_track(file, header) as stream:
+        yield from _sweep(stream, stream.read_all(), spans, target)
+
+
+def _cover_half(spans: Mapping[int, Span], seconds: float) -> bool:
+    return sum(min(span.end, seconds) - span.offset for span in spans.values()) >= seconds / 2
+
+
+def _frame_range(span: Span, rate: int) -> tuple[int, float]:
+    start = to_samples(span.offset, rate)
+    return start, math.inf if span.duration is None else start + to_samples(span.duration, rate)
+
+
+def _seek_each(stream: AudioStream, spans: Mapping[int, Span], target: Target) -> _Attempts:
+    assert stream.read_range is not None
+    frames = stream.frames or 0
+    if frames:
+        # Raises if the end is missing, which must reject the early spans too.
+        list(stream.read_range(frames - 1, frames))
+    for key, span in spans.items():
+        start, stop = (int(min(frame, frames)) for frame in _frame_range(span, stream.rate))
+        try:
+            blocks = stream.read_range(start, stop) if start < stop else iter(())
+            yield from _sweep(stream, blocks, {key: span}, target, start)
+        except Unreadable as error:
+            yield key, error
+
+
+def _sweep(stream: AudioStream, blocks: Blocks, spans: Mapping[int, Span], target: Target, at: int = 0) -> _Attempts:
+    """Hand each block to the spans that it overlaps.
+
+    All blocks are read even when the spans end early, so that damage shows whichever spans were asked for.
+    """
+    ranges = {key: _frame_range(span, stream.rate) for key, span in spans.items()}
+    waiting = sorted(spans, key=ranges.__getitem__, reverse=True)
+    builders: dict[int, WaveformBuilder] = {}
+    started: list[int] = []
+
+    def builder(key: int) -> WaveformBuilder:
+        if key not in builders:
+            builders[key] = WaveformBuilder(stream, target, spans[key].channel)
+        return builders[key]
+
+    def finish(key: int, seconds: float) -> Waveform | Unreadable | int:
+        try:
+            spans[key].check_within(seconds)
+            channel = builder(key).channel_to_take_instead()
+            return builder(key).finish() if channel is None else channel
+        except Unreadable as error:
+            return error
+        finally:
+            builders.pop(key, None)
+
+    for block in blocks:
+        end = at + len(block)
+        while waiting and ranges[waiting[-1]][0] < end:
+            started.append(waiting.pop())
+        for key in list(started):
+            start, stop = ranges[key]
+            try:
+                builder(key).add(block[max(start - at, 0) : int(min(stop, end)) - at])
+            except Unreadable as error:
+                started.remove(key)
+                yield key, error
+                continue
+            if stop <= end:
+                started.remove(key)
+                yield key, finish(key, math.inf)
+        at = end
+    for key in started + waiting:
+        yield key, finish(key, at / stream.rate)

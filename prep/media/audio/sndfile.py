@@ -1,0 +1,83 @@
+"""WAV, SPHERE, MP3, Ogg and segments of FLAC through libsndfile, the decoder behind `librosa.load`."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import soundfile
+
+from prep.errors import Unreadable
+from prep.media.audio.stream import BLOCK_FRAMES, AudioStream, Blocks, Coding, check_length
+from prep.media.files import MediaFile
+from prep.media.headers import Header
+
+_FITS_INT16 = {"PCM_S8", "PCM_U8", "PCM_16", "ULAW", "ALAW"}
+_SEEKS_EXACTLY = _FITS_INT16 | {"PCM_24", "PCM_32", "FLOAT", "DOUBLE"}
+
+
+class Refused(Exception):
+    """libsndfile cannot read this file, or would read it wrongly or slowly. FFmpeg may do better."""
+
+
+class _SoundFile(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        # soundfile otherwise seeks after each read, which is slow and makes the MP3 decoder click.
+        return False
+
+
+def _read(sound: _SoundFile, count: int, exact: bool) -> Blocks:
+    dtype = "int16" if sound.subtype in _FITS_INT16 else "float32"
+    done = 0
+    while done < count:
+        block = np.empty((min(BLOCK_FRAMES, count - done), sound.channels), dtype)
+        try:
+            block = sound.read(out=block)
+        except soundfile.LibsndfileError as error:
+            raise Unreadable("corrupt", f"it is damaged or cut short ({error.error_string})") from None
+        if not len(block):
+            break
+        done += len(block)
+        yield block
+    if exact:
+        check_length(done, count, sound.samplerate)
+    elif done == count:
+        # libsndfile stops at its estimate, which is too short for many variable-rate MP3s.
+        raise Refused
+
+
+@contextmanager
+def open_sndfile(file: MediaFile, header: Header) -> Iterator[AudioStream]:
+    with ExitStack() as stack:
+        # A descriptor spares libsndfile a Python callback for each small read.
+        source = stack.enter_context(open(file.path, "rb", buffering=0)).fileno() if file.member is None else file.open()
+        try:
+            sound = stack.enter_context(_SoundFile(source, closefd=False))
+        except soundfile.LibsndfileError:
+            raise Refused from None
+        if sound.subtype == "OPUS" and sound.samplerate == 48000:
+            # FFmpeg gives the same samples, faster. At lower rates it is slower, since it cannot decode to them.
+            raise Refused
+
+        def read_range(start: int, stop: int) -> Blocks:
+            # A handle of its own, because libFLAC does not recover from a damaged frame.
+            with _SoundFile(file.path if file.member is None else file.open()) as part:
+                try:
+                    part.seek(start)
+                except soundfile.LibsndfileError:
+                    raise Unreadable("truncated", "it is damaged, or shorter than its header says") from None
+                yield from _read(part, stop - start, exact=True)
+
+        coding: Coding = "integer"
+        if header.kind in ("mp3", "ogg") or sound.subtype.startswith("MPEG"):
+            coding = "lossy"
+        elif sound.subtype in ("FLOAT", "DOUBLE"):
+            coding = "float"
+        yield AudioStream(
+            rate=sound.samplerate,
+            channels=sound.channels,
+            codec=header.kind if header.kind in ("flac", "mp3") else sound.subtype.lower(),
+            coding=coding,
+            frames=sound.frames,
+            read_all=lambda: _read(sound, sound.frames, exact=header.states_length),
+            read_range=read_range if sound.subtype in _SEEKS_EXACTLY else None,
+        )

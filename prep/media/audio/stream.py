@@ -1,0 +1,36 @@
+"""What every audio decoder gives."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from prep.errors import Unreadable
+
+# Enough for most utterances in one piece, and little memory for a recording of hours.
+BLOCK_FRAMES = 1 << 19
+
+Blocks = Iterator[np.ndarray]
+"""Arrays of (frames, channels): int16 where the source has at most 16 bits, else float32."""
+Coding = Literal["integer", "float", "lossy"]
+
+
+@dataclass(frozen=True)
+class AudioStream:
+    rate: int
+    channels: int
+    codec: str
+    coding: Coding
+    frames: int | None
+    """The length that the header gives, which some formats only estimate."""
+    read_all: Callable[[], Blocks]
+    """Decode from the start, once. Raises `Unreadable` at the end if audio is missing."""
+    read_range: Callable[[int, int], Blocks] | None = None
+    """Decode from one frame up to another, where seeking gives exactly the samples that `read_all` would."""
+
+
+def check_length(decoded: int, stated: int, rate: int, tolerance: float = 0.0) -> None:
+    if stated - decoded > tolerance * rate:
+        detail = f"its header says {stated / rate:.3f} s, and only {decoded / rate:.3f} s can be decoded"
+        raise Unreadable("truncated", detail)

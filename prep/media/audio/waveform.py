@@ -1,0 +1,112 @@
+"""Blocks of a source's samples to one mono waveform: downmix, resample, and keep within full scale."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import soxr
+
+from prep.errors import Unreadable
+from prep.media.audio.stream import AudioStream
+from prep.media.payloads import to_float32, to_int16
+
+# Channels cancel when their sum has under this share of the energy that unrelated channels would give.
+_CANCELLING = 0.25
+# Lossy codecs overshoot a little and seldom. Past either bound the recording itself is too loud.
+_OVERSHOOT_PEAK = 1.5
+_OVERSHOOT_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Target:
+    rate: int
+    dtype: Literal["int16", "float32"] = "int16"
+
+
+@dataclass(frozen=True)
+class Waveform:
+    samples: np.ndarray
+    source: AudioStream
+    gain: float
+    """Below 1 where a recording louder than full scale was scaled down."""
+    cancelled: bool = False
+    """The channels would have cancelled, so one was taken."""
+
+
+class WaveformBuilder:
+    """Takes one row's blocks in order. It holds only samples at the target rate, so long rows stay small."""
+
+    def __init__(self, source: AudioStream, target: Target, channel: int | None) -> None:
+        if channel is not None and channel >= source.channels:
+            raise Unreadable("no_channel", f"it has {source.channels} channel(s), numbered from 0, so no {channel}")
+        self._source = source
+        self._target = target
+        self._channel = 0 if source.channels == 1 else channel
+        self._resampler = None if source.rate == target.rate else soxr.ResampleStream(source.rate, target.rate, 1)
+        self._pieces: list[np.ndarray] = []
+        self._frames = 0
+        self._source_peak = 0.0
+        self._channel_energy = np.zeros(source.channels)
+        self._sum_energy = 0.0
+
+    def add(self, block: np.ndarray) -> None:
+        self._frames += len(block)
+        mono = self._downmix(block) if self._channel is None else block[:, self._channel]
+        if self._source.coding == "float":
+            self._source_peak = max(self._source_peak, _peak(mono))
+        if self._resampler is not None:
+            mono = self._resampler.resample_chunk(np.ascontiguousarray(to_float32(mono)))
+        self._keep(mono)
+
+    def _keep(self, piece: np.ndarray) -> None:
+        # Integer sources need no gain, so their final form is known at once.
+        is_final = self._source.coding == "integer" and self._target.dtype == "int16"
+        self._pieces.append(to_int16(piece) if is_final else to_float32(piece))
+
+    def _downmix(self, block: np.ndarray) -> np.ndarray:
+        channels = np.ascontiguousarray(to_float32(block.T))
+        with np.errstate(invalid="ignore", over="ignore"):
+            total = channels.sum(axis=0)
+            self._channel_energy += [np.dot(channel, channel) for channel in channels]
+            self._sum_energy += float(np.dot(total, total))
+        total /= len(channels)
+        return total
+
+    def channel_to_take_instead(self) -> int | None:
+        """The first channel that carries sound, if the channels cancelled."""
+        if not self._sum_energy < _CANCELLING * self._channel_energy.sum() < math.inf:
+            return None
+        return int(np.argmax(self._channel_energy >= 0.1 * self._channel_energy.max()))
+
+    def finish(self) -> Waveform:
+        if self._frames == 0:
+            raise Unreadable("no_samples", "it holds no samples")
+        if self._resampler is not None:
+            self._keep(self._resampler.resample_chunk(np.empty(0, np.float32), last=True))
+            # librosa rounds the length up, where soxr rounds to the nearest.
+            length = -(-self._frames * self._target.rate // self._source.rate)
+            self._keep(np.zeros(max(0, length - sum(map(len, self._pieces))), np.float32))
+        samples = self._pieces[0] if len(self._pieces) == 1 else np.concatenate(self._pieces)
+        self._pieces = []
+        gain = 1.0
+        if samples.dtype == np.float32:
+            peak = _peak(samples)
+            if peak > 1:
+                gain = 1 / peak if self._is_too_loud(samples, peak) else 1.0
+                samples = np.clip(samples * np.float32(gain), -1, 1)
+            if self._target.dtype == "int16":
+                samples = to_int16(samples)
+        return Waveform(np.ascontiguousarray(samples), self._source, gain)
+
+    def _is_too_loud(self, samples: np.ndarray, peak: float) -> bool:
+        if self._source.coding == "lossy":
+            return peak > _OVERSHOOT_PEAK or np.count_nonzero(np.abs(samples) > 1) > _OVERSHOOT_SHARE * len(samples)
+        return self._source_peak > 1
+
+
+def _peak(samples: np.ndarray) -> float:
+    peak = float(np.maximum(samples.max(initial=0), -samples.min(initial=0)))
+    if not math.isfinite(peak):
+        raise Unreadable("not_finite", "it has NaN or infinite samples")
+    return peak

@@ -1,0 +1,187 @@
+"""What a file's own structure says about its length.
+
+Decoders forgive a file that ends early, so a half-finished download would pass as a short recording.
+"""
+
+import io
+import re
+import struct
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, Literal, NamedTuple
+
+from prep.errors import Unreadable
+from prep.media.files import MediaFile
+
+# Writers that cannot seek back leave a placeholder near 2^31 or 2^32 as the size.
+_PLACEHOLDER_MARGIN = 1 << 17
+# A header and 255 segments of 255 bytes.
+_LONGEST_OGG_PAGE = 27 + 255 + 255 * 255
+_FIRST_MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip")
+
+
+class Header(NamedTuple):
+    kind: Literal["pcm", "flac", "mp3", "ogg", "other"]
+    """`pcm` is any of the simple formats with samples at fixed places: WAV, AIFF, SPHERE and the like."""
+    understates: bool = False
+    """There may be more audio than the header says, so only a decoder that reads to the end will do."""
+    states_length: bool = True
+
+
+def _read_at(stream: BinaryIO, position: int, count: int) -> bytes:
+    stream.seek(position)
+    return stream.read(count)
+
+
+def _require(stated: int, size: int) -> None:
+    if stated > size:
+        raise Unreadable("truncated", f"its header promises {stated:,} bytes, and it has {size:,}")
+
+
+def _is_placeholder(length: int) -> bool:
+    return any(0 <= limit - length <= _PLACEHOLDER_MARGIN for limit in (1 << 31, 1 << 32))
+
+
+def _chunks(stream: BinaryIO, order: str) -> Iterator[tuple[bytes, int, int]]:
+    """The name, start and length of each RIFF or AIFF chunk."""
+    position = 12
+    while len(head := _read_at(stream, position, 8)) == 8:
+        name, length = struct.unpack(order + "4sI", head)
+        yield name, position + 8, length
+        position += 8 + length + length % 2
+
+
+def _wav(stream: BinaryIO, size: int, head: bytes) -> Header:
+    long_length = None
+    for name, start, length in _chunks(stream, ">" if head[:4] in (b"RIFX", b"FORM") else "<"):
+        if name == b"ds64":
+            long_length = int.from_bytes(_read_at(stream, start + 8, 8), "little")
+        elif name in (b"data", b"SSND"):
+            length = length if long_length is None else long_length
+            # A recorder that was stopped leaves the size from its last update, with samples after it.
+            after = _read_at(stream, start + length + length % 2, 8)
+            if _is_placeholder(length) or (len(after) == 8 and not re.match(rb"[A-Za-z_][ -~]{2}", after)):
+                return Header("pcm", understates=True, states_length=False)
+            _require(start + length, size)
+            return Header("pcm")
+    raise Unreadable("truncated", "it ends before its samples start")
+
+
+def _sphere(stream: BinaryIO, size: int, head: bytes) -> Header:
+    text = _read_at(stream, 0, 1024)
+    if b"embedded-" in text:
+        raise Unreadable("unsupported", "it is compressed SPHERE; convert it with sph2pipe")
+    fields = {name: int(value) for name, value in re.findall(rb"(\w+) -\w+ (\d+)\s", text)}
+    samples = fields.get(b"sample_count", 0) * fields.get(b"channel_count", 1)
+    _require(1024 + samples * fields.get(b"sample_n_bytes", 1), size)
+    return Header("pcm")
+
+
+def _ogg(stream: BinaryIO, size: int, head: bytes) -> Header:
+    tail = _read_at(stream, max(0, size - 2 * _LONGEST_OGG_PAGE), 2 * _LONGEST_OGG_PAGE)
+    start = tail.rfind(b"OggS\0")
+    page = tail[max(start, 0) :]
+    if start < 0 or len(page) < 27:
+        raise Unreadable("truncated", "it does not end with an Ogg page")
+    length = 27 + page[26] + sum(page[27 : 27 + page[26]])
+    is_last = page[5] & 4
+    if length > len(page) or (length < len(page) and not is_last):
+        raise Unreadable("truncated", "it ends in the middle of an Ogg stream")
+    # Another serial number means files joined end to end, or several tracks.
+    return Header("ogg", understates=page[14:18] != head[14:18])
+
+
+def _mp4(stream: BinaryIO, size: int, head: bytes) -> Header:
+    position = 0
+    while len(box := _read_at(stream, position, 16)) >= 8 and box[4:8].isalpha():
+        length = int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4])
+        if length < 8:
+            break
+        position += length
+        if box[4:8] in (b"mdat", b"moov", b"moof"):
+            _require(position, size)
+    return Header("other")
+
+
+def _matroska(stream: BinaryIO, size: int, head: bytes) -> Header:
+    start = head.find(b"\x18\x53\x80\x67") + 4
+    if 4 <= start < len(head) - 8:
+        width = 9 - head[start].bit_length()
+        unknown = (1 << 7 * width) - 1
+        length = int.from_bytes(head[start : start + width]) & unknown
+        if length != unknown:
+            _require(start + width + length, size)
+            return Header("other")
+    return Header("other", states_length=False)
+
+
+def _riff_size(stream: BinaryIO, size: int, head: bytes) -> Header:
+    length = int.from_bytes(head[4:8], "little")
+    if not _is_placeholder(length):
+        _require(8 + length, size)
+    return Header("other")
+
+
+def _wave64(stream: BinaryIO, size: int, head: bytes) -> Header:
+    length = int.from_bytes(head[16:24], "little", signed=True)
+    if length < 1 << 62:
+        _require(length, size)
+    return Header("pcm")
+
+
+def _sun_audio(stream: BinaryIO, size: int, head: bytes) -> Header:
+    start, length = int.from_bytes(head[4:8]), int.from_bytes(head[8:12])
+    if not _is_placeholder(length):
+        _require(start + length, size)
+    return Header("pcm")
+
+
+def _mp3(stream: BinaryIO, size: int, head: bytes) -> Header:
+    # The optional first frame holds flags, then a frame count and a byte count where the flags say so.
+    tag = re.search(rb"(?:Xing|Info)\0\0\0(.)(.{8})", head[:64], re.DOTALL)
+    if tag is None or tag[1][0] & 3 != 3 or not any(tag[2][:4]):
+        return Header("mp3", states_length=False)
+    stated = int.from_bytes(tag[2][4:])
+    # Encoders differ on whether ID3 tags count, so the frame count decides on a small shortfall.
+    if stated > size * 1.01 + 1024:
+        _require(stated, size)
+    return Header("mp3", understates=size > stated * 1.01 + 1024)
+
+
+def _flac(stream: BinaryIO, size: int, head: bytes) -> Header:
+    counted = bool(int.from_bytes(head[21:26]) & (1 << 36) - 1)
+    return Header("flac", understates=not counted, states_length=counted)
+
+
+_FORMATS: list[tuple[re.Pattern[bytes], Callable[[BinaryIO, int, bytes], Header]]] = [
+    (re.compile(magic, re.DOTALL), inspect)
+    for magic, inspect in [
+        (rb"fLaC", _flac),
+        (rb"(RIFF|RIFX|RF64|BW64)....WAVE|FORM....AIF[FC]", _wav),
+        (rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]", _mp3),
+        (rb"OggS", _ogg),
+        (rb"....(" + b"|".join(_FIRST_MP4_BOXES) + rb")", _mp4),
+        (rb"\x1a\x45\xdf\xa3", _matroska),
+        (rb"RIFF....AVI ", _riff_size),
+        (rb"NIST_1A", _sphere),
+        (rb"riff\x2e\x91", _wave64),
+        (rb"\.snd", _sun_audio),
+    ]
+]
+
+
+def check_complete(file: MediaFile) -> Header:
+    """Recognise a file by its first bytes, and raise `Unreadable` if it is shorter than its header says."""
+    with file.open() as stream:
+        size = stream.seek(0, io.SEEK_END)
+        if size == 0:
+            raise Unreadable("empty_file", "the file has no bytes")
+        head = _read_at(stream, 0, 128)
+        if head.startswith(b"ID3") and len(head) >= 10:
+            tag_length = 10 + sum(byte << 7 * place for place, byte in enumerate(head[9:5:-1]))
+            _require(tag_length, size)
+            head = _read_at(stream, tag_length, 128)
+            size -= tag_length
+        for magic, inspect in _FORMATS:
+            if magic.match(head):
+                return inspect(stream, size, head)
+    return Header("other", states_length=False)

@@ -1,0 +1,53 @@
+"""How arrays are laid down as bytes in a pack.
+
+An encoding is a NumPy dtype's name, for little-endian values in C order, or one of two for audio that is
+read back as float32 in [-1, 1]: `pcm16` (int16 values) and `flac` (the same values, compressed).
+"""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+
+AUDIO_ENCODINGS = ("pcm16", "flac")
+_FULL_SCALE = 32768
+
+
+def to_float32(samples: np.ndarray) -> np.ndarray:
+    if samples.dtype != np.int16:
+        return samples
+    return np.multiply(samples, np.float32(1 / _FULL_SCALE), dtype=np.float32, order="C")
+
+
+def to_int16(samples: np.ndarray) -> np.ndarray:
+    """Round to the nearest step. Values beyond full scale are clipped and never wrap."""
+    if samples.dtype == np.int16:
+        return samples
+    scaled = samples * np.float32(_FULL_SCALE)
+    return np.rint(scaled, out=scaled).clip(-_FULL_SCALE, _FULL_SCALE - 1, out=scaled).astype(np.int16)
+
+
+def encode(values: np.ndarray, encoding: str) -> memoryview:
+    """The bytes to store for a C-contiguous array."""
+    if encoding != "flac":
+        return values.reshape(-1).view(np.uint8).data
+    import soundfile
+
+    # The rate in the FLAC header means nothing here: the version records the real one.
+    stream = io.BytesIO()
+    soundfile.write(stream, values, 16000, format="FLAC", subtype="PCM_16")
+    return stream.getbuffer()
+
+
+def decode(data: bytes | bytearray, encoding: str, shape: Sequence[int]) -> np.ndarray:
+    """The stored values. A shape shorter or longer in its first axis than what is stored trims or pads with 0."""
+    if encoding == "flac":
+        import miniaudio
+
+        values = np.frombuffer(miniaudio.flac_read_s16(bytes(data)).samples, np.int16)
+    else:
+        values = np.frombuffer(data, "<i2" if encoding == "pcm16" else encoding)
+    size = int(np.prod(shape))
+    if size > len(values):
+        values = np.concatenate([values, np.zeros(size - len(values), values.dtype)])
+    return values[:size].reshape(shape)

@@ -1,0 +1,92 @@
+"""The `load_audio` stage."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BeforeValidator, Field
+
+from prep import columns
+from prep.errors import Unreadable
+from prep.media.files import MediaFile
+from prep.media.spans import END_TOLERANCE, Span
+from prep.stage import Extracted, FileExtractor, Outcome, Request
+
+GAIN = "audio.gain"
+CANCELLED = "audio.channels_cancel"
+
+
+def _mean_is_none(channel: Any) -> Any:
+    return None if channel == "mean" else channel
+
+
+class LoadAudio(FileExtractor):
+    """Decode each row's audio to mono samples at one rate."""
+
+    version: ClassVar[int] = 1
+    media: ClassVar[Literal["audio", "video"]] = "audio"
+    measurements: ClassVar[Mapping[str, pa.DataType]] = {
+        columns.SAMPLES: pa.int64(),
+        columns.SAMPLE_RATE: pa.int32(),
+        GAIN: pa.float32(),
+        CANCELLED: pa.bool_(),
+        "audio.source_rate": pa.int32(),
+        "audio.source_channels": pa.int32(),
+        "audio.source_codec": pa.string(),
+    }
+
+    sample_rate: int = Field(16000, ge=1000, le=384000, description="In Hz.")
+    channel: Annotated[int | None, BeforeValidator(_mean_is_none)] = Field(
+        None, ge=0, description="The channel to take, from 0, or `mean`. A channel that the manifest gives wins."
+    )
+    dtype: Literal["int16", "float32", "flac"] = Field(
+        "int16", description="How samples are stored. `flac` holds the int16 values in about half the space."
+    )
+
+    def payload_column(self) -> str:
+        return columns.AUDIO
+
+    def writes(self) -> Sequence[str]:
+        return (*super().writes(), columns.DURATION)
+
+    def extract(self, file: MediaFile, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | Unreadable]]:
+        from prep.media.audio.decode import decode_audio
+        from prep.media.audio.waveform import Target
+
+        spans = {position: self._with_channel(request.span) for position, request in enumerate(requests)}
+        target = Target(self.sample_rate, "float32" if self.dtype == "float32" else "int16")
+        for position, result in decode_audio(file, spans, target):
+            if isinstance(result, Unreadable):
+                yield position, result
+                continue
+            measured = {
+                columns.SAMPLES: len(result.samples),
+                columns.SAMPLE_RATE: self.sample_rate,
+                GAIN: result.gain,
+                CANCELLED: result.cancelled,
+                "audio.source_rate": result.source.rate,
+                "audio.source_channels": result.source.channels,
+                "audio.source_codec": result.source.codec,
+            }
+            yield position, Extracted(result.samples, measured, "pcm16" if self.dtype == "int16" else self.dtype)
+
+    def _with_channel(self, span: Span) -> Span:
+        return Span(span.offset, span.duration, self.channel) if span.channel is None else span
+
+    def conclude(self, rows: pa.Table) -> Outcome:
+        seconds = pc.divide(rows[columns.SAMPLES].cast(pa.float64()), float(self.sample_rate))
+        remarks = {
+            "were louder than full scale and were scaled down": pc.less(rows[GAIN], 1),
+            "have channels that cancel, so one channel was taken": rows[CANCELLED],
+        }
+        if columns.STATED_DURATION in rows.column_names:
+            gap = pc.subtract(seconds, rows[columns.STATED_DURATION])
+            remarks[f"are over {END_TOLERANCE} s shorter than their manifest's duration"] = pc.less(gap, -END_TOLERANCE)
+            remarks[f"are over {END_TOLERANCE} s longer than their manifest's duration"] = pc.greater(gap, END_TOLERANCE)
+        notes = [
+            f"{len(ids):,} row(s) {remark}, such as {ids[0].as_py()}."
+            for remark, mask in remarks.items()
+            if len(ids := rows[columns.ID].filter(mask))
+        ]
+        return Outcome(columns={columns.DURATION: seconds}, notes=notes)
