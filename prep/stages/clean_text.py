@@ -1,0 +1,83 @@
+"""The stage `clean_text`."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import pyarrow as pa
+from pydantic import field_validator
+
+from prep import columns
+from prep.errors import suggest
+from prep.stage import Outcome, Stage
+from prep.text.batches import with_languages
+from prep.text.cleaning import Cleaner, Form
+
+_NAMED_SETS = ("punctuation", "none")
+
+
+class CleanText(Stage):
+    """Normalise transcripts: Unicode form, replacements, tags, case, punctuation, white space, in that order."""
+
+    unicode: Form | Literal["none"] = "NFC"
+    replace: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """Regular expressions and what each becomes, applied in order."""
+    tags: Literal["remove", "keep", "text"] = "remove"
+    """What becomes of `<noise>` and `[laughter]`: removed, kept as written, or cleaned like any other text."""
+    case: Literal["lower", "upper", "keep"] = "lower"
+    strip: tuple[str, ...] = ("punctuation",)
+    """`punctuation`, `none`, a string of the characters to strip, or a list of these."""
+    keep: str = ""
+    """Characters that `punctuation` leaves alone."""
+    language: str | None = None
+    """Decides the case of i in Turkish and Azerbaijani. By default each row's `lang`."""
+
+    @field_validator("unicode", mode="before")
+    @classmethod
+    def _form_in_any_case(cls, form: Any) -> Any:
+        return "none" if not form or str(form).lower() == "none" else str(form).upper()
+
+    @field_validator("strip", mode="before")
+    @classmethod
+    def _one_or_many(cls, strip: Any) -> Any:
+        return [strip] if isinstance(strip, str) else strip or []
+
+    @field_validator("strip")
+    @classmethod
+    def _no_misspelt_name(cls, strip: tuple[str, ...]) -> tuple[str, ...]:
+        for entry in strip:
+            if entry not in _NAMED_SETS and re.search("[A-Za-z]{3}", entry):
+                raise ValueError(
+                    f"'{entry}' is not the name of a set of characters. {suggest(entry, _NAMED_SETS)} "
+                    "To strip letters, list them one by one"
+                )
+        return strip
+
+    @field_validator("replace")
+    @classmethod
+    def _valid_expressions(cls, replace: dict[str, str]) -> dict[str, str]:
+        for pattern, replacement in replace.items():
+            try:
+                re.sub(pattern, replacement, "")
+            except (re.error, IndexError) as error:
+                raise ValueError(f"cannot replace '{pattern}' with '{replacement}': {error}") from None
+        return replace
+
+    def reads(self) -> Sequence[str]:
+        return (columns.TEXT,)
+
+    def writes(self) -> Sequence[str]:
+        return (columns.TEXT,)
+
+    def run(self, rows: pa.Table) -> Outcome:
+        cleaner = Cleaner(
+            form=None if self.unicode == "none" else self.unicode,
+            replacements=[(re.compile(pattern), replacement) for pattern, replacement in self.replace.items()],
+            tags=self.tags,
+            case=self.case,
+            strip_punctuation="punctuation" in self.strip,
+            strip="".join(entry for entry in self.strip if entry not in _NAMED_SETS),
+            keep=self.keep,
+        )
+        cleaned = [cleaner.clean(batch, languages) for batch, languages in with_languages(rows, self.language)]
+        return Outcome(columns={columns.TEXT: pa.chunked_array(cleaned, pa.string())})

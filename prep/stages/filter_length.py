@@ -1,0 +1,102 @@
+"""The stage `filter_length`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+
+from prep import columns
+from prep.errors import PrepError
+from prep.stage import Filter, Outcome, Rejection
+from prep.text.ctc import frames_needed, frames_within
+
+_UNITS = ("seconds", "tokens", "tokens_per_second")
+
+
+class FilterLength(Filter):
+    """Reject rows by their length. Every limit is inclusive."""
+
+    min_seconds: NonNegativeFloat | None = None
+    max_seconds: PositiveFloat | None = None
+    min_tokens: NonNegativeInt | None = None
+    max_tokens: NonNegativeInt | None = None
+    min_tokens_per_second: NonNegativeFloat | None = None
+    max_tokens_per_second: PositiveFloat | None = None
+    ctc_frame_rate: PositiveFloat | None = None
+    """The model's output frames per second (50 for wav2vec2). Rows whose labels cannot fit are rejected."""
+    ctc_window: NonNegativeFloat = 0.025
+    """Seconds of audio that the first frame needs. 0 suits a front end that pads."""
+
+    @model_validator(mode="after")
+    def _limits_in_order(self) -> Self:
+        for unit in _UNITS:
+            low, high = self._limits(unit)
+            if low is not None and high is not None and low > high:
+                raise ValueError(f"min_{unit} ({low:g}) is above max_{unit} ({high:g})")
+        return self
+
+    def _limits(self, unit: str) -> tuple[float | None, float | None]:
+        return getattr(self, f"min_{unit}"), getattr(self, f"max_{unit}")
+
+    def _limited(self, *units: str) -> bool:
+        return self.ctc_frame_rate is not None or any(self._limits(unit) != (None, None) for unit in units)
+
+    def reads(self) -> Sequence[str]:
+        needed = {
+            columns.DURATION: self._limited("seconds", "tokens_per_second"),
+            columns.LABELS: self._limited("tokens", "tokens_per_second"),
+        }
+        return tuple(column for column, is_needed in needed.items() if is_needed)
+
+    def run(self, rows: pa.Table) -> Outcome:
+        # Unknown lengths are NaN, which passes every limit: a row with no transcript has no tokens to count.
+        seconds = tokens = np.full(rows.num_rows, np.nan)
+        if columns.DURATION in self.reads():
+            seconds = self._seconds(rows)
+        if columns.LABELS in self.reads():
+            tokens = np.asarray(pc.list_value_length(rows[columns.LABELS]).cast(pa.float64()))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            speed = tokens / seconds
+        rejections = [
+            *self._outside("seconds", seconds, "too_short", "too_long"),
+            *self._outside("tokens", tokens, "too_few_tokens", "too_many_tokens"),
+            *self._outside("tokens_per_second", speed, "too_slow", "too_fast"),
+        ]
+        if self.ctc_frame_rate is not None:
+            frames = frames_within(seconds, self.ctc_frame_rate, self.ctc_window)
+            needed = frames_needed(rows[columns.LABELS])
+            rejections.append(
+                Rejection(
+                    frames < needed,
+                    "ctc_infeasible",
+                    lambda row: f"the labels need {needed[row]} frames, and {seconds[row]:g} s gives {frames[row]:.0f}",
+                )
+            )
+        return Outcome(rejections=rejections)
+
+    def _seconds(self, rows: pa.Table) -> np.ndarray:
+        known = columns.DURATION in rows.column_names
+        seconds = np.asarray(rows[columns.DURATION].cast(pa.float64())) if known else np.full(rows.num_rows, np.nan)
+        unknown = np.isnan(seconds)
+        if self.apply_to == "training":
+            unknown &= np.asarray(rows[columns.TRAINING])
+        if unknown.any():
+            first = rows[columns.ID][int(unknown.argmax())].as_py()
+            raise PrepError(
+                f"filter_length needs durations, and {unknown.sum():,} rows have none (the first is '{first}'). "
+                "Put load_audio before it, which measures them."
+            )
+        return seconds
+
+    def _outside(self, unit: str, values: np.ndarray, below: str, above: str) -> Iterator[Rejection]:
+        low, high = self._limits(unit)
+        words = unit.replace("_", " ")
+        # 21 / 0.7 is a hair over 30 in floats, and must pass a limit of 30.
+        values = values.round(9)
+        if low is not None:
+            yield Rejection(values < low, below, lambda row: f"{values[row]:.8g} {words}; min_{unit} is {low:g}")
+        if high is not None:
+            yield Rejection(values > high, above, lambda row: f"{values[row]:.8g} {words}; max_{unit} is {high:g}")

@@ -1,0 +1,1 @@
+"""Work on transcripts: cleaning, spelling out numbers and tokenizing."""

@@ -1,0 +1,63 @@
+"""Columns of text in pieces of bounded size, and as NumPy arrays of code points."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep import columns
+
+Texts = pa.Array | pa.ChunkedArray
+
+CODE_POINTS = 0x110000
+_ROW_OVERHEAD = 16  # bytes; bounds the number of rows in a batch of empty texts
+
+
+def batches(texts: Texts, size: int = 1 << 19) -> Iterator[pa.StringArray]:
+    """Consecutive rows, about `size` bytes at a time."""
+    if not len(texts):
+        return
+    if not (pa.types.is_string(texts.type) or pa.types.is_large_string(texts.type)):
+        texts = texts.cast(pa.large_string())
+    ends = np.cumsum(zero_for_null(pc.binary_length(texts)) + _ROW_OVERHEAD, dtype=np.int64)
+    cuts = np.searchsorted(ends, np.arange(size, ends[-1], size))
+    for start, stop in pairwise(sorted({0, *cuts.tolist(), len(texts)})):
+        # Copied, because a slice far into a large_string array cannot take 32-bit offsets.
+        part = texts.slice(start, stop - start)
+        yield pa.concat_arrays(part.chunks if isinstance(part, pa.ChunkedArray) else [part]).cast(pa.string())
+
+
+def zero_for_null(counts: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return np.asarray(counts.fill_null(0) if counts.null_count else counts)
+
+
+def code_points(text: str) -> np.ndarray:
+    if text.isascii():
+        return np.frombuffer(text.encode(), np.uint8)
+    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+
+
+def from_code_points(points: np.ndarray) -> str:
+    return str(points.data, "ascii" if points.dtype == np.uint8 else "utf-32-le")
+
+
+def strings(batch: pa.StringArray) -> list[str]:
+    """The rows as Python strings, empty where null."""
+    return (batch.fill_null("") if batch.null_count else batch).to_pylist()
+
+
+def null_mask(batch: pa.Array) -> np.ndarray | None:
+    return np.asarray(batch.is_null()) if batch.null_count else None
+
+
+def with_languages(rows: pa.Table, language: str | None) -> Iterator[tuple[pa.StringArray, list[str | None]]]:
+    """Batches of transcripts with each row's language: `language` if given, or else the row's own."""
+    start = 0
+    for batch in batches(rows[columns.TEXT]):
+        if language or columns.LANG not in rows.column_names:
+            yield batch, [language] * len(batch)
+        else:
+            yield batch, rows[columns.LANG].slice(start, len(batch)).to_pylist()
+        start += len(batch)

@@ -1,0 +1,80 @@
+"""What every tokenizer offers."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.text.batches import Texts, batches, null_mask, zero_for_null
+
+LABELS_TYPE = pa.list_(pa.int32())
+DESCRIPTION_FILE = "prep.json"  # in a saved tokenizer's folder; says which kind the other files are
+
+Encoded = tuple[np.ndarray, np.ndarray]
+"""The ids of all rows end to end, and the number in each row."""
+
+
+class Tokenizer(ABC):
+    """Text to ids, with no BOS or EOS added. `languages`, one per row, matters only to `PerLanguage`."""
+
+    @property
+    @abstractmethod
+    def tokens(self) -> Sequence[str]:
+        """Each id's token."""
+
+    @property
+    @abstractmethod
+    def unknown_ids(self) -> Sequence[int]:
+        """The ids that stand for text outside the vocabulary."""
+
+    @property
+    @abstractmethod
+    def pad_id(self) -> int | None:
+        """The padding token's id, which CTC takes as its blank. None if there is no such token."""
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text of labels. Repeats are kept, so collapse CTC output first."""
+
+    @abstractmethod
+    def files(self) -> dict[str, bytes]:
+        """The content of a folder that `load_tokenizer` reads back. The same tokenizer gives the same bytes."""
+
+    @abstractmethod
+    def _encode(self, batch: pa.StringArray) -> Encoded:
+        """A null row has no ids."""
+
+    def encode(self, texts: Texts, languages: Texts | None = None) -> pa.ListArray:
+        """Each row's ids, null where the text is. Past 2**31 ids in all, use `encode_batches`."""
+        return pa.chunked_array(self.encode_batches(texts, languages), LABELS_TYPE).combine_chunks()
+
+    def encode_batches(self, texts: Texts, languages: Texts | None = None) -> Iterator[pa.ListArray]:
+        for batch in batches(texts):
+            yield as_lists(self._encode(batch), null_mask(batch))
+
+    def count(self, texts: Texts, languages: Texts | None = None) -> np.ndarray:
+        """Each row's number of ids, 0 where the text is null."""
+        counts = [zero_for_null(pc.list_value_length(ids)) for ids in self.encode_batches(texts, languages)]
+        return np.concatenate([np.zeros(0, np.int64), *counts])
+
+
+def as_lists(encoded: Encoded, nulls: np.ndarray | None = None) -> pa.ListArray:
+    ids, lengths = encoded
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    mask = None if nulls is None else pa.array(nulls)
+    return pa.ListArray.from_arrays(offsets, ids.astype(np.int32, copy=False), LABELS_TYPE, mask=mask)
+
+
+def end_to_end(rows: Sequence[Sequence[int]]) -> Encoded:
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    return np.fromiter(chain.from_iterable(rows), np.int32, lengths.sum()), lengths
+
+
+def json_file(content: Any) -> bytes:
+    return (json.dumps(content, ensure_ascii=False, indent=1) + "\n").encode()

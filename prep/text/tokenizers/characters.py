@@ -1,0 +1,88 @@
+"""One token per character, with the ids that Transformers' `Wav2Vec2CTCTokenizer` gives."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from prep.text.batches import CODE_POINTS, Texts, batches, code_points, strings
+from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, json_file
+from prep.text.tokenizers.listed import ListedTokenizer
+from prep.text.tokenizers.vocabulary import Vocabulary
+
+
+class Characters(ListedTokenizer):
+    def __init__(self, vocabulary: Vocabulary, trailing_delimiter: bool = False) -> None:
+        super().__init__(vocabulary.extended([vocabulary.delimiter]))
+        self.trailing_delimiter = trailing_delimiter
+
+    def extended(self, tokens: Sequence[str]) -> "Characters":
+        return Characters(self.vocabulary.extended(tokens), self.trailing_delimiter)
+
+    def tally(self, texts: Texts) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for batch in batches(texts):
+            text = "".join(self._rows(batch))
+            found = np.bincount(code_points(self._long_tokens.sub("", text)))
+            counts.update({chr(point): int(found[point]) for point in np.flatnonzero(found).tolist()})
+        del counts[" "]
+        return counts
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text = "".join(" " if token == self.vocabulary.delimiter else token for token in self._spoken(ids)).strip()
+        return text.lower() if self.vocabulary.upper_cases else text
+
+    def files(self) -> dict[str, bytes]:
+        config = self.vocabulary.transformers_config() | {
+            "tokenizer_class": "Wav2Vec2CTCTokenizer",
+            "word_delimiter_token": self.vocabulary.delimiter,
+            "do_lower_case": self.vocabulary.upper_cases,
+            "clean_up_tokenization_spaces": False,
+        }
+        return {
+            DESCRIPTION_FILE: json_file({"type": "char", "trailing_delimiter": self.trailing_delimiter}),
+            "vocab.json": json_file(self.vocabulary.ids),
+            "tokenizer_config.json": json_file(config),
+        }
+
+    def _rows(self, batch: pa.StringArray) -> list[str]:
+        rows = strings(batch)
+        if self.vocabulary.upper_cases:
+            split = self._long_tokens.split
+            rows = ["".join(part if n % 2 else part.upper() for n, part in enumerate(split(row))) for row in rows]
+        if self.trailing_delimiter:
+            rows = [row + " " if row and row[-1] != " " else row for row in rows]
+        return rows
+
+    def _encode(self, batch: pa.StringArray) -> Encoded:
+        rows = self._rows(batch)
+        text = "".join(rows)
+        ids = self._ids_by_code_point.take(code_points(text))
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        if not self._long_tokens.search(text):
+            return ids, lengths
+        kept = np.ones(len(ids), bool)
+        for row, start in enumerate((np.cumsum(lengths) - lengths).tolist()):
+            for match in self._long_tokens.finditer(rows[row]):
+                ids[start + match.start()] = self._label(match[1])
+                kept[start + match.start() + 1 : start + match.end()] = False
+                lengths[row] -= len(match[0]) - 1
+        return ids[kept], lengths
+
+    @cached_property
+    def _long_tokens(self) -> re.Pattern[str]:
+        """Tokens of several characters, such as `<unk>` and `<noise>`."""
+        longest_first = sorted((token for token in self.tokens if len(token) > 1), key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+    @cached_property
+    def _ids_by_code_point(self) -> np.ndarray:
+        ids = np.full(CODE_POINTS, self.unknown_ids[0], np.int32)
+        for token in self.tokens:
+            if len(token) == 1:
+                ids[ord(token)] = self._label(token)
+        ids[ord(" ")] = self.vocabulary.ids[self.vocabulary.delimiter]
+        return ids

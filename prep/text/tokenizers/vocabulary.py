@@ -1,0 +1,134 @@
+"""A list of tokens, and the files that hold one."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from prep.errors import PrepError
+
+_FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    tokens: tuple[str, ...] = ("<pad>", "<unk>")
+    unknown: str = "<unk>"
+    pad: str = "<pad>"
+    delimiter: str = "|"
+    bos: str | None = None
+    eos: str | None = None
+    upper_cases: bool = False
+    """Wav2Vec2's `do_lower_case`, which despite its name upper-cases text before encoding it."""
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return {token: index for index, token in enumerate(self.tokens)}
+
+    @property
+    def specials(self) -> set[str]:
+        return {self.unknown, self.pad, *filter(None, [self.bos, self.eos])}
+
+    def extended(self, tokens: Iterable[str]) -> Self:
+        """With the new tokens at the end, so that no id changes."""
+        return replace(self, tokens=tuple(dict.fromkeys([*self.tokens, *tokens])))
+
+    def transformers_config(self) -> dict[str, Any]:
+        return {"unk_token": self.unknown, "pad_token": self.pad, "bos_token": self.bos, "eos_token": self.eos}
+
+
+def read_vocabulary(path: Path) -> Vocabulary:
+    """From a tokenizer's folder, a `vocab.json`, a fairseq dictionary, or a list of tokens with or without ids."""
+    if path.is_dir():
+        path = path / "vocab.json"
+    config: dict[str, Any] = {}
+    if path.suffix.lower() != ".json":
+        tokens = _read_lines(path)
+    elif path.name == "vocab.json":
+        config = read_json(path.with_name("special_tokens_map.json"), optional=True)
+        config |= read_json(path.with_name("tokenizer_config.json"), optional=True)
+        ids = read_json(path)
+        ids = ids.get(config.get("target_lang"), ids)  # MMS keeps one vocabulary per language
+        added = {token["content"]: int(index) for index, token in config.get("added_tokens_decoder", {}).items()}
+        tokens = _in_id_order(ids | (added | read_json(path.with_name("added_tokens.json"), optional=True)), path)
+    else:
+        tokens = _in_id_order(read_json(path), path)
+    if not tokens:
+        raise PrepError(f"{path} holds no tokens.")
+
+    def special(role: str, *usual: str) -> str | None:
+        named = config.get(role)
+        names = (named["content"] if isinstance(named, dict) else named, *usual)
+        return next((name for name in names if name in tokens), None)
+
+    vocabulary = Vocabulary(
+        tuple(tokens),
+        unknown=special("unk_token", "<unk>", "[UNK]", "<UNK>", "[unk]") or "<unk>",
+        pad=special("pad_token", "<pad>", "[PAD]", "<PAD>", "[pad]", "<blank>", "<blk>") or "<pad>",
+        delimiter=special("word_delimiter_token", " ", "<space>", "|", "▁") or "|",
+        bos=special("bos_token", "<s>"),
+        eos=special("eos_token", "</s>"),
+        upper_cases=bool(config.get("do_lower_case")),
+    )
+    return vocabulary.extended([vocabulary.unknown, vocabulary.pad])
+
+
+def read_json(path: Path, optional: bool = False) -> dict[str, Any]:
+    if optional and not path.exists():
+        return {}
+    try:
+        content = json.loads(_read_text(path))
+    except json.JSONDecodeError as error:
+        raise PrepError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+    if not isinstance(content, dict):
+        raise PrepError(f'{path} must hold a JSON object, such as {{"<pad>": 0, "a": 1}}.')
+    return content
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise PrepError(f"Cannot read the vocabulary {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise PrepError(f"The vocabulary {path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _in_id_order(ids: dict[str, Any], path: Path) -> list[str]:
+    for token, index in ids.items():
+        if type(index) is not int:
+            raise PrepError(f"{path} must map each token to a whole number, and '{token}' has none.")
+    tokens = sorted(ids, key=ids.__getitem__)
+    for expected, token in enumerate(tokens):
+        if ids[token] != expected:
+            raise PrepError(
+                f"{path}: ids must count up from 0 with no gap or repeat, but '{token}' has {ids[token]} "
+                f"where {expected} is due."
+            )
+    return tokens
+
+
+def _read_lines(path: Path) -> list[str]:
+    # Split at ASCII white space only: a no-break or ideographic space can be a token.
+    entries = {
+        number: [field.decode() for field in line.removesuffix(b" #fairseq:overwrite").split()]
+        for number, line in enumerate(_read_text(path).encode().split(b"\n"), 1)
+        if line.strip()
+    }
+    numbered = any(len(fields) > 1 for fields in entries.values())
+    seen: Counter[str] = Counter()
+    for number, fields in entries.items():
+        if numbered and not (len(fields) == 2 and fields[1].isdecimal()):
+            raise PrepError(f"{path}, line {number}: expected a token and a number, such as 'E 51860'.")
+        seen[fields[0]] += 1
+        if seen[fields[0]] > 1:
+            raise PrepError(f"{path}, line {number}: the token '{fields[0]}' is listed twice.")
+    if not numbered:
+        return list(seen)
+    numbers = {token: int(number) for token, number in entries.values()}
+    if list(numbers.values()) == list(range(len(numbers))):  # ids, as in Kaldi's and WeNet's tables, and not counts
+        return list(numbers)
+    return list(dict.fromkeys([*_FAIRSEQ_SPECIALS, *numbers]))
