@@ -1,0 +1,1 @@
+"""Length buckets: estimating bins, finding outliers and assigning rows. It needs only NumPy."""

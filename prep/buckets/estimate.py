@@ -1,0 +1,192 @@
+"""From lengths to bins: the one implementation behind `prep buckets` and the `estimate_buckets` stage."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from prep.buckets import nemo
+from prep.buckets.bins import NO_BIN, Bins, Padding, measure_padding
+from prep.buckets.histogram import Histogram
+from prep.buckets.optimal import optimal_bins_1d, optimal_bins_2d
+from prep.buckets.outliers import Score, outlier_scores
+from prep.buckets.units import Quantization, Unit, audio_tokens, quantize_up, round_up
+from prep.errors import PrepError
+from prep.settings import Settings
+
+MAX_BINS = 1000
+Method = Literal["optimal", "nemo"]
+
+
+class BucketOptions(Settings):
+    buckets: int = Field(30, ge=1, le=MAX_BINS)
+    sub_buckets: Annotated[int, Field(ge=1, le=MAX_BINS)] | None = None
+    """None gives 1D bins, and finds no outliers."""
+    method: Method = "optimal"
+    unit: Unit = "tokens"
+    token_equivalent_duration: float = Field(0.08, ge=1e-6, allow_inf_nan=False)
+    z_threshold: Annotated[float, Field(gt=0)] | None = None
+    """By default 6 in tokens and 4 in seconds, as in NeMo. Infinity keeps every row."""
+    outlier_score: Score = "zscore"
+    output_weight: float = Field(1.0, ge=0, le=1e6)
+    """What a padded output token costs, in padded input tokens."""
+    quantize: Quantization = "none"
+    measure_total_length: bool = False
+    """Whether 1D bins measure input plus output."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.max_bins > MAX_BINS:
+            raise ValueError(f"buckets x sub_buckets is {self.max_bins}, and the limit is {MAX_BINS} bins")
+        if self.unit == "seconds" and (self.quantize != "none" or self.measure_total_length):
+            raise ValueError("quantising and measuring the total length need lengths in tokens, not seconds")
+        if self.method == "nemo" and (self.outlier_score != "zscore" or self.output_weight != 1):
+            raise ValueError("NeMo's method has no MAD score and no output weight; use the optimal method")
+        return self
+
+    @property
+    def max_bins(self) -> int:
+        return self.buckets * (self.sub_buckets or 1)
+
+    @property
+    def threshold(self) -> float:
+        return self.z_threshold or (6.0 if self.unit == "tokens" else 4.0)
+
+    @property
+    def input_scale(self) -> float:
+        """Tokens in one unit of input."""
+        return 1.0 if self.unit == "tokens" else 1 / self.token_equivalent_duration
+
+    def in_unit(self, seconds: np.ndarray) -> np.ndarray:
+        return audio_tokens(seconds, self.token_equivalent_duration) if self.unit == "tokens" else seconds
+
+
+@dataclass(frozen=True, eq=False)
+class Lengths:
+    """One entry per row, as the bins measure it."""
+
+    inputs: np.ndarray
+    outputs: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    """How often each row is drawn, relative to the others."""
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, rows: np.ndarray) -> "Lengths":
+        outputs, weights = (None if values is None else values[rows] for values in (self.outputs, self.weights))
+        return Lengths(self.inputs[rows], outputs, weights)
+
+    def ratios(self, unit: Unit) -> np.ndarray:
+        """Output tokens per input token, or per second."""
+        assert self.outputs is not None
+        return self.outputs / (np.maximum(self.inputs, 1) if unit == "tokens" else self.inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    options: BucketOptions
+    bins: Bins
+    lengths: Lengths
+    scores: np.ndarray
+    """Each row's outlier score."""
+
+    @cached_property
+    def outliers(self) -> np.ndarray:
+        return self.scores > self.options.threshold
+
+    @cached_property
+    def kept(self) -> Lengths:
+        return self.lengths[~self.outliers] if self.outliers.any() else self.lengths
+
+    @cached_property
+    def assigned(self) -> np.ndarray:
+        """The bin of each row in `kept`."""
+        return self.bins.assign(self.kept.inputs, self.kept.outputs)
+
+    @cached_property
+    def unassigned(self) -> int:
+        return int(np.count_nonzero(self.assigned == NO_BIN))
+
+    @cached_property
+    def padding(self) -> Padding:
+        kept = self.kept
+        scale = self.options.input_scale
+        return measure_padding(self.bins, self.assigned, kept.inputs, kept.outputs, kept.weights, scale)
+
+    def with_bins(self, bins: Bins) -> "Estimate":
+        """How other bins would serve the same rows."""
+        return replace(self, bins=bins)
+
+    def summary(self) -> dict[str, Any]:
+        """The content of `buckets.json`."""
+        options = self.options
+        ratios = {} if self.bins.max_ratios is None else {"max_tps": self.bins.max_ratios.tolist()}
+        return {
+            "bins": self.bins.as_list(),
+            **ratios,
+            "unit": options.unit,
+            "token_equivalent_duration": options.token_equivalent_duration,
+            "measure_total_length": options.measure_total_length,
+            "rows": len(self.lengths),
+            "outliers": int(np.count_nonzero(self.outliers)),
+            "unassigned": self.unassigned,
+            "padding": asdict(self.padding),
+        }
+
+
+def estimate(lengths: Lengths, options: BucketOptions, top_seconds: float | None = None) -> Estimate:
+    """Fit bins: 2D ones if `lengths` has outputs. NeMo's method in seconds takes `top_seconds` as its last cap."""
+    if not len(lengths):
+        raise PrepError("There are no rows to estimate bins from.")
+    if options.method == "nemo":
+        return _as_nemo_does(lengths, options, top_seconds)
+    scores = score_outliers(lengths, options)
+    kept = lengths[scores <= options.threshold]
+    bins = least_padding(histogram_of(kept, options), options, options.max_bins, two_axes=kept.outputs is not None)
+    if options.unit == "seconds" and kept.outputs is not None:
+        bins = _with_max_ratios(bins, kept)
+    return Estimate(options, bins, lengths, scores)
+
+
+def score_outliers(lengths: Lengths, options: BucketOptions) -> np.ndarray:
+    if lengths.outputs is None:
+        return np.zeros(len(lengths))
+    ratios = lengths.ratios(options.unit)
+    return outlier_scores(lengths.inputs, ratios, lengths.weights, options.buckets, options.outlier_score)
+
+
+def histogram_of(lengths: Lengths, options: BucketOptions) -> Histogram:
+    """Count each row at the least caps that are allowed to hold it."""
+    inputs = round_up(lengths.inputs, 3) if options.unit == "seconds" else quantize_up(lengths.inputs, options.quantize)
+    outputs = None if lengths.outputs is None else quantize_up(lengths.outputs, options.quantize)
+    return Histogram.of(inputs, outputs, lengths.weights)
+
+
+def least_padding(histogram: Histogram, options: BucketOptions, limit: int, *, two_axes: bool) -> Bins:
+    if two_axes:
+        return optimal_bins_2d(histogram, limit, options.output_weight / options.input_scale)
+    return optimal_bins_1d(histogram, limit)
+
+
+def _with_max_ratios(bins: Bins, kept: Lengths) -> Bins:
+    """Give each bucket its top rate, rounded up so that it turns away none of its own rows."""
+    tops = np.zeros(len(bins))
+    np.maximum.at(tops, np.searchsorted(bins.inputs, kept.inputs), kept.ratios("seconds"))
+    return replace(bins, max_ratios=round_up(tops[np.searchsorted(bins.inputs, bins.inputs)], 2))
+
+
+def _as_nemo_does(lengths: Lengths, options: BucketOptions, top_seconds: float | None) -> Estimate:
+    inputs, outputs, scores = lengths.inputs, lengths.outputs, np.zeros(len(lengths))
+    shape = options.buckets, options.sub_buckets or 1, options.threshold
+    if outputs is None and options.unit == "tokens":
+        bins = nemo.token_bins_1d(inputs, options.buckets, options.quantize)
+    elif outputs is None:
+        bins = nemo.duration_bins_1d(inputs, options.buckets)
+    elif options.unit == "tokens":
+        bins, scores = nemo.token_bins_2d(inputs, outputs, *shape, options.quantize)
+    else:
+        bins, scores = nemo.duration_bins_2d(inputs, outputs, *shape, top_seconds)
+    return Estimate(options, bins, lengths, scores)

@@ -1,0 +1,42 @@
+"""Turning lengths into values that may serve as caps."""
+
+from typing import Literal
+
+import numpy as np
+
+Unit = Literal["tokens", "seconds"]
+Quantization = Literal["none", "pow2", "pow2sum"]
+
+_POWERS = [1 << exponent for exponent in range(5, 53)]
+
+
+def audio_tokens(seconds: np.ndarray, token_seconds: float) -> np.ndarray:
+    """NeMo's count, in plain floats: at 0.08 s a token, 0.56 s is 8 tokens, not 7."""
+    return np.ceil(np.asarray(seconds, dtype=np.float64) / token_seconds).astype(np.int64)
+
+
+def round_up(values: np.ndarray, decimals: int) -> np.ndarray:
+    """The least numbers with so many decimals that do not compare below `values`."""
+    scale = 10**decimals
+    nearest = np.rint(values * scale)
+    return (nearest + (nearest / scale < values)) / scale
+
+
+def _allowed_caps(quantization: Quantization) -> np.ndarray:
+    sums = [high + low for high in _POWERS for low in _POWERS if low < high] if quantization == "pow2sum" else []
+    return np.sort(_POWERS + sums)
+
+
+def quantize_up(tokens: np.ndarray, quantization: Quantization) -> np.ndarray:
+    if quantization == "none":
+        return tokens
+    allowed = _allowed_caps(quantization)
+    return allowed[np.searchsorted(allowed, tokens)]
+
+
+def quantize_nearest(tokens: np.ndarray, quantization: Quantization) -> np.ndarray:
+    """NeMo's rounding, in which a tie goes down. It can put a cap below the rows that it came from."""
+    if quantization == "none":
+        return tokens
+    allowed = _allowed_caps(quantization)
+    return allowed[np.searchsorted((allowed[:-1] + allowed[1:]) / 2, tokens)]

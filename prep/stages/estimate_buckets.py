@@ -1,0 +1,135 @@
+"""The `estimate_buckets` stage: fit bins on the training rows and reject the outliers among them."""
+
+import json
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+
+from prep import columns
+from prep.buckets.bins import Bins
+from prep.buckets.estimate import MAX_BINS, BucketOptions, Estimate, Lengths, estimate, score_outliers
+from prep.errors import PrepError
+from prep.settings import PipelinePath
+from prep.stage import Filter, Outcome, Rejection
+
+FILE = "buckets.json"
+_SCALE = ("unit", "token_equivalent_duration", "measure_total_length")
+
+
+class EstimateBuckets(Filter, BucketOptions):
+    """Bins are 2D where the rows have `labels` and `sub_buckets` is not null, and otherwise 1D."""
+
+    sub_buckets: Annotated[int, Field(ge=1, le=MAX_BINS)] | None = 2
+    bins: PipelinePath | list[int | float] | list[tuple[int | float, int]] | None = None
+    """Frozen bins to use instead of fitting: a list, or an earlier version's `buckets.json`."""
+
+    def reads(self) -> tuple[str, ...]:
+        return (columns.DURATION, columns.LABELS) if self.measure_total_length else (columns.DURATION,)
+
+    def check(self, rows: pa.Table) -> None:
+        if self.bins is not None:
+            self._frozen()
+        elif not pc.any(rows[columns.TRAINING]).as_py():
+            raise PrepError(
+                "estimate_buckets fits its bins on training splits, and this pipeline has none. "
+                f"Give it frozen ones with `bins: path/to/{FILE}`, or remove the stage."
+            )
+
+    def run(self, rows: pa.Table) -> Outcome:
+        options, frozen = self._frozen() if self.bins is not None else (self, None)
+        two_axes = self.sub_buckets is not None if frozen is None else frozen.outputs is not None
+        if frozen is not None and two_axes and columns.LABELS not in rows.column_names:
+            raise PrepError("estimate_buckets: the frozen bins have output caps, so `tokenize` must come before it.")
+        seconds = _floats(rows[columns.DURATION])
+        measured = np.isfinite(seconds) & (seconds > 0)
+        lengths = _lengths(rows, np.where(measured, seconds, 1.0), options, two_axes)
+        training = measured & (_floats(rows[columns.TRAINING]) == 1)
+
+        if frozen is not None:
+            fitted = lengths[training]
+            scores = score_outliers(fitted, options) if len(fitted) else np.zeros(0)
+            found = Estimate(options, frozen, fitted, scores)
+        elif training.any():
+            found = estimate(lengths[training], options)
+        else:
+            raise PrepError(
+                "estimate_buckets has no training row with a duration to fit its bins on. "
+                "Put `load_audio` before it, and check that earlier filters keep some rows."
+            )
+
+        scores = np.zeros(len(lengths))
+        scores[training] = found.scores
+        if self.apply_to == "all" and (measured & ~training).any():
+            scores[measured & ~training] = score_outliers(lengths[measured], options)[~training[measured]]
+        rejections = [
+            Rejection(~measured, "no_duration", "The row has no duration above zero, so it fits no bucket."),
+            Rejection(scores > options.threshold, "outlier", lambda row: _explain(row, lengths, scores, options)),
+        ]
+        content = json.dumps(found.summary(), sort_keys=True) + "\n"
+        return Outcome(rejections=rejections, files={FILE: content.encode()}, notes=_notes(found))
+
+    def _frozen(self) -> tuple[BucketOptions, Bins]:
+        """The given bins, and the options with the unit that those are in."""
+        if isinstance(self.bins, list):
+            return self, Bins.from_list(self.bins)
+        assert self.bins is not None
+        try:
+            saved = json.loads(self.bins.read_bytes())
+            bins = Bins.from_list(saved["bins"])
+            scale: dict[str, Any] = {name: saved[name] for name in _SCALE if name in saved}
+            options = BucketOptions(**self.model_dump(include=set(BucketOptions.model_fields)) | scale)
+        except OSError as error:
+            raise PrepError(f"estimate_buckets cannot read its bins from {self.bins}: {error.strerror}.") from None
+        except (ValueError, KeyError, TypeError, PrepError) as error:
+            raise PrepError(
+                f"{self.bins} is not a {FILE} as `prep run` or `prep buckets --json` write: {error}"
+            ) from None
+        for name in self.model_fields_set.intersection(scale):
+            if scale[name] != getattr(self, name):
+                raise PrepError(f"{self.bins} has {name} {scale[name]}, but the stage says {getattr(self, name)}.")
+        return options, bins
+
+
+def _floats(column: pa.ChunkedArray) -> np.ndarray:
+    """A column's values, with NaN for null."""
+    return column.cast(pa.float64()).to_numpy()
+
+
+def _lengths(rows: pa.Table, seconds: np.ndarray, options: BucketOptions, two_axes: bool) -> Lengths:
+    inputs, outputs, weights = options.in_unit(seconds), None, None
+    if columns.LABELS in rows.column_names:
+        labels = np.nan_to_num(_floats(pc.list_value_length(rows[columns.LABELS]))).astype(np.int64)
+        if two_axes:
+            outputs = labels
+        elif options.measure_total_length:
+            inputs = inputs + labels
+    if columns.WEIGHT in rows.column_names:
+        weights = _floats(rows[columns.WEIGHT])
+        # Rows of a split without weights are drawn as often as the average weighted row.
+        known = weights[weights > 0]
+        weights = np.nan_to_num(weights, nan=known.mean()) if len(known) else None
+    return Lengths(inputs, outputs, weights)
+
+
+def _explain(row: int, lengths: Lengths, scores: np.ndarray, options: BucketOptions) -> str:
+    assert lengths.outputs is not None
+    audio = f"{lengths.inputs[row]:g} " + ("audio tokens" if options.unit == "tokens" else "seconds")
+    name = "Z-score" if options.outlier_score == "zscore" else "MAD score"
+    return (
+        f"{name} {scores[row]:.2f} is above {options.threshold:g}: "
+        f"{lengths.outputs[row]} labels for {audio} is far more than rows of that length have."
+    )
+
+
+def _notes(found: Estimate) -> list[str]:
+    if not len(found.lengths):
+        return []
+    padding = found.padding
+    output = "" if padding.output is None else f" and {padding.output:.1%} of output"
+    notes = [f"With {len(found.bins)} bins, padding is {padding.input:.1%} of input{output}."]
+    if found.unassigned:
+        notes.append(f"{found.unassigned} training rows fit no bin. They are kept, but NeMo would drop them.")
+    return notes
