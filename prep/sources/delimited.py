@@ -1,0 +1,136 @@
+"""CSV and its kin. Arrow parses the regular lines; the others are read one by one, so that none harms the next."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from prep.errors import PrepError
+from prep.sources.dialect import TITLE_LINES, Dialect, find_header, uses_quoting
+from prep.sources.paths import MEDIA_FILE
+from prep.sources.records import MALFORMED, Problem, Records, Row
+from prep.sources.roles import assign_roles
+from prep.sources.spec import Source
+from prep.sources.tables import trimmed
+from prep.sources.text_files import read_lines
+
+# The most lines that one quoted cell may span.
+CELL_LINES = 100
+
+
+def _column_names(path: Path, line: int, cells: list[str]) -> list[str]:
+    """In lower case with underscores, so that how a header was typed does not count."""
+    names = [re.sub(r"\s+", "_", cell.strip().lower()) or f"#{number}" for number, cell in enumerate(cells, 1)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise PrepError(f"{path}:{line}: two columns are called '{repeated[0]}'. Rename or remove one.")
+    return names
+
+
+def _parse_regular(lines: pa.ChunkedArray, names: list[str], dialect: Dialect) -> pa.Table:
+    tables = [pa.table({name: pa.array([], pa.string()) for name in names})]
+    for chunk in filter(len, lines.chunks):
+        offsets = np.frombuffer(chunk.buffers()[1], np.int32)[chunk.offset :]
+        longest = pc.max(pc.binary_length(chunk)).as_py()
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(chunk.buffers()[2][offsets[0] : offsets[len(chunk)]]),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=max(1 << 20, 2 * longest)),
+            pyarrow.csv.ParseOptions(dialect.delimiter, quote_char=dialect.quoting and '"'),
+            pyarrow.csv.ConvertOptions(column_types=tables[0].schema, check_utf8=False),
+        )
+        tables.append(table)
+    return pa.concat_tables(tables)
+
+
+class _Irregular:
+    """Reads the lines that have a stray quote, a cell of several lines or another number of cells."""
+
+    def __init__(self, lines: pa.ChunkedArray, names: list[str], dialect: Dialect, roles: dict[str, str]) -> None:
+        self.lines, self.names, self.dialect = lines, names, dialect
+        self.needed = max((names.index(name) + 1 for name in roles.values()), default=len(names))
+        self.media = [names.index(roles[role]) for role in ("audio", "video", "text_file") if role in roles]
+        self.opens_cell = re.compile(rf'(^|{dialect.escaped}) *"([^"]|"")*$')
+
+    def _looks_like_row(self, line: str, first: list[str]) -> bool:
+        cells = self.dialect.split(line)
+        if len(cells) < self.needed:
+            return False
+        if any(re.search(MEDIA_FILE, first[column].strip()) for column in self.media if column < len(first)):
+            return any(re.search(MEDIA_FILE, cells[column].strip()) for column in self.media)
+        return len(cells) >= len(self.names) and (len(first) >= len(self.names) or len(cells) > len(self.names))
+
+    def _record(self, position: int) -> tuple[list[str], int]:
+        """The cells of the record that starts on this line, and how many lines it takes."""
+        text = self.lines[position].as_py()[:-1]
+        cells = self.dialect.split(text)
+        if self.dialect.quoting and self.opens_cell.search(text):
+            for extra, line in enumerate(self.lines[position + 1 : position + CELL_LINES].to_pylist(), 1):
+                if self._looks_like_row(line[:-1], cells):
+                    break
+                text += "\n" + line[:-1]
+                joined = self.dialect.split(text)
+                if len(joined) == len(self.names) and re.fullmatch(self.dialect.regular(len(joined)), text + "\n"):
+                    return joined, extra + 1
+        return cells, 1
+
+    def read(self, position: int) -> tuple[Row, int]:
+        cells, taken = self._record(position)
+        width = len(self.names)
+        row = Row(position + 1, dict(zip(self.names, cells + [""] * width, strict=False)))
+        if len(cells) < self.needed or any(cell.strip() for cell in cells[width:]):
+            detail = f"the line has {len(cells)} cells where there are {width} columns"
+            if len(cells) > width:
+                detail += f"; a cell that holds {self.dialect.delimiter!r} needs quotes around it"
+            row = Row(position + 1, dict.fromkeys(self.names), problem=Problem(MALFORMED, detail))
+        return row, taken
+
+
+def read_delimited(path: Path, source: Source, quoting_by_default: bool = True) -> Records:
+    lines = read_lines(path, source.encoding)
+    head = [line[:-1] for line in lines[:TITLE_LINES].to_pylist()]
+    position, delimiter = find_header(path, head, source)
+    header = head[position] if position >= 0 else ""
+    quoted = pc.match_substring_regex(lines, '"')
+    quoting = source.quoting
+    if quoting is None:
+        quoting = uses_quoting(lines.filter(quoted), header, delimiter, quoting_by_default)
+    dialect = Dialect(delimiter, quoting and bool(pc.any(quoted).as_py()))
+    names = _column_names(path, position + 1, list(source.header or dialect.split(header)))
+
+    # Joined files repeat their header, and spreadsheets write an empty row as bare delimiters.
+    blank = pc.match_substring_regex(lines, rf'^(\s|{dialect.escaped}|"")*$')
+    repeats = pc.is_in(lines, pa.array([f"{header}\n", f"\ufeff{header}\n"]))
+    filled = ~pc.or_(blank, repeats).to_numpy()
+    filled[: position + 1] = False
+    plain = rf"^[^{dialect.escaped}]*(?:{dialect.escaped}[^{dialect.escaped}]*){{{len(names) - 1}}}$"
+    regular = (
+        filled & pc.match_substring_regex(lines, dialect.regular(len(names)) if dialect.quoting else plain).to_numpy()
+    )
+
+    reader = _Irregular(lines, names, dialect, assign_roles(names, source.columns))
+    rows, end = [], 0
+    for start in np.flatnonzero(filled & ~regular).tolist():
+        if start >= end:
+            row, taken = reader.read(start)
+            rows.append(row)
+            end = start + taken
+            regular[start:end] = False
+
+    body = lines[position + 1 :] if regular[position + 1 :].all() else lines.filter(regular)
+    table, numbers = _parse_regular(body, names, dialect), np.flatnonzero(regular) + 1
+    if rows:
+        numbers = np.concatenate([numbers, [row.line for row in rows]])
+        others = pa.Table.from_pylist([row.fields for row in rows], table.schema)
+        table, numbers = pa.concat_tables([table, others]).take(np.argsort(numbers)), np.sort(numbers)
+
+    fields = dict(zip(names, table.columns, strict=True))
+    for name in filter(re.compile(r"#[0-9]+").fullmatch, names):
+        # A first column without a name is the index that pandas and R write.
+        column = fields.pop(name)
+        if name != "#1" and trimmed(column).null_count < len(column):
+            fields[f"column_{name[1:]}"] = column
+    problems = {int(np.searchsorted(numbers, row.line)): row.problem for row in rows if row.problem}
+    return Records(path, numbers, fields, problems=problems, untyped=True, decimal="," if delimiter == ";" else None)

@@ -1,0 +1,29 @@
+"""One module per format. To add one, write a module with `recognises` and `read`, and name it in `FORMATS`."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, cast
+
+if TYPE_CHECKING:
+    from prep.sources.probe import Probe
+    from prep.sources.records import Records
+    from prep.sources.spec import Source
+
+# In the order in which they are asked: those that go by a name first, the most general last.
+FORMATS = ("table",)
+SYNONYMS = {"csv": "table", "tsv": "table", "jsonl": "table", "nemo": "table"}
+
+
+class Format(Protocol):
+    def recognises(self, probe: "Probe") -> bool: ...
+
+    def read(self, path: Path, source: "Source") -> Iterator["Records"]: ...
+
+
+def load_format(name: str) -> Format:
+    return cast(Format, import_module(f"{__name__}.{name}"))
+
+
+def recognise(probe: "Probe") -> str | None:
+    return next((name for name in FORMATS if load_format(name).recognises(probe)), None)

@@ -1,0 +1,90 @@
+"""Numbers as people write them."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.errors import PrepError
+from prep.sources.records import Records
+from prep.sources.tables import NO_TEXT, Column, positions, trimmed
+
+_WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
+_DECIMAL = r"^(-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?|-?[0-9](\.[0-9]+)?[eE][-+][0-9]{1,2})$"
+_EITHER_WAY = r"^[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_NOT_STATED = pa.array(["na", "n/a", "#n/a", "nan", "null", "none", "-"])
+_CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5][0-9](?:\.[0-9]+)?)")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([,' \u00a0\u202f\u2019][0-9]{3})+(\.[0-9]*)?")
+_SWAP_MARKS = str.maketrans(",.", ".,")
+
+
+def _all_match(text: Column, pattern: str) -> bool:
+    # Most columns of words fail at once.
+    return all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in (text[:64], text))
+
+
+def plain_numbers(column: Column, decimal: str | None) -> Column:
+    """Cells as numbers if each is plainly one, so that "007" stays text. Empty cells become null."""
+    text = trimmed(column)
+    if text.null_count == len(text):
+        return text
+    if _all_match(text, _WHOLE):
+        return text.cast(pa.int64())
+    if _all_match(text, _DECIMAL):
+        return text.cast(pa.float64())
+    if decimal == "," and _all_match(text, _DECIMAL.replace(r"\.", ",")):
+        return pc.replace_substring(text, ",", ".").cast(pa.float64())
+    return text
+
+
+def _decimal_mark(records: Records, name: str, text: Column) -> str:
+    """The mark that the column's own values prove, where 1,234 alone proves nothing."""
+    open_to_doubt = pc.match_substring_regex(text, _EITHER_WAY)
+    plain = text.filter(pc.invert(open_to_doubt))
+    proven = [mark for mark in ".," if len(positions(pc.match_substring_regex(plain, rf"[0-9]\{mark}[0-9]+\D*$")))]
+    if len(proven) == 1 and (proven == ["."] or records.decimal == ","):
+        return proven[0]
+    doubtful = positions(pc.and_(open_to_doubt, pc.match_substring(text, ",")))
+    if len(proven) == 1 or not len(doubtful):
+        return proven[0] if len(proven) == 1 else "."
+    if not proven and records.decimal:
+        return records.decimal
+    raise PrepError(
+        f"{records.file}:{records.lines[doubtful[0]]}: the comma in {name} '{text[doubtful[0]]}' could mark decimals "
+        'or thousands. Say which on the source, with `decimal: ","` or `decimal: "."`.'
+    )
+
+
+def _spelled_seconds(value: str, decimal: str) -> float | None:
+    value = re.sub(r"\s*(s|secs?|seconds?)$", "", value.lstrip("'")).replace("\u2212", "-")
+    if decimal == ",":
+        value = value.translate(_SWAP_MARKS)
+    value = re.sub(r"[^0-9.]", "", value) if _GROUPED.fullmatch(value) else value.replace(",", ".")
+    if clock := _CLOCK.fullmatch(value):
+        return round(int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3]), 9)
+    try:
+        return float(value)
+    except ValueError:
+        return None
+
+
+def read_seconds(records: Records, name: str, decimal: str | None) -> np.ndarray:
+    """A column of times as floats. Rows where it is no number get a problem; they and empty cells are NaN."""
+    column = records.fields[name]
+    if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+        column = trimmed(column)
+    try:
+        if decimal == "," and column.type == pa.string():
+            raise pa.ArrowInvalid
+        seconds = column.cast(pa.float64(), safe=False)
+    except pa.ArrowInvalid:
+        text = pc.if_else(pc.is_in(pc.utf8_lower(column), _NOT_STATED), NO_TEXT, column)
+        mark = decimal or _decimal_mark(records, name, text)
+        seconds = pa.array([value and _spelled_seconds(value, mark) for value in text.to_pylist()], pa.float64())
+        unread = pc.and_(pc.is_valid(text), pc.is_null(seconds))
+        records.flag(unread, "bad_span", lambda row: f"{name} is '{text[row]}', which is not a number of seconds")
+    values = seconds.to_numpy(zero_copy_only=False)
+    endless = np.isinf(values)
+    records.flag(endless, "bad_span", f"{name} is infinite")
+    return np.where(endless, np.nan, values)

@@ -1,0 +1,85 @@
+"""From paths as manifests have them to files on this machine, and to names that hold on any machine."""
+
+import os
+import posixpath
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.sources.tables import Column, positions, replaced, trimmed
+
+AUDIO_SUFFIXES = ("wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "aac", "sph", "aif", "aiff", "au", "wma", "amr")
+VIDEO_SUFFIXES = ("mp4", "mpg", "mpeg", "avi", "mkv", "mov", "webm", "m4v", "flv", "wmv")
+VIDEO_FILE = rf"(?i)\.({'|'.join(VIDEO_SUFFIXES)})$"
+MEDIA_FILE = rf"(?i)\.({'|'.join(AUDIO_SUFFIXES + VIDEO_SUFFIXES)})$"
+
+_ABSOLUTE = r"^(/|[A-Za-z]:/|[a-z][a-z0-9]*://)"
+_UNTIDY = r"\\|//|(^|/)\.\.?(/|$)|/$|^~/"
+
+
+class Located(NamedTuple):
+    files: Column
+    """Absolute."""
+    names: Column
+    """Relative to the root."""
+
+
+def tidy(path: str) -> str:
+    path = os.path.expanduser(path.replace("\\", "/").removeprefix("file://"))
+    return path if "://" in path else posixpath.normpath(path)
+
+
+def _swap_for(path: str, swaps: Mapping[str, Path]) -> tuple[Path, str] | None:
+    """The new folder and the rest of the path, by the longest prefix that fits."""
+    for old in sorted(swaps, key=len, reverse=True):
+        prefix = tidy(old).rstrip("/") + "/"
+        if (path + "/").startswith(prefix):
+            return swaps[old], path[len(prefix) :]
+    return None
+
+
+def locate_one(written: str, root: Path, swaps: Mapping[str, Path]) -> tuple[str, str]:
+    """One path's file and name."""
+    path = tidy(written)
+    if swap := _swap_for(path, swaps):
+        folder, rest = swap
+        path = posixpath.normpath(f"{folder}/{rest}")
+        if not folder.is_relative_to(root.parent):
+            return path, rest
+    if path.startswith("/"):
+        return path, posixpath.relpath(path, root)
+    return (path, path) if re.match(_ABSOLUTE, path) else (posixpath.normpath(f"{root}/{path}"), path)
+
+
+def locate(written: Column, root: Path, swaps: Mapping[str, Path]) -> Located:
+    paths = trimmed(written)
+    base = str(root).rstrip("/") + "/"
+    if not swaps and not pc.any(pc.match_substring_regex(paths, f"{_ABSOLUTE}|{_UNTIDY}")).as_py():
+        return Located(pc.binary_replace_slice(paths, 0, 0, base), paths)
+
+    # Rows share folders, so only each distinct folder goes through Python.
+    odd = positions(pc.match_substring_regex(paths, r"\\|/$|(^|/)\.\.?$"))
+    paths = replaced(paths, odd, [tidy(path) for path in paths.take(odd).to_pylist()])
+    parts = pc.split_pattern(pc.binary_replace_slice(paths, 0, 0, "/"), "/", max_splits=1, reverse=True)
+    folders, leaves = pc.list_element(parts, 0), pc.list_element(parts, 1)
+    distinct = pc.unique(folders).drop_null()
+    places = [locate_one(f"{folder}/*"[1:], root, swaps) for folder in distinct.to_pylist()]
+    index = pc.index_in(folders, distinct)
+    prefixes = (pa.array([place[side][:-1] for place in places], pa.string()) for side in (0, 1))
+    return Located(*(pc.binary_join_element_wise(prefix.take(index), leaves, "") for prefix in prefixes))
+
+
+def find_root(folder: Path, written: Column) -> Path:
+    """The manifest's folder, unless its paths start from higher up, as NeMo's and Lhotse's often do."""
+    for path in map(tidy, trimmed(written[:20]).drop_null().to_pylist()):
+        top, nested, _ = path.partition("/")
+        if not nested or re.match(_ABSOLUTE, path) or os.path.exists(folder / top):
+            break
+        for candidate in (*folder.parents, Path.cwd()):
+            if os.path.exists(candidate / path):
+                return candidate
+    return folder

@@ -1,0 +1,50 @@
+"""A look at a path, from which formats tell whether it is theirs."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
+
+from prep.sources.text_files import plain_name, read_blocks
+
+HEAD_CHARACTERS = 1 << 16
+
+
+class Probe:
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        self.path = path
+        self.encoding = encoding
+        self.is_folder = path.is_dir()
+        self.name = plain_name(path).lower()
+        self.suffix = "" if self.is_folder else os.path.splitext(self.name)[1]
+
+    @cached_property
+    def entries(self) -> list[str]:
+        """A folder's visible names, sorted."""
+        return sorted(name for name in os.listdir(self.path) if name[0] != ".") if self.is_folder else []
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """A text file's first lines that are not blank."""
+        block = None if self.is_folder else next(read_blocks(self.path, self.encoding, HEAD_CHARACTERS), None)
+        return [line for line in block.data.decode().split("\n") if line.strip()] if block else []
+
+    @cached_property
+    def json(self) -> Any:
+        """The first line of JSON Lines, or the beginning of a JSON document. None for anything else."""
+        if not self.lines or self.lines[0].lstrip()[0] not in "{[":
+            return None
+        for text, partial in ((self.lines[0], False), ("\n".join(self.lines), True)):
+            try:
+                return from_json(text, allow_partial=partial)
+            except ValueError:
+                continue
+        return None
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        """The first object in a JSON file."""
+        first = self.json[0] if isinstance(self.json, list) and self.json else self.json
+        return first if isinstance(first, dict) else {}

@@ -1,0 +1,83 @@
+"""Reading one source: finding its files, telling their format and making rows."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from prep import columns
+from prep.errors import PrepError
+from prep.sources.formats import FORMATS, load_format, recognise
+from prep.sources.patterns import matching_paths
+from prep.sources.probe import Probe
+from prep.sources.records import Records
+from prep.sources.rows import RowMaker, in_order
+from prep.sources.spec import HUB, Source
+from prep.sources.tables import concatenate
+
+
+@dataclass
+class Manifest:
+    """One of the paths that a source names."""
+
+    source: Source
+    path: Path
+    format: str
+    notes: list[str] = field(default_factory=list)
+
+    def records(self) -> Iterator[Records]:
+        try:
+            yield from filter(len, load_format(self.format).read(self.path, self.source))
+        except OSError as error:
+            raise PrepError(f"{error.filename or self.path}: cannot be read: {error.strerror or error}") from None
+
+    def tables(self, wanted: Collection[str] | None = None, limit: int | None = None) -> Iterator[pa.Table]:
+        maker = RowMaker(self.source, wanted)
+        for records in self.records():
+            if limit is not None and len(records) > limit and not (self.source.where or records.untyped):
+                records.keep(np.arange(limit))
+            table = maker.make(records)[:limit]
+            yield table
+            if limit is not None and (limit := limit - len(table)) <= 0:
+                break
+        maker.check_columns(self.path)
+        self.notes = list(maker.notes)
+
+
+def manifests(source: Source) -> Iterator[Manifest]:
+    if source.path.startswith(HUB):
+        yield Manifest(source, Path(source.path.removeprefix(HUB)), "hub")
+        return
+    for path in matching_paths(source.path):
+        try:
+            name = source.format or recognise(Probe(path, source.encoding))
+        except OSError as error:
+            raise PrepError(f"{path}: cannot be read: {error.strerror or error}") from None
+        if name is None:
+            raise PrepError(
+                f"{path}: this folder is not one split in a layout that prep knows. Name a manifest or a folder "
+                f"in it, or let `prep init` look for them. The formats are: {', '.join(sorted(FORMATS))}."
+            )
+        yield Manifest(source, path, name)
+
+
+def join_tables(tables: list[pa.Table]) -> pa.Table:
+    empty = {columns.ID: pa.string(), columns.SOURCE_FILE: pa.string(), columns.SOURCE_LINE: pa.int64()}
+    return in_order(concatenate(tables)) if tables else pa.schema(empty).empty_table()
+
+
+def stream_source(source: Source | str | Path, wanted: Collection[str] | None = None) -> Iterator[pa.Table]:
+    """A source's rows, a batch at a time. JSON Lines of any size takes bounded memory.
+
+    With `wanted`, only those columns are made, plus the line and any problem. Batches may differ in
+    their columns, and ids are not yet unique.
+    """
+    for manifest in manifests(Source.model_validate(source)):
+        yield from manifest.tables(wanted)
+
+
+def read_source(source: Source | str | Path, wanted: Collection[str] | None = None) -> pa.Table:
+    """All the rows of `stream_source` in one table."""
+    return join_tables(list(stream_source(source, wanted)))

@@ -1,0 +1,95 @@
+"""What a format hands over: rows under the manifest's own column names."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from prep import columns
+from prep.sources.tables import Column, columns_of, positions
+
+MALFORMED = "malformed"
+SKIPPED = "skipped"
+
+
+class Problem(NamedTuple):
+    reason: str
+    detail: str
+
+
+class BadRow(Exception):
+    """Raised with a reason and a detail by a format that reads row by row."""
+
+
+@dataclass
+class Row:
+    """One record, for formats that read row by row."""
+
+    line: int
+    fields: dict[str, Any]
+    details: dict[str, Any] = field(default_factory=dict)
+    problem: Problem | None = None
+
+
+@dataclass
+class Records:
+    """Some consecutive rows of one manifest."""
+
+    file: Path
+    lines: np.ndarray
+    fields: dict[str, Column]
+    """The manifest's values. Columns with usual names take their roles; the others pass through."""
+    details: dict[str, Column] = field(default_factory=dict)
+    """Detail columns that the format sets itself, such as the file and member of media in an archive."""
+    problems: dict[int, Problem] = field(default_factory=dict)
+    """By position."""
+    roles: Mapping[str, str | None] = field(default_factory=dict)
+    """Like `columns:` in a pipeline, which overrides it."""
+    tags: Mapping[str, Any] = field(default_factory=dict)
+    root: Path | None = None
+    """Where the format has its media, if not beside the manifest."""
+    untyped: bool = False
+    """Whether the format cannot tell numbers from text."""
+    decimal: str | None = None
+    """The decimal mark to assume where the numbers themselves leave it open."""
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @classmethod
+    def of(cls, file: Path, rows: Sequence[Row], **options: Any) -> "Records":
+        return cls(
+            file,
+            np.array([row.line for row in rows], np.int64),
+            columns_of([row.fields for row in rows]),
+            columns_of([row.details for row in rows]),
+            {position: row.problem for position, row in enumerate(rows) if row.problem},
+            **options,
+        )
+
+    def flag(self, mask: Column | np.ndarray, reason: str, detail: str | Callable[[int], str]) -> None:
+        """Give these rows a problem, unless they have one."""
+        for position in (np.flatnonzero(mask) if isinstance(mask, np.ndarray) else positions(mask)).tolist():
+            if position not in self.problems:
+                self.problems[position] = Problem(reason, detail if isinstance(detail, str) else detail(position))
+
+    def keep(self, kept: np.ndarray) -> None:
+        """Narrow to these ascending positions."""
+        self.lines = self.lines[kept]
+        self.fields = {name: column.take(kept) for name, column in self.fields.items()}
+        self.details = {name: column.take(kept) for name, column in self.details.items()}
+        if self.problems:
+            self.problems = {new: self.problems[old] for new, old in enumerate(kept.tolist()) if old in self.problems}
+
+    def problem_columns(self) -> dict[str, Column]:
+        if not self.problems:
+            return {}
+        reasons, details = zip(*self.problems.values(), strict=True)
+        index = np.full(len(self), -1)
+        index[list(self.problems)] = np.arange(len(self.problems))
+        chosen = pa.array(index, mask=index < 0)
+        return {columns.PROBLEM: pa.array(reasons).take(chosen), columns.PROBLEM_DETAIL: pa.array(details).take(chosen)}

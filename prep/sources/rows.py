@@ -1,0 +1,181 @@
+"""From any format's records to the table of rows that stages work on."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep import columns
+from prep.errors import PrepError, suggest
+from prep.sources.ids import fill_ids
+from prep.sources.numbers import plain_numbers
+from prep.sources.paths import VIDEO_FILE, find_root, locate
+from prep.sources.records import SKIPPED, Problem, Records
+from prep.sources.roles import NEUTRAL_NAMES, USUAL_NAMES, assign_roles, find_column, name_key
+from prep.sources.spans import holds_channels, read_channel, read_span
+from prep.sources.spec import Source
+from prep.sources.tables import Column, as_text, column_of, positions, replaced, trimmed
+from prep.sources.text_files import decode
+
+OURS = [value for name, value in vars(columns).items() if name.isupper() and isinstance(value, str)]
+_SKIP = "_skipme"
+_MEDIA = {
+    "audio": (columns.AUDIO_PATH, columns.AUDIO_FILE, columns.AUDIO_MEMBER),
+    "video": (columns.VIDEO_PATH, columns.VIDEO_FILE, columns.VIDEO_MEMBER),
+}
+_NEED_PATHS = {columns.ID, columns.PROBLEM, *_MEDIA["audio"], *_MEDIA["video"]}
+
+
+def in_order(table: pa.Table) -> pa.Table:
+    """Our columns, then those that passed through by name, so that the order in a manifest does not count."""
+    names = table.column_names
+    return table.select([name for name in OURS if name in names] + sorted(set(names).difference(OURS)))
+
+
+def lacks_media(row: dict[str, Column]) -> Column | None:
+    files = [row[name] for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in row]
+    return pc.is_null(pc.coalesce(*files)) if files and all(column.null_count for column in files) else None
+
+
+class RowMaker:
+    """Serves one manifest, whose records may come in several batches."""
+
+    def __init__(self, source: Source, wanted: Collection[str] | None = None) -> None:
+        self.source = source
+        self.wanted = wanted
+        self.notes: dict[str, None] = {}
+        self._roots: dict[Path, Path] = {}
+        self._seen: set[str] = set()
+
+    def make(self, records: Records) -> pa.Table:
+        self._seen.update(records.fields)
+        self._narrow(records)
+        roles = self._roles(records)
+        self._mark_skipped(records)
+        row: dict[str, Column] = {
+            columns.SOURCE_LINE: pa.array(records.lines, pa.int64()),
+            **read_span(records, roles, self.source),
+        }
+        if self._wants(columns.SOURCE_FILE):
+            row[columns.SOURCE_FILE] = pa.repeat(str(records.file), len(records))
+        for role in (columns.ID, columns.SPEAKER, columns.LANG):
+            if role in roles:
+                row[role] = trimmed(records.fields[roles[role]])
+        if "channel" in roles:
+            row[columns.AUDIO_CHANNEL] = read_channel(records, roles["channel"])
+        if "text" in roles:
+            row[columns.TEXT] = pc.utf8_trim_whitespace(as_text(records.fields[roles["text"]]))
+        if "text_file" in roles and self._wants(columns.TEXT):
+            row[columns.TEXT] = self._read_transcripts(records, roles["text_file"], row.get(columns.TEXT))
+        row |= {name: column for name, column in records.details.items() if column.type != pa.null()}
+        if self._wants(*_NEED_PATHS):
+            self._locate_media(records, roles, row)
+        if self._wants(columns.ID):
+            row[columns.ID] = fill_ids(row, records)
+        row |= self._passed_through(records, roles) | records.problem_columns()
+        self.notes |= dict.fromkeys(records.notes)
+        keep = (columns.SOURCE_LINE, columns.PROBLEM, columns.PROBLEM_DETAIL)
+        return pa.table({name: column for name, column in row.items() if name in keep or self._wants(name)})
+
+    def check_columns(self, file: Path) -> None:
+        """Raise if the pipeline names a column that no batch had."""
+        for name in (*self.source.columns.values(), *self.source.where):
+            if name and self._seen and not find_column(name, [*self._seen, *self.source.tags]):
+                raise PrepError(f"{file}: there is no column '{name}'. {suggest(name, self._seen)}")
+
+    def _wants(self, *names: str) -> bool:
+        return self.wanted is None or any(name in self.wanted for name in names)
+
+    def _narrow(self, records: Records) -> None:
+        for wanted, values in self.source.where.items():
+            name = find_column(wanted, records.fields)
+            cells = trimmed(records.fields[name] if name else pa.nulls(len(records)))
+            allowed = as_text(column_of(values if isinstance(values, list) else [values]))
+            # A line that could not be parsed may have belonged here, so it is counted here.
+            unparsed = [row for row in records.problems if not cells[row].is_valid]
+            records.keep(np.union1d(positions(pc.is_in(cells, allowed)), unparsed).astype(np.int64))
+
+    def _roles(self, records: Records) -> dict[str, str]:
+        chosen = {**records.roles, **self.source.columns}
+        for name, value in {**records.tags, **self.source.tags}.items():
+            records.fields[name] = column_of([value]).take(np.zeros(len(records), np.int32))
+            if name in USUAL_NAMES and name not in self.source.columns:
+                chosen[name] = name
+        roles = assign_roles(records.fields, chosen)
+        if "channel" in roles and "channel" not in chosen and not holds_channels(records.fields[roles["channel"]]):
+            del roles["channel"]
+        if "video" not in chosen and "video" not in roles and name_key(roles.get("audio", "")) in NEUTRAL_NAMES:
+            paths = trimmed(records.fields[roles["audio"]])
+            if all(pc.all(pc.match_substring_regex(part, VIDEO_FILE)).as_py() for part in (paths[:64], paths)):
+                roles["video"] = roles["audio"]
+        return roles
+
+    def _mark_skipped(self, records: Records) -> None:
+        if _SKIP in records.fields:
+            marks = trimmed(records.fields.pop(_SKIP))
+            truthy = pc.invert(pc.match_substring_regex(marks, r"(?i)^(false|0|0\.0|\[\]|\{\})$"))
+            for position in positions(truthy).tolist():
+                records.problems[position] = Problem(SKIPPED, f"the manifest has {_SKIP}: {marks[position]}")
+
+    def _root(self, records: Records, written: Column) -> Path:
+        if root := self.source.root or records.root:
+            return root
+        folder = records.file.parent
+        if records.file not in self._roots:
+            self._roots[records.file] = root = find_root(folder, written)
+            if root != folder:
+                self.notes[f"The paths in {records.file.name} start from {root}, not from its own folder."] = None
+        return self._roots[records.file]
+
+    def _read_transcripts(self, records: Records, name: str, inline: Column | None) -> Column:
+        written = records.fields[name]
+        files = locate(written, self._root(records, written), self.source.swap_prefix).files
+        texts = pa.nulls(len(records), pa.string()) if inline is None else inline
+        needed = positions(pc.and_(pc.is_valid(files), pc.is_null(trimmed(texts))))
+        found: list[str | None] = []
+        for position, file in zip(needed.tolist(), files.take(needed).to_pylist(), strict=True):
+            found.append(None)
+            try:
+                with open(file, "rb", buffering=0) as stream:
+                    found[-1] = " ".join(decode(stream.readall(), self.source.encoding).strip().splitlines())
+            except UnicodeError as error:
+                detail = f"{file}: {error}. Give its `encoding:` on the source."
+                records.problems.setdefault(position, Problem("bad_transcript", detail))
+            except (OSError, ValueError) as error:
+                detail = f"{file}: {getattr(error, 'strerror', error)}"
+                records.problems.setdefault(position, Problem("missing_transcript", detail))
+        return replaced(texts, needed, found)
+
+    def _locate_media(self, records: Records, roles: dict[str, str], row: dict[str, Column]) -> None:
+        for role, (path, file, _) in _MEDIA.items():
+            if role in roles:
+                written = records.fields[roles[role]]
+                files, row[path] = locate(written, self._root(records, written), self.source.swap_prefix)
+                row[file] = pc.coalesce(row[file], files) if file in row else files
+        audio = row.get(columns.AUDIO_FILE, pa.nulls(len(records), pa.string()))
+        if columns.VIDEO_PATH in row and audio.null_count:
+            # A folder of frames has no sound to lend.
+            lends = pc.and_(pc.is_null(audio), pc.match_substring_regex(row[columns.VIDEO_PATH], VIDEO_FILE))
+            if pc.any(lends).as_py():
+                for ours, theirs in zip(_MEDIA["audio"][1:], _MEDIA["video"][1:], strict=True):
+                    if theirs in row:
+                        own = row.get(ours, pa.nulls(len(records), pa.string()))
+                        row[ours] = pc.if_else(pc.fill_null(lends, False), row[theirs], own)
+        if (lacking := lacks_media(row)) is not None and not pc.all(lacking).as_py():
+            records.flag(lacking, "no_media", "the row names no media file")
+
+    def _passed_through(self, records: Records, roles: dict[str, str]) -> dict[str, Column]:
+        passed: dict[str, Column] = {}
+        for name, column in records.fields.items():
+            if name in roles.values():
+                continue
+            label = name
+            while label in OURS or columns.is_detail(label) or (label != name and label in records.fields):
+                label = f"source_{label.replace('.', '_')}"
+            if self._wants(label):
+                if records.untyped and name not in self.source.tags:
+                    column = plain_numbers(column, self.source.decimal or records.decimal)
+                passed[label] = as_text(column) if column.type == pa.null() else column
+        return passed

@@ -1,0 +1,79 @@
+"""Each row's offset, duration and channel."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep import columns
+from prep.errors import PrepError
+from prep.sources.numbers import read_seconds
+from prep.sources.records import Records
+from prep.sources.roles import TIME_ROLES, units_per_second
+from prep.sources.spec import Source
+from prep.sources.tables import Column, positions, trimmed
+
+# Milliseconds, then sample rates.
+_USUAL_UNITS = np.array([1000, 8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 96000])
+_CHANNEL = r"^([0-9]{1,2}|[AB])$"
+
+
+def _units_of_span(records: Records, lengths: np.ndarray, seconds: np.ndarray | None) -> np.ndarray | float:
+    """SpeechBrain and others count start and stop in samples, which a duration beside them gives away."""
+    if seconds is None:
+        return 1.0
+    with np.errstate(all="ignore"):
+        ratios = lengths / seconds
+    known = np.isfinite(ratios) & (ratios > 0)
+    if not known.any() or np.median(ratios[known]) < _USUAL_UNITS[0] / 2:
+        return 1.0
+    ratios = np.where(known, ratios, np.median(ratios[known]))
+    nearest = _USUAL_UNITS[np.abs(ratios[:, None] / _USUAL_UNITS - 1).argmin(axis=1)]
+    if len(odd := np.flatnonzero(np.abs(ratios / nearest - 1) > 0.03)):
+        raise PrepError(
+            f"{records.file}:{records.lines[odd[0]]}: the span is {lengths[odd[0]]:g} long and the duration is "
+            f"{seconds[odd[0]]:g}, so its unit is unclear. If it counts samples, set `sample_rate:` on the source."
+        )
+    return nearest
+
+
+def read_span(records: Records, roles: Mapping[str, str], source: Source) -> dict[str, Column]:
+    times = {
+        role: read_seconds(records, roles[role], source.decimal) / units_per_second(roles[role])
+        for role in TIME_ROLES
+        if role in roles
+    }
+    offset, duration, end = (times.get(role) for role in TIME_ROLES)
+    if end is not None:
+        start = np.zeros(len(end)) if offset is None else np.where(np.isnan(offset) & (end > 0), 0, offset)
+        # Kaldi's -1 reaches to the end of the recording.
+        lengths = np.where(end == -1, np.nan, end - start)
+        units = source.sample_rate or _units_of_span(records, lengths, duration)
+        offset, lengths = start / units, np.round(lengths / units, 9)
+        duration = lengths if duration is None else np.where(np.isnan(lengths), duration, lengths)
+    span = {}
+    if offset is not None:
+        records.flag(offset < 0, "bad_span", lambda row: f"the offset is negative: {offset[row]:g} s")
+        span[columns.OFFSET] = pa.array(offset + 0.0, mask=np.isnan(offset))
+    if duration is not None:
+        if offset is not None:
+            empty = (duration <= 0) & ~np.isnan(offset)
+            records.flag(empty, "bad_span", lambda row: f"the segment's length is {duration[row]:g} s")
+        # A whole file is measured, so a negative duration, which stands for "unknown", costs it nothing.
+        span[columns.DURATION] = span[columns.STATED_DURATION] = pa.array(duration, mask=~(duration >= 0))
+    return span
+
+
+def holds_channels(column: Column) -> bool:
+    """A column called `channel` may as well name broadcasters."""
+    return bool(pc.all(pc.match_substring_regex(trimmed(column), _CHANNEL), min_count=0).as_py())
+
+
+def read_channel(records: Records, name: str) -> Column:
+    text = trimmed(records.fields[name])
+    valid = pc.match_substring_regex(text, _CHANNEL)
+    if len(positions(pc.invert(valid))):
+        records.flag(pc.invert(valid), "bad_span", lambda row: f"{name} is '{text[row]}', not a number from 0, A or B")
+        text = pc.if_else(valid, text, None)
+    return pc.replace_substring(pc.replace_substring(text, "A", "0"), "B", "1").cast(pa.int32())

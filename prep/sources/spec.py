@@ -1,0 +1,123 @@
+"""What a pipeline file may say about one source."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from prep.errors import suggest
+from prep.settings import PipelinePath, Settings, pipeline_folder
+from prep.sources.formats import FORMATS, SYNONYMS
+from prep.sources.roles import USUAL_NAMES
+
+HUB = "hf://datasets/"
+
+
+def refuse_unknown(given: Mapping[Any, Any], valid: Collection[str], noun: str) -> None:
+    """Raise a validation error that is located at the first unknown key."""
+    for key in given:
+        if key not in valid:
+            cause = ValueError(f"unknown {noun} '{key}'. {suggest(str(key), valid)}")
+            raise ValidationError.from_exception_data(
+                noun, [{"type": "value_error", "loc": (str(key),), "input": key, "ctx": {"error": cause}}]
+            )
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
+class Source(Settings):
+    """One manifest, folder or glob of them."""
+
+    path: str
+    """Absolute once validated, unless it names a dataset on the Hub."""
+    format: str | None = None
+    root: PipelinePath | None = None
+    """The base of relative media paths."""
+    columns: dict[str, str | None] = Field(default_factory=dict)
+    """The manifest's column for each role. Null leaves the role empty, whatever the columns are called."""
+    where: dict[str, Any] = Field(default_factory=dict)
+    """Only rows with this value, or one of these values, in each of these columns belong to the source."""
+    tags: dict[str, Any] = Field(default_factory=dict)
+    """Values that every row takes."""
+    swap_prefix: dict[str, PipelinePath] = Field(default_factory=dict)
+    """Beginnings of media paths as the manifest has them, and the folders where they lie now."""
+    encoding: str | None = None
+    delimiter: str | None = Field(None, min_length=1, max_length=1, pattern=r"^[\t !#-~]$")
+    decimal: Literal[".", ","] | None = None
+    quoting: bool | None = None
+    header: tuple[str, ...] | None = Field(None, min_length=1)
+    """The column names of a table that has no header row."""
+    sample_rate: PositiveInt | None = None
+    """Turns counts of samples into seconds."""
+    allow_commands: bool = False
+    """Whether shell commands in the manifest may run."""
+    tars: Annotated[tuple[PipelinePath, ...], BeforeValidator(_as_list)] = ()
+    """The archives of a NeMo tarred set."""
+    recordings: PipelinePath | None = None
+    """The Lhotse recordings that a file of supervisions refers to."""
+    split: str | None = None
+    """The split to take from a Hugging Face dataset that has several."""
+    subset: str | None = None
+    revision: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        if isinstance(value, str | os.PathLike):
+            return {"path": value}
+        if isinstance(value, Mapping):
+            refuse_unknown(value, cls.model_fields, "source option")
+        elif not isinstance(value, cls):
+            raise ValueError("a source is a path, or a mapping with `path:`")
+        return value
+
+    @field_validator("path", mode="before")
+    @classmethod
+    def _locate(cls, value: Any, info: ValidationInfo) -> str:
+        if not isinstance(value, str | os.PathLike) or not str(value).strip():
+            raise ValueError("expected the path of a manifest or a folder")
+        written, folder = str(value), pipeline_folder(info)
+        if written.startswith("hf://"):
+            return HUB + written.removeprefix("hf://").removeprefix("datasets/")
+        # `owner/name` is a Hub name only where it cannot be a slip for something on disk.
+        hub_name = re.fullmatch(r"([\w-]+)/[\w-]+(\.[0-9]+)*", written)
+        if hub_name and isinstance(value, str) and not (folder / hub_name[1]).exists():
+            return HUB + written
+        return os.path.abspath(folder / Path(written).expanduser())
+
+    @field_validator("format")
+    @classmethod
+    def _known_format(cls, name: str | None) -> str | None:
+        if name is None or name in FORMATS:
+            return name
+        if name in SYNONYMS:
+            return SYNONYMS[name]
+        raise ValueError(f"unknown format '{name}'. {suggest(name, FORMATS)}")
+
+    @field_validator("columns")
+    @classmethod
+    def _known_roles(cls, columns: dict[str, str | None]) -> dict[str, str | None]:
+        refuse_unknown(columns, USUAL_NAMES, "column role")
+        return columns
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f"unknown encoding '{name}'. Usual ones are cp1252, gb18030 and big5.") from None
+        return name

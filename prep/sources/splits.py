@@ -1,0 +1,167 @@
+"""The splits of a pipeline, and reading them all into one table."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import TypeAdapter, ValidationInfo, model_validator
+
+from prep import columns
+from prep.errors import PrepError, suggest
+from prep.settings import Settings
+from prep.sources.holdout import Holdout
+from prep.sources.ids import make_unique
+from prep.sources.reading import join_tables, manifests
+from prep.sources.records import SKIPPED
+from prep.sources.rows import lacks_media
+from prep.sources.spec import HUB, Source, refuse_unknown
+
+_HOLDOUT_KEYS = ("from", "share", "by", "seed")
+
+
+def is_training_name(name: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return not re.search(r"(?<![a-z])(test|dev|val|eval)", words)
+
+
+def _without_training(entry: Any) -> Any:
+    return {key: value for key, value in entry.items() if key != "training"} if isinstance(entry, Mapping) else entry
+
+
+class Split(Settings):
+    """Rows from sources, or rows held out of another split."""
+
+    sources: tuple[Source, ...] = ()
+    holdout: Holdout | None = None
+    training: bool | None = None
+    """None leaves it to the split's name."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_pipeline(cls, value: Any, info: ValidationInfo) -> Any:
+        # The parts are validated here, as they were written, so that an error's location is the one in the file.
+        if isinstance(value, cls) or (isinstance(value, Mapping) and ("sources" in value or "holdout" in value)):
+            return value
+        entries = value if isinstance(value, list | tuple) else [value]
+        marks = [entry["training"] for entry in entries if isinstance(entry, Mapping) and "training" in entry]
+        if any(mark != marks[0] for mark in marks):
+            raise ValueError("the sources of one split disagree on `training:`")
+        split = {"training": marks[0] if marks else None}
+        if isinstance(value, Mapping):
+            held_out = "path" not in value and any(key in value for key in _HOLDOUT_KEYS)
+            refuse_unknown(value, ["training", *(_HOLDOUT_KEYS if held_out else Source.model_fields)], "option")
+            value = _without_training(value)
+            if held_out:
+                return split | {"holdout": Holdout.model_validate(value)}
+            if isinstance(value.get("path"), list):
+                sources = [
+                    Source.model_validate(value | {"path": path}, context=info.context) for path in value["path"]
+                ]
+                return split | {"sources": sources}
+        if isinstance(value, list | tuple):
+            entries = [_without_training(entry) for entry in value]
+            return split | {"sources": TypeAdapter(list[Source]).validate_python(entries, context=info.context)}
+        return split | {"sources": [Source.model_validate(value, context=info.context)]}
+
+    @model_validator(mode="after")
+    def _has_rows(self) -> "Split":
+        if bool(self.sources) == bool(self.holdout):
+            raise ValueError("a split needs either sources or `from:`")
+        return self
+
+    def is_training(self, name: str) -> bool:
+        return is_training_name(name) if self.training is None else self.training
+
+
+@dataclass
+class Reading:
+    rows: pa.Table
+    inputs: list[dict[str, Any]] = field(default_factory=list)
+    """For each file or folder that was read: its path, format, split and number of rows."""
+    notes: list[str] = field(default_factory=list)
+
+
+def _holdouts(splits: Mapping[str, Split]) -> dict[str, dict[str, Holdout]]:
+    """By parent. Those that keep groups whole come first, so that no group is in two splits."""
+    read = [name for name, split in splits.items() if split.sources]
+    held = {name: split.holdout for name, split in splits.items() if split.holdout}
+    by_parent: dict[str, dict[str, Holdout]] = {}
+    for name, holdout in sorted(held.items(), key=lambda item: item[1].by == columns.ID):
+        if holdout.parent not in read:
+            raise PrepError(
+                f"Split '{name}': `from: {holdout.parent}` must name a split that has sources. "
+                + suggest(holdout.parent, read)
+            )
+        by_parent.setdefault(holdout.parent, {})[name] = holdout
+        if round(sum(other.share for other in by_parent[holdout.parent].values()), 9) >= 1:
+            raise PrepError(f"The shares that are held out of '{holdout.parent}' leave nothing of it.")
+    return by_parent
+
+
+def _read_split(name: str, split: Split, limit: int | None, reading: Reading) -> pa.Table:
+    tables: list[pa.Table] = []
+    count = 0
+    for manifest in (manifest for source in split.sources for manifest in manifests(source)):
+        if limit is not None and count >= limit:
+            break
+        parts = list(manifest.tables(limit=None if limit is None else limit - count))
+        rows = sum(map(len, parts))
+        path = manifest.source.path if manifest.source.path.startswith(HUB) else str(manifest.path)
+        reading.inputs.append({"path": path, "format": manifest.format, "split": name, "rows": rows})
+        reading.notes += manifest.notes if rows else [f"{path} has no rows for split '{name}'."]
+        tables += parts
+        count += rows
+    return join_tables(tables)
+
+
+def _with_column(rows: pa.Table, name: str, column: Any) -> pa.Table:
+    if name in rows.column_names:
+        return rows.set_column(rows.column_names.index(name), name, column)
+    return rows.append_column(name, column)
+
+
+def _flag_rows_without_media(rows: pa.Table) -> pa.Table:
+    lacking = lacks_media(dict(zip(rows.column_names, rows.columns, strict=True)))
+    if lacking is None:
+        return rows
+    for name, value in ((columns.PROBLEM, "no_media"), (columns.PROBLEM_DETAIL, "the row names no media file")):
+        earlier = [rows[name]] if name in rows.column_names else []
+        rows = _with_column(rows, name, pc.coalesce(*earlier, pc.if_else(lacking, value, None)))
+    return rows
+
+
+def _finish_split(name: str, split: Split, rows: pa.Table, notes: list[str]) -> pa.Table:
+    ids, renamed = make_unique(rows[columns.ID])
+    if renamed:
+        notes.append(f"Split '{name}': {len(renamed):,} repeated id(s) got a suffix, as in {renamed[0]}.")
+    if columns.PROBLEM in rows.column_names and (skipped := pc.sum(pc.equal(rows[columns.PROBLEM], SKIPPED)).as_py()):
+        notes.append(f"Split '{name}': the manifest marks {skipped:,} row(s) with _skipme.")
+    rows = _with_column(rows, columns.ID, ids)
+    rows = rows.append_column(columns.SPLIT, pa.repeat(name, len(rows)))
+    return rows.append_column(columns.TRAINING, pa.repeat(split.is_training(name), len(rows)))
+
+
+def read_splits(splits: Mapping[str, Split], limit: int | None = None) -> Reading:
+    """The rows of all splits, in the pipeline's order and then the manifests'. `limit` is per split."""
+    holdouts = _holdouts(splits)
+    reading = Reading(join_tables([]))
+    tables = {
+        name: _read_split(name, split, None if name in holdouts else limit, reading)
+        for name, split in splits.items()
+        if split.sources
+    }
+    for parent, children in holdouts.items():
+        share_left = 1.0
+        for name, holdout in children.items():
+            rows = tables[parent]
+            if unknown := holdout.keys(name, rows).null_count:
+                reading.notes.append(f"Split '{name}': {unknown:,} row(s) have no {holdout.by} and stay in '{parent}'.")
+            chosen = holdout.choose(name, rows, share_left)
+            tables[name], tables[parent] = rows.filter(chosen), rows.filter(~chosen)
+            share_left -= holdout.share
+    finished = [_finish_split(name, split, tables[name][:limit], reading.notes) for name, split in splits.items()]
+    reading.rows = _flag_rows_without_media(join_tables(finished))
+    return reading

@@ -1,0 +1,91 @@
+"""Columns and tables out of values whose types need not agree."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Column = pa.Array | pa.ChunkedArray
+NO_TEXT = pa.nulls(1, pa.string())[0]
+
+
+def _text(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def column_of(values: Sequence[Any]) -> pa.Array:
+    """Values keep their type where they share one, and else become text."""
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) <= 1 or kinds == {int, float}:
+        try:
+            return pa.array(values)
+        except (pa.ArrowException, OverflowError):
+            pass
+    return pa.array([_text(value) for value in values], pa.string())
+
+
+def columns_of(rows: Sequence[Mapping[str, Any]]) -> dict[str, Column]:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: column_of([row.get(name) for row in rows]) for name in names}
+
+
+def as_text(column: Column) -> Column:
+    if pa.types.is_nested(column.type):
+        return pa.array([_text(value) for value in column.to_pylist()], pa.string())
+    return column.cast(pa.string())
+
+
+def trimmed(column: Column) -> Column:
+    """As text without white space around it, and null where that leaves nothing."""
+    text = pc.utf8_trim_whitespace(as_text(column))
+    empty = pc.equal(pc.binary_length(text), 0)
+    return pc.if_else(empty, NO_TEXT, text) if pc.any(empty).as_py() else text
+
+
+def positions(mask: Column) -> np.ndarray:
+    """Where a mask is true."""
+    return np.flatnonzero(pc.fill_null(mask, False).to_numpy(zero_copy_only=False))
+
+
+def replaced(column: Column, where: np.ndarray, values: Sequence[Any]) -> Column:
+    """The column with new values at these ascending positions."""
+    if not len(where):
+        return column
+    mask = np.zeros(len(column), bool)
+    mask[where] = True
+    return pc.replace_with_mask(column, pa.array(mask), pa.array(values, column.type))
+
+
+def _in_one_type(parts: list[Column]) -> list[Column]:
+    if len({part.type for part in parts}) == 1:
+        return parts
+    try:
+        tables = [pa.table([part], ["value"]) for part in parts]
+        joined = pa.concat_tables(tables, promote_options="permissive")["value"]
+    except pa.ArrowException:
+        return [as_text(part) for part in parts]
+    ends = np.cumsum([len(part) for part in parts])
+    return [joined[end - len(part) : end] for part, end in zip(parts, ends, strict=True)]
+
+
+def concatenate(tables: Sequence[pa.Table]) -> pa.Table:
+    """Rows one after another. Whole numbers widen to floats, and types that clash become text."""
+    if all(table.schema == tables[0].schema for table in tables):
+        return pa.concat_tables(tables)
+    parts = [dict(zip(table.column_names, table.columns, strict=True)) for table in tables]
+    for name in {name for part in parts for name in part}:
+        holders = [part for part in parts if name in part]
+        # A column with no values has no say in the type.
+        given = [
+            part[name] if part[name].null_count < len(part[name]) else pa.nulls(len(part[name])) for part in holders
+        ]
+        if any(column.type != pa.null() for column in given):
+            for part, column in zip(holders, _in_one_type(given), strict=True):
+                part[name] = column
+        else:
+            for part in holders:
+                part[name] = pa.nulls(len(part[name]), holders[0][name].type)
+    return pa.concat_tables([pa.table(part) for part in parts], promote_options="default")
