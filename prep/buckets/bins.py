@@ -45,7 +45,7 @@ class Bins:
         return len(self.inputs)
 
     def assign(self, inputs: np.ndarray, outputs: np.ndarray | None = None) -> np.ndarray:
-        """Each row's bin, or `NO_BIN`: of the bins with the least input cap that fits, the first whose output cap does."""
+        """Each row's bin, or `NO_BIN`: of those with the least input cap that fits, the first that fits its output."""
         order = np.lexsort([self.inputs] if self.outputs is None else [self.outputs, self.inputs])
         input_caps = self.inputs[order]
         first = np.searchsorted(input_caps, inputs)

@@ -31,7 +31,7 @@ class BucketOptions(Settings):
     """By default 6 in tokens and 4 in seconds, as in NeMo. Infinity keeps every row."""
     outlier_score: Score = "zscore"
     output_weight: float = Field(1.0, ge=0, le=1e6)
-    """What a padded output token costs, in padded input tokens."""
+    """The optimal method minimises input padding + this x output padding."""
     quantize: Quantization = "none"
     measure_total_length: bool = False
     """Whether 1D bins measure input plus output."""
@@ -160,14 +160,16 @@ def score_outliers(lengths: Lengths, options: BucketOptions) -> np.ndarray:
 
 def histogram_of(lengths: Lengths, options: BucketOptions) -> Histogram:
     """Count each row at the least caps that are allowed to hold it."""
-    inputs = round_up(lengths.inputs, 3) if options.unit == "seconds" else quantize_up(lengths.inputs, options.quantize)
-    outputs = None if lengths.outputs is None else quantize_up(lengths.outputs, options.quantize)
-    return Histogram.of(inputs, outputs, lengths.weights)
+
+    def least_cap(values: np.ndarray) -> np.ndarray:
+        return round_up(values, 3) if values.dtype.kind == "f" else quantize_up(values, options.quantize)
+
+    return Histogram.of(lengths.inputs, lengths.outputs, lengths.weights, least_cap)
 
 
 def least_padding(histogram: Histogram, options: BucketOptions, limit: int, *, two_axes: bool) -> Bins:
     if two_axes:
-        return optimal_bins_2d(histogram, limit, options.output_weight / options.input_scale)
+        return optimal_bins_2d(histogram, limit, options.output_weight)
     return optimal_bins_1d(histogram, limit)
 
 

@@ -1,5 +1,6 @@
 """Rows counted by length, which is all that the optimiser needs of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,20 +20,34 @@ class Histogram:
     """Likewise for outputs; a single zero for 1D."""
     below: np.ndarray
     """`below[i, j]` counts the rows among the first `i` inputs whose output is at most `outputs[j]`."""
+    real_input: float
+    """The sum of the inputs before any rounding."""
+    real_output: float
 
     @classmethod
-    def of(cls, inputs: np.ndarray, outputs: np.ndarray | None, weights: np.ndarray | None = None) -> "Histogram":
-        input_levels, cells = _levels(inputs)
-        output_levels = np.zeros(1, dtype=np.int64)
-        if outputs is not None:
-            output_levels, output_cells = _levels(outputs)
-            cells = cells * len(output_levels) + output_cells
+    def of(
+        cls,
+        inputs: np.ndarray,
+        outputs: np.ndarray | None,
+        weights: np.ndarray | None,
+        least_cap: Callable[[np.ndarray], np.ndarray],
+    ) -> "Histogram":
+        """`least_cap` gives the smallest allowed cap for each length."""
         if weights is not None:
             weights = np.maximum(1, np.rint(weights * (_WEIGHT_STEPS / weights.mean())))
+
+        def total(lengths: np.ndarray) -> float:
+            return float(lengths.sum() if weights is None else (lengths * weights).sum())
+
+        input_levels, cells = _levels(least_cap(inputs))
+        output_levels, real_output = np.zeros(1, dtype=np.int64), 0.0
+        if outputs is not None:
+            output_levels, output_cells = _levels(least_cap(outputs))
+            cells, real_output = cells * len(output_levels) + output_cells, total(outputs)
         shape = len(input_levels), len(output_levels)
         below = np.zeros((shape[0] + 1, shape[1]))
         below[1:] = np.bincount(cells, weights, minlength=shape[0] * shape[1]).reshape(shape).cumsum(0).cumsum(1)
-        return cls(input_levels, output_levels, below)
+        return cls(input_levels, output_levels, below, total(inputs), real_output)
 
 
 def spread_evenly(levels: np.ndarray, counts: np.ndarray, number: int) -> np.ndarray:

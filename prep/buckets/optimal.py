@@ -1,9 +1,12 @@
 """Bins with the least padding, by dynamic programming over the length histogram.
 
 Under the strict rule, input caps cut the rows into buckets and each bucket chooses its output caps alone.
-An inner programme therefore prices a candidate bucket at each number of sub-buckets, and an outer one
-chains buckets and shares out the bins. Small histograms try every bucket and are exact. Larger ones run
-the same programmes several times, each time over candidate cuts near the best so far.
+An inner programme (`ladders`) therefore prices a candidate bucket at each number of sub-buckets, and an
+outer one chains buckets and shares out the bins. Small histograms try every bucket and are exact. Larger
+ones run the same programmes several times, each time over candidate cuts near the best so far.
+
+Padding, 1 - real / padded, does not add up over buckets; padded sizes do. But it is concave in them, so
+the best plan also minimises padded input + rate * padded output at some rate, which is searched for.
 """
 
 import math
@@ -14,59 +17,44 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from prep.buckets.bins import Bins
 from prep.buckets.histogram import Histogram, distinct, spread_evenly
+from prep.buckets.ladders import Ladder, padded_outputs
 
+_EXACT_LEVELS = 48
 _EXACT_WORK = 3e7  # Cells of the inner programme: about 20 ms.
 _CUTS_PER_BUCKET = 4
 _NUDGES = np.arange(-2, 3)
-_CAP_CHOICES = 20
-_BLOCK_CELLS = 1 << 20
+_CAP_CHOICES = 24
 
 
 def optimal_bins_1d(histogram: Histogram, limit: int) -> Bins:
-    ladder = _Ladder(histogram.inputs, histogram.below[1:, -1], limit)
-    return Bins(ladder.caps(limit))
+    return Bins(Ladder(histogram.inputs, histogram.below[1:, -1], limit).caps(limit))
 
 
 def optimal_bins_2d(histogram: Histogram, limit: int, output_weight: float) -> Bins:
-    """At most `limit` bins that minimise padded input + `output_weight` * padded output."""
+    """At most `limit` bins that minimise input padding + `output_weight` * output padding."""
     search = _Search(histogram, limit, output_weight)
     inputs, outputs = len(histogram.inputs), len(histogram.outputs)
-    depth = min(limit, outputs)
-    if inputs**2 * outputs**2 * depth / 4 <= _EXACT_WORK and inputs <= 64:
-        return search.bins(search.best(*np.triu_indices(inputs + 1, 1), depth, outputs))
-    return search.bins(search.refine())
+    if inputs <= _EXACT_LEVELS and inputs**2 * outputs**2 * min(limit, outputs) / 4 <= _EXACT_WORK:
+        return search.bins(search.exact())
+    return search.bins(search.refined())
 
 
-class _Ladder:
-    """The best caps on one axis, for each number of caps up to `limit`."""
+@dataclass(frozen=True)
+class _Candidates:
+    """Buckets in order of their ends. One holds the input levels from its start to just before its end."""
 
-    def __init__(self, levels: np.ndarray, below: np.ndarray, limit: int) -> None:
-        self._levels = levels
-        # step[top, previous]: the padded size of the rows above one cap, up to the next.
-        step = levels[:, None] * (below[:, None] - below)
-        step[~np.tri(len(levels), k=-1, dtype=bool)] = np.inf
-        padded, tops = levels * below, np.arange(len(levels))
-        costs, self._previous = [padded[-1]], []
-        for _ in range(min(limit, len(levels)) - 1):
-            options = step + padded
-            self._previous.append(options.argmin(1))
-            padded = options[tops, self._previous[-1]]
-            costs.append(padded[-1])
-        self.costs = np.pad(costs, (0, limit - len(costs)), mode="edge")
-
-    def caps(self, number: int) -> np.ndarray:
-        chosen = [len(self._levels) - 1]
-        for previous in reversed(self._previous[: number - 1]):
-            chosen.append(previous[chosen[-1]])
-        return self._levels[chosen[::-1]]
+    starts: np.ndarray
+    ends: np.ndarray
+    padded_outputs: np.ndarray
+    """By bucket and number of sub-buckets."""
 
 
 @dataclass(frozen=True)
 class _Plan:
     cuts: np.ndarray
-    """Bucket `b` holds the input levels from `cuts[b]` to just before `cuts[b + 1]`."""
     sub_buckets: np.ndarray
-    cost: float
+    padded_input: float
+    padded_output: float
 
 
 @dataclass(frozen=True)
@@ -75,101 +63,110 @@ class _Search:
     limit: int
     output_weight: float
 
-    def refine(self) -> _Plan:
-        levels, counts = self.histogram.inputs, np.diff(self.histogram.below[:, -1])
-        side = math.isqrt(self.limit)
-        cuts = np.append(0, spread_evenly(levels, counts, min(self.limit, 2 * side)) + 1)
-        plan = self._improve(_Plan(cuts, np.array([side]), np.inf), *_regrouped(cuts))
-        # Regrouping can only double or halve the number of buckets, so repeat it while it pays well.
+    def exact(self) -> _Plan:
+        """Walk the convex hull of all plans' padded sizes, passing over stretches that cannot hold a better one."""
+        ends, starts = np.tril_indices(len(self.histogram.inputs) + 1, -1)
+        outputs = len(self.histogram.outputs)
+        candidates = self._price(starts, ends, min(self.limit, outputs), outputs)
+        # The best plan's own rate lies between these two, because no plan pads less than nothing or more than this.
+        rows, real = self.histogram.below[-1, -1], self.histogram
+        low = self._chain(candidates, self._rate(real.real_input, rows * real.outputs[-1]))
+        high = self._chain(candidates, self._rate(rows * real.inputs[-1], real.real_output))
+        best, stretches = min(low, high, key=self._cost), [(low, high)]
+        while stretches:
+            low, high = stretches.pop()
+            gained, lost = low.padded_output - high.padded_output, high.padded_input - low.padded_input
+            if gained <= 0 or lost <= 0 or self._padding(low.padded_input, high.padded_output) >= self._cost(best):
+                continue
+            found = self._chain(candidates, lost / gained)
+            if high.padded_output < found.padded_output < low.padded_output:
+                best = min(best, found, key=self._cost)
+                stretches += [(low, found), (found, high)]
+        return best
+
+    def refined(self) -> _Plan:
+        histogram, side = self.histogram, math.isqrt(self.limit)
+        cuts = spread_evenly(histogram.inputs, np.diff(histogram.below[:, -1]), min(self.limit, 2 * side)) + 1
+        candidates = self._price(*_regrouped(np.append(0, cuts)), self._depth(side), _CAP_CHOICES)
+        plan = self._chain(candidates, self._rate(histogram.real_input, histogram.real_output))
+        # One regrouping can only go so far from the present cuts, so repeat it while it pays.
         while True:
-            earlier, plan = plan, self._improve(plan, *_regrouped(plan.cuts))
-            if earlier.cost - plan.cost <= 0.03 * (plan.cost - self._real_size()):
+            earlier, plan = plan, self._improved(plan, *_regrouped(plan.cuts))
+            if self._cost(plan) >= 0.997 * self._cost(earlier):
                 break
         for fraction in (8, 16, 48):
-            plan = self._improve(plan, *_nudged(plan.cuts, fraction))
+            plan = self._improved(plan, *_nudged(plan.cuts, fraction))
         return plan
 
-    def _real_size(self) -> float:
-        below = self.histogram.below
-        real_input = (np.diff(below[:, -1]) * self.histogram.inputs).sum()
-        return real_input + self.output_weight * (np.diff(below[-1], prepend=0) * self.histogram.outputs).sum()
+    def bins(self, plan: _Plan) -> Bins:
+        """Keep the plan's cuts, and choose output caps again from all outputs."""
+        starts, ends, depth = plan.cuts[:-1], plan.cuts[1:], self._depth_after(plan)
+        ladders = []
+        for below in self.histogram.below[ends] - self.histogram.below[starts]:
+            occupied = np.diff(below, prepend=0) > 0
+            ladders.append(Ladder(self.histogram.outputs[occupied], below[occupied], depth))
+        candidates = _Candidates(starts, ends, np.array([ladder.padded_sizes for ladder in ladders]))
+        shares = self._chain(candidates, 1.0).sub_buckets
+        output_caps = [ladder.caps(share) for ladder, share in zip(ladders, shares, strict=True)]
+        input_caps = np.repeat(self.histogram.inputs[ends - 1], [len(caps) for caps in output_caps])
+        return Bins(input_caps, np.concatenate(output_caps))
 
-    def _improve(self, plan: _Plan, starts: np.ndarray, ends: np.ndarray) -> _Plan:
-        depth = self._depth(plan)
-        found = self.best(starts, ends, depth, max(_CAP_CHOICES, 2 * depth))
-        return found if found.cost < plan.cost else plan
+    def _padding(self, padded_input: float, padded_output: float) -> float:
+        of_input = 1 - self.histogram.real_input / padded_input if padded_input else 0
+        of_output = 1 - self.histogram.real_output / padded_output if padded_output else 0
+        return max(0.0, of_input + self.output_weight * of_output)
 
-    def _depth(self, plan: _Plan) -> int:
-        """The most sub-buckets worth trying for one bucket."""
-        spare = self.limit - int(plan.sub_buckets.sum()) if plan.cost < np.inf else 0
-        return min(self.limit, len(self.histogram.outputs), int(plan.sub_buckets.max()) * 5 // 4 + 1 + spare)
+    def _cost(self, plan: _Plan) -> float:
+        return self._padding(plan.padded_input, plan.padded_output)
 
-    def best(self, starts: np.ndarray, ends: np.ndarray, depth: int, choices: int) -> _Plan:
-        """The best chain of the given buckets, each with up to `depth` caps out of `choices` of its outputs."""
-        block = max(1, _BLOCK_CELLS // max(len(self.histogram.outputs), choices**2 // 2))
-        padded_outputs = [
-            self._padded_outputs(starts[at : at + block], ends[at : at + block], depth, choices)
-            for at in range(0, len(starts), block)
-        ]
-        return self._chain(starts, ends, np.concatenate(padded_outputs))
+    def _rate(self, padded_input: float, padded_output: float) -> float:
+        """How much padded input costs as much as one padded output token, near these sizes."""
+        real_input, real_output = self.histogram.real_input, self.histogram.real_output
+        if not real_input or not real_output:
+            return self.output_weight
+        return self.output_weight * real_output / real_input * (padded_input / padded_output) ** 2
 
-    def _padded_outputs(self, starts: np.ndarray, ends: np.ndarray, depth: int, choices: int) -> np.ndarray:
-        """`_Ladder.costs` for many buckets at once, over evenly ranked outputs of each."""
-        below = self.histogram.below[ends] - self.histogram.below[starts]
-        occupied = np.empty(below.shape, dtype=bool)
-        occupied[:, 0], occupied[:, 1:] = below[:, 0] > 0, below[:, 1:] > below[:, :-1]
-        sizes = np.count_nonzero(occupied, axis=1)
-        choices = min(choices, int(sizes.max()))
-        ranks = (np.arange(1, choices + 1)[:, None] * sizes - 1) // choices
-        cells = np.flatnonzero(occupied)[np.cumsum(sizes) - sizes + ranks]
-        caps, counts = self.histogram.outputs[cells % below.shape[1]].astype(np.float64), below.ravel()[cells]
+    def _improved(self, plan: _Plan, starts: np.ndarray, ends: np.ndarray) -> _Plan:
+        candidates = self._price(starts, ends, self._depth_after(plan), _CAP_CHOICES)
+        return min(plan, self._chain(candidates, self._rate(plan.padded_input, plan.padded_output)), key=self._cost)
 
-        steps = [caps[at + 1 :] * (counts[at + 1 :] - counts[at]) for at in range(choices - 1)]
-        padded = caps * counts
-        costs = [padded[-1].copy()]
-        for used in range(1, depth):
-            # Going down, each entry is read before this round can change it.
-            for at in range(choices - 2, used - 2, -1):
-                np.minimum(padded[at + 1 :], steps[at] + padded[at], out=padded[at + 1 :])
-            costs.append(padded[-1].copy())
-        return np.stack(costs, axis=1)
+    def _depth(self, sub_buckets: int) -> int:
+        """The most sub-buckets worth trying, where one bucket now has so many."""
+        return min(self.limit, len(self.histogram.outputs), sub_buckets * 5 // 4 + 1)
 
-    def _chain(self, starts: np.ndarray, ends: np.ndarray, padded_outputs: np.ndarray) -> _Plan:
-        rows, depth = self.histogram.below[:, -1], padded_outputs.shape[1]
+    def _depth_after(self, plan: _Plan) -> int:
+        return self._depth(int(plan.sub_buckets.max() + self.limit - plan.sub_buckets.sum()))
+
+    def _price(self, starts: np.ndarray, ends: np.ndarray, depth: int, choices: int) -> _Candidates:
+        order = np.argsort(ends, kind="stable")
+        starts, ends = starts[order], ends[order]
+        return _Candidates(starts, ends, padded_outputs(self.histogram, starts, ends, depth, max(choices, 2 * depth)))
+
+    def _chain(self, candidates: _Candidates, rate: float) -> _Plan:
+        """The chain of candidates with the least padded input + `rate` * padded output."""
+        starts, ends, depth = candidates.starts, candidates.ends, candidates.padded_outputs.shape[1]
+        rows = self.histogram.below[:, -1]
         padded_inputs = self.histogram.inputs[ends - 1] * (rows[ends] - rows[starts])
-        costs = padded_inputs[:, None] + self.output_weight * padded_outputs
+        costs = padded_inputs[:, None] + rate * candidates.padded_outputs
         # least[cut, depth + n]: the least cost of everything before a cut, with at most n bins.
         least = np.full((len(rows), depth + self.limit + 1), np.inf)
         least[0, depth:] = 0
         # before[cut, k, n] is `least` with k + 1 of the n bins set aside.
         before = sliding_window_view(least, self.limit + 1, axis=1)[:, depth - 1 :: -1]
-        order = np.argsort(ends, kind="stable")
-        starts, ends, costs = starts[order], ends[order], costs[order]
         bounds = np.searchsorted(ends, np.arange(len(rows) + 1)).tolist()
         for end in distinct(ends).tolist():
             ending = slice(bounds[end], bounds[end + 1])
             least[end, depth:] = (before[starts[ending]] + costs[ending, :, None]).min(axis=(0, 1))
 
-        cuts, sub_buckets, left = [len(rows) - 1], [], self.limit
-        while cuts[-1] and least[-1, -1] < np.inf:
-            ending = slice(bounds[cuts[-1]], bounds[cuts[-1] + 1])
+        chain, cut, left = [], len(rows) - 1, self.limit
+        while cut:
+            ending = slice(bounds[cut], bounds[cut + 1])
             bucket, extra = divmod(int((before[starts[ending], :, left] + costs[ending]).argmin()), depth)
-            cuts.append(int(starts[ending][bucket]))
-            sub_buckets.append(extra + 1)
-            left -= extra + 1
-        return _Plan(np.array(cuts[::-1]), np.array(sub_buckets[::-1]), least[-1, -1])
-
-    def bins(self, plan: _Plan) -> Bins:
-        """Keep the plan's cuts, and choose output caps again from all outputs."""
-        starts, ends, depth = plan.cuts[:-1], plan.cuts[1:], self._depth(plan)
-        ladders = []
-        for below in self.histogram.below[ends] - self.histogram.below[starts]:
-            occupied = np.diff(below, prepend=0) > 0
-            ladders.append(_Ladder(self.histogram.outputs[occupied], below[occupied], depth))
-        shares = self._chain(starts, ends, np.array([ladder.costs for ladder in ladders])).sub_buckets
-        output_caps = [ladder.caps(share) for ladder, share in zip(ladders, shares, strict=True)]
-        input_caps = np.repeat(self.histogram.inputs[ends - 1], [len(caps) for caps in output_caps])
-        return Bins(input_caps, np.concatenate(output_caps))
+            chain.append((ending.start + bucket, extra))
+            cut, left = starts[ending.start + bucket], left - extra - 1
+        chosen, extras = np.array(chain[::-1]).T
+        sizes = padded_inputs[chosen].sum(), candidates.padded_outputs[chosen, extras].sum()
+        return _Plan(np.append(0, ends[chosen]), extras + 1, *sizes)
 
 
 def _regrouped(cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
