@@ -38,7 +38,7 @@ def _parse_regular(lines: pa.ChunkedArray, names: list[str], dialect: Dialect) -
         table = pyarrow.csv.read_csv(
             pa.BufferReader(chunk.buffers()[2][offsets[0] : offsets[len(chunk)]]),
             pyarrow.csv.ReadOptions(column_names=names, block_size=max(1 << 20, 2 * longest)),
-            pyarrow.csv.ParseOptions(dialect.delimiter, quote_char=dialect.quoting and '"'),
+            pyarrow.csv.ParseOptions(delimiter=dialect.delimiter, quote_char=dialect.quoting and '"'),
             pyarrow.csv.ConvertOptions(column_types=tables[0].schema, check_utf8=False),
         )
         tables.append(table)

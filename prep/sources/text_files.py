@@ -5,7 +5,7 @@ import json
 import lzma
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -43,10 +43,14 @@ def decode(data: bytes, encoding: str | None) -> str:
     return data.decode(encoding or json.detect_encoding(data))
 
 
+def _open(path: Path) -> Any:
+    return lzma.open(path) if path.suffix == ".xz" else pa.input_stream(str(path))
+
+
 def read_blocks(path: Path, encoding: str | None, size: int = BLOCK_CHARACTERS) -> Iterator[Block]:
     line, text = 1, ""
     try:
-        stream = io.BufferedReader(lzma.open(path) if path.suffix == ".xz" else pa.input_stream(str(path)))
+        stream = io.BufferedReader(_open(path))
         encoding = encoding or json.detect_encoding(stream.peek(4))
         # Bad bytes get through as surrogates, so that encoding them fails at a place that gives their line.
         with io.TextIOWrapper(stream, encoding, errors="surrogateescape") as file:
