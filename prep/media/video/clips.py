@@ -1,0 +1,133 @@
+"""Cutting rows out of a video at one frame rate, by timestamp."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from prep.errors import Unreadable
+from prep.media.files import MediaFile
+from prep.media.headers import check_complete
+from prep.media.spans import Span, to_samples
+from prep.media.video.frame import Frame, FrameSource
+from prep.media.video.resample import Size
+
+# Matroska rounds timestamps to milliseconds, which must not decide between two frames.
+_SLACK = 0.001
+# One frame that lasts longer than this, in seconds, is a break in the timestamps.
+LONGEST_HOLD = 60
+
+
+class Sink(Protocol):
+    """Takes one row's frames, in order. Either method may raise `Unreadable`."""
+
+    def add(self, frame: Frame, position: int, repeats: int) -> None:
+        """`frame` is the row's output frame `position`, and fills `repeats` places from there."""
+
+    def finish(self, last_number: int, is_whole: bool) -> np.ndarray:
+        """`last_number` is that of the last source frame seen; `is_whole` says that the file ended there."""
+
+
+@dataclass(frozen=True)
+class Clip:
+    values: np.ndarray
+    frames: int
+    source_size: Size
+    source_rate: float
+    picture_delay: float
+    """Seconds of the row before the picture starts."""
+    sound_delay: float
+    """Seconds of the row before the file's own sound starts."""
+
+
+@contextmanager
+def open_frames(file: MediaFile, folder_rate: float) -> Iterator[FrameSource]:
+    if file.member is None and file.is_folder:
+        from prep.media.video.pictures import FolderFrames
+
+        yield FolderFrames(file.frames, folder_rate)
+        return
+    from prep.media.containers import open_container
+    from prep.media.video.stream import VideoFrames
+
+    check_complete(file)
+    with open_container(file) as container:
+        yield VideoFrames(container)
+
+
+class _Row:
+    """Each output frame is the source frame on display at the middle of its time."""
+
+    def __init__(self, span: Span, fps: float, sink: Sink) -> None:
+        self.span = span
+        self.sink = sink
+        self.fps = fps
+        self.wanted = math.inf if span.duration is None else to_samples(span.duration, fps)
+        self.filled = 0
+        self.size = (0, 0)
+        self.number = -1
+        self.error: Unreadable | None = None
+
+    def offer(self, frame: Frame, end: float) -> None:
+        if self.filled == self.wanted:
+            return
+        self.number = frame.number
+        due = int(min(self.wanted, (end - self.span.offset + _SLACK) * self.fps + 0.5))
+        if due <= self.filled:
+            return
+        try:
+            if due - self.filled > LONGEST_HOLD * self.fps:
+                raise Unreadable("corrupt", f"its picture stands still for over {LONGEST_HOLD} s, up to {end:.2f} s")
+            if not self.filled:
+                self.size = frame.size
+            self.sink.add(frame, self.filled, due - self.filled)
+        except Unreadable as error:
+            self.error = error
+        self.filled = due
+
+    def finish(self, source: FrameSource, file_end: float) -> Clip | Unreadable:
+        offset = self.span.offset
+        try:
+            if (damage := source.damage_since(offset)) is not None:
+                raise Unreadable("corrupt_frame", f"the frame at {max(damage, 0):.2f} s is damaged")
+            if self.error:
+                raise self.error
+            if file_end == 0:
+                raise Unreadable("no_frames", "its video stream has no frames")
+            self.span.check_within(file_end)
+            if not self.filled:
+                raise Unreadable("no_frames", f"it is shorter than one frame at {self.fps:g} a second")
+            values = self.sink.finish(self.number, self.span.duration is None)
+        except Unreadable as error:
+            return error
+        delays = (max(0.0, start - offset) for start in (source.start, source.sound_start))
+        return Clip(values, self.filled, self.size, source.rate, *delays)
+
+
+def cut_clips(
+    source: FrameSource, spans: Mapping[int, Span], fps: float, make_sink: Callable[[int], Sink]
+) -> Iterator[tuple[int, Clip | Unreadable]]:
+    """Yield each span's key and clip, in one pass that skips what lies between them."""
+    waiting = sorted(spans, key=lambda key: spans[key].offset, reverse=True)
+    active: dict[int, _Row] = {}
+    end = 0.0
+    while waiting or active:
+        if not active:
+            source.skip_to(spans[waiting[-1]].offset)
+        shown = source.read()
+        if shown is None:
+            break
+        frame, end = shown
+        while waiting and spans[waiting[-1]].offset < end:
+            key = waiting.pop()
+            active[key] = _Row(spans[key], fps, make_sink(key))
+        for key, row in list(active.items()):
+            row.offer(frame, end)
+            if row.error or (row.filled == row.wanted and source.is_settled()):
+                yield key, active.pop(key).finish(source, math.inf)
+    active.update((key, _Row(spans[key], fps, make_sink(key))) for key in waiting)
+    for key, row in active.items():
+        yield key, row.finish(source, end)

@@ -1,0 +1,87 @@
+"""One picture, from any source, as a viewer would see it."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from prep.media.video.resample import Box, Size
+
+
+class Orientation(NamedTuple):
+    """What turns stored pixels upright, in this order."""
+
+    transpose: bool = False
+    flip_rows: bool = False
+    flip_columns: bool = False
+
+
+UPRIGHT = Orientation()
+
+
+class Frame(ABC):
+    number: int
+    """Its place in the file or folder, from 0."""
+    orientation: Orientation = UPRIGHT
+    stored_aspect: float = 1.0
+    """A stored pixel's width over its height."""
+
+    @property
+    @abstractmethod
+    def stored_size(self) -> Size: ...
+
+    @abstractmethod
+    def render_stored(self, size: Size, rgb: bool, box: Box | None) -> np.ndarray:
+        """As `render`, but in the stored orientation."""
+
+    @property
+    def size(self) -> Size:
+        height, width = self.stored_size
+        return (width, height) if self.orientation.transpose else (height, width)
+
+    @property
+    def aspect(self) -> float:
+        """An upright pixel's width over its height."""
+        return 1 / self.stored_aspect if self.orientation.transpose else self.stored_aspect
+
+    def render(self, size: Size, rgb: bool, box: Box | None = None) -> np.ndarray:
+        """`box`, or else the whole upright picture, as uint8 of `size`, with a last axis of 3 if `rgb`."""
+        if self.orientation is UPRIGHT:
+            return self.render_stored(size, rgb, box)
+        transpose, flip_rows, flip_columns = self.orientation
+        if box is not None:
+            height, width = self.size
+            left = width - box.left - box.width if flip_columns else box.left
+            top = height - box.top - box.height if flip_rows else box.top
+            box = Box(top, left, box.height, box.width) if transpose else Box(left, top, box.width, box.height)
+        pixels = self.render_stored((size[1], size[0]) if transpose else size, rgb, box)
+        if transpose:
+            pixels = pixels.swapaxes(0, 1)
+        return pixels[:: -1 if flip_rows else 1, :: -1 if flip_columns else 1]
+
+
+class FrameSource(ABC):
+    """Frames in the order shown. Times are seconds on the file's timeline."""
+
+    start: float = 0.0
+    """When the first frame appears."""
+    sound_start: float = 0.0
+    """When the file's own sound begins."""
+    rate: float
+    """Frames per second, on average."""
+
+    @abstractmethod
+    def skip_to(self, seconds: float) -> None:
+        """Say that no frame which ends before this time is wanted."""
+
+    @abstractmethod
+    def read(self) -> tuple[Frame, float] | None:
+        """The next frame and when it gives way to another, or None at the end."""
+
+    def is_settled(self) -> bool:
+        """Whether all that the last frame was decoded from has been checked for damage."""
+        return True
+
+    def damage_since(self, seconds: float) -> float | None:
+        """The time of any damage that spoils a frame from `seconds` up to the last one read."""
+        return None

@@ -1,0 +1,108 @@
+"""Folders of JPEG and PNG frames."""
+
+import io
+import math
+
+import numpy as np
+import simplejpeg
+
+from prep.errors import Unreadable
+from prep.media.video.frame import UPRIGHT, Frame, FrameSource, Orientation
+from prep.media.video.resample import Box, Size, resample, to_grey
+
+_EXIF_ORIENTATION = 0x112
+_ORIENTATIONS = {
+    2: Orientation(flip_columns=True),
+    3: Orientation(flip_rows=True, flip_columns=True),
+    4: Orientation(flip_rows=True),
+    5: Orientation(transpose=True),
+    6: Orientation(transpose=True, flip_columns=True),
+    7: Orientation(transpose=True, flip_rows=True, flip_columns=True),
+    8: Orientation(transpose=True, flip_rows=True),
+}
+# A damaged header can claim gigabytes. This is twice an 8K frame.
+_MOST_PIXELS = 1 << 26
+
+
+class Picture(Frame):
+    """An encoded picture. It is decoded only if it is rendered."""
+
+    def __init__(self, data: bytes, number: int) -> None:
+        self.number = number
+        self._data = data
+        self._is_jpeg = data.startswith(b"\xff\xd8")
+        # Kept until the picture is used, so that it costs only the rows that hold it.
+        self._fault: object = None
+        try:
+            if self._is_jpeg and b"Exif\0" not in data:
+                self._size = simplejpeg.decode_jpeg_header(data)[:2]
+            else:
+                self._inspect()
+            if self._size[0] * self._size[1] > _MOST_PIXELS:
+                self._fault = f"it claims to be {self._size[1]} x {self._size[0]} pixels"
+        except (ValueError, OSError, SyntaxError, KeyError) as error:
+            self._fault = error
+
+    def _inspect(self) -> None:
+        from PIL import Image
+
+        try:
+            image = Image.open(io.BytesIO(self._data), formats=("JPEG", "PNG", "BMP", "WEBP"))
+        except Image.UnidentifiedImageError:
+            raise ValueError("it is not a picture" if self._data else "it has no bytes") from None
+        except Image.DecompressionBombError as error:
+            raise ValueError(error) from None
+        self._image = image
+        self._size = image.height, image.width
+        if "exif" in image.info:
+            self.orientation = _ORIENTATIONS.get(image.getexif().get(_EXIF_ORIENTATION, 1), UPRIGHT)
+
+    def _damaged(self, cause: object) -> Unreadable:
+        return Unreadable("corrupt_frame", f"frame {self.number + 1} cannot be decoded ({cause})")
+
+    @property
+    def stored_size(self) -> Size:
+        if self._fault:
+            raise self._damaged(self._fault)
+        return self._size
+
+    def render_stored(self, size: Size, rgb: bool, box: Box | None) -> np.ndarray:
+        if self._fault:
+            raise self._damaged(self._fault)
+        try:
+            pixels = self._decode(rgb)
+        except (ValueError, OSError, SyntaxError) as error:
+            raise self._damaged(error) from None
+        return resample(pixels, size, box)
+
+    def _decode(self, rgb: bool) -> np.ndarray:
+        if self._is_jpeg:
+            # Unlike Pillow, this refuses a JPEG whose data is damaged or stops short.
+            pixels = simplejpeg.decode_jpeg(self._data, "RGB" if rgb else "GRAY", strict=True)
+            return pixels if rgb else pixels[..., 0]
+        if self._image.mode == "I;16":
+            # Pillow would clip these values, where they need scaling.
+            grey = np.rint(np.asarray(self._image) / 257).astype(np.uint8)
+            return np.stack([grey] * 3, axis=-1) if rgb else grey
+        if self._image.mode == "L" and not rgb:
+            return np.asarray(self._image)
+        pixels = np.asarray(self._image.convert("RGBA"))[..., :3]
+        return pixels if rgb else to_grey(pixels)
+
+
+class FolderFrames(FrameSource):
+    def __init__(self, pictures: list[bytes], rate: float) -> None:
+        if not pictures:
+            raise Unreadable("no_frames", "the folder has no JPEG or PNG files")
+        self.rate = rate
+        self._pictures = pictures
+        self._next = 0
+
+    def skip_to(self, seconds: float) -> None:
+        self._next = max(self._next, min(math.floor(seconds * self.rate), len(self._pictures)) - 1)
+
+    def read(self) -> tuple[Frame, float] | None:
+        if self._next == len(self._pictures):
+            return None
+        self._next += 1
+        return Picture(self._pictures[self._next - 1], self._next - 1), self._next / self.rate

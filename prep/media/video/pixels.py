@@ -1,0 +1,37 @@
+"""Gathering one row's frames into an array."""
+
+import numpy as np
+
+from prep.errors import Unreadable
+from prep.media.video.frame import Frame
+from prep.media.video.resample import Box, Size
+
+# About 75 minutes of 96 x 96 grey at 25 frames a second.
+LARGEST_ROW_BYTES = 1 << 30
+
+
+class Pixels:
+    """A sink whose result is uint8 of (frames, channels, height, width)."""
+
+    def __init__(self, size: Size | None, rgb: bool) -> None:
+        self._size = size
+        self._keeps_size = size is None
+        self._rgb = rgb
+        self._bytes = bytearray()
+
+    def box(self, frame: Frame, position: int) -> Box | None:
+        """The region to keep; None for all of the frame."""
+        return None
+
+    def add(self, frame: Frame, position: int, repeats: int) -> None:
+        size = self._size = self._size or frame.size
+        if self._keeps_size and frame.size != size:
+            raise Unreadable("mixed_sizes", f"frame {frame.number + 1} differs in size from the first; set `size`")
+        pixels = frame.render(size, self._rgb, self.box(frame, position))
+        if len(self._bytes) + pixels.size * repeats > LARGEST_ROW_BYTES:
+            raise Unreadable("too_large", "its frames take over 1 GiB; cut it into segments or choose a smaller `size`")
+        self._bytes += (pixels.transpose(2, 0, 1) if self._rgb else pixels).tobytes() * repeats
+
+    def finish(self, last_number: int, is_whole: bool) -> np.ndarray:
+        assert self._size is not None
+        return np.frombuffer(self._bytes, np.uint8).reshape(-1, 3 if self._rgb else 1, *self._size)

@@ -1,0 +1,69 @@
+"""Anti-aliased bilinear resampling, with the weights that torchvision and Pillow use."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+Size = tuple[int, int]
+"""Height and width."""
+
+# Each output pixel depends on few inputs, so a large picture is multiplied in bands of about this many rows.
+_BAND = 128
+
+
+class Box(NamedTuple):
+    """A region in pixels. It may lie between pixels, and reach outside the picture."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+
+
+_Bands = list[tuple[slice, slice, np.ndarray, np.ndarray]]
+
+
+@lru_cache(maxsize=64)
+def _bands(available: int, start: float, length: float, count: int) -> _Bands:
+    """For runs of output pixels along one axis: their place, the inputs that they read, and the weights both ways."""
+    step = length / count
+    reach = max(step, 1.0)
+    # Outside the picture, its edge is repeated.
+    centres = (start + (np.arange(count) + 0.5) * step).clip(0.5, available - 0.5)
+    run = max(4, math.ceil(_BAND / reach))
+    bands = []
+    for first in range(0, count, run):
+        near = centres[first : first + run]
+        low, high = max(0, math.floor(near[0] - reach)), min(available, math.ceil(near[-1] + reach))
+        weights = np.maximum(0, reach - np.abs(np.arange(low, high) + 0.5 - near[:, None]))
+        weights = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+        bands.append((slice(first, first + run), slice(low, high), weights, weights.T.copy()))
+    return bands
+
+
+def resample(pixels: np.ndarray, size: Size, box: Box | None = None) -> np.ndarray:
+    """Scale `box`, or else all of a uint8 picture of (height, width) or (height, width, channels)."""
+    height, width = pixels.shape[:2]
+    if box is None and size == (height, width):
+        return pixels
+    if pixels.ndim == 3:
+        return np.stack([resample(pixels[..., channel], size, box) for channel in range(pixels.shape[2])], axis=-1)
+    left, top, box_width, box_height = box or (0, 0, width, height)
+    down, across = _bands(height, top, box_height, size[0]), _bands(width, left, box_width, size[1])
+    if len(down) == len(across) == 1:
+        scaled = down[0][2] @ pixels[down[0][1], across[0][1]].astype(np.float32) @ across[0][3]
+    else:
+        used = slice(across[0][1].start, across[-1][1].stop)
+        short = np.empty((size[0], width), np.float32)
+        for outputs, inputs, weights, _ in down:
+            short[outputs, used] = weights @ pixels[inputs, used].astype(np.float32)
+        scaled = np.hstack([short[:, inputs] @ weights for _, inputs, _, weights in across])
+    scaled += 0.5
+    return scaled.astype(np.uint8)
+
+
+def to_grey(rgb: np.ndarray) -> np.ndarray:
+    """BT.601 luma, as in torchvision's `Grayscale`."""
+    return (rgb @ np.array([0.299, 0.587, 0.114], np.float32) + 0.5).astype(np.uint8)

@@ -1,0 +1,49 @@
+"""What the steps that decode video share."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field
+
+from prep.errors import Unreadable
+from prep.media.files import MediaFile
+from prep.stage import Extracted, FileExtractor, Request
+
+if TYPE_CHECKING:
+    from prep.media.video.clips import Clip, Sink
+
+
+def _ratio_as_number(value: Any) -> Any:
+    """NTSC rates are written as ratios, such as 30000/1001."""
+    try:
+        return float(Fraction(value)) if isinstance(value, str) else value
+    except (ValueError, ZeroDivisionError):
+        return value
+
+
+FrameRate = Annotated[float, BeforeValidator(_ratio_as_number), Field(ge=0.1, le=1000)]
+
+
+class VideoExtractor(FileExtractor):
+    """Feeds each row's frames, at one rate, to a sink."""
+
+    media: ClassVar[Literal["audio", "video"]] = "video"
+
+    fps: FrameRate = Field(25.0, description="Frames per second in the dataset.")
+    folder_fps: FrameRate = Field(25.0, description="The rate of folders of frames, which have no timestamps.")
+
+    @abstractmethod
+    def sink(self, request: Request) -> "Sink": ...
+
+    @abstractmethod
+    def describe(self, clip: "Clip") -> Extracted: ...
+
+    def extract(self, file: MediaFile, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | Unreadable]]:
+        from prep.media.video.clips import cut_clips, open_frames
+
+        spans = {position: request.span for position, request in enumerate(requests)}
+        with open_frames(file, self.folder_fps) as source:
+            for position, clip in cut_clips(source, spans, self.fps, lambda key: self.sink(requests[key])):
+                yield position, clip if isinstance(clip, Unreadable) else self.describe(clip)
