@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from prep.text.batches import CODE_POINTS, Texts, batches, code_points, strings
+from prep.text.cleaning import TAG
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, json_file
 from prep.text.tokenizers.listed import ListedTokenizer
 from prep.text.tokenizers.vocabulary import Vocabulary
@@ -25,14 +26,18 @@ class Characters(ListedTokenizer):
     def tally(self, texts: Texts) -> Counter[str]:
         counts: Counter[str] = Counter()
         for batch in batches(texts):
-            text = "".join(self._rows(batch))
-            found = np.bincount(code_points(self._long_tokens.sub("", text)))
+            text = " ".join(self._rows(batch))
+            if self._has_long_tokens(text):
+                text = self._long_tokens.sub("", text)
+            found = np.bincount(code_points(text))
             counts.update({chr(point): int(found[point]) for point in np.flatnonzero(found).tolist()})
         del counts[" "]
         return counts
 
     def decode(self, ids: Sequence[int]) -> str:
-        text = "".join(" " if token == self.vocabulary.delimiter else token for token in self._spoken(ids)).strip()
+        spelling = {self.vocabulary.delimiter: " ", self.vocabulary.unknown: self.vocabulary.unknown}
+        parts = (spelling.get(token, f" {token} " if TAG.fullmatch(token) else token) for token in self._spoken(ids))
+        text = " ".join("".join(parts).split())
         return text.lower() if self.vocabulary.upper_cases else text
 
     def files(self) -> dict[str, bytes]:
@@ -62,21 +67,28 @@ class Characters(ListedTokenizer):
         text = "".join(rows)
         ids = self._ids_by_code_point.take(code_points(text))
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        if not self._long_tokens.search(text):
+        if not self._has_long_tokens(text):
             return ids, lengths
         kept = np.ones(len(ids), bool)
         for row, start in enumerate((np.cumsum(lengths) - lengths).tolist()):
             for match in self._long_tokens.finditer(rows[row]):
-                ids[start + match.start()] = self._label(match[1])
+                ids[start + match.start()] = self._label(match[0].strip())
                 kept[start + match.start() + 1 : start + match.end()] = False
                 lengths[row] -= len(match[0]) - 1
         return ids[kept], lengths
 
     @cached_property
     def _long_tokens(self) -> re.Pattern[str]:
-        """Tokens of several characters, such as `<unk>` and `<noise>`."""
+        """Tokens of several characters, such as `<noise>`. As in Transformers, they absorb the spaces beside them."""
         longest_first = sorted((token for token in self.tokens if len(token) > 1), key=len, reverse=True)
-        return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        return re.compile(rf"((?:(?<!\s)\s+)?(?:{'|'.join(map(re.escape, longest_first)) or '(?!)'})\s*)")
+
+    def _has_long_tokens(self, text: str) -> bool:
+        return any(start in text for start in self._long_starts) and bool(self._long_tokens.search(text))
+
+    @cached_property
+    def _long_starts(self) -> set[str]:
+        return {token[0] for token in self.tokens if len(token) > 1}
 
     @cached_property
     def _ids_by_code_point(self) -> np.ndarray:

@@ -1,7 +1,6 @@
 """A list of tokens, and the files that hold one."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +10,8 @@ from typing import Any, Self
 from prep.errors import PrepError
 
 _FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
+_UNKNOWN_NAMES = ("<unk>", "[UNK]", "<UNK>", "[unk]")
+_PAD_NAMES = ("<pad>", "[PAD]", "<PAD>", "[pad]", "<blank>", "<blk>", "<eps>")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Vocabulary:
     eos: str | None = None
     upper_cases: bool = False
     """Wav2Vec2's `do_lower_case`, which despite its name upper-cases text before encoding it."""
+    frozen: int = 0
+    """How many of the tokens came from a file."""
 
     @cached_property
     def ids(self) -> dict[str, int]:
@@ -66,12 +69,13 @@ def read_vocabulary(path: Path) -> Vocabulary:
 
     vocabulary = Vocabulary(
         tuple(tokens),
-        unknown=special("unk_token", "<unk>", "[UNK]", "<UNK>", "[unk]") or "<unk>",
-        pad=special("pad_token", "<pad>", "[PAD]", "<PAD>", "[pad]", "<blank>", "<blk>") or "<pad>",
+        unknown=special("unk_token", *_UNKNOWN_NAMES) or "<unk>",
+        pad=special("pad_token", *_PAD_NAMES) or "<pad>",
         delimiter=special("word_delimiter_token", " ", "<space>", "|", "▁") or "|",
         bos=special("bos_token", "<s>"),
         eos=special("eos_token", "</s>"),
         upper_cases=bool(config.get("do_lower_case")),
+        frozen=len(tokens),
     )
     return vocabulary.extended([vocabulary.unknown, vocabulary.pad])
 
@@ -90,7 +94,8 @@ def read_json(path: Path, optional: bool = False) -> dict[str, Any]:
 
 def _read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        content = path.read_bytes()
+        return content.decode(json.detect_encoding(content))
     except OSError as error:
         raise PrepError(f"Cannot read the vocabulary {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -112,23 +117,27 @@ def _in_id_order(ids: dict[str, Any], path: Path) -> list[str]:
 
 
 def _read_lines(path: Path) -> list[str]:
-    # Split at ASCII white space only: a no-break or ideographic space can be a token.
-    entries = {
-        number: [field.decode() for field in line.removesuffix(b" #fairseq:overwrite").split()]
-        for number, line in enumerate(_read_text(path).encode().split(b"\n"), 1)
-        if line.strip()
-    }
-    numbered = any(len(fields) > 1 for fields in entries.values())
-    seen: Counter[str] = Counter()
-    for number, fields in entries.items():
+    # Split as bytes, at ASCII white space only: a no-break or ideographic space can be a token.
+    lines = [[field.decode() for field in line.split()] for line in _read_text(path).encode().splitlines()]
+    numbered = any(len(fields) > 1 for fields in lines)
+    numbers: dict[str, int] = {}
+    for line, fields in enumerate(lines, 1):
+        if not fields:
+            continue
         if numbered and not (len(fields) == 2 and fields[1].isdecimal()):
-            raise PrepError(f"{path}, line {number}: expected a token and a number, such as 'E 51860'.")
-        seen[fields[0]] += 1
-        if seen[fields[0]] > 1:
-            raise PrepError(f"{path}, line {number}: the token '{fields[0]}' is listed twice.")
-    if not numbered:
-        return list(seen)
-    numbers = {token: int(number) for token, number in entries.values()}
-    if list(numbers.values()) == list(range(len(numbers))):  # ids, as in Kaldi's and WeNet's tables, and not counts
-        return list(numbers)
-    return list(dict.fromkeys([*_FAIRSEQ_SPECIALS, *numbers]))
+            raise PrepError(f"{path}, line {line}: expected a token and a number, such as 'E 51860'.")
+        if fields[0] in numbers:
+            raise PrepError(f"{path}, line {line}: the token '{fields[0]}' is listed twice.")
+        numbers[fields[0]] = int(fields[1]) if numbered else len(numbers)
+
+    # fairseq's dictionaries give counts and never list special tokens; Kaldi's and WeNet's tables give ids and do.
+    if not numbered or numbers.keys() & {*_UNKNOWN_NAMES, *_PAD_NAMES, *_FAIRSEQ_SPECIALS}:
+        if min(numbers.values(), default=0) == 1 and not numbers.keys() & set(_PAD_NAMES):
+            numbers["<blank>"] = 0  # ESPnet and auto_avsr leave it out
+        return _in_id_order(numbers, path)
+    if list(numbers.values()) == list(range(len(numbers))) and not path.name.lower().startswith("dict"):
+        raise PrepError(
+            f"The numbers in {path} could be ids or fairseq's counts. For ids, list <unk> or <blank> among the "
+            "tokens. For a fairseq dictionary, start the file's name with 'dict'."
+        )
+    return [*_FAIRSEQ_SPECIALS, *numbers]

@@ -1,0 +1,18 @@
+"""Libraries that the base install leaves out."""
+
+from importlib import import_module
+from types import ModuleType
+
+from prep.errors import PrepError
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module:
+            raise
+        raise PrepError(
+            f"{purpose} needs {module}, which is not installed. Install prep's extra '{extra}', "
+            f"or run: pip install {module}"
+        ) from None
