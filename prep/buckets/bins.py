@@ -80,11 +80,12 @@ class Bins:
     def batch_sizes(self, budget: float, *, with_outputs: bool = False) -> np.ndarray:
         """How many rows, padded to each bin's input cap (plus its output cap if asked), fit in `budget`."""
         widths = self.inputs + self.outputs if with_outputs and self.outputs is not None else self.inputs
-        return rows_within(budget, np.where(widths > 0, widths, 1))
+        return rows_within(budget, widths)
 
 
 def rows_within(budget: float, widths: np.ndarray) -> np.ndarray:
-    """The most rows of each width whose total does not compare above `budget`."""
+    """The most rows of each width whose total does not compare above `budget`. A width of 0 counts as 1."""
+    widths = np.where(widths > 0, widths, 1)
     rows = np.rint(budget / widths)
     return (rows - (rows * widths > budget)).astype(np.int64)
 

@@ -34,6 +34,9 @@ def optimal_bins_2d(histogram: Histogram, limit: int, output_weight: float) -> B
     """At most `limit` bins that minimise input padding + `output_weight` * output padding."""
     search = _Search(histogram, limit, output_weight)
     inputs, outputs = len(histogram.inputs), len(histogram.outputs)
+    if outputs == 1:
+        caps = optimal_bins_1d(histogram, limit).inputs
+        return Bins(caps, histogram.outputs.repeat(len(caps)))
     if inputs <= _EXACT_LEVELS and inputs**2 * outputs**2 * min(limit, outputs) / 4 <= _EXACT_WORK:
         return search.bins(search.exact())
     return search.bins(search.refined())

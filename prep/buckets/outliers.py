@@ -32,11 +32,10 @@ def outlier_scores(
 
 
 def _equal_mass_edges(inputs: np.ndarray, weights: np.ndarray | None, buckets: int) -> np.ndarray:
-    if weights is None:
-        ascending = np.sort(inputs)
-        return ascending[edge_positions(ascending, buckets)]
-    order = np.argsort(inputs, kind="stable")
-    return inputs[order[edge_positions((inputs * weights)[order], buckets)]]
+    """Each bucket's last length. Rows of equal length are never parted, so their order does not matter."""
+    ascending = np.sort(inputs)
+    mass = ascending if weights is None else ascending * weights[np.lexsort([weights, inputs])]
+    return ascending[np.array(edge_positions(mass, buckets), dtype=np.int64) - 1]
 
 
 def _mean_and_std(values: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
