@@ -5,8 +5,8 @@ from typing import Any
 
 # Imported on first use, so that `prep --help` pays for neither pyarrow nor datasets.
 _HOMES = {
-    "run": "prep.runner",
-    "load": "prep.loading",
+    "run": "prep.runner.build",
+    "load": "prep.loading.dataset",
     "PrepError": "prep.errors",
     "Stage": "prep.stage",
     "Filter": "prep.stage",

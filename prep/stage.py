@@ -45,6 +45,9 @@ class Outcome:
 class Step(Settings):
     """An entry under `stages:`. Its fields are its options."""
 
+    needs_final_input: ClassVar[bool] = False
+    """Its result describes the columns that it reads, so no later step may rewrite them."""
+
     def reads(self) -> Sequence[str]:
         """Columns that must exist before this step. The order of a pipeline is checked before any work."""
         return ()

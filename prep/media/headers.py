@@ -14,6 +14,8 @@ from prep.media.files import MediaFile
 
 # Writers that cannot seek back leave a placeholder near 2^31 or 2^32 as the size.
 _PLACEHOLDER_MARGIN = 1 << 17
+# Some writers round a file up to a disk block, or append a short tag.
+_PADDING_BYTES = 4096
 # A header and 255 segments of 255 bytes.
 _LONGEST_OGG_PAGE = 27 + 255 + 255 * 255
 _FIRST_MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip")
@@ -50,6 +52,15 @@ def _chunks(stream: BinaryIO, order: str) -> Iterator[tuple[bytes, int, int]]:
         position += 8 + length + length % 2
 
 
+def _has_samples_after(stream: BinaryIO, end: int, size: int, length: int) -> bool:
+    """A recorder that was stopped leaves 0, or the length at its last update, in the header."""
+    after = _read_at(stream, end, 8)
+    if len(after) < 8 or (length and size - end <= _PADDING_BYTES) or after.startswith(b"ID3"):
+        return False
+    fits = min(int.from_bytes(after[4:], order) for order in ("little", "big")) <= size - end
+    return not (fits and re.fullmatch(rb"[ -~]{4}", after[:4]))
+
+
 def _wav(stream: BinaryIO, size: int, head: bytes) -> Header:
     long_length = None
     for name, start, length in _chunks(stream, ">" if head[:4] in (b"RIFX", b"FORM") else "<"):
@@ -57,9 +68,7 @@ def _wav(stream: BinaryIO, size: int, head: bytes) -> Header:
             long_length = int.from_bytes(_read_at(stream, start + 8, 8), "little")
         elif name in (b"data", b"SSND"):
             length = length if long_length is None else long_length
-            # A recorder that was stopped leaves the size from its last update, with samples after it.
-            after = _read_at(stream, start + length + length % 2, 8)
-            if _is_placeholder(length) or (len(after) == 8 and not re.match(rb"[A-Za-z_][ -~]{2}", after)):
+            if _is_placeholder(length) or _has_samples_after(stream, start + length + length % 2, size, length):
                 return Header("pcm", understates=True, states_length=False)
             _require(start + length, size)
             return Header("pcm")

@@ -83,7 +83,9 @@ class LoadAudio(FileExtractor):
         if columns.STATED_DURATION in rows.column_names:
             gap = pc.subtract(seconds, rows[columns.STATED_DURATION])
             remarks[f"are over {END_TOLERANCE} s shorter than their manifest's duration"] = pc.less(gap, -END_TOLERANCE)
-            remarks[f"are over {END_TOLERANCE} s longer than their manifest's duration"] = pc.greater(gap, END_TOLERANCE)
+            remarks[f"are over {END_TOLERANCE} s longer than their manifest's duration"] = pc.greater(
+                gap, END_TOLERANCE
+            )
         notes = [
             f"{len(ids):,} row(s) {remark}, such as {ids[0].as_py()}."
             for remark, mask in remarks.items()

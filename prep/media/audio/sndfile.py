@@ -49,7 +49,9 @@ def _read(sound: _SoundFile, count: int, exact: bool) -> Blocks:
 def open_sndfile(file: MediaFile, header: Header) -> Iterator[AudioStream]:
     with ExitStack() as stack:
         # A descriptor spares libsndfile a Python callback for each small read.
-        source = stack.enter_context(open(file.path, "rb", buffering=0)).fileno() if file.member is None else file.open()
+        source = (
+            stack.enter_context(open(file.path, "rb", buffering=0)).fileno() if file.member is None else file.open()
+        )
         try:
             sound = stack.enter_context(_SoundFile(source, closefd=False))
         except soundfile.LibsndfileError:

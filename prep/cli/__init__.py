@@ -1,0 +1,30 @@
+"""The command line. Commands import what they need when they run, so that `--help` starts at once."""
+
+import sys
+
+import typer
+
+from prep.cli import run, versions
+from prep.cli.terminal import printable
+from prep.errors import PrepError
+
+app = typer.Typer(
+    help="Turn speech and audio-visual corpora into versioned Arrow datasets for training.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(versions.versions)
+
+
+def main() -> None:
+    try:
+        app()
+    except PrepError as error:
+        sys.exit(f"Error: {printable(str(error), keep_lines=True)}")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"Error: {printable(f'{place}{error.strerror or error}')}.")

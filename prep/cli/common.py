@@ -1,0 +1,50 @@
+"""What several commands share."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from prep.errors import PrepError
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Workers = Annotated[int | None, typer.Option(min=1, help="Processes to use. By default, one for each CPU.")]
+VersionName = Annotated[
+    str, typer.Argument(metavar="VERSION", help="A version's folder, a pipeline file (its latest), or NAME@ID.")
+]
+Store = Annotated[Path | None, typer.Option(metavar="DIR", help="The store that holds NAME@ID. By default ./build.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in load_audio.sample_rate=8000."),
+]
+
+
+def parse_overrides(settings: list[str] | None) -> dict[str, Any]:
+    from prep.yaml_files import parse_yaml, plain
+
+    overrides = {}
+    for setting in settings or ():
+        key, equals, value = setting.partition("=")
+        if not key or not equals:
+            raise PrepError(f"--set {setting}: write KEY=VALUE, as in load_audio.sample_rate=8000.")
+        overrides[key.strip()] = plain(parse_yaml(value, f"--set {key}"))
+    return overrides
+
+
+class _NoPandas:
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> None:
+        if name == "pandas":
+            raise ImportError(name)
+
+
+def start_arrow_without_pandas() -> None:
+    """Arrow looks for pandas once, at its first array, and that import takes half as long as a whole rerun."""
+    import pyarrow
+
+    sys.meta_path.insert(0, _NoPandas)
+    try:
+        pyarrow.array([0])
+    finally:
+        sys.meta_path.remove(_NoPandas)

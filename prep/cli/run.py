@@ -1,0 +1,60 @@
+"""`prep run`."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from prep.cli.common import AsJson, Overrides, Workers, parse_overrides, start_arrow_without_pandas
+from prep.cli.terminal import hours, print_json, print_table, printable
+
+if TYPE_CHECKING:
+    from prep.runner.build import Result
+
+
+def run(
+    pipeline: Annotated[Path, typer.Argument(metavar="PIPELINE", help="The pipeline file.")],
+    output: Annotated[Path | None, typer.Option(metavar="DIR", help="The store, in place of the pipeline's.")] = None,
+    workers: Workers = None,
+    overrides: Overrides = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Preview this many rows of each split.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Build and publish a version."""
+    start_arrow_without_pandas()
+    from contextlib import redirect_stdout
+
+    from prep.runner import build
+
+    # What a user's stage prints must not end up in the result.
+    with redirect_stdout(sys.stderr):
+        result = build.run(pipeline, output=output, workers=workers, overrides=parse_overrides(overrides), limit=limit)
+    for note in result.notes:
+        print(f"Note: {printable(note)}", file=sys.stderr)
+    if as_json:
+        print_json(asdict(result))
+    else:
+        _print_summary(result)
+
+
+def _print_summary(result: "Result") -> None:
+    state = "Preview" if result.preview else "Published" if result.new else "Up to date:"
+    decoded = [f"{media} of {count:,} rows" for media, count in result.decoded.items() if count]
+    print(f"{state} {result.name}@{result.version} (decoded {' and '.join(decoded) or 'nothing'})\n")
+    rows = [
+        [name, *(f"{split[count]:,}" for count in ("read", "kept", "rejected")), hours(split["seconds"])]
+        for name, split in result.splits.items()
+    ]
+    print_table(["split", "read", "kept", "rejected", "hours"], rows, right=range(1, 5))
+    reasons = [
+        [reason, name, f"{count:,}"]
+        for name, split in result.splits.items()
+        for reason, count in split["reasons"].items()
+    ]
+    if reasons:
+        print()
+        print_table(["rejected as", "split", "rows"], reasons, right=[2])
+        print(f"Each is listed in {printable(str(result.path / 'rejected.jsonl'))}")
+    print(f"\nLoad it in Python with prep.load({str(result.path)!r})")

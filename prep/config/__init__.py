@@ -1,0 +1,1 @@
+"""What users write: pipeline files, and the names of versions."""

@@ -1,0 +1,135 @@
+"""A pipeline file as written: it applies `--set`, and points at the line of a mistake."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from prep.errors import PrepError, suggest
+from prep.yaml_files import line_of, plain, read_yaml
+
+Model = TypeVar("Model", bound=BaseModel)
+Keys = Sequence[str | int]
+
+
+def stage_name(entry: Any) -> Any:
+    return next(iter(entry), None) if isinstance(entry, dict) else entry
+
+
+class Document:
+    def __init__(self, path: Path, overrides: Mapping[str, Any]) -> None:
+        self.path = path
+        self._lines = read_yaml(path)
+        self.data = plain(self._lines)
+        if not isinstance(self.data, dict):
+            raise PrepError(f"{path} is not a pipeline: it needs `splits:` and `stages:`. `prep init` writes one.")
+        self._overridden: dict[tuple[str | int, ...], str] = {}
+        for key, value in overrides.items():
+            self._override(key, value)
+
+    def place(self, keys: Keys) -> str:
+        for changed, key in self._overridden.items():
+            # The mistake lies in the value that was set, or in a key that only the override has.
+            shared = min(len(keys), len(changed))
+            if tuple(keys[:shared]) == changed[:shared] and (shared == len(changed) or not self._has(keys)):
+                return f"--set {key}"
+        line = line_of(self._lines, keys)
+        return f"{self.path}:{line}" if line else str(self.path)
+
+    def _has(self, keys: Keys) -> bool:
+        node = self._lines
+        try:
+            for key in keys:
+                node = node[key]
+        except (LookupError, TypeError):
+            return False
+        return True
+
+    def error(self, keys: Keys, cause: str) -> PrepError:
+        return PrepError(f"{self.place(keys)}: {cause}")
+
+    def validate(self, model: type[Model], value: Any, keys: Keys = ()) -> Model:
+        """Build the settings that stand at `keys`, or report every mistake in them."""
+        try:
+            return model.model_validate(value, context={"folder": self.path.absolute().parent})
+        except ValidationError as error:
+            # A misspelt name also makes the right one go missing, which need not be said.
+            mistakes = sorted(error.errors(), key=lambda mistake: mistake["type"] == "missing")
+            if any(mistake["type"] == "extra_forbidden" for mistake in mistakes):
+                mistakes = [mistake for mistake in mistakes if mistake["type"] != "missing"]
+            raise PrepError("\n".join(self._explain(model, keys, mistake) for mistake in mistakes)) from None
+
+    def _explain(self, model: type[BaseModel], keys: Keys, mistake: Mapping[str, Any]) -> str:
+        where, kind, given = mistake["loc"], mistake["type"], mistake["input"]
+        # Pydantic adds the names of types to a location; only keys of the file mean anything to its author.
+        path = [key for key in (*keys[2:], *where) if isinstance(key, str) and key.replace("-", "_").isidentifier()]
+        if kind == "extra_forbidden":
+            path, cause = path[:-1], f"unknown option '{where[-1]}'. {suggest(str(where[-1]), _options(model, where))}"
+        elif kind == "missing":
+            path, cause = path[:-1], f"`{where[-1]}:` is missing." if isinstance(where[-1], str) else "too few values."
+        elif kind == "literal_error":
+            choices = mistake["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+            cause = f"{given!r} is not a choice. {suggest(str(given), choices)}"
+        elif kind in ("value_error", "assertion_error"):
+            cause = str(mistake["ctx"]["error"]).rstrip(".")
+            cause += "" if cause.endswith("?") else "."
+        else:
+            cause = mistake["msg"].removeprefix("Input ").replace("dictionary", "mapping").replace("tuple", "list")
+            cause = f"{cause[0].lower()}{cause[1:].partition(' or instance of')[0]}, not {given!r}."
+        return f"{self.place([*keys, *where])}: {'.'.join(path) + ': ' if path else ''}{cause}"
+
+    def _override(self, key: str, value: Any) -> None:
+        """A stage is named, with or without `stages.` before it, or given by its position."""
+        parts = key.split(".")
+        stages = self.data.get("stages")
+        stages = stages if isinstance(stages, list) else []
+        names = [str(stage_name(entry)) for entry in stages]
+        rest = key.removeprefix("stages.")
+        named = [place for place, name in enumerate(names) if f"{rest}.".startswith(f"{name}.")]
+        keys: list[str | int] = [*parts]
+        if len(named) > 1:
+            raise PrepError(f"--set {key}: that stage stands {len(named)} times. Use stages.{named[0]}.OPTION.")
+        if named or (rest != key and parts[1].isdigit() and int(parts[1]) < len(stages)):
+            place = named[0] if named else int(parts[1])
+            rest = rest if named else rest.partition(".")[2]
+            options = f"{rest}.".removeprefix(f"{names[place]}.").split(".")[:-1]
+            if not isinstance(stages[place], dict):
+                stages[place] = {names[place]: {}}
+            keys = ["stages", place, names[place], *options]
+        elif rest != key:
+            raise PrepError(f"--set {key}: the pipeline has no stage '{parts[1]}'. {suggest(parts[1], names)}")
+        self._overridden[_assign(self.data, keys, value, key)] = key
+
+
+def _assign(node: Any, keys: Keys, value: Any, setting: str) -> tuple[str | int, ...]:
+    """Set the value, making mappings on the way. Returns the keys, with positions in lists as numbers."""
+    key, *rest = keys
+    if isinstance(node, list):
+        if not str(key).isdigit() or int(key) >= len(node):
+            raise PrepError(f"--set {setting}: '{key}' should be a position in a list of {len(node)}, from 0.")
+        key = int(key)
+    if not rest:
+        node[key] = value
+        return (key,)
+    child = node[key] if isinstance(node, list) else node.get(key)
+    if not isinstance(child, dict | list):
+        # A bare string is short for a mapping with that path.
+        node[key] = {"path": child} if isinstance(child, str) else {}
+    return (key, *_assign(node[key], rest, value, setting))
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _options(model: type[BaseModel], where: Keys) -> set[str]:
+    """The names that are valid beside the last key."""
+    models = [model]
+    for key in where[:-1]:
+        fields = [owner.model_fields[key] for owner in models if isinstance(key, str) and key in owner.model_fields]
+        models = [inner for field in fields for inner in _models_in(field.annotation)] or models
+    return {field.alias or name for owner in models for name, field in owner.model_fields.items()}

@@ -1,0 +1,37 @@
+"""Checking that each stage will find the columns that it reads, before any work starts."""
+
+from collections.abc import Collection, Sequence
+
+from prep import columns
+from prep.config.pipeline import Entry
+from prep.errors import PrepError, suggest
+
+_HOW_TO_GET = {
+    columns.AUDIO_FILE: "The manifests name no audio. Point at its column with `columns: {audio: NAME}`.",
+    columns.VIDEO_FILE: "The manifests name no video. Point at its column with `columns: {video: NAME}`.",
+    columns.TEXT: "The manifests have no transcripts. Point at their column with `columns: {text: NAME}`.",
+    columns.DURATION: "The manifests give no durations. Put load_audio before it.",
+    columns.LABELS: "Put tokenize before it.",
+    columns.AUDIO: "Put load_audio before it.",
+    columns.VIDEO: "Put load_video before it.",
+}
+
+
+def check_order(entries: Sequence[Entry], source_columns: Collection[str]) -> None:
+    steps = [(entry, part) for entry in entries for part in entry.step.parts()]
+    known = set(source_columns)
+    for position, (entry, step) in enumerate(steps):
+        for column in step.reads():
+            writer = next((later for later, other in steps[position + 1 :] if column in other.writes()), None)
+            if writer is not None and (column not in known or step.needs_final_input):
+                raise PrepError(
+                    f"{entry.place}: {entry.name} reads '{column}', which {writer.name} writes later. "
+                    f"Put {writer.name} before {entry.name}."
+                )
+            if column not in known:
+                shown = sorted(name for name in known if not columns.is_detail(name))
+                advice = _HOW_TO_GET.get(column) or suggest(column, known if columns.is_detail(column) else shown)
+                if column in (columns.AUDIO_FILE, columns.VIDEO_FILE, columns.TEXT):
+                    advice += f" Their columns are: {', '.join(shown)}."
+                raise PrepError(f"{entry.place}: {entry.name} needs the column '{column}'. {advice}")
+        known.update(step.writes())

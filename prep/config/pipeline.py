@@ -1,0 +1,118 @@
+"""The pipeline: where rows come from, the stages that they pass, and the store that they end in."""
+
+import inspect
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from prep.config.document import Document, stage_name
+from prep.errors import suggest
+from prep.settings import PipelinePath, Settings
+from prep.sources.splits import Split
+from prep.stage import Step
+from prep.stages import stage_class, stage_names
+
+
+def _folder_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+        raise ValueError(f"'{name}' names a folder, so use up to 100 letters, digits, '_', '-' and '.'")
+    return name
+
+
+FolderName = Annotated[str, BeforeValidator(str), AfterValidator(_folder_name)]
+
+
+class PipelineSettings(Settings):
+    """The top level of a pipeline file."""
+
+    name: FolderName = Field(description="By default the file's name.")
+    output: PipelinePath = Field(Path("build"), validate_default=True, description="The store.")
+    splits: dict[FolderName, Split] = Field(min_length=1)
+    stages: list[Any] = []
+    max_unreadable: float = Field(0.1, ge=0, le=1, description="The share of a split that may be unreadable.")
+    train: dict[str, Any] = Field({}, description="Read by `prep train` only.")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One item under `stages:`."""
+
+    name: str
+    step: Step
+    place: str
+    """Its file and line."""
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    settings: PipelineSettings
+    entries: tuple[Entry, ...]
+    document: Document
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting that shapes a version, with the defaults filled in."""
+        settings = self.settings.model_dump(mode="json", by_alias=True, include={"name", "splits", "max_unreadable"})
+        stages = [{entry.name: entry.step.model_dump(mode="json", by_alias=True)} for entry in self.entries]
+        return {**settings, "stages": stages}
+
+
+def read_settings(path: Path | str, overrides: Mapping[str, Any] | None = None) -> tuple[PipelineSettings, Document]:
+    """The top level alone, which imports no stage."""
+    document = Document(Path(path), overrides or {})
+    given = {key: value for key, value in document.data.items() if value is not None}
+    return document.validate(PipelineSettings, {"name": re.sub(r"[^\w.-]", "_", Path(path).stem), **given}), document
+
+
+def load_pipeline(path: Path | str, overrides: Mapping[str, Any] | None = None) -> Pipeline:
+    """`overrides` maps dotted keys, as `--set` takes them, to values."""
+    settings, document = read_settings(path, overrides)
+    entries = tuple(_entry(document, position, item) for position, item in enumerate(settings.stages))
+    return Pipeline(settings, entries, document)
+
+
+def _entry(document: Document, position: int, item: Any) -> Entry:
+    name = stage_name(item)
+    if not isinstance(name, str):
+        raise document.error(["stages", position], "a stage is a name, or a name with its options under it.")
+    keys = ("stages", position, name)
+    kind = _own_class(document, keys) if ":" in name else _built_in_class(document, keys)
+    if isinstance(item, dict) and len(item) > 1:
+        stray = list(item)[1]
+        advice = "Start a new stage with '- '." if stray in stage_names() else f"Indent it further than '{name}'."
+        raise document.error(["stages", position, stray], f"'{stray}' stands beside the stage '{name}'. {advice}")
+    options = item[name] if isinstance(item, dict) else None
+    return Entry(name, document.validate(kind, {} if options is None else options, keys), document.place(keys))
+
+
+def _built_in_class(document: Document, keys: tuple[str, int, str]) -> type[Step]:
+    name = keys[-1]
+    if name not in stage_names():
+        raise document.error(keys, f"unknown stage '{name}'. {suggest(name, stage_names())}")
+    return stage_class(name)
+
+
+def _own_class(document: Document, keys: tuple[str, int, str]) -> type[Step]:
+    module_name, _, class_name = keys[-1].partition(":")
+    if module_name in stage_names() and not class_name.isidentifier():
+        raise document.error(keys, f"put a space after '{module_name}:'.")
+    sys.path += [str(folder) for folder in (document.path.absolute().parent, Path.cwd()) if str(folder) not in sys.path]
+    try:
+        module = import_module(module_name)
+    except (ImportError, ValueError, TypeError) as error:
+        cause = f"cannot import '{module_name}' ({error}). Install it, or put it beside the pipeline file."
+        raise document.error(keys, cause) from None
+    steps = {
+        name: value
+        for name, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, Step) and not inspect.isabstract(value)
+    }
+    if class_name not in steps:
+        cause = f"'{module_name}' has no prep.Stage called '{class_name}' with a run method."
+        raise document.error(keys, f"{cause} {suggest(class_name, steps)}")
+    return steps[class_name]

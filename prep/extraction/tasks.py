@@ -1,0 +1,190 @@
+"""The worker's side of extraction. Payloads go straight into a pack; only keys and measurements come back."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from prep.errors import PrepError, Unreadable
+from prep.media.files import MediaFile, Stamp, stamp
+from prep.stage import Extracted, Extractor, FileExtractor, Request, RowExtractor
+from prep.store.cache import DETAIL, KEY, PAYLOAD, REASON, entry_schema
+from prep.store.packs import PackWriter
+from prep.store.references import CONTENT_FIELDS, read_array
+
+_ATTEMPTS = 3
+KEY_DTYPE = "S16"
+
+
+class Failure(NamedTuple):
+    """A row that could not be read this time. It may be next time, so it is never cached."""
+
+    reason: str
+    detail: str
+
+
+@dataclass
+class Job:
+    """The rows that share one file, or a single row where the extractor reads no file."""
+
+    positions: list[int]
+    requests: list[Request]
+    path: str | None = None
+    member: str | None = None
+    stamp: Stamp | None = None
+    weight: float = 0
+    """A guess at the work, in bytes of input."""
+
+
+@dataclass(frozen=True)
+class Task:
+    extractor: Extractor
+    jobs: Sequence[Job]
+    payload_inputs: Sequence[str]
+    packs: Path
+    scratch: Path
+    cached_keys: Path
+    """A sorted array. A file that was moved or touched is only found to be cached once it is hashed."""
+
+
+@dataclass
+class TaskResult:
+    answers: dict[int, bytes | Failure] = field(default_factory=dict)
+    """The cache key of each row, by its position in the table."""
+    contents: dict[bytes, bytes] = field(default_factory=dict)
+    """Content hashes by stamp."""
+    entries: pa.Table = None
+    pack: Path | None = None
+
+
+def cache_key(content: bytes, request: Request, payload_inputs: Sequence[str]) -> bytes:
+    """Another extractor's output counts by its content, so a change upstream flows down."""
+    span = request.span
+    text = f"{span.offset!r},{span.duration!r},{span.channel!r}"
+    if request.values:
+        values = {
+            name: [value[part] for part in CONTENT_FIELDS] if value and name in payload_inputs else value
+            for name, value in request.values.items()
+        }
+        text += json.dumps(values, sort_keys=True, default=repr)
+    return xxhash.xxh3_128_digest(content + text.encode())
+
+
+def failure_from(error: Exception) -> Failure:
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return Failure("missing", "there is no such file")
+    if isinstance(error, OSError):
+        return Failure("io_error", error.strerror or str(error))
+    if isinstance(error, Unreadable):
+        return Failure(error.reason, error.detail)
+    if isinstance(error, MemoryError):
+        return Failure("out_of_memory", "there was not enough memory to decode it")
+    return Failure("error", f"{type(error).__name__}: {error}")
+
+
+def stamp_files(batch: tuple[int, Sequence[tuple[str, str | None]]]) -> tuple[int, list[Stamp | Failure]]:
+    start, places = batch
+    stamps: list[Stamp | Failure] = []
+    for path, member in places:
+        try:
+            stamps.append(stamp(path, member))
+        except (OSError, ValueError) as error:
+            stamps.append(failure_from(error))
+    return start, stamps
+
+
+def run_task(task: Task) -> TaskResult:
+    return _Worker(task).run()
+
+
+class _Worker:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._cached = np.load(task.cached_keys, mmap_mode="r").view(np.ndarray)
+        self._pack = PackWriter(task.scratch)
+        self._entries: dict[bytes, dict[str, Any]] = {}
+        self._result = TaskResult()
+
+    def run(self) -> TaskResult:
+        for job in self._task.jobs:
+            answers: Sequence[bytes | Failure]
+            try:
+                answers = self._compute(job) if job.path is None else self._read(job, job.path)
+            except (PrepError, ImportError):
+                raise
+            except Exception as error:
+                # One odd file must not cost the run. A fault that hits every row trips `max_unreadable`.
+                answers = [failure_from(error)] * len(job.positions)
+            self._result.answers.update(zip(job.positions, answers, strict=True))
+        self._result.pack = self._pack.close()
+        schema = entry_schema(self._task.extractor)
+        self._result.entries = pa.Table.from_pylist(list(self._entries.values()), schema)
+        return self._result
+
+    def _read(self, job: Job, path: str) -> list[bytes]:
+        """Results count only if the file stood still from hashing to the end of decoding."""
+        before = job.stamp
+        for _ in range(_ATTEMPTS):
+            file = MediaFile(path, job.member)
+            content = file.content_hash()
+            keys, entries = self._extract(job, file, content)
+            after = stamp(path, job.member)
+            if before is not None and after.digest == before.digest:
+                self._entries.update(entries)
+                if before.settled:
+                    self._result.contents[before.digest] = content
+                return keys
+            before = after
+        raise Unreadable("changing", "it kept changing while it was read")
+
+    def _compute(self, job: Job) -> list[bytes]:
+        keys, entries = self._extract(job, None, b"")
+        self._entries.update(entries)
+        return keys
+
+    def _extract(self, job: Job, file: MediaFile | None, content: bytes) -> tuple[list[bytes], dict[bytes, Any]]:
+        keys = [cache_key(content, request, self._task.payload_inputs) for request in job.requests]
+        wanted = {key: request for key, request in zip(keys, job.requests, strict=True) if not self._is_known(key)}
+        order = list(wanted)
+        entries = {}
+        if wanted:
+            requests = [Request(request.span, self._with_arrays(request.values)) for request in wanted.values()]
+            try:
+                for position, result in self._results(file, requests):
+                    entries[order[position]] = self._entry(order[position], result)
+            except Unreadable as error:
+                entries = {key: self._entry(key, error) for key in order}
+        if len(entries) < len(wanted):
+            raise PrepError(f"{type(self._task.extractor).__name__} gave no result for some rows of {job.path}.")
+        return keys, entries
+
+    def _is_known(self, key: bytes) -> bool:
+        return key in self._entries or bool(self._cached.searchsorted(key) != self._cached.searchsorted(key, "right"))
+
+    def _with_arrays(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {
+            name: read_array(value, self._task.packs) if value and name in self._task.payload_inputs else value
+            for name, value in values.items()
+        }
+
+    def _results(self, file: MediaFile | None, requests: list[Request]) -> Iterator[tuple[int, Extracted | Unreadable]]:
+        extractor = self._task.extractor
+        if isinstance(extractor, FileExtractor) and file is not None:
+            return extractor.extract(file, requests)
+        assert isinstance(extractor, RowExtractor)
+        return enumerate(extractor.extract(request.values) for request in requests)
+
+    def _entry(self, key: bytes, result: Extracted | Unreadable) -> dict[str, Any]:
+        if isinstance(result, Unreadable):
+            return {KEY: key, REASON: result.reason, DETAIL: result.detail}
+        try:
+            payload = None if result.payload is None else self._pack.add(result.payload, result.encoding)
+        except OSError as error:
+            # A full disk is the run's problem and not this row's.
+            raise PrepError(f"Cannot write to {self._task.scratch}: {error.strerror or error}.") from None
+        return {KEY: key, PAYLOAD: payload, **result.measurements}

@@ -1,0 +1,1 @@
+"""Versions as Hugging Face datasets."""

@@ -1,0 +1,1 @@
+"""Building a version from a pipeline."""

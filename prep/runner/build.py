@@ -1,0 +1,102 @@
+"""`prep.run`: from a pipeline file to a published version."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from prep import columns
+from prep.config.pipeline import Pipeline, load_pipeline
+from prep.errors import PrepError
+from prep.executors import Executor, local_executor
+from prep.extraction.driver import extract
+from prep.runner.ledger import Ledger
+from prep.runner.steps import read_rows, run_steps
+from prep.stage import Extractor, FileExtractor
+from prep.store.cache import Cache
+from prep.store.disk import scratch_folder
+from prep.store.publish import publish
+from prep.store.versions import Shelf
+
+_FIRST_COLUMNS = (columns.ID, columns.TEXT, columns.LABELS, columns.DURATION, columns.AUDIO, columns.VIDEO)
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a run made. `prep.load` takes it as it is."""
+
+    name: str
+    version: str
+    path: Path
+    splits: Mapping[str, Mapping[str, Any]]
+    """For each split: `training`, `read`, `kept`, `rejected`, `seconds` and `reasons`."""
+    decoded: Mapping[str, int]
+    """The rows whose `audio` and `video` this run really decoded."""
+    computed: Mapping[str, int]
+    """For each cached stage, the rows that the cache could not answer."""
+    notes: Sequence[str]
+    new: bool
+    """False if the store already held this version."""
+    preview: bool
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def run(
+    pipeline: str | os.PathLike[str],
+    *,
+    output: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    limit: int | None = None,
+) -> Result:
+    """Build and publish a version, as `prep run` does. `overrides` maps the keys of `--set` to values."""
+    if limit is not None and limit < 1:
+        raise PrepError(f"The limit must be at least 1, not {limit}.")
+    loaded = load_pipeline(Path(pipeline), overrides)
+    store = loaded.settings.output if output is None else Path(output).expanduser().absolute()
+    with closing(local_executor(workers)) as executor:
+        return _build(loaded, store, executor, limit)
+
+
+def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | None) -> Result:
+    ledger, reading = read_rows(pipeline, limit)
+    decoded = {"audio": 0, "video": 0}
+    computed: dict[str, int] = {}
+    with scratch_folder(store) as scratch:
+        cache = Cache(store, scratch)
+
+        def extract_rows(name: str, extractor: Extractor) -> None:
+            extraction = extract(name, extractor, ledger.rows, cache, executor)
+            ledger.apply(name, extraction.outcome)
+            ledger.apply(name, extractor.conclude(ledger.rows))
+            computed[name] = max(computed.get(name, 0), extraction.computed)
+            if isinstance(extractor, FileExtractor):
+                decoded[extractor.media] = max(decoded[extractor.media], extraction.computed)
+
+        run_steps(pipeline, ledger, extract_rows)
+        rows, splits = _final_rows(ledger), ledger.summary()
+        info = {
+            "splits": splits,
+            "sample_rate": rows[columns.SAMPLE_RATE][0].as_py() if columns.SAMPLE_RATE in rows.column_names else None,
+            "notes": ledger.notes,
+            "pipeline": pipeline.resolved(),
+            "inputs": reading.inputs,
+        }
+        shelf, preview = Shelf(store, pipeline.settings.name), limit is not None
+        version, is_new = publish(shelf, cache, rows, ledger.rejected(), ledger.files, info, preview)
+    return Result(shelf.name, version.id, version.path, splits, decoded, computed, ledger.notes, is_new, preview)
+
+
+def _final_rows(ledger: Ledger) -> pa.Table:
+    names = ledger.rows.column_names
+    # Loaded media counts by its content, so its path becomes a detail, and renaming a file changes no id.
+    paths = {columns.AUDIO_PATH: columns.AUDIO, columns.VIDEO_PATH: columns.VIDEO}
+    kept = [name for name in names if paths.get(name) not in names]
+    first = [name for name in _FIRST_COLUMNS if name in kept]
+    return ledger.rows.select(first + sorted((name for name in kept if name not in first), key=columns.is_detail))
