@@ -39,6 +39,10 @@ VIDEO_MEMBER = "video.member"
 SAMPLE_RATE = "audio.rate"  # int32 Hz, as stored
 SAMPLES = "audio.samples"  # int64
 FRAMES = "video.frames"  # int64
+FPS = "video.fps"  # float64 frames per second, as stored
+SOURCE_FPS = "video.source_fps"  # float64: the file's average, or the rate declared for a folder
+DRIFT = "video.drift"  # float64 seconds of sound with no picture (negative: the reverse), before aligning
+FACES = "video.faces"  # int32: the most faces seen at once, where the mouth was detected
 
 DETAIL_PREFIXES = ("row.", "audio.", "video.")
 
