@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 import xxhash
 
 from prep.errors import Unreadable
-from prep.media.members import read_member
+from prep.media.members import other_inputs, read_member
 
 FRAME_SUFFIXES = (".jpg", ".jpeg", ".png")
 # Smaller files are read once, for both hashing and decoding.
@@ -46,11 +46,13 @@ def stamp(path: str, member: str | None = None) -> Stamp:
         states += [os.stat(f"{path}/{name}") for name in sorted(_frame_names(path))]
     elif not stat.S_ISREG(states[0].st_mode):
         raise OSError("not a regular file or a folder")
+    others = other_inputs(member)
+    states += map(os.stat, others or ())
     facts = [(state.st_size, state.st_mtime_ns, state.st_ctime_ns, state.st_ino) for state in states]
     return Stamp(
         digest=xxhash.xxh3_128_digest(repr((path, member, facts)).encode()),
         size=sum(fact[0] for fact in facts),
-        settled=time.time_ns() - max(fact[2] for fact in facts) > SETTLING_NS,
+        settled=others is not None and time.time_ns() - max(fact[2] for fact in facts) > SETTLING_NS,
     )
 
 

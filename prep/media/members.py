@@ -1,6 +1,20 @@
 """Media that lies inside another file. A member is a string, `KIND:WHERE`, that says how to get at it."""
 
+import json
+import os
+import struct
+import subprocess
+import tarfile
+import zlib
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib import import_module
+from lzma import LZMAError
+from typing import Any, BinaryIO
+
 from prep.errors import Unreadable
+
+COMMAND_SECONDS = 600
 
 
 def byte_range(offset: int, size: int) -> str:
@@ -8,17 +22,107 @@ def byte_range(offset: int, size: int) -> str:
     return f"bytes:{offset}:{size}"
 
 
-def _read_range(path: str, where: str) -> bytes:
-    offset, size = map(int, where.split(":"))
-    with open(path, "rb") as file:
-        file.seek(offset)
-        data = file.read(size)
+def packed_range(offset: int, size: int) -> str:
+    """The member for a range of what a compressed tar unpacks to."""
+    return f"packed:{offset}:{size}"
+
+
+def wave_at(offset: int) -> str:
+    """The member for a WAV file that starts at this byte of a Kaldi archive."""
+    return f"riff:{offset}"
+
+
+def table_cell(row: int, column: str, rate: float | None = None) -> str:
+    """The member for a cell of a Parquet or Arrow file. Bare samples and frames need their rate."""
+    return f"cell:{row}:{rate or ''}:{column}"
+
+
+def command_output(command: str, folder: str) -> str:
+    """The member for what a shell command writes. Only a source that allows commands may make one."""
+    return f"command:{json.dumps([command, folder])}"
+
+
+def lhotse_cut(cut: dict[str, Any], files: Sequence[str] | None) -> str:
+    """The member for a cut that Lhotse renders from these files, or with None from unknown ones."""
+    return f"lhotse:{json.dumps({'cut': cut, 'files': files})}"
+
+
+def other_inputs(member: str | None) -> Sequence[str] | None:
+    """The files, besides its own, that a member's bytes depend on. None if that cannot be known."""
+    kind, _, where = (member or "").partition(":")
+    if kind == "lhotse":
+        return json.loads(where)["files"]
+    return None if kind == "command" else ()
+
+
+def identity(path: str) -> tuple[int, ...]:
+    """What an open file is remembered by: it changes when the file does, and in a forked process."""
+    state = os.stat(path)
+    return os.getpid(), state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns
+
+
+def _take(file: BinaryIO, offset: int, size: int) -> bytes:
+    file.seek(offset)
+    data = file.read(size)
     if len(data) < size:
         raise Unreadable("truncated", f"the archive ends {size - len(data)} bytes before this member does")
     return data
 
 
-_READERS = {"bytes": _read_range}
+def _read_range(path: str, where: str) -> bytes:
+    with open(path, "rb") as file:
+        return _take(file, *map(int, where.split(":")))
+
+
+def _read_wave(path: str, where: str) -> bytes:
+    with open(path, "rb") as file:
+        mark, size = struct.unpack("<4sI", _take(file, int(where), 8))
+        if mark != b"RIFF":
+            raise Unreadable("undecodable", f"no WAV file starts at byte {where} of the archive")
+        return _take(file, int(where), size + 8)
+
+
+@lru_cache(maxsize=4)
+def _unpacked(path: str, _: tuple[int, ...]) -> Any:
+    """Kept open, so that consecutive members cost one pass and not one each."""
+    return tarfile.open(path).fileobj
+
+
+def _read_packed(path: str, where: str) -> bytes:
+    try:
+        return _take(_unpacked(path, identity(path)), *map(int, where.split(":")))
+    except (EOFError, tarfile.TarError, zlib.error, LZMAError) as error:
+        _unpacked.cache_clear()
+        raise Unreadable("corrupt", f"the archive cannot be unpacked: {error}") from None
+
+
+def _run_command(_: str, where: str) -> bytes:
+    command, folder = json.loads(where)
+    # A failure may pass, so it is an OSError, which is never cached. Without pipefail, `false | cat` succeeds.
+    try:
+        done = subprocess.run(
+            ["bash", "-o", "pipefail", "-c", command],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=COMMAND_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise OSError(f"`{command}` ran for over {COMMAND_SECONDS} s") from None
+    if done.returncode:
+        complaint = done.stderr.decode(errors="replace").strip()[-200:]
+        raise OSError(f"`{command}` exited with {done.returncode}: {complaint}")
+    return done.stdout
+
+
+_READERS = {
+    "bytes": _read_range,
+    "packed": _read_packed,
+    "riff": _read_wave,
+    "command": _run_command,
+    "cell": lambda path, where: import_module("prep.media.cells").read_cell(path, where),
+    "lhotse": lambda _, where: import_module("prep.media.rendering").render_cut(json.loads(where)["cut"]),
+}
 
 
 def read_member(path: str, member: str) -> bytes:

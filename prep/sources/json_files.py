@@ -60,7 +60,9 @@ def json_rows(path: Path, encoding: str | None) -> Iterator[list[Row]]:
 
 def _parse_with_arrow(block: Block) -> pa.Table:
     def parse(schema: pa.Schema | None) -> pa.Table:
-        return pyarrow.json.read_json(pa.py_buffer(block.data), parse_options=pyarrow.json.ParseOptions(explicit_schema=schema))
+        return pyarrow.json.read_json(
+            pa.py_buffer(block.data), parse_options=pyarrow.json.ParseOptions(explicit_schema=schema)
+        )
 
     table = parse(None)
     # Arrow takes strings that look like dates for dates, and whole numbers past 64 bits for floats.

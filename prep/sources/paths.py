@@ -18,7 +18,9 @@ VIDEO_FILE = rf"(?i)\.({'|'.join(VIDEO_SUFFIXES)})$"
 MEDIA_FILE = rf"(?i)\.({'|'.join(AUDIO_SUFFIXES + VIDEO_SUFFIXES)})$"
 
 _ABSOLUTE = r"^(/|[A-Za-z]:/|[a-z][a-z0-9]*://)"
-_UNTIDY = r"\\|//|(^|/)\.\.?(/|$)|/$|^~/"
+_UNTIDY = r"\\|//|(^|/)\.\.?(/|$)|/$|^[~${]"
+# SpeechBrain's stand-ins for the root.
+_PLACEHOLDER = re.compile(r"^(\{\w+\}|\$\w+)/")
 
 
 class Located(NamedTuple):
@@ -29,7 +31,7 @@ class Located(NamedTuple):
 
 
 def tidy(path: str) -> str:
-    path = os.path.expanduser(path.replace("\\", "/").removeprefix("file://"))
+    path = os.path.expanduser(_PLACEHOLDER.sub("", path.replace("\\", "/").removeprefix("file://")))
     return path if "://" in path else posixpath.normpath(path)
 
 
@@ -52,7 +54,11 @@ def locate_one(written: str, root: Path, swaps: Mapping[str, Path]) -> tuple[str
             return path, rest
     if path.startswith("/"):
         return path, posixpath.relpath(path, root)
-    return (path, path) if re.match(_ABSOLUTE, path) else (posixpath.normpath(f"{root}/{path}"), path)
+    if re.match(_ABSOLUTE, path):
+        return path, path
+    file = posixpath.normpath(f"{root}/{path}")
+    swap = _swap_for(file, swaps)
+    return f"{swap[0]}/{swap[1]}" if swap else file, path
 
 
 def locate(written: Column, root: Path, swaps: Mapping[str, Path]) -> Located:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 SAMPLES = 20
@@ -11,6 +11,11 @@ SAMPLES = 20
 LEVELS_UP = 4
 LEVELS_DOWN = 2
 MAX_FOLDERS = 300
+
+
+def _shared_folders(paths: Sequence[str]) -> list[str]:
+    levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
+    return [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -34,7 +39,7 @@ def find_swap(missing: Sequence[str], manifest: str) -> tuple[str, Path] | None:
     sample = missing[:: max(1, len(missing) // SAMPLES)]
     if not sample:
         return None
-    shared = os.path.commonprefix([path.split("/")[:-1] for path in sample])
+    shared = _shared_folders(sample)
     start = Path(manifest) if os.path.isdir(manifest) else Path(manifest).parent
     folders = list(islice(dict.fromkeys(_nearby(start)), MAX_FOLDERS))
     # The more of a path is found, the less likely it is another file of the same name.
@@ -67,7 +72,7 @@ def suggest_swap(missing: Sequence[str], manifest: str) -> str | None:
         root = as_root(prefix, folder, manifest)
         setting = f"root: {json.dumps(str(root), ensure_ascii=False)}" if root else swap_setting(prefix, str(folder))
         return f"The files are under {folder}. Add `{setting}` to the source, beside its `path:`."
-    shared = "/".join(os.path.commonprefix([path.split("/")[:-1] for path in missing])) if missing else ""
+    shared = "/".join(_shared_folders(missing))
     if not shared or os.path.exists(shared):
         return None
     relative = Path(shared).is_relative_to(Path(manifest).parent)

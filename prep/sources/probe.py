@@ -1,12 +1,14 @@
 """A look at a path, from which formats tell whether it is theirs."""
 
 import os
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
 
+from prep.sources.paths import MEDIA_FILE
 from prep.sources.text_files import plain_name, read_blocks
 
 HEAD_CHARACTERS = 1 << 16
@@ -19,6 +21,7 @@ class Probe:
         self.is_folder = path.is_dir()
         self.name = plain_name(path).lower()
         self.suffix = "" if self.is_folder else os.path.splitext(self.name)[1]
+        self.is_media = not self.is_folder and bool(re.search(MEDIA_FILE, path.name))
 
     @cached_property
     def entries(self) -> list[str]:
@@ -28,7 +31,9 @@ class Probe:
     @cached_property
     def lines(self) -> list[str]:
         """A text file's first lines that are not blank."""
-        block = None if self.is_folder else next(read_blocks(self.path, self.encoding, HEAD_CHARACTERS), None)
+        if self.is_folder or self.is_media:
+            return []
+        block = next(read_blocks(self.path, self.encoding, HEAD_CHARACTERS), None)
         return [line for line in block.data.decode().split("\n") if line.strip()] if block else []
 
     @cached_property

@@ -1,5 +1,6 @@
 """Reading one source: finding its files, telling their format and making rows."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,7 @@ import pyarrow as pa
 from prep import columns
 from prep.errors import PrepError
 from prep.sources.formats import FORMATS, load_format, recognise
+from prep.sources.paths import MEDIA_FILE
 from prep.sources.patterns import matching_paths
 from prep.sources.probe import Probe
 from prep.sources.records import Records
@@ -50,7 +52,11 @@ def manifests(source: Source) -> Iterator[Manifest]:
     if source.path.startswith(HUB):
         yield Manifest(source, Path(source.path.removeprefix(HUB)), "hub")
         return
-    for path in matching_paths(source.path):
+    paths = matching_paths(source.path)
+    if source.format in (None, "folder") and all(re.search(MEDIA_FILE, path.name) for path in paths):
+        yield Manifest(source, Path(source.path), "folder")
+        return
+    for path in paths:
         try:
             name = source.format or recognise(Probe(path, source.encoding))
         except OSError as error:

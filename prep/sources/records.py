@@ -13,6 +13,12 @@ from prep.sources.tables import Column, columns_of, positions
 
 MALFORMED = "malformed"
 SKIPPED = "skipped"
+# Embedded media is the row's own, so any times beside it tell where it was cut from.
+ALREADY_CUT: Mapping[str, None] = dict.fromkeys(["offset", "end", "channel", "text_file"])
+MEDIA_DETAILS = {
+    "audio": (columns.AUDIO_FILE, columns.AUDIO_MEMBER),
+    "video": (columns.VIDEO_FILE, columns.VIDEO_MEMBER),
+}
 
 
 class Problem(NamedTuple):
@@ -21,7 +27,11 @@ class Problem(NamedTuple):
 
 
 class BadRow(Exception):
-    """Raised with a reason and a detail by a format that reads row by row."""
+    """Raised by a format that reads row by row."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.problem = Problem(reason, detail)
 
 
 @dataclass
@@ -56,6 +66,8 @@ class Records:
     decimal: str | None = None
     """The decimal mark to assume where the numbers themselves leave it open."""
     notes: list[str] = field(default_factory=list)
+    find_media: Callable[["Records"], None] | None = None
+    """Fills in details and problems that cost I/O or concern media alone. It is not called if no media is wanted."""
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -18,6 +18,7 @@ from prep.sources.spans import holds_channels, read_channel, read_span
 from prep.sources.spec import Source
 from prep.sources.tables import Column, as_text, column_of, positions, replaced, trimmed
 from prep.sources.text_files import decode
+from prep.sources.transcripts import parse_transcript
 
 OURS = [value for name, value in vars(columns).items() if name.isupper() and isinstance(value, str)]
 _SKIP = "_skipme"
@@ -51,6 +52,8 @@ class RowMaker:
 
     def make(self, records: Records) -> pa.Table:
         self._seen.update(records.fields)
+        if records.find_media and self._wants(columns.AUDIO_FILE, columns.VIDEO_FILE):
+            records.find_media(records)
         self._narrow(records)
         roles = self._roles(records)
         self._mark_skipped(records)
@@ -104,6 +107,10 @@ class RowMaker:
             if name in USUAL_NAMES and name not in self.source.columns:
                 chosen[name] = name
         roles = assign_roles(records.fields, chosen)
+        for name in filter(None, map(roles.get, _MEDIA)):
+            # As `datasets` writes media that it does not embed.
+            if pa.types.is_struct(kind := records.fields[name].type) and "path" in kind.names:
+                records.fields[name] = pc.struct_field(records.fields[name], "path")
         if "channel" in roles and "channel" not in chosen and not holds_channels(records.fields[roles["channel"]]):
             del roles["channel"]
         if "video" not in chosen and "video" not in roles and name_key(roles.get("audio", "")) in NEUTRAL_NAMES:
@@ -139,7 +146,7 @@ class RowMaker:
             found.append(None)
             try:
                 with open(file, "rb", buffering=0) as stream:
-                    found[-1] = " ".join(decode(stream.readall(), self.source.encoding).strip().splitlines())
+                    found[-1] = parse_transcript(file, decode(stream.readall(), self.source.encoding))
             except UnicodeError as error:
                 detail = f"{file}: {error}. Give its `encoding:` on the source."
                 records.problems.setdefault(position, Problem("bad_transcript", detail))

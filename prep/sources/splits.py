@@ -1,6 +1,5 @@
 """The splits of a pipeline, and reading them all into one table."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,13 +17,9 @@ from prep.sources.reading import join_tables, manifests
 from prep.sources.records import SKIPPED
 from prep.sources.rows import lacks_media
 from prep.sources.spec import HUB, Source, refuse_unknown
+from prep.sources.split_names import is_training_name
 
 _HOLDOUT_KEYS = ("from", "share", "by", "seed")
-
-
-def is_training_name(name: str) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    return not re.search(r"(?<![a-z])(test|dev|val|eval)", words)
 
 
 def _without_training(entry: Any) -> Any:

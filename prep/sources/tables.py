@@ -59,6 +59,21 @@ def replaced(column: Column, where: np.ndarray, values: Sequence[Any]) -> Column
     return pc.replace_with_mask(column, pa.array(mask), pa.array(values, column.type))
 
 
+def split_cells(lines: Column, count: int, delimiter: str | None = None) -> list[Column]:
+    """Split at a delimiter or at white space. The last cell takes the rest, and missing ones are null."""
+    if delimiter is None:
+        parts = pc.ascii_split_whitespace(lines, max_splits=count - 1)
+    else:
+        parts = pc.split_pattern(lines, delimiter, max_splits=count - 1)
+    cells: list[list[pa.Array]] = [[] for _ in range(count)]
+    for chunk in parts.chunks if isinstance(parts, pa.ChunkedArray) else [parts]:
+        offsets = chunk.offsets.to_numpy()
+        for position, column in enumerate(cells):
+            index = offsets[:-1] + position
+            column.append(chunk.values.take(pa.array(index, mask=index >= offsets[1:])))
+    return [pa.chunked_array(column, pa.string()) for column in cells]
+
+
 def _in_one_type(parts: list[Column]) -> list[Column]:
     if len({part.type for part in parts}) == 1:
         return parts

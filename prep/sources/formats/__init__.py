@@ -11,8 +11,32 @@ if TYPE_CHECKING:
     from prep.sources.spec import Source
 
 # In the order in which they are asked: those that go by a name first, the most general last.
-FORMATS = ("table",)
-SYNONYMS = {"csv": "table", "tsv": "table", "jsonl": "table", "nemo": "table"}
+FORMATS = (
+    "hub",
+    "arrow",
+    "nemo_tarred",
+    "shar",
+    "webdataset",
+    "input_cfg",
+    "kaldi",
+    "librispeech",
+    "common_voice",
+    "ljspeech",
+    "audiofolder",
+    "lhotse",
+    "speechbrain",
+    "fairseq",
+    "auto_avsr",
+    "folder",
+    "table",
+)
+SYNONYMS = {
+    **dict.fromkeys(["csv", "tsv", "jsonl", "nemo"], "table"),
+    **dict.fromkeys(["parquet", "hf"], "arrow"),
+    "lhotse_shar": "shar",
+    "av_hubert": "fairseq",
+    "commonvoice": "common_voice",
+}
 
 
 class Format(Protocol):

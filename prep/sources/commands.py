@@ -1,0 +1,39 @@
+"""Shell commands that stand where a path would, as in Kaldi's wav.scp."""
+
+import re
+import shlex
+from typing import NamedTuple
+
+from prep.sources.records import Problem
+
+_FLAC_DECODING = re.compile(r"-[cdsf]+|--(decode|stdout|silent|totally-silent|force)")
+
+
+class PlainRead(NamedTuple):
+    path: str
+    channel: int | None = None
+
+
+def refusal(command: str) -> Problem:
+    detail = f"its audio comes from `{command}`. If you trust the manifest, set `allow_commands: true` on the source."
+    return Problem("needs_command", detail)
+
+
+def plain_read(command: str) -> PlainRead | None:
+    """The file that a command only decodes, which needs no shell."""
+    if re.search(r"[|;&<>$`*?(){}\[\]\n]", command):
+        return None
+    try:
+        program, *words = shlex.split(command) if re.search(r"""["'\\]""", command) else command.split()
+    except ValueError:
+        return None
+    program = program.rpartition("/")[2]
+    if program == "flac" and any(re.fullmatch(r"-[csf]*d[csf]*|--decode", word) for word in words):
+        words = [word for word in words if not _FLAC_DECODING.fullmatch(word)]
+    elif program == "sph2pipe":
+        *options, path = words or [""]
+        found = re.fullmatch(r"(?:-f (?:wav|rif) |-p |-c ([12]) )*", "".join(f"{option} " for option in options))
+        return PlainRead(path, int(found[1]) - 1 if found[1] else None) if found and path else None
+    elif program != "cat":
+        return None
+    return PlainRead(words[0]) if len(words) == 1 and not words[0].startswith("-") else None

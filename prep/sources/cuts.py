@@ -1,0 +1,160 @@
+"""Lhotse's cuts as rows. Lhotse itself is needed only for audio that it has to mix or transform."""
+
+import shlex
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from prep import columns
+from prep.errors import PrepError
+from prep.media.members import command_output, lhotse_cut
+from prep.sources.commands import plain_read, refusal
+from prep.sources.paths import locate_one
+from prep.sources.records import BadRow, Problem
+from prep.sources.spec import Source
+
+Json = dict[str, Any]
+_NOT_FOR_AUDIO = ("features", "custom", "supervisions")
+# Whatever a custom field is called, these alone say where the audio is.
+ROLES = {role: role for role in ("id", "audio", "video", "offset", "duration", "channel")} | {"end": None}
+
+
+def channels_of(holder: Json) -> list[int]:
+    channel = holder.get("channel", 0)
+    return channel if isinstance(channel, list) else [channel]
+
+
+def _supervisions(cut: Json, shift: float = 0.0) -> Iterator[tuple[float, Json]]:
+    for track in cut.get("tracks", ()):
+        yield from _supervisions(track["cut"], shift + track.get("offset", 0.0))
+    for supervision in cut.get("supervisions") or ():
+        yield shift + supervision.get("start", 0.0), supervision
+
+
+def _duration(cut: Json) -> float:
+    if "tracks" in cut:
+        return round(max(track.get("offset", 0.0) + _duration(track["cut"]) for track in cut["tracks"]), 8)
+    return cut["duration"]
+
+
+def _custom(holder: Json) -> Json:
+    """Mappings in there are Lhotse's own references to arrays and recordings."""
+    return {key: value for key, value in (holder.get("custom") or {}).items() if not isinstance(value, dict)}
+
+
+def describe(cut: Json) -> Json:
+    """All but the audio. The texts of several supervisions join in order of time."""
+    spoken = [supervision for _, supervision in sorted(_supervisions(cut), key=lambda pair: pair[0])]
+    fields = (_custom(spoken[0]) if len(spoken) == 1 else {}) | _custom(cut)
+    fields = {f"custom_{key}" if key in ROLES else key: value for key, value in fields.items()}
+    if texts := [supervision["text"] for supervision in spoken if supervision.get("text") is not None]:
+        fields["text"] = " ".join(texts)
+    for theirs, ours in (("speaker", "speaker"), ("language", "lang"), ("gender", "gender")):
+        values = {supervision.get(theirs) for supervision in spoken} - {None}
+        if len(values) == 1:
+            fields[ours] = values.pop()
+    return fields | {"id": cut["id"], "duration": _duration(cut)}
+
+
+def audio_sources(node: Any) -> Iterator[Json]:
+    """Every source in a cut, those of tracks and impulse responses included."""
+    if isinstance(node, dict):
+        if "source" in node and "type" in node:
+            yield node
+        node = [value for key, value in node.items() if key not in _NOT_FOR_AUDIO]
+    if isinstance(node, list):
+        for child in node:
+            yield from audio_sources(child)
+
+
+def _bare(node: Any) -> Any:
+    """A copy with only what the audio depends on."""
+    if isinstance(node, list):
+        return [_bare(child) for child in node]
+    if not isinstance(node, dict):
+        return node
+    kept = {key: _bare(value) for key, value in node.items() if key not in _NOT_FOR_AUDIO}
+    return kept | ({"supervisions": []} if "supervisions" in node else {})
+
+
+def _lone_source(cut: Json) -> Json | None:
+    """The one source that holds the cut's channels as they are, if there is one."""
+    recording, wanted = cut.get("recording"), channels_of(cut)
+    # load_audio resamples anyway.
+    if not recording or [step["name"] for step in recording.get("transforms") or ()] not in ([], ["Resample"]):
+        return None
+    for source in recording["sources"]:
+        if source["channels"] == wanted or (len(wanted) == 1 and wanted[0] in source["channels"]):
+            return source
+    return None
+
+
+def _check(audio: Json, source: Source) -> None:
+    if audio["type"] == "command" and not source.allow_commands and not plain_read(audio["source"]):
+        raise BadRow(*refusal(audio["source"].strip()))
+    if audio["type"] not in ("file", "command"):
+        raise BadRow("no_media", f"its audio is a source of type '{audio['type']}', not a file on this machine")
+
+
+def _through_lhotse(cut: Json, manifest: Path, root: Path, source: Source) -> tuple[Json, Json]:
+    cut = _bare(cut)
+    files, names, known = [], [], True
+    for audio in audio_sources(cut):
+        _check(audio, source)
+        plain = plain_read(audio["source"]) if audio["type"] == "command" else None
+        if plain and plain.channel is None:
+            audio.update(type="file", source=plain.path)
+        if audio["type"] == "file":
+            audio["source"], name = locate_one(audio["source"], root, source.swap_prefix)
+            files.append(audio["source"])
+            names.append(name)
+        elif source.allow_commands:
+            audio["source"], known = f"cd {shlex.quote(str(root))} && {audio['source']}", False
+        else:
+            raise BadRow(*refusal(audio["source"].strip()))
+    if known and not files:
+        raise BadRow("no_media", "the cut has no recording")
+    if not find_spec("lhotse"):
+        raise PrepError(
+            f"{manifest}: cut '{cut['id']}' mixes or transforms audio, which Lhotse has to do. "
+            "Install it with `pip install 'prep[lhotse]'`."
+        )
+    details = {
+        columns.AUDIO_FILE: files[0] if files else str(manifest),
+        columns.AUDIO_MEMBER: lhotse_cut(cut, files if known else None),
+    }
+    return {"audio": names[0] if names else cut["id"]}, details
+
+
+def span_of(cut: Json, audio: Json) -> Json:
+    """The cut's place in the source that holds it."""
+    fields = {}
+    if cut.get("start") or abs(cut["duration"] - cut["recording"]["duration"]) > 1e-6:
+        fields["offset"] = cut.get("start", 0.0)
+    if len(wanted := channels_of(cut)) < len(audio["channels"]):
+        fields["channel"] = audio["channels"].index(wanted[0])
+    return fields
+
+
+def place(cut: Json, manifest: Path, root: Path, source: Source) -> tuple[Json, Json]:
+    """The fields and details that say where a cut's audio is. Raises `BadRow`."""
+    if not (audio := _lone_source(cut)):
+        return _through_lhotse(cut, manifest, root, source)
+    _check(audio, source)
+    fields = span_of(cut, audio)
+    if audio["type"] == "file":
+        video = {"video": audio["source"]} if audio.get("video") else {}
+        return fields | {"audio": audio["source"]} | video, {}
+    if plain := plain_read(audio["source"]):
+        return fields | {"audio": plain.path} | ({} if plain.channel is None else {"channel": plain.channel}), {}
+    details = {columns.AUDIO_FILE: str(manifest), columns.AUDIO_MEMBER: command_output(audio["source"], str(root))}
+    return fields | {"audio": cut["recording"]["id"]}, details
+
+
+def malformed(error: Exception) -> Problem:
+    cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+    return Problem("malformed", f"this is not a Lhotse record: {cause}")
+
+
+RECORD_ERRORS = (KeyError, TypeError, ValueError, AttributeError, IndexError)

@@ -1,0 +1,46 @@
+"""Parquet and Arrow files, folders of them and `save_to_disk` folders, with media embedded or named."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from prep.errors import PrepError
+from prep.sources.json_files import read_document
+from prep.sources.patterns import in_natural_order
+from prep.sources.probe import Probe
+from prep.sources.records import Records
+from prep.sources.spec import Source
+from prep.sources.split_names import choose_split, group_by_split
+
+SUFFIXES = (".parquet", ".arrow", ".feather")
+_DATASET, _DATASETS = "state.json", "dataset_dict.json"
+
+
+def _saved_files(folder: Path) -> list[Path]:
+    try:
+        return [folder / file["filename"] for file in read_document(folder / _DATASET, None)["_data_files"]]
+    except (KeyError, TypeError):
+        raise PrepError(f"{folder / _DATASET}: this is not the file that `save_to_disk` writes.") from None
+
+
+def splits(probe: Probe) -> dict[str, list[Path]]:
+    folder = probe.path
+    if _DATASETS in probe.entries:
+        return {name: _saved_files(folder / name) for name in read_document(folder / _DATASETS, None)["splits"]}
+    if _DATASET in probe.entries and "dataset_info.json" in probe.entries:
+        return {"train": _saved_files(folder)}
+    # The Hub keeps the files of a dataset in data/.
+    inner = Probe(folder / "data").entries if probe.is_folder else []
+    names = [*probe.entries, *(f"data/{name}" for name in inner)]
+    return group_by_split(folder, in_natural_order([folder / name for name in names if name.endswith(SUFFIXES)]))
+
+
+def recognises(probe: Probe) -> bool:
+    return bool(splits(probe)) if probe.is_folder else os.path.splitext(probe.path.name)[1].lower() in SUFFIXES
+
+
+def read(path: Path, source: Source) -> Iterator[Records]:
+    from prep.sources.embedded import read_columnar
+
+    for file in choose_split(splits(Probe(path)), source.split, path) if path.is_dir() else [path]:
+        yield read_columnar(file, source)

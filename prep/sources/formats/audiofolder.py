@@ -1,0 +1,34 @@
+"""A folder with one manifest in it, such as the metadata.csv of a Hugging Face audiofolder."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from prep.errors import PrepError
+from prep.sources.probe import Probe
+from prep.sources.reading import manifests
+from prep.sources.records import Records
+from prep.sources.spec import Source
+from prep.sources.text_files import find_file
+
+_NAMES = [
+    f"{stem}.{suffix}" for stem in ("metadata", "manifest") for suffix in ("csv", "tsv", "jsonl", "json", "parquet")
+]
+
+
+def _listings(probe: Probe) -> list[Path]:
+    files = (find_file(probe.path, name) for name in _NAMES)
+    # A metadata.json is as often a description of the corpus.
+    return [file for file in files if file and file.name != "metadata.json"]
+
+
+def recognises(probe: Probe) -> bool:
+    return probe.is_folder and bool(_listings(probe))
+
+
+def read(path: Path, source: Source) -> Iterator[Records]:
+    listings = _listings(Probe(path)) if path.is_dir() else [path]
+    if len(listings) != 1:
+        found = ", ".join(file.name for file in listings) or "none"
+        raise PrepError(f"{path}: expected one metadata or manifest file and found {found}. Name one as the source.")
+    for manifest in manifests(source.model_copy(update={"path": str(listings[0]), "format": None})):
+        yield from manifest.records()

@@ -1,0 +1,110 @@
+"""fairseq's and AV-HuBERT's tsv: a root on the first line, and labels line by line in files beside it."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.errors import PrepError
+from prep.sources.paths import locate_one
+from prep.sources.probe import Probe
+from prep.sources.records import MALFORMED, Records
+from prep.sources.spec import Source
+from prep.sources.tables import NO_TEXT, Column, split_cells
+from prep.sources.text_files import filled_lines, find_file, plain_name, read_lines
+
+SAMPLE_RATE = 16000
+_AUDIO = ("audio", "samples")
+_AUDIO_VISUAL = ("id", "video", "audio", "frames", "samples")
+_ROW = re.compile(r"[^\t]+(\t[0-9]+|\t[^\t]+\t[^\t]+\t[0-9]+\t[0-9]+)\s*")
+
+
+def recognises(probe: Probe) -> bool:
+    lines = probe.lines[:6]
+    return (
+        len(lines) > 1
+        and "\t" not in lines[0].strip()
+        and 2 * sum(bool(_ROW.fullmatch(line)) for line in lines[1:]) >= len(lines)
+    )
+
+
+def _label_lines(listing: Path, suffix: str, rows: int, source: Source) -> Column | None:
+    if not (path := find_file(listing.parent, f"{Path(plain_name(listing)).stem}.{suffix}")):
+        return None
+    lines = pc.ascii_trim_whitespace(read_lines(path, source.encoding))
+    # An empty line is an empty transcript, so only those past the last row may go.
+    if len(lines) < rows or pc.sum(pc.binary_length(lines[rows:])).as_py():
+        raise PrepError(
+            f"{path}:{min(len(lines), rows) + 1}: the file has {len(lines):,} lines but {listing.name} has {rows:,} "
+            "rows, so labels cannot be matched to audio."
+        )
+    return lines[:rows]
+
+
+def _units(lines: Column, records: Records, source: Source) -> Column:
+    """Cluster numbers as written. Other symbols are numbered by their place in dict.km.txt."""
+    symbols = pc.ascii_split_whitespace(pc.if_else(pc.equal(lines, ""), NO_TEXT, lines)).cast(
+        pa.large_list(pa.string())
+    )
+    lengths = pc.fill_null(pc.list_value_length(symbols), 0).to_numpy()
+    flat = pc.list_flatten(symbols)
+    distinct = pc.unique(flat).to_pylist()
+    dictionary = find_file(records.file.parent, "dict.km.txt")
+    known = (
+        [line.split()[0] for line in filled_lines(dictionary, source.encoding)[1].to_pylist()]
+        if dictionary
+        else distinct
+    )
+    numbered = [symbol for symbol in known if re.fullmatch(r"[0-9]{1,9}", symbol)]
+    by_place = dictionary and len(numbered) < len(known)
+    numbers = (
+        {symbol: place for place, symbol in enumerate(known)}
+        if by_place
+        else {symbol: int(symbol) for symbol in numbered}
+    )
+    values = pa.array([numbers.get(symbol) for symbol in distinct], pa.int32()).take(
+        pc.index_in(flat, pa.array(distinct, pa.string()))
+    )
+    ends = np.cumsum(lengths)
+    faulty = np.zeros(len(lines), bool)
+    faulty[np.searchsorted(ends, np.flatnonzero(values.is_null().to_numpy()), side="right")] = True
+    records.flag(
+        faulty, "unknown_unit", f"its .km line has a unit that is not {'in dict.km.txt' if dictionary else 'a number'}"
+    )
+    return pa.ListArray.from_arrays(pa.array(np.concatenate([[0], ends]), pa.int32()), values.combine_chunks())
+
+
+def _text(records: Records, source: Source) -> Column | None:
+    if (words := _label_lines(records.file, "wrd", len(records), source)) is not None:
+        return words
+    if (letters := _label_lines(records.file, "ltr", len(records), source)) is not None:
+        return pc.replace_substring(pc.replace_substring(letters, " ", ""), "|", " ")
+    return None
+
+
+def read(path: Path, source: Source) -> Iterator[Records]:
+    numbers, lines = filled_lines(path, source.encoding)
+    if len(lines) < 2:
+        return
+    root, rows = lines[0].as_py(), lines[1:]
+    names = _AUDIO_VISUAL if pc.approximate_median(pc.count_substring(rows[:100], "\t")).as_py() > 2 else _AUDIO
+    cells = dict(zip(names, split_cells(rows, len(names), "\t"), strict=True))
+    records = Records(path, numbers[1:], {name: cells[name] for name in names if name not in ("frames", "samples")})
+    counted = pc.fill_null(pc.match_substring_regex(cells["samples"], r"^[0-9]{1,15}$"), False)
+    records.flag(pc.invert(counted), MALFORMED, f"expected {', '.join(names)}, separated by tabs")
+    samples = pc.if_else(counted, cells["samples"], NO_TEXT).cast(pa.float64())
+    records.fields["duration"] = pc.divide(samples, source.sample_rate or SAMPLE_RATE)
+    # AV-HuBERT writes "/" and then whole paths, which would make names depend on where the corpus lies.
+    if root != "/" or not pc.all(pc.starts_with(cells["audio"], "/")).as_py():
+        records.root = Path(os.path.abspath(locate_one(root, path.parent, source.swap_prefix)[0]))
+    if (text := _text(records, source)) is not None:
+        records.fields["text"] = text
+    if (phones := _label_lines(path, "phn", len(records), source)) is not None:
+        records.fields["phones"] = phones
+    if (units := _label_lines(path, "km", len(records), source)) is not None:
+        records.fields["units"] = _units(units, records, source)
+    yield records

@@ -1,0 +1,46 @@
+"""NeMo's input_cfg YAML, alone or in a training config."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from prep import columns
+from prep.sources.probe import Probe
+from prep.sources.reading import manifests
+from prep.sources.records import Records
+from prep.sources.spec import Source
+
+
+def recognises(probe: Probe) -> bool:
+    return probe.suffix in (".yaml", ".yml")
+
+
+def splits(probe: Probe) -> list[str]:
+    from prep.sources.input_cfg import config_splits
+    from prep.yaml_files import read_yaml
+
+    return list(config_splits(read_yaml(probe.path)))
+
+
+def _leaf_records(parts: list[Source], outer: Source) -> Iterator[Records]:
+    for part in parts:
+        given = {name: getattr(part, name) for name in ("path", "format", "tars")}
+        for manifest in manifests(outer.model_copy(update={**given, "split": None})):
+            for records in manifest.records():
+                records.tags, records.roles = part.tags, {**records.roles, **part.columns}
+                yield records
+
+
+def read(path: Path, source: Source) -> Iterator[Records]:
+    from prep.sources.input_cfg import read_input_cfg
+
+    for weight, parts in [(leaf.weight, leaf.sources()) for leaf in read_input_cfg(path, source.split)]:
+        if weight is None:
+            yield from _leaf_records(parts, source)
+            continue
+        batches = list(_leaf_records(parts, source))
+        rows = sum(map(len, batches))
+        for records in batches:
+            records.details[columns.WEIGHT] = pa.repeat(weight / rows, len(records))
+            yield records

@@ -1,0 +1,130 @@
+"""Lhotse's manifests: cuts, or supervisions with their recordings, or recordings alone."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from prep.errors import PrepError
+from prep.sources import cuts
+from prep.sources.cuts import Json
+from prep.sources.json_files import json_rows
+from prep.sources.paths import find_root
+from prep.sources.probe import Probe
+from prep.sources.records import BadRow, Problem, Records, Row
+from prep.sources.spec import Source
+from prep.sources.split_names import choose_split, group_by_split
+from prep.sources.text_files import plain_name
+
+CUTS, SUPERVISIONS, RECORDINGS = "cuts", "supervisions", "recordings"
+
+
+def kind_of(probe: Probe) -> str | None:
+    keys = probe.record.keys() if probe.suffix in (".json", ".jsonl") else set()
+    if "tracks" in keys or {"supervisions", "duration"} <= keys or str(probe.record.get("type")).endswith("Cut"):
+        return CUTS
+    if {"recording_id", "start", "duration", "id"} <= keys and not keys & {"storage_type", "audio_filepath", "audio"}:
+        return SUPERVISIONS
+    return RECORDINGS if {"sources", "sampling_rate"} <= keys else None
+
+
+def _manifests_in(folder: Path, kind: str, encoding: str | None) -> list[Path]:
+    files = [path for path in sorted(folder.iterdir()) if plain_name(path).endswith((".json", ".jsonl"))]
+    return [path for path in files if kind in path.name and path.is_file() and kind_of(Probe(path, encoding)) == kind]
+
+
+def splits(probe: Probe) -> dict[str, list[Path]]:
+    for kind in (CUTS, SUPERVISIONS, RECORDINGS) if probe.is_folder else ():
+        if files := _manifests_in(probe.path, kind, probe.encoding):
+            return group_by_split(probe.path, files)
+    return {}
+
+
+def recognises(probe: Probe) -> bool:
+    return bool(splits(probe) if probe.is_folder else kind_of(probe))
+
+
+def _partner(path: Path, own: str, other: str) -> Path | None:
+    """Lhotse's recipes name the two files alike."""
+    named = path.with_name(path.name.replace(own, other))
+    return named if own in path.name and named.is_file() else None
+
+
+def _recordings_for(path: Path, source: Source) -> Path | None:
+    if named := source.recordings or _partner(path, SUPERVISIONS, RECORDINGS):
+        return named
+    near = _manifests_in(path.parent, RECORDINGS, source.encoding)
+    if len(near) > 1:
+        raise PrepError(f"{path}: several files of recordings lie beside it. Name its own with `recordings:`.")
+    return near[0] if near else None
+
+
+def _cut_of_recording(recording: Json) -> Json:
+    channels = sorted(channel for source in recording["sources"] for channel in source["channels"])
+    return _cut(recording["id"], 0.0, recording["duration"], channels, recording)
+
+
+def _cut(name: str, start: float, duration: float, channels: list[int], recording: Json | None) -> Json:
+    shape = (
+        {"type": "MonoCut", "channel": channels[0]} if len(channels) == 1 else {"type": "MultiCut", "channel": channels}
+    )
+    return {"id": name, "start": start, "duration": duration, "recording": recording, "supervisions": [], **shape}
+
+
+def _cut_of_supervision(recordings: dict[str, Json], supervision: Json) -> Json:
+    recording = recordings.get(supervision["recording_id"])
+    cut = _cut(
+        supervision["id"], supervision["start"], supervision["duration"], cuts.channels_of(supervision), recording
+    )
+    return cut | {"supervisions": [supervision]}
+
+
+def _add_problems(problems: dict[int, Problem], records: Records) -> None:
+    records.problems = problems | records.problems
+    # Even if no row has audio, the run should say why and not just that there is none.
+    records.fields.setdefault("audio", pa.nulls(len(records)))
+
+
+def read_cuts(path: Path, source: Source, as_cut: Callable[[Json], Json] = lambda cut: cut) -> Iterator[Records]:
+    root = source.root
+    for lines in json_rows(path, source.encoding):
+        rows: list[Row] = []
+        without_audio: dict[int, Problem] = {}
+        for line in lines:
+            rows.append(row := Row(line.line, {}, problem=line.problem))
+            try:
+                cut = as_cut(line.fields)
+                row.fields = cuts.describe(cut)
+                if root is None and (paths := [a["source"] for a in cuts.audio_sources(cut) if a["type"] == "file"]):
+                    root = find_root(path.parent, pa.array(paths, pa.string()))
+                fields, row.details = cuts.place(cut, path, root or path.parent, source)
+                row.fields |= fields
+            except BadRow as error:
+                without_audio[len(rows) - 1] = error.problem
+            except cuts.RECORD_ERRORS as error:
+                row.problem = row.problem or cuts.malformed(error)
+        yield Records.of(path, rows, roles=cuts.ROLES, root=root, find_media=partial(_add_problems, without_audio))
+
+
+def _read_file(path: Path, source: Source) -> Iterator[Records]:
+    kind = kind_of(Probe(path, source.encoding))
+    if kind == RECORDINGS and (supervisions := _partner(path, RECORDINGS, SUPERVISIONS)):
+        path, kind, source = supervisions, SUPERVISIONS, source.model_copy(update={"recordings": path})
+    if kind != SUPERVISIONS:
+        yield from read_cuts(path, source, _cut_of_recording) if kind == RECORDINGS else read_cuts(path, source)
+        return
+    file = _recordings_for(path, source)
+    listed = (row for rows in json_rows(file, source.encoding) for row in rows) if file else ()
+    recordings = {row.fields.get("id", ""): row.fields for row in listed}
+    for records in read_cuts(path, source, partial(_cut_of_supervision, recordings)):
+        if not file:
+            records.notes.append(
+                f"{path.name} has no recordings beside it. Name them with `recordings:` on the source."
+            )
+        yield records
+
+
+def read(path: Path, source: Source) -> Iterator[Records]:
+    for file in choose_split(splits(Probe(path, source.encoding)), source.split, path) if path.is_dir() else [path]:
+        yield from _read_file(file, source)

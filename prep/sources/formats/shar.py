@@ -1,0 +1,73 @@
+"""Lhotse Shar: cuts.000000.jsonl.gz, with each cut's own audio in recording.000000.tar."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from prep import columns
+from prep.errors import PrepError
+from prep.sources import cuts
+from prep.sources.archives import tar_entries
+from prep.sources.formats.lhotse import read_cuts
+from prep.sources.json_files import json_rows
+from prep.sources.probe import Probe
+from prep.sources.records import Records, Row
+from prep.sources.spec import Source
+
+_SHARD = re.compile(r"cuts\.([0-9]+)\.jsonl(\.gz)?")
+_NOT_AUDIO = ("json", "nodata", "nometa")
+
+
+def recognises(probe: Probe) -> bool:
+    return any(map(_SHARD.fullmatch, probe.entries if probe.is_folder else [probe.path.name]))
+
+
+def _attach_audio(tar: Path, records: Records) -> None:
+    entries = {
+        entry.name.rpartition(".")[0]: entry for entry in tar_entries(tar) if not entry.name.endswith(_NOT_AUDIO)
+    }
+    found = [entries.get(str(name)) for name in records.fields.get("id", pa.nulls(len(records))).to_pylist()]
+    records.fields["audio"] = pa.array([entry and entry.name for entry in found], pa.string())
+    records.details[columns.AUDIO_FILE] = pa.repeat(str(tar), len(records))
+    records.details[columns.AUDIO_MEMBER] = pa.array([entry and entry.member for entry in found], pa.string())
+    records.flag(records.fields["audio"].is_null(), "missing", f"{tar.name} has no audio for this cut")
+
+
+def _custom_fields(shard: Path, number: str, source: Source) -> dict[str, cuts.Json]:
+    """Fields that were added later lie in files of their own."""
+    by_cut: dict[str, cuts.Json] = {}
+    for file in sorted(set(shard.parent.glob(f"*.{number}.jsonl*")) - {shard}):
+        for row in (row for rows in json_rows(file, source.encoding) for row in rows):
+            by_cut.setdefault(row.fields.pop("cut_id", ""), {}).update(row.fields)
+    return by_cut
+
+
+def _read_shard(shard: Path, source: Source) -> Iterator[Records]:
+    number = match[1] if (match := _SHARD.fullmatch(shard.name)) else ""
+    tar = shard.with_name(f"recording.{number}.tar")
+    if not tar.exists() and all(audio["type"] != "shar" for audio in cuts.audio_sources(Probe(shard).record)):
+        yield from read_cuts(shard, source)
+        return
+    added = _custom_fields(shard, number, source)
+    rows = []
+    for line in (line for lines in json_rows(shard, source.encoding) for line in lines):
+        cut = line.fields
+        try:
+            fields = cuts.describe(cut | {"custom": (cut.get("custom") or {}) | added.get(cut["id"], {})})
+            if recording := cut.get("recording"):
+                fields |= cuts.span_of(cut, recording["sources"][0])
+            rows.append(Row(line.line, fields))
+        except cuts.RECORD_ERRORS as error:
+            rows.append(Row(line.line, {}, problem=line.problem or cuts.malformed(error)))
+    yield Records.of(shard, rows, roles=cuts.ROLES, root=shard.parent, find_media=partial(_attach_audio, tar))
+
+
+def read(path: Path, source: Source) -> Iterator[Records]:
+    shards = [path / name for name in Probe(path).entries if _SHARD.fullmatch(name)] if path.is_dir() else [path]
+    if not shards:
+        raise PrepError(f"{path}: a Shar folder has files such as cuts.000000.jsonl.gz, and this one has none.")
+    for shard in shards:
+        yield from _read_shard(shard, source)

@@ -1,0 +1,77 @@
+"""WebDataset tars: consecutive members that share a name up to its first dot are one row."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+
+from pydantic_core import from_json
+
+from prep.sources.archives import TAR_FILE, Entry, tar_entries
+from prep.sources.paths import MEDIA_FILE, VIDEO_FILE
+from prep.sources.patterns import in_natural_order
+from prep.sources.probe import Probe
+from prep.sources.records import ALREADY_CUT, MALFORMED, MEDIA_DETAILS, Problem, Records, Row
+from prep.sources.spec import Source
+from prep.sources.split_names import choose_split, group_by_split
+from prep.sources.text_files import decode
+from prep.sources.transcripts import parse_transcript
+
+_TEXT_MEMBER = re.compile(r"(?i)\.(json|txt|text|transcript|wrd|lab|cls|spk|speaker|lang)$")
+_TRANSCRIPTS = ("txt", "lab")
+
+
+def _shards(probe: Probe) -> dict[str, list[Path]]:
+    tars = [probe.path / name for name in probe.entries if TAR_FILE.search(name)]
+    return group_by_split(probe.path, in_natural_order(tars))
+
+
+def recognises(probe: Probe) -> bool:
+    if not probe.is_folder:
+        return bool(TAR_FILE.search(probe.path.name))
+    # A corpus often lies beside the archive that it was unpacked from.
+    others = [name for name in probe.entries if not TAR_FILE.search(name)]
+    return bool(_shards(probe)) and not any(
+        re.search(MEDIA_FILE, name) or (probe.path / name).is_dir() for name in others
+    )
+
+
+def splits(probe: Probe) -> list[str]:
+    return list(_shards(probe))
+
+
+def _key(entry: Entry) -> str:
+    folder, slash, name = entry.name.rpartition("/")
+    return folder + slash + name.partition(".")[0]
+
+
+def _read_sample(number: int, key: str, entries: Iterable[Entry], tar: Path, source: Source) -> Row:
+    row = Row(number, {})
+    own = {}
+    for entry in entries:
+        kind = entry.name[len(key) + 1 :].lower()
+        if entry.data is not None:
+            try:
+                text = decode(entry.data, source.encoding)
+                if not kind.endswith("json"):
+                    own["text" if kind in _TRANSCRIPTS else kind] = parse_transcript(entry.name, text)
+                elif isinstance(value := from_json(text), dict):
+                    row.fields |= value
+            except ValueError as error:
+                row.problem = Problem(MALFORMED, f"{entry.name}: {error}")
+        elif re.search(MEDIA_FILE, entry.name):
+            role = "video" if re.search(VIDEO_FILE, entry.name) else "audio"
+            if (name := source.columns.get(role) or role) in (kind, role) and name not in own:
+                own[name] = entry.name
+                row.details |= dict(zip(MEDIA_DETAILS[role], (str(tar), entry.member), strict=True))
+    row.fields = {"id": key} | row.fields | own
+    if not row.details:
+        row.problem = row.problem or Problem("no_media", f"no audio or video member follows the name {key}")
+    return row
+
+
+def read(path: Path, source: Source) -> Iterator[Records]:
+    for tar in choose_split(_shards(Probe(path)), source.split, path) if path.is_dir() else [path]:
+        samples = groupby(tar_entries(tar, lambda name: bool(_TEXT_MEMBER.search(name))), _key)
+        rows = [_read_sample(number, *sample, tar, source) for number, sample in enumerate(samples, 1)]
+        yield Records.of(tar, rows, roles={**ALREADY_CUT, "audio": "audio", "video": "video"}, root=tar.parent)

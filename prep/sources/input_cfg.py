@@ -1,0 +1,212 @@
+"""NeMo's input_cfg YAML, flattened to the entries that name data."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from prep.errors import PrepError, suggest
+from prep.sources.patterns import expand_braces, matching_paths
+from prep.sources.spec import Source
+from prep.sources.split_names import choose_split
+from prep.yaml_files import line_of, plain, read_yaml
+
+AUDIO_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "lhotse_as_conversation")
+TEXT_TYPES = ("txt", "txt_pair", "multimodal_conversation")
+_DATA_KEYS = ("input_cfg", "manifest_filepath", "cuts_path", "shar_path")
+_MAX_DEPTH = 20
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """An entry that names data, with what it inherits from the groups around it."""
+
+    type: str
+    options: Mapping[str, Any]
+    """The entry as written, with `${...}` filled in."""
+    folder: Path
+    origin: str
+    """File and line, for messages."""
+    weight: float | None = None
+    """Its share of all draws. The leaves of a config sum to 1, or are all None if it has no weight at all."""
+    tags: Mapping[str, Any] = field(default_factory=dict)
+
+    def locate(self, written: Any) -> str:
+        """A path or pattern, from the config's folder or else, as in NeMo, from the working directory."""
+        path = os.path.expanduser(str(written))
+        first = expand_braces(path)[0]
+        from_here = not os.path.exists(self.folder / first) and os.path.exists(first)
+        return os.path.abspath(path if from_here else self.folder / path)
+
+    def patterns(self, key: str) -> list[str]:
+        """The absolute paths or shard patterns under a key."""
+        value = self.options.get(key)
+        if not value:
+            raise PrepError(f"{self.origin}: an entry of type {self.type} needs `{key}:`.")
+        entries = value if isinstance(value, list) else re.split(r",(?![^{]*\})", str(value))
+        return [self.locate(entry[0] if isinstance(entry, list) else entry) for entry in entries]
+
+    def paths(self, key: str) -> list[Path]:
+        """The files under a key, with shard patterns expanded. Each exists."""
+        return [path for pattern in self.patterns(key) for path in matching_paths(pattern)]
+
+    def sources(self) -> list[Source]:
+        """What to hand to `read_source` for an audio entry. The sources carry the tags."""
+        if self.type not in AUDIO_TYPES:
+            raise PrepError(
+                f"{self.origin}: an entry of type {self.type} does not list audio files with transcripts, "
+                "so it cannot be a source of a pipeline. `prep buckets` reads it."
+            )
+        settings: dict[str, Any] = {"tags": dict(self.tags)}
+        if isinstance(shar := self.options.get("shar_path"), Mapping):
+            paths, name = Leaf(self.type, shar, self.folder, self.origin).patterns("cuts"), "shar"
+        elif shar or self.type == "lhotse_shar":
+            paths, name = self.patterns("shar_path"), "shar"
+        elif self.options.get("cuts_path") or self.type == "lhotse":
+            paths, name = self.patterns("cuts_path"), "lhotse"
+        else:
+            paths, name = self.patterns("manifest_filepath"), "table"
+            fields = {role: self.options.get(f"{role}_field", role) for role in ("text", "lang")}
+            settings["columns"] = {role: column for role, column in fields.items() if column != role}
+            if self.type == "nemo_tarred" or self.options.get("tarred_audio_filepaths"):
+                name, settings["tars"] = "nemo_tarred", self.patterns("tarred_audio_filepaths")
+        return [Source(path=path, format=name, **settings) for path in paths]
+
+
+def _sections(node: Any, name: str = "train_ds", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """The dataset sections of a training config, wherever its model keeps them."""
+    if not isinstance(node, Mapping) or depth > _MAX_DEPTH:
+        return
+    if any(node.get(key) not in (None, "???") for key in _DATA_KEYS):
+        if name.endswith("_ds") or "_ds." in name:
+            yield name.replace("_ds", "").replace(".datasets.", "_"), node
+        return
+    for key, child in node.items():
+        yield from _sections(child, f"{name}.{key}" if "_ds" in name and depth else str(key), depth + 1)
+
+
+def config_splits(document: Any) -> dict[str, Any]:
+    """Such as `train` and `validation`. A bare input_cfg is `train`."""
+    return {"train": document} if isinstance(document, list) else dict(_sections(document))
+
+
+class _Flattener:
+    def __init__(self, path: Path, document: Any) -> None:
+        self.path, self.document = path, document
+
+    def _origin(self, node: Any) -> str:
+        return f"{self.path}:{line_of(node, list(node)[:1] if isinstance(node, Mapping) else [0]) or 1}"
+
+    def _fill(self, value: Any, origin: str, depth: int = 0) -> Any:
+        """OmegaConf's references to other keys and to the environment."""
+        if isinstance(value, list):
+            return [self._fill(item, origin, depth) for item in value]
+        if not isinstance(value, str):
+            return value
+
+        def look_up(match: re.Match[str]) -> str:
+            try:
+                if match[1].startswith("oc.env:"):
+                    name, *default = match[1].removeprefix("oc.env:").split(",", 1)
+                    return os.environ.get(name) or default[0].strip()
+                found = reduce(lambda node, key: node[key], match[1].split("."), self.document)
+            except (LookupError, TypeError):
+                found = None
+            if found in (None, "???") or depth > _MAX_DEPTH:
+                raise PrepError(f"{origin}: {match[0]} has no value.")
+            return str(self._fill(found, origin, depth + 1))
+
+        return re.sub(r"\$\{([^{}]+)\}", look_up, value)
+
+    def entry(self, node: Any, inherited: Mapping[str, Any], tags: Mapping[str, Any], depth: int) -> list[Leaf]:
+        """The entry's leaves, with weights that sum to 1 or are all None."""
+        origin = self._origin(node) if isinstance(node, Mapping | list) else str(self.path)
+        if depth > _MAX_DEPTH:
+            raise PrepError(f"{origin}: groups nest over {_MAX_DEPTH} deep. Does a file include itself?")
+        if isinstance(node, list):
+            return self._group(node, inherited, tags, depth)
+        if not isinstance(node, Mapping) or not isinstance(node.get("tags") or {}, Mapping):
+            raise PrepError(f"{origin}: an input_cfg entry must be a mapping with `type:`, and its `tags:` a mapping.")
+        tags = {**plain(node.get("tags") or {}), **tags}
+        options = {**inherited, **{key: plain(value) for key, value in node.items() if key != "input_cfg"}}
+        for key in options:
+            if key.endswith(("path", "paths")):
+                options[key] = self._fill(options[key], origin)
+        leaf = Leaf(str(node.get("type") or self._implied_type(options)), options, self.path.parent, origin, None, tags)
+        if leaf.type not in (*AUDIO_TYPES, *TEXT_TYPES, "group"):
+            raise PrepError(
+                f"{origin}: unknown type '{leaf.type}'. {suggest(leaf.type, [*AUDIO_TYPES, *TEXT_TYPES, 'group'])}"
+            )
+        if (inner := node.get("input_cfg")) is not None:
+            return self._nested(leaf, inner, depth)
+        if leaf.type == "group":
+            raise PrepError(f"{origin}: a group needs `input_cfg:`.")
+        for key in _DATA_KEYS:
+            # NeMo's short form: [[path, weight], ...], or [[path], ...] with one list of tars for each.
+            if isinstance(pairs := options.get(key), list) and all(isinstance(pair, list) and pair for pair in pairs):
+                return self._pairs(leaf, key)
+        return [leaf]
+
+    @staticmethod
+    def _implied_type(options: Mapping[str, Any]) -> str:
+        implied = {"shar_path": "lhotse_shar", "cuts_path": "lhotse", "tarred_audio_filepaths": "nemo_tarred"}
+        return next((name for key, name in implied.items() if options.get(key)), "nemo")
+
+    def _nested(self, group: Leaf, inner: Any, depth: int) -> list[Leaf]:
+        reader = self
+        if isinstance(inner, str):
+            path = Path(group.locate(self._fill(inner, group.origin)))
+            inner = read_yaml(path)
+            reader = _Flattener(path, inner)
+        handed_down = {key: group.options[key] for key in ("text_field", "lang_field") if key in group.options}
+        leaves = reader.entry(inner, handed_down, group.tags, depth + 1)
+        if group.type != "lhotse_as_conversation":
+            return leaves
+        return [replace(leaf, type=group.type, options={**group.options, **leaf.options}) for leaf in leaves]
+
+    def _pairs(self, leaf: Leaf, key: str) -> list[Leaf]:
+        pairs, tars = leaf.options[key], leaf.options.get("tarred_audio_filepaths")
+        if tars and len(tars) != len(pairs):
+            raise PrepError(f"{leaf.origin}: `{key}` and `tarred_audio_filepaths` must be lists of one length.")
+        groups = [
+            [replace(leaf, options={**leaf.options, key: pair[0], "tarred_audio_filepaths": tars and tars[number]})]
+            for number, pair in enumerate(pairs)
+        ]
+        return _weighted(groups, [pair[1] if len(pair) > 1 else None for pair in pairs], leaf.origin)
+
+    def _group(self, nodes: list[Any], inherited: Mapping[str, Any], tags: Mapping[str, Any], depth: int) -> list[Leaf]:
+        if not nodes:
+            raise PrepError(f"{self._origin(nodes)}: the input_cfg is empty.")
+        groups = [self.entry(node, inherited, tags, depth + 1) for node in nodes]
+        weights = [plain(node.get("weight")) if isinstance(node, Mapping) else None for node in nodes]
+        return _weighted(groups, weights, self._origin(nodes))
+
+
+def _weighted(groups: list[list[Leaf]], weights: list[Any], origin: str) -> list[Leaf]:
+    if all(weight is None for weight in weights):
+        if all(leaf.weight is None for group in groups for leaf in group):
+            return [leaf for group in groups for leaf in group]
+        weights = [1] * len(groups)
+    if None in weights:
+        raise PrepError(f"{origin}: give a weight to all the entries of this list or to none.")
+    if not all(isinstance(weight, int | float) and 0 <= weight < math.inf for weight in weights) or not sum(weights):
+        raise PrepError(f"{origin}: weights must be numbers from 0, not all 0, but they are {weights}.")
+    return [
+        replace(leaf, weight=weight / sum(weights) * (1 / len(group) if leaf.weight is None else leaf.weight))
+        for group, weight in zip(groups, weights, strict=True)
+        for leaf in group
+    ]
+
+
+def read_input_cfg(path: Path, split: str | None = None) -> list[Leaf]:
+    """The leaves of an input_cfg, alone in its file or in a training config, where `train` is the default split."""
+    path = Path(os.path.abspath(path))
+    document = read_yaml(path)
+    if not (sections := config_splits(document)):
+        raise PrepError(f"{path}: found neither a list of input_cfg entries nor a `train_ds:` that names data.")
+    section = choose_split(sections, split or ("train" if "train" in sections else None), path)
+    return _Flattener(path, document).entry(section, {}, {}, 0)

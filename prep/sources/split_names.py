@@ -1,0 +1,51 @@
+"""What the names of splits and of files say about them."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from prep.errors import PrepError, suggest
+
+T = TypeVar("T")
+_SPLIT_WORD = r"(?<![a-z])((pre)?train(ing|val)?|test(ing)?|dev(el(opment)?)?|val(id(ation)?)?|eval(uation)?)(?![a-z])"
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def is_training_name(name: str) -> bool:
+    return not re.search(r"(?<![a-z])(test|dev|val|eval)", _words(name))
+
+
+def split_in(name: str) -> str | None:
+    """The split that a file or folder is named for: `dev-clean` for `cuts_dev-clean.0003.jsonl.gz`."""
+    name = _words(name)
+    if not (word := re.search(_SPLIT_WORD, name)):
+        return None
+    shard_or_suffix = r"([-_.][0-9]{4,}.*|[-_][0-9]+\.tar.*|(\.(?!clean|other)[a-z][a-z0-9]*)+)$"
+    name = re.sub(shard_or_suffix, "", name[word.start() :])
+    return re.sub(r"[-_.](manifest|cuts|supervisions|recordings|metadata)", "", name)
+
+
+def group_by_split(folder: Path, files: Iterable[Path]) -> dict[str, list[Path]]:
+    """By the innermost part of each path that names a split, and `train` if none does."""
+    groups: dict[str, list[Path]] = {}
+    for file in files:
+        names = filter(None, map(split_in, reversed(file.relative_to(folder).parts)))
+        groups.setdefault(next(names, "train"), []).append(file)
+    return groups
+
+
+def choose_split(available: Mapping[str, T], wanted: str | None, place: object) -> T:
+    """Never all of several, which would mix test rows into training."""
+    if not available:
+        raise PrepError(f"{place} holds no data in this format.")
+    if wanted is None and len(available) == 1:
+        return next(iter(available.values()))
+    if wanted is None:
+        raise PrepError(f"{place} has the splits {', '.join(available)}. Choose one with `split:` on the source.")
+    if wanted not in available:
+        raise PrepError(f"{place} has no split '{wanted}'. {suggest(wanted, available)}")
+    return available[wanted]
