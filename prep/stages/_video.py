@@ -5,8 +5,11 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BeforeValidator, Field
 
+from prep import columns
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
 from prep.stage import Extracted, FileExtractor, Request
@@ -26,6 +29,16 @@ def _ratio_as_number(value: Any) -> Any:
 FrameRate = Annotated[float, BeforeValidator(_ratio_as_number), Field(ge=0.1, le=1000)]
 
 
+def about_file(rows: pa.Table, row: int, problem: str) -> str:
+    return f"{rows[columns.VIDEO_FILE][row].as_py()}: {problem}"
+
+
+def note(rows: pa.Table, mask: Any, remark: str) -> list[str]:
+    """A sentence for the run's summary, if any row is marked."""
+    ids = pc.filter(rows[columns.ID], mask)
+    return [f"{len(ids):,} row(s) {remark}, such as {ids[0].as_py()}."] if len(ids) else []
+
+
 class VideoExtractor(FileExtractor):
     """Feeds each row's frames, at one rate, to a sink."""
 
@@ -35,7 +48,7 @@ class VideoExtractor(FileExtractor):
     folder_fps: FrameRate = Field(25.0, description="The rate of folders of frames, which have no timestamps.")
 
     @abstractmethod
-    def sink(self, request: Request) -> "Sink": ...
+    def sink(self, file: MediaFile, request: Request, source_rate: float) -> "Sink": ...
 
     @abstractmethod
     def describe(self, clip: "Clip") -> Extracted: ...
@@ -45,5 +58,6 @@ class VideoExtractor(FileExtractor):
 
         spans = {position: request.span for position, request in enumerate(requests)}
         with open_frames(file, self.folder_fps) as source:
-            for position, clip in cut_clips(source, spans, self.fps, lambda key: self.sink(requests[key])):
+            clips = cut_clips(source, spans, self.fps, lambda key: self.sink(file, requests[key], source.rate))
+            for position, clip in clips:
                 yield position, clip if isinstance(clip, Unreadable) else self.describe(clip)

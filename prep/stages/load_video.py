@@ -1,62 +1,162 @@
 """The `load_video` stage."""
 
+import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from prep import columns
-from prep.stage import Extracted, Outcome, Request
-from prep.stages._video import VideoExtractor
+from prep.media.files import MediaFile
+from prep.media.video.mouth import smooth_track
+from prep.media.video.numbering import numbering_fault
+from prep.stage import Extracted, Outcome, Rejection, Request, Step
+from prep.stages import _alignment
+from prep.stages._mouth import MARKS, MARKS_FILE, TRACK, TURNS, FindMarks, Mouth, TrackMouth
+from prep.stages._video import VideoExtractor, about_file
 
 if TYPE_CHECKING:
     from prep.media.video.clips import Clip, Sink
 
 Side = Annotated[int, Field(ge=1, le=8192)]
+_IS_FOLDER = "video.is_folder"
+_MARKS_GAP = "video.marks_gap"
+_SOURCE_HEIGHT = "video.source_height"
+_SOURCE_WIDTH = "video.source_width"
 
 
 def _as_pair(size: Any) -> Any:
     return None if size == "source" else (size, size) if isinstance(size, int) else size
 
 
-def _british(colour: Any) -> Any:
-    return colour.lower().replace("gray", "grey") if isinstance(colour, str) else colour
+def _one_spelling(color: Any) -> Any:
+    return color.lower().replace("gray", "grey") if isinstance(color, str) else color
+
+
+def _as_mouth(mouth: Any) -> Any:
+    if isinstance(mouth, str) and mouth not in ("auto", "detect"):
+        raise ValueError("write `auto`, or a mapping such as {box: [left, top, width, height]}")
+    return None if mouth is False else {} if mouth is True or isinstance(mouth, str) else mouth
 
 
 class LoadVideo(VideoExtractor):
-    """Decode each row's video, or folder of frames, at one size and frame rate."""
+    """Decode each row's video, or folder of frames, at one size and frame rate, in step with its audio."""
 
     version: ClassVar[int] = 1
     measurements: ClassVar[Mapping[str, pa.DataType]] = {
         columns.FRAMES: pa.int64(),
-        "video.source_height": pa.int32(),
-        "video.source_width": pa.int32(),
-        "video.source_fps": pa.float32(),
+        columns.SOURCE_FPS: pa.float64(),
+        _SOURCE_HEIGHT: pa.int32(),
+        _SOURCE_WIDTH: pa.int32(),
+        _alignment.PICTURE_DELAY: pa.float64(),
+        _alignment.SOUND_DELAY: pa.float64(),
+        _IS_FOLDER: pa.bool_(),
+        _MARKS_GAP: pa.float64(),
     }
 
     size: Annotated[tuple[Side, Side] | None, BeforeValidator(_as_pair)] = Field(
         (96, 96), description="[height, width], one number for a square, or `source` to resize nothing."
     )
-    color: Annotated[Literal["grey", "rgb"], BeforeValidator(_british)] = "grey"
+    color: Annotated[Literal["grey", "rgb"], BeforeValidator(_one_spelling)] = "grey"
+    mouth: Annotated[Mouth | None, BeforeValidator(_as_mouth)] = Field(
+        None, description="`auto` finds the mouth and crops to it. By default the whole picture is kept."
+    )
+    align: bool = Field(True, description="Trim or pad the audio to the length of the video.")
+    max_drift: float | None = Field(
+        None, ge=0, description="The most seconds that sound and picture may differ by: 0.2, or 0.7 within one file."
+    )
+
+    @model_validator(mode="after")
+    def _crops_have_a_size(self) -> Self:
+        if self.mouth and self.size is None:
+            raise ValueError("a mouth crop needs a size in pixels, not `source`")
+        return self
+
+    def parts(self) -> Sequence[Step]:
+        if self.mouth and self.mouth.is_detected:
+            return TrackMouth(fps=self.fps, folder_fps=self.folder_fps, mouth=self.mouth), self
+        return (FindMarks(column=self.mouth.column), self) if self.mouth and self.mouth.column else (self,)
+
+    def check(self, rows: pa.Table) -> None:
+        for part in self.parts()[:-1]:
+            part.check(rows)
 
     def payload_column(self) -> str:
         return columns.VIDEO
 
+    def inputs(self) -> Sequence[str]:
+        if self.mouth is None or self.mouth.box:
+            return ()
+        return (TRACK, TURNS, columns.FRAMES) if self.mouth.is_detected else (MARKS, MARKS_FILE)
+
     def writes(self) -> Sequence[str]:
-        return (*super().writes(), columns.DURATION)
+        return (*super().writes(), *_alignment.WRITES, columns.FPS)
 
-    def sink(self, request: Request) -> "Sink":
+    def cached_settings(self) -> dict[str, Any]:
+        settings = self.model_dump(mode="json", exclude={"align", "max_drift", "mouth"})
+        if self.mouth:
+            settings["mouth"] = [self.mouth.box, self.mouth.boxes is None, self.mouth.per, self.mouth.scale]
+        return settings
+
+    def sink(self, file: MediaFile, request: Request, source_rate: float) -> "Sink":
+        from prep.media.video import crops
+        from prep.media.video.marks import load_marks
         from prep.media.video.pixels import Pixels
+        from prep.media.video.resample import Box
 
-        return Pixels(self.size, self.color == "rgb")
+        mouth, rgb, values = self.mouth, self.color == "rgb", request.values
+        if mouth is None or self.size is None:
+            return Pixels(self.size, rgb)
+        if mouth.box:
+            return crops.FixedCrop(self.size, rgb, Box(*mouth.box))
+        if mouth.column:
+            path = values[MARKS_FILE] and os.path.normpath(os.path.join(file.path, values[MARKS_FILE]))
+            marks = load_marks(values[MARKS], path, "boxes" if mouth.boxes else "landmarks", source_rate)
+            return crops.MarkedCrop(self.size, rgb, marks, mouth.scale, mouth.per == "row")
+        squares = smooth_track(values[TRACK][:, 0], values[TRACK][:, 1:], values[columns.FRAMES], self.fps)
+        return crops.TrackedCrop(self.size, rgb, squares, values[TURNS], mouth.scale)
 
     def describe(self, clip: "Clip") -> Extracted:
-        values = (clip.frames, *clip.source_size, clip.source_rate)
-        return Extracted(clip.values, dict(zip(self.measurements, values, strict=True)))
+        measured = {
+            columns.FRAMES: clip.frames,
+            columns.SOURCE_FPS: clip.source_rate,
+            _SOURCE_HEIGHT: clip.source_size[0],
+            _SOURCE_WIDTH: clip.source_size[1],
+            _alignment.PICTURE_DELAY: clip.picture_delay,
+            _alignment.SOUND_DELAY: clip.sound_delay,
+            _IS_FOLDER: clip.is_folder,
+            _MARKS_GAP: clip.values.unmarked_frames / clip.source_rate,
+        }
+        return Extracted(clip.values.pixels, measured)
 
     def conclude(self, rows: pa.Table) -> Outcome:
-        if columns.AUDIO in rows.column_names:
-            return Outcome()
-        return Outcome(columns={columns.DURATION: pc.divide(rows[columns.FRAMES].cast(pa.float64()), self.fps)})
+        added = {columns.FPS: np.full(len(rows), self.fps)}
+        if self.align:
+            added[_alignment.MAX_DRIFT] = np.full(len(rows), np.nan if self.max_drift is None else self.max_drift)
+        rejections = [_missing_frames(rows)]
+        if self.mouth:
+            rejections.append(self.mouth.reject_gaps(rows, rows[_MARKS_GAP].to_numpy()))
+        if columns.SAMPLES not in rows.column_names:
+            return Outcome({**added, columns.DURATION: rows[columns.FRAMES].to_numpy() / self.fps}, rejections)
+        if not self.align:
+            return Outcome(added, rejections)
+        for name, values in added.items():
+            rows = rows.append_column(name, pa.array(values))
+        aligned = _alignment.align(rows)
+        return Outcome({**added, **aligned.columns}, [*rejections, *aligned.rejections], notes=aligned.notes)
+
+
+def _missing_frames(rows: pa.Table) -> Rejection:
+    """File names are in no cache key, so they are checked on every run."""
+    files = rows[columns.VIDEO_FILE]
+    faults = {}
+    for folder in pc.unique(files.filter(rows[_IS_FOLDER])).to_pylist():
+        with suppress(OSError):
+            if fault := numbering_fault(folder):
+                faults[folder] = fault
+    mask = pc.is_in(files, pa.array(list(faults), files.type))
+    return Rejection(mask, "missing_frames", lambda row: about_file(rows, row, faults[files[row].as_py()]), True)

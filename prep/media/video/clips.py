@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
-
-import numpy as np
+from functools import partial
+from typing import Any, Protocol
 
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
@@ -27,16 +26,18 @@ class Sink(Protocol):
     def add(self, frame: Frame, position: int, repeats: int) -> None:
         """`frame` is the row's output frame `position`, and fills `repeats` places from there."""
 
-    def finish(self, last_number: int, is_whole: bool) -> np.ndarray:
+    def finish(self, last_number: int, is_whole: bool) -> Any:
         """`last_number` is that of the last source frame seen; `is_whole` says that the file ended there."""
 
 
 @dataclass(frozen=True)
 class Clip:
-    values: np.ndarray
+    values: Any
+    """The sink's result."""
     frames: int
     source_size: Size
     source_rate: float
+    is_folder: bool
     picture_delay: float
     """Seconds of the row before the picture starts."""
     sound_delay: float
@@ -61,9 +62,9 @@ def open_frames(file: MediaFile, folder_rate: float) -> Iterator[FrameSource]:
 class _Row:
     """Each output frame is the source frame on display at the middle of its time."""
 
-    def __init__(self, span: Span, fps: float, sink: Sink) -> None:
+    def __init__(self, span: Span, fps: float, make_sink: Callable[[], Sink]) -> None:
         self.span = span
-        self.sink = sink
+        self.make_sink = make_sink
         self.fps = fps
         self.wanted = math.inf if span.duration is None else to_samples(span.duration, fps)
         self.filled = 0
@@ -82,7 +83,7 @@ class _Row:
             if due - self.filled > LONGEST_HOLD * self.fps:
                 raise Unreadable("corrupt", f"its picture stands still for over {LONGEST_HOLD} s, up to {end:.2f} s")
             if not self.filled:
-                self.size = frame.size
+                self.size, self.sink = frame.size, self.make_sink()
             self.sink.add(frame, self.filled, due - self.filled)
         except Unreadable as error:
             self.error = error
@@ -104,7 +105,7 @@ class _Row:
         except Unreadable as error:
             return error
         delays = (max(0.0, start - offset) for start in (source.start, source.sound_start))
-        return Clip(values, self.filled, self.size, source.rate, *delays)
+        return Clip(values, self.filled, self.size, source.rate, source.is_folder, *delays)
 
 
 def cut_clips(
@@ -123,11 +124,11 @@ def cut_clips(
         frame, end = shown
         while waiting and spans[waiting[-1]].offset < end:
             key = waiting.pop()
-            active[key] = _Row(spans[key], fps, make_sink(key))
+            active[key] = _Row(spans[key], fps, partial(make_sink, key))
         for key, row in list(active.items()):
             row.offer(frame, end)
             if row.error or (row.filled == row.wanted and source.is_settled()):
                 yield key, active.pop(key).finish(source, math.inf)
-    active.update((key, _Row(spans[key], fps, make_sink(key))) for key in waiting)
+    active.update((key, _Row(spans[key], fps, partial(make_sink, key))) for key in waiting)
     for key, row in active.items():
         yield key, row.finish(source, end)

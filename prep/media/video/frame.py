@@ -63,6 +63,7 @@ class Frame(ABC):
 class FrameSource(ABC):
     """Frames in the order shown. Times are seconds on the file's timeline."""
 
+    is_folder: bool = False
     start: float = 0.0
     """When the first frame appears."""
     sound_start: float = 0.0
@@ -85,3 +86,26 @@ class FrameSource(ABC):
     def damage_since(self, seconds: float) -> float | None:
         """The time of any damage that spoils a frame from `seconds` up to the last one read."""
         return None
+
+
+class _Turned(Frame):
+    def __init__(self, frame: Frame, orientation: Orientation) -> None:
+        self.number = frame.number
+        self.orientation = orientation
+        self.stored_aspect = frame.aspect
+        self._frame = frame
+
+    @property
+    def stored_size(self) -> Size:
+        return self._frame.size
+
+    def render_stored(self, size: Size, rgb: bool, box: Box | None) -> np.ndarray:
+        return self._frame.render(size, rgb, box)
+
+
+_TURNS = {1: Orientation(True, True, False), 2: Orientation(False, True, True), 3: Orientation(True, False, True)}
+
+
+def turned(frame: Frame, turns: int) -> Frame:
+    """The frame after 0 to 3 quarter turns anticlockwise."""
+    return _Turned(frame, _TURNS[turns]) if turns else frame

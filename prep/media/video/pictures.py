@@ -91,6 +91,8 @@ class Picture(Frame):
 
 
 class FolderFrames(FrameSource):
+    is_folder = True
+
     def __init__(self, pictures: list[bytes], rate: float) -> None:
         if not pictures:
             raise Unreadable("no_frames", "the folder has no JPEG or PNG files")

@@ -1,5 +1,7 @@
 """Gathering one row's frames into an array."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from prep.errors import Unreadable
@@ -10,8 +12,15 @@ from prep.media.video.resample import Box, Size
 LARGEST_ROW_BYTES = 1 << 30
 
 
+class Rendered(NamedTuple):
+    pixels: np.ndarray
+    """uint8 of (frames, channels, height, width)."""
+    unmarked_frames: int = 0
+    """The longest run of source frames that the user's marks leave out."""
+
+
 class Pixels:
-    """A sink whose result is uint8 of (frames, channels, height, width)."""
+    """A sink whose result is `Rendered`."""
 
     def __init__(self, size: Size | None, rgb: bool) -> None:
         self._size = size
@@ -32,6 +41,6 @@ class Pixels:
             raise Unreadable("too_large", "its frames take over 1 GiB; cut it into segments or choose a smaller `size`")
         self._bytes += (pixels.transpose(2, 0, 1) if self._rgb else pixels).tobytes() * repeats
 
-    def finish(self, last_number: int, is_whole: bool) -> np.ndarray:
+    def finish(self, last_number: int, is_whole: bool) -> Rendered:
         assert self._size is not None
-        return np.frombuffer(self._bytes, np.uint8).reshape(-1, 3 if self._rgb else 1, *self._size)
+        return Rendered(np.frombuffer(self._bytes, np.uint8).reshape(-1, 3 if self._rgb else 1, *self._size))

@@ -1,0 +1,149 @@
+"""Reading the boxes and landmarks that users bring, from a manifest's cell or from a file."""
+
+import io
+import json
+import pickle
+import re
+import zipfile
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import xxhash
+
+from prep.errors import Unreadable
+from prep.media.video.mouth import LAYOUTS, mouth_square, smooth_track
+
+Kind = Literal["boxes", "landmarks"]
+
+# All that a pickled list of arrays needs. Any other name could run code.
+_SAFE_IN_PICKLES = {
+    ("numpy", "ndarray"),
+    ("numpy", "dtype"),
+    ("numpy._core.multiarray", "_reconstruct"),
+    ("numpy._core.multiarray", "scalar"),
+    ("numpy._core.numeric", "_frombuffer"),
+    ("_codecs", "encode"),
+}
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan"
+
+
+class Marks(NamedTuple):
+    regions: np.ndarray
+    """For each source frame, with gaps bridged: a box (4 numbers), or a square from `mouth_square` (3)."""
+    is_given: np.ndarray
+
+
+class _ArraysOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        module = module.replace("numpy.core.", "numpy._core.")
+        if (module, name) not in _SAFE_IN_PICKLES:
+            raise ValueError(f"the pickle holds {module}.{name}, and only arrays are read")
+        return super().find_class(module, name)
+
+
+def _is_numbers(line: str) -> bool:
+    return all(re.fullmatch(_NUMBER, part, re.IGNORECASE) for part in re.findall(r'[^\s,;"]+', line))
+
+
+def is_inline(cell: Any) -> bool:
+    """Whether a manifest's cell holds the numbers themselves, as opposed to a path."""
+    return not isinstance(cell, str) or cell.lstrip().startswith(("[", "(")) or _is_numbers(cell)
+
+
+def digest(data: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+@lru_cache(maxsize=2)
+def load_marks(text: str, path: str | None, kind: Kind, rate: float) -> Marks:
+    """`text` holds the numbers, or else the `digest` that the file at `path` must have."""
+    data = Path(path).read_bytes() if path else None
+    if data is not None and digest(data) != text:
+        raise OSError(f"{path} changed during the run")
+    try:
+        given = _to_regions(_parse_text(text) if data is None else _parse_file(data), kind)
+    except (ValueError, TypeError, RecursionError) as error:
+        place = f" in {Path(path).name}" if path else ""
+        raise Unreadable("bad_marks", f"its {kind}{place} cannot be read: {error}") from None
+    is_given = ~np.isnan(given[:, 0])
+    seen = np.flatnonzero(is_given)
+    if not len(seen):
+        raise Unreadable("no_face", f"none of its frames has {kind}")
+    if kind == "landmarks":
+        return Marks(smooth_track(seen, given[seen], len(given), rate), is_given)
+    return Marks(np.stack([np.interp(np.arange(len(given)), seen, part[seen]) for part in given.T], axis=1), is_given)
+
+
+def _parse_text(text: str) -> Any:
+    """JSON, or a line of numbers for each frame. Headings above the numbers and blank lines are passed over."""
+    if text.lstrip().startswith(("[", "(")):
+        return json.loads(text.replace("(", "[").replace(")", "]").replace("None", "null"))
+    frames: list[list[float]] = []
+    for number, line in enumerate(text.splitlines(), 1):
+        if _is_numbers(line):
+            line = line.replace(",", ".") if ";" in line or "\t" in line else line
+            if values := re.findall(_NUMBER, line, re.IGNORECASE):
+                frames.append([float(value) for value in values])
+        elif frames:
+            raise ValueError(f"line {number} holds more than numbers")
+    return frames
+
+
+def _parse_file(data: bytes) -> Any:
+    try:
+        if data.startswith(b"\x93NUMPY"):
+            return np.load(io.BytesIO(data))
+        if data.startswith(b"PK"):
+            arrays = np.load(io.BytesIO(data))
+            if len(arrays.files) != 1:
+                raise ValueError(f"it holds {len(arrays.files)} arrays, and must hold one")
+            return arrays[arrays.files[0]]
+        if data.startswith(b"\x80"):
+            return _ArraysOnly(io.BytesIO(data), encoding="latin1").load()
+    except (pickle.UnpicklingError, zipfile.BadZipFile, EOFError) as error:
+        raise ValueError(f"it is damaged ({error})") from None
+    return _parse_text(data.decode("utf-8-sig"))
+
+
+def _to_regions(values: Any, kind: Kind) -> np.ndarray:
+    """For each frame a box, or a square from `mouth_square`; NaN where it has none."""
+    frames = _frames(values)
+    if kind == "boxes":
+        frames = frames[None] if frames.ndim == 1 else frames
+        if frames.shape[1:] != (4,):
+            raise ValueError(f"a box is 4 numbers (left, top, width, height), and these have the shape {frames.shape}")
+        marks = frames
+    else:
+        marks = mouth_square(_points(frames))
+    marks = np.where((np.isfinite(marks).all(axis=1) & (marks[:, 2:] > 0).all(axis=1))[:, None], marks, np.nan)
+    if (marks[:, 2:] <= 1.5).any():
+        raise ValueError("they must be in pixels, and these look like fractions of the frame")
+    return marks
+
+
+def _frames(values: Any) -> np.ndarray:
+    if isinstance(values, list | tuple):
+        present = [frame is not None and np.size(frame) > 0 for frame in values]
+        if not any(present):
+            return np.full((max(len(values), 1), 4), np.nan)
+        blank = np.full(np.shape(values[present.index(True)]), np.nan)
+        values = [frame if is_present else blank for frame, is_present in zip(values, present, strict=True)]
+        if len({np.shape(frame) for frame in values}) > 1:
+            raise ValueError("the frames differ in how many numbers they have")
+    return np.asarray(values, float)
+
+
+def _points(frames: np.ndarray) -> np.ndarray:
+    """(frames, points, 2), from that shape, from one frame's points, or from x1 y1 x2 y2 ... for each frame."""
+    if np.isnan(frames).all():
+        return np.full((len(frames), 5, 2), np.nan)
+    if frames.ndim == 2 and frames.shape[1] in (2, 3):
+        frames = frames[None]
+    elif frames.ndim in (1, 2) and frames.shape[-1] % 2 == 0:
+        frames = frames.reshape(-1, frames.shape[-1] // 2, 2)
+    if frames.ndim != 3 or frames.shape[1] not in LAYOUTS or frames.shape[2] not in (2, 3):
+        counts = ", ".join(map(str, LAYOUTS))
+        raise ValueError(f"a face is {counts} points of x and y, and these have the shape {frames.shape}")
+    return frames[..., :2]

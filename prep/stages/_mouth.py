@@ -1,0 +1,178 @@
+"""The `mouth` option of `load_video`, and the steps that find where the mouth is."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from pydantic import Field, FiniteFloat, model_validator
+
+from prep import columns
+from prep.errors import PrepError
+from prep.media.files import MediaFile
+from prep.media.spans import to_samples
+from prep.media.video.mouth import longest_gap
+from prep.settings import PipelinePath, Settings
+from prep.stage import Extracted, Outcome, Rejection, Request, Stage
+from prep.stages._video import VideoExtractor, about_file, note
+
+if TYPE_CHECKING:
+    from prep.media.video.clips import Clip, Sink
+
+TRACK = "video.track"
+TURNS = "video.turns"
+FACE_GAP = "video.face_gap"
+MARKS = "video.marks"
+MARKS_FILE = "video.marks_file"
+
+
+class Mouth(Settings):
+    """Where the mouth is. With none of `box`, `boxes` and `landmarks`, it is detected."""
+
+    box: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat] | None = Field(
+        None, description="[left, top, width, height] in pixels of the upright picture, for all rows."
+    )
+    boxes: str | None = Field(None, description="The column of each row's box or boxes, or of paths to them.")
+    landmarks: str | None = Field(None, description="The column of each row's face landmarks, or of paths to them.")
+    per: Literal["file", "row"] = Field("file", description="Whose frames a segment's boxes or landmarks count.")
+    scale: float = Field(1.0, ge=0.25, le=4, description="Above 1 shows more of the face.")
+    max_gap: float = Field(0.5, ge=0, description="The most seconds with no face that are bridged.")
+    detect_every: float = Field(0.2, ge=0, le=1, description="Seconds between detections while the face is calm.")
+    model: PipelinePath | None = Field(None, description="A YuNet ONNX file, for OpenCV to run.")
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if sum(way is not None for way in (self.box, self.boxes, self.landmarks)) > 1:
+            raise ValueError("give only one of box, boxes and landmarks")
+        if self.box and min(self.box[2:]) < 2:
+            raise ValueError("box is [left, top, width, height] in pixels, and at least 2 pixels each way")
+        return self
+
+    @property
+    def column(self) -> str | None:
+        return self.boxes or self.landmarks
+
+    @property
+    def is_detected(self) -> bool:
+        return self.box is None and self.column is None
+
+    def reject_gaps(self, rows: pa.Table, gaps: np.ndarray) -> Rejection:
+        def detail(row: int) -> str:
+            return about_file(rows, row, f"the face is missing for {gaps[row]:.2f} s; max_gap is {self.max_gap:g}")
+
+        return Rejection(gaps.round(6) > self.max_gap, "no_face", detail)
+
+
+class TrackMouth(VideoExtractor):
+    """Detects the face. Only the sightings are cached, so no change to the crop detects anything again."""
+
+    version: ClassVar[int] = 1
+    measurements: ClassVar[Mapping[str, pa.DataType]] = {
+        columns.FRAMES: pa.int64(),
+        columns.FACES: pa.int32(),
+        FACE_GAP: pa.float64(),
+        TURNS: pa.int32(),
+    }
+
+    mouth: Mouth
+
+    def payload_column(self) -> str:
+        return TRACK
+
+    @property
+    def _model(self) -> str | None:
+        return str(self.mouth.model) if self.mouth.model else None
+
+    @property
+    def _every(self) -> int:
+        return max(1, to_samples(self.mouth.detect_every, self.fps))
+
+    def cached_settings(self) -> dict[str, Any]:
+        from prep.media.video.faces import choose_runtime
+
+        model = xxhash.xxh3_128_hexdigest(self.mouth.model.read_bytes()) if self.mouth.model else None
+        found_by = {"runtime": choose_runtime(self._model), "model": model, "every": self._every}
+        return {"fps": self.fps, "folder_fps": self.folder_fps, **found_by}
+
+    def check(self, rows: pa.Table) -> None:
+        from prep.media.video.faces import choose_runtime
+
+        if self.mouth.model and not self.mouth.model.is_file():
+            raise PrepError(f"mouth.model names {self.mouth.model}, which is not a file.")
+        choose_runtime(self._model)
+
+    def sink(self, file: MediaFile, request: Request, source_rate: float) -> "Sink":
+        from prep.media.video.faces import load_detector
+        from prep.media.video.tracking import Tracker
+
+        return Tracker(load_detector(self._model), self._every, self.fps)
+
+    def describe(self, clip: "Clip") -> Extracted:
+        track = clip.values
+        gap = longest_gap(track.sightings[:, 0], clip.frames)
+        # Frames that were passed over between two sightings are no gap.
+        seconds = gap / self.fps if gap >= self._every or not len(track.sightings) else 0.0
+        measured = {columns.FRAMES: clip.frames, columns.FACES: track.most_faces, FACE_GAP: seconds, TURNS: track.turns}
+        return Extracted(track.sightings if len(track.sightings) else None, measured)
+
+    def conclude(self, rows: pa.Table) -> Outcome:
+        is_faceless = rows[columns.FACES].to_numpy() == 0
+        rejections = [
+            Rejection(is_faceless, "no_face", lambda row: about_file(rows, row, "no face was found")),
+            self.mouth.reject_gaps(rows, rows[FACE_GAP].to_numpy()),
+        ]
+        is_kept = ~(is_faceless | rejections[1].mask)
+        crowded = is_kept & (rows[columns.FACES].to_numpy() > 1)
+        turned = is_kept & (rows[TURNS].to_numpy() > 0)
+        notes = [
+            *note(rows, crowded, "show several faces, of which the largest was followed"),
+            *note(rows, turned, "show a face on its side or upside down, and were turned"),
+        ]
+        return Outcome(rejections=rejections, notes=notes)
+
+
+class FindMarks(Stage):
+    """Puts users' boxes or landmarks into the cache key: the numbers in a cell, or a hash of the file that it names."""
+
+    column: str
+
+    def reads(self) -> Sequence[str]:
+        return (self.column, columns.VIDEO_FILE)
+
+    def writes(self) -> Sequence[str]:
+        return (MARKS, MARKS_FILE)
+
+    def run(self, rows: pa.Table) -> Outcome:
+        from prep.media.video.marks import digest, is_inline
+
+        digest_of = cache(lambda path: digest(path.read_bytes()))
+        marks: list[str | None] = [None] * len(rows)
+        files: list[str | None] = [None] * len(rows)
+        faults: dict[int, str] = {}
+        places = rows.select([columns.VIDEO_FILE, columns.VIDEO_PATH, columns.SOURCE_FILE]).to_pylist()
+        for row, (cell, place) in enumerate(zip(rows[self.column].to_pylist(), places, strict=True)):
+            if is_inline(cell):
+                marks[row] = cell if isinstance(cell, str) else json.dumps(cell or [], default=str)
+                continue
+            path = _root(place) / cell.strip().replace("\\", "/")
+            try:
+                marks[row] = digest_of(path)
+            except (OSError, ValueError) as error:
+                faults[row] = f"{path}: {getattr(error, 'strerror', error)}"
+            # Counted from the video, so that moving the corpus changes no key.
+            files[row] = os.path.relpath(path, place[columns.VIDEO_FILE] or ".")
+        missing = Rejection([row in faults for row in range(len(rows))], "bad_marks", faults.__getitem__, True)
+        return Outcome({MARKS: pa.array(marks, pa.large_string()), MARKS_FILE: pa.array(files, pa.string())}, [missing])
+
+
+def _root(place: Mapping[str, str | None]) -> Path:
+    """The folder that the row's video path counts from."""
+    file, written = place[columns.VIDEO_FILE] or "", place[columns.VIDEO_PATH] or ""
+    if written and file.endswith(f"/{written}"):
+        return Path(file.removesuffix(written))
+    return Path(os.path.dirname(place[columns.SOURCE_FILE] or ""))
