@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from prep.cli import run, versions
+from prep.cli import export, init, run, versions
 from prep.cli.terminal import printable
 from prep.errors import PrepError
 
@@ -16,7 +16,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(init.init)
 app.command()(run.run)
+app.command()(export.export)
 app.command()(versions.versions)
 
 

@@ -5,6 +5,12 @@ import os
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 from pathlib import Path
+from typing import Any
+
+from prep import columns
+from prep.errors import PrepError
+from prep.sources.reading import manifests
+from prep.sources.spec import Source
 
 SAMPLES = 20
 # How far the search goes from the manifest: folders up, then folders down, and folders in all.
@@ -34,7 +40,7 @@ def _nearby(folder: Path) -> Iterator[Path]:
         yield from level
 
 
-def find_swap(missing: Sequence[str], manifest: str) -> tuple[str, Path] | None:
+def _find_swap(missing: Sequence[str], manifest: str) -> tuple[str, Path] | None:
     """The prefix that missing files share, and a folder near the manifest that holds most of them."""
     sample = missing[:: max(1, len(missing) // SAMPLES)]
     if not sample:
@@ -54,33 +60,36 @@ def find_swap(missing: Sequence[str], manifest: str) -> tuple[str, Path] | None:
     return None
 
 
-def as_root(prefix: str, folder: Path, manifest: str) -> Path | None:
-    """The `root:` that does the swap, if the paths were relative to the manifest's folder."""
-    start = Path(manifest).parent
-    if not Path(prefix).is_relative_to(start):
-        return Path(folder, start.relative_to(prefix)) if start.is_relative_to(prefix) else None
-    below = Path(prefix).relative_to(start).parts
-    if not below:
-        return folder
-    return folder.parents[len(below) - 1] if folder.parts[-len(below) :] == below else None
+def _root_finds(root: Path, manifest: str, file: str) -> bool:
+    """Whether this root gives that file. It does not if the manifest's paths are absolute."""
+    names = (columns.AUDIO_FILE, columns.VIDEO_FILE)
+    try:
+        tables = next(manifests(Source(path=manifest, root=root))).tables(names)
+        return any(file in rows[name].to_pylist() for rows in tables for name in names if name in rows.column_names)
+    except PrepError:
+        return False
+
+
+def find_setting(missing: Sequence[str], manifest: str) -> dict[str, Any] | None:
+    """The option of a source that finds these missing files: `root` where that does it, else `swap_prefix`."""
+    if not (found := _find_swap(missing, manifest)):
+        return None
+    prefix, folder = found
+    file = f"{folder}{missing[0][len(prefix) :]}"
+    root = next((root for root in (folder, *folder.parents[:2]) if _root_finds(root, manifest, file)), None)
+    return {"root": root} if root else {"swap_prefix": {prefix: folder}}
+
+
+def _advice(setting: dict[str, Any]) -> str:
+    ((option, value),) = setting.items()
+    return f"add `{option}: {json.dumps(value, default=str, ensure_ascii=False)}` to the source, beside its `path:`."
 
 
 def suggest_swap(missing: Sequence[str], manifest: str) -> str | None:
     """A sentence with the setting that finds these missing files, or None if none would help."""
-    if found := find_swap(missing, manifest):
-        prefix, folder = found
-        root = as_root(prefix, folder, manifest)
-        setting = f"root: {json.dumps(str(root), ensure_ascii=False)}" if root else swap_setting(prefix, str(folder))
-        return f"The files are under {folder}. Add `{setting}` to the source, beside its `path:`."
+    if setting := find_setting(missing, manifest):
+        return f"The files lie elsewhere: {_advice(setting)}"
     shared = "/".join(_shared_folders(missing))
     if not shared or os.path.exists(shared):
         return None
-    relative = Path(shared).is_relative_to(Path(manifest).parent)
-    setting = "root: FOLDER" if relative else swap_setting(shared, "FOLDER")
-    return (
-        f"There is no folder {shared}. If the files lie elsewhere, add `{setting}` to the source, beside its `path:`."
-    )
-
-
-def swap_setting(old: str, new: str) -> str:
-    return f"swap_prefix: {json.dumps({old: new}, ensure_ascii=False)}"
+    return f"There is no folder {shared}. If it has moved, {_advice({'swap_prefix': {shared: 'FOLDER'}})}"

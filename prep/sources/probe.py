@@ -29,6 +29,11 @@ class Probe:
         return sorted(name for name in os.listdir(self.path) if name[0] != ".") if self.is_folder else []
 
     @cached_property
+    def subfolders(self) -> list[Path]:
+        with os.scandir(self.path) as entries:
+            return sorted(Path(entry) for entry in entries if entry.name[0] != "." and entry.is_dir())
+
+    @cached_property
     def lines(self) -> list[str]:
         """A text file's first lines that are not blank."""
         if self.is_folder or self.is_media:

@@ -1,5 +1,6 @@
 """Reading one source: finding its files, telling their format and making rows."""
 
+import os
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -10,7 +11,8 @@ import pyarrow as pa
 
 from prep import columns
 from prep.errors import PrepError
-from prep.sources.formats import FORMATS, load_format, recognise
+from prep.sources.discovery import find_manifests
+from prep.sources.formats import load_format, recognise
 from prep.sources.paths import MEDIA_FILE
 from prep.sources.patterns import matching_paths
 from prep.sources.probe import Probe
@@ -58,15 +60,23 @@ def manifests(source: Source) -> Iterator[Manifest]:
         return
     for path in paths:
         try:
-            name = source.format or recognise(Probe(path, source.encoding))
+            yield Manifest(source, path, source.format or _format_of(path, source))
         except OSError as error:
             raise PrepError(f"{path}: cannot be read: {error.strerror or error}") from None
-        if name is None:
-            raise PrepError(
-                f"{path}: this folder is not one split in a layout that prep knows. Name a manifest or a folder "
-                f"in it, or let `prep init` look for them. The formats are: {', '.join(sorted(FORMATS))}."
-            )
-        yield Manifest(source, path, name)
+
+
+def _format_of(path: Path, source: Source) -> str:
+    name = recognise(Probe(path, source.encoding))
+    # Reading the bare media of a corpus that has manifests would lose its transcripts and mix its splits.
+    if name in (None, "folder") and (found := find_manifests(path) if path.is_dir() else None):
+        listed = ", ".join(dict.fromkeys(os.path.relpath(part.path, path) for part in found[:6]))
+        raise PrepError(
+            f"{path}: this folder holds {listed}. Name one of those as the source, or let `prep init` write "
+            "the splits. `format: folder` reads the media files alone."
+        )
+    if name is None:
+        raise PrepError(f"{path}: found no manifest, and no audio or video, in this folder or below it.")
+    return name
 
 
 def join_tables(tables: list[pa.Table]) -> pa.Table:

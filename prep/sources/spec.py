@@ -20,8 +20,10 @@ from prep.errors import suggest
 from prep.settings import PipelinePath, Settings, pipeline_folder
 from prep.sources.formats import FORMATS, SYNONYMS
 from prep.sources.roles import USUAL_NAMES
+from prep.sources.split_names import split_in
 
 HUB = "hf://datasets/"
+_USUAL_FOLDERS = ("data", "dataset", "datasets", "corpus", "corpora", "manifests", "audio", "dump", "downloads")
 
 
 def refuse_unknown(given: Mapping[Any, Any], valid: Collection[str], noun: str) -> None:
@@ -36,6 +38,12 @@ def refuse_unknown(given: Mapping[Any, Any], valid: Collection[str], noun: str) 
 
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def _is_hub_name(written: str, folder: Path) -> bool:
+    """Only where `owner/name` is unlikely to be a slip for something on disk."""
+    parts = re.fullmatch(r"([\w-]+)/([\w-]+(?:\.[0-9]+)*)", written)
+    return bool(parts and not (parts[1] in _USUAL_FOLDERS or split_in(parts[2]) or (folder / parts[1]).exists()))
 
 
 class Source(Settings):
@@ -94,9 +102,7 @@ class Source(Settings):
         written, folder = str(value), pipeline_folder(info)
         if written.startswith("hf://"):
             return HUB + written.removeprefix("hf://").removeprefix("datasets/")
-        # `owner/name` is a Hub name only where it cannot be a slip for something on disk.
-        hub_name = re.fullmatch(r"([\w-]+)/[\w-]+(\.[0-9]+)*", written)
-        if hub_name and isinstance(value, str) and not (folder / hub_name[1]).exists():
+        if isinstance(value, str) and _is_hub_name(written, folder):
             return HUB + written
         return os.path.abspath(folder / Path(written).expanduser())
 

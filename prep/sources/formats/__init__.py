@@ -1,6 +1,6 @@
 """One module per format. To add one, write a module with `recognises` and `read`, and name it in `FORMATS`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
@@ -40,6 +40,8 @@ SYNONYMS = {
 
 
 class Format(Protocol):
+    """A format whose paths can hold several splits also has `splits(probe)`, which gives their names."""
+
     def recognises(self, probe: "Probe") -> bool: ...
 
     def read(self, path: Path, source: "Source") -> Iterator["Records"]: ...
@@ -49,5 +51,5 @@ def load_format(name: str) -> Format:
     return cast(Format, import_module(f"{__name__}.{name}"))
 
 
-def recognise(probe: "Probe") -> str | None:
-    return next((name for name in FORMATS if load_format(name).recognises(probe)), None)
+def recognise(probe: "Probe", among: Sequence[str] = FORMATS) -> str | None:
+    return next((name for name in among if load_format(name).recognises(probe)), None)

@@ -15,13 +15,14 @@ from prep.sources.probe import Probe
 from prep.sources.records import BadRow, Problem, Records, Row
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split, group_by_split
-from prep.sources.text_files import plain_name
 
 CUTS, SUPERVISIONS, RECORDINGS = "cuts", "supervisions", "recordings"
 
 
 def kind_of(probe: Probe) -> str | None:
-    keys = probe.record.keys() if probe.suffix in (".json", ".jsonl") else set()
+    if probe.suffix not in (".json", ".jsonl"):
+        return None
+    keys = probe.record.keys()
     if "tracks" in keys or {"supervisions", "duration"} <= keys or str(probe.record.get("type")).endswith("Cut"):
         return CUTS
     if {"recording_id", "start", "duration", "id"} <= keys and not keys & {"storage_type", "audio_filepath", "audio"}:
@@ -30,8 +31,8 @@ def kind_of(probe: Probe) -> str | None:
 
 
 def _manifests_in(folder: Path, kind: str, encoding: str | None) -> list[Path]:
-    files = [path for path in sorted(folder.iterdir()) if plain_name(path).endswith((".json", ".jsonl"))]
-    return [path for path in files if kind in path.name and path.is_file() and kind_of(Probe(path, encoding)) == kind]
+    files = [folder / name for name in Probe(folder).entries if kind in name]
+    return [path for path in files if path.is_file() and kind_of(Probe(path, encoding)) == kind]
 
 
 def splits(probe: Probe) -> dict[str, list[Path]]:

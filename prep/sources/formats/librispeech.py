@@ -23,7 +23,7 @@ def _pattern(folder: Path) -> str | None:
 
 
 def _subsets(folder: Path) -> dict[str, Path]:
-    subsets = (path for path in sorted(folder.iterdir()) if path.is_dir())
+    subsets = Probe(folder).subfolders
     return {path.name: path for path in subsets if next(path.glob(f"[0-9]*/[0-9]*/*{SUFFIX}"), None)}
 
 

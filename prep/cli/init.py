@@ -1,0 +1,42 @@
+"""`prep init`."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prep.cli.common import start_arrow_without_pandas
+from prep.cli.terminal import printable
+from prep.errors import PrepError
+
+
+def init(
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A corpus's folder, a manifest, or a Hub name.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write; - prints it.")] = Path("pipeline.yaml"),
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+) -> None:
+    """Look at a corpus and write a pipeline for it."""
+    if not path.strip():
+        raise PrepError("PATH is empty. Name a corpus's folder or a manifest.")
+    printed = str(out) == "-"
+    if not printed and out.exists() and not force:
+        raise PrepError(f"{out} exists. Choose another file with --out, or replace it with --force.")
+    start_arrow_without_pandas()
+    from prep.config.template import pipeline_text
+    from prep.sources.survey import survey_corpus
+
+    survey = survey_corpus(path)
+    name = Path(os.path.abspath(path)).name.partition(".")[0]
+    text = pipeline_text(survey, name, Path(os.path.abspath(out)).parent)
+    for warning in dict.fromkeys(survey.warnings):
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
+    if printed:
+        print(text, end="")
+        return
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(text, encoding="utf-8")
+    print(printable(f"Wrote {out} with the split(s) {', '.join(survey.splits)}."))
+    print(printable(f"Build it with: prep run {shlex.quote(str(out))}"))

@@ -1,0 +1,75 @@
+"""The pipeline file that `prep init` writes."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from prep import columns
+from prep.sources.survey import Entry, Survey
+
+_YAML_WORDS = ("true", "false", "null", "yes", "no", "on", "off")
+
+
+def as_name(text: str) -> str:
+    """Fit to name a pipeline or a split."""
+    return re.sub(r"[^\w.-]+", "_", text).strip("._-")[:100] or "corpus"
+
+
+def _yaml(value: Any, folder: Path) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_yaml(key, folder)}: {_yaml(item, folder)}" for key, item in value.items()) + "}"
+    text = _near(value, folder) if isinstance(value, Path) else str(value)
+    if re.fullmatch(r"(\.{1,2}/|/|[^\W\d])[\w./-]*|\.{1,2}", text) and text.lower() not in _YAML_WORDS:
+        return text
+    return json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def _near(path: Path, folder: Path) -> str:
+    """Relative where the two are close enough to be moved together."""
+    relative = os.path.relpath(path, folder)
+    if relative.startswith("../../../") or os.path.commonpath([path, folder]) == os.sep:
+        return str(path)
+    return f"./{relative}" if relative.startswith("~") else relative
+
+
+def _split_lines(name: str, entries: list[Entry], folder: Path) -> list[str]:
+    sources = [_yaml(entry if len(entry) > 1 else entry["path"], folder) for entry in entries]
+    key = f"  {_yaml(as_name(name), folder)}:"
+    return [f"{key} {sources[0]}"] if len(sources) == 1 else [key, *(f"    - {source}" for source in sources)]
+
+
+def _stages(survey: Survey) -> list[tuple[bool, str, str]]:
+    """Whether each stage is on, how it is written, and its comment."""
+    text, sound, video = survey.all_have(columns.TEXT), survey.has_sound(), survey.all_have(columns.VIDEO_FILE)
+    fits, timed = "train" in survey.splits, sound or video or survey.all_have(columns.DURATION)
+    needs_training = "" if fits else "; it needs a training split"
+    stages = [
+        (text, True, "clean_text: {strip: punctuation, case: lower}", "case: lower, upper or keep"),
+        (sound, True, "load_audio: {sample_rate: 16000}", "mono, resampled"),
+        (video, True, "load_video: {size: [96, 96]}", "grey; add `mouth: auto` to crop whole faces"),
+        (text, fits, "tokenize: {type: char}", f"the vocabulary comes from training rows{needs_training}"),
+        (timed, False, "filter_length: {min_seconds: 0.5, max_seconds: 20}", "drops training rows only"),
+        (timed, fits, "estimate_buckets: {buckets: 8}", f"length bins for batching{needs_training}"),
+    ]
+    return [(on, entry, comment) for applies, on, entry, comment in stages if applies]
+
+
+def pipeline_text(survey: Survey, name: str, folder: Path) -> str:
+    """`folder` is where the file will lie."""
+    lines = [
+        f"# Format: {', '.join(sorted(survey.formats))}. Paths are relative to this file.",
+        f"name: {_yaml(as_name(name), folder)}",
+        "output: build  # the store of versions and cached rows",
+        "",
+        "splits:",
+        *(line for split, entries in survey.splits.items() for line in _split_lines(split, entries, folder)),
+    ]
+    if list(survey.splits) == ["train"]:
+        group = "speaker" if survey.all_have(columns.SPEAKER) else "id"
+        lines.append(f"  # validation: {{from: train, share: 0.1, by: {group}}}  # held out by a stable hash")
+    stages = _stages(survey)
+    lines += ["", "stages:" if any(on for on, _, _ in stages) else "stages: []"]
+    lines += [f"  {'' if on else '# '}- {entry}  # {comment}" for on, entry, comment in stages]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,147 @@
+"""What `prep init` learns of a corpus: its splits, where its media is, and what that media holds."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep import columns
+from prep.errors import PrepError, Unreadable
+from prep.sources.discovery import Found, discover, table_columns
+from prep.sources.formats.hub import split_names
+from prep.sources.patterns import matching_paths
+from prep.sources.prefixes import find_setting, suggest_swap
+from prep.sources.probe import Probe
+from prep.sources.reading import join_tables, manifests, read_source
+from prep.sources.roles import find_column
+from prep.sources.spec import HUB, Source
+from prep.sources.split_names import is_training_name, split_in
+from prep.sources.tables import trimmed
+from prep.sources.text_files import plain_name
+
+SAMPLE_ROWS = 200
+Entry = dict[str, Any]
+
+
+@dataclass
+class Survey:
+    splits: dict[str, list[Entry]] = field(default_factory=dict)
+    """The sources of each split, as a pipeline would give them, with absolute paths."""
+    formats: set[str] = field(default_factory=set)
+    samples: list[pa.Table] = field(default_factory=list)
+    """The first rows of each source."""
+    warnings: list[str] = field(default_factory=list)
+
+    def all_have(self, column: str) -> bool:
+        """Whether every source has it in most rows."""
+        return all(column in rows.column_names and 2 * rows[column].null_count < len(rows) for rows in self.samples)
+
+    def has_sound(self) -> bool:
+        """Videos are taken for their own audio, but many are silent."""
+        if not self.all_have(columns.AUDIO_FILE):
+            return False
+        return all(_is_audible(rows[:1].to_pylist()[0]) for rows in self.samples)
+
+
+def _is_audible(row: dict[str, Any]) -> bool:
+    if row.get(columns.AUDIO_PATH) or not row[columns.AUDIO_FILE]:
+        return True
+    from prep.media.containers import open_container
+    from prep.media.files import MediaFile
+
+    try:
+        with open_container(MediaFile(row[columns.AUDIO_FILE], row.get(columns.AUDIO_MEMBER))) as container:
+            return bool(container.streams.audio)
+    except (OSError, Unreadable):
+        return True
+
+
+def _split_of(found: Found, top: Path) -> str | None:
+    parts = found.path.relative_to(top).parts if top.is_dir() else (found.path.name,)
+    # The corpus's own folder counts if it is called `test` or `dev-clean`, but not `test_corpus`.
+    if re.fullmatch(r"(?i)[a-z]+([-_](clean|other|[0-9]+))*", top.name):
+        parts = (top.name, *parts)
+    return found.split or next(filter(None, map(split_in, reversed(parts))), None)
+
+
+def _by_column(found: Found) -> dict[str, Entry]:
+    """One table may hold all splits, and name them in a column."""
+    name = found.format == "table" and find_column("split", table_columns(Probe(found.path)))
+    rows = read_source(found.path) if name else None
+    if rows is None or not (name := find_column("split", rows.column_names)):
+        return {}
+    values = pc.unique(trimmed(rows[name])).to_pylist()
+    if not all(value and split_in(value) for value in values):
+        return {}
+    return {value: {"path": found.path, "where": {name: value}} for value in values}
+
+
+def _named_entries(path: str, survey: Survey) -> list[tuple[str, Entry]]:
+    source = Source(path=path)
+    if source.path.startswith(HUB):
+        return [(name, {"path": source.path, "split": name}) for name in split_names(source)]
+    paths = matching_paths(source.path)
+    if len(paths) > 1 and not any(split_in(match.name) for match in paths):
+        return [("train", {"path": Path(source.path)})]
+    candidates = [(_split_of(found, top), found) for top in paths for found in discover(top)]
+    if not candidates:
+        raise PrepError(f"{source.path}: found no manifest, and no audio or video, in this folder or below it.")
+    has_named_training = any(name and is_training_name(name) for name, _ in candidates)
+    entries: list[tuple[str, Entry]] = []
+    taken = set()
+    for name, found in candidates:
+        # all.csv beside train.csv and test.csv, or train.json beside train.csv, would repeat their rows.
+        twin = (
+            found.path.parent,
+            found.path.name if found.path.is_dir() else Path(plain_name(found.path)).stem,
+            found.split,
+        )
+        if (name is None and has_named_training) or twin in taken:
+            survey.warnings.append(f"Left out {found.path}, which may repeat the rows of other manifests.")
+            continue
+        taken.add(twin)
+        own = {name or "train": {"path": found.path} | ({"split": found.split} if found.split else {})}
+        entries += ((name is None and _by_column(found)) or own).items()
+    return entries
+
+
+def _sample(entry: Entry, survey: Survey) -> pa.Table:
+    manifest = next(manifests(Source.model_validate(entry)))
+    survey.formats.add(manifest.format)
+    return join_tables(list(manifest.tables(limit=SAMPLE_ROWS)))
+
+
+def _check_media(entry: Entry, rows: pa.Table, survey: Survey) -> None:
+    """Add the setting that finds the media, or a warning."""
+    present = [name for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in rows.column_names]
+    files = list(dict.fromkeys(file for name in present for file in rows[name].drop_null().to_pylist()))
+    missing = [file for file in files if not os.path.exists(file)]
+    manifest = rows[columns.SOURCE_FILE][0].as_py()
+    if 2 * len(missing) > len(files):
+        if setting := find_setting(missing, manifest):
+            entry.update(setting)
+        else:
+            survey.warnings.append(f"{missing[0]} is missing. {suggest_swap(missing, manifest) or ''}".strip())
+    if columns.PROBLEM in rows.column_names and 2 * rows[columns.PROBLEM].null_count < len(rows):
+        survey.warnings.append(f"{manifest}: most rows cannot be read: {rows[columns.PROBLEM_DETAIL].drop_null()[0]}")
+    elif not files:
+        survey.warnings.append(f"{manifest} names no media. Point at its column with `columns: {{audio: NAME}}`.")
+
+
+def survey_corpus(path: str) -> Survey:
+    survey = Survey()
+    for name, entry in _named_entries(path, survey):
+        if not len(rows := _sample(entry, survey)):
+            survey.warnings.append(f"Left out {entry['path']}, which has no rows.")
+            continue
+        _check_media(entry, rows, survey)
+        survey.samples.append(rows)
+        survey.splits.setdefault("train" if is_training_name(name) else name, []).append(entry)
+    if not survey.splits:
+        raise PrepError(f"{path} has no rows.")
+    survey.splits = dict(sorted(survey.splits.items(), key=lambda item: item[0] != "train"))
+    return survey
