@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from prep.cli.common import AsJson, Overrides, Workers, parse_overrides, start_arrow_without_pandas
+from prep.cli.export import print_export, print_notes
 from prep.cli.terminal import hours, print_json, print_table, printable
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ def run(
         result = build.run(pipeline, output=output, workers=workers, overrides=parse_overrides(overrides), limit=limit)
     for note in result.notes:
         print(f"Note: {printable(note)}", file=sys.stderr)
+    for export in result.exports:
+        print_notes(export)
     if as_json:
         print_json(asdict(result))
     else:
@@ -57,4 +60,8 @@ def _print_summary(result: "Result") -> None:
         print()
         print_table(["rejected as", "split", "rows"], reasons, right=[2])
         print(f"Each is listed in {printable(str(result.path / 'rejected.jsonl'))}")
+    if result.exports:
+        print()
+    for export in result.exports:
+        print_export(export)
     print(f"\nLoad it in Python with prep.load({str(result.path)!r})")

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -20,7 +20,10 @@ from prep.stage import Extractor, FileExtractor
 from prep.store.cache import Cache
 from prep.store.disk import scratch_folder
 from prep.store.publish import publish
-from prep.store.versions import Shelf
+from prep.store.versions import Shelf, Version
+
+if TYPE_CHECKING:
+    from prep.export.writing import Export
 
 _FIRST_COLUMNS = (columns.ID, columns.TEXT, columns.LABELS, columns.DURATION, columns.AUDIO, columns.VIDEO)
 
@@ -42,6 +45,8 @@ class Result:
     new: bool
     """False if the store already held this version."""
     preview: bool
+    exports: Sequence["Export"] = ()
+    """Those that the pipeline lists. A preview writes none."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -60,8 +65,16 @@ def run(
         raise PrepError(f"The limit must be at least 1, not {limit}.")
     loaded = load_pipeline(Path(pipeline), overrides)
     store = loaded.settings.output if output is None else Path(output).expanduser().absolute()
+    exports = []
+    if loaded.settings.exports:
+        from prep.export.listed import read_exports
+
+        exports = read_exports(loaded, store)
     with closing(local_executor(workers)) as executor:
-        return _build(loaded, store, executor, limit)
+        result = _build(loaded, store, executor, limit)
+    if exports and result.preview:
+        return replace(result, notes=[*result.notes, "A preview writes no exports."])
+    return replace(result, exports=[export.write(Version.open(result.path), workers) for export in exports])
 
 
 def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | None) -> Result:

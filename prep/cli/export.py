@@ -1,0 +1,65 @@
+"""`prep export`."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from prep.cli.common import AsJson, Store, VersionName, Workers, parse_overrides, start_arrow_without_pandas
+from prep.cli.terminal import print_json, printable
+from prep.export import FORMATS
+
+if TYPE_CHECKING:
+    from prep.export.writing import Export
+
+
+def export(
+    version: VersionName,
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder, or an earlier export.")],
+    name: Annotated[str, typer.Option("--format", metavar="NAME", help=f"One of {', '.join(FORMATS)}.")] = "hf",
+    raw: Annotated[bool, typer.Option("--raw", help="hf: int16 audio and uint8 video, not model inputs.")] = False,
+    shar: Annotated[bool, typer.Option("--shar", help="lhotse: Shar archives, not cuts and files.")] = False,
+    tarred: Annotated[bool, typer.Option("--tarred", help="nemo: a tarred set, not a manifest and files.")] = False,
+    audio_format: Annotated[
+        str | None, typer.Option(metavar="wav|flac", help="By default FLAC if the version stores it, else WAV.")
+    ] = None,
+    shard_rows: Annotated[int | None, typer.Option(min=1, help="The most rows in a shard.")] = None,
+    root: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="lhotse, fairseq: where the reader will find OUT.")
+    ] = None,
+    splits: Annotated[
+        list[str] | None, typer.Option("--split", metavar="NAME", help="Export this split only. May be repeated.")
+    ] = None,
+    others: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any other option of the format.")
+    ] = None,
+    store: Store = None,
+    workers: Workers = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a self-contained copy of a version for another toolkit."""
+    start_arrow_without_pandas()
+    from prep.config.locate import find_version
+    from prep.export.writing import parse_options, write_export
+
+    flags = dict(raw=raw, shar=shar, tarred=tarred, audio_format=audio_format, shard_rows=shard_rows, root=root)  # noqa: C408
+    chosen = parse_options(name, parse_overrides(others) | {key: value for key, value in flags.items() if value})
+    result = write_export(find_version(version, store), out, name, chosen, splits, workers)
+    print_notes(result)
+    if as_json:
+        print_json(asdict(result))
+    else:
+        print_export(result)
+
+
+def print_notes(result: "Export") -> None:
+    for note in result.notes:
+        print(f"Note: {printable(note)}", file=sys.stderr)
+
+
+def print_export(result: "Export") -> None:
+    state = "Exported" if result.new else "Already exported"
+    rows = ", ".join(f"{split} {count:,}" for split, count in result.rows.items())
+    print(printable(f"{state} {result.name}@{result.version} as {result.format} to {result.path} (rows: {rows})"))

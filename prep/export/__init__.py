@@ -1,0 +1,19 @@
+"""Self-contained copies of a version, in the layouts that other toolkits read.
+
+To add a format, write `NAME.py` with a subclass of `base.Format`, and list it in `FORMATS`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from prep.export.base import Format
+
+# Each format's class, in the module of the format's name.
+FORMATS = {
+    "hf": "Hf",
+}
+
+
+def format_class(name: str) -> type["Format"]:
+    return getattr(import_module(f"{__name__}.{name}"), FORMATS[name])

@@ -1,0 +1,54 @@
+"""The contract of an export format. Its fields are its options."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+import pyarrow as pa
+from pydantic import Field
+
+from prep import columns
+from prep.export.shards import Job, Shard
+from prep.settings import Settings
+
+
+class Format(Settings):
+    """A format says how one shard is written. Planning, workers, artefacts and the final rename are done for it."""
+
+    revision: ClassVar[int] = 1
+    """Raise it whenever the same version gives other files, so that older exports are redone."""
+    needs: ClassVar[Sequence[str]] = (columns.AUDIO,)
+    """Columns without which the format cannot be written."""
+    reserved: ClassVar[Sequence[str]] = ()
+    """Names that mean something in the format. A manifest's own column of such a name becomes `manifest_NAME`."""
+
+    shard_rows: int | None = Field(None, ge=1, description="The most rows in a shard. By default they go by size.")
+
+    def carries(self, column: pa.Field) -> bool:
+        """Whether the format has a place for a column. The others are reported as left out."""
+        return True
+
+    def location(self, out: Path) -> Path | None:
+        """The folder that the files name as theirs, if the format needs one. Such an export is redone when moved."""
+        return None
+
+    def check(self, job: Job) -> Sequence[str]:
+        """Raise `PrepError` if the version cannot be written, before anything is. Returns notes for the user."""
+        return ()
+
+    @abstractmethod
+    def write_shard(self, shard: Shard) -> None:
+        """Runs in a worker. Make files with `shard.create` and `shard.append`."""
+
+    def finish(self, job: Job, shard_counts: Mapping[str, int]) -> None:
+        """Write what describes the whole export into `job.folder`, once all shards are there."""
+
+
+class Rooted(Format):
+    """A format whose readers do not look for media beside the manifest, so that it must say where it lies."""
+
+    root: Path | None = Field(None, description="The export's folder as its reader will see it. By default OUT.")
+
+    def location(self, out: Path) -> Path:
+        return self.root or out

@@ -1,0 +1,94 @@
+"""The exports that a pipeline file lists under `exports:`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict
+
+from prep import columns
+from prep.config.pipeline import FolderName, Pipeline
+from prep.errors import PrepError, suggest
+from prep.export import FORMATS, destination, format_class
+from prep.export.base import Format
+from prep.export.writing import Export, check_needs, write_export
+from prep.settings import PipelinePath, Settings
+from prep.store.versions import Version
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class _Item(Settings):
+    """What every export has. The other keys are the format's options."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    format: str = "hf"
+    path: PipelinePath
+    splits: Annotated[tuple[FolderName, ...], BeforeValidator(_as_list)] = ()
+
+
+@dataclass(frozen=True)
+class Listed:
+    name: str
+    chosen: Format
+    path: Path
+    splits: Sequence[str]
+    place: str
+
+    def write(self, version: Version, workers: int | None) -> Export:
+        with _at(self.place, f" The version itself is published, as {version.name}@{version.id}."):
+            return write_export(version, self.path, self.name, self.chosen, self.splits, workers)
+
+
+@contextmanager
+def _at(place: str, ending: str = "") -> Iterator[None]:
+    try:
+        yield
+    except PrepError as error:
+        raise PrepError(f"{place}: {error}{ending}") from None
+
+
+def read_exports(pipeline: Pipeline, store: Path) -> list[Listed]:
+    """Check all that can be checked before any work."""
+    # Only stages make these. Whether the manifests give the others is not known yet.
+    made = {name for entry in pipeline.entries for part in entry.step.parts() for name in part.writes()}
+    exports: list[Listed] = []
+    for position, given in enumerate(pipeline.settings.exports):
+        listed = _read_item(pipeline, position, given)
+        with _at(listed.place):
+            missing = {columns.AUDIO, columns.VIDEO} - made
+            check_needs(listed.name, listed.chosen, set(listed.chosen.needs) - missing)
+            if store.resolve().is_relative_to(listed.path):
+                raise PrepError(f"{listed.path} holds the store. Give the export a folder of its own.")
+            for other in exports:
+                if listed.path.is_relative_to(other.path) or other.path.is_relative_to(listed.path):
+                    raise PrepError(f"{listed.path} overlaps the export at {other.place}. Give each its own folder.")
+            destination.read_record(listed.path)
+        exports.append(listed)
+    return exports
+
+
+def _read_item(pipeline: Pipeline, position: int, given: Any) -> Listed:
+    document, keys = pipeline.document, ("exports", position)
+    if not isinstance(given, dict) or "path" not in given:
+        raise document.error(keys, "an export needs a `path:`, as in `- {format: hf, path: exports/hf}`.")
+    item = document.validate(_Item, given, keys)
+    if item.format not in FORMATS:
+        raise document.error([*keys, "format"], f"unknown format '{item.format}'. {suggest(item.format, FORMATS)}")
+    for split in item.splits:
+        if split not in pipeline.settings.splits:
+            cause = f"there is no split '{split}'. {suggest(split, pipeline.settings.splits)}"
+            raise document.error([*keys, "splits"], cause)
+    kind = format_class(item.format)
+    options = {key: value for key, value in given.items() if key not in _Item.model_fields}
+    for key in options:
+        if key not in kind.model_fields:
+            hint = suggest(str(key), [*kind.model_fields, *_Item.model_fields])
+            raise document.error([*keys, key], f"the format {item.format} has no option '{key}'. {hint}")
+    chosen = document.validate(kind, options, keys)
+    return Listed(item.format, chosen, item.path.resolve(), item.splits, document.place(keys))

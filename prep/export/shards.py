@@ -1,0 +1,133 @@
+"""What a format works with: the job as a whole, and one run of rows of one split."""
+
+import math
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep import columns
+from prep.export.names import case_clashes, file_name
+from prep.store.references import REFERENCE, reference_columns
+from prep.store.versions import Version
+
+# Sizes count array values, so that shards do not depend on how audio is stored. 64 Mi is 70 minutes at 16 kHz.
+_SHARD_VALUES = 64 << 20
+_BATCH_VALUES = 4 << 20
+_ROW_VALUES = 1024
+
+Row = Mapping[str, Any]
+"""A row's columns. Payload columns hold references, which `job.version.read` and `read_stored` take."""
+
+
+@dataclass(frozen=True)
+class Job:
+    version: Version
+    splits: Sequence[str]
+    columns: Mapping[str, str]
+    """The version's columns that the export holds, and the name of each in it."""
+    out: Path
+    """Where the export will be. Nothing is written there."""
+    folder: Path
+    """Where it is being written."""
+
+    def rows(self, split: str) -> pa.Table:
+        return self.version.rows(split).select(list(self.columns)).rename_columns(list(self.columns.values()))
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.rows(self.splits[0]).schema
+
+    @property
+    def audio_encoding(self) -> str | None:
+        """`pcm16`, `flac` or `float32`."""
+        rows = self.version.rows(self.splits[0])
+        has_audio = columns.AUDIO in reference_columns(rows.schema)
+        return rows[columns.AUDIO][0]["encoding"].as_py() if has_audio else None
+
+
+@dataclass
+class Shard:
+    job: Job
+    split: str
+    number: int
+    count: int
+    """The number of shards in the split."""
+    start: int
+    stop: int
+    clashing_ids: frozenset[str]
+    created: list[Path] = field(default_factory=list)
+    appended: list[str] = field(default_factory=list)
+
+    def batches(self) -> Iterator[pa.Table]:
+        """The rows in order, in pieces whose arrays fit in a few megabytes."""
+        rows = self.job.rows(self.split).slice(self.start, self.stop - self.start)
+        pieces = np.cumsum(_row_sizes(rows)) // _BATCH_VALUES
+        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(pieces)) + 1), len(rows)]):
+            yield rows.slice(start, stop - start)
+
+    def rows(self) -> Iterator[Row]:
+        for batch in self.batches():
+            yield from batch.to_pylist()
+
+    def name(self, row: Row) -> str:
+        """A name for the row's files that is safe everywhere, has no dot, and is unique within the split."""
+        return file_name(row[columns.ID], row[columns.ID] in self.clashing_ids)
+
+    def create(self, name: str) -> BinaryIO:
+        """A file of this shard's own, by its path in the export."""
+        path = self.job.folder / name
+        if not self.created or self.created[-1].parent != path.parent:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        self.created.append(path)
+        return open(path, "xb")
+
+    def append(self, name: str) -> BinaryIO:
+        """This shard's part of a file that the split's shards write together. The parts are joined in order."""
+        self.appended.append(name)
+        return open(self._part(name), "xb")
+
+    def join_parts(self) -> None:
+        for name in self.appended:
+            (self.job.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with open(self._part(name), "rb") as part, open(self.job.folder / name, "ab") as whole:
+                shutil.copyfileobj(part, whole)
+
+    def _part(self, name: str) -> Path:
+        return self.job.folder.parent / f"{self.split}.{self.number}.{self.appended.index(name)}"
+
+
+def plan_shards(job: Job, split: str, most_rows: int | None) -> list[Shard]:
+    """Shards of equal row counts, give or take one. They never depend on the number of workers."""
+    rows = job.rows(split)
+    count = math.ceil(len(rows) / most_rows if most_rows else _row_sizes(rows).sum() / _SHARD_VALUES)
+    count = min(count, len(rows))
+    ids, clashes = rows[columns.ID], case_clashes(rows[columns.ID])
+    bounds = pairwise(len(rows) * number // count for number in range(count + 1))
+    return [
+        Shard(
+            job, split, number, count, start, stop, frozenset(ids[start:stop].filter(clashes[start:stop]).to_pylist())
+        )
+        for number, (start, stop) in enumerate(bounds)
+    ]
+
+
+def is_array(column: pa.Field) -> bool:
+    """Whether a column refers to frames, features or any other payload but the audio."""
+    return column.type == REFERENCE and column.name != columns.AUDIO
+
+
+def _row_sizes(rows: pa.Table) -> np.ndarray:
+    sizes = np.full(len(rows), _ROW_VALUES, np.int64)
+    for name in reference_columns(rows.schema):
+        shapes = pc.struct_field(rows[name], "shape").combine_chunks()
+        values = np.ones(len(rows), np.int64)
+        np.multiply.at(values, pc.list_parent_indices(shapes).to_numpy(), shapes.flatten().to_numpy())
+        sizes += values
+    return sizes

@@ -1,0 +1,193 @@
+"""`prep.export_version`: plan the shards, have workers write them, and put the result in place."""
+
+import os
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from prep import columns
+from prep.config.locate import find_version
+from prep.errors import PrepError, suggest
+from prep.executors import local_executor
+from prep.export import FORMATS, destination, format_class
+from prep.export.base import Format
+from prep.export.shards import Job, Shard, plan_shards
+from prep.progress import progress_bar
+from prep.store import versions
+from prep.store.disk import sync
+from prep.store.references import reference_columns
+from prep.store.versions import Version
+
+_SYNC_THREADS = 8
+_LOADED_BY = {columns.AUDIO: "load_audio", columns.VIDEO: "load_video", columns.LABELS: "tokenize"}
+
+
+@dataclass(frozen=True)
+class Export:
+    """What an export holds."""
+
+    name: str
+    version: str
+    format: str
+    path: Path
+    rows: Mapping[str, int]
+    """For each split."""
+    left_out: Sequence[str]
+    """Columns that the format has no place for."""
+    notes: Sequence[str]
+    new: bool
+    """False if the folder already held this version with these options."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def export_version(
+    version: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    format: str = "hf",
+    *,
+    splits: Sequence[str] | str | None = None,
+    store: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    **options: Any,
+) -> Export:
+    """Write a self-contained copy of a version, as `prep export` does. `options` are the format's."""
+    chosen = parse_options(format, options)
+    splits = [splits] if isinstance(splits, str) else splits
+    return write_export(find_version(version, store), Path(out), format, chosen, splits, workers)
+
+
+def parse_options(name: str, options: Mapping[str, Any]) -> Format:
+    if name not in FORMATS:
+        raise PrepError(f"There is no export format '{name}'. {suggest(name, FORMATS)}")
+    kind = format_class(name)
+    for option in options:
+        if option not in kind.model_fields:
+            raise PrepError(f"The format {name} has no option '{option}'. {suggest(option, kind.model_fields)}")
+    try:
+        return kind.model_validate(options)
+    except ValidationError as error:
+        mistake = error.errors()[0]
+        raise PrepError(": ".join([name, *map(str, mistake["loc"]), f"{mistake['msg']}."])) from None
+
+
+def check_needs(name: str, chosen: Format, available: Collection[str]) -> None:
+    for column in chosen.needs:
+        if column not in available:
+            advice = f" Add {_LOADED_BY[column]} to the pipeline." if column in _LOADED_BY else ""
+            raise PrepError(f"The {name} export needs the column '{column}', which is not there.{advice}")
+
+
+def write_export(
+    version: Version, out: Path, name: str, chosen: Format, splits: Sequence[str] | None, workers: int | None
+) -> Export:
+    out = out.expanduser().resolve()
+    version.check_whole()
+    splits = list(dict.fromkeys(splits or version.splits))
+    counts = {split: len(version.rows(split)) for split in splits}
+    check_needs(name, chosen, version.rows(splits[0]).column_names)
+    carried, left_out = _choose_columns(version, splits[0], chosen)
+    job = Job(version, splits, carried, out, destination.draft_folder(out))
+    artefacts = _artefacts(job)
+    notes = [*chosen.check(job)]
+    notes += [f"The column '{old}' is written as '{new}'." for old, new in carried.items() if old != new]
+    if left_out:
+        notes.append(f"The {name} format has no place for these columns, which are left out: {', '.join(left_out)}.")
+
+    location = chosen.location(out)
+    request = {
+        "version": f"{version.name}@{version.id}",
+        "format": name,
+        "revision": chosen.revision,
+        "options": chosen.model_dump(mode="json"),
+        "splits": splits,
+        "location": location and str(location),
+    }
+    record = destination.read_record(out)
+    is_new = record is None or record["request"] != request or not destination.is_whole(out)
+    if is_new:
+        destination.check_replaceable(out)
+        with destination.drafting(out):
+            synced = _write_shards(job, name, chosen, workers)
+            for artefact in artefacts:
+                (job.folder / artefact).parent.mkdir(parents=True, exist_ok=True)
+                with open(version.path / artefact, "rb") as source, open(job.folder / artefact, "xb") as copy:
+                    shutil.copyfileobj(source, copy)
+            record = {"request": request, "rows": counts, "sample_rate": version.sample_rate, "left_out": left_out}
+            destination.put_in_place(out, record, synced)
+    return Export(version.name, version.id, name, out, counts, left_out, notes, is_new)
+
+
+def _choose_columns(version: Version, split: str, chosen: Format) -> tuple[dict[str, str], list[str]]:
+    """The columns to write, with their names in the export, and those left out."""
+    schema = version.rows(split).schema
+    has_media = bool({columns.AUDIO, columns.VIDEO} & set(reference_columns(schema)))
+    carried: dict[str, str] = {}
+    left_out = []
+    for column in schema:
+        # A segment is a recording of its own now: with its old offset, a reader would cut it a second time.
+        if columns.is_detail(column.name) or (has_media and column.name == columns.OFFSET):
+            continue
+        # Media that was never loaded is only a path into the corpus, which the export does not hold.
+        is_dangling = has_media and column.name in (columns.AUDIO_PATH, columns.VIDEO_PATH)
+        if is_dangling or not chosen.carries(column):
+            left_out.append(column.name)
+            continue
+        name = column.name
+        while name in chosen.reserved or (name != column.name and name in schema.names):
+            name = f"manifest_{name}"
+        carried[column.name] = name
+    return carried, left_out
+
+
+def _artefacts(job: Job) -> list[str]:
+    """The tokenizer, the buckets and whatever else stages saved with the version."""
+    names = [name for name in job.version.info["files"] if name.split("/")[0] not in (versions.SPLITS, versions.PACKS)]
+    if taken := {name.split("/")[0].lower() for name in names} & {split.lower() for split in job.splits}:
+        raise PrepError(f"The split '{min(taken)}' has the name of a file that goes with the export. Rename the split.")
+    return names
+
+
+def _write_shard(task: tuple[Format, Shard]) -> Shard:
+    chosen, shard = task
+    chosen.write_shard(shard)
+    return shard
+
+
+def _write_shards(job: Job, name: str, chosen: Format, workers: int | None) -> set[str]:
+    """Returns the files that are already synced: waiting on the disk overlaps with writing later shards."""
+    plans = {split: plan_shards(job, split, chosen.shard_rows) for split in job.splits}
+    tasks = [(chosen, shard) for shards in plans.values() for shard in shards]
+    total = sum(shards[-1].stop for shards in plans.values())
+    synced: set[str] = set()
+    syncs = []
+    with (
+        closing(local_executor(1 if len(tasks) == 1 else workers)) as executor,
+        ThreadPoolExecutor(_SYNC_THREADS) as syncer,
+        progress_bar(f"export {name}", total) as advance,
+    ):
+        for shard in executor.map(_write_shard, tasks):
+            files, shard.created = list(map(str, shard.created)), []
+            synced.update(files)
+            syncs += [syncer.submit(_sync_all, files[first::_SYNC_THREADS]) for first in range(_SYNC_THREADS)]
+            plans[shard.split][shard.number] = shard
+            advance(shard.stop - shard.start)
+    for waiting in syncs:
+        waiting.result()
+    for shards in plans.values():
+        for shard in shards:
+            shard.join_parts()
+    chosen.finish(job, {split: len(shards) for split, shards in plans.items()})
+    return synced
+
+
+def _sync_all(files: Sequence[str]) -> None:
+    for file in files:
+        sync(Path(file))
