@@ -19,14 +19,17 @@ def batches(texts: Texts, size: int = 1 << 19) -> Iterator[pa.StringArray]:
     """Consecutive rows, about `size` bytes at a time."""
     if not len(texts):
         return
-    if not (pa.types.is_string(texts.type) or pa.types.is_large_string(texts.type)):
-        texts = texts.cast(pa.large_string())
-    ends = np.cumsum(zero_for_null(pc.binary_length(texts)) + _ROW_OVERHEAD, dtype=np.int64)
+    ends = np.cumsum(byte_lengths(texts) + _ROW_OVERHEAD, dtype=np.int64)
     cuts = np.searchsorted(ends, np.arange(size, ends[-1], size))
     for start, stop in pairwise(sorted({0, *cuts.tolist(), len(texts)})):
         # Copied, because a slice far into a large_string array cannot take 32-bit offsets.
         part = texts.slice(start, stop - start)
         yield pa.concat_arrays(part.chunks if isinstance(part, pa.ChunkedArray) else [part]).cast(pa.string())
+
+
+def byte_lengths(texts: Texts) -> np.ndarray:
+    is_plain = pa.types.is_string(texts.type) or pa.types.is_large_string(texts.type)
+    return zero_for_null(pc.binary_length(texts if is_plain else texts.cast(pa.large_string())))
 
 
 def zero_for_null(counts: pa.Array | pa.ChunkedArray) -> np.ndarray:

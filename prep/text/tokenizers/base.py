@@ -22,6 +22,9 @@ Encoded = tuple[np.ndarray, np.ndarray]
 class Tokenizer(ABC):
     """Text to ids, with no BOS or EOS added. `languages`, one per row, matters only to `PerLanguage`."""
 
+    kind: str
+    """The `type` of the `tokenize` stage, or `per_language`."""
+
     @property
     @abstractmethod
     def tokens(self) -> Sequence[str]:

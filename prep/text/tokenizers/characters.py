@@ -16,6 +16,8 @@ from prep.text.tokenizers.vocabulary import Vocabulary
 
 
 class Characters(ListedTokenizer):
+    kind = "char"
+
     def __init__(self, vocabulary: Vocabulary, trailing_delimiter: bool = False) -> None:
         super().__init__(vocabulary.extended([vocabulary.delimiter]))
         self.trailing_delimiter = trailing_delimiter
@@ -48,7 +50,7 @@ class Characters(ListedTokenizer):
             "clean_up_tokenization_spaces": False,
         }
         return {
-            DESCRIPTION_FILE: json_file({"type": "char", "trailing_delimiter": self.trailing_delimiter}),
+            DESCRIPTION_FILE: json_file({"type": self.kind, "trailing_delimiter": self.trailing_delimiter}),
             "vocab.json": json_file(self.vocabulary.ids),
             "tokenizer_config.json": json_file(config),
         }

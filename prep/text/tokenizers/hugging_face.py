@@ -19,6 +19,8 @@ _PLACES = ("name_or_path", "is_local", "local_files_only", "tokenizer_file", "vo
 
 
 class HuggingFace(Tokenizer):
+    kind = "huggingface"
+
     def __init__(
         self,
         name: str,
@@ -76,7 +78,7 @@ class HuggingFace(Tokenizer):
             files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
         config = json.loads(files["tokenizer_config.json"])
         return files | {
-            DESCRIPTION_FILE: json_file({"type": "huggingface", "special_tokens": self._special_tokens}),
+            DESCRIPTION_FILE: json_file({"type": self.kind, "special_tokens": self._special_tokens}),
             "tokenizer_config.json": json_file({key: config[key] for key in sorted(config) if key not in _PLACES}),
         }
 

@@ -38,7 +38,7 @@ def load_tokenizer(
             raise PrepError(f"The tokenizer {name} does not exist.")
         path = _download(str(name))
     saved = read_json(path / DESCRIPTION_FILE, optional=True)
-    if saved.get("type") == "per_language":
+    if saved.get("type") == PerLanguage.kind:
         parts = {lang: load_tokenizer(path / lang, trust_remote_code=trust_remote_code) for lang in saved["offsets"]}
         return PerLanguage(parts)
     kind = kind or saved.get("type") or _kind_of(path)

@@ -19,6 +19,8 @@ _NO_LANGUAGES = "With one tokenizer per language, every transcript needs a `lang
 class PerLanguage(Tokenizer):
     """An id is the language's own id plus the vocabulary sizes of the languages before it."""
 
+    kind = "per_language"
+
     def __init__(self, tokenizers: Mapping[str, Tokenizer]) -> None:
         self.tokenizers = dict(tokenizers)
         sizes = [len(tokenizer.tokens) for tokenizer in tokenizers.values()]
@@ -45,7 +47,7 @@ class PerLanguage(Tokenizer):
         return " ".join(filter(None, texts))
 
     def files(self) -> dict[str, bytes]:
-        files = {DESCRIPTION_FILE: json_file({"type": "per_language", "offsets": self.offsets})}
+        files = {DESCRIPTION_FILE: json_file({"type": self.kind, "offsets": self.offsets})}
         for name, tokenizer in self.tokenizers.items():
             files |= {f"{name}/{file}": content for file, content in tokenizer.files().items()}
         return files

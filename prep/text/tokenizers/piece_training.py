@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 import sentencepiece
 import xxhash
 
 from prep.errors import PrepError
-from prep.text.batches import Texts, batches, code_points, strings, zero_for_null
+from prep.text.batches import Texts, batches, byte_lengths, code_points, strings
 from prep.text.tokenizers.base import json_file
 from prep.text.tokenizers.sentence_piece import SentencePiece
 
@@ -63,7 +62,7 @@ def _cache_folder() -> Path:
 
 def _sample(texts: Texts) -> tuple[list[str], list[str]]:
     """Evenly spaced rows, and the characters that only the other rows have."""
-    step = max(1, math.ceil(zero_for_null(pc.binary_length(texts)).sum() / _SAMPLE_BYTES))
+    step = max(1, math.ceil(byte_lengths(texts).sum() / _SAMPLE_BYTES))
     sentences: list[str] = []
     characters: set[str] = set()
     start = 0

@@ -17,6 +17,8 @@ MODEL_FILE = "tokenizer.model"
 
 
 class SentencePiece(Tokenizer):
+    kind = "sentencepiece"
+
     def __init__(self, model: bytes) -> None:
         self._model = model
         self._processor = SentencePieceProcessor(model_proto=model)
@@ -57,7 +59,7 @@ class SentencePiece(Tokenizer):
             **{f"{role}_token": model.id_to_piece(index) for role, index in specials.items() if index >= 0},
         }
         return {
-            DESCRIPTION_FILE: json_file({"type": "sentencepiece"}),
+            DESCRIPTION_FILE: json_file({"type": self.kind}),
             MODEL_FILE: self._model,
             "tokenizer_config.json": json_file(config),
         }

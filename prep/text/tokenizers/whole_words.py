@@ -15,25 +15,26 @@ from prep.text.words import HAN, MIXED_WORD, SPLITTERS
 
 
 class WholeWords(ListedTokenizer):
-    def __init__(self, vocabulary: Vocabulary, splitter: str) -> None:
+    def __init__(self, vocabulary: Vocabulary, kind: str) -> None:
         super().__init__(vocabulary)
-        self.splitter = splitter
-        self._split = SPLITTERS[splitter]
+        self.kind = kind
+        self._split = SPLITTERS[kind]
+        self._split("")  # a missing library is reported before any work
         self._labels = {token: self._label(token) for token in self.tokens}
 
     def extended(self, tokens: Sequence[str]) -> "WholeWords":
-        return WholeWords(self.vocabulary.extended(tokens), self.splitter)
+        return WholeWords(self.vocabulary.extended(tokens), self.kind)
 
     def tally(self, texts: Texts) -> Counter[str]:
         return Counter(chain.from_iterable(self._split(row) for batch in batches(texts) for row in strings(batch)))
 
     def decode(self, ids: Sequence[int]) -> str:
         text = " ".join(self._spoken(ids))
-        return text if self.splitter == "word" else re.sub(f"(?<=[{HAN}]) (?=[{HAN}])", "", text)
+        return text if self.kind == "word" else re.sub(f"(?<=[{HAN}]) (?=[{HAN}])", "", text)
 
     def files(self) -> dict[str, bytes]:
         # Transformers cannot run jieba: it gives the same ids for text that is already split at spaces.
-        word = MIXED_WORD if self.splitter == "mixed" else r"\S+"
+        word = MIXED_WORD if self.kind == "mixed" else r"\S+"
         pipeline = {
             "version": "1.0",
             "added_tokens": [],
@@ -42,7 +43,7 @@ class WholeWords(ListedTokenizer):
         }
         config = {"tokenizer_class": "PreTrainedTokenizerFast", "split_special_tokens": True}
         return {
-            DESCRIPTION_FILE: json_file({"type": self.splitter}),
+            DESCRIPTION_FILE: json_file({"type": self.kind}),
             "vocab.json": json_file(self.vocabulary.ids),
             "tokenizer.json": json_file(pipeline),
             "tokenizer_config.json": json_file(self.vocabulary.transformers_config() | config),

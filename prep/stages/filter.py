@@ -1,0 +1,164 @@
+"""The stage `filter`."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field, field_validator, model_validator
+
+from prep import columns, stage
+from prep.errors import PrepError
+from prep.text.batches import batches, strings
+
+Value = bool | int | float | str
+Number = int | Annotated[float, Field(allow_inf_nan=False)]
+
+_DEMANDS = ("min", "max", "one_of", "matches")
+_BANS = ("none_of", "not_matches")
+
+
+class Filter(stage.Filter):
+    """Keep the rows whose value in one column meets every condition given."""
+
+    column: str
+    min: Number | None = None
+    max: Number | None = None
+    one_of: tuple[Value, ...] | None = None
+    none_of: tuple[Value, ...] | None = None
+    matches: str | None = None
+    """A regular expression that must be found somewhere in the value."""
+    not_matches: str | None = None
+    missing: Literal["keep", "reject"] | None = None
+    """What becomes of a null or blank value. By default it fails `min`, `max`, `one_of` and `matches`."""
+    reason: Annotated[str, Field(pattern=r"^[\w.-]+$")] = "filtered"
+
+    @field_validator("one_of", "none_of", mode="before")
+    @classmethod
+    def _one_or_many(cls, values: Any) -> Any:
+        return [values] if isinstance(values, Value) else values
+
+    @field_validator("matches", "not_matches")
+    @classmethod
+    def _valid_expression(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"'{pattern}' is not a regular expression: {error}") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _has_a_condition(self) -> Self:
+        if not self._given(*_DEMANDS, *_BANS) and self.missing != "reject":
+            raise ValueError(f"give a condition: {', '.join([*_DEMANDS, *_BANS])} or `missing: reject`")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"min ({self.min}) is above max ({self.max})")
+        return self
+
+    def _given(self, *conditions: str) -> bool:
+        return any(getattr(self, condition) is not None for condition in conditions)
+
+    def reads(self) -> Sequence[str]:
+        return (self.column,)
+
+    def run(self, rows: pa.Table) -> stage.Outcome:
+        values = rows[self.column]
+        missing = self._missing(values)
+
+        def rejection(mask: np.ndarray, fault: str) -> stage.Rejection:
+            return stage.Rejection(
+                mask & ~missing, self.reason, lambda row: f"{self.column} is {values[row].as_py()!r:.200}, {fault}"
+            )
+
+        notes: list[str] = []
+        rejections = [rejection(mask, fault) for mask, fault in self._faults(rows, missing, notes)]
+        if self.missing == "reject" or (self.missing is None and self._given(*_DEMANDS)):
+            rejections.append(stage.Rejection(missing, self.reason, f"{self.column} has no value"))
+        return stage.Outcome(rejections=rejections, notes=notes)
+
+    def _missing(self, values: pa.ChunkedArray) -> np.ndarray:
+        if _is_numeric(values) or pa.types.is_nested(values.type):
+            return np.asarray(values.is_null(nan_is_null=True))
+        return _for_each(values, lambda text: not text.strip(), bool)
+
+    def _faults(self, rows: pa.Table, missing: np.ndarray, notes: list[str]) -> Iterator[tuple[np.ndarray, str]]:
+        values = rows[self.column]
+        if pa.types.is_nested(values.type) and self._given(*_DEMANDS, *_BANS):
+            raise PrepError(
+                f"filter compares single values, and the column '{self.column}' holds several in each row. "
+                "For lengths, use filter_length."
+            )
+        if self._given("min", "max"):
+            numbers = _numbers(values)
+            if (unread := np.isnan(numbers) & ~missing).any():
+                row = int(unread.argmax())
+                raise PrepError(
+                    f"{rows[columns.SOURCE_FILE][row]}:{rows[columns.SOURCE_LINE][row]}: filter compares "
+                    f"{self.column} with a number, and {values[row].as_py()!r:.200} is not one."
+                )
+            if self.min is not None:
+                yield numbers < self.min, f"below {self.min}"
+            if self.max is not None:
+                yield numbers > self.max, f"above {self.max}"
+        if self.one_of is not None:
+            yield ~self._among(values, self.one_of, notes), "which one_of does not list"
+        if self.none_of is not None:
+            yield self._among(values, self.none_of, notes), "which none_of lists"
+        if self.matches is not None:
+            yield ~_matching(values, self.matches), f"which does not match {self.matches}"
+        if self.not_matches is not None:
+            yield _matching(values, self.not_matches), f"which matches {self.not_matches}"
+
+    def _among(self, values: pa.ChunkedArray, listed: Sequence[Value], notes: list[str]) -> np.ndarray:
+        """A number or truth value in the list matches however a cell spells it. Text matches exactly."""
+        numeric = _is_numeric(values)
+        keys = [_number(str(value)) if numeric or not isinstance(value, str) else value for value in listed]
+        positions = {key: index for index, key in enumerate(keys)}
+        by_number = not all(isinstance(key, str) for key in keys)
+
+        def position(text: str) -> int:
+            return positions.get(_number(text) if by_number and text not in positions else text, -1)
+
+        found = _for_each(values, position, int)
+        used = set(np.unique(found).tolist())
+        if unused := [value for value, key in zip(listed, keys, strict=True) if positions.get(key) not in used]:
+            notes.append(f"filter: no row has {self.column} {', '.join(map(repr, unused[:10]))}.")
+        return found >= 0
+
+
+def _is_numeric(values: pa.ChunkedArray) -> bool:
+    return pa.types.is_integer(values.type) or pa.types.is_floating(values.type) or pa.types.is_boolean(values.type)
+
+
+def _number(text: str) -> int | float:
+    """NaN for what is no number. Whole numbers stay exact."""
+    text = {"true": "1", "false": "0"}.get(text.strip().lower(), text)
+    for parse in (int, float):
+        with contextlib.suppress(ValueError):
+            return parse(text)
+    return float("nan")
+
+
+def _numbers(values: pa.ChunkedArray) -> np.ndarray:
+    if pa.types.is_floating(values.type):
+        return np.asarray(values)  # in its own precision, so that a stored 0.1 passes `max: 0.1`
+    if _is_numeric(values):
+        return np.asarray(pc.cast(values, pa.float64(), safe=False))
+    return _for_each(values, _number, float)
+
+
+def _matching(values: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    search = re.compile(pattern).search
+    return _for_each(values, lambda text: search(text) is not None, bool)
+
+
+def _for_each(values: pa.ChunkedArray, function: Callable[[str], Any], dtype: type) -> np.ndarray:
+    """The function of each value's text, worked out once for a batch's equal values."""
+    results: list[np.ndarray] = [np.zeros(0, dtype)]
+    for batch in batches(values):
+        encoded = batch.dictionary_encode(null_encoding="encode")
+        results.append(np.fromiter(map(function, strings(encoded.dictionary)), dtype)[np.asarray(encoded.indices)])
+    return np.concatenate(results)

@@ -1,0 +1,51 @@
+"""The stage `numbers_to_words`."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep import columns
+from prep.errors import PrepError
+from prep.stage import Outcome, Stage
+from prep.text.batches import with_languages
+from prep.text.numbers import speller, spelling_languages
+
+
+class NumbersToWords(Stage):
+    """Spell out the numbers in `text`. It belongs before `clean_text`, which strips the signs around them."""
+
+    language: str | None = None
+    """By default each row's `lang`."""
+    years: bool = True
+    """Whether English reads 1100 to 2099 in pairs, as "nineteen eighty four"."""
+
+    def reads(self) -> Sequence[str]:
+        return (columns.TEXT,)
+
+    def writes(self) -> Sequence[str]:
+        return (columns.TEXT,)
+
+    def check(self, rows: pa.Table) -> None:
+        known = spelling_languages()
+        if self.language and not speller(self.language):
+            raise PrepError(f"numbers_to_words cannot spell in '{self.language}'. It knows: {', '.join(known)}.")
+        if not self.language and columns.LANG not in rows.column_names:
+            raise PrepError("numbers_to_words needs a language, and the rows have no `lang`. Set `language: en`, say.")
+
+    def run(self, rows: pa.Table) -> Outcome:
+        spelt = []
+        rows_left, example = 0, ""
+        for batch, languages in with_languages(rows, self.language):
+            has_digits = pc.match_substring_regex(batch, r"\p{Nd}").fill_null(False)
+            texts = batch.filter(has_digits).to_pylist()
+            for index, row in enumerate(np.flatnonzero(has_digits).tolist()):
+                if chosen := speller(languages[row] or "", self.years):
+                    texts[index] = chosen.spell(texts[index])
+                if left := re.search(r"\S{0,20}\d\S{0,20}", texts[index]):
+                    rows_left, example = rows_left + 1, example or left[0]
+            spelt.append(pc.replace_with_mask(batch, has_digits, pa.array(texts, pa.string())) if texts else batch)
+        note = f"{rows_left:,} rows keep digits that numbers_to_words has no sure reading for, such as {example!r}."
+        return Outcome(columns={columns.TEXT: pa.chunked_array(spelt, pa.string())}, notes=[note] if rows_left else [])

@@ -1,0 +1,160 @@
+"""How a pipeline describes one tokenizer, and how that description becomes one."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
+
+from prep.errors import PrepError
+from prep.settings import Settings, pipeline_folder
+from prep.text.batches import CODE_POINTS, Texts
+from prep.text.cleaning import TAG
+from prep.text.tokenizers.base import Tokenizer
+from prep.text.tokenizers.characters import Characters
+from prep.text.tokenizers.listed import ListedTokenizer
+from prep.text.tokenizers.loading import is_hub_name, listed_tokenizer, load_tokenizer
+from prep.text.tokenizers.vocabulary import Vocabulary
+from prep.text.words import SPLITTERS
+
+_DEFAULT_PIECES = 1024
+_RANGE = re.compile(r"U\+([0-9A-F]{4,6})(?:\s*(?:-|–|\.\.)\s*(?:U\+)?([0-9A-F]{4,6}))?", re.IGNORECASE)
+_LISTED = ("char", *SPLITTERS)
+_TYPES_OF_OPTION = {
+    "extend": _LISTED,
+    "min_count": _LISTED,
+    "size": (*_LISTED, "sentencepiece"),
+    "tokens": (*_LISTED, "sentencepiece"),
+    "algorithm": ("sentencepiece",),
+    "trailing_delimiter": ("char",),
+    "special_tokens": ("huggingface",),
+    "options": ("huggingface",),
+    "trust_remote_code": ("huggingface",),
+}
+
+
+class TokenizerSettings(Settings):
+    type: Literal["char", "word", "mixed", "jieba", "sentencepiece", "huggingface"] | None = None
+    """By default whatever `vocab` holds, or else `char`."""
+    vocab: str | None = None
+    """A frozen tokenizer: a file, a folder or a Hugging Face name. Without it, one is fitted on the training rows."""
+    extend: tuple[str, ...] = ()
+    """What to add to `vocab`: `corpus` for the training rows' new tokens, and ranges such as `U+0900-U+097F`."""
+    tokens: tuple[str, ...] = ()
+    """Tokens to add and never split, such as `<noise>`."""
+    size: PositiveInt | None = None
+    """The most tokens that a fitted vocabulary may have."""
+    min_count: PositiveInt = 1
+    algorithm: Literal["unigram", "bpe"] = "unigram"
+    trailing_delimiter: bool | None = None
+    special_tokens: bool | None = None
+    """Whether a Hugging Face tokenizer adds its own, as Whisper's labels need."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Passed to `AutoTokenizer.from_pretrained`."""
+    trust_remote_code: bool = False
+
+    @field_validator("vocab", mode="before")
+    @classmethod
+    def _beside_pipeline(cls, vocab: Any, info: ValidationInfo) -> Any:
+        folder = pipeline_folder(info)
+        if not isinstance(vocab, str | os.PathLike) or (isinstance(vocab, str) and is_hub_name(vocab, folder)):
+            return vocab
+        return os.path.abspath(folder / os.path.expanduser(vocab))
+
+    @field_validator("extend", "tokens", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any, info: ValidationInfo) -> Any:
+        if value is True and info.field_name == "extend":
+            return ["corpus"]
+        return [value] if isinstance(value, str) else value or []
+
+    @field_validator("extend")
+    @classmethod
+    def _valid_ranges(cls, extend: tuple[str, ...]) -> tuple[str, ...]:
+        for entry in extend:
+            if entry != "corpus" and not any(_characters_in(entry)):
+                raise ValueError(f"'{entry}' is neither 'corpus' nor a range of characters such as U+0900-U+097F")
+        return extend
+
+    @field_validator("tokens")
+    @classmethod
+    def _no_spaces(cls, tokens: tuple[str, ...]) -> tuple[str, ...]:
+        for token in tokens:
+            if token.split() != [token] and not TAG.fullmatch(token):
+                raise ValueError(f"the token '{token}' is empty or has white space")
+        return tokens
+
+    @model_validator(mode="after")
+    def _options_apply(self) -> Self:
+        if self.type == "huggingface" and not self.vocab:
+            raise ValueError("type huggingface needs `vocab`: the tokenizer's name, folder or tokenizer.json")
+        if (self.type or not self.vocab) and (complaint := self._misplaced_option(self.type or "char")):
+            raise ValueError(complaint)
+        return self
+
+    def changed_options(self) -> list[str]:
+        fields = TokenizerSettings.model_fields.items()
+        return [name for name, field in fields if getattr(self, name) != field.get_default(call_default_factory=True)]
+
+    def _misplaced_option(self, kind: str) -> str | None:
+        for option in self.changed_options():
+            if kind not in _TYPES_OF_OPTION.get(option, (kind,)):
+                return f"`{option}` applies to type {' or '.join(_TYPES_OF_OPTION[option])}, and this is {kind}"
+            fitting = option in ("size", "min_count", "algorithm") or (option == "tokens" and kind == "sentencepiece")
+            if fitting and not self.fits:
+                return f"`{option}` applies to a vocabulary that is fitted, and `vocab` gives a frozen one"
+        return None
+
+    @property
+    def fits(self) -> bool:
+        """Whether it learns from the training rows."""
+        return not self.vocab or "corpus" in self.extend
+
+    def starting_point(self) -> Tokenizer | None:
+        """The tokenizer as it is before any text is seen. None for a model that has yet to be trained."""
+        if self.vocab:
+            tokenizer = load_tokenizer(
+                self.vocab,
+                self.type,
+                trust_remote_code=self.trust_remote_code,
+                special_tokens=self.special_tokens,
+                options=self.options,
+            )
+            if complaint := self._misplaced_option(tokenizer.kind):
+                raise PrepError(f"tokenize: {complaint}.")
+        elif self.type == "sentencepiece":
+            return None
+        else:
+            tokenizer = listed_tokenizer(self.type or "char", Vocabulary())
+        if isinstance(tokenizer, Characters) and self.trailing_delimiter is not None:
+            tokenizer = Characters(tokenizer.vocabulary, self.trailing_delimiter)
+        if isinstance(tokenizer, ListedTokenizer):
+            ranges = (char for entry in self.extend for char in _characters_in(entry))
+            tokenizer = tokenizer.extended([*self.tokens, *ranges])
+        return tokenizer
+
+    def build(self, training_texts: Texts) -> Tokenizer:
+        tokenizer = self.starting_point()
+        if tokenizer is None:
+            from prep.text.tokenizers.piece_training import train_pieces
+
+            return train_pieces(training_texts, self.size or _DEFAULT_PIECES, self.algorithm, self.tokens)
+        if not (self.fits and isinstance(tokenizer, ListedTokenizer)):
+            return tokenizer
+        counts, known = tokenizer.tally(training_texts), tokenizer.vocabulary.ids
+        new = sorted(token for token, count in counts.items() if count >= self.min_count and token not in known)
+        if self.size:
+            commonest = sorted(new, key=counts.__getitem__, reverse=True)
+            new = sorted(commonest[: max(self.size - len(known), 0)])
+        return tokenizer.extended(new)
+
+
+def _characters_in(entry: str) -> Iterator[str]:
+    """Without white space, controls and unassigned code points."""
+    if match := _RANGE.fullmatch(entry):
+        points = range(int(match[1], 16), min(int(match[2] or match[1], 16) + 1, CODE_POINTS))
+        for char in map(chr, points):
+            if unicodedata.category(char) not in ("Cc", "Cn", "Cs") and not char.isspace():
+                yield char
