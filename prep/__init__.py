@@ -7,9 +7,13 @@ from typing import Any
 _HOMES = {
     "run": "prep.runner.build",
     "load": "prep.loading.dataset",
+    "export_version": "prep.export.writing",
     "PrepError": "prep.errors",
     "Stage": "prep.stage",
     "Filter": "prep.stage",
+    "RowExtractor": "prep.stage",
+    "Extracted": "prep.stage",
+    "Unreadable": "prep.errors",
     "Outcome": "prep.stage",
     "Rejection": "prep.stage",
 }

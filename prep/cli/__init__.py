@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from prep.cli import export, init, run, versions
+from prep.cli import buckets, export, init, run, versions
 from prep.cli.terminal import printable
 from prep.errors import PrepError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(init.init)
 app.command()(run.run)
+app.command(cls=buckets.BucketsCommand)(buckets.buckets)
 app.command()(export.export)
 app.command()(versions.versions)
 

@@ -1,6 +1,6 @@
 """A pipeline file as written: it applies `--set`, and points at the line of a mistake."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -18,7 +18,7 @@ def stage_name(entry: Any) -> Any:
 
 
 class Document:
-    def __init__(self, path: Path, overrides: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path, overrides: Mapping[str, Any], top_level: Collection[str]) -> None:
         self.path = path
         self._lines = read_yaml(path)
         self.data = plain(self._lines)
@@ -26,7 +26,7 @@ class Document:
             raise PrepError(f"{path} is not a pipeline: it needs `splits:` and `stages:`. `prep init` writes one.")
         self._overridden: dict[tuple[str | int, ...], str] = {}
         for key, value in overrides.items():
-            self._override(key, value)
+            self._override(key, value, top_level)
 
     def place(self, keys: Keys) -> str:
         for changed, key in self._overridden.items():
@@ -79,7 +79,7 @@ class Document:
             cause = f"{cause[0].lower()}{cause[1:].partition(' or instance of')[0]}, not {given!r}."
         return f"{self.place([*keys, *where])}: {'.'.join(path) + ': ' if path else ''}{cause}"
 
-    def _override(self, key: str, value: Any) -> None:
+    def _override(self, key: str, value: Any, top_level: Collection[str]) -> None:
         """A stage is named, with or without `stages.` before it, or given by its position."""
         parts = key.split(".")
         stages = self.data.get("stages")
@@ -93,12 +93,15 @@ class Document:
         if named or (rest != key and parts[1].isdigit() and int(parts[1]) < len(stages)):
             place = named[0] if named else int(parts[1])
             rest = rest if named else rest.partition(".")[2]
-            options = f"{rest}.".removeprefix(f"{names[place]}.").split(".")[:-1]
+            options = f"{rest}.".removeprefix(f"{names[place]}.").split(".")[:-1] if rest else []
             if not isinstance(stages[place], dict):
                 stages[place] = {names[place]: {}}
             keys = ["stages", place, names[place], *options]
-        elif rest != key:
-            raise PrepError(f"--set {key}: the pipeline has no stage '{parts[1]}'. {suggest(parts[1], names)}")
+        elif rest != key or (len(parts) > 1 and parts[0] not in top_level):
+            wanted = rest.partition(".")[0]
+            raise PrepError(
+                f"--set {key}: the pipeline has no stage '{wanted}'. {suggest(wanted, [*names, *top_level])}"
+            )
         self._overridden[_assign(self.data, keys, value, key)] = key
 
 

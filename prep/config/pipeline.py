@@ -34,7 +34,8 @@ class PipelineSettings(Settings):
     name: FolderName = Field(description="By default the file's name.")
     output: PipelinePath = Field(Path("build"), validate_default=True, description="The store.")
     splits: dict[FolderName, Split] = Field(min_length=1)
-    stages: list[Any] = []
+    stages: list[Any] = Field([])
+    exports: list[Any] = Field([], description="Copies of each version to write for other toolkits.")
     max_unreadable: float = Field(0.1, ge=0, le=1, description="The share of a split that may be unreadable.")
     train: dict[str, Any] = Field({}, description="Read by `prep train` only.")
 
@@ -64,7 +65,7 @@ class Pipeline:
 
 def read_settings(path: Path | str, overrides: Mapping[str, Any] | None = None) -> tuple[PipelineSettings, Document]:
     """The top level alone, which imports no stage."""
-    document = Document(Path(path), overrides or {})
+    document = Document(Path(path), overrides or {}, PipelineSettings.model_fields)
     given = {key: value for key, value in document.data.items() if value is not None}
     return document.validate(PipelineSettings, {"name": re.sub(r"[^\w.-]", "_", Path(path).stem), **given}), document
 

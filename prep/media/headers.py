@@ -144,6 +144,14 @@ def _sun_audio(stream: BinaryIO, size: int, head: bytes) -> Header:
     return Header("pcm")
 
 
+def _core_audio(stream: BinaryIO, size: int, head: bytes) -> Header:
+    position = 8
+    while len(chunk := _read_at(stream, position, 12)) == 12 and (length := struct.unpack(">4xq", chunk)[0]) >= 0:
+        position += 12 + length
+        _require(position, size)
+    return Header("other")
+
+
 def _mp3(stream: BinaryIO, size: int, head: bytes) -> Header:
     # The optional first frame holds flags, then a frame count and a byte count where the flags say so.
     tag = re.search(rb"(?:Xing|Info)\0\0\0(.)(.{8})", head[:64], re.DOTALL)
@@ -174,6 +182,7 @@ _FORMATS: list[tuple[re.Pattern[bytes], Callable[[BinaryIO, int, bytes], Header]
         (rb"NIST_1A", _sphere),
         (rb"riff\x2e\x91", _wave64),
         (rb"\.snd", _sun_audio),
+        (rb"caff", _core_audio),
     ]
 ]
 

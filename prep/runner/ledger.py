@@ -110,7 +110,8 @@ class Ledger:
             if len(unreadable) / read > self._max_unreadable:
                 raise PrepError(
                     f"{len(unreadable):,} of {read:,} rows of the split '{split}' are unreadable, which is more than "
-                    f"max_unreadable ({self._max_unreadable:g}) allows. Nothing was published.\n{_commonest(unreadable)}"
+                    f"max_unreadable ({self._max_unreadable:g}) allows. Nothing was published.\n"
+                    + _commonest(unreadable)
                 )
             if len(rejected) == read:
                 raise PrepError(

@@ -76,8 +76,8 @@ def _set_aside_clashes(ledger: Ledger, steps: Sequence[Step]) -> None:
         seen.update(step.reads())
         for name in step.writes():
             if name in ledger.rows.column_names and name not in seen and not columns.is_detail(name):
-                ledger.rows = ledger.rows.rename_columns({name: f"manifest_{name}"})
-                ledger.notes.append(f"The manifest's column '{name}' is kept as 'manifest_{name}'.")
+                ledger.rows = ledger.rows.rename_columns({name: f"source_{name}"})
+                ledger.notes.append(f"The manifest's column '{name}' is kept as 'source_{name}'.")
             seen.add(name)
 
 

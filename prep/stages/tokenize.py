@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,8 @@ _DIAGNOSED_ROWS = 500
 
 class Tokenize(Stage, TokenizerSettings):
     """Turn `text` into `labels`, and save the tokenizer with the version."""
+
+    needs_final_input: ClassVar[bool] = True
 
     languages: dict[str, TokenizerSettings | None] = Field(default_factory=dict)
     """One tokenizer for each value of `lang`. Their ids follow one another in this order."""

@@ -89,7 +89,7 @@ def _write_splits(folder: Path, rows: pa.Table, splits: list[str]) -> None:
 
 def write_dataset_state(folder: Path, data_files: list[str], split: str) -> None:
     """The two files that make `datasets.load_from_disk` open a folder of Arrow streams."""
-    state = {
+    state: dict[str, Any] = {
         "_data_files": [{"filename": name} for name in data_files],
         "_fingerprint": unique_name()[:16],
         "_format_columns": None,

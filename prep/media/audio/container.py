@@ -23,22 +23,27 @@ def _to_block(frame: av.AudioFrame) -> np.ndarray:
     if block.dtype == np.uint8:
         return (block.astype(np.int16) - 128) << 8
     if block.dtype.kind == "i" and block.dtype != np.int16:
-        return (block / -np.iinfo(block.dtype).min).astype(np.float32)
+        return (block / 2.0 ** (8 * block.itemsize - 1)).astype(np.float32)
     return block if block.dtype == np.int16 else block.astype(np.float32, copy=False)
 
 
 def _decode(container: InputContainer, track: av.AudioStream, rate: int, channels: int) -> Blocks:
     # Gathering frames in C costs far less than making an array of each.
     gathered = av.AudioFifo()
+    reached = 0.0
     for frame in container.decode(track):
         if frame.sample_rate != rate or frame.layout.nb_channels != channels:
             raise Unreadable("corrupt", "its sample rate or channel count changes part of the way through")
-        frame.pts = None
+        reached, frame.pts = frame.time or 0.0, None
         gathered.write(frame)
         if gathered.samples >= BLOCK_FRAMES and (block := gathered.read()):
             yield _to_block(block)
     if block := gathered.read():
         yield _to_block(block)
+    # Matroska states no length for a track, and may leave out silence, so only the last timestamp can tell.
+    if container.format.name.startswith("matroska") and len(container.streams) == 1 and container.duration and reached:
+        stated = container.duration / av.time_base
+        check_length(round(reached * rate) + frame.samples, round(stated * rate), rate, _LENGTH_TOLERANCE)
 
 
 @contextmanager

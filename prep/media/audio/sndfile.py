@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
@@ -46,14 +47,20 @@ def _read(sound: _SoundFile, count: int, exact: bool) -> Blocks:
 
 
 @contextmanager
+def _raw(file: MediaFile) -> Iterator[int | BinaryIO]:
+    """A descriptor has no name to be misled by, and spares libsndfile a Python callback for each small read."""
+    if file.member is not None:
+        yield file.open()
+        return
+    with open(file.path, "rb", buffering=0) as opened:
+        yield opened.fileno()
+
+
+@contextmanager
 def open_sndfile(file: MediaFile, header: Header) -> Iterator[AudioStream]:
     with ExitStack() as stack:
-        # A descriptor spares libsndfile a Python callback for each small read.
-        source = (
-            stack.enter_context(open(file.path, "rb", buffering=0)).fileno() if file.member is None else file.open()
-        )
         try:
-            sound = stack.enter_context(_SoundFile(source, closefd=False))
+            sound = stack.enter_context(_SoundFile(stack.enter_context(_raw(file)), closefd=False))
         except soundfile.LibsndfileError:
             raise Refused from None
         if sound.subtype == "OPUS" and sound.samplerate == 48000:
@@ -62,7 +69,7 @@ def open_sndfile(file: MediaFile, header: Header) -> Iterator[AudioStream]:
 
         def read_range(start: int, stop: int) -> Blocks:
             # A handle of its own, because libFLAC does not recover from a damaged frame.
-            with _SoundFile(file.path if file.member is None else file.open()) as part:
+            with _raw(file) as handle, _SoundFile(handle, closefd=False) as part:
                 try:
                     part.seek(start)
                 except soundfile.LibsndfileError:

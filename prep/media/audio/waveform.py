@@ -13,8 +13,9 @@ from prep.media.payloads import to_float32, to_int16
 
 # Channels cancel when their sum has under this share of the energy that unrelated channels would give.
 _CANCELLING = 0.25
-# Lossy codecs overshoot a little and seldom. Past either bound the recording itself is too loud.
-_OVERSHOOT_PEAK = 1.5
+# Lossy codecs overshoot seldom, though to 1.55 on a clipped Common Voice recording.
+# Past either bound the recording itself is too loud.
+_OVERSHOOT_PEAK = 1.75
 _OVERSHOOT_SHARE = 0.01
 
 
@@ -101,7 +102,7 @@ class WaveformBuilder:
 
     def _is_too_loud(self, samples: np.ndarray, peak: float) -> bool:
         if self._source.coding == "lossy":
-            return peak > _OVERSHOOT_PEAK or np.count_nonzero(np.abs(samples) > 1) > _OVERSHOOT_SHARE * len(samples)
+            return peak > _OVERSHOOT_PEAK or float(np.mean(np.abs(samples) > 1)) > _OVERSHOOT_SHARE
         return self._source_peak > 1
 
 
