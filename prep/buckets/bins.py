@@ -11,6 +11,16 @@ from prep.errors import PrepError
 NO_BIN = -1
 
 
+@dataclass(frozen=True)
+class Padding:
+    """1 - real length / length when each row is padded to its bin's caps."""
+
+    input: float
+    output: float | None
+    total: float
+    """Over input and output together."""
+
+
 @dataclass(frozen=True, eq=False)
 class Bins:
     """Inclusive caps, one entry per bin. Bins that share an input cap are the sub-buckets of one bucket."""
@@ -77,10 +87,21 @@ class Bins:
         added = [[input_caps[b], outputs[lost][bucket == b].max()] for b in np.unique(bucket)]
         return Bins.from_list(sorted(self.as_list() + added))
 
+    def padding(self, rows: np.ndarray, real_input: float, real_output: float, input_scale: float) -> Padding:
+        """With so many `rows` in each bin. `input_scale` is the number of tokens in one unit of input."""
+        real, padded = real_input * input_scale, (rows * self.inputs).sum() * input_scale
+        if self.outputs is None:
+            return Padding(_wasted(real, padded), None, _wasted(real, padded))
+        padded_output = (rows * self.outputs).sum()
+        total = _wasted(real + real_output, padded + padded_output)
+        return Padding(_wasted(real, padded), _wasted(real_output, padded_output), total)
+
     def batch_sizes(self, budget: float, *, with_outputs: bool = False) -> np.ndarray:
         """How many rows, padded to each bin's input cap (plus its output cap if asked), fit in `budget`."""
-        widths = self.inputs + self.outputs if with_outputs and self.outputs is not None else self.inputs
-        return rows_within(budget, widths)
+        return rows_within(budget, self.widths(with_outputs=with_outputs))
+
+    def widths(self, *, with_outputs: bool) -> np.ndarray:
+        return self.inputs + self.outputs if with_outputs and self.outputs is not None else self.inputs
 
 
 def rows_within(budget: float, widths: np.ndarray) -> np.ndarray:
@@ -90,37 +111,5 @@ def rows_within(budget: float, widths: np.ndarray) -> np.ndarray:
     return (rows - (rows * widths > budget)).astype(np.int64)
 
 
-@dataclass(frozen=True)
-class Padding:
-    """1 - real length / length when each row is padded to its bin's caps."""
-
-    input: float
-    output: float | None
-    total: float
-    """Over input and output together."""
-
-
-def measure_padding(
-    bins: Bins,
-    assigned: np.ndarray,
-    inputs: np.ndarray,
-    outputs: np.ndarray | None,
-    weights: np.ndarray | None = None,
-    input_scale: float = 1.0,
-) -> Padding:
-    """Padding over the rows that have a bin. `input_scale` is the number of tokens in one unit of input."""
-    shares = (assigned != NO_BIN) * (1.0 if weights is None else weights)
-    per_bin = np.bincount(assigned + 1, shares, minlength=len(bins) + 1)[1:]
-
-    def wasted(real: float, padded: float) -> float:
-        return round(max(0.0, float(1 - real / padded)), 6) if padded else 0.0
-
-    real_input, padded_input = (shares * inputs).sum() * input_scale, (per_bin * bins.inputs).sum() * input_scale
-    if bins.outputs is None or outputs is None:
-        return Padding(wasted(real_input, padded_input), None, wasted(real_input, padded_input))
-    real_output, padded_output = (shares * outputs).sum(), (per_bin * bins.outputs).sum()
-    return Padding(
-        wasted(real_input, padded_input),
-        wasted(real_output, padded_output),
-        wasted(real_input + real_output, padded_input + padded_output),
-    )
+def _wasted(real: float, padded: float) -> float:
+    return round(max(0.0, float(1 - real / padded)), 9) if padded else 0.0

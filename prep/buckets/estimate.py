@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from prep.buckets import nemo
-from prep.buckets.bins import NO_BIN, Bins, Padding, measure_padding
+from prep.buckets.bins import NO_BIN, Bins, Padding
 from prep.buckets.histogram import Histogram
 from prep.buckets.optimal import optimal_bins_1d, optimal_bins_2d
 from prep.buckets.outliers import Score, outlier_scores
@@ -16,6 +16,7 @@ from prep.buckets.units import Quantization, Unit, audio_tokens, quantize_up, ro
 from prep.errors import PrepError
 from prep.settings import Settings
 
+BINS_FILE = "buckets.json"
 MAX_BINS = 1000
 Method = Literal["optimal", "nemo"]
 
@@ -85,6 +86,12 @@ class Lengths:
         return self.outputs / (np.maximum(self.inputs, 1) if unit == "tokens" else self.inputs)
 
 
+def known_weights(weights: np.ndarray) -> np.ndarray | None:
+    """Rows of a source without a weight, which have NaN, are drawn as often as the average weighted row."""
+    known = weights[weights > 0]
+    return None if np.isnan(weights).all() else np.nan_to_num(weights, nan=known.mean() if len(known) else 1.0)
+
+
 @dataclass(frozen=True, eq=False)
 class Estimate:
     options: BucketOptions
@@ -113,8 +120,14 @@ class Estimate:
     @cached_property
     def padding(self) -> Padding:
         kept = self.kept
-        scale = self.options.input_scale
-        return measure_padding(self.bins, self.assigned, kept.inputs, kept.outputs, kept.weights, scale)
+        shares = (self.assigned != NO_BIN) * (1.0 if kept.weights is None else kept.weights)
+        rows = np.bincount(self.assigned + 1, shares, minlength=len(self.bins) + 1)[1:]
+        real_output = 0.0 if kept.outputs is None else (shares * kept.outputs).sum()
+        return self.bins.padding(rows, (shares * kept.inputs).sum(), real_output, self.options.input_scale)
+
+    @cached_property
+    def histogram(self) -> Histogram:
+        return histogram_of(self.kept, self.options)
 
     def with_bins(self, bins: Bins) -> "Estimate":
         """How other bins would serve the same rows."""
@@ -141,6 +154,8 @@ def estimate(lengths: Lengths, options: BucketOptions, top_seconds: float | None
     """Fit bins: 2D ones if `lengths` has outputs. NeMo's method in seconds takes `top_seconds` as its last cap."""
     if not len(lengths):
         raise PrepError("There are no rows to estimate bins from.")
+    if lengths.weights is not None and not lengths.weights.any():
+        raise PrepError("Every row comes from a source of weight 0, so there are none to estimate bins from.")
     if options.method == "nemo":
         return _as_nemo_does(lengths, options, top_seconds)
     scores = score_outliers(lengths, options)

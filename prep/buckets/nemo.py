@@ -12,7 +12,8 @@ from prep.errors import PrepError
 def edge_positions(ascending: np.ndarray, parts: int) -> list[int]:
     """Where each part after the first starts: at the row before which the running sum exceeds an equal share."""
     share = ascending.sum() / parts
-    positions, start, window = [], 0, len(ascending) // parts + 2
+    positions: list[int] = []
+    start, window = 0, len(ascending) // parts + 2
     while True:
         # Summed afresh for each part, in the array's own precision, so that rounding agrees with NeMo's loop.
         running = np.cumsum(ascending[start : start + window])

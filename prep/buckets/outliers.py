@@ -25,7 +25,7 @@ def outlier_scores(
         if not shares.any():
             continue
         values = ratios[members]
-        centre, spread = _mean_and_std(values, shares) if score == "zscore" else _median_and_mad(values, shares)
+        centre, spread = mean_and_std(values, shares) if score == "zscore" else _median_and_mad(values, shares)
         if spread > 1e-9 * centre:  # Less is rounding noise among equal ratios.
             scores[members] = (values - centre) / spread
     return scores
@@ -38,7 +38,7 @@ def _equal_mass_edges(inputs: np.ndarray, weights: np.ndarray | None, buckets: i
     return ascending[np.array(edge_positions(mass, buckets), dtype=np.int64) - 1]
 
 
-def _mean_and_std(values: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
+def mean_and_std(values: np.ndarray, shares: np.ndarray | None) -> tuple[float, float]:
     mean = np.average(values, weights=shares)
     return mean, np.sqrt(np.average((values - mean) ** 2, weights=shares))
 

@@ -7,6 +7,9 @@ import numpy as np
 Unit = Literal["tokens", "seconds"]
 Quantization = Literal["none", "pow2", "pow2sum"]
 
+MAX_SECONDS = 1e7
+"""A duration above this, some four months, is a mistake."""
+
 _POWERS = [1 << exponent for exponent in range(5, 53)]
 
 

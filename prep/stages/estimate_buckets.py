@@ -1,7 +1,7 @@
 """The `estimate_buckets` stage: fit bins on the training rows and reject the outliers among them."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,17 +10,28 @@ from pydantic import Field
 
 from prep import columns
 from prep.buckets.bins import Bins
-from prep.buckets.estimate import MAX_BINS, BucketOptions, Estimate, Lengths, estimate, score_outliers
+from prep.buckets.estimate import (
+    BINS_FILE,
+    MAX_BINS,
+    BucketOptions,
+    Estimate,
+    Lengths,
+    estimate,
+    known_weights,
+    score_outliers,
+)
+from prep.buckets.units import MAX_SECONDS
 from prep.errors import PrepError
 from prep.settings import PipelinePath
 from prep.stage import Filter, Outcome, Rejection
 
-FILE = "buckets.json"
 _SCALE = ("unit", "token_equivalent_duration", "measure_total_length")
 
 
 class EstimateBuckets(Filter, BucketOptions):
     """Bins are 2D where the rows have `labels` and `sub_buckets` is not null, and otherwise 1D."""
+
+    needs_final_input: ClassVar[bool] = True
 
     sub_buckets: Annotated[int, Field(ge=1, le=MAX_BINS)] | None = 2
     bins: PipelinePath | list[int | float] | list[tuple[int | float, int]] | None = None
@@ -35,7 +46,7 @@ class EstimateBuckets(Filter, BucketOptions):
         elif not pc.any(rows[columns.TRAINING]).as_py():
             raise PrepError(
                 "estimate_buckets fits its bins on training splits, and this pipeline has none. "
-                f"Give it frozen ones with `bins: path/to/{FILE}`, or remove the stage."
+                f"Give it frozen ones with `bins: path/to/{BINS_FILE}`, or remove the stage."
             )
 
     def run(self, rows: pa.Table) -> Outcome:
@@ -44,7 +55,7 @@ class EstimateBuckets(Filter, BucketOptions):
         if frozen is not None and two_axes and columns.LABELS not in rows.column_names:
             raise PrepError("estimate_buckets: the frozen bins have output caps, so `tokenize` must come before it.")
         seconds = _floats(rows[columns.DURATION])
-        measured = np.isfinite(seconds) & (seconds > 0)
+        measured = (seconds > 0) & (seconds <= MAX_SECONDS)
         lengths = _lengths(rows, np.where(measured, seconds, 1.0), options, two_axes)
         training = measured & (_floats(rows[columns.TRAINING]) == 1)
 
@@ -65,11 +76,14 @@ class EstimateBuckets(Filter, BucketOptions):
         if self.apply_to == "all" and (measured & ~training).any():
             scores[measured & ~training] = score_outliers(lengths[measured], options)[~training[measured]]
         rejections = [
-            Rejection(~measured, "no_duration", "The row has no duration above zero, so it fits no bucket."),
+            Rejection(~measured, "no_duration", "The row has no usable duration, so it fits no bucket."),
             Rejection(scores > options.threshold, "outlier", lambda row: _explain(row, lengths, scores, options)),
         ]
+        notes = _notes(found)
+        if two_axes and lengths.outputs is None and "sub_buckets" in self.model_fields_set:
+            notes.append("estimate_buckets made 1D bins, because no `tokenize` before it gives labels.")
         content = json.dumps(found.summary(), sort_keys=True) + "\n"
-        return Outcome(rejections=rejections, files={FILE: content.encode()}, notes=_notes(found))
+        return Outcome(rejections=rejections, files={BINS_FILE: content.encode()}, notes=notes)
 
     def _frozen(self) -> tuple[BucketOptions, Bins]:
         """The given bins, and the options with the unit that those are in."""
@@ -85,7 +99,7 @@ class EstimateBuckets(Filter, BucketOptions):
             raise PrepError(f"estimate_buckets cannot read its bins from {self.bins}: {error.strerror}.") from None
         except (ValueError, KeyError, TypeError, PrepError) as error:
             raise PrepError(
-                f"{self.bins} is not a {FILE} as `prep run` or `prep buckets --json` write: {error}"
+                f"{self.bins} is not a {BINS_FILE} as `prep run` or `prep buckets --json` write: {error}"
             ) from None
         for name in self.model_fields_set.intersection(scale):
             if scale[name] != getattr(self, name):
@@ -107,10 +121,7 @@ def _lengths(rows: pa.Table, seconds: np.ndarray, options: BucketOptions, two_ax
         elif options.measure_total_length:
             inputs = inputs + labels
     if columns.WEIGHT in rows.column_names:
-        weights = _floats(rows[columns.WEIGHT])
-        # Rows of a split without weights are drawn as often as the average weighted row.
-        known = weights[weights > 0]
-        weights = np.nan_to_num(weights, nan=known.mean()) if len(known) else None
+        weights = known_weights(_floats(rows[columns.WEIGHT]))
     return Lengths(inputs, outputs, weights)
 
 

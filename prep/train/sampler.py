@@ -1,14 +1,17 @@
 """A batch sampler on length bins, for PyTorch's `DataLoader(batch_sampler=...)`. It imports no torch."""
 
 import heapq
+import json
+import os
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from prep import columns
 from prep.buckets.bins import NO_BIN, Bins, rows_within
-from prep.buckets.estimate import MAX_BINS, BucketOptions, Lengths, histogram_of, least_padding
+from prep.buckets.estimate import BINS_FILE, MAX_BINS, BucketOptions, Lengths, histogram_of, least_padding
 from prep.buckets.units import audio_tokens
 from prep.errors import PrepError
 
@@ -84,6 +87,29 @@ class BucketBatchSampler:
         sizes = zip(counts, self._batch_counts, self._full_sizes, strict=True)
         self._bounds = np.cumsum(np.concatenate([[0], *(_batch_sizes(*entry, static) for entry in sizes)]))
         self.steps_per_epoch = int(self._batch_counts.sum()) // world_size
+
+    @classmethod
+    def from_version(cls, version: str | os.PathLike[str], split: str, *, batch_seconds: float, **options: Any) -> Self:
+        """For `prep.load(version)[split]`, on the version's own bins if it has them and `options` give none."""
+        import pyarrow.compute as pc
+
+        from prep.config.locate import find_version
+
+        found = find_version(version)
+        rows, labels = found.rows(split), None
+        if columns.DURATION not in rows.column_names:
+            raise PrepError(f"{found.name}@{found.id} has no durations to batch by. Add load_audio to its pipeline.")
+        options.setdefault("evaluation", not found.splits[split]["training"])
+        if "bins" not in options and (found.path / BINS_FILE).is_file():
+            saved = json.loads((found.path / BINS_FILE).read_bytes())
+            # Caps on audio plus text say nothing about seconds.
+            if not saved["measure_total_length"] or np.ndim(saved["bins"]) == 2:
+                in_tokens = saved["unit"] == "tokens"
+                options["bins"] = sorted(saved["bins"])
+                options["token_seconds"] = saved["token_equivalent_duration"] if in_tokens else None
+        if np.ndim(options.get("bins", [])) == 2 and columns.LABELS in rows.column_names:
+            labels = pc.list_value_length(rows[columns.LABELS]).fill_null(0).to_numpy()
+        return cls(rows[columns.DURATION].to_numpy(), labels, budget=batch_seconds, **options)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that iteration serves. Naming the epoch that `resume` chose keeps its place."""

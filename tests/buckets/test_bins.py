@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from buckets.bucket_references import strict_bin
 from hypothesis import given
 from hypothesis import strategies as st
 
-from buckets.bucket_references import strict_bin
 from prep.buckets.bins import Bins
 from prep.buckets.units import audio_tokens, quantize_nearest, quantize_up, round_up
 from prep.errors import PrepError

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from buckets.bucket_references import edge_rule, every_plan, padding, speech_lengths, strict_bin
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from buckets.bucket_references import edge_rule, every_plan, padding, speech_lengths, strict_bin
 from prep.buckets import optimal
 from prep.buckets.estimate import BucketOptions, Lengths, estimate
 from prep.buckets.nemo import edge_positions

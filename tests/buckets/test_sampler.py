@@ -3,10 +3,10 @@ import sys
 
 import numpy as np
 import pytest
+from buckets.bucket_references import speech_lengths, strict_bin
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from buckets.bucket_references import speech_lengths, strict_bin
 from prep.errors import PrepError
 from prep.train import BucketBatchSampler
 

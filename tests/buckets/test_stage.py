@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pyarrow as pa
 import pytest
-
 from buckets.bucket_references import speech_lengths
+
 from prep.errors import PrepError
 from prep.stages.estimate_buckets import EstimateBuckets
 
