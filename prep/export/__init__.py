@@ -12,6 +12,11 @@ if TYPE_CHECKING:
 # Each format's class, in the module of the format's name.
 FORMATS = {
     "hf": "Hf",
+    "parquet": "Parquet",
+    "lhotse": "Lhotse",
+    "nemo": "Nemo",
+    "fairseq": "Fairseq",
+    "webdataset": "Webdataset",
 }
 
 

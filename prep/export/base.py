@@ -50,5 +50,5 @@ class Rooted(Format):
 
     root: Path | None = Field(None, description="The export's folder as its reader will see it. By default OUT.")
 
-    def location(self, out: Path) -> Path:
+    def location(self, out: Path) -> Path | None:
         return self.root or out

@@ -20,6 +20,11 @@ def file_name(row_id: str, clashes: bool = False) -> str:
     return f"{readable}~{xxhash.xxh3_64_hexdigest(row_id.encode())}"
 
 
+def is_derived(name: str) -> bool:
+    """Whether `file_name` could have made this name from another id."""
+    return bool(re.search(r"~[0-9a-f]{16}$", name, re.IGNORECASE))
+
+
 def case_clashes(ids: pa.ChunkedArray) -> pa.ChunkedArray:
     """Whether each id differs from another in letter case alone."""
     lowered = pc.utf8_lower(ids)

@@ -4,6 +4,7 @@ import math
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep import columns
+from prep.errors import PrepError
 from prep.export.names import case_clashes, file_name
 from prep.store.references import REFERENCE, reference_columns
 from prep.store.versions import Version
@@ -40,11 +42,25 @@ class Job:
     def rows(self, split: str) -> pa.Table:
         return self.version.rows(split).select(list(self.columns)).rename_columns(list(self.columns.values()))
 
-    @property
+    @cached_property
     def schema(self) -> pa.Schema:
         return self.rows(self.splits[0]).schema
 
+    @cached_property
+    def array_columns(self) -> list[str]:
+        return [column.name for column in self.schema if is_array(column)]
+
+    def plain_values(self, row: Row) -> dict[str, Any]:
+        """All of a row but its audio and arrays."""
+        return {name: value for name, value in row.items() if name != columns.AUDIO and name not in self.array_columns}
+
     @property
+    def sample_rate(self) -> int:
+        if self.version.sample_rate is None:
+            raise PrepError(f"{self.version.name}@{self.version.id} has audio with no sample rate. Use load_audio.")
+        return self.version.sample_rate
+
+    @cached_property
     def audio_encoding(self) -> str | None:
         """`pcm16`, `flac` or `float32`."""
         rows = self.version.rows(self.splits[0])

@@ -75,7 +75,9 @@ def parse_options(name: str, options: Mapping[str, Any]) -> Format:
         return kind.model_validate(options)
     except ValidationError as error:
         mistake = error.errors()[0]
-        raise PrepError(": ".join([name, *map(str, mistake["loc"]), f"{mistake['msg']}."])) from None
+        raise PrepError(
+            ": ".join([name, *map(str, mistake["loc"]), f"{mistake['msg'].removeprefix('Value error, ')}."])
+        ) from None
 
 
 def check_needs(name: str, chosen: Format, available: Collection[str]) -> None:
@@ -97,7 +99,8 @@ def write_export(
     job = Job(version, splits, carried, out, destination.draft_folder(out))
     artefacts = _artefacts(job)
     notes = [*chosen.check(job)]
-    notes += [f"The column '{old}' is written as '{new}'." for old, new in carried.items() if old != new]
+    renamed = {old: new for old, new in carried.items() if old != new and not columns.is_detail(old)}
+    notes += [f"The column '{old}' is written as '{new}'." for old, new in renamed.items()]
     if left_out:
         notes.append(f"The {name} format has no place for these columns, which are left out: {', '.join(left_out)}.")
 
@@ -129,6 +132,10 @@ def _choose_columns(version: Version, split: str, chosen: Format) -> tuple[dict[
     """The columns to write, with their names in the export, and those left out."""
     schema = version.rows(split).schema
     has_media = bool({columns.AUDIO, columns.VIDEO} & set(reference_columns(schema)))
+    has_frames = columns.FPS in schema.names and columns.VIDEO in schema.names
+    # Bare frames do not say how fast they play.
+    added = {columns.FPS: "fps"} if has_frames and chosen.carries(schema.field(columns.VIDEO)) else {}
+    reserved = {*chosen.reserved, *added.values()}
     carried: dict[str, str] = {}
     left_out = []
     for column in schema:
@@ -141,10 +148,10 @@ def _choose_columns(version: Version, split: str, chosen: Format) -> tuple[dict[
             left_out.append(column.name)
             continue
         name = column.name
-        while name in chosen.reserved or (name != column.name and name in schema.names):
+        while name in reserved or (name != column.name and name in schema.names):
             name = f"manifest_{name}"
         carried[column.name] = name
-    return carried, left_out
+    return carried | added, left_out
 
 
 def _artefacts(job: Job) -> list[str]:

@@ -1,0 +1,114 @@
+"""Rows as the files that other toolkits read: audio, arrays, JSON lines and tar members."""
+
+import base64
+import io
+import json
+import tarfile
+import wave
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from prep import columns
+from prep.export.base import Format
+from prep.export.shards import Job, Row, Shard
+from prep.media.payloads import to_int16
+from prep.store.references import read_bytes
+from prep.store.versions import PACKS
+
+# A fixed time makes equal exports equal bytes, and tar warns about 0.
+_MEMBER_TIME = 946684800
+# JSON allows these bare, but `str.splitlines` breaks a line at them.
+_LINE_BREAKS = ("\x85", "\u2028", "\u2029")
+
+
+def _lower(name: Any) -> Any:
+    return name.lower() if isinstance(name, str) else name
+
+
+class AudioFiles(Format):
+    """A format that holds each row's audio as a file."""
+
+    audio_format: Annotated[Literal["wav", "flac"] | None, BeforeValidator(_lower)] = Field(
+        None, description="By default FLAC if the version stores it, else WAV."
+    )
+
+    def check(self, job: Job) -> Sequence[str]:
+        if self.audio_format == "flac" and job.audio_encoding == "float32":
+            return ["FLAC holds no floats, so the version's float32 samples are rounded to 16 bits."]
+        return ()
+
+    def suffix(self, job: Job) -> str:
+        return self.audio_format or ("flac" if job.audio_encoding == "flac" else "wav")
+
+    def audio_bytes(self, job: Job, row: Row) -> bytes | bytearray:
+        reference, rate, suffix = row[columns.AUDIO], job.sample_rate, self.suffix(job)
+        if suffix == reference["encoding"] == "flac":
+            stored = read_bytes(reference, job.version.path / PACKS)
+            if _flac_rate_and_length(stored) == (rate, sample_count(row)):
+                return stored
+        samples, file = job.version.read_stored(reference), io.BytesIO()
+        if suffix == "wav" and samples.dtype == np.int16:
+            with wave.open(file, "wb") as writer:
+                writer.setparams((1, 2, rate, len(samples), "NONE", ""))
+                writer.writeframes(samples.data)
+        else:
+            import soundfile
+
+            samples, subtype = (to_int16(samples), "PCM_16") if suffix == "flac" else (samples, "FLOAT")
+            soundfile.write(file, samples, rate, subtype, format=suffix)
+        return file.getvalue()
+
+    def write_audio(self, shard: Shard, row: Row) -> str:
+        """Write the row's audio as a file of its own, and return its path in the export."""
+        name = f"audio/{shard.split}/{shard.number:05d}/{shard.name(row)}.{self.suffix(shard.job)}"
+        with shard.create(name) as file:
+            file.write(self.audio_bytes(shard.job, row))
+        return name
+
+
+def _flac_rate_and_length(data: bytearray) -> tuple[int, int]:
+    """From STREAMINFO, which always comes first: 20 bits of rate, 8 of channels and depth, and 36 of length."""
+    bits = int.from_bytes(data[18:26])
+    return bits >> 44, bits & (1 << 36) - 1
+
+
+def sample_count(row: Row) -> int:
+    return row[columns.AUDIO]["shape"][0]
+
+
+def array_bytes(values: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    np.save(file, values, allow_pickle=False)
+    return file.getvalue()
+
+
+def _as_text(value: Any) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
+def json_line(value: Any) -> bytes:
+    """Strict JSON on one line, whatever splits it. NaN and infinity become null."""
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_as_text)
+    except ValueError:
+        return json_line(json.loads(json.dumps(value, default=_as_text), parse_constant=lambda _: None))
+    for mark in _LINE_BREAKS:
+        text = text.replace(mark, f"\\u{ord(mark):04x}")
+    return f"{text}\n".encode()
+
+
+@contextmanager
+def tar_writer(shard: Shard, name: str) -> Iterator[Callable[[str, bytes | bytearray], None]]:
+    """Yields a function that adds a member."""
+    with shard.create(name) as file, tarfile.TarFile(fileobj=file, mode="w", copybufsize=1 << 24) as tar:
+
+        def add(member: str, data: bytes | bytearray) -> None:
+            info = tarfile.TarInfo(member)
+            info.size, info.mtime = len(data), _MEMBER_TIME
+            tar.addfile(info, io.BytesIO(data))
+
+        yield add

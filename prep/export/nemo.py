@@ -1,0 +1,50 @@
+"""NeMo's manifests: one for each split with audio files beside it, or a tarred set."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import pyarrow as pa
+from pydantic import Field
+
+from prep.export.media import AudioFiles, json_line, tar_writer
+from prep.export.shards import Job, Row, Shard, is_array
+
+
+def _entry(job: Job, row: Row, path: str) -> dict[str, Any]:
+    values = {name: value for name, value in job.plain_values(row).items() if value is not None}
+    return {"audio_filepath": path, **values}
+
+
+class Nemo(AudioFiles):
+    reserved: ClassVar[Sequence[str]] = (
+        *("audio_filepath", "audio_filename", "audio_file", "text_filepath", "video_filepath"),
+        *("shard_id", "_skipme", "sampling_rate", "orig_sample_rate", "channel_selector", "token_labels"),
+    )
+
+    tarred: bool = Field(False, description="Write a tarred set for each split.")
+
+    def carries(self, column: pa.Field) -> bool:
+        return not is_array(column)
+
+    def write_shard(self, shard: Shard) -> None:
+        if self.tarred:
+            self._write_tar(shard)
+            return
+        # NeMo looks for a relative path beside the manifest first, so the export can be moved.
+        with shard.append(f"{shard.split}_manifest.json") as manifest:
+            for row in shard.rows():
+                manifest.write(json_line(_entry(shard.job, row, self.write_audio(shard, row))))
+
+    def _write_tar(self, shard: Shard) -> None:
+        job, folder, number = shard.job, shard.split, shard.number
+        with (
+            tar_writer(shard, f"{folder}/audio_{number}.tar") as add,
+            shard.create(f"{folder}/sharded_manifests/manifest_{number}.json") as own,
+            shard.append(f"{folder}/tarred_audio_manifest.json") as whole,
+        ):
+            for row in shard.rows():
+                member = f"{shard.name(row)}.{self.suffix(job)}"
+                add(member, self.audio_bytes(job, row))
+                line = json_line(_entry(job, row, member) | {"shard_id": number})
+                own.write(line)
+                whole.write(line)

@@ -1,0 +1,30 @@
+"""The `mfcc` stage."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from prep.stage import Extracted
+from prep.stages._audio import MelFeatures
+
+
+class Mfcc(MelFeatures):
+    """Add each row's mel-frequency cepstral coefficients."""
+
+    version: ClassVar[int] = 1
+
+    column: str = "mfcc"
+    n_mels: int = Field(40, ge=1, le=1024)
+    n_mfcc: int = Field(13, ge=1)
+
+    @model_validator(mode="after")
+    def _fits_the_bands(self) -> Self:
+        if self.n_mfcc > self.n_mels:
+            raise ValueError(f"n_mfcc is {self.n_mfcc}, and cannot be more than n_mels, which is {self.n_mels}")
+        return self
+
+    def extract(self, values: Mapping[str, Any]) -> Extracted:
+        from prep.media.audio.spectra import cosine_basis
+
+        return Extracted(self.log_mel(values) @ cosine_basis(self.n_mels, self.n_mfcc))

@@ -1,0 +1,47 @@
+"""The `normalize_loudness` stage."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+
+from prep import columns
+from prep.errors import PrepError
+from prep.stage import Extracted, Outcome
+from prep.stages._audio import AudioRewriter
+from prep.stages._video import note
+
+LOUDNESS = "audio.source_lufs"
+GAIN = "audio.loudness_gain_db"
+
+
+class NormalizeLoudness(AudioRewriter):
+    """Bring each row to one loudness by ITU-R BS.1770, with a single gain that never clips."""
+
+    version: ClassVar[int] = 1
+    measurements: ClassVar[Mapping[str, pa.DataType]] = {LOUDNESS: pa.float64(), GAIN: pa.float64()}
+
+    lufs: float = Field(-23.0, ge=-60, le=0, description="The integrated loudness to reach.")
+    max_peak_db: float = Field(-1.0, ge=-60, le=0, description="No sample passes this, even if a row stays quieter.")
+
+    def extract(self, values: Mapping[str, Any]) -> Extracted:
+        from prep.media.audio.loudness import LOWEST_RATE, integrated_loudness
+
+        samples, rate = values[columns.AUDIO], values[columns.SAMPLE_RATE]
+        if rate < LOWEST_RATE:
+            raise PrepError(f"normalize_loudness needs a sample rate of at least {LOWEST_RATE} Hz, not {rate}.")
+        loudness, gain = integrated_loudness(samples, rate), 0.0
+        if loudness is not None:
+            peak = max(samples.max(), -samples.min())
+            gain = min(self.lufs - loudness, self.max_peak_db - 20 * math.log10(peak))
+        return self.rewritten(values, samples * np.float32(10 ** (gain / 20)), {LOUDNESS: loudness, GAIN: gain})
+
+    def conclude(self, rows: pa.Table) -> Outcome:
+        is_short = pc.less(pc.add(rows[LOUDNESS], rows[GAIN]), self.lufs - 0.1)
+        held_back = f"stay quieter than {self.lufs:g} LUFS, to keep their peaks under {self.max_peak_db:g} dB"
+        silent = "are too quiet to measure and keep their level"
+        return Outcome(notes=note(rows, is_short, held_back) + note(rows, rows[LOUDNESS].is_null(), silent))
