@@ -60,6 +60,9 @@ class _Irregular:
             return False
         if any(re.search(MEDIA_FILE, first[column].strip()) for column in self.media if column < len(first)):
             return any(re.search(MEDIA_FILE, cells[column].strip()) for column in self.media)
+        # A first line that has not reached its media is no row by itself.
+        if self.media and any(re.search(MEDIA_FILE, cell.strip()) for cell in cells):
+            return False
         return len(cells) >= len(self.names) and (len(first) >= len(self.names) or len(cells) > len(self.names))
 
     def _record(self, position: int) -> tuple[list[str], int]:

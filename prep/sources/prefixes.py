@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 from pathlib import Path
@@ -17,6 +18,7 @@ SAMPLES = 20
 LEVELS_UP = 4
 LEVELS_DOWN = 2
 MAX_FOLDERS = 300
+_FOLDER_OF_LISTS = re.compile(r"(?i)^(manifest|list|label|annotation|split|csv|tsv|json)s?$|^meta(data)?$")
 
 
 def _shared_folders(paths: Sequence[str]) -> list[str]:
@@ -34,7 +36,8 @@ def _subfolders(folder: Path) -> list[Path]:
 
 def _nearby(folder: Path) -> Iterator[Path]:
     yield from (folder, *folder.parents[:LEVELS_UP], Path.cwd())
-    level = [folder, folder.parent]
+    # Beside a corpus's own folder lie other corpora, whose files may have the same names.
+    level = [folder, folder.parent] if _FOLDER_OF_LISTS.search(folder.name) else [folder]
     for _ in range(LEVELS_DOWN):
         level = [child for parent in level[:MAX_FOLDERS] for child in _subfolders(parent)]
         yield from level

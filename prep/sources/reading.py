@@ -21,6 +21,8 @@ from prep.sources.rows import RowMaker, in_order
 from prep.sources.spec import HUB, Source
 from prep.sources.tables import concatenate
 
+_NOT_READ = dict.fromkeys([".xlsx", ".xls", ".ods"], "Save it as CSV.") | dict.fromkeys([".zip", ".7z"], "Unpack it.")
+
 
 @dataclass
 class Manifest:
@@ -66,6 +68,8 @@ def manifests(source: Source) -> Iterator[Manifest]:
 
 
 def _format_of(path: Path, source: Source) -> str:
+    if advice := _NOT_READ.get(path.suffix.lower()):
+        raise PrepError(f"{path}: prep does not read {path.suffix} files. {advice}")
     name = recognise(Probe(path, source.encoding))
     # Reading the bare media of a corpus that has manifests would lose its transcripts and mix its splits.
     if name in (None, "folder") and (found := find_manifests(path) if path.is_dir() else None):

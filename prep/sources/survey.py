@@ -124,6 +124,7 @@ def _check_media(entry: Entry, rows: pa.Table, survey: Survey) -> None:
     if 2 * len(missing) > len(files):
         if setting := find_setting(missing, manifest):
             entry.update(setting)
+            survey.warnings.append(f"The media of {manifest} lies elsewhere. Check the source's `{min(setting)}:`.")
         else:
             survey.warnings.append(f"{missing[0]} is missing. {suggest_swap(missing, manifest) or ''}".strip())
     if columns.PROBLEM in rows.column_names and 2 * rows[columns.PROBLEM].null_count < len(rows):
