@@ -1,10 +1,11 @@
 """The command line. Commands import what they need when they run, so that `--help` starts at once."""
 
+import gc
 import sys
 
 import typer
 
-from prep.cli import buckets, export, init, run, versions
+from prep.cli import buckets, export, init, run, show, versions
 from prep.cli.terminal import printable
 from prep.errors import PrepError
 
@@ -19,11 +20,14 @@ app = typer.Typer(
 app.command()(init.init)
 app.command()(run.run)
 app.command(cls=buckets.BucketsCommand)(buckets.buckets)
+app.command()(show.show)
 app.command()(export.export)
 app.command()(versions.versions)
 
 
 def main() -> None:
+    # Imports and rows make many objects and few cycles, so collecting at the usual rate costs a tenth of a rerun.
+    gc.set_threshold(100_000)
     try:
         app()
     except PrepError as error:
@@ -31,3 +35,5 @@ def main() -> None:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"Error: {printable(f'{place}{error.strerror or error}')}.")
+    finally:
+        gc.freeze()

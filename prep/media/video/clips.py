@@ -12,6 +12,7 @@ from prep.media.files import MediaFile
 from prep.media.headers import check_complete
 from prep.media.spans import Span, to_samples
 from prep.media.video.frame import Frame, FrameSource
+from prep.media.video.integrity import check_mpeg_end
 from prep.media.video.resample import Size
 
 # Matroska rounds timestamps to milliseconds, which must not decide between two frames.
@@ -56,6 +57,7 @@ def open_frames(file: MediaFile, folder_rate: float) -> Iterator[FrameSource]:
 
     check_complete(file)
     with open_container(file) as container:
+        check_mpeg_end(file, container.format.name)
         yield VideoFrames(container)
 
 

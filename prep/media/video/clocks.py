@@ -1,0 +1,86 @@
+"""When each frame of a video is shown, in seconds on the file's timeline. Two old containers do not simply say."""
+
+import av
+from av.container import InputContainer
+
+from prep.media.timeline import start_of, time_zero
+
+# A frame is shown at most this many places from where it is decoded.
+_MOST_REORDERING = 16
+
+
+class Clock:
+    """Each frame has a timestamp of its own."""
+
+    is_exact = True
+    """Whether a packet's time is that of its frame. If not, packets are timed in the order of decoding."""
+
+    def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
+        self.tick = float(stream.time_base or 0)
+        self.zero = time_zero(container)
+        self.start = max(0.0, start_of(stream) - self.zero)
+        self.rate = float(stream.average_rate or stream.guessed_rate or 25)
+        self._first_stamps: list[tuple[int | None, int]] = []
+
+    @property
+    def margin(self) -> float:
+        """How long after a key frame's `packet_time` all frames are whole, if decoding starts there."""
+        return 0 if self.is_exact else _MOST_REORDERING / self.rate
+
+    def seconds(self, ticks: int | None) -> float | None:
+        return None if ticks is None else ticks * self.tick - self.zero
+
+    def packet_time(self, packet: av.Packet) -> float | None:
+        if self.is_exact:
+            return self.seconds(packet.pts)
+        if packet.dts is None:
+            return None
+        return self.start + (packet.dts - self._first_stamps[0][1]) * self.tick
+
+    def frame_time(self, frame: av.VideoFrame, number: int, depth: int) -> float | None:
+        """`number` counts frames from the file's start, and `depth` is how many the decoder holds back."""
+        return self.seconds(frame.pts)
+
+    def observe(self, packet: av.Packet) -> None:
+        """Called once for each packet, in order."""
+        if len(self._first_stamps) <= _MOST_REORDERING and packet.dts is not None:
+            self._first_stamps.append((packet.pts, packet.dts))
+
+
+class AviClock(Clock):
+    """AVI stores only when packets are decoded. Each frame leaves the decoder a fixed time after it is due."""
+
+    is_exact = False
+
+    def frame_time(self, frame: av.VideoFrame, number: int, depth: int) -> float | None:
+        return (
+            None if frame.dts is None else self.start + (frame.dts - self._first_stamps[: depth + 1][-1][1]) * self.tick
+        )
+
+
+class ProgramStreamClock(Clock):
+    """MPEG program streams stamp only some frames, and FFmpeg's guesses for the rest can be frames out for seconds.
+
+    Their rate is constant, so counting is exact, unless the timestamps show that frames are really missing.
+    """
+
+    is_exact = False
+
+    def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
+        super().__init__(container, stream)
+        self.rate = float(stream.codec_context.framerate or self.rate)
+        self._start_ticks = stream.start_time or 0
+
+    def frame_time(self, frame: av.VideoFrame, number: int, depth: int) -> float | None:
+        # A stream that was cut from a longer one can begin with frames from before its start.
+        early = sum(pts is not None and pts < self._start_ticks for pts, _ in self._first_stamps)
+        counted, stamped = self.start + (number - early) / self.rate, self.seconds(frame.pts)
+        return counted if stamped is None or -_MOST_REORDERING < (stamped - counted) * self.rate < 1.5 else stamped
+
+
+def clock_for(container: InputContainer, stream: av.VideoStream) -> Clock:
+    if container.format.name == "avi":
+        return AviClock(container, stream)
+    if container.format.name == "mpeg" and stream.codec_context.name in ("mpeg1video", "mpeg2video"):
+        return ProgramStreamClock(container, stream)
+    return Clock(container, stream)

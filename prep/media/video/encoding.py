@@ -1,0 +1,54 @@
+"""Writing stored frames as H.264 in MP4, which players, OpenCV and torchvision all read."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import BinaryIO
+
+import av
+import numpy as np
+from av.container import OutputContainer
+
+# Players show tiny pictures as they are, so those are enlarged to about this many pixels.
+_PLAYABLE_SIDE = 288
+_PLAYABLE_RATE = 48000
+
+
+def write_video(file: BinaryIO, video: np.ndarray, fps: float, crf: int) -> None:
+    """`video` is uint8 of (frames, channels, height, width). A `crf` of 0 loses only the rounding of colours."""
+    with av.open(file, "w", format="mp4") as container:
+        container.mux(list(_picture_packets(container, video, fps, crf)))
+
+
+def write_playable(file: BinaryIO, video: np.ndarray | None, fps: float, audio: np.ndarray | None, rate: int) -> None:
+    with av.open(file, "w", format="mp4") as container:
+        packets: list[av.Packet] = []
+        sound = None if audio is None else container.add_stream("aac", rate=_PLAYABLE_RATE, layout="mono")
+        if video is not None:
+            # An even factor gives even sides, without which few players open it.
+            zoom = 2 * max(1, _PLAYABLE_SIDE // (2 * max(video.shape[2:])))
+            is_fit = min(video.shape[2:]) >= _PLAYABLE_SIDE and not any(side % 2 for side in video.shape[2:])
+            packets += _picture_packets(container, video, fps, 16, 1 if is_fit else zoom)
+        if sound is not None and audio is not None:
+            block = av.AudioFrame.from_ndarray(audio[None], format="fltp", layout="mono")
+            block.sample_rate, block.time_base, block.pts = rate, Fraction(1, rate), 0
+            packets += [*sound.encode(block), *sound.encode()]
+        container.mux(sorted(packets, key=lambda packet: (packet.dts or 0) * (packet.time_base or 0)))
+
+
+def _picture_packets(
+    container: OutputContainer, video: np.ndarray, fps: float, crf: int, zoom: int = 1
+) -> Iterator[av.Packet]:
+    options = {"crf": str(crf), "preset": "veryfast"}
+    stream = container.add_stream("libx264", rate=Fraction(fps).limit_denominator(1001), options=options)
+    stream.height, stream.width = (side * zoom for side in video.shape[2:])
+    stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
+    stream.thread_count = 1
+    scaler = av.video.reformatter.VideoReformatter()
+    for number, pixels in enumerate(video):
+        # Grey goes in as RGB, so that it is scaled to the limited range that every reader assumes.
+        rgb = np.ascontiguousarray(np.broadcast_to(pixels.transpose(1, 2, 0), (*pixels.shape[1:], 3)))
+        frame = av.VideoFrame.from_numpy_buffer(rgb, "rgb24")
+        frame = scaler.reformat(frame, stream.width, stream.height, stream.pix_fmt, threads=1)
+        frame.pts = number
+        yield from stream.encode(frame)
+    yield from stream.encode()

@@ -1,0 +1,1 @@
+"""One row of a version as something to look at or play."""
