@@ -36,4 +36,5 @@ def main() -> None:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"Error: {printable(f'{place}{error.strerror or error}')}.")
     finally:
+        # Nor need the last collection, at exit, visit them.
         gc.freeze()

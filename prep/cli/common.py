@@ -1,5 +1,6 @@
 """What several commands share."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -41,6 +42,8 @@ class _NoPandas:
 
 def start_arrow_without_pandas() -> None:
     """Arrow looks for pandas once, at its first array, and that import takes half as long as a whole rerun."""
+    # Workers are processes, so BLAS threads would only spin on their cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import pyarrow
 
     sys.meta_path.insert(0, _NoPandas)

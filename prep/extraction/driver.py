@@ -1,5 +1,6 @@
 """The driver's side of extraction: look rows up, hand out the misses, and commit what comes back."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from prep.store.cache import DETAIL, KEY, PAYLOAD, REASON, Cache
 from prep.store.disk import unique_name
 from prep.store.references import reference_columns
 
-_STAMPS_PER_TASK = 2000
+_STAMPS_PER_TASK = 5000
 _SAVE_HASHES_SECONDS = 10
 # Waiting on the disk overlaps with decoding, and several syncs share one journal commit.
 _COMMIT_THREADS = 4
@@ -74,7 +75,9 @@ def _stamp(jobs: list[Job], media: str, answers: list[bytes | Failure | None], e
     places = [(job.path or "", job.member) for job in jobs]
     step = min(_STAMPS_PER_TASK, len(jobs) // executor.workers + 1)
     batches = [(start, places[start : start + step]) for start in range(0, len(places), step)]
-    for start, stamps in executor.map(stamp_files, batches):
+    # Starting workers takes longer than a few thousand files do, but a folder stands for many.
+    is_quick = len(places) <= _STAMPS_PER_TASK and not (places and os.path.isdir(places[0][0]))
+    for start, stamps in map(stamp_files, batches) if is_quick else executor.map(stamp_files, batches):
         for job, stamp in zip(jobs[start : start + step], stamps, strict=True):
             if isinstance(stamp, Failure):
                 failed.append((job, stamp))

@@ -99,6 +99,8 @@ def stamp_files(batch: tuple[int, Sequence[tuple[str, str | None]]]) -> tuple[in
 
 
 def run_task(task: Task) -> TaskResult:
+    # Once glibc has freed a block this large it recycles smaller ones, and rows stop faulting in fresh pages.
+    np.empty(30 << 20, np.uint8)
     return _Worker(task).run()
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import BinaryIO
 
 import numpy as np
@@ -21,13 +22,18 @@ class Refused(Exception):
 
 
 class _SoundFile(soundfile.SoundFile):
+    @cached_property
+    def sample_format(self) -> str:
+        # soundfile searches its tables on each use of `subtype`.
+        return self.subtype
+
     def seekable(self) -> bool:
         # soundfile otherwise seeks after each read, which is slow and makes the MP3 decoder click.
         return False
 
 
 def _read(sound: _SoundFile, count: int, exact: bool) -> Blocks:
-    dtype = "int16" if sound.subtype in _FITS_INT16 else "float32"
+    dtype = "int16" if sound.sample_format in _FITS_INT16 else "float32"
     done = 0
     while done < count:
         block = np.empty((min(BLOCK_FRAMES, count - done), sound.channels), dtype)
@@ -63,7 +69,7 @@ def open_sndfile(file: MediaFile, header: Header) -> Iterator[AudioStream]:
             sound = stack.enter_context(_SoundFile(stack.enter_context(_raw(file)), closefd=False))
         except soundfile.LibsndfileError:
             raise Refused from None
-        if sound.subtype == "OPUS" and sound.samplerate == 48000:
+        if sound.sample_format == "OPUS" and sound.samplerate == 48000:
             # FFmpeg gives the same samples, faster. At lower rates it is slower, since it cannot decode to them.
             raise Refused
 
@@ -77,16 +83,16 @@ def open_sndfile(file: MediaFile, header: Header) -> Iterator[AudioStream]:
                 yield from _read(part, stop - start, exact=True)
 
         coding: Coding = "integer"
-        if header.kind in ("mp3", "ogg") or sound.subtype.startswith("MPEG"):
+        if header.kind in ("mp3", "ogg") or sound.sample_format.startswith("MPEG"):
             coding = "lossy"
-        elif sound.subtype in ("FLOAT", "DOUBLE"):
+        elif sound.sample_format in ("FLOAT", "DOUBLE"):
             coding = "float"
         yield AudioStream(
             rate=sound.samplerate,
             channels=sound.channels,
-            codec=header.kind if header.kind in ("flac", "mp3") else sound.subtype.lower(),
+            codec=header.kind if header.kind in ("flac", "mp3") else sound.sample_format.lower(),
             coding=coding,
             frames=sound.frames,
             read_all=lambda: _read(sound, sound.frames, exact=header.states_length),
-            read_range=read_range if sound.subtype in _SEEKS_EXACTLY else None,
+            read_range=read_range if sound.sample_format in _SEEKS_EXACTLY else None,
         )
