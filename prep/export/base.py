@@ -29,6 +29,9 @@ class Format(Settings):
         """Whether the format has a place for a column. The others are reported as left out."""
         return True
 
+    def reserves(self, name: str) -> bool:
+        return name in self.reserved
+
     def location(self, out: Path) -> Path | None:
         """The folder that the files name as theirs, if the format needs one. Such an export is redone when moved."""
         return None

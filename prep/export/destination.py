@@ -5,10 +5,12 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import xxhash
 
 from prep.errors import PrepError
 from prep.store.disk import sync
@@ -41,41 +43,78 @@ def read_record(out: Path) -> Mapping[str, Any] | None:
 
 
 def is_whole(out: Path) -> bool:
-    """Whether every file that the export wrote is there at its size."""
-    try:
-        return all(os.stat(f"{out}/{name}").st_size == size for name, size in _listed(out))
-    except (FileNotFoundError, NotADirectoryError):
-        return False
+    """Whether every file that the export wrote is there, as it was written."""
+    return all(file.is_unchanged(out) for file in _listed(out))
 
 
 def check_replaceable(out: Path) -> None:
     """Raise if replacing `out` would lose a file that someone added or edited."""
     if read_record(out) is None:
         return
-    written = dict(_listed(out))
-    for name, size in _files(out):
-        if name in (RECORD, _LISTING) or written.get(name) == size or _LITTER.fullmatch(os.path.basename(name)):
+    # Both come in one order, so that millions of names need not be held at once.
+    listed = _listed(out)
+    known = next(listed, None)
+    for name in _files(out):
+        while known and known.name.split("/") < name.split("/"):
+            known = next(listed, None)
+        if name in (RECORD, _LISTING) or _LITTER.fullmatch(os.path.basename(name)):
             continue
-        state = "has changed since it was exported" if name in written else "is not part of the export"
-        raise PrepError(f"{out / name} {state}, and would be lost. Move or delete it, or export to another folder.")
+        is_listed = known is not None and known.name == name
+        if not (known and is_listed and known.is_unchanged(out)):
+            state = "has changed since it was exported" if is_listed else "is not part of the export"
+            raise PrepError(f"{out / name} {state}, and would be lost. Move or delete it, or choose another folder.")
 
 
-def _listed(out: Path) -> Iterator[tuple[str, int]]:
+class _Written(NamedTuple):
+    size: int
+    modified: int
+    digest: str
+    name: str
+
+    def is_unchanged(self, out: Path) -> bool:
+        """Content is only read where the time differs, as it does after an edit or a copy."""
+        path = f"{out}/{self.name}"
+        try:
+            state = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return state.st_size == self.size and (state.st_mtime_ns == self.modified or _digest(path) == self.digest)
+
+
+def _digest(path: str) -> str:
+    hasher = xxhash.xxh3_64()
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(1 << 20):
+            hasher.update(block)
+    return hasher.hexdigest()
+
+
+def _listed(out: Path) -> Iterator[_Written]:
     with open(out / _LISTING, "rb") as listing:
         try:
             for line in listing:
-                size, _, name = line.rstrip(b"\n").partition(b" ")
-                yield os.fsdecode(name), int(size)
+                size, modified, digest, name = os.fsdecode(line.rstrip(b"\n")).split(" ", 3)
+                yield _Written(int(size), int(modified), digest, name)
         except ValueError:
             raise PrepError(f"{out / _LISTING} is damaged. Delete the export, or export to another folder.") from None
 
 
-def _files(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, int]]:
+def _files(folder: Path | str, prefix: str = "") -> Iterator[str]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.is_dir(follow_symlinks=False):
             yield from _files(entry.path, f"{prefix}{entry.name}/")
         else:
-            yield prefix + entry.name, entry.stat(follow_symlinks=False).st_size
+            yield prefix + entry.name
+
+
+def seal(draft: Path, names: Sequence[str]) -> dict[str, bytes]:
+    """Wait until these files are on disk, and return the line that lists each."""
+    lines = {}
+    for name in names:
+        digest, state = _digest(f"{draft}/{name}"), os.stat(f"{draft}/{name}")
+        sync(draft / name)
+        lines[name] = os.fsencode(f"{state.st_size} {state.st_mtime_ns} {digest} {name}\n")
+    return lines
 
 
 def draft_folder(out: Path) -> Path:
@@ -105,18 +144,16 @@ def drafting(out: Path) -> Iterator[None]:
         os.close(lock)
 
 
-def put_in_place(out: Path, record: Mapping[str, Any], synced: set[str]) -> None:
-    """Seal the draft and rename it. `synced` names the files in it that are already safe on disk."""
+def put_in_place(out: Path, record: Mapping[str, Any], sealed: Mapping[str, bytes]) -> None:
+    """List the draft's files and rename it. `sealed` has what `seal` gave for those that it has seen."""
     draft = draft_folder(out)
     listing = draft.with_name(_LISTING)
     with open(listing, "wb") as file:
-        file.writelines(b"%d %b\n" % (size, os.fsencode(name)) for name, size in _files(draft))
+        file.writelines(sealed.get(name) or seal(draft, [name])[name] for name in _files(draft))
     listing.rename(draft / _LISTING)
     (draft / RECORD).write_text(json.dumps(record, indent=2) + "\n")
-    for folder, _, names in os.walk(draft):
-        for path in [*(f"{folder}/{name}" for name in names), folder]:
-            if path not in synced:
-                sync(Path(path))
+    for path in [_LISTING, RECORD, *(folder for folder, _, _ in os.walk(draft))]:
+        sync(draft / path)
     # Once more, because writing can take long enough for someone to put a file there.
     check_replaceable(out)
     replaced = draft.with_name("replaced")

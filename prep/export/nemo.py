@@ -8,6 +8,9 @@ from pydantic import Field
 
 from prep.export.media import AudioFiles, json_line, tar_writer
 from prep.export.shards import Job, Row, Shard, is_array
+from prep.sources.roles import assign_roles
+
+_PLACING_ROLES = {"offset", "channel", "video", "text_file"}
 
 
 def _entry(job: Job, row: Row, path: str) -> dict[str, Any]:
@@ -17,11 +20,15 @@ def _entry(job: Job, row: Row, path: str) -> dict[str, Any]:
 
 class Nemo(AudioFiles):
     reserved: ClassVar[Sequence[str]] = (
-        *("audio_filepath", "audio_filename", "audio_file", "text_filepath", "video_filepath"),
-        *("shard_id", "_skipme", "sampling_rate", "orig_sample_rate", "channel_selector", "token_labels"),
+        *("audio_filepath", "audio_filename", "audio_file"),
+        *("shard_id", "_skipme", "sampling_rate", "orig_sample_rate", "token_labels"),
     )
 
     tarred: bool = Field(False, description="Write a tarred set for each split.")
+
+    def reserves(self, name: str) -> bool:
+        # A reader would cut the audio by a column such as `start`, or look for files by it.
+        return super().reserves(name) or bool(assign_roles([name], {}).keys() & _PLACING_ROLES)
 
     def carries(self, column: pa.Field) -> bool:
         return not is_array(column)

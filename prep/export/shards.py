@@ -1,6 +1,7 @@
 """What a format works with: the job as a whole, and one run of rows of one split."""
 
 import math
+import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -78,7 +79,7 @@ class Shard:
     start: int
     stop: int
     clashing_ids: frozenset[str]
-    created: list[Path] = field(default_factory=list)
+    created: list[str] = field(default_factory=list)
     appended: list[str] = field(default_factory=list)
 
     def batches(self) -> Iterator[pa.Table]:
@@ -99,9 +100,9 @@ class Shard:
     def create(self, name: str) -> BinaryIO:
         """A file of this shard's own, by its path in the export."""
         path = self.job.folder / name
-        if not self.created or self.created[-1].parent != path.parent:
+        if not self.created or os.path.dirname(self.created[-1]) != os.path.dirname(name):
             path.parent.mkdir(parents=True, exist_ok=True)
-        self.created.append(path)
+        self.created.append(name)
         return open(path, "xb")
 
     def append(self, name: str) -> BinaryIO:

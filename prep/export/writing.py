@@ -20,7 +20,6 @@ from prep.export.base import Format
 from prep.export.shards import Job, Shard, plan_shards
 from prep.progress import progress_bar
 from prep.store import versions
-from prep.store.disk import sync
 from prep.store.references import reference_columns
 from prep.store.versions import Version
 
@@ -118,13 +117,13 @@ def write_export(
     if is_new:
         destination.check_replaceable(out)
         with destination.drafting(out):
-            synced = _write_shards(job, name, chosen, workers)
+            sealed = _write_shards(job, name, chosen, workers)
             for artefact in artefacts:
                 (job.folder / artefact).parent.mkdir(parents=True, exist_ok=True)
                 with open(version.path / artefact, "rb") as source, open(job.folder / artefact, "xb") as copy:
                     shutil.copyfileobj(source, copy)
             record = {"request": request, "rows": counts, "sample_rate": version.sample_rate, "left_out": left_out}
-            destination.put_in_place(out, record, synced)
+            destination.put_in_place(out, record, sealed)
     return Export(version.name, version.id, name, out, counts, left_out, notes, is_new)
 
 
@@ -135,7 +134,6 @@ def _choose_columns(version: Version, split: str, chosen: Format) -> tuple[dict[
     has_frames = columns.FPS in schema.names and columns.VIDEO in schema.names
     # Bare frames do not say how fast they play.
     added = {columns.FPS: "fps"} if has_frames and chosen.carries(schema.field(columns.VIDEO)) else {}
-    reserved = {*chosen.reserved, *added.values()}
     carried: dict[str, str] = {}
     left_out = []
     for column in schema:
@@ -148,7 +146,7 @@ def _choose_columns(version: Version, split: str, chosen: Format) -> tuple[dict[
             left_out.append(column.name)
             continue
         name = column.name
-        while name in reserved or (name != column.name and name in schema.names):
+        while chosen.reserves(name) or name in added.values() or (name != column.name and name in schema.names):
             name = f"manifest_{name}"
         carried[column.name] = name
     return carried | added, left_out
@@ -168,33 +166,25 @@ def _write_shard(task: tuple[Format, Shard]) -> Shard:
     return shard
 
 
-def _write_shards(job: Job, name: str, chosen: Format, workers: int | None) -> set[str]:
-    """Returns the files that are already synced: waiting on the disk overlaps with writing later shards."""
+def _write_shards(job: Job, name: str, chosen: Format, workers: int | None) -> dict[str, bytes]:
+    """Returns the files that are sealed already: waiting on the disk overlaps with writing later shards."""
     plans = {split: plan_shards(job, split, chosen.shard_rows) for split in job.splits}
     tasks = [(chosen, shard) for shards in plans.values() for shard in shards]
     total = sum(shards[-1].stop for shards in plans.values())
-    synced: set[str] = set()
-    syncs = []
+    seals = []
     with (
         closing(local_executor(1 if len(tasks) == 1 else workers)) as executor,
         ThreadPoolExecutor(_SYNC_THREADS) as syncer,
         progress_bar(f"export {name}", total) as advance,
     ):
         for shard in executor.map(_write_shard, tasks):
-            files, shard.created = list(map(str, shard.created)), []
-            synced.update(files)
-            syncs += [syncer.submit(_sync_all, files[first::_SYNC_THREADS]) for first in range(_SYNC_THREADS)]
+            files, shard.created = shard.created, []
+            shares = (files[first::_SYNC_THREADS] for first in range(_SYNC_THREADS))
+            seals += [syncer.submit(destination.seal, job.folder, share) for share in shares]
             plans[shard.split][shard.number] = shard
             advance(shard.stop - shard.start)
-    for waiting in syncs:
-        waiting.result()
     for shards in plans.values():
         for shard in shards:
             shard.join_parts()
     chosen.finish(job, {split: len(shards) for split, shards in plans.items()})
-    return synced
-
-
-def _sync_all(files: Sequence[str]) -> None:
-    for file in files:
-        sync(Path(file))
+    return {file: line for done in seals for file, line in done.result().items()}
