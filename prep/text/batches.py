@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from prep import columns
 
-Texts = pa.Array | pa.ChunkedArray
+Texts: TypeAlias = pa.Array | pa.ChunkedArray
 
 CODE_POINTS = 0x110000
 _ROW_OVERHEAD = 16  # bytes; bounds the number of rows in a batch of empty texts
@@ -40,6 +41,19 @@ def code_points(text: str) -> np.ndarray:
     if text.isascii():
         return np.frombuffer(text.encode(), np.uint8)
     return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+
+
+def character_counts(text: str) -> dict[str, int]:
+    counts = np.bincount(code_points(text))
+    return {chr(point): int(counts[point]) for point in np.flatnonzero(counts).tolist()}
+
+
+def look_up(table: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """`table[points]`, several times faster for ASCII."""
+    if points.dtype == np.uint8 and table[:256].max() < 256:
+        translated = bytearray(points.data).translate(table[:256].astype(np.uint8).tobytes())
+        return np.frombuffer(translated, np.uint8).astype(table.dtype, copy=False)
+    return table.take(points)
 
 
 def from_code_points(points: np.ndarray) -> str:

@@ -10,17 +10,17 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from prep.text.batches import CODE_POINTS, code_points, from_code_points, null_mask, strings
+from prep.text.batches import CODE_POINTS, code_points, from_code_points, look_up, null_mask, strings
 
 Form = Literal["NFC", "NFKC", "NFD", "NFKD"]
 
 # <noise>, </unsure>, <unin/>, [background speech]; but not "a < b".
 TAG = re.compile(r"(</?[^\W\d][^<>\n]{0,40}>|\[[^\W\d][^\[\]\n]{0,40}\])")
 
-# What a character is to the cleaner. The order matters: kinds from _SPACE up separate words.
-_UNSEEN, _ROW_END, _OTHER, _UNSPACED, _LETTER, _DIGIT, _DELETED, _SPACE, _BREAK, _APOSTROPHE, _JOINER, _NUMERIC = range(
-    12
-)
+# What a character is to the cleaner.
+_UNSEEN, _ROW_END, _OTHER, _UNSPACED, _LETTER, _DIGIT, _DELETED = range(7)
+_SPACE, _BREAK = 7, 8  # these separate words
+_APOSTROPHE, _JOINER, _NUMERIC = 9, 10, 11  # these may, depending on their neighbours
 
 _APOSTROPHES = "'’‘´`＇′"
 _JOINERS = "·׳״"  # spelling inside a word: Catalan l·l, Hebrew geresh and gershayim
@@ -84,7 +84,7 @@ class Cleaner:
             for tag in TAG.finditer(text):
                 inside = kinds[tag.start() : tag.end()]
                 inside[inside > _SPACE] = _OTHER
-        row_ends = np.cumsum([0, *(len(row) + 1 for row in rows)])
+        row_ends = np.cumsum([0, *map(len, rows)]) + np.arange(len(rows) + 1)
         points[row_ends], kinds[row_ends] = 0, _ROW_END
         if (deleted := kinds == _DELETED).any():
             points, kinds = points[~deleted], kinds[~deleted]
@@ -101,12 +101,12 @@ class Cleaner:
         points[at[stays & (kind == _APOSTROPHE)]] = ord("'")
 
     def _kinds_of(self, points: np.ndarray) -> np.ndarray:
-        kinds = self._known_kinds.take(points)
+        kinds = look_up(self._known_kinds, points)
         if kinds.all():
             return kinds
         for point in np.flatnonzero(np.bincount(points[kinds == _UNSEEN])).tolist():
             self._known_kinds[point] = self._kind(chr(point))
-        return self._known_kinds.take(points)
+        return look_up(self._known_kinds, points)
 
     @cached_property
     def _known_kinds(self) -> np.ndarray:

@@ -9,7 +9,7 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from prep.errors import PrepError
 from prep.stages.tokenize import Tokenize
-from prep.text.tokenizers import load_tokenizer, piece_training
+from prep.text.tokenizers import load_tokenizer, piece_counting, piece_training
 from prep.text.tokenizers.piece_counting import word_counter
 from prep.text.tokenizers.sentence_piece import SentencePiece
 
@@ -43,6 +43,15 @@ def test_counts_are_sentencepieces_own(prose, options, by_word):
     assert SentencePiece(model).count(pa.array(texts)).tolist() == own_counts(model, texts)
     counter = word_counter(model)
     assert (counter is not None and (counter.count(pa.array(prose)) >= 0).mean() > 0.9) == by_word
+
+
+def test_words_are_remembered_across_batches_and_calls(table, prose, monkeypatch):
+    for name, size in {"_GROUP_BYTES": 5000, "_BATCH_BYTES": 900, "_MAX_REMEMBERED_BYTES": 2500}.items():
+        monkeypatch.setattr(piece_counting, name, size)
+    model = Tokenize(type="sentencepiece", size=80).run(table(prose)).files["tokenizer/tokenizer.model"]
+    tokenizer = SentencePiece(model)
+    for texts in (prose[:50], [], [None, ""], ["", *prose, None]):
+        assert tokenizer.count(pa.array(texts, pa.string())).tolist() == own_counts(model, [t or "" for t in texts])
 
 
 def test_a_near_tie_that_rounding_decides():

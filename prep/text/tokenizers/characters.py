@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from prep.text.batches import CODE_POINTS, Texts, batches, code_points, strings
+from prep.text.batches import CODE_POINTS, Texts, batches, character_counts, code_points, look_up, strings
 from prep.text.cleaning import TAG
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, json_file
 from prep.text.tokenizers.listed import ListedTokenizer
@@ -31,8 +31,7 @@ class Characters(ListedTokenizer):
             text = " ".join(self._rows(batch))
             if self._has_long_tokens(text):
                 text = self._long_tokens.sub("", text)
-            found = np.bincount(code_points(text))
-            counts.update({chr(point): int(found[point]) for point in np.flatnonzero(found).tolist()})
+            counts.update(character_counts(text))
         del counts[" "]
         return counts
 
@@ -67,7 +66,7 @@ class Characters(ListedTokenizer):
     def _encode(self, batch: pa.StringArray) -> Encoded:
         rows = self._rows(batch)
         text = "".join(rows)
-        ids = self._ids_by_code_point.take(code_points(text))
+        ids = look_up(self._ids_by_code_point, code_points(text))
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         if not self._has_long_tokens(text):
             return ids, lengths

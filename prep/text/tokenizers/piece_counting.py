@@ -8,9 +8,8 @@ length loses by more than that margin, and rounding cannot choose it. Other rows
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import filterfalse
-from typing import Any
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +17,7 @@ import pyarrow.compute as pc
 from sentencepiece import SentencePieceProcessor
 
 from prep.text.batches import Texts, batches
+from prep.text.tokenizers.base import end_to_end
 
 _SPACE = "▁"
 _STOCK_NORMALISERS = ("identity", "nfkc", "nfkc_cf", "nmt_nfkc", "nmt_nfkc_cf")
@@ -27,9 +27,18 @@ _MAX_WORD_STEPS = 24
 _MAX_ROW_SCORE = 2**12  # below it an addition is off by at most 2**-13, so two splits of a word by less than the margin
 _UNKNOWN_PENALTY = 10  # an unknown character scores this much below the worst piece
 
-_MAX_REMEMBERED_WORDS = 1_000_000
-_BATCH_BYTES = 1 << 22
-_THREADS = 4
+_MAX_REMEMBERED_BYTES = 1 << 23
+_GROUP_BYTES = 1 << 25
+_BATCH_BYTES = 1 << 22  # one thread's share of a group
+_NEW_WORD_BYTES = 1 << 16
+
+
+class _Words(NamedTuple):
+    """A batch of rows as words."""
+
+    distinct: pa.StringArray
+    indices: np.ndarray
+    row_starts: np.ndarray
 
 
 class WordCounter:
@@ -37,46 +46,70 @@ class WordCounter:
 
     def __init__(self, processors: Sequence[SentencePieceProcessor], worst_score: float) -> None:
         self._processors = processors
-        self._unknown = processors[0].unk_id()
         self._worst_score = worst_score
-        self._measures: dict[str, complex] = {}
+        self._known = pa.array([], pa.string()), np.zeros(0, np.complex64)
 
     def count(self, texts: Texts) -> np.ndarray:
         """Each row's number of pieces, or -1 where only encoding the whole row can tell."""
         counts = [np.zeros(0, np.int64)]
-        threads = min(pa.cpu_count(), _THREADS)
-        with ThreadPoolExecutor(threads) as pool:
-            for group in batches(texts, _BATCH_BYTES * threads * 4):
-                counts += pool.map(self._count_batch, batches(group, _BATCH_BYTES))
-                if len(self._measures) > _MAX_REMEMBERED_WORDS:
-                    self._measures.clear()
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            for group in batches(texts, _GROUP_BYTES):
+                parts = list(pool.map(_split_after_spaces, batches(group, _BATCH_BYTES)))
+                counts += pool.map(_add_up, parts, self._recall([part.distinct for part in parts], pool))
         return np.concatenate(counts)
 
-    def _count_batch(self, batch: pa.StringArray) -> np.ndarray:
-        rows = pc.split_pattern(batch.fill_null("") if batch.null_count else batch, " ")
-        words = rows.values.dictionary_encode()
-        measures = self._measure_all(words.dictionary.to_pylist()).take(np.asarray(words.indices))
-        sums = np.add.reduceat(measures, np.asarray(rows.offsets)[:-1])  # even an empty row has one word, ""
-        # 32-bit floats count exactly up to 2**24.
-        return np.where((sums.imag < _MAX_ROW_SCORE) & (sums.real < 2**24), sums.real, -1).astype(np.int64)
+    def _recall(self, parts: list[pa.StringArray], pool: Executor) -> list[np.ndarray]:
+        """The measures of each part's words. Only words not met before are encoded."""
+        known, measures = self._known
+        merged = pa.concat_arrays([known, *parts]).dictionary_encode()  # numbered as they first appear
+        new_words = batches(merged.dictionary.slice(len(known)), _NEW_WORD_BYTES)
+        measures = np.concatenate([measures, *pool.map(self._measure, new_words)])
+        if merged.dictionary.nbytes < _MAX_REMEMBERED_BYTES:
+            self._known = merged.dictionary, measures
+        starts = np.cumsum([len(known), *map(len, parts[:-1])])
+        return np.split(measures[np.asarray(merged.indices)], starts)[1:]
 
-    def _measure_all(self, words: list[str]) -> np.ndarray:
-        new_words = list(filterfalse(self._measures.__contains__, words))
-        encodings = [processor.encode(new_words, num_threads=1) for processor in self._processors]
-        self._measures.update(zip(new_words, map(self._measure, new_words, encodings[0], encodings[-1]), strict=True))
-        return np.fromiter(map(self._measures.__getitem__, words), np.complex64, len(words))
+    def _measure(self, words: pa.StringArray) -> np.ndarray:
+        spellings, first = words.to_pylist(), self._processors[0]
+        ids, pieces = end_to_end(first.encode(spellings, num_threads=1))
+        sure = ~np.asarray(pc.match_substring(words, _SPACE))
+        score = pieces * self._worst_score
+        if self._worst_score:
+            steps = pieces.copy()
+            # A run of unknown characters is one token, but many additions.
+            for word in set(np.repeat(np.arange(len(words)), pieces)[ids == first.unk_id()].tolist()):
+                steps[word] = len(first.normalize(spellings[word]))
+                score[word] = steps[word] * (self._worst_score + _UNKNOWN_PENALTY)
+            rival_pieces = list(map(len, self._processors[1].encode(spellings, num_threads=1)))
+            sure &= (pieces == rival_pieces) & (steps <= _MAX_WORD_STEPS)
+        return (pieces + 1j * np.where(sure, score, _MAX_ROW_SCORE)).astype(np.complex64)
 
-    def _measure(self, word: str, raised: list[int], lowered: list[int]) -> complex:
-        steps, worst = len(raised), self._worst_score
-        if worst and self._unknown in raised:  # a run of unknown characters is one token, but many additions
-            steps, worst = len(self._processors[0].normalize(word)), worst + _UNKNOWN_PENALTY
-        sure = len(raised) == len(lowered) and _SPACE not in word and (steps <= _MAX_WORD_STEPS or not worst)
-        return complex(len(raised), steps * worst if sure else _MAX_ROW_SCORE)
+
+def _split_after_spaces(batch: pa.StringArray) -> _Words:
+    """Each word keeps its space, so that the words are only new offsets into the same bytes."""
+    _, offsets, data = (batch.fill_null("") if batch.null_count else batch).buffers()
+    row_starts = np.frombuffer(offsets, np.int32, len(batch) + 1)
+    starts_word = np.zeros(row_starts[-1] + 1, bool)
+    np.equal(np.frombuffer(data, np.uint8, row_starts[-1]), ord(" "), out=starts_word[1:])
+    starts_word[row_starts] = True
+    word_starts = np.flatnonzero(starts_word).astype(np.int32)
+    words = pa.StringArray.from_buffers(len(word_starts) - 1, pa.py_buffer(word_starts), data).dictionary_encode()
+    return _Words(
+        pc.ascii_rtrim(words.dictionary, " "), np.asarray(words.indices), np.searchsorted(word_starts, row_starts)
+    )
+
+
+def _add_up(words: _Words, measures: np.ndarray) -> np.ndarray:
+    has_words = np.diff(words.row_starts) > 0
+    sums = np.zeros(len(has_words), np.complex64)
+    sums[has_words] = np.add.reduceat(measures.take(words.indices), words.row_starts[:-1][has_words])
+    exact = sums.real < 2**24  # as far as 32-bit floats can count
+    return np.where(exact & (sums.imag < _MAX_ROW_SCORE), sums.real, -1).astype(np.int64)
 
 
 def word_counter(serialized: bytes) -> WordCounter | None:
     """None unless the model provably treats each word alone."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     model: Any = ModelProto.FromString(serialized)
     if not _splits_at_spaces(model):

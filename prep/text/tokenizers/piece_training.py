@@ -10,12 +10,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import sentencepiece
 import xxhash
 
 from prep.errors import PrepError
-from prep.text.batches import Texts, batches, byte_lengths, code_points, strings
+from prep.text.batches import Texts, batches, byte_lengths, character_counts, strings
 from prep.text.tokenizers.base import json_file
 from prep.text.tokenizers.sentence_piece import SentencePiece
 
@@ -69,7 +68,7 @@ def _sample(texts: Texts) -> tuple[list[str], list[str]]:
     for batch in batches(texts):
         rows = strings(batch)
         sentences += filter(None, rows[-start % step :: step])
-        characters.update(map(chr, np.flatnonzero(np.bincount(code_points("".join(rows)))).tolist()))
+        characters.update(character_counts("".join(rows)))
         start += len(rows)
     return sentences, sorted(characters.difference(*sentences))
 

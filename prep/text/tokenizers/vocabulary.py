@@ -54,7 +54,9 @@ def read_vocabulary(path: Path) -> Vocabulary:
         config = read_json(path.with_name("special_tokens_map.json"), optional=True)
         config |= read_json(path.with_name("tokenizer_config.json"), optional=True)
         ids = read_json(path)
-        ids = ids.get(config.get("target_lang"), ids)  # MMS keeps one vocabulary per language
+        ids = (
+            ids[config["target_lang"]] if config.get("target_lang") in ids else ids
+        )  # MMS keeps one vocabulary per language
         added = {token["content"]: int(index) for index, token in config.get("added_tokens_decoder", {}).items()}
         tokens = _in_id_order(ids | (added | read_json(path.with_name("added_tokens.json"), optional=True)), path)
     else:
