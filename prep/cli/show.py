@@ -40,7 +40,7 @@ def show(
         if value is not None:
             print(printable(f"{name:{width}}  {_as_text(value)}"))
     if path:
-        print(printable(f"\nWrote {path}"))
+        print(f"\nWrote {printable(str(path))}")
 
 
 def _as_text(value: Any) -> str:

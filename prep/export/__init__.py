@@ -17,6 +17,8 @@ FORMATS = {
     "nemo": "Nemo",
     "fairseq": "Fairseq",
     "webdataset": "Webdataset",
+    "avhubert": "Avhubert",
+    "auto_avsr": "AutoAvsr",
 }
 
 

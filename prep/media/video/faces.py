@@ -16,6 +16,8 @@ from prep.errors import PrepError
 LONGEST_SIDE = 224
 """The most pixels that a picture may have either way."""
 _LEAST_CONFIDENCE = 0.5
+# As a share of the way from the eyes to the mouth.
+_LIPS_BELOW_CORNERS = 0.08
 _HUB_MODEL = ("opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx")
 
 
@@ -23,6 +25,11 @@ class Face(NamedTuple):
     confidence: float
     points: np.ndarray
     """x and y of the two eyes, the nose and the two corners of the mouth."""
+
+    def lip_points(self) -> np.ndarray:
+        """`points`, with the corners of the mouth moved down to the middle of the lips."""
+        drop = self.points[3:].mean(axis=0) - self.points[:2].mean(axis=0)
+        return np.concatenate([self.points[:3], self.points[3:] + drop * _LIPS_BELOW_CORNERS])
 
 
 Detector = Callable[[np.ndarray], list[Face]]

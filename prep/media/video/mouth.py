@@ -17,6 +17,8 @@ _PER_DROP = 1.5
 # Seconds. A face moves faster than it changes in size.
 _POSITION_SMOOTHING = 0.16
 _SIZE_SMOOTHING = 0.6
+# Smoothing moves the crop by at most this share of its side, so that it keeps up with a quick nod.
+_LEASH = 0.04
 # Between neighbouring sightings, a move of this many sides or a size change of this factor is a cut.
 _CUT_MOVE = 0.5
 _CUT_ZOOM = 1.35
@@ -51,6 +53,9 @@ def smooth_track(seen: np.ndarray, squares: np.ndarray, count: int, fps: float) 
         for axis, seconds in enumerate((_POSITION_SMOOTHING, _POSITION_SMOOTHING, _SIZE_SMOOTHING)):
             filled = np.interp(np.arange(start, stop), places, values[:, axis])
             track[start:stop, axis] = _fit_lines(filled, seconds * fps)
+            if axis < 2:
+                leash = _LEASH * np.interp(np.arange(start, stop), places, values[:, 2])
+                track[start:stop, axis] = track[start:stop, axis].clip(filled - leash, filled + leash)
     return track
 
 

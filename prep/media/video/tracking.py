@@ -1,6 +1,8 @@
 """Following one face through a row, with the detector on few frames."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -96,10 +98,10 @@ class Tracker:
         if found and position < self._search_due:
             return found
         self._search_due = position + self._search_every
-        faces = self._search(upright, found)
+        faces = self._search(upright, [found] if found else [])
         if self._last is None and position >= self._turns_due:
             self._turns_due = self._search_due
-            faces = self._try_turns(frame, faces)
+            faces = self._try_turns(frame, faces) or self._search_closer(frame)
         self._most_faces = max(self._most_faces, len(faces))
         if found is None and self._last and self._has_company:
             # With others in view, a face far from the last one is somebody else.
@@ -113,20 +115,29 @@ class Tracker:
 
         if best(faces) >= _SURELY_UPRIGHT:
             return faces
-        others = {turns: self._search(turned(frame, turns), None) for turns in (1, 2, 3)}
+        others = {turns: self._search(turned(frame, turns)) for turns in (1, 2, 3)}
         turns = max(others, key=lambda each: best(others[each]))
         if best(others[turns]) < max(best(faces) + _BETTER_TURN, _SURELY_UPRIGHT - _BETTER_TURN):
             return faces
         self._turns = turns
         return others[turns]
 
-    def _search(self, frame: Frame, known: Sighting | None) -> list[Sighting]:
-        """All faces in the frame, each confirmed in a close-up."""
+    def _search_closer(self, frame: Frame) -> list[Sighting]:
+        """A face that is small in a large frame shows only in a part of it."""
+        height, width = frame.size
+        faces: list[Sighting] = []
+        if max(height, width) > 2 * LONGEST_SIDE:
+            for down, across in product((0, 0.3, 0.6), repeat=2):
+                faces = self._search(frame, faces, Box(across * width, down * height, 0.4 * width, 0.4 * height))
+        return faces
+
+    def _search(self, frame: Frame, known: Sequence[Sighting] = (), part: Box | None = None) -> list[Sighting]:
+        """The known faces and all others, each confirmed in a close-up."""
         height, width = frame.size
         scale = LONGEST_SIDE / max(height, width * frame.aspect)
         size = (max(32, round(height * scale)), max(32, round(width * frame.aspect * scale)))
-        faces = [known] if known else []
-        for guess in self._detect(frame, size, None):
+        faces = list(known)
+        for guess in self._detect(frame, size, part):
             if not any(_is_near(guess, face, 0.7) for face in faces):
                 found = self._measure(frame, guess)
                 if found and not any(_is_near(found, face, 0.7) for face in faces):
@@ -149,6 +160,7 @@ class Tracker:
         scale = (width / size[1], height / size[0])
         faces = self._detector(pixels)
         sightings = [
-            Sighting(face.confidence, mouth_square(face.points * scale + (left, top), frame.aspect)) for face in faces
+            Sighting(face.confidence, mouth_square(face.lip_points() * scale + (left, top), frame.aspect))
+            for face in faces
         ]
         return [sighting for sighting in sightings if sighting.square[2] >= 4]
