@@ -3,7 +3,8 @@
     python benchmarks/manifests.py FOLDER [--rows 1000000] [--only jsonl csv kaldi lhotse]
 
 Each reader runs in a fresh process, and its imports are not timed. Rows are segments in random order with
-no id in JSON Lines and CSV, so prep also makes ids and proves them distinct. Lhotse reads uncompressed cuts.
+no id in JSON Lines and CSV, so prep also makes ids and proves them distinct. Lhotse reads uncompressed cuts:
+`lhotse` keeps them, as prep keeps its rows, and `lazy` only goes through them.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-PATHS = {"jsonl": "train.jsonl", "csv": "train.csv", "kaldi": "kaldi", "lhotse": "cuts.jsonl"}
+PATHS = {"jsonl": "train.jsonl", "csv": "train.csv", "kaldi": "kaldi", "lhotse": "cuts.jsonl", "lazy": "cuts.jsonl"}
 SEGMENTS_PER_RECORDING = 10
 
 
@@ -62,13 +63,14 @@ def write_manifests(folder: Path, rows: int) -> None:
 
 
 def measure(reader: str, path: Path) -> dict[str, float]:
-    if reader == "lhotse":
+    if reader in ("lhotse", "lazy"):
         from lhotse import CutSet
 
         start = time.perf_counter()
-        cuts = CutSet.from_file(path).to_eager()
+        cuts = CutSet.from_file(path)
+        durations = [cut.duration for cut in (cuts if reader == "lazy" else cuts.to_eager())]
         seconds = time.perf_counter() - start
-        rows, total = len(cuts), sum(cut.duration for cut in cuts)
+        rows, total = len(durations), sum(durations)
     else:
         import pyarrow.compute as pc
 

@@ -2,6 +2,8 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ from prep.sources.records import MALFORMED, Problem, Records, Row
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
 from prep.sources.tables import trimmed
-from prep.sources.text_files import read_lines
+from prep.sources.text_files import read_blocks
 
 # The most lines that one quoted cell may span.
 CELL_LINES = 100
@@ -48,8 +50,10 @@ def _parse_regular(lines: pa.ChunkedArray, names: list[str], dialect: Dialect) -
 class _Irregular:
     """Reads the lines that have a stray quote, a cell of several lines or another number of cells."""
 
-    def __init__(self, lines: pa.ChunkedArray, names: list[str], dialect: Dialect, roles: dict[str, str]) -> None:
-        self.lines, self.names, self.dialect = lines, names, dialect
+    def __init__(
+        self, lines: pa.ChunkedArray, first_line: int, names: list[str], dialect: Dialect, roles: dict[str, str]
+    ) -> None:
+        self.lines, self.first_line, self.names, self.dialect = lines, first_line, names, dialect
         self.needed = max((names.index(name) + 1 for name in roles.values()), default=len(names))
         self.media = [names.index(roles[role]) for role in ("audio", "video", "text_file") if role in roles]
         self.opens_cell = re.compile(rf'(^|{dialect.escaped}) *"([^"]|"")*$')
@@ -82,58 +86,82 @@ class _Irregular:
     def read(self, position: int) -> tuple[Row, int]:
         cells, taken = self._record(position)
         width = len(self.names)
-        row = Row(position + 1, dict(zip(self.names, cells + [""] * width, strict=False)))
-        if len(cells) < self.needed or any(cell.strip() for cell in cells[width:]):
+        row = Row(self.first_line + position, dict(zip(self.names, cells + [""] * width, strict=False)))
+        cut_short = len(cells) < self.needed or (len(cells) < width and self.opens_cell.match(cells[-1]))
+        if cut_short or any(cell.strip() for cell in cells[width:]):
             detail = f"the line has {len(cells)} cells where there are {width} columns"
             if len(cells) > width:
                 detail += f"; a cell that holds {self.dialect.delimiter!r} needs quotes around it"
-            row = Row(position + 1, dict.fromkeys(self.names), problem=Problem(MALFORMED, detail))
+            row = Row(self.first_line + position, dict.fromkeys(self.names), problem=Problem(MALFORMED, detail))
         return row, taken
 
 
-def read_delimited(path: Path, source: Source, quoting_by_default: bool = True) -> Records:
-    lines = read_lines(path, source.encoding)
-    head = [line[:-1] for line in lines[:TITLE_LINES].to_pylist()]
-    position, delimiter = find_header(path, head, source)
-    header = head[position] if position >= 0 else ""
-    quoted = pc.match_substring_regex(lines, '"')
-    quoting = source.quoting
-    if quoting is None:
-        quoting = uses_quoting(lines.filter(quoted), header, delimiter, quoting_by_default)
-    dialect = Dialect(delimiter, quoting and bool(pc.any(quoted).as_py()))
-    names = _column_names(path, position + 1, list(source.header or dialect.split(header)))
-
-    # Joined files repeat their header, and spreadsheets write an empty row as bare delimiters.
-    blank = pc.match_substring_regex(lines, rf'^(\s|{dialect.escaped}|"")*$')
-    repeats = pc.is_in(lines, pa.array([f"{header}\n", f"\ufeff{header}\n"]))
-    filled = ~pc.or_(blank, repeats).to_numpy()
-    filled[: position + 1] = False
-    plain = rf"^[^{dialect.escaped}]*(?:{dialect.escaped}[^{dialect.escaped}]*){{{len(names) - 1}}}$"
-    regular = (
-        filled & pc.match_substring_regex(lines, dialect.regular(len(names)) if dialect.quoting else plain).to_numpy()
-    )
-
-    reader = _Irregular(lines, names, dialect, assign_roles(names, source.columns))
-    rows, end = [], 0
-    for start in np.flatnonzero(filled & ~regular).tolist():
-        if start >= end:
-            row, taken = reader.read(start)
-            rows.append(row)
-            end = start + taken
-            regular[start:end] = False
-
-    body = lines[position + 1 :] if regular[position + 1 :].all() else lines.filter(regular)
-    table, numbers = _parse_regular(body, names, dialect), np.flatnonzero(regular) + 1
-    if rows:
-        numbers = np.concatenate([numbers, [row.line for row in rows]])
-        others = pa.Table.from_pylist([row.fields for row in rows], table.schema)
-        table, numbers = pa.concat_tables([table, others]).take(np.argsort(numbers)), np.sort(numbers)
-
-    fields = dict(zip(names, table.columns, strict=True))
-    for name in filter(re.compile(r"#[0-9]+").fullmatch, names):
+def _as_records(path: Path, table: pa.Table, numbers: np.ndarray, others: list[Row], delimiter: str) -> Records:
+    if others:
+        numbers = np.concatenate([numbers, [row.line for row in others]])
+        table = pa.concat_tables([table, pa.Table.from_pylist([row.fields for row in others], table.schema)])
+        table, numbers = table.take(np.argsort(numbers)), np.sort(numbers)
+    fields = dict(zip(table.column_names, table.columns, strict=True))
+    for name in filter(re.compile(r"#[0-9]+").fullmatch, table.column_names):
         # A first column without a name is the index that pandas and R write.
         column = fields.pop(name)
         if name != "#1" and trimmed(column).null_count < len(column):
             fields[f"column_{name[1:]}"] = column
-    problems = {int(np.searchsorted(numbers, row.line)): row.problem for row in rows if row.problem}
+    problems = {int(np.searchsorted(numbers, row.line)): row.problem for row in others if row.problem}
     return Records(path, numbers, fields, problems=problems, untyped=True, decimal="," if delimiter == ";" else None)
+
+
+@dataclass(frozen=True)
+class _Table:
+    path: Path
+    header: str
+    names: list[str]
+    dialect: Dialect
+    roles: dict[str, str]
+
+    def parse(self, lines: pa.ChunkedArray, first_line: int, count: int) -> tuple[Records, int]:
+        """The records that start in the first `count` lines, and how many lines they take."""
+        own = lines[:count]
+        # Joined files repeat their header, and spreadsheets write an empty row as bare delimiters.
+        blank = pc.match_substring_regex(own, rf'^(\s|{self.dialect.escaped}|"")*$')
+        repeats = pc.is_in(own, pa.array([f"{self.header}\n", f"\ufeff{self.header}\n"]))
+        filled = ~pc.or_(blank, repeats).to_numpy()
+        regular = filled & pc.match_substring_regex(own, self.dialect.regular(len(self.names))).to_numpy()
+
+        reader = _Irregular(lines, first_line, self.names, self.dialect, self.roles)
+        others, end = [], 0
+        for start in np.flatnonzero(filled & ~regular).tolist():
+            if start >= end:
+                row, taken = reader.read(start)
+                others.append(row)
+                end = start + taken
+                regular[start:end] = False
+        table = _parse_regular(own if regular.all() else own.filter(regular), self.names, self.dialect)
+        numbers = np.flatnonzero(regular) + first_line
+        return _as_records(self.path, table, numbers, others, self.dialect.delimiter), max(count, end)
+
+
+def read_delimited(path: Path, source: Source, quoting_by_default: bool = True) -> Iterator[Records]:
+    blocks = read_blocks(path, source.encoding)
+    if (first := next(blocks, None)) is None:
+        return
+    lines = pa.chunked_array([first.lines()])
+    head = [line[:-1] for line in lines[:TITLE_LINES].to_pylist()]
+    position, delimiter = find_header(path, head, source)
+    header = head[position] if position >= 0 else ""
+    quoting = source.quoting
+    if quoting is None:
+        quoting = uses_quoting(read_blocks(path, source.encoding), header, delimiter, quoting_by_default)
+    dialect = Dialect(delimiter, quoting)
+    names = _column_names(path, position + 1, list(source.header or dialect.split(header)))
+    table = _Table(path, header, names, dialect, assign_roles(names, source.columns))
+
+    lines, first_line = lines[position + 1 :], position + 2
+    for block in blocks:
+        # The last lines wait for the next block, where a quoted cell may go on.
+        if len(lines) > CELL_LINES:
+            records, taken = table.parse(lines, first_line, len(lines) - CELL_LINES)
+            yield records
+            lines, first_line = lines[taken:], first_line + taken
+        lines = pa.chunked_array([*lines.chunks, block.lines()], pa.string())
+    yield table.parse(lines, first_line, len(lines))[0]

@@ -1,7 +1,7 @@
 """How one delimited file is written: where its header is, what separates cells, and what a quote means."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from prep.errors import PrepError
 from prep.sources.roles import USUAL_KEYS, name_key
 from prep.sources.spec import Source
-from prep.sources.tables import Column
+from prep.sources.text_files import Block
 
 DELIMITERS = "\t,;|"
 # How far down a header may stand.
@@ -45,7 +45,7 @@ class Dialect:
 
     def regular(self, cells: int) -> str:
         """The pattern of a line that any CSV parser reads alike."""
-        cell = rf'(?:{QUOTED}|[^"{self.escaped}]*)'
+        cell = rf'(?:{QUOTED}|[^"{self.escaped}]*)' if self.quoting else f"[^{self.escaped}]*"
         return rf"^{cell}(?:{self.escaped}{cell}){{{cells - 1}}}\n$"
 
 
@@ -66,24 +66,23 @@ def find_header(path: Path, head: Sequence[str], source: Source) -> tuple[int, s
             candidates.append((named, len(Dialect(mark).split(below)) == len(cells), -position, len(cells), mark))
     named, _, position, _, mark = max(candidates)
     if not named:
-        line, text = next((number, text) for number, text in enumerate(head, 1) if text.strip() or number == len(head))
+        first, text = next((number, text) for number, text in enumerate(head, 1) if text.strip() or number == len(head))
         raise PrepError(
-            f"{path}:{line}: found no header that names a column such as audio, path or text; the file starts with "
+            f"{path}:{first}: found no header that names a column such as audio, path or text; the file starts with "
             f"{text[:80]!r}. Say which column is which, as in `columns: {{audio: clip, text: words}}`, "
             "or name the columns of a file without a header, as in `header: [audio, text]`."
         )
     return -position, mark
 
 
-def uses_quoting(quoted_lines: Column, header: str, delimiter: str, by_default: bool) -> bool:
+def uses_quoting(blocks: Iterable[Block], header: str, delimiter: str, by_default: bool) -> bool:
     """Tab- and bar-separated files come both ways: with CSV's quoting, and with quotes as plain text."""
     if delimiter not in "\t|" or '"' in header:
         return True
     mark = Dialect(delimiter).escaped
-
-    def count(pattern: str) -> int:
-        return pc.sum(pc.match_substring_regex(quoted_lines, pattern), min_count=0).as_py()
-
-    escaping = count(rf'(^|{mark})"[^"{mark}]*(""[^"{mark}]*)+"({mark}|\n)')
-    bare = count(rf'(^|{mark})[^{mark}]*[^" {mark}] *" *[^" \n{mark}]|(^|{mark}) *[^" {mark}][^"{mark}]*"[^"{mark}]*"')
-    return by_default if escaping == bare else escaping > bare
+    doubled = rf'(^|{mark})"[^"{mark}]*""'
+    bare = rf'[^" {mark}] *" *[^" \n{mark}]|(^|{mark}) *[^" {mark}][^"{mark}]*"[^"{mark}]+"'
+    votes = 0
+    for lines in (block.lines() for block in blocks if b'"' in block.data):
+        votes += pc.match_substring_regex(lines, doubled).true_count - pc.match_substring_regex(lines, bare).true_count
+    return votes > 0 if votes else by_default

@@ -202,6 +202,11 @@ def _weighted(groups: list[list[Leaf]], weights: list[Any], origin: str) -> list
     ]
 
 
+def flatten_entry(entry: Mapping[str, Any], origin: str) -> list[Leaf]:
+    """The leaves of an entry that comes from no file. Its paths start from the working directory."""
+    return _Flattener(Path(origin), entry).entry(entry, {}, {}, 0)
+
+
 def read_input_cfg(path: Path, split: str | None = None) -> list[Leaf]:
     """The leaves of an input_cfg, alone in its file or in a training config, where `train` is the default split."""
     path = Path(os.path.abspath(path))

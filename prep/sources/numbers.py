@@ -1,6 +1,7 @@
 """Numbers as people write them."""
 
 import re
+import unicodedata
 
 import numpy as np
 import pyarrow as pa
@@ -57,7 +58,9 @@ def _decimal_mark(records: Records, name: str, text: Column) -> str:
 
 
 def _spelled_seconds(value: str, decimal: str) -> float | None:
-    value = re.sub(r"\s*(s|secs?|seconds?)$", "", value.lstrip("'")).replace("\u2212", "-")
+    value = re.sub(r"\s*(s|secs?|seconds?)$", "", unicodedata.normalize("NFKC", value).lstrip("'")).replace(
+        "\u2212", "-"
+    )
     if decimal == ",":
         value = value.translate(_SWAP_MARKS)
     value = re.sub(r"[^0-9.]", "", value) if _GROUPED.fullmatch(value) else value.replace(",", ".")

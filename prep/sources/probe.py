@@ -9,6 +9,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from prep.sources.paths import MEDIA_FILE
+from prep.sources.roles import USUAL_KEYS, name_key
 from prep.sources.text_files import plain_name, read_blocks
 
 HEAD_CHARACTERS = 1 << 16
@@ -40,6 +41,14 @@ class Probe:
             return []
         block = next(read_blocks(self.path, self.encoding, HEAD_CHARACTERS), None)
         return [line for line in block.data.decode().split("\n") if line.strip()] if block else []
+
+    @cached_property
+    def has_header(self) -> bool:
+        """Whether an early line is a few short words, one of which is a usual name for a column."""
+        lines = (re.split(r"[\t,;|]", line) for line in self.lines[:20] if not re.search(r"[0-9]{3}|\.\w", line))
+        return any(
+            USUAL_KEYS.intersection(map(name_key, cells)) and max(map(len, cells)) < 30 for cells in lines if cells[1:]
+        )
 
     @cached_property
     def json(self) -> Any:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -39,10 +40,9 @@ class Manifest:
         except OSError as error:
             raise PrepError(f"{error.filename or self.path}: cannot be read: {error.strerror or error}") from None
 
-    def tables(self, wanted: Collection[str] | None = None, limit: int | None = None) -> Iterator[pa.Table]:
-        maker = RowMaker(self.source, wanted)
-        for records in self.records():
-            if limit is not None and len(records) > limit and not (self.source.where or records.untyped):
+    def _rows(self, maker: RowMaker, limit: int | None) -> Iterator[pa.Table]:
+        for records in _read_ahead(self.records()) if limit is None else self.records():
+            if limit is not None and len(records) > limit and not self.source.where:
                 records.keep(np.arange(limit))
             table = maker.make(records)[:limit]
             yield table
@@ -50,6 +50,24 @@ class Manifest:
                 break
         maker.check_columns(self.path)
         self.notes = list(maker.notes)
+
+    def tables(self, wanted: Collection[str] | None = None) -> Iterator[pa.Table]:
+        """A batch at a time."""
+        maker = RowMaker(self.source, wanted)
+        return map(maker.with_numbers, self._rows(maker, None))
+
+    def table(self, wanted: Collection[str] | None = None, limit: int | None = None) -> pa.Table:
+        maker = RowMaker(self.source, wanted)
+        return maker.with_numbers(join_tables(list(self._rows(maker, limit))))
+
+
+def _read_ahead(batches: Iterator[Records]) -> Iterator[Records]:
+    """Arrow works without the interpreter's lock, so one batch is parsed while the last becomes rows."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = thread.submit(next, batches, None)
+            yield batch
 
 
 def manifests(source: Source) -> Iterator[Manifest]:
@@ -89,7 +107,7 @@ def join_tables(tables: list[pa.Table]) -> pa.Table:
 
 
 def stream_source(source: Source | str | Path, wanted: Collection[str] | None = None) -> Iterator[pa.Table]:
-    """A source's rows, a batch at a time. JSON Lines of any size takes bounded memory.
+    """A source's rows, a batch at a time. JSON Lines and CSV of any size take bounded memory.
 
     With `wanted`, only those columns are made, plus the line and any problem. Batches may differ in
     their columns, and ids are not yet unique.
@@ -100,4 +118,4 @@ def stream_source(source: Source | str | Path, wanted: Collection[str] | None = 
 
 def read_source(source: Source | str | Path, wanted: Collection[str] | None = None) -> pa.Table:
     """All the rows of `stream_source` in one table."""
-    return join_tables(list(stream_source(source, wanted)))
+    return join_tables([manifest.table(wanted) for manifest in manifests(Source.model_validate(source))])

@@ -47,6 +47,8 @@ class RowMaker:
         self.source = source
         self.wanted = wanted
         self.notes: dict[str, None] = {}
+        self.untyped: dict[str, str | None] = {}
+        """The columns that are still text for want of a type, and their decimal mark."""
         self._roots: dict[Path, Path] = {}
         self._seen: set[str] = set()
 
@@ -81,6 +83,13 @@ class RowMaker:
         self.notes |= dict.fromkeys(records.notes)
         keep = (columns.SOURCE_LINE, columns.PROBLEM, columns.PROBLEM_DETAIL)
         return pa.table({name: column for name, column in row.items() if name in keep or self._wants(name)})
+
+    def with_numbers(self, table: pa.Table) -> pa.Table:
+        """Whether a column is all numbers shows only when all its rows are there."""
+        for position, name in enumerate(table.column_names):
+            if name in self.untyped:
+                table = table.set_column(position, name, plain_numbers(table[name], self.untyped[name]))
+        return table
 
     def check_columns(self, file: Path) -> None:
         """Raise if the pipeline names a column that no batch had."""
@@ -183,6 +192,6 @@ class RowMaker:
                 label = f"source_{label.replace('.', '_')}"
             if self._wants(label):
                 if records.untyped and name not in self.source.tags:
-                    column = plain_numbers(column, self.source.decimal or records.decimal)
+                    self.untyped[label] = self.source.decimal or records.decimal
                 passed[label] = as_text(column) if column.type == pa.null() else column
         return passed

@@ -46,7 +46,8 @@ def read_span(records: Records, roles: Mapping[str, str], source: Source) -> dic
     }
     offset, duration, end = (times.get(role) for role in TIME_ROLES)
     if end is not None:
-        start = np.zeros(len(end)) if offset is None else np.where(np.isnan(offset) & (end > 0), 0, offset)
+        start = np.zeros(len(end)) if offset is None else offset
+        records.flag(np.isnan(start) & (end > 0), "bad_span", "the segment has an end but no start")
         # Kaldi's -1 reaches to the end of the recording.
         lengths = np.where(end == -1, np.nan, end - start)
         units = source.sample_rate or _units_of_span(records, lengths, duration)

@@ -88,8 +88,8 @@ class Source(Settings):
             return {"path": value}
         if isinstance(value, Mapping):
             refuse_unknown(value, cls.model_fields, "source option")
-            if value.get("tars"):
-                return {**value, "format": value.get("format") or "nemo_tarred"}
+            if not value.get("format") and (value.get("tars") or value.get("header")):
+                return {**value, "format": "nemo_tarred" if value.get("tars") else "table"}
         elif not isinstance(value, cls):
             raise ValueError("a source is a path, or a mapping with `path:`")
         return value

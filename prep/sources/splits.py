@@ -102,12 +102,11 @@ def _read_split(name: str, split: Split, limit: int | None, reading: Reading) ->
     for manifest in (manifest for source in split.sources for manifest in manifests(source)):
         if limit is not None and count >= limit:
             break
-        parts = list(manifest.tables(limit=None if limit is None else limit - count))
-        rows = sum(map(len, parts))
+        tables.append(manifest.table(limit=None if limit is None else limit - count))
+        rows = len(tables[-1])
         path = manifest.source.path if manifest.source.path.startswith(HUB) else str(manifest.path)
         reading.inputs.append({"path": path, "format": manifest.format, "split": name, "rows": rows})
         reading.notes += manifest.notes if rows else [f"{path} has no rows for split '{name}'."]
-        tables += parts
         count += rows
     return join_tables(tables)
 

@@ -16,7 +16,7 @@ from prep.sources.formats.hub import split_names
 from prep.sources.patterns import matching_paths
 from prep.sources.prefixes import find_setting, suggest_swap
 from prep.sources.probe import Probe
-from prep.sources.reading import join_tables, manifests, read_source
+from prep.sources.reading import manifests, read_source
 from prep.sources.roles import find_column
 from prep.sources.spec import HUB, Source
 from prep.sources.split_names import is_training_name, split_in
@@ -112,7 +112,7 @@ def _named_entries(path: str, survey: Survey) -> list[tuple[str, Entry]]:
 def _sample(entry: Entry, survey: Survey) -> pa.Table:
     manifest = next(manifests(Source.model_validate(entry)))
     survey.formats.add(manifest.format)
-    return join_tables(list(manifest.tables(limit=SAMPLE_ROWS)))
+    return manifest.table(limit=SAMPLE_ROWS)
 
 
 def _check_media(entry: Entry, rows: pa.Table, survey: Survey) -> None:

@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+from functools import partial
 
 import pyarrow as pa
 import pytest
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 
 from prep import columns
 from prep.errors import PrepError
-from prep.sources import read_source, stream_source
+from prep.sources import delimited, read_source, stream_source
 
 CLEAN = 'id,audio,offset,duration,text,snr\n0012,a/1.wav,0.5,1.25,NA,3.5\n13,a/2.wav,0,2,"Café, ""007""",4\n'
 EXPECTED = [
@@ -220,6 +221,20 @@ def test_columns_header_where_and_tags(read, save):
 def test_a_fault_of_the_whole_file_is_named(read, save, name, data, cause):
     with pytest.raises(PrepError, match=cause):
         read(save(name, data))
+
+
+def test_cells_of_several_lines_survive_the_edges_of_blocks(read, save, monkeypatch):
+    monkeypatch.setattr(delimited, "read_blocks", partial(delimited.read_blocks, size=500))
+    lines = "".join(f'{number}.wav,"a\nb\n{number}",1.50\n' for number in range(400))
+    rows = read(save("m.csv", f"audio,text,code\n{lines}z.wav,z,007\n"))
+    assert values(rows, "text") == [*(f"a\nb\n{number}" for number in range(400)), "z"]
+    assert values(rows, columns.SOURCE_LINE) == list(range(2, 1203, 3))
+    assert set(values(rows, "code")) == {"1.50", "007"}
+
+
+def test_a_title_does_not_make_a_table_pass_for_fairseq(read, save):
+    rows = read(save("m.tsv", "Clips\npath\tvotes\na.wav\t3\nb.wav\t4\nc.wav\t5\n"))
+    assert values(rows, "votes") == [3, 4, 5]
 
 
 def test_a_large_file_streams_and_keeps_its_line_numbers(save):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.sources.delimited import read_delimited
@@ -16,6 +17,7 @@ from prep.sources.split_names import choose_split
 from prep.sources.text_files import find_file
 
 _OFFICIAL = ("train", "dev", "test")
+_ROLES = {"speaker": "client_id", "lang": "locale"}
 
 
 def _is_listing(probe: Probe) -> bool:
@@ -36,17 +38,24 @@ def recognises(probe: Probe) -> bool:
     return bool(splits(probe)) if probe.is_folder else _is_listing(probe)
 
 
+def _clip_lengths(folder: Path) -> dict[str, str]:
+    lengths: dict[str, str] = {}
+    if file := find_file(folder, "clip_durations.tsv"):
+        for records in read_delimited(file, Source(path=str(file), header=("clip", "length"))):
+            lengths.update(zip(*(column.to_pylist() for column in records.fields.values()), strict=True))
+    return lengths
+
+
 def read(path: Path, source: Source) -> Iterator[Records]:
     if path.is_dir():
         path = choose_split(splits(Probe(path, source.encoding)), source.split, path)
-    records = read_delimited(path, source, quoting_by_default=False)
-    records.roles = {
-        role: name for role, name in (("speaker", "client_id"), ("lang", "locale")) if find_column(name, records.fields)
-    }
-    if (clips := records.fields.get("path")) is not None:
-        if not pc.any(pc.match_substring_regex(clips[:100], r"[/\\]")).as_py():
-            records.root = path.parent / "clips"
-        if not find_column("duration", records.fields) and (file := find_file(path.parent, "clip_durations.tsv")):
-            lengths = read_delimited(file, Source(path=str(file), header=("clip", "length"))).fields
-            records.fields["duration_ms"] = lengths["length"].take(pc.index_in(clips, lengths["clip"]))
-    yield records
+    lengths = _clip_lengths(path.parent)
+    for records in read_delimited(path, source, quoting_by_default=False):
+        fields = records.fields
+        records.roles = {role: name for role, name in _ROLES.items() if find_column(name, fields)}
+        if (clips := fields.get("path")) is not None:
+            if not pc.any(pc.match_substring_regex(clips[:100], r"[/\\]")).as_py():
+                records.root = path.parent / "clips"
+            if lengths and not find_column("duration", fields):
+                fields["duration_ms"] = pa.array([lengths.get(clip) for clip in clips.to_pylist()], pa.string())
+        yield records

@@ -24,7 +24,7 @@ _ROW = re.compile(r"[^\t]+(\t[0-9]+|\t[^\t]+\t[^\t]+\t[0-9]+\t[0-9]+)\s*")
 
 
 def recognises(probe: Probe) -> bool:
-    lines = probe.lines[:6]
+    lines = [] if probe.has_header else probe.lines[:6]
     return (
         len(lines) > 1
         and "\t" not in lines[0].strip()

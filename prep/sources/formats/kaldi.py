@@ -128,7 +128,7 @@ def read(path: Path, source: Source) -> Iterator[Records]:
     def load(name: str, values: int = 1) -> _Keyed | None:
         return _Keyed.read(find_file(folder, name), source.encoding, values)
 
-    scp = _Keyed.read(path, source.encoding) if ".scp" in path.suffixes else load(SCP)
+    scp = _Keyed.read(path, source.encoding) if ".scp" in path.name.lower() and not path.is_dir() else load(SCP)
     if scp is None:
         raise PrepError(f"{folder}: a Kaldi folder needs a {SCP}.")
     segments = load("segments", 4)

@@ -19,4 +19,4 @@ def read(path: Path, source: Source) -> Iterator[Records]:
     if probe.record or probe.suffix in (".json", ".jsonl", ".ndjson"):
         yield from read_json_records(path, source.encoding)
     elif probe.lines:
-        yield read_delimited(path, source)
+        yield from read_delimited(path, source)
