@@ -118,9 +118,8 @@ def test_shar(corpus, tmp_path):
 def samples_of(folder):
     import webdataset
 
-    return webdataset.WebDataset(sorted(map(str, folder.glob("*.tar"))), shardshuffle=False).decode(
-        only="json txt video.npy mfcc.npy"
-    )
+    shards = sorted(map(str, folder.glob("*.tar")))
+    return webdataset.WebDataset(shards, shardshuffle=False).decode(only="json txt video.npy mfcc.npy")
 
 
 def test_webdataset(corpus, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,7 +18,9 @@ from prep.export.nemo import Nemo
 
 
 def contents(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Every file but the one that lists the others' times."""
+    files = [path for path in folder.rglob("*") if path.is_file() and path.name != ".prep-export-files"]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 def export(corpus, out, name="nemo", **options):
@@ -46,6 +49,12 @@ def test_only_a_change_is_redone(plain, hard, tmp_path):
 def test_a_moved_export_is_redone_only_if_it_names_its_folder(plain, tmp_path, name, is_redone):
     export(plain, tmp_path / "first", name).path.rename(tmp_path / "moved")
     assert export(plain, tmp_path / "moved", name).new == is_redone
+
+
+def test_a_copy_with_new_times_is_still_the_same_export(plain, tmp_path):
+    shutil.copytree(export(plain, tmp_path / "first").path, tmp_path / "copy", copy_function=shutil.copyfile)
+    assert not export(plain, tmp_path / "copy").new
+    assert export(plain, tmp_path / "copy", tarred=True).new
 
 
 def test_other_folders_and_files_are_left_alone(plain, tmp_path, monkeypatch):
