@@ -1,0 +1,83 @@
+"""Word, character and mixed error rates. A corpus's rate is its summed edits over its summed reference tokens."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
+from rapidfuzz.distance import Levenshtein
+
+from prep.text.batches import batches, strings
+from prep.text.cleaning import Cleaner
+from prep.text.words import HAN, jieba_words
+
+_HAS_CHINESE = re.compile(f"[{HAN}]")
+# What jieba makes of text with no Chinese in it, without the second that it takes to start.
+_ASCII_WORD_OR_CHARACTER = re.compile(r"[a-zA-Z0-9]+(?:\.[0-9]+)?%?|\S")
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Add those of several rows with `sum(rows, Errors())`."""
+
+    edits: int = 0
+    tokens: int = 0
+    """In the reference."""
+
+    def __add__(self, other: "Errors") -> "Errors":
+        return Errors(self.edits + other.edits, self.tokens + other.tokens)
+
+    @property
+    def rate(self) -> float:
+        """Against an empty reference, each inserted token counts as 1."""
+        return self.edits / max(self.tokens, 1)
+
+
+class AlignedWord(NamedTuple):
+    kind: Literal["equal", "replace", "delete", "insert"]
+    reference: str | None
+    hypothesis: str | None
+
+
+def normalize(texts: Sequence[str | None], language: str | None = None) -> list[str]:
+    """As `clean_text` does by default: NFC and lower case, with no tags or punctuation. Apply it to both sides."""
+    cleaner = Cleaner()
+    parts = batches(pa.array(texts, pa.large_string()))
+    return [text for part in parts for text in strings(cleaner.clean(part, [language] * len(part)))]
+
+
+def word_errors(reference: str, hypothesis: str) -> Errors:
+    return _errors(reference.split(), hypothesis.split())
+
+
+def character_errors(reference: str, hypothesis: str) -> Errors:
+    """White space does not count, so that spacing costs nothing in scripts that have none."""
+    return _errors("".join(reference.split()), "".join(hypothesis.split()))
+
+
+def mixed_errors(reference: str, hypothesis: str) -> Errors:
+    """For code-switched speech. Text with Chinese in it needs the `jieba` extra."""
+    return _errors(mixed_tokens(reference), mixed_tokens(hypothesis))
+
+
+def mixed_tokens(text: str) -> list[str]:
+    """CI-AVSR's rule: of jieba's pieces, ASCII ones stay whole and the others fall into characters."""
+    if not _HAS_CHINESE.search(text):
+        return _ASCII_WORD_OR_CHARACTER.findall(text)
+    return [token for piece in jieba_words(text) for token in ([piece] if piece.isascii() else piece)]
+
+
+def align_words(reference: str, hypothesis: str) -> list[AlignedWord]:
+    """The words of both, in order, paired by one of the shortest ways to edit the one into the other."""
+    said, heard = reference.split(), hypothesis.split()
+    return [
+        AlignedWord(kind, *pair)  # type: ignore[arg-type]
+        for kind, said_from, said_to, heard_from, heard_to in Levenshtein.opcodes(said, heard).as_list()
+        for pair in zip_longest(said[said_from:said_to], heard[heard_from:heard_to])
+    ]
+
+
+def _errors(reference: Sequence[str], hypothesis: Sequence[str]) -> Errors:
+    return Errors(Levenshtein.distance(reference, hypothesis), len(reference))
