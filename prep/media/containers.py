@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import BinaryIO, Literal
 
 import av
 from av.container import InputContainer
@@ -11,19 +12,31 @@ from prep.media.files import MediaFile
 
 # A playlist names other files or addresses. Their bytes are in no cache key, so none may be opened.
 _OPTIONS = {"protocol_whitelist": "none", "err_detect": "crccheck"}
+# On opening, FFmpeg decodes a little of every stream, which takes a tenth of the time of a short clip. An MP4's
+# index says all that is needed, except of these audio codecs.
+_PROBED_IN_MP4 = {"audio": "aac,aac_latm,ac3,eac3,alac,amrnb,amrwb,flac,mp2,mp3float,opus,vorbis", "video": "none"}
+
+
+def _is_indexed_mp4(stream: BinaryIO) -> bool:
+    head = stream.read(4096)
+    stream.seek(0)
+    return head[4:8] == b"ftyp" and b"mvex" not in head
 
 
 @contextmanager
-def open_container(file: MediaFile, options: Mapping[str, str] | None = None) -> Iterator[InputContainer]:
+def open_container(
+    file: MediaFile, options: Mapping[str, str] | None = None, wanted: Literal["audio", "video"] = "audio"
+) -> Iterator[InputContainer]:
     """FFmpeg's errors, on opening or inside the block, become `Unreadable`. I/O errors pass through."""
     reason, problem = "undecodable", "it is not audio or video in a known format"
     try:
-        with (
-            file.open() as stream,
-            av.open(stream, "r", container_options={**_OPTIONS, **(options or {})}, metadata_errors="ignore") as opened,
-        ):
-            reason, problem = "corrupt", "it is damaged"
-            yield opened
+        with file.open() as stream:
+            chosen = {**_OPTIONS, **(options or {})}
+            if _is_indexed_mp4(stream):
+                chosen["codec_whitelist"] = _PROBED_IN_MP4[wanted]
+            with av.open(stream, "r", container_options=chosen, metadata_errors="ignore") as opened:
+                reason, problem = "corrupt", "it is damaged"
+                yield opened
     except MemoryError:
         raise
     except av.FFmpegError as error:

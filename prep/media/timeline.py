@@ -2,7 +2,7 @@
 
 import av
 from av.container import InputContainer
-from av.stream import Disposition, Stream
+from av.stream import Discard, Disposition, Stream
 
 # Sound that starts this many seconds before the picture, or fewer, is the encoder's run-up.
 _LONGEST_PRIMING = 0.13
@@ -11,6 +11,13 @@ _LONGEST_PRIMING = 0.13
 def picture_stream(container: InputContainer) -> av.VideoStream | None:
     """The first video stream that is not cover art."""
     return next((each for each in container.streams.video if not each.disposition & Disposition.attached_pic), None)
+
+
+def keep_only(container: InputContainer, stream: Stream) -> None:
+    """Spare the reading of all other streams."""
+    for other in container.streams:
+        if other.index != stream.index:
+            other.discard = Discard.all
 
 
 def start_of(stream: Stream) -> float:

@@ -1,6 +1,7 @@
 """The `load_audio` stage."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from prep.errors import Unreadable
 from prep.media.files import MediaFile
 from prep.media.spans import END_TOLERANCE, Span
 from prep.stage import Extracted, FileExtractor, Outcome, Request
+from prep.stages import _alignment
 
 GAIN = "audio.gain"
 CANCELLED = "audio.channels_cancel"
@@ -91,4 +93,7 @@ class LoadAudio(FileExtractor):
             for remark, mask in remarks.items()
             if len(ids := rows[columns.ID].filter(mask))
         ]
+        if _alignment.MAX_DRIFT in rows.column_names:
+            aligned = _alignment.align(rows)
+            return replace(aligned, notes=[*notes, *aligned.notes])
         return Outcome(columns={columns.DURATION: seconds}, notes=notes)

@@ -12,9 +12,18 @@ from prep.media.audio.stream import BLOCK_FRAMES, AudioStream, Blocks, Coding, c
 from prep.media.containers import open_container
 from prep.media.files import MediaFile
 from prep.media.headers import Header
+from prep.media.timeline import keep_only, picture_stream, start_of, time_zero
 
 # Containers count encoder delay and padding in different ways.
 _LENGTH_TOLERANCE = 0.1
+# Seconds that sound may stray from its timestamps: at its start, and later, where rounding and jitter add up.
+_START_TOLERANCE = 0.002
+_DRIFT_TOLERANCE = 0.02
+# A program stream stamps only some frames, and FFmpeg's guess for the others can be two frames out.
+_MPEG_TOLERANCE = 0.15
+# Timestamps that go further back or ahead than this belong to another recording.
+_LONGEST_OVERLAP = 0.5
+_LONGEST_SILENCE = 600
 
 
 def _to_block(frame: av.AudioFrame) -> np.ndarray:
@@ -27,15 +36,50 @@ def _to_block(frame: av.AudioFrame) -> np.ndarray:
     return block if block.dtype == np.int16 else block.astype(np.float32, copy=False)
 
 
+class _Placement:
+    """Keeps a video's sound on the clock of its picture, by adding silence or dropping samples."""
+
+    def __init__(self, container: InputContainer, rate: int) -> None:
+        self._zero = time_zero(container)
+        self._rate = rate
+        self._position = 0
+        self._tolerance = _START_TOLERANCE
+        self._later_tolerance = _MPEG_TOLERANCE if container.format.name == "mpeg" else _DRIFT_TOLERANCE
+
+    def shift(self, time: float | None, samples: int) -> int:
+        """The samples of silence to put before a frame, or if negative, the samples to drop."""
+        late = 0.0 if time is None else time - self._zero - self._position / self._rate
+        if late > _LONGEST_SILENCE:
+            raise Unreadable("corrupt", f"the timestamps of its sound leap ahead by {late:.0f} s")
+        if late < -_LONGEST_OVERLAP:
+            self._zero, late = self._zero + late, 0.0
+        shift = round(late * self._rate) if abs(late) > self._tolerance else 0
+        self._position += shift + samples
+        self._tolerance = self._later_tolerance
+        return shift
+
+
 def _decode(container: InputContainer, track: av.AudioStream, rate: int, channels: int) -> Blocks:
     # Gathering frames in C costs far less than making an array of each.
     gathered = av.AudioFifo()
     reached = 0.0
+    placement = _Placement(container, rate) if picture_stream(container) else None
+    surplus = 0
+    keep_only(container, track)
     for frame in container.decode(track):
         if frame.sample_rate != rate or frame.layout.nb_channels != channels:
             raise Unreadable("corrupt", "its sample rate or channel count changes part of the way through")
-        reached, frame.pts = frame.time or 0.0, None
+        time, frame.pts = frame.time, None
+        reached = time or 0.0
+        if placement and (shift := placement.shift(time, frame.samples)):
+            if block := gathered.read():
+                yield _to_block(block)
+            silence, surplus = max(0, shift - surplus), max(0, surplus - shift)
+            for start in range(0, silence, BLOCK_FRAMES):
+                yield np.zeros((min(BLOCK_FRAMES, silence - start), channels), _to_block(frame).dtype)
         gathered.write(frame)
+        if surplus and (dropped := gathered.read(surplus, partial=True)):
+            surplus -= dropped.samples
         if gathered.samples >= BLOCK_FRAMES and (block := gathered.read()):
             yield _to_block(block)
     if block := gathered.read():
@@ -74,6 +118,8 @@ def open_track(file: MediaFile, header: Header) -> Iterator[AudioStream]:
                 done += len(block)
                 yield block
             if is_stated and frames:
+                # A video's run-up is dropped.
+                done += max(0, round((time_zero(container) - start_of(track)) * rate))
                 check_length(done, frames, rate, _LENGTH_TOLERANCE)
 
         codec = decoder.codec.canonical_name

@@ -56,7 +56,7 @@ def open_frames(file: MediaFile, folder_rate: float) -> Iterator[FrameSource]:
     from prep.media.video.stream import VideoFrames
 
     check_complete(file)
-    with open_container(file) as container:
+    with open_container(file, wanted="video") as container:
         check_mpeg_end(file, container.format.name)
         yield VideoFrames(container)
 

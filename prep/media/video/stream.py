@@ -15,7 +15,7 @@ from av.container import InputContainer
 from av.video.frame import PictureType
 
 from prep.errors import Unreadable
-from prep.media.timeline import picture_stream, start_of
+from prep.media.timeline import keep_only, picture_stream, start_of
 from prep.media.video.clocks import clock_for
 from prep.media.video.decoded import DecodedFrame, Look
 from prep.media.video.frame import Frame, FrameSource
@@ -41,12 +41,13 @@ class VideoFrames(FrameSource):
         self._decoder = stream.codec_context
         self._decoder.thread_count = 1
         self._codec = self._decoder.codec.canonical_name
-        self._aspect = float(stream.sample_aspect_ratio or 1)
+        self._aspect = stream.sample_aspect_ratio
         self._clock = clock = clock_for(container, stream)
         self.rate, self.start = clock.rate, clock.start
         if container.streams.audio:
             self.sound_start = max(0.0, start_of(container.streams.audio[0]) - clock.zero)
 
+        keep_only(container, stream)
         self._packets = self._demux(container, stream)
         self._look: Look | None = None
         self._undecoded: deque[tuple[av.Packet, float | None]] = deque()
@@ -137,7 +138,7 @@ class VideoFrames(FrameSource):
         frame, time, number = decoded.popleft()
         end = decoded[0].time if decoded else time + (frame.duration * self._clock.tick or 1 / self.rate)
         if self._look is None:
-            self._look = Look(frame, self._aspect)
+            self._look = Look(frame, float(self._aspect or self._decoder.sample_aspect_ratio or 1))
         return DecodedFrame(frame, number, self._look), end
 
     def is_settled(self) -> bool:
