@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import pyarrow as pa
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from prep import columns
 from prep.errors import suggest
@@ -14,13 +14,14 @@ from prep.text.batches import with_languages
 from prep.text.cleaning import Cleaner, Form
 
 _NAMED_SETS = ("punctuation", "none")
+_WORD = re.compile("[A-Za-z]{2}")  # among characters to strip or keep, it is a name that was meant
 
 
 class CleanText(Stage):
     """Normalise transcripts: Unicode form, replacements, tags, case, punctuation, white space, in that order."""
 
     unicode: Form | Literal["none"] = "NFC"
-    replace: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+    replace: dict[str, str] = Field(default_factory=dict)
     """Regular expressions and what each becomes, applied in order."""
     tags: Literal["remove", "keep", "text"] = "remove"
     """What becomes of `<noise>` and `[laughter]`: removed, kept as written, or cleaned like any other text."""
@@ -40,18 +41,29 @@ class CleanText(Stage):
     @field_validator("strip", mode="before")
     @classmethod
     def _one_or_many(cls, strip: Any) -> Any:
-        return [strip] if isinstance(strip, str) else strip or []
+        if strip is True or strip == "yes":
+            return ["punctuation"]
+        if not strip or strip in ("no", "off"):
+            return []
+        return [strip] if isinstance(strip, str) else strip
 
     @field_validator("strip")
     @classmethod
     def _no_misspelt_name(cls, strip: tuple[str, ...]) -> tuple[str, ...]:
         for entry in strip:
-            if entry not in _NAMED_SETS and re.search("[A-Za-z]{3}", entry):
+            if entry not in _NAMED_SETS and _WORD.search(entry):
                 raise ValueError(
                     f"'{entry}' is not the name of a set of characters. {suggest(entry, _NAMED_SETS)} "
                     "To strip letters, list them one by one"
                 )
         return strip
+
+    @field_validator("keep")
+    @classmethod
+    def _characters_not_names(cls, keep: str) -> str:
+        if _WORD.search(keep):
+            raise ValueError("give the characters themselves, as in `keep: '%-'`")
+        return keep
 
     @field_validator("replace")
     @classmethod

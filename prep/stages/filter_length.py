@@ -78,8 +78,7 @@ class FilterLength(Filter):
         return Outcome(rejections=rejections)
 
     def _seconds(self, rows: pa.Table) -> np.ndarray:
-        known = columns.DURATION in rows.column_names
-        seconds = np.asarray(rows[columns.DURATION].cast(pa.float64())) if known else np.full(rows.num_rows, np.nan)
+        seconds = np.asarray(rows[columns.DURATION].cast(pa.float64()))
         unknown = np.isnan(seconds)
         if self.apply_to == "training":
             unknown &= np.asarray(rows[columns.TRAINING])

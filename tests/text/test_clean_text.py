@@ -53,6 +53,7 @@ def test_defaults(text, expected):
     [
         ({"case": "upper"}, "straße", "STRASSE"),
         ({"case": "keep", "strip": "none"}, " It’s  OK, no? ", "It’s OK, no?"),
+        ({"strip": "no"}, "No, on", "no, on"),
         ({"strip": None}, "A, b", "a, b"),
         ({"strip": ",?!-;]^\\"}, "It's 10-4, ok?] ^a.b\\", "it's 10 4 ok a.b"),
         ({"strip": "'"}, "don't", "dont"),
@@ -83,6 +84,7 @@ def test_case_follows_each_rows_language():
     ("options", "message"),
     [
         ({"strip": "punctation"}, "Did you mean 'punctuation'"),
+        ({"keep": "apostrophes"}, "characters themselves"),
         ({"replace": {"(": ""}}, "cannot replace"),
         ({"replace": {"a": r"\1"}}, "invalid group"),
     ],

@@ -21,7 +21,7 @@ def encode(tokenizer, text):
         ("tokens.txt", "<blk> 0\n<unk> 1\nb 3\na 2\n▁ 4\n", "a bc", [2, 4, 3, 1]),
         ("units.txt", "<unk> 1\n<space> 2\na 3\n", "a b", [3, 2, 1]),
         ("list.txt", "[PAD]\n[UNK]\n|\na\n\u3000\n", "a \u3000b", [3, 2, 4, 1]),
-        ("letters.json", '{"b": 1, "a": 0, " ": 2}', "a bc", [0, 2, 1, 3]),
+        ("letters.json", '{"b": "1", "a": 0, " ": 2.0}', "a bc", [0, 2, 1, 3]),
     ],
 )
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", " \r\r")])

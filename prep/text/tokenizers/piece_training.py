@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import math
 import os
 import re
@@ -15,7 +16,6 @@ import xxhash
 
 from prep.errors import PrepError
 from prep.text.batches import Texts, batches, byte_lengths, character_counts, strings
-from prep.text.tokenizers.base import json_file
 from prep.text.tokenizers.sentence_piece import SentencePiece
 
 _SAMPLE_BYTES = 12_000_000  # the unigram trainer needs over 20 times its text in memory
@@ -40,7 +40,7 @@ def train_pieces(texts: Texts, size: int, algorithm: str, whole_tokens: Sequence
         "minloglevel": 2,
     }
     sentences += unsampled_characters
-    key = xxhash.xxh3_128_hexdigest(json_file([sentencepiece.__version__, options, sentences]))
+    key = xxhash.xxh3_128_hexdigest(json.dumps([sentencepiece.__version__, options, sentences]).encode())
     cached = _cache_folder() / key
     with contextlib.suppress(OSError):
         content = cached.read_bytes()
@@ -64,13 +64,16 @@ def _sample(texts: Texts) -> tuple[list[str], list[str]]:
     step = max(1, math.ceil(byte_lengths(texts).sum() / _SAMPLE_BYTES))
     sentences: list[str] = []
     characters: set[str] = set()
+    sampled_characters: set[str] = set()
     start = 0
     for batch in batches(texts):
         rows = strings(batch)
-        sentences += filter(None, rows[-start % step :: step])
+        sampled = rows[-start % step :: step]
+        sentences += filter(None, sampled)
+        sampled_characters.update(character_counts("".join(sampled)))
         characters.update(character_counts("".join(rows)))
         start += len(rows)
-    return sentences, sorted(characters.difference(*sentences))
+    return sentences, sorted(characters - sampled_characters)
 
 
 def _train(sentences: list[str], options: dict[str, Any]) -> bytes:

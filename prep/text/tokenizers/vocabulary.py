@@ -104,10 +104,12 @@ def _read_text(path: Path) -> str:
         raise PrepError(f"The vocabulary {path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _in_id_order(ids: dict[str, Any], path: Path) -> list[str]:
-    for token, index in ids.items():
-        if type(index) is not int:
-            raise PrepError(f"{path} must map each token to a whole number, and '{token}' has none.")
+def _in_id_order(written: dict[str, Any], path: Path) -> list[str]:
+    ids = {}
+    for token, index in written.items():
+        if not (digits := str(index).removesuffix(".0")).isdecimal():
+            raise PrepError(f"{path} must map each token to a whole number, and {token!r} has {index!r:.40}.")
+        ids[token] = int(digits)
     tokens = sorted(ids, key=ids.__getitem__)
     for expected, token in enumerate(tokens):
         if ids[token] != expected:
