@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -124,6 +124,26 @@ class RowExtractor(Extractor):
     @abstractmethod
     def extract(self, values: Mapping[str, Any]) -> Extracted:
         """Work on one row's `inputs`, or raise `Unreadable`."""
+
+
+class FittedExtractor(RowExtractor):
+    """An extractor that first learns from some of the training rows. What it learns is cached too."""
+
+    @abstractmethod
+    def sample(self, training: pa.Table) -> pa.Table | None:
+        """The rows to learn from, or None if it has been given all that it needs."""
+
+    @abstractmethod
+    def features(self) -> RowExtractor:
+        """Makes the payloads that `fit` gets, one for each row of the sample."""
+
+    @abstractmethod
+    def fit(self, payloads: Sequence[np.ndarray]) -> bytes:
+        """The same payloads and `cached_settings` must give the same bytes."""
+
+    @abstractmethod
+    def fitted(self, learnt: bytes) -> Self:
+        """A copy that is ready to extract. Its `cached_settings` must depend on what was learnt."""
 
 
 @dataclass(frozen=True)

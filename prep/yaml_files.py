@@ -11,17 +11,50 @@ from ruamel.yaml.scalarbool import ScalarBoolean
 
 from prep.errors import PrepError
 
+MAX_BYTES = 8 << 20
+MAX_DEPTH = 50
+# A few lines of aliases can stand for billions of values.
+MAX_VALUES = 1_000_000
+
+
+def _check_size(document: Any, origin: str) -> None:
+    """Count values and levels as they would be with every alias written out, visiting each only once."""
+    measured: dict[int, tuple[int, int]] = {}
+
+    def measure(value: Any, level: int) -> tuple[int, int]:
+        if not isinstance(value, dict | list):
+            return 1, 0
+        if id(value) not in measured and level < MAX_DEPTH:
+            inner = [measure(item, level + 1) for item in (value.values() if isinstance(value, dict) else value)]
+            measured[id(value)] = 1 + sum(part[0] for part in inner), 1 + max((part[1] for part in inner), default=0)
+        count, depth = measured.get(id(value), (0, MAX_DEPTH))
+        if level + depth > MAX_DEPTH:
+            raise PrepError(f"{origin}: nested more than {MAX_DEPTH} levels deep, or an alias refers to itself.")
+        if count > MAX_VALUES:
+            raise PrepError(f"{origin}: with its aliases written out it has more than {MAX_VALUES:,} values.")
+        return count, depth
+
+    measure(document, 0)
+
 
 def parse_yaml(source: bytes | str, origin: str) -> Any:
     """Mappings and lists remember their lines. A repeated key is an error, and no tag runs code."""
+    if len(source) > MAX_BYTES:
+        raise PrepError(f"{origin} is larger than the {MAX_BYTES >> 20} MB that a YAML file may be.")
+    parser = YAML()
+    parser.max_depth = MAX_DEPTH + 2
     try:
-        return YAML().load(source)
+        document = parser.load(source)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         place = f"{origin}:{mark.line + 1}" if mark else origin
         cause = error.problem or error.context or "not valid YAML"
         if "'\\t'" in cause:
             cause = "YAML is indented with spaces, and this line has a tab"
+        elif mark and "\xa0" in "".join((mark.buffer or "").split("\n")[max(0, mark.line - 1) : mark.line + 1]):
+            cause = "this line or the one above has a no-break space, where YAML needs an ordinary one"
+        elif "depth" in cause:
+            cause = f"nested more than {MAX_DEPTH} levels deep"
         elif "escape" in cause:
             cause += ". Put text with backslashes in single quotes"
         elif error.context and error.context_mark and mark and error.context_mark.line != mark.line:
@@ -31,11 +64,14 @@ def parse_yaml(source: bytes | str, origin: str) -> Any:
         raise PrepError(f"{origin}: {str(error).splitlines()[0]}. Save the file as UTF-8 text.") from None
     except (ValueError, TypeError, RecursionError) as error:
         raise PrepError(f"{origin}: not valid YAML ({error}).") from None
+    _check_size(document, origin)
+    return document
 
 
 def read_yaml(path: Path | str) -> Any:
     try:
-        return parse_yaml(Path(path).read_bytes(), str(path))
+        with open(path, "rb") as file:
+            return parse_yaml(file.read(MAX_BYTES + 1), str(path))
     except OSError as error:
         raise PrepError(f"Cannot read {path}: {error.strerror}.") from None
 

@@ -43,7 +43,7 @@ def write_pipeline(folder, rows, stages=("load_audio",), **settings):
     return folder / "pipeline.yaml"
 
 
-def build(folder, rows, stages=("load_audio",), workers=1, **settings):
+def build(folder, rows, stages=("load_audio",), workers=0, **settings):
     return prep.run(write_pipeline(folder, rows, stages, **settings), workers=workers)
 
 

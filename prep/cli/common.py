@@ -10,11 +10,14 @@ import typer
 from prep.errors import PrepError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-Workers = Annotated[int | None, typer.Option(min=1, help="Processes to use. By default, one for each CPU.")]
+Workers = Annotated[int | None, typer.Option(min=0, help="Processes to use. By default, one for each CPU.")]
 VersionName = Annotated[
     str, typer.Argument(metavar="VERSION", help="A version's folder, a pipeline file (its latest), or NAME@ID.")
 ]
 Store = Annotated[Path | None, typer.Option(metavar="DIR", help="The store that holds NAME@ID. By default ./build.")]
+StoreOrPipeline = Annotated[
+    Path | None, typer.Argument(metavar="[STORE|PIPELINE]", help="A store, or a pipeline file. By default ./build.")
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in load_audio.sample_rate=8000."),

@@ -1,32 +1,21 @@
 """`prep versions`."""
 
-from pathlib import Path
-from typing import Annotated, Any
+import sys
+from typing import Any
 
-import typer
-
-from prep.cli.common import AsJson, Store
-from prep.cli.terminal import hours, print_json, print_table
-from prep.errors import PrepError
+from prep.cli.common import AsJson, Store, StoreOrPipeline
+from prep.cli.terminal import hours, print_json, print_table, printable
 
 
-def versions(
-    where: Annotated[
-        Path | None, typer.Argument(metavar="[STORE|PIPELINE]", help="A store, or a pipeline file. By default ./build.")
-    ] = None,
-    store: Store = None,
-    as_json: AsJson = False,
-) -> None:
+def versions(where: StoreOrPipeline = None, store: Store = None, as_json: AsJson = False) -> None:
     """List the versions in a store, oldest first."""
-    from prep.config.locate import DEFAULT_STORE, pipeline_shelf
-    from prep.store.versions import Version, shelves
+    from prep.config.locate import find_shelves
 
-    where = where or store or DEFAULT_STORE
-    if not where.exists():
-        raise PrepError(f"There is no store or pipeline file at {where}. Name one: prep versions STORE")
     listed: list[dict[str, Any]] = []
-    for shelf in [pipeline_shelf(where, store)] if where.is_file() else shelves(where):
-        found = [Version.open(shelf.folder / version_id) for version_id in shelf.ids()]
+    for shelf in find_shelves(where, store)[1]:
+        (found, errors), tags = shelf.versions(), shelf.tags()
+        for error in errors:
+            print(f"Note: {printable(str(error))}", file=sys.stderr)
         listed += [
             {
                 "name": shelf.name,
@@ -34,10 +23,12 @@ def versions(
                 "path": version.path,
                 "created": version.info["created"],
                 "latest": version.id == shelf.latest_id(),
-                "preview": shelf.is_preview(version.id),
+                "preview": shelf.is_marked(version.id, "preview"),
+                "damaged": shelf.is_marked(version.id, "damaged"),
+                "tags": [tag for tag, tagged in tags.items() if tagged == version.id],
                 "splits": version.splits,
             }
-            for version in sorted(found, key=lambda version: version.info["created"])
+            for version in found
         ]
     if as_json:
         print_json({"versions": listed})
@@ -54,5 +45,5 @@ def _cells(version: dict[str, Any]) -> list[str]:
         version["created"][:19].replace("T", " "),
         *(f"{sum(split[count] for split in splits):,}" for count in ("kept", "rejected")),
         hours(sum(split["seconds"] or 0 for split in splits) or None),
-        "latest" if version["latest"] else "preview" if version["preview"] else "",
+        ", ".join([mark for mark in ("latest", "preview", "damaged") if version[mark]] + version["tags"]),
     ]

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from prep.errors import PrepError
-from prep.store.versions import LATEST, Shelf, Version
+from prep.store.shelf import LATEST, Shelf, shelves
+from prep.store.versions import Version
 
 DEFAULT_STORE = Path("build")
 
@@ -16,18 +17,32 @@ def pipeline_shelf(path: Path, store: Path | None = None) -> Shelf:
     return Shelf(store or settings.output, settings.name)
 
 
-def find_version(version: str | os.PathLike[str], store: str | os.PathLike[str] | None = None) -> Version:
+def find_shelves(where: Path | None, store: Path | None) -> tuple[Path, list[Shelf]]:
+    """The store that a folder or pipeline file stands for, and all its shelves or else the pipeline's."""
+    where = where or store or DEFAULT_STORE
+    chosen = [pipeline_shelf(where, store)] if where.is_file() else None
+    home = chosen[0].store if chosen else where
+    if not any((home / part).is_dir() for part in ("cache/packs", "versions")):
+        raise PrepError(f"There is no store at {home}. Name a store or a pipeline file, or build one with `prep run`.")
+    return home, chosen or shelves(home)
+
+
+def find_folder(version: str | os.PathLike[str], store: str | os.PathLike[str] | None = None) -> Path:
     """A version's folder, a pipeline file (its latest version), or NAME@ID in a store."""
     path = Path(version).expanduser()
     store = None if store is None else Path(store).expanduser()
     if path.is_dir():
-        return Version.open(path)
-    if path.is_file():
-        return pipeline_shelf(path, store).find(LATEST)
-    name, at, wanted = path.name.partition("@")
-    if not at and (path.suffix in (".yaml", ".yml") or len(path.parts) > 1):
-        raise PrepError(f"There is no version folder or pipeline file at {path}.")
+        return path.resolve()
+    name, at, wanted = (path.name, "", "") if path.is_file() else path.name.partition("@")
     if (path.parent / name).is_file():
-        return pipeline_shelf(path.parent / name, store).find(wanted)
-    # STORE/NAME@ID names the store in the same breath.
-    return Shelf(store or (path.parent if len(path.parts) > 1 else DEFAULT_STORE), name).find(wanted or LATEST)
+        shelf = pipeline_shelf(path.parent / name, store)
+    elif not at and (path.suffix in (".yaml", ".yml") or len(path.parts) > 1):
+        raise PrepError(f"There is no version folder or pipeline file at {path}.")
+    else:
+        # STORE/NAME@ID names the store in the same breath.
+        shelf = Shelf(path.parent if len(path.parts) > 1 else store or DEFAULT_STORE, name)
+    return shelf.find(wanted or LATEST).resolve()
+
+
+def find_version(version: str | os.PathLike[str], store: str | os.PathLike[str] | None = None) -> Version:
+    return Version.open(find_folder(version, store))

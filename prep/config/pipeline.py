@@ -37,6 +37,7 @@ class PipelineSettings(Settings):
     stages: list[Any] = Field([])
     exports: list[Any] = Field([], description="Copies of each version to write for other toolkits.")
     max_unreadable: float = Field(0.1, ge=0, le=1, description="The share of a split that may be unreadable.")
+    hang_seconds: float = Field(600, gt=0, description="How long a row may take before its worker counts as hung.")
     train: dict[str, Any] = Field({}, description="Read by `prep train` only.")
 
 

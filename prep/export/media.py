@@ -16,8 +16,6 @@ from prep import columns
 from prep.export.base import Format
 from prep.export.shards import Job, Row, Shard
 from prep.media.payloads import to_int16
-from prep.store.references import read_bytes
-from prep.store.versions import PACKS
 
 # A fixed time makes equal exports equal bytes, and tar warns about 0.
 _MEMBER_TIME = 946684800
@@ -47,7 +45,7 @@ class AudioFiles(Format):
     def audio_bytes(self, job: Job, row: Row) -> bytes | bytearray:
         reference, rate, suffix = row[columns.AUDIO], job.sample_rate, self.suffix(job)
         if suffix == reference["encoding"] == "flac":
-            stored = read_bytes(reference, job.version.path / PACKS)
+            stored = job.version.read_bytes(reference)
             if _flac_rate_and_length(stored) == (rate, sample_count(row)):
                 return stored
         samples, file = job.version.read_stored(reference), io.BytesIO()

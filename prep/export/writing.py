@@ -19,7 +19,6 @@ from prep.export import FORMATS, destination, format_class
 from prep.export.base import Format
 from prep.export.shards import Job, Shard, plan_shards
 from prep.progress import progress_bar
-from prep.store import versions
 from prep.store.references import reference_columns
 from prep.store.versions import Version
 
@@ -154,7 +153,7 @@ def _choose_columns(version: Version, split: str, chosen: Format) -> tuple[dict[
 
 def _artefacts(job: Job) -> list[str]:
     """The tokenizer, the buckets and whatever else stages saved with the version."""
-    names = [name for name in job.version.info["files"] if name.split("/")[0] not in (versions.SPLITS, versions.PACKS)]
+    names = job.version.artefacts()
     if taken := {name.split("/")[0].lower() for name in names} & {split.lower() for split in job.splits}:
         raise PrepError(f"The split '{min(taken)}' has the name of a file that goes with the export. Rename the split.")
     return names

@@ -5,7 +5,8 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 from prep import columns
 from prep.executors import Executor
 from prep.extraction.jobs import batch_jobs, make_jobs
+from prep.extraction.losses import Losses
 from prep.extraction.tasks import KEY_DTYPE, Failure, Job, Task, cache_key, run_task, stamp_files
 from prep.progress import progress_bar
 from prep.stage import Extractor, FileExtractor, Outcome, Rejection
@@ -34,7 +36,9 @@ class Extraction:
     """Rows that the cache could not answer."""
 
 
-def extract(label: str, extractor: Extractor, rows: pa.Table, cache: Cache, executor: Executor) -> Extraction:
+def extract(
+    label: str, extractor: Extractor, rows: pa.Table, cache: Cache, executor: Executor, hang_seconds: float
+) -> Extraction:
     payload_inputs = reference_columns(rows.select(extractor.inputs()).schema)
     answers: list[bytes | Failure | None] = [None] * len(rows)
     jobs = make_jobs(extractor, rows)
@@ -54,8 +58,9 @@ def extract(label: str, extractor: Extractor, rows: pa.Table, cache: Cache, exec
     if misses:
         cached_keys = cache.scratch / f"{unique_name()}.npy"
         np.save(cached_keys, np.sort(np.array(cached[KEY].to_pylist(), KEY_DTYPE)))
-        template = Task(extractor, (), payload_inputs, cache.packs, cache.scratch, cached_keys)
-        tasks = [replace(template, jobs=batch) for batch in batch_jobs(misses, payload_inputs, executor.workers)]
+        batches = batch_jobs(misses, payload_inputs, executor.workers)
+        shared = payload_inputs, cache.packs, cache.scratch, cached_keys, hang_seconds
+        tasks = [Task(extractor, batch, *shared) for batch in batches]
         fresh = _run(label, tasks, answers, cache, executor)
 
     entries = pa.concat_tables([cached, *fresh])
@@ -77,7 +82,15 @@ def _stamp(jobs: list[Job], media: str, answers: list[bytes | Failure | None], e
     batches = [(start, places[start : start + step]) for start in range(0, len(places), step)]
     # Starting workers takes longer than a few thousand files do, but a folder stands for many.
     is_quick = len(places) <= _STAMPS_PER_TASK and not (places and os.path.isdir(places[0][0]))
-    for start, stamps in map(stamp_files, batches) if is_quick else executor.map(stamp_files, batches):
+    # The driver stamps a batch itself when its worker dies, since looking at a file cannot be what killed it.
+    orphans: list[tuple[int, list[tuple[str, str | None]]]] = []
+
+    def adopt(batch: tuple[int, list[tuple[str, str | None]]]) -> tuple[()]:
+        orphans.append(batch)
+        return ()
+
+    stamped = map(stamp_files, batches) if is_quick else executor.map(stamp_files, batches, adopt)
+    for start, stamps in chain(stamped, map(stamp_files, orphans)):
         for job, stamp in zip(jobs[start : start + step], stamps, strict=True):
             if isinstance(stamp, Failure):
                 failed.append((job, stamp))
@@ -97,9 +110,11 @@ def _run(
     contents: dict[bytes, bytes] = {}
     saved_at = time.monotonic()
     commits: deque[Future[None]] = deque()
+    losses = Losses(answers)
     total = sum(len(job.positions) for task in tasks for job in task.jobs)
     with ThreadPoolExecutor(_COMMIT_THREADS) as committer, progress_bar(label, total) as advance:
-        for result in executor.map(run_task, tasks):
+        for result in executor.map(run_task, tasks, losses.replace):
+            losses.note_success()
             for position, answer in result.answers.items():
                 answers[position] = answer
             if len(result.entries):

@@ -1,7 +1,11 @@
 """The worker's side of extraction. Payloads go straight into a pack; only keys and measurements come back."""
 
 import json
+import os
+import struct
+import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,13 +15,18 @@ import pyarrow as pa
 import xxhash
 
 from prep.errors import PrepError, Unreadable
+from prep.executors.base import die_after
 from prep.media.files import MediaFile, Stamp, stamp
 from prep.stage import Extracted, Extractor, FileExtractor, Request, RowExtractor
 from prep.store.cache import DETAIL, KEY, PAYLOAD, REASON, entry_schema
+from prep.store.disk import unique_name
 from prep.store.packs import PackWriter
 from prep.store.references import CONTENT_FIELDS, read_array
 
 _ATTEMPTS = 3
+# Bytes a second, far below any decoder: a large file gets this much longer before it counts as hung.
+_SLOWEST_RATE = 100_000
+_TRACE = struct.Struct("<qd")
 KEY_DTYPE = "S16"
 
 
@@ -50,6 +59,22 @@ class Task:
     scratch: Path
     cached_keys: Path
     """A sorted array. A file that was moved or touched is only found to be cached once it is hashed."""
+    hang_seconds: float
+    name: str = field(default_factory=unique_name)
+
+
+class Trace(NamedTuple):
+    """The job that a worker is on, kept in a file so that it outlives the worker."""
+
+    job: int
+    deadline: float
+
+
+def last_trace(task: Task) -> Trace | None:
+    try:
+        return Trace(*_TRACE.unpack((task.scratch / task.name).read_bytes()))
+    except (OSError, struct.error):
+        return None
 
 
 @dataclass
@@ -111,22 +136,36 @@ class _Worker:
         self._pack = PackWriter(task.scratch)
         self._entries: dict[bytes, dict[str, Any]] = {}
         self._result = TaskResult()
+        self._number = 0
 
     def run(self) -> TaskResult:
-        for job in self._task.jobs:
-            answers: Sequence[bytes | Failure]
-            try:
-                answers = self._compute(job) if job.path is None else self._read(job, job.path)
-            except (PrepError, ImportError):
-                raise
-            except Exception as error:
-                # One odd file must not cost the run. A fault that hits every row trips `max_unreadable`.
-                answers = [failure_from(error)] * len(job.positions)
-            self._result.answers.update(zip(job.positions, answers, strict=True))
+        trace = self._task.scratch / self._task.name
+        with open(trace, "wb", buffering=0) as self._trace:
+            for number, job in enumerate(self._task.jobs):
+                self._number = number
+                self._result.answers.update(zip(job.positions, self._answer(job), strict=True))
+        die_after(0)
+        trace.unlink()
         self._result.pack = self._pack.close()
         schema = entry_schema(self._task.extractor)
         self._result.entries = pa.Table.from_pylist(list(self._entries.values()), schema)
         return self._result
+
+    def _show_life(self) -> None:
+        seconds = self._task.hang_seconds + self._task.jobs[self._number].weight / _SLOWEST_RATE
+        with _store_errors(self._task.scratch):
+            os.pwrite(self._trace.fileno(), _TRACE.pack(self._number, time.time() + seconds), 0)
+        die_after(seconds)
+
+    def _answer(self, job: Job) -> Sequence[bytes | Failure]:
+        try:
+            self._show_life()
+            return self._compute(job) if job.path is None else self._read(job, job.path)
+        except (PrepError, ImportError):
+            raise
+        except Exception as error:
+            # One odd file must not cost the run. A fault that hits every row trips `max_unreadable`.
+            return [failure_from(error)] * len(job.positions)
 
     def _read(self, job: Job, path: str) -> list[bytes]:
         """Results count only if the file stood still from hashing to the end of decoding."""
@@ -159,6 +198,8 @@ class _Worker:
             try:
                 for position, result in self._results(file, requests):
                     entries[order[position]] = self._entry(order[position], result)
+                    if len(wanted) > 1:
+                        self._show_life()
             except Unreadable as error:
                 entries = {key: self._entry(key, error) for key in order}
         if len(entries) < len(wanted):
@@ -184,9 +225,15 @@ class _Worker:
     def _entry(self, key: bytes, result: Extracted | Unreadable) -> dict[str, Any]:
         if isinstance(result, Unreadable):
             return {KEY: key, REASON: result.reason, DETAIL: result.detail}
-        try:
+        with _store_errors(self._task.scratch):
             payload = None if result.payload is None else self._pack.add(result.payload, result.encoding)
-        except OSError as error:
-            # A full disk is the run's problem and not this row's.
-            raise PrepError(f"Cannot write to {self._task.scratch}: {error.strerror or error}.") from None
         return {KEY: key, PAYLOAD: payload, **result.measurements}
+
+
+@contextmanager
+def _store_errors(folder: Path) -> Iterator[None]:
+    """A full disk is the run's problem and not a row's."""
+    try:
+        yield
+    except OSError as error:
+        raise PrepError(f"Cannot write to {folder}: {error.strerror or error}. Finished rows are cached.") from None

@@ -10,9 +10,9 @@ from datasets.table import MemoryMappedTable
 
 from prep import columns
 from prep.config.locate import find_version
-from prep.loading.features import Payload, Waveform, add_pack_folder
+from prep.loading.features import Payload, Waveform, add_version
 from prep.store.references import reference_columns
-from prep.store.versions import MANIFEST, PACKS, Version
+from prep.store.versions import MANIFEST, Version
 
 
 def load(
@@ -28,14 +28,13 @@ def load(
         return datasets.load_from_disk(path)
     found = find_version(version, store)
     found.check_whole()
-    add_pack_folder(str(found.path / PACKS))
+    add_version(found)
     return datasets.DatasetDict({split: _open_split(found, split, details) for split in found.splits})
 
 
 def _open_split(version: Version, split: str, details: bool) -> datasets.Dataset:
-    # Cached `map` results name packs, so they are only good for this very build of the version.
     build = f"{version.path}|{version.id}|{version.info['created']}|{split}|{details}"
-    fingerprint = xxhash.xxh3_64_hexdigest(build.encode())
+    fingerprint = xxhash.xxh3_64_hexdigest(os.fsencode(build))
     table = MemoryMappedTable.from_file(str(_outside_version(version.index_path(split), fingerprint)))
     if not details:
         table = table.drop([name for name in table.column_names if columns.is_detail(name)])

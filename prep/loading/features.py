@@ -1,9 +1,9 @@
 """`datasets` features that turn references into arrays. Importing this registers them."""
 
-import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,31 +13,43 @@ from datasets.features.features import _FEATURE_TYPES
 from prep.errors import PrepError
 from prep.store import references
 from prep.store.references import REFERENCE
+from prep.store.versions import PACKS, Version
 
-# The pack folders of every version that this process has opened. A pack's name is unique, so a reference
-# needs no folder: rows open without being rewritten, and those of several versions concatenate.
-_pack_folders: list[str] = []
-
-
-def add_pack_folder(folder: str) -> None:
-    if folder in _pack_folders:
-        _pack_folders.remove(folder)
-    _pack_folders.insert(0, folder)
-    _folder_of.cache_clear()
+# Every version that this process has opened. A pack's name is its checksum, so a reference needs no
+# folder: rows open without being rewritten, and those of several versions concatenate.
+_versions: dict[Path, Version] = {}
+_last_holder: dict[str, Version] = {}
 
 
-@lru_cache(maxsize=1 << 16)
-def _folder_of(pack: str | None) -> str:
-    for folder in _pack_folders:
-        if pack is None or os.path.exists(f"{folder}/{pack}"):
-            return folder
+def add_version(version: Version) -> None:
+    _versions[version.path] = version
+
+
+def _read_bytes(reference: Mapping[str, Any]) -> bytearray:
+    pack = reference["pack"]
     if pack is None:
-        return ""
-    raise PrepError(f"No open version has the pack {pack}. If its version was moved, open it again with prep.load.")
+        return bytearray(reference["data"])
+    if pack in _last_holder:
+        with suppress(references.Damaged):
+            return _last_holder[pack].read_bytes(reference)
+    failures = []
+    for version in sorted(_versions.values(), key=lambda version: f"{PACKS}/{pack}" not in version.info["files"]):
+        try:
+            data = version.read_bytes(reference)
+        except references.Damaged as error:
+            failures.append(error)
+        else:
+            _last_holder[pack] = version
+            return data
+    raise (
+        failures[0] if failures else PrepError(f"No open version has the pack {pack}. Open its version with prep.load.")
+    )
 
 
-def _restore(kind: type["Payload"], state: dict[str, Any], folders: list[str]) -> "Payload":
-    _pack_folders.extend(folder for folder in folders if folder not in _pack_folders)
+def _restore(kind: type["Payload"], state: dict[str, Any], paths: list[Path]) -> "Payload":
+    for path in paths:
+        with suppress(PrepError):
+            add_version(_versions.get(path) or Version.open(path))
     feature = kind.__new__(kind)
     feature.__dict__.update(state)
     return feature
@@ -56,18 +68,19 @@ class Payload:
         return self.pa_type
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A worker process must know the folders of all the versions that a dataset may have been joined from.
-        return _restore, (type(self), self.__dict__, list(_pack_folders))
+        # A worker process must know all the versions that a dataset may have been joined from.
+        return _restore, (type(self), self.__dict__, list(_versions))
 
     def decode_example(self, value: Mapping[str, Any], token_per_repo_id: Any = None) -> np.ndarray:
-        return references.read_array(value, _folder_of(value["pack"]))
+        return references.user_values(value, _read_bytes(value))
 
     def encode_example(self, value: Any) -> Mapping[str, Any]:
         """Arrays that come back from `map` are held in the row itself."""
         if isinstance(value, Mapping):
             return value
         values = np.ascontiguousarray(value)
-        return {"data": values.tobytes(), **references.describe(values, values.dtype.name)}
+        data = values.tobytes()
+        return {"data": data, **references.describe(data, values.dtype.name, values.shape)}
 
     def cast_storage(self, storage: pa.Array) -> pa.Array:
         if storage.type == REFERENCE:
@@ -96,10 +109,7 @@ class Waveform(Payload):
 
 
 def _embedded(reference: dict[str, Any]) -> dict[str, Any]:
-    if reference["pack"] is None:
-        return reference
-    data = references.read_bytes(reference, _folder_of(reference["pack"]))
-    return {**reference, "pack": None, "offset": None, "data": data}
+    return {**reference, "pack": None, "offset": None, "data": _read_bytes(reference)}
 
 
 def _to_numpy(row: pa.Scalar) -> np.ndarray:

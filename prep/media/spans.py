@@ -7,6 +7,8 @@ from prep.errors import Unreadable
 
 # Manifests round their times, so a segment may end this many seconds past its recording.
 END_TOLERANCE = 0.1
+# A row is held in memory whole, and a few kilobytes of FLAC can stand for days of silence.
+MAX_ROW_SECONDS = 6 * 3600
 
 
 def to_samples(seconds: float, rate: float) -> int:
@@ -24,6 +26,12 @@ class Span:
     @property
     def end(self) -> float:
         return math.inf if self.duration is None else self.offset + self.duration
+
+    def check_not_too_long(self, seconds: float) -> None:
+        """Raise if the span takes more than the limit from a recording of this length."""
+        if min(self.end, seconds) - self.offset > MAX_ROW_SECONDS:
+            detail = f"a row may last up to {MAX_ROW_SECONDS // 3600} hours; cut it up with `offset` and `duration`"
+            raise Unreadable("too_large", detail)
 
     def check_within(self, seconds: float) -> None:
         """Raise unless a recording of this length holds the span."""

@@ -18,9 +18,10 @@ from prep.runner.ledger import Ledger
 from prep.runner.steps import read_rows, run_steps
 from prep.stage import Extractor, FileExtractor
 from prep.store.cache import Cache
-from prep.store.disk import scratch_folder
+from prep.store.disk import working_in
 from prep.store.publish import publish
-from prep.store.versions import Shelf, Version
+from prep.store.shelf import Shelf
+from prep.store.versions import Version
 
 if TYPE_CHECKING:
     from prep.export.writing import Export
@@ -81,11 +82,11 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
     ledger, reading = read_rows(pipeline, limit)
     decoded = {"audio": 0, "video": 0}
     computed: dict[str, int] = {}
-    with scratch_folder(store) as scratch:
+    with working_in(store) as scratch:
         cache = Cache(store, scratch)
 
         def extract_rows(name: str, extractor: Extractor) -> None:
-            extraction = extract(name, extractor, ledger.rows, cache, executor)
+            extraction = extract(name, extractor, ledger.rows, cache, executor, pipeline.settings.hang_seconds)
             ledger.apply(name, extraction.outcome)
             ledger.apply(name, extractor.conclude(ledger.rows))
             computed[name] = max(computed.get(name, 0), extraction.computed)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 import xxhash
 
 from prep.stage import Extractor
-from prep.store.disk import commit, commit_table, has_size, unique_name
-from prep.store.references import REFERENCE
+from prep.store.disk import commit, replace_bytes, size_of
+from prep.store.packs import Place
+from prep.store.references import REFERENCE, pack_names, repoint
 
 KEY, REASON, DETAIL, PAYLOAD = "cache.key", "cache.reason", "cache.detail", "cache.payload"
 _STAMPS = pa.schema([("stamp", pa.binary()), ("content", pa.binary())])
-_PACK_NAME, _PACK_SIZE = b"pack", b"pack_size"
+_PACK_SIZES = b"pack_sizes"
 
 
 def entry_schema(extractor: Extractor) -> pa.Schema:
@@ -26,12 +27,16 @@ def entry_schema(extractor: Extractor) -> pa.Schema:
 
 
 def _read_tables(folder: Path) -> Iterator[pa.Table]:
+    """Each file is named after its checksum. One that does not match is only work to do again."""
     for path in sorted(folder.glob("*.arrow")):
-        # What cannot be read is only work to do again.
-        with suppress(OSError, pa.ArrowInvalid):
-            table = pa.ipc.open_stream(path.read_bytes()).read_all()
-            table.validate(full=True)
-            yield table
+        with suppress(OSError):
+            data = path.read_bytes()
+            if xxhash.xxh3_128_hexdigest(data) == path.stem:
+                yield pa.ipc.open_stream(data).read_all()
+
+
+def _in_packs(entries: pa.Table, names: Collection[str]) -> pa.ChunkedArray:
+    return pc.is_in(pc.struct_field(entries[PAYLOAD], "pack"), pa.array(list(names), pa.string()))
 
 
 class Cache:
@@ -52,29 +57,75 @@ class Cache:
         return self._indexes / f"{name}-v{extractor.version}-{xxhash.xxh3_64_hexdigest(identity.encode())}"
 
     def entries(self, extractor: Extractor) -> pa.Table:
-        """All that is cached for this extractor, less the entries whose pack is gone or cut short."""
-        tables = [table for table in _read_tables(self._index_folder(extractor)) if self._has_pack(table)]
-        return pa.concat_tables([entry_schema(extractor).empty_table(), *tables])
+        return pa.concat_tables([entry_schema(extractor).empty_table(), *self._usable(self._index_folder(extractor))])
 
-    def _has_pack(self, entries: pa.Table) -> bool:
-        about = entries.schema.metadata or {}
-        return _PACK_NAME not in about or has_size(self.packs / about[_PACK_NAME].decode(), int(about[_PACK_SIZE]))
+    def _usable(self, folder: Path) -> Iterator[pa.Table]:
+        """An index's entries, less those whose pack is gone or cut short."""
+        for table in _read_tables(folder):
+            sizes = json.loads(table.schema.metadata[_PACK_SIZES])
+            lost = [name for name, size in sizes.items() if size_of(self.packs / name) != size]
+            yield table.filter(pc.invert(_in_packs(table, lost))) if lost else table
+
+    def add_pack(self, pack: Path, replace: bool = False) -> None:
+        # Replacing an equal pack would cut its links to the versions that share it.
+        if replace or size_of(self.packs / pack.name) != size_of(pack):
+            commit(pack, self.packs / pack.name)
 
     def add(self, extractor: Extractor, entries: pa.Table, pack: Path | None) -> None:
         """Renaming the index file is the commit, and the pack is on disk before it."""
-        folder = self._index_folder(extractor)
-        folder.mkdir(exist_ok=True)
         if pack is not None:
-            entries = entries.replace_schema_metadata({_PACK_NAME: pack.name, _PACK_SIZE: str(pack.stat().st_size)})
-            commit(pack, self.packs / pack.name)
-        commit_table(folder / (pack.name if pack else f"{unique_name()}.arrow"), entries, self.scratch)
+            self.add_pack(pack)
+        self._write_entries(self._index_folder(extractor), entries)
+
+    def _write_entries(self, folder: Path, entries: pa.Table) -> Path:
+        folder.mkdir(exist_ok=True)
+        sizes = {name: size_of(self.packs / name) for name in sorted(pack_names(entries))}
+        return self._write(folder, entries.replace_schema_metadata({_PACK_SIZES: json.dumps(sizes)}))
+
+    def _write(self, folder: Path, table: pa.Table) -> Path:
+        stream = pa.BufferOutputStream()
+        with pa.ipc.new_stream(stream, table.schema) as writer:
+            writer.write_table(table.combine_chunks())
+        data = stream.getvalue()
+        path = folder / f"{xxhash.xxh3_128_hexdigest(data)}.arrow"
+        replace_bytes(path, data, self.scratch)
+        return path
+
+    def references_into(self, packs: Collection[str]) -> list[dict]:
+        tables = (table for folder in self._indexes.iterdir() for table in self._usable(folder))
+        return [
+            reference for table in tables for reference in table[PAYLOAD].filter(_in_packs(table, packs)).to_pylist()
+        ]
+
+    def drop_packs(self, names: Collection[str], moves: Mapping[Place, Place]) -> None:
+        """Delete these packs, and the entries in them that did not move. Each index becomes one file.
+
+        The caller must be alone in the store.
+        """
+        for folder in self._indexes.iterdir():
+            tables = [repoint(table, moves) for table in self._usable(folder)]
+            tables = [table.filter(pc.invert(_in_packs(table, names))) for table in tables]
+            _keep_only(folder, self._write_entries(folder, pa.concat_tables(tables)) if tables else None)
+        stamps = self._known_stamps().group_by("stamp", use_threads=False).aggregate([("content", "first")])
+        merged = pa.table([stamps["stamp"], stamps["content_first"]], schema=_STAMPS)
+        _keep_only(self._stamps, self._write(self._stamps, merged))
+        for name in names:
+            (self.packs / name).unlink(missing_ok=True)
+
+    def _known_stamps(self) -> pa.Table:
+        return pa.concat_tables([_STAMPS.empty_table(), *_read_tables(self._stamps)])
 
     def known_contents(self, stamps: Sequence[bytes | None]) -> list[bytes | None]:
         """The content hash of each file that was hashed before under the same stamp."""
-        known = pa.concat_tables([_STAMPS.empty_table(), *_read_tables(self._stamps)])
+        known = self._known_stamps()
         return known["content"].take(pc.index_in(pa.array(stamps, pa.binary()), known["stamp"])).to_pylist()
 
     def add_contents(self, contents: Mapping[bytes, bytes]) -> None:
         if contents:
-            table = pa.table([list(contents), list(contents.values())], schema=_STAMPS)
-            commit_table(self._stamps / f"{unique_name()}.arrow", table, self.scratch)
+            self._write(self._stamps, pa.table([list(contents), list(contents.values())], schema=_STAMPS))
+
+
+def _keep_only(folder: Path, kept: Path | None) -> None:
+    for path in folder.iterdir():
+        if path != kept:
+            path.unlink()

@@ -3,20 +3,33 @@
 import fcntl
 import os
 import shutil
+import sys
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
+import xxhash
 
 
 def unique_name() -> str:
     return uuid.uuid4().hex
 
 
-def has_size(path: Path, size: int) -> bool:
-    return path.is_file() and path.stat().st_size == size
+def size_of(path: Path) -> int | None:
+    try:
+        return path.stat().st_size
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def checksum(path: Path) -> str:
+    hasher = xxhash.xxh3_128()
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(1 << 20):
+            hasher.update(block)
+    return hasher.hexdigest()
 
 
 def sync(path: Path) -> None:
@@ -33,22 +46,17 @@ def commit(temporary: Path, final: Path) -> None:
     os.replace(temporary, final)
 
 
-def replace_bytes(path: Path, data: bytes, scratch: Path) -> None:
+def replace_bytes(path: Path, data: bytes | pa.Buffer, scratch: Path) -> None:
     temporary = scratch / unique_name()
     temporary.write_bytes(data)
     commit(temporary, path)
 
 
-def write_table(path: Path, table: pa.Table) -> None:
+def write_table(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> None:
     """Uncompressed, in the stream format: the only kind that `datasets` maps without copying."""
-    with open(path, "wb") as file, pa.ipc.new_stream(file, table.schema) as writer:
-        writer.write_table(table)
-
-
-def commit_table(path: Path, table: pa.Table, scratch: Path) -> None:
-    temporary = scratch / unique_name()
-    write_table(temporary, table)
-    commit(temporary, path)
+    with open(path, "wb") as file, pa.ipc.new_stream(file, schema) as writer:
+        for part in parts:
+            writer.write_table(part)
 
 
 def map_table(path: Path) -> pa.Table:
@@ -57,28 +65,37 @@ def map_table(path: Path) -> pa.Table:
 
 
 @contextmanager
-def scratch_folder(store: Path) -> Iterator[Path]:
-    """A folder for unfinished files. It is locked while in use, so that those of killed runs can be cleared."""
-    parent = store / "tmp"
-    parent.mkdir(parents=True, exist_ok=True)
-    folder = parent / unique_name()
-    with _locked(parent / "lock", fcntl.LOCK_EX):
-        for other in parent.iterdir():
-            if other.is_dir():
-                with suppress(OSError), _locked(other / "lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
-                    shutil.rmtree(other)
-        folder.mkdir()
-        lock = open(folder / "lock", "wb")  # noqa: SIM115
-        fcntl.flock(lock, fcntl.LOCK_EX)
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        lock.close()
+def locked(path: Path, operation: int = fcntl.LOCK_EX, waiting_for: str | None = None) -> Iterator[None]:
+    """The kernel drops the lock when its holder dies, so none is ever stale."""
+    with open(path, "a+b") as file:
+        try:
+            fcntl.flock(file, operation | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if operation & fcntl.LOCK_NB:
+                raise
+            if waiting_for:
+                print(f"Waiting for {waiting_for} to finish.", file=sys.stderr, flush=True)
+            fcntl.flock(file, operation)
+        yield
 
 
 @contextmanager
-def _locked(path: Path, operation: int) -> Iterator[None]:
-    with open(path, "ab") as file:
-        fcntl.flock(file, operation)
-        yield
+def working_in(store: Path, alone: bool = False) -> Iterator[Path]:
+    """Enter a store, and get a scratch folder for unfinished files. Those of killed runs are cleared.
+
+    Builds only add to the cache, so they share the store. Whatever takes from it must be `alone`.
+    """
+    parent = store / "tmp"
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = parent / unique_name()
+    with ExitStack() as stack:
+        operation, other = (fcntl.LOCK_EX, "the builds") if alone else (fcntl.LOCK_SH, "the upkeep")
+        stack.enter_context(locked(store / "lock", operation, f"{other} in {store}"))
+        with locked(parent / "lock"):
+            for left in parent.iterdir():
+                with suppress(OSError), locked(left / "lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
+                    shutil.rmtree(left)
+            folder.mkdir()
+            stack.enter_context(locked(folder / "lock"))
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield folder

@@ -1,48 +1,98 @@
-"""A pack is an Arrow stream with one binary column, holding the payloads of one task."""
+"""A pack is an Arrow stream with one binary column of payloads, named after its own checksum."""
 
-import io
+import errno
+import os
+import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from prep.media import payloads
 from prep.store.disk import unique_name
-from prep.store.references import describe
+from prep.store.references import describe, read_bytes
 
 SCHEMA = pa.schema([("payload", pa.large_binary())])
 _ALIGNMENT = 8
 
 
+class _HashedFile:
+    closed = False
+
+    def __init__(self, path: Path) -> None:
+        self.file = open(path, "wb")  # noqa: SIM115
+        self.hasher = xxhash.xxh3_128()
+
+    def write(self, data: bytes) -> None:
+        self.hasher.update(data)
+        self.file.write(data)
+
+
 class PackWriter:
     """Writes each payload as it comes, as a batch of its own, so that none is copied or kept."""
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / f"{unique_name()}.arrow"
-        self._file: io.BufferedWriter | None = None
+    def __init__(self, scratch: Path) -> None:
+        self._folder = scratch / unique_name()
+        self._sink: _HashedFile | None = None
+        self._references: list[dict[str, Any]] = []
 
     def add(self, values: np.ndarray, encoding: str | None) -> dict[str, Any]:
-        """Store an array and return its reference."""
+        """Store an array and return its reference, which `close` completes."""
         values = np.ascontiguousarray(values)
         encoding = encoding or values.dtype.name
         data = payloads.encode(values, encoding)
-        if self._file is None:
-            self._file = open(self.path, "wb")  # noqa: SIM115
-            self._writer = pa.ipc.new_stream(self._file, SCHEMA)
+        return self.add_bytes(data, describe(data, encoding, values.shape))
+
+    def add_bytes(self, data: memoryview | bytearray, content: Mapping[str, Any]) -> dict[str, Any]:
+        if self._sink is None:
+            self._folder.mkdir()
+            self._sink = _HashedFile(self._folder / "unnamed")
+            self._writer = pa.ipc.new_stream(self._sink, SCHEMA)
         offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
         column = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(data)])
         self._writer.write_batch(pa.RecordBatch.from_arrays([column], schema=SCHEMA))
         # The payload is the batch's last buffer, followed only by its padding.
-        offset = self._file.tell() - len(data) - (-len(data) % _ALIGNMENT)
-        return {"pack": self.path.name, "offset": offset, "size": len(data), **describe(values, encoding)}
+        offset = self._sink.file.tell() - len(data) - (-len(data) % _ALIGNMENT)
+        self._references.append({**content, "offset": offset, "size": len(data)})
+        return self._references[-1]
 
     def close(self) -> Path | None:
         """The pack's path, or None if nothing was added. It is not yet safe on disk."""
-        if self._file is None:
+        if self._sink is None:
             return None
-        with self._file:
+        with self._sink.file:
             self._writer.close()
+        path = (self._folder / "unnamed").rename(self._folder / f"{self._sink.hasher.hexdigest()}.arrow")
         # Versions share this file through hard links, so nothing may write to it again.
-        self.path.chmod(0o444)
-        return self.path
+        path.chmod(0o444)
+        for reference in self._references:
+            reference["pack"] = path.name
+        return path
+
+
+Place = tuple[str, int]
+"""A pack's name and an offset in it."""
+
+
+def copy_payloads(
+    references: Iterable[Mapping[str, Any]], packs: Path, scratch: Path
+) -> tuple[Path | None, dict[Place, Place]]:
+    """A new pack that holds just these, each checked as it is read, and where each went."""
+    writer = PackWriter(scratch)
+    places = {(reference["pack"], reference["offset"]): reference for reference in references}
+    copies = {place: writer.add_bytes(read_bytes(places[place], packs), {}) for place in sorted(places)}
+    path = writer.close()
+    return path, {place: (copy["pack"], copy["offset"]) for place, copy in copies.items()}
+
+
+def link_pack(source: Path, target: Path) -> None:
+    """Share the file, or copy it where the file system has no hard links."""
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EXDEV, errno.EMLINK, errno.ENOTSUP, errno.ENOSYS):
+            raise
+        shutil.copy(source, target)

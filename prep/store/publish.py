@@ -1,11 +1,7 @@
 """Publishing a version: built aside, then renamed into place."""
 
-import errno
 import json
-import os
-import shutil
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -17,14 +13,14 @@ from prep import columns
 from prep.errors import PrepError
 from prep.store import versions
 from prep.store.cache import Cache
-from prep.store.disk import replace_bytes, sync, unique_name, write_table
+from prep.store.disk import unique_name
+from prep.store.drafts import BATCH_ROWS, Draft
 from prep.store.identity import version_id
-from prep.store.references import reference_columns
-from prep.store.versions import Shelf, Version
+from prep.store.references import pack_names
+from prep.store.shelf import Shelf
+from prep.store.versions import NewerFormat, Version
 
-# Few batches open fast; bounded ones keep `take` and 32-bit offsets in check.
-_BATCH_ROWS = 1 << 16
-_OWN_NAMES = (versions.MANIFEST, versions.REJECTED, versions.SPLITS, versions.PACKS)
+_LIBRARIES = ("prep", "av", "miniaudio", "numpy", "pillow", "pyarrow", "simplejpeg", "soundfile", "soxr")
 
 
 def publish(
@@ -36,55 +32,69 @@ def publish(
     info: Mapping[str, Any],
     preview: bool,
 ) -> tuple[Version, bool]:
-    """The version, and whether it is new."""
+    """The version, and whether it had to be written, as one that is new or damaged has."""
     identity = version_id(rows, rejected, files)
-    final = shelf.folder / identity
-    shelf.folder.mkdir(parents=True, exist_ok=True)
-    marker = shelf.folder / (identity + versions.PREVIEW_SUFFIX)
+    folder = shelf.folder / identity
     rejected_lines = _json_lines(rejected)
+    with shelf.changing():
+        old = _open_if_possible(folder)
+        is_sound = old is not None and not old.missing_files() and not shelf.is_marked(identity, "damaged")
+        draft = Draft(cache.scratch)
+        draft.path(versions.REJECTED).write_bytes(rejected_lines)
+        if not is_sound:
+            _write_splits(draft, rows, list(info["splits"]))
+            draft.add_packs(pack_names(rows), cache.packs)
+            _write_artefacts(draft, files)
+            info = {"format": versions.FORMAT, "name": shelf.name, "id": identity, **info, **_circumstances(old)}
+            if folder.exists():
+                draft.amend(folder, info, old.info["files"] if old else {}, kept=())
+            else:
+                shelf.set_mark(identity, "preview", preview)
+                draft.become(folder, info)
+            shelf.set_mark(identity, "damaged", False)
+        elif old is not None and (folder / versions.REJECTED).read_bytes() != rejected_lines:
+            # The same rows were rejected, but their files or lines have moved.
+            draft.amend(folder, old.info, old.info["files"], kept=old.info["files"])
+        if not preview:
+            shelf.set_mark(identity, "preview", False)
+            shelf.set_latest(identity, cache.scratch)
+    return Version.open(folder), not is_sound
 
-    is_new = not _is_whole(final)
-    if is_new:
-        draft = cache.scratch / unique_name()
-        _write_splits(draft / versions.SPLITS, rows, list(info["splits"]))
-        _link_packs(draft / versions.PACKS, rows, cache.packs)
-        _write_artefacts(draft, files)
-        _finish(draft, rejected_lines, {"format": versions.FORMAT, "name": shelf.name, "id": identity, **info})
-        if preview and not final.exists():
-            marker.touch()
-        _move_into_place(draft, final, cache.scratch)
-    elif (final / versions.REJECTED).read_bytes() != rejected_lines:
-        # The same rows were rejected, but their files or lines have moved.
-        replace_bytes(final / versions.REJECTED, rejected_lines, cache.scratch)
 
-    if not preview:
-        marker.unlink(missing_ok=True)
-        if shelf.latest_id() != identity:
-            replace_bytes(shelf.folder / versions.LATEST, f"{identity}\n".encode(), cache.scratch)
-    return Version.open(final), is_new
+def _open_if_possible(folder: Path) -> Version | None:
+    try:
+        return Version.open(folder)
+    except NewerFormat:
+        raise
+    except PrepError:
+        return None
 
 
-def _is_whole(folder: Path) -> bool:
-    with suppress(PrepError):
-        return not Version.open(folder).missing_files() and (folder / versions.REJECTED).is_file()
-    return False
+def _circumstances(old: Version | None) -> dict[str, Any]:
+    from importlib.metadata import version
+
+    created = old.info["created"] if old else datetime.now(UTC).isoformat(timespec="milliseconds")
+    return {"created": created, "libraries": {name: version(name) for name in _LIBRARIES}}
 
 
 def _json_lines(table: pa.Table) -> bytes:
     encode = json.JSONEncoder(ensure_ascii=False).encode
-    batches = table.to_batches(_BATCH_ROWS)
+    batches = table.to_batches(BATCH_ROWS)
     return b"".join("".join(f"{encode(row)}\n" for row in batch.to_pylist()).encode() for batch in batches)
 
 
-def _write_splits(folder: Path, rows: pa.Table, splits: list[str]) -> None:
+def _write_splits(draft: Draft, rows: pa.Table, splits: list[str]) -> None:
     """Lay the rows out as `DatasetDict.save_to_disk` does, without paying for its import."""
     for split in splits:
-        (folder / split).mkdir(parents=True)
-        part = rows.filter(pc.equal(rows[columns.SPLIT], split)) if len(splits) > 1 else rows
-        batches = [part.slice(start, _BATCH_ROWS).combine_chunks() for start in range(0, len(part), _BATCH_ROWS)]
-        write_table(folder / split / versions.INDEX, pa.concat_tables(batches).replace_schema_metadata())
-        write_dataset_state(folder / split, [versions.INDEX], split)
-    (folder / "dataset_dict.json").write_text(json.dumps({"splits": splits}))
+        draft.add_index(split, _rows_of(rows, split))
+        write_dataset_state(draft.folder / versions.SPLITS / split, [versions.INDEX], split)
+    draft.path(f"{versions.SPLITS}/dataset_dict.json").write_text(json.dumps({"splits": splits}))
+
+
+def _rows_of(rows: pa.Table, split: str) -> pa.Table:
+    """A split's rows stand together, so this copies nothing."""
+    inside = pc.equal(rows[columns.SPLIT], split)
+    return rows.slice(pc.index(inside, True).as_py(), pc.sum(inside).as_py())
 
 
 def write_dataset_state(folder: Path, data_files: list[str], split: str) -> None:
@@ -102,58 +112,9 @@ def write_dataset_state(folder: Path, data_files: list[str], split: str) -> None
     (folder / "dataset_info.json").write_text("{}")
 
 
-def _link_packs(folder: Path, rows: pa.Table, packs: Path) -> None:
-    folder.mkdir()
-    names = {
-        name
-        for column in reference_columns(rows.schema)
-        for name in pc.unique(pc.struct_field(rows[column], "pack")).drop_null().to_pylist()
-    }
-    for name in names:
-        try:
-            os.link(packs / name, folder / name)
-        except OSError as error:
-            if error.errno not in (errno.EPERM, errno.EXDEV, errno.EMLINK, errno.ENOTSUP, errno.ENOSYS):
-                raise
-            shutil.copy(packs / name, folder / name)
-
-
-def _write_artefacts(draft: Path, files: Mapping[str, bytes]) -> None:
+def _write_artefacts(draft: Draft, files: Mapping[str, bytes]) -> None:
     for name, data in files.items():
         path = PurePosixPath(name)
-        if path.is_absolute() or not path.parts or ".." in path.parts or path.parts[0] in _OWN_NAMES:
+        if path.is_absolute() or not path.parts or ".." in path.parts or path.parts[0] in versions.OWN_NAMES:
             raise PrepError(f"A stage may not write '{name}': give a path of its own inside the version.")
-        (draft / name).parent.mkdir(parents=True, exist_ok=True)
-        (draft / name).write_bytes(data)
-
-
-def _finish(draft: Path, rejected_lines: bytes, info: Mapping[str, Any]) -> None:
-    from importlib.metadata import version
-
-    libraries = ("prep", "av", "miniaudio", "numpy", "pillow", "pyarrow", "simplejpeg", "soundfile", "soxr")
-    sizes = {str(path.relative_to(draft)): path.stat().st_size for path in sorted(draft.rglob("*")) if path.is_file()}
-    info = {
-        **info,
-        "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
-        "libraries": {name: version(name) for name in libraries},
-        "files": sizes,
-    }
-    (draft / versions.REJECTED).write_bytes(rejected_lines)
-    (draft / versions.MANIFEST).write_text(json.dumps(info, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-    for path in [*draft.rglob("*"), draft]:
-        # A linked pack was synced when the cache took it.
-        if path.is_dir() or path.stat().st_nlink == 1:
-            sync(path)
-
-
-def _move_into_place(draft: Path, final: Path, scratch: Path) -> None:
-    if final.exists() and not _is_whole(final):
-        with suppress(FileNotFoundError):
-            final.rename(scratch / unique_name())
-    try:
-        draft.rename(final)
-    except OSError:
-        # Another build may have published the same content a moment ago.
-        if not _is_whole(final):
-            raise
-    sync(final.parent)
+        draft.path(name).write_bytes(data)

@@ -1,12 +1,13 @@
 """A reference says where in a pack one row's array lies. Payload columns hold these and never the arrays."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from prep.errors import PrepError
@@ -14,12 +15,12 @@ from prep.media import payloads
 
 REFERENCE = pa.struct(
     [
-        ("pack", pa.string()),  # a file name, unique across stores
+        ("pack", pa.string()),  # a file name, which is the pack's checksum
         ("offset", pa.int64()),
         ("size", pa.int64()),
         ("encoding", pa.string()),
         ("shape", pa.list_(pa.int64())),  # as read; the first axis may differ from what is stored
-        ("hash", pa.binary()),  # of the stored values
+        ("hash", pa.binary()),  # of the stored bytes
         ("data", pa.large_binary()),  # the bytes themselves in place of a pack, once a user maps or saves rows
     ]
 )
@@ -31,32 +32,68 @@ def reference_columns(schema: pa.Schema) -> list[str]:
     return [field.name for field in schema if field.type == REFERENCE]
 
 
-def describe(values: np.ndarray, encoding: str) -> dict[str, Any]:
-    """The content fields for a C-contiguous array."""
-    return {"encoding": encoding, "shape": values.shape, "hash": xxhash.xxh3_128_digest(values.data)}
+def pack_names(table: pa.Table) -> set[str]:
+    packs = (pc.unique(pc.struct_field(table[column], "pack")) for column in reference_columns(table.schema))
+    return {name for names in packs for name in names.drop_null().to_pylist()}
+
+
+def describe(data: bytes | memoryview, encoding: str, shape: Sequence[int]) -> dict[str, Any]:
+    return {"encoding": encoding, "shape": shape, "hash": xxhash.xxh3_128_digest(data)}
+
+
+def repoint(table: pa.Table, moves: Mapping[tuple[str, int], tuple[str, int]]) -> pa.Table:
+    """The same table, with references following their payloads from one pack and offset to another."""
+    old = pa.array([f"{pack}@{offset}" for pack, offset in moves], pa.string())
+    new = {
+        name: pa.array([place[part] for place in moves.values()], REFERENCE.field(name).type)
+        for part, name in enumerate(("pack", "offset"))
+    }
+
+    def follow(chunk: pa.StructArray) -> pa.StructArray:
+        fields = dict(zip(REFERENCE.names, chunk.flatten(), strict=True))
+        found = pc.index_in(pc.binary_join_element_wise(fields["pack"], fields["offset"].cast(pa.string()), "@"), old)
+        fields |= {name: pc.coalesce(values.take(found), fields[name]) for name, values in new.items()}
+        return pa.StructArray.from_arrays(fields.values(), fields=list(REFERENCE), mask=chunk.is_null())
+
+    for column in reference_columns(table.schema):
+        followed = pa.chunked_array(map(follow, table[column].chunks), REFERENCE)
+        table = table.set_column(table.column_names.index(column), column, followed)
+    return table
+
+
+class Damaged(PrepError):
+    """A payload is missing, or is not what was stored."""
 
 
 def read_bytes(reference: Mapping[str, Any], packs: Path | str) -> bytearray:
+    """Every read is checked, which costs about a tenth of it."""
+    if reference["pack"] is None:
+        return bytearray(reference["data"])
     path = f"{packs}/{os.path.basename(reference['pack'])}"
     data = bytearray(reference["size"])
     try:
         with open(path, "rb") as file:
             file.seek(reference["offset"])
-            count = file.readinto(data)
+            file.readinto(data)
     except FileNotFoundError:
-        raise PrepError(f"The pack {path} is missing. Run the pipeline again to rebuild it.") from None
-    if count < len(data):
-        raise PrepError(f"The pack {path} is cut short. Run the pipeline again to rebuild it.")
+        raise Damaged(f"The pack {path} is missing. Run the pipeline again to rebuild it.") from None
+    if xxhash.xxh3_128_digest(data) != reference["hash"]:
+        raise Damaged(
+            f"The pack {path} is damaged. Run `prep verify` on its version, then the pipeline, to rebuild it."
+        )
     return data
 
 
-def read_stored(reference: Mapping[str, Any], packs: Path | str) -> np.ndarray:
+def stored_values(reference: Mapping[str, Any], data: bytearray) -> np.ndarray:
     """The array in the type that it is stored in: int16 for most audio."""
-    data = bytearray(reference["data"]) if reference["pack"] is None else read_bytes(reference, packs)
     return payloads.decode(data, reference["encoding"], reference["shape"])
 
 
-def read_array(reference: Mapping[str, Any], packs: Path | str) -> np.ndarray:
+def user_values(reference: Mapping[str, Any], data: bytearray) -> np.ndarray:
     """The array as users see it: float32 in [-1, 1] for audio."""
-    values = read_stored(reference, packs)
+    values = stored_values(reference, data)
     return payloads.to_float32(values) if reference["encoding"] in payloads.AUDIO_ENCODINGS else values
+
+
+def read_array(reference: Mapping[str, Any], packs: Path | str) -> np.ndarray:
+    return user_values(reference, read_bytes(reference, packs))

@@ -1,17 +1,20 @@
-"""Finding and reading published versions."""
+"""Reading a published version. docs/format.md specifies it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prep.errors import PrepError, suggest
 from prep.store import references
-from prep.store.disk import has_size, map_table
+from prep.store.disk import map_table, size_of
 
 FORMAT = 1
 MANIFEST = "version.json"
@@ -19,8 +22,15 @@ REJECTED = "rejected.jsonl"
 SPLITS = "splits"
 PACKS = "packs"
 INDEX = "data-00000-of-00001.arrow"
-LATEST = "latest"
-PREVIEW_SUFFIX = ".preview"
+OWN_NAMES = (MANIFEST, REJECTED, SPLITS, PACKS)
+
+
+class NewerFormat(PrepError):
+    pass
+
+
+def packs_among(files: Iterable[str]) -> set[str]:
+    return {name.partition("/")[2] for name in files if name.startswith(f"{PACKS}/")}
 
 
 @dataclass(frozen=True)
@@ -34,13 +44,13 @@ class Version:
         path = path.resolve()
         try:
             info = json.loads((path / MANIFEST).read_bytes())
-            number = info["format"]
+            number = int(info["format"])
         except FileNotFoundError:
             raise PrepError(f"{path} is not a version: it has no {MANIFEST}.") from None
         except (ValueError, KeyError, TypeError):
             raise PrepError(f"{path / MANIFEST} is damaged. Run the pipeline again to rebuild it.") from None
-        if number != FORMAT:
-            raise PrepError(f"{path} has format {number}, and this prep reads up to format {FORMAT}. Upgrade prep.")
+        if number > FORMAT:
+            raise NewerFormat(f"{path} has format {number}, and this prep reads up to format {FORMAT}. Upgrade prep.")
         return cls(path, info)
 
     def __fspath__(self) -> str:
@@ -72,60 +82,53 @@ class Version:
         """The kept rows with their details, memory-mapped. Payload columns hold references."""
         return map_table(self.index_path(split))
 
+    def artefacts(self) -> list[str]:
+        """The paths of the tokenizer, the bins and whatever else stages saved."""
+        return [name for name in self.info["files"] if name.split("/")[0] not in OWN_NAMES]
+
+    def packs(self) -> set[str]:
+        return packs_among(self.info["files"])
+
+    def read_bytes(self, reference: Mapping[str, Any]) -> bytearray:
+        try:
+            return references.read_bytes(reference, self.path / PACKS)
+        except references.Damaged:
+            # Compaction or repair may have moved the payload since the caller read the index.
+            with suppress(OSError, pa.ArrowInvalid):
+                indexes = tuple((path, path.stat().st_ino) for path in map(self.index_path, self.splits))
+                for hashes, order, column in _by_hash(indexes):
+                    found = order[hashes.searchsorted(reference["hash"], sorter=order) % len(order)]
+                    if (moved := column[found].as_py()) and moved["hash"] == reference["hash"]:
+                        return references.read_bytes(moved, self.path / PACKS)
+            raise
+
     def read(self, reference: Mapping[str, Any]) -> np.ndarray:
-        return references.read_array(reference, self.path / PACKS)
+        return references.user_values(reference, self.read_bytes(reference))
 
     def read_stored(self, reference: Mapping[str, Any]) -> np.ndarray:
-        return references.read_stored(reference, self.path / PACKS)
+        return references.stored_values(reference, self.read_bytes(reference))
 
     def missing_files(self) -> list[str]:
         """Files that are gone or have another size, as after a copy that did not finish."""
-        return [name for name, size in self.info["files"].items() if not has_size(self.path / name, size)]
+        files = self.info["files"].items()
+        return [name for name, states in files if size_of(self.path / name) not in [state["bytes"] for state in states]]
 
     def check_whole(self) -> None:
-        if missing := self.missing_files():
+        # The second look is at the list as it is now, in case the version was being compacted.
+        if self.missing_files() and (missing := Version.open(self.path).missing_files()):
             raise PrepError(
                 f"{self.path} is incomplete: {len(missing)} file(s) are missing or cut short, such as {missing[0]}. "
                 "Copy it again, or run its pipeline to rebuild it."
             )
 
 
-class Shelf:
-    """The versions of one pipeline name in a store."""
-
-    def __init__(self, store: Path, name: str) -> None:
-        self.store = store
-        self.name = name
-        self.folder = store / "versions" / name
-
-    def ids(self) -> list[str]:
-        return sorted(path.parent.name for path in self.folder.glob(f"*/{MANIFEST}"))
-
-    def latest_id(self) -> str | None:
-        pointer = self.folder / LATEST
-        return pointer.read_text().strip() if pointer.is_file() else None
-
-    def is_preview(self, version_id: str) -> bool:
-        return (self.folder / (version_id + PREVIEW_SUFFIX)).exists()
-
-    def find(self, wanted: str) -> Version:
-        """`latest`, an id, or the start of one."""
-        if not self.folder.is_dir():
-            names = [shelf.name for shelf in shelves(self.store)]
-            hint = suggest(self.name, names) if names else "Build one with `prep run`, or name another store."
-            raise PrepError(f"The store {self.store} has no version of '{self.name}'. {hint}")
-        if wanted == LATEST:
-            latest = self.latest_id()
-            if latest is None:
-                raise PrepError(f"'{self.name}' has only previews in {self.store}. Run it without --limit.")
-            return Version.open(self.folder / latest)
-        matches = [known for known in self.ids() if known.startswith(wanted)]
-        if len(matches) > 1:
-            raise PrepError(f"{self.name}@{wanted} could be {' or '.join(matches)}. Give more of the id.")
-        if not matches:
-            raise PrepError(f"'{self.name}' has no version {wanted}. {suggest(wanted, [*self.ids(), LATEST])}")
-        return Version.open(self.folder / matches[0])
-
-
-def shelves(store: Path) -> list[Shelf]:
-    return [Shelf(store, path.name) for path in sorted(store.glob("versions/*")) if path.is_dir()]
+@lru_cache(maxsize=8)
+def _by_hash(indexes: tuple[tuple[Path, int], ...]) -> list[tuple[np.ndarray, np.ndarray, pa.ChunkedArray]]:
+    """For each payload column of these index files: its hashes, their sorted order, and the column."""
+    found = []
+    for table in (map_table(path) for path, _ in indexes):
+        for column in (table[name] for name in references.reference_columns(table.schema)):
+            hashes = pc.struct_field(column, "hash").fill_null(bytes(16)).cast(pa.binary(16)).combine_chunks()
+            keys = np.frombuffer(hashes.buffers()[1], "S16", len(hashes), 16 * hashes.offset)
+            found.append((keys, keys.argsort(), column))
+    return found

@@ -230,3 +230,10 @@ def test_files_joined_end_to_end_are_read_whole(tmp_path, kind):
     WRITERS[kind](tmp_path / "second")
     edit(tmp_path / "odd", lambda data: data + (tmp_path / "second").read_bytes())
     assert len(samples_of(tmp_path)) == pytest.approx(96000, abs=3200)
+
+
+def test_a_row_of_many_hours_is_refused_but_its_segments_are_read(tmp_path):
+    with soundfile.SoundFile(tmp_path / "odd", "w", 100, 1, format="FLAC") as silence:
+        silence.write(np.zeros(100 * 7 * 3600, np.int16))
+    kept, dropped, _ = run_with(tmp_path, {}, {"offset": 25000, "duration": 2})
+    assert (dropped["odd"]["reason"], kept["odd1"]["duration"]) == ("too_large", 2)

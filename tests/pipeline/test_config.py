@@ -108,3 +108,25 @@ def test_a_mistake_in_an_override_names_it(pipeline, key, words):
         load_pipeline(pipeline, {key: 1})
     assert str(raised.value).startswith(f"--set {key}: ")
     assert words in str(raised.value)
+
+
+def doubled(step):
+    return "a0: &a0 {k: v}\n" + "".join(f"a{n + 1}: &a{n + 1} {step.format(n, n + 1)}\n" for n in range(40))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (doubled("[*a{0}, *a{0}]"), "more than 1,000,000 values"),
+        (doubled("{{<<: *a{0}, k{1}: *a{0}}}"), "more than 1,000,000 values"),
+        ("a: " + "[" * 5000 + "]" * 5000, "more than 50 levels"),
+        ("a: &a [*a]", "an alias refers to itself|`splits:` is missing|unknown option"),
+        ("# " + "x" * (9 << 20), "larger than the 8 MB"),
+        ("name: a\nsplits:\xa0{}\nstages: []\n", "no-break space"),
+    ],
+    ids=["aliases", "merges", "nesting", "cycle", "size", "no-break space"],
+)
+def test_yaml_past_a_limit_is_refused(pipeline, text, words):
+    pipeline.write_text(text)
+    with pytest.raises(prep.PrepError, match=words):
+        prep.run(pipeline)

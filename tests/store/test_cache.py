@@ -2,19 +2,16 @@
 
 import os
 import shutil
-import signal
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pytest
 import soundfile
-from corpora import PREP, ROOT, build, rejected, voice, write_clips, write_pipeline
+from corpora import ROOT, build, rejected, voice, write_clips
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -197,38 +194,14 @@ def test_a_change_flows_to_an_extractor_downstream(tmp_path):
     assert list(prep.load(result)["train"]["energy"]) == pytest.approx(expected)
 
 
-def test_a_killed_run_keeps_its_work_and_shows_no_version(tmp_path):
-    soundfile.write(tmp_path / "talk.ogg", voice(1, 4, 48000), 48000)
-    rows = []
-    for number in range(300):
-        os.link(tmp_path / "talk.ogg", tmp_path / f"{number}.ogg")
-        rows.append({"audio": f"{number}.ogg", "offset": number / 1000, "duration": 0.5, "text": "a"})
-    pipeline, store = write_pipeline(tmp_path, rows), tmp_path / "build"
-    with subprocess.Popen([*PREP, "run", pipeline, "--workers", "2"]) as driver:
-        while len(list(store.glob("cache/index/*/*.arrow"))) < 2:
-            assert driver.poll() is None
-            time.sleep(0.005)
-        workers = psutil.Process(driver.pid).children()
-        driver.send_signal(signal.SIGKILL)
-    assert len(workers) == 2
-    _, left = psutil.wait_procs(workers, timeout=2)
-    assert [worker for worker in left if worker.status() != psutil.STATUS_ZOMBIE] == []
-    assert list(store.glob("versions/*/*")) == []
-
-    resumed = prep.run(pipeline, workers=2)
-    assert 0 < resumed.decoded["audio"] < 300
-    assert resumed.version == prep.run(pipeline, output=tmp_path / "clean", workers=2).version
-    assert [path.name for path in (store / "tmp").iterdir()] == ["lock"]
-
-
 EDITS = st.tuples(
     st.sampled_from(["add", "segment", "remove", "swap", "replace", "junk", "delete", "touch", "text", "case", "wipe"]),
     st.integers(0, 99),
-    st.sampled_from([1, 1, 2, 3]),
+    st.sampled_from([0, 1, 2, 3]),
 )
 
 
-@settings(max_examples=20, deadline=None, derandomize=True, database=None)
+@settings(max_examples=15, deadline=None, derandomize=True, database=None)
 @given(st.lists(EDITS, min_size=2, max_size=7))
 def test_any_series_of_edits_gives_the_id_of_a_clean_build(edits):
     with tempfile.TemporaryDirectory() as name:

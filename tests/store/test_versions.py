@@ -13,7 +13,7 @@ import soundfile
 from corpora import build, command, rejected, write_clips
 
 import prep
-from prep.store import publish
+from prep.store import drafts
 from prep.store.identity import version_id
 
 NO_REJECTED = pa.table({name: pa.array([], pa.string()) for name in ("id", "split", "stage", "reason")})
@@ -119,7 +119,7 @@ def test_a_failure_while_publishing_shows_no_version(tmp_path, monkeypatch):
     def no_space(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(publish, "sync", no_space)
+    monkeypatch.setattr(drafts, "sync", no_space)
     with pytest.raises(OSError, match="No space"):
         build(tmp_path, write_clips(tmp_path, 2))
     assert list(tmp_path.glob("build/versions/*/*")) == []

@@ -136,6 +136,7 @@ def _sweep(stream: AudioStream, blocks: Blocks, spans: Mapping[int, Span], targe
         for key in list(started):
             start, stop = ranges[key]
             try:
+                spans[key].check_not_too_long(max(end, stream.frames or 0) / stream.rate)
                 builder(key).add(block[max(start - at, 0) : int(min(stop, end)) - at])
             except Unreadable as error:
                 started.remove(key)

@@ -1,0 +1,118 @@
+"""`prep verify`, `prep tag` and `prep gc`."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prep.cli.common import AsJson, Store, StoreOrPipeline, VersionName, start_arrow_without_pandas
+from prep.cli.terminal import print_json, print_table, printable
+from prep.errors import PrepError
+
+_ROWS_SHOWN = 50
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"
+
+
+def verify(version: VersionName, store: Store = None, as_json: AsJson = False) -> None:
+    """Check every byte of a version against its checksums."""
+    start_arrow_without_pandas()
+    from prep.config.locate import find_folder
+    from prep.store import verify as checks
+    from prep.store.shelf import Shelf
+
+    folder = find_folder(version, store)
+    verdict = checks.verify(folder)
+    if as_json:
+        print_json({"path": folder, "ok": not verdict.damaged_files, **asdict(verdict)})
+    elif not verdict.damaged_files:
+        print(f"{printable(str(folder))} is sound: {verdict.files:,} files, {_megabytes(verdict.bytes)}.")
+    else:
+        print_table(["damaged file"], [[name] for name in verdict.damaged_files])
+        if rows := verdict.damaged_rows:
+            print()
+            print_table(
+                ["damaged row", "split", "column"], [[r["id"], r["split"], r["column"]] for r in rows[:_ROWS_SHOWN]]
+            )
+            print(
+                f"and {len(rows) - _ROWS_SHOWN:,} more, which --json lists\n" if len(rows) > _ROWS_SHOWN else "", end=""
+            )
+    if not verdict.damaged_files:
+        return
+    shelf = Shelf.holding(folder)
+    if shelf is None:
+        raise PrepError("The version is damaged. Copy it again from its store.")
+    try:
+        checks.prepare_repair(shelf, folder.name, verdict)
+    except OSError as error:
+        raise PrepError(f"The version is damaged, and its store cannot be written to ({error.strerror}).") from None
+    raise PrepError("The version is damaged. Run its pipeline again to rebuild what is listed.")
+
+
+def tag(
+    version: VersionName,
+    name: Annotated[str, typer.Argument(metavar="TAG", help="Then the version is also NAME@TAG.")],
+    remove: Annotated[bool, typer.Option("--remove", help="Take the tag off.")] = False,
+    move: Annotated[bool, typer.Option("--move", help="Take the tag from the version that has it.")] = False,
+    store: Store = None,
+) -> None:
+    """Name a version, and keep `prep gc` from ever deleting it."""
+    from prep.config.locate import find_version
+    from prep.store.disk import working_in
+    from prep.store.shelf import Shelf
+
+    found = find_version(version, store)
+    shelf = Shelf.holding(found.path)
+    if shelf is None:
+        raise PrepError(f"{found.path} is in no store, so it cannot have tags.")
+    with working_in(shelf.store) as scratch, shelf.changing():
+        holder = shelf.tags().get(name)
+        if not found.path.exists():
+            raise PrepError(f"{shelf.name}@{found.id} has just been deleted.")
+        if remove and holder != found.id:
+            raise PrepError(f"{shelf.name}@{found.id} has no tag '{name}'.")
+        if holder not in (None, found.id) and not move:
+            raise PrepError(f"{shelf.name}@{holder} has the tag '{name}'. Add --move to take it from there.")
+        shelf.set_tag(name, None if remove else found.id, scratch)
+    print(f"{shelf.name}@{found.id} is {'no longer' if remove else 'also'} {shelf.name}@{name}")
+
+
+def gc(
+    where: StoreOrPipeline = None,
+    delete: Annotated[list[str] | None, typer.Option(metavar="VERSION", help="Delete this version.")] = None,
+    keep_last: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Delete all but the N newest versions of each name.")
+    ] = None,
+    previews: Annotated[bool, typer.Option("--previews", help="Delete the versions that --limit made.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be freed, and change nothing.")] = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Free the cached media that no version needs. No version is deleted unless asked for."""
+    start_arrow_without_pandas()
+    from prep.config.locate import find_folder, find_shelves
+    from prep.store.collect import choose_versions, collect
+    from prep.store.shelf import Shelf
+
+    home, chosen = find_shelves(where, store)
+    folders = [find_folder(name, None if Path(name).is_file() else home) for name in delete or ()]
+    for folder in folders:
+        shelf = Shelf.holding(folder)
+        if shelf is None or shelf.store != home.resolve():
+            raise PrepError(f"{folder} is not a version in the store {home}.")
+    cleared = collect(home, lambda: choose_versions(chosen, folders, keep_last, previews), dry_run)
+    for note in cleared.notes:
+        print(f"Note: {printable(note)}", file=sys.stderr)
+    if as_json:
+        print_json({"dry_run": dry_run, **asdict(cleared)})
+        return
+    for name in cleared.deleted:
+        print(f"{'Would delete' if dry_run else 'Deleted'} {name}")
+    print(
+        f"{'Would free' if dry_run else 'Freed'} {_megabytes(cleared.freed_bytes)}: "
+        f"{cleared.dropped_packs:,} pack(s) unused, {cleared.compacted_packs:,} partly used."
+    )

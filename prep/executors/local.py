@@ -1,0 +1,129 @@
+"""Executors on this machine.
+
+The standard library's pools break as a whole when one worker dies, and do not say whose task it had.
+"""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from prep.errors import PrepError
+from prep.executors.base import Executor, Result, Task, become_worker, die_after, give_up
+from prep.executors.cpus import usable_cpus
+
+
+def local_executor(workers: int | None) -> Executor:
+    """0 workers is this process itself, where a debugger reaches, and where a crash ends the run."""
+    if workers is not None and workers < 0:
+        raise PrepError(f"The number of workers cannot be {workers}.")
+    return InProcess() if workers == 0 else LocalPool(workers or usable_cpus())
+
+
+class InProcess:
+    workers = 1
+
+    def map(
+        self,
+        function: Callable[[Task], Result],
+        tasks: Sequence[Task],
+        on_loss: Callable[[Task], Sequence[Task]] = give_up,
+    ) -> Iterator[Result]:
+        with threadpool_limits(1):
+            yield from map(function, tasks)
+
+    def close(self) -> None:
+        pass
+
+
+def _serve(connection: Connection, driver: int) -> None:
+    def leave_with_driver() -> None:
+        while os.getppid() == driver:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=leave_with_driver, daemon=True).start()
+    # Ctrl-C reaches the whole process group; the driver alone acts on it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    become_worker()
+    with suppress(EOFError, ConnectionError):
+        while True:
+            function, task = connection.recv()
+            try:
+                reply = function(task), None
+            except Exception as error:
+                error.add_note("In a worker:\n" + "".join(traceback.format_tb(error.__traceback__)))
+                reply = None, error
+            die_after(0)
+            connection.send(reply)
+
+
+class LocalPool:
+    """Processes that start as tasks need them, and are replaced when they die."""
+
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
+        # Forking spares each worker the imports, and a user's script the `__main__` guard.
+        self._context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        self._processes: dict[Connection, multiprocessing.Process] = {}
+
+    def map(
+        self,
+        function: Callable[[Task], Result],
+        tasks: Sequence[Task],
+        on_loss: Callable[[Task], Sequence[Task]] = give_up,
+    ) -> Iterator[Result]:
+        waiting = deque(tasks)
+        running: dict[Any, Task] = {}
+        results: list[Result] = []
+        while waiting or running or results:
+            while waiting and len(running) < self.workers:
+                worker = next((idle for idle in self._processes if idle not in running), None) or self._start()
+                running[worker] = waiting.popleft()
+                # A worker that died while idle shows as a loss below.
+                with suppress(ConnectionError):
+                    worker.send((function, running[worker]))
+            # Only now, so that no worker waits on what the caller does with them.
+            yield from results
+            results = []
+            for worker in wait(list(running)) if running else ():
+                assert isinstance(worker, Connection)
+                task = running.pop(worker)
+                try:
+                    result, error = worker.recv()
+                except (EOFError, OSError):
+                    self._stop(worker)
+                    waiting.extendleft(reversed(on_loss(task)))
+                    continue
+                if error is not None:
+                    raise error
+                results.append(result)
+
+    def _start(self) -> Connection:
+        ours, theirs = self._context.Pipe()
+        process = self._context.Process(target=_serve, args=(theirs, os.getpid()))
+        process.start()
+        self._processes[ours] = process
+        theirs.close()
+        return ours
+
+    def _stop(self, worker: Connection) -> None:
+        process = self._processes.pop(worker)
+        process.kill()
+        process.join()
+        worker.close()
+
+    def close(self) -> None:
+        for worker in list(self._processes):
+            self._stop(worker)

@@ -1,0 +1,103 @@
+"""The versions of one pipeline name in a store, and what is noted beside them: the latest, tags and marks."""
+
+import re
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Literal
+
+from prep.errors import PrepError, suggest
+from prep.store.disk import locked, replace_bytes
+from prep.store.versions import Version
+
+LATEST = "latest"
+Mark = Literal["preview", "damaged"]
+
+
+class Shelf:
+    def __init__(self, store: Path, name: str) -> None:
+        self.store = store
+        self.name = name
+        self.folder = store / "versions" / name
+        self._tags = self.folder / "tags"
+
+    @classmethod
+    def holding(cls, folder: Path) -> "Shelf | None":
+        """The shelf that a version's folder lies on, unless it was copied out of its store."""
+        is_shelved = len(folder.parents) > 2 and folder.parents[1].name == "versions"
+        return cls(folder.parents[2], folder.parent.name) if is_shelved else None
+
+    def changing(self) -> AbstractContextManager[None]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return locked(self.store / "versions" / ".lock")
+
+    def ids(self) -> list[str]:
+        return sorted(path.name for path in self.folder.glob("*") if re.fullmatch("[0-9a-f]{16}", path.name))
+
+    def latest_id(self) -> str | None:
+        pointer = self.folder / LATEST
+        return pointer.read_text().strip() if pointer.is_file() else None
+
+    def set_latest(self, version_id: str | None, scratch: Path) -> None:
+        if version_id is None:
+            (self.folder / LATEST).unlink(missing_ok=True)
+        elif self.latest_id() != version_id:
+            replace_bytes(self.folder / LATEST, f"{version_id}\n".encode(), scratch)
+
+    def is_marked(self, version_id: str, mark: Mark) -> bool:
+        return (self.folder / f"{version_id}.{mark}").exists()
+
+    def set_mark(self, version_id: str, mark: Mark, on: bool) -> None:
+        path = self.folder / f"{version_id}.{mark}"
+        if on:
+            path.touch()
+        else:
+            path.unlink(missing_ok=True)
+
+    def tags(self) -> dict[str, str]:
+        """Version ids by tag."""
+        return {path.name: path.read_text().strip() for path in sorted(self._tags.glob("*"))}
+
+    def set_tag(self, tag: str, version_id: str | None, scratch: Path) -> None:
+        """None removes the tag."""
+        if not re.fullmatch(r"\w[\w.-]{0,99}", tag) or tag == LATEST:
+            raise PrepError(
+                f"'{tag}' cannot be a tag. Use up to 100 letters, digits, '_', '-' and '.', but not {LATEST}."
+            )
+        if version_id is None:
+            (self._tags / tag).unlink()
+        else:
+            self._tags.mkdir(exist_ok=True)
+            replace_bytes(self._tags / tag, f"{version_id}\n".encode(), scratch)
+
+    def find(self, wanted: str) -> Path:
+        """The folder for `latest`, a tag, an id, or the start of one."""
+        if not self.ids():
+            names = [shelf.name for shelf in shelves(self.store) if shelf.ids()]
+            hint = suggest(self.name, names) if names else "Build one with `prep run`, or name another store."
+            raise PrepError(f"The store {self.store} has no version of '{self.name}'. {hint}")
+        named = self.latest_id() if wanted == LATEST else self.tags().get(wanted)
+        if named:
+            return self.folder / named
+        if wanted == LATEST:
+            raise PrepError(f"'{self.name}' has only previews in {self.store}. Run it without --limit.")
+        matches = [known for known in self.ids() if known.startswith(wanted)]
+        if len(matches) > 1:
+            raise PrepError(f"{self.name}@{wanted} could be {' or '.join(matches)}. Give more of the id.")
+        if not matches:
+            choices = [*self.ids(), *self.tags(), LATEST]
+            raise PrepError(f"'{self.name}' has no version {wanted}. {suggest(wanted, choices)}")
+        return self.folder / matches[0]
+
+    def versions(self) -> tuple[list[Version], list[PrepError]]:
+        """Those that open, oldest first, and why each of the others does not."""
+        opened, errors = [], []
+        for version_id in self.ids():
+            try:
+                opened.append(Version.open(self.folder / version_id))
+            except PrepError as error:
+                errors.append(error)
+        return sorted(opened, key=lambda version: version.info["created"]), errors
+
+
+def shelves(store: Path) -> list[Shelf]:
+    return [Shelf(store, path.name) for path in sorted(store.glob("versions/*")) if path.is_dir()]

@@ -1,0 +1,118 @@
+"""Checking every byte of a version, and arranging for the next run to rebuild what is damaged."""
+
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep import columns
+from prep.errors import PrepError
+from prep.store import versions
+from prep.store.cache import Cache
+from prep.store.disk import checksum, working_in
+from prep.store.drafts import render_manifest
+from prep.store.packs import Place, copy_payloads
+from prep.store.references import Damaged, read_bytes, reference_columns
+from prep.store.shelf import Shelf, shelves
+from prep.store.versions import NewerFormat, Version, packs_among
+
+_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Verdict:
+    files: int
+    bytes: int
+    damaged_files: list[str]
+    damaged_rows: list[dict[str, str]]
+    """Each has `split`, `id` and `column`."""
+
+
+def verify(folder: Path, packs: bool = True) -> Verdict:
+    """Without `packs` it checks only the light files."""
+    try:
+        version = Version.open(folder)
+        is_intact = render_manifest(version.info) == (folder / versions.MANIFEST).read_bytes()
+    except NewerFormat:
+        raise
+    except PrepError:
+        if not (folder / versions.SPLITS).is_dir():
+            raise
+        is_intact = False
+    if not is_intact:
+        # The checksums are in it, so nothing else can be judged.
+        return Verdict(1, 0, [versions.MANIFEST], [])
+
+    files = {name: states for name, states in version.info["files"].items() if packs or not packs_among([name])}
+    with ThreadPoolExecutor(_THREADS) as pool:
+        sound = pool.map(lambda name: _matches(folder / name, [state["xxh3"] for state in files[name]]), files)
+        damaged = [name for name, is_sound in zip(files, sound, strict=True) if not is_sound]
+    if damaged and Version.open(folder).info != version.info:
+        # It was compacted or repaired while we read.
+        return verify(folder, packs)
+    size = sum(states[-1]["bytes"] for states in files.values())
+    return Verdict(len(files) + 1, size, damaged, _damaged_rows(version, damaged))
+
+
+def _matches(path: Path, checksums: Collection[str]) -> bool:
+    try:
+        return checksum(path) in checksums
+    except PermissionError:
+        raise
+    except OSError:
+        return False
+
+
+def _is_readable(reference: Mapping[str, Any], packs: Path) -> bool:
+    try:
+        read_bytes(reference, packs)
+    except (Damaged, OSError):
+        return False
+    return True
+
+
+def _damaged_rows(version: Version, damaged: Collection[str]) -> list[dict[str, str]]:
+    packs = pa.array(list(packs_among(damaged)), pa.string())
+    found = []
+    for split in version.splits:
+        if not len(packs) or version.index_path(split).relative_to(version.path).as_posix() in damaged:
+            continue
+        rows = version.rows(split)
+        for column in reference_columns(rows.schema):
+            suspects = rows.select([columns.ID, column]).filter(pc.is_in(pc.struct_field(rows[column], "pack"), packs))
+            found += [
+                {"split": split, "id": row[columns.ID], "column": column}
+                for row in suspects.to_pylist()
+                if not _is_readable(row[column], version.path / versions.PACKS)
+            ]
+    return found
+
+
+def prepare_repair(shelf: Shelf, version_id: str, verdict: Verdict) -> None:
+    """Make the cache forget the damaged payloads alone, and mark each version that shares them to be rewritten."""
+    packs = packs_among(verdict.damaged_files)
+    with working_in(shelf.store, alone=True) as scratch:
+        cache = Cache(shelf.store, scratch)
+        spoilt = [name for name in packs if not _matches(cache.packs / name, [Path(name).stem])]
+        moves: dict[Place, Place] = {}
+        replaced = set()
+        for name in spoilt:
+            sound = [reference for reference in cache.references_into([name]) if _is_readable(reference, cache.packs)]
+            pack, moved = copy_payloads(sound, cache.packs, scratch)
+            moves |= moved
+            if pack is not None:
+                # Damage between the payloads gives back the very same pack.
+                cache.add_pack(pack, replace=pack.name == name)
+                replaced.add(pack.name)
+        cache.drop_packs(set(spoilt) - replaced, moves)
+
+        shelf.set_mark(version_id, "damaged", True)
+        for other in shelves(shelf.store):
+            for version in other.versions()[0]:
+                shared = set(spoilt).intersection(version.packs())
+                if any(not _matches(version.path / versions.PACKS / name, [Path(name).stem]) for name in shared):
+                    other.set_mark(version.id, "damaged", True)

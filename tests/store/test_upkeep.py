@@ -1,0 +1,189 @@
+"""`prep verify`, `prep gc` and tags."""
+
+import errno
+import json
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import soundfile
+from corpora import PREP, build, write_clips
+from typer.testing import CliRunner
+
+import prep
+from prep.cli import app
+from prep.store import drafts
+from prep.store.disk import working_in
+from prep.store.verify import verify
+from prep.store.versions import Version
+
+STAGES = ["load_audio", "tokenize"]
+LONG_ONLY = [*STAGES, {"filter_length": {"min_seconds": 0.59}}]
+
+
+def call(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def call_json(*arguments):
+    return json.loads(call(*arguments, "--json").stdout)
+
+
+def flip(path, position):
+    path.chmod(0o644)
+    with open(path, "r+b") as file:
+        file.seek(position)
+        byte = file.read(1)[0]
+        file.seek(position)
+        file.write(bytes([byte ^ 1]))
+
+
+def flip_in_row(version, number):
+    reference = Version.open(version.path).rows("train")["audio"][number].as_py()
+    flip(version.path / "packs" / reference["pack"], reference["offset"] + 100)
+
+
+def pack_bytes(store):
+    return sum({path.stat().st_ino: path.stat().st_size for path in store.glob("**/packs/*")}.values())
+
+
+def assert_sound(version, folder, rows=None):
+    assert verify(version.path).damaged_files == []
+    for row in rows or prep.load(version)["train"]:
+        np.testing.assert_array_equal(row["audio"], soundfile.read(folder / f"{row['id'][4:]}.wav")[0])
+
+
+def test_one_changed_bit_in_any_file_is_found_and_mended(tmp_path):
+    rows = [*write_clips(tmp_path, 3), {"audio": "gone.wav", "text": "a"}]
+    result = build(tmp_path, rows, STAGES, max_unreadable=0.5)
+    names = [str(path.relative_to(result.path)) for path in result.path.rglob("*") if path.is_file()]
+    assert call_json("verify", result.path)["files"] == len(names) > 8
+    for name in names:
+        flip(result.path / name, 1)
+        assert call_json("verify", result.path)["damaged_files"] == [name]
+        again = build(tmp_path, rows, STAGES, max_unreadable=0.5)
+        assert (again.version, again.decoded["audio"]) == (result.version, 0)
+        assert_sound(result, tmp_path)
+
+
+def test_a_damaged_row_is_named_never_served_and_alone_decoded_again(tmp_path):
+    rows = write_clips(tmp_path, 6)
+    other, result = build(tmp_path, rows), build(tmp_path, rows, STAGES)
+    reader = prep.load(result)["train"]
+    flip_in_row(result, 4)
+    assert len(reader[3]["audio"])
+    with pytest.raises(prep.PrepError, match="damaged"):
+        reader[4]
+
+    checked = call("verify", tmp_path / "pipeline.yaml")
+    assert checked.exit_code == 1
+    assert [line.split() for line in checked.stdout.splitlines() if "clip" in line] == [["clip4", "train", "audio"]]
+    assert [version["damaged"] for version in call_json("versions", tmp_path / "build")["versions"]] == [True, True]
+    assert build(tmp_path, rows, STAGES).decoded["audio"] == 1
+    assert build(tmp_path, rows).decoded["audio"] == 0
+    assert_sound(other, tmp_path)
+    assert_sound(result, tmp_path, reader)
+
+
+def test_a_copy_outside_its_store_is_verified_too(tmp_path):
+    result = build(tmp_path, write_clips(tmp_path, 2))
+    shutil.copytree(result.path, tmp_path / "copy")
+    assert call("verify", tmp_path / "copy").exit_code == 0
+    next((tmp_path / "copy/packs").iterdir()).unlink()
+    assert [row["id"] for row in call_json("verify", tmp_path / "copy")["damaged_rows"]] == ["clip0", "clip1"]
+    assert_sound(result, tmp_path)
+
+
+@pytest.mark.parametrize("hard_links", [True, False])
+def test_gc_compacts_under_a_reader(tmp_path, monkeypatch, hard_links):
+    def refuse(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    if not hard_links:
+        monkeypatch.setattr(os, "link", refuse)
+    rows, store = write_clips(tmp_path, 21), tmp_path / "build"
+    result = build(tmp_path, rows, LONG_ONLY)
+    reader = prep.load(result)["train"].map(lambda row: {"n": 1})
+    before = pack_bytes(store)
+    planned = call_json("gc", store, "--dry-run")
+    assert pack_bytes(store) == before
+
+    assert call_json("gc", store) == planned | {"dry_run": False}
+    copies = 1 if hard_links else 2
+    payload = sum(2 * len(row["audio"]) for row in reader)
+    assert payload < pack_bytes(store) / copies < 1.05 * payload
+    if hard_links:
+        assert planned["freed_bytes"] == pytest.approx(before - pack_bytes(store), rel=0.02)
+    assert_sound(result, tmp_path, reader)
+    assert_sound(result, tmp_path)
+    assert call_json("gc", store)["freed_bytes"] == 0
+    again = build(tmp_path, rows, LONG_ONLY)
+    assert (again.version, again.decoded["audio"]) == (result.version, 21 - len(reader))
+
+
+def test_gc_keeps_what_any_version_needs(tmp_path):
+    rows = write_clips(tmp_path, 14)
+    everything, some = build(tmp_path, rows, STAGES), build(tmp_path, rows, LONG_ONLY)
+    assert call_json("gc", tmp_path / "build")["freed_bytes"] == 0
+    assert build(tmp_path, rows, STAGES).decoded["audio"] == 0
+    assert call_json("gc", tmp_path / "pipeline.yaml", "--delete", "corpus@latest")["deleted"] == [
+        f"corpus@{everything.version}"
+    ]
+    assert not everything.path.exists()
+    assert len(prep.load(tmp_path / "pipeline.yaml")["train"]) == some.splits["train"]["kept"]
+    assert_sound(some, tmp_path)
+
+
+def test_gc_never_deletes_a_tagged_version(tmp_path):
+    rows, store = write_clips(tmp_path, 5), tmp_path / "build"
+    first, second, third, last = (build(tmp_path, rows[:count]) for count in (2, 3, 4, 5))
+    preview = prep.run(tmp_path / "pipeline.yaml", limit=1, workers=0)
+    assert call("tag", first.path, "paper").exit_code == 0
+    assert len(prep.load("corpus@paper", store=store)["train"]) == 2
+    assert "Add --move" in str(call("tag", second.path, "paper").exception)
+    assert "cannot be a tag" in str(call("tag", second.path, "../x").exception)
+    assert "has the tag 'paper'" in str(call("gc", store, "--delete", first.path).exception)
+
+    assert call_json("gc", store)["deleted"] == []
+    assert call_json("gc", store, "--keep-last", 2)["deleted"] == [f"corpus@{second.version}"]
+    assert call_json("gc", store, "--previews")["deleted"] == [f"corpus@{preview.version}"]
+    assert call("tag", first.path, "paper", "--remove").exit_code == 0
+    assert set(call_json("gc", store, "--keep-last", 1)["deleted"]) == {f"corpus@{v.version}" for v in (first, third)}
+    assert_sound(last, tmp_path)
+
+
+def test_gc_leaves_alone_what_it_cannot_read(tmp_path):
+    result = build(tmp_path, write_clips(tmp_path, 14), LONG_ONLY)
+    before = pack_bytes(tmp_path / "build")
+    (result.path / "version.json").write_text('{"format": 99}')
+    assert "format 99" in call_json("gc", tmp_path / "build", "--keep-last", 1)["notes"][0]
+    assert pack_bytes(tmp_path / "build") == before
+    assert "no store" in str(call("gc", tmp_path).exception)
+
+
+def test_gc_waits_for_a_build(tmp_path):
+    build(tmp_path, write_clips(tmp_path, 14), LONG_ONLY)
+    before = pack_bytes(tmp_path / "build")
+    with working_in(tmp_path / "build"):
+        gc = subprocess.Popen([*PREP, "gc", tmp_path / "build"], stderr=subprocess.PIPE, text=True)
+        assert "Waiting for the builds" in gc.stderr.readline()
+        assert pack_bytes(tmp_path / "build") == before
+    gc.communicate()
+    assert pack_bytes(tmp_path / "build") < before
+
+
+def test_a_version_is_sound_after_every_step_of_compaction(tmp_path, monkeypatch):
+    rows = write_clips(tmp_path, 14)
+    result = build(tmp_path, {"train": rows, "more": rows[::-1]}, LONG_ONLY)
+    replace, steps = os.replace, []
+
+    def replace_and_check(source, target):
+        replace(source, target)
+        assert_sound(result, tmp_path)
+        steps.append(os.path.basename(target))
+
+    monkeypatch.setattr(drafts.os, "replace", replace_and_check)
+    assert call("gc", tmp_path / "build").exit_code == 0
+    assert steps.count("version.json") == steps.count("data-00000-of-00001.arrow") == 2
