@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from typing import NamedTuple
 
 from prep.sources.records import Problem
@@ -19,13 +20,16 @@ def refusal(command: str) -> Problem:
     return Problem("needs_command", detail)
 
 
-def plain_read(command: str) -> PlainRead | None:
+def plain_read(command: str, may_run: bool = False) -> PlainRead | None:
     """The file that a command only decodes, which needs no shell."""
     if re.search(r"[|;&<>$`*?(){}\[\]\n]", command):
         return None
     try:
         program, *words = shlex.split(command) if re.search(r"""["'\\]""", command) else command.split()
     except ValueError:
+        return None
+    # SPHERE is often compressed in ways that only sph2pipe itself undoes.
+    if may_run and program.endswith("sph2pipe") and shutil.which(program):
         return None
     program = program.rpartition("/")[2]
     if program == "flac" and any(re.fullmatch(r"-[csf]*d[csf]*|--decode", word) for word in words):

@@ -146,7 +146,7 @@ def place(cut: Json, manifest: Path, root: Path, source: Source) -> tuple[Json, 
     if audio["type"] == "file":
         video = {"video": audio["source"]} if audio.get("video") else {}
         return fields | {"audio": audio["source"]} | video, {}
-    if plain := plain_read(audio["source"]):
+    if plain := plain_read(audio["source"], source.allow_commands):
         return fields | {"audio": plain.path} | ({} if plain.channel is None else {"channel": plain.channel}), {}
     details = {columns.AUDIO_FILE: str(manifest), columns.AUDIO_MEMBER: command_output(audio["source"], str(root))}
     return fields | {"audio": cut["recording"]["id"]}, details

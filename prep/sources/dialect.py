@@ -16,6 +16,7 @@ from prep.sources.text_files import Block
 DELIMITERS = "\t,;|"
 # How far down a header may stand.
 TITLE_LINES = 50
+HEADER_CHARACTERS = 10_000
 QUOTED = r'"(?:[^"]|"")*"'
 
 
@@ -52,6 +53,7 @@ class Dialect:
 def find_header(path: Path, head: Sequence[str], source: Source) -> tuple[int, str]:
     """The position and delimiter of the line that names the most columns that we know."""
     delimiters = source.delimiter or DELIMITERS
+    head = [line[:HEADER_CHARACTERS] for line in head]
     if source.header:
         fits = {mark: sum(len(Dialect(mark).split(line)) == len(source.header) for line in head) for mark in delimiters}
         return -1, max(fits, key=fits.__getitem__)

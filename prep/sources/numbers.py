@@ -75,6 +75,8 @@ def _spelled_seconds(value: str, decimal: str) -> float | None:
 def read_seconds(records: Records, name: str, decimal: str | None) -> np.ndarray:
     """A column of times as floats. Rows where it is no number get a problem; they and empty cells are NaN."""
     column = records.fields[name]
+    if pa.types.is_duration(column.type):
+        column = pc.divide(column.cast(pa.duration("ns")).cast(pa.int64()).cast(pa.float64(), safe=False), 1e9)
     if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
         column = trimmed(column)
     try:

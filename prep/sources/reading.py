@@ -80,9 +80,15 @@ def manifests(source: Source) -> Iterator[Manifest]:
         return
     for path in paths:
         try:
-            yield Manifest(source, path, source.format or _format_of(path, source))
+            name = source.format or _format_of(path, source)
         except OSError as error:
             raise PrepError(f"{path}: cannot be read: {error.strerror or error}") from None
+        if source.split and not (hasattr(load_format(name), "splits") and (path.is_dir() or name == "input_cfg")):
+            raise PrepError(
+                f"{path} is one split, so `split: {source.split}` chooses nothing. "
+                f"To take the rows that a column marks, write `where: {{split: {source.split}}}`."
+            )
+        yield Manifest(source, path, name)
 
 
 def _format_of(path: Path, source: Source) -> str:

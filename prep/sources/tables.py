@@ -13,7 +13,10 @@ NO_TEXT = pa.nulls(1, pa.string())[0]
 
 
 def _text(value: Any) -> str | None:
-    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    if value is None:
+        return None
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return text.encode(errors="backslashreplace").decode()
 
 
 def column_of(values: Sequence[Any]) -> pa.Array:
@@ -22,7 +25,7 @@ def column_of(values: Sequence[Any]) -> pa.Array:
     if len(kinds) <= 1 or kinds == {int, float}:
         try:
             return pa.array(values)
-        except (pa.ArrowException, OverflowError):
+        except (pa.ArrowException, OverflowError, UnicodeError):
             pass
     return pa.array([_text(value) for value in values], pa.string())
 

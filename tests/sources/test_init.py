@@ -46,7 +46,10 @@ def counts(result):
             },
             {"train": "c/data/train", "eval92": "c/data/eval92"},
         ),
-        ({"train/a.wav": "", "test/a.wav": ""}, {"train": "c/train", "test": "c/test"}),
+        (
+            {"wav/s1/a.wav": "", "wav/test/a.wav": ""},
+            {name: {"path": "c", "split": name} for name in ("train", "test")},
+        ),
         (
             {"a: b #1.csv": "audio,Split\na.wav,train\nb.wav,test\n"},
             {name: {"path": "c/a: b #1.csv", "where": {"split": name}} for name in ("train", "test")},

@@ -138,11 +138,19 @@ def test_a_folder_of_media_with_transcripts(read, save, tmp_path):
     save("s/2.txt", "Text:  TWO\nConf:  4\n")
     save("s/10.txt", "ten\n")
     assert picked(read(tmp_path), "id", "text", columns.VIDEO_PATH, columns.PROBLEM) == [
+        ("t.FLAC", None, None, "missing_transcript"),
         ("s/2.wav", "TWO", "s/2.mp4", None),
         ("s/10.wav", "ten", None, None),
-        ("t.FLAC", None, None, "missing_transcript"),
     ]
     assert picked(read(tmp_path / "*/*.wav"), "id", "text") == [("s/2.wav", "TWO"), ("s/10.wav", "ten")]
+
+
+def test_media_named_for_evaluation_never_joins_training_unasked(read, save, tmp_path):
+    save("wav/s1/a.wav", "")
+    save("wav/TEST/s2/a.wav", "")
+    with pytest.raises(PrepError, match="has the splits train, test"):
+        read(tmp_path)
+    assert picked(read(tmp_path, split="train"), "id") == [("wav/s1/a.wav",)]
 
 
 def test_a_folder_with_manifests_is_not_read_as_bare_media(read, save, tmp_path):

@@ -6,9 +6,11 @@ import gzip
 import io
 import json
 import lzma
+from datetime import timedelta
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -230,6 +232,16 @@ def test_cells_of_several_lines_survive_the_edges_of_blocks(read, save, monkeypa
     assert values(rows, "text") == [*(f"a\nb\n{number}" for number in range(400)), "z"]
     assert values(rows, columns.SOURCE_LINE) == list(range(2, 1203, 3))
     assert set(values(rows, "code")) == {"1.50", "007"}
+
+
+def test_a_split_that_chooses_nothing_is_refused(read, save):
+    with pytest.raises(PrepError, match=r"where: \{split: test\}"):
+        read(save("m.csv", "audio,split\na.wav,train\nb.wav,test\n"), split="test")
+
+
+def test_a_parquet_timedelta_is_seconds(read, tmp_path):
+    pq.write_table(pa.table({"audio": ["a.wav"], "duration": [timedelta(seconds=1.5)]}), tmp_path / "m.parquet")
+    assert values(read(tmp_path / "m.parquet"), "duration") == [1.5]
 
 
 def test_a_title_does_not_make_a_table_pass_for_fairseq(read, save):

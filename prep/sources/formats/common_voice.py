@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.sources.delimited import read_delimited
-from prep.sources.dialect import TITLE_LINES
+from prep.sources.dialect import HEADER_CHARACTERS, TITLE_LINES
 from prep.sources.probe import Probe
 from prep.sources.records import Records
 from prep.sources.roles import find_column, name_key
@@ -21,7 +21,8 @@ _ROLES = {"speaker": "client_id", "lang": "locale"}
 
 
 def _is_listing(probe: Probe) -> bool:
-    headers = ({name_key(cell) for cell in re.split(r"[\t,;]", line)} for line in probe.lines[:TITLE_LINES])
+    lines = [line[:HEADER_CHARACTERS] for line in probe.lines[:TITLE_LINES]]
+    headers = ({name_key(cell) for cell in re.split(r"[\t,;]", line)} for line in lines)
     return not probe.record and any({"clientid", "path", "sentence"} <= header for header in headers)
 
 

@@ -81,7 +81,7 @@ def _read_commands(scp: _Keyed, source: Source) -> dict[str, Column]:
         command = entry.removesuffix("|").strip()
         if archive := re.fullmatch(r"(.*):([0-9]+)", entry):
             found.append({"audio": archive[1], columns.AUDIO_MEMBER: wave_at(int(archive[2]))})
-        elif plain := plain_read(command):
+        elif plain := plain_read(command, source.allow_commands):
             found.append({"audio": plain.path, "channel": None if plain.channel is None else str(plain.channel)})
         else:
             member = {columns.AUDIO_MEMBER: command_output(command, str(folder))}
