@@ -9,9 +9,10 @@ import xxhash
 
 from prep import columns
 from prep.errors import PrepError
+from prep.extraction.driver import Extraction
 from prep.extraction.jobs import make_jobs
 from prep.extraction.tasks import cache_key
-from prep.stage import Extractor, FittedExtractor, Outcome
+from prep.stage import Extractor, FittedExtractor
 from prep.store.cache import KEY, Cache, entry_schema
 from prep.store.references import read_array, reference_columns
 
@@ -26,7 +27,7 @@ class Fits(Extractor):
 
 
 def fit(
-    name: str, extractor: FittedExtractor, rows: pa.Table, cache: Cache, run: Callable[[Extractor, pa.Table], Outcome]
+    name: str, extractor: FittedExtractor, rows: pa.Table, cache: Cache, run: Callable[..., Extraction]
 ) -> FittedExtractor:
     """`run` carries out an extractor on some rows."""
     sample = extractor.sample(rows.filter(rows[columns.TRAINING]))
@@ -37,7 +38,7 @@ def fit(
         return extractor.fitted(known[_LEARNT][position].as_py())
 
     features = extractor.features()
-    outcome = run(features, sample)
+    outcome = run(features, sample).outcome
     # Leaving a row out would make the fit depend on a passing fault.
     for rejection in outcome.rejections:
         detail, first = rejection.detail, rejection.mask.to_pylist().index(True)

@@ -1,0 +1,204 @@
+"""The `kmeans_units` stage."""
+
+import io
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+from pydantic import Field, PrivateAttr, field_validator, model_validator
+
+from prep import columns
+from prep.errors import PrepError
+from prep.pretrained import ModelName, model_digest, model_folder, need_train_extra
+from prep.settings import PipelinePath
+from prep.stage import Extracted, FittedExtractor, Outcome, RowExtractor
+from prep.stages._frame_features import kaldi_mfcc, layer_features, mfcc_hop
+from prep.text.tokenizers.base import json_file
+from prep.text.tokenizers.vocabulary import read_json
+
+UNITS_FOLDER = "units"
+"""In a version. COLUMN.json has the `rate` and the number of `clusters`, and COLUMN.npy the centroids."""
+# A little of many rows covers more voices than the whole of a few.
+_FRAMES_PER_ROW = 200
+_SHORTEST_SAMPLED = 0.1  # seconds
+
+
+class FrameSample(RowExtractor):
+    """Evenly spaced frames of a row's features."""
+
+    version: ClassVar[int] = 1
+
+    folder: Path | None = None
+    digest: str = ""
+    layer: int = 0
+    device: str = "cpu"
+
+    def inputs(self) -> Sequence[str]:
+        return (columns.AUDIO, columns.SAMPLE_RATE)
+
+    def payload_column(self) -> str:
+        return "frames"
+
+    def cached_settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"folder"})
+
+    def all_frames(self, values: Mapping[str, Any]) -> np.ndarray:
+        samples, rate = values[columns.AUDIO], values[columns.SAMPLE_RATE]
+        if self.folder is None:
+            return kaldi_mfcc(samples, rate)
+        return layer_features(samples, rate, self.folder, self.digest, self.layer, self.device)
+
+    def extract(self, values: Mapping[str, Any]) -> Extracted:
+        frames = self.all_frames(values)
+        return Extracted(frames[np.linspace(0, len(frames) - 1, min(len(frames), _FRAMES_PER_ROW), dtype=int)])
+
+
+class KmeansUnits(FittedExtractor):
+    """Label each frame of audio with its nearest k-means centroid, as targets for HuBERT."""
+
+    version: ClassVar[int] = 1
+    needs_final_input: ClassVar[bool] = True
+
+    column: str = Field("units", description="Where the labels go, as a list of numbers from 0.")
+    clusters: int = Field(100, ge=2, le=65536)
+    model: ModelName | None = Field(None, description="A HuBERT or wav2vec2 model. By default MFCCs are clustered.")
+    layer: int = Field(6, ge=1, description="The model's transformer layer, from 1.")
+    device: Literal["cpu", "cuda"] = Field("cpu", description="Where each worker runs the model.")
+    fit_rows: int = Field(2000, ge=1, description="The most training rows to fit on.")
+    seed: int = Field(0, ge=0, lt=2**32)
+    centroids: PipelinePath | None = Field(None, description="A .npy file of frozen centroids, in place of fitting.")
+
+    _learnt: bytes | None = PrivateAttr(None)
+
+    @field_validator("column")
+    @classmethod
+    def _is_free(cls, column: str) -> str:
+        if not column.isidentifier() or column in [value for name, value in vars(columns).items() if name.isupper()]:
+            raise ValueError(f"'{column}' cannot hold units. Choose a new name of letters, digits and '_'")
+        return column
+
+    @model_validator(mode="after")
+    def _options_apply(self) -> Self:
+        if not self.model and (stray := self.model_fields_set & {"layer", "device"}):
+            raise ValueError(f"`{min(stray)}` needs a `model`")
+        if self.centroids and (stray := self.model_fields_set & {"clusters", "fit_rows", "seed"}):
+            raise ValueError(f"`{min(stray)}` applies to centroids that are fitted, and `centroids` gives frozen ones")
+        return self
+
+    @property
+    def measurements(self) -> Mapping[str, pa.DataType]:  # type: ignore[override]
+        return {self.column: pa.list_(pa.int32())}
+
+    def inputs(self) -> Sequence[str]:
+        return (columns.AUDIO, columns.SAMPLE_RATE)
+
+    def reads(self) -> Sequence[str]:
+        # Aligning sound to picture changes its length, and with that the duration.
+        return (*self.inputs(), columns.DURATION)
+
+    def check(self, rows: pa.Table) -> None:
+        width = self._model_config()["hidden_size"] if self.model else kaldi_mfcc(np.zeros(0), 16000).shape[1]
+        if self.centroids:
+            if (found := self._centroids().shape[1]) != width:
+                raise PrepError(f"The centroids in {self.centroids} have {found} features, and these frames {width}.")
+        elif pc.any(rows[columns.TRAINING]).as_py():
+            need_train_extra("kmeans_units", "sklearn")
+        else:
+            raise PrepError(
+                "kmeans_units has no training rows to fit on. Give it frozen `centroids`, such as "
+                f"{UNITS_FOLDER}/{self.column}.npy of the version that the model was trained on."
+            )
+
+    def cached_settings(self) -> dict[str, Any]:
+        features = self.features().cached_settings()
+        if self._learnt is None and self.centroids is None:
+            return features | {"clusters": self.clusters, "seed": self.seed}
+        return features | {"centroids": xxhash.xxh3_128_hexdigest(_as_npy(self._centroids()))}
+
+    def sample(self, training: pa.Table) -> pa.Table | None:
+        if self.centroids:
+            return None
+        rows = training.filter(pc.greater_equal(training[columns.DURATION], _SHORTEST_SAMPLED))
+        # By content, so that neither the order of the manifest nor the rows' names matter.
+        order = pc.sort_indices(pc.struct_field(rows[columns.AUDIO], "hash"))
+        if not len(order):
+            raise PrepError(f"kmeans_units has no training row of {_SHORTEST_SAMPLED} s or more to fit on.")
+        return rows.take(order[: self.fit_rows])
+
+    def features(self) -> FrameSample:
+        return self._features
+
+    @cached_property
+    def _features(self) -> FrameSample:
+        if not self.model:
+            return FrameSample()
+        need_train_extra("kmeans_units with a model", "torch", "transformers")
+        folder = model_folder(self.model)
+        return FrameSample(folder=folder, digest=model_digest(folder), layer=self.layer, device=self.device)
+
+    def fit(self, payloads: Sequence[np.ndarray]) -> bytes:
+        from sklearn.cluster import MiniBatchKMeans
+        from threadpoolctl import threadpool_limits
+
+        frames = np.concatenate(payloads)
+        if len(frames) < self.clusters:
+            raise PrepError(
+                f"kmeans_units cannot fit {self.clusters} clusters to {len(frames):,} frames. "
+                "Lower `clusters`, or raise `fit_rows`."
+            )
+        batch = {"batch_size": 10_000, "max_no_improvement": 100, "reassignment_ratio": 0, "compute_labels": False}
+        # The order of a sum depends on the number of threads.
+        with threadpool_limits(1):
+            kmeans = MiniBatchKMeans(self.clusters, n_init=3, random_state=self.seed, **batch).fit(frames)
+        return _as_npy(kmeans.cluster_centers_)
+
+    def fitted(self, learnt: bytes) -> Self:
+        copy = self.model_copy()
+        copy._learnt = learnt
+        return copy
+
+    def extract(self, values: Mapping[str, Any]) -> Extracted:
+        centroids = self._centroids().astype(np.float64)
+        distances = np.square(centroids).sum(axis=1) - 2 * self.features().all_frames(values) @ centroids.T
+        return Extracted(None, {self.column: distances.argmin(axis=1).astype(np.int32)})
+
+    def conclude(self, rows: pa.Table) -> Outcome:
+        rate, centroids = rows[columns.SAMPLE_RATE][0].as_py(), self._centroids()
+        hop = math.prod(self._model_config()["conv_stride"]) if self.model else mfcc_hop(rate)
+        about = {"rate": rate / hop, "clusters": len(centroids)}
+        place = f"{UNITS_FOLDER}/{self.column}"
+        return Outcome(files={f"{place}.json": json_file(about), f"{place}.npy": _as_npy(centroids)})
+
+    def _model_config(self) -> dict[str, Any]:
+        folder = self.features().folder
+        assert folder is not None
+        config = read_json(folder / "config.json", optional=True)
+        if "conv_stride" not in config or "squeeze_factor" in config:
+            raise PrepError(f"kmeans_units takes a model such as HuBERT, wav2vec2 or WavLM, and {self.model} is not.")
+        if self.layer > config["num_hidden_layers"]:
+            raise PrepError(f"`layer` is {self.layer}, and {self.model} has {config['num_hidden_layers']} layers.")
+        return config
+
+    def _centroids(self) -> np.ndarray:
+        try:
+            if self._learnt is None and self.centroids:
+                self._learnt = self.centroids.read_bytes()
+            centroids = np.lib.format.read_array(io.BytesIO(self._learnt or b""))
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or "it is not an array of numbers saved by numpy.save"
+            raise PrepError(f"Cannot read the centroids {self.centroids}: {cause}.") from None
+        if centroids.ndim != 2 or len(centroids) < 2 or centroids.dtype.kind != "f" or not np.isfinite(centroids).all():
+            raise PrepError(f"{self.centroids} must hold finite floats shaped (clusters, features).")
+        return centroids
+
+
+def _as_npy(centroids: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    np.save(file, np.ascontiguousarray(centroids, np.float32))
+    return file.getvalue()
