@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from prep.cli import buckets, export, init, run, show, upkeep, versions
+from prep.cli import buckets, diff, export, init, run, show, upkeep, versions
 from prep.cli.terminal import printable
 from prep.errors import PrepError
 
@@ -23,6 +23,7 @@ app.command(cls=buckets.BucketsCommand)(buckets.buckets)
 app.command()(show.show)
 app.command()(export.export)
 app.command()(versions.versions)
+app.command()(diff.diff)
 app.command()(upkeep.tag)
 app.command()(upkeep.verify)
 app.command()(upkeep.gc)

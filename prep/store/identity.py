@@ -18,7 +18,7 @@ _REJECTED_CONTENT = ["id", "split", "stage", "reason"]
 
 
 def version_id(rows: pa.Table, rejected: pa.Table, files: Mapping[str, bytes]) -> str:
-    meaning = (columns.SPLIT, columns.TRAINING, columns.SAMPLE_RATE, columns.WEIGHT)
+    meaning = (columns.SPLIT, columns.TRAINING, columns.SAMPLE_RATE, columns.FPS, columns.WEIGHT)
     content = [name for name in rows.column_names if not columns.is_detail(name) or name in meaning]
     parts = {
         "rows": _table_hashes(rows.select(content)),

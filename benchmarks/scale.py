@@ -1,0 +1,110 @@
+"""How `prep run` and `prep.load` grow.
+
+python benchmarks/scale.py files LIBRISPEECH 30000 300000    short files cut from real speech
+python benchmarks/scale.py manifest LIBRISPEECH 10000000     rows with no media, through every text stage
+python benchmarks/scale.py hours LIBRISPEECH 3               one 44.1 kHz stereo recording, whole and in segments
+"""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+from run import PREP, timed
+
+TEXT_STAGES = ["tokenize", {"filter_length": {"min_seconds": 0.1}}, "estimate_buckets"]
+OPEN_ONE_ROW = """
+import sys, time, prep
+load = prep.load
+started = time.perf_counter()
+rows = load(sys.argv[1])["train"]
+rows[len(rows) // 2]
+print(time.perf_counter() - started)
+"""
+
+
+def read_speech(corpus: Path) -> tuple[np.ndarray, list[str]]:
+    samples = np.concatenate([soundfile.read(path, dtype="int16")[0] for path in sorted(corpus.rglob("*.flac"))])
+    lines = (line for path in sorted(corpus.rglob("*.trans.txt")) for line in path.read_text().splitlines())
+    return samples, [word for line in lines for word in line.split()[1:]]
+
+
+def measure(label: str, folder: Path, rows: Iterable[dict], stages: list) -> None:
+    with open(folder / "train.jsonl", "w") as manifest:
+        manifest.writelines(json.dumps(row) + "\n" for row in rows)
+    pipeline = folder / "scale.yaml"
+    pipeline.write_text(json.dumps({"splits": {"train": "train.jsonl"}, "stages": ["clean_text", *stages]}))
+    cold, warm = (timed(*PREP, "run", pipeline, "--json") for _ in range(2))
+    built = json.loads(cold[2])
+    packs = sum(path.stat().st_size for path in Path(built["path"]).glob("packs/*"))
+    opening = float(timed(sys.executable, "-c", OPEN_ONE_ROW, built["path"])[2])
+    print(
+        f"{label}: {built['splits']['train']['kept']:,} rows kept, {packs / 1e9:.2f} GB of media; "
+        f"cold {cold[0]:.1f} s, {cold[1]:.0f} MB; warm {warm[0]:.1f} s, {warm[1]:.0f} MB; "
+        f"opening and reading a row {opening:.3f} s",
+        flush=True,
+    )
+    shutil.rmtree(folder / "build")
+
+
+def files(folder: Path, speech: np.ndarray, words: list[str], count: int) -> None:
+    rng = np.random.default_rng(count)
+
+    def rows() -> Iterable[dict]:
+        for number in range(count):
+            path = folder / f"{number // 1000}/{number}.wav"
+            path.parent.mkdir(exist_ok=True)
+            start = rng.integers(len(speech) - 8000)
+            soundfile.write(path, speech[start : start + rng.integers(3000, 6000)], 16000)
+            yield {"audio": str(path.relative_to(folder)), "text": words[number % len(words)]}
+
+    measure(f"{count:,} files", folder, rows(), ["load_audio", *TEXT_STAGES])
+
+
+def manifest(folder: Path, speech: np.ndarray, words: list[str], count: int) -> None:
+    """Sentences of 5 to 20 words, as in Common Voice, at about 15 characters a second."""
+    rng = np.random.default_rng(count)
+    starts, lengths, rates = (
+        rng.integers(len(words) - 20, size=count),
+        rng.integers(5, 21, count),
+        rng.normal(15, 2, count),
+    )
+    texts = (" ".join(words[start : start + length]) for start, length in zip(starts, lengths, strict=True))
+    rows = (
+        {"audio_filepath": f"clips/{number}.wav", "duration": round(len(text) / max(rate, 5), 2), "text": text}
+        for number, (text, rate) in enumerate(zip(texts, rates, strict=True))
+    )
+    measure(f"a manifest of {count:,} rows", folder, rows, TEXT_STAGES)
+
+
+def hours(folder: Path, speech: np.ndarray, words: list[str], count: int) -> None:
+    piece = soxr.resample(speech[: 600 * 16000], 16000, 44100)
+    with soundfile.SoundFile(folder / "long.flac", "w", 44100, 2, compression_level=0) as file:
+        for _ in range(6 * count):
+            file.write(np.stack([piece, piece // 2], axis=1))
+    measure(f"{count} hours as one row", folder, [{"audio": "long.flac", "text": words[0]}], ["load_audio"])
+    rows = ({"audio": "long.flac", "offset": 10 * n, "duration": 10, "text": words[0]} for n in range(360 * count))
+    measure(f"{count} hours in segments", folder, rows, ["load_audio"])
+
+
+def main() -> None:
+    kinds = {kind.__name__: kind for kind in (files, manifest, hours)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("kind", choices=kinds)
+    parser.add_argument("librispeech", type=Path)
+    parser.add_argument("sizes", type=int, nargs="+")
+    options = parser.parse_args()
+    speech, words = read_speech(options.librispeech)
+    for size in options.sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            kinds[options.kind](Path(folder), speech, words, size)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""`prep diff`."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from prep.cli.common import AsJson, Store, start_arrow_without_pandas
+from prep.cli.terminal import hours, print_json, print_table, printable
+
+if TYPE_CHECKING:
+    from prep.store.versions import Version
+
+_EXAMPLES = 8
+
+
+def diff(
+    first: Annotated[str, typer.Argument(metavar="A", help="A version's folder, a pipeline file, or NAME@ID.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="The version to compare it with.")],
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what changed from one version to another."""
+    start_arrow_without_pandas()
+    from prep.config.locate import find_version
+    from prep.store import compare
+
+    before, after = find_version(first, store), find_version(second, store)
+    before.check_whole()
+    after.check_whole()
+    old, new = _token_ids(before), _token_ids(after)
+    changes = {
+        "versions": [f"{version.name}@{version.id}" for version in (before, after)],
+        "settings": compare.compare_settings(before, after),
+        "splits": {
+            name: asdict(compare.compare_split(before, after, name)) for name in {**before.splits, **after.splits}
+        },
+        "columns": _added_and_removed(compare.content_columns(before), compare.content_columns(after)),
+        "vocabulary": {
+            **_added_and_removed(old, new),
+            "renumbered": [token for token in new if token in old and old[token] != new[token]],
+        },
+        "files": compare.changed_artefacts(before, after),
+    }
+    if as_json:
+        print_json(changes)
+    else:
+        _print_changes(changes, before.id == after.id)
+
+
+def _token_ids(version: "Version") -> dict[str, list[int]]:
+    """Languages with tokenizers of their own may each have the same token."""
+    from prep.text.tokenizers import load_tokenizer
+
+    ids: dict[str, list[int]] = {}
+    if (version.path / "tokenizer").is_dir():
+        for number, token in enumerate(load_tokenizer(str(version.path / "tokenizer")).tokens):
+            ids.setdefault(token, []).append(number)
+    return ids
+
+
+def _added_and_removed(
+    old: Sequence[str] | Mapping[str, Any], new: Sequence[str] | Mapping[str, Any]
+) -> dict[str, Any]:
+    return {"added": [name for name in new if name not in old], "removed": [name for name in old if name not in new]}
+
+
+def _print_changes(changes: Mapping[str, Any], same: bool) -> None:
+    print(" -> ".join(changes["versions"]) + (": the same content" if same else ""))
+    if changes["settings"]:
+        print()
+        rows = [[key, *map(_setting, values)] for key, values in changes["settings"].items()]
+        print_table(["setting", "before", "after"], rows)
+    print()
+    rows = [
+        [
+            name,
+            " -> ".join(f"{count:,}" for count in split["rows"]),
+            *(f"{len(split[kind]):,}" for kind in ("added", "removed", "changed")),
+            " -> ".join(hours(seconds) or "none" for seconds in split["seconds"]),
+        ]
+        for name, split in changes["splits"].items()
+    ]
+    print_table(["split", "rows", "added", "removed", "changed", "hours"], rows, right=range(1, 6))
+    print()
+    for name, split in changes["splits"].items():
+        _print_some(f"Added to {name}", split["added"])
+        _print_some(f"Removed from {name}{_counts(split['removed_because'])}", split["removed"])
+        _print_some(f"Changed in {name}{_counts(split['changed_columns'])}", split["changed"])
+        if split["reordered"]:
+            print(f"The rows of {name} are in another order.")
+    for part, label in (("columns", "Columns"), ("vocabulary", "Tokens")):
+        for kind, names in changes[part].items():
+            _print_some(f"{label} {kind}", names)
+    _print_some("Files changed", changes["files"])
+
+
+def _setting(value: Any) -> str:
+    return "-" if value is None else "present" if isinstance(value, dict) else json.dumps(value, ensure_ascii=False)
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return f" ({', '.join(f'{name}: {count:,}' for name, count in counts.items())})"
+
+
+def _print_some(label: str, names: Sequence[str]) -> None:
+    if names:
+        more = f" and {len(names) - _EXAMPLES:,} more" if len(names) > _EXAMPLES else ""
+        print(printable(f"{label}: {', '.join(map(repr, names[:_EXAMPLES]))}{more}"))

@@ -1,0 +1,139 @@
+"""What changed between two versions."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep import columns
+from prep.store.references import CONTENT_FIELDS, REFERENCE
+from prep.store.versions import REJECTED, Version
+
+_BATCH_ROWS = 1 << 18
+
+
+@dataclass(frozen=True)
+class SplitChanges:
+    """Rows are matched by id. Each pair is before and after."""
+
+    rows: tuple[int, int]
+    seconds: tuple[float | None, float | None]
+    added: list[str]
+    removed: list[str]
+    changed: list[str]
+    changed_columns: dict[str, int]
+    """How many rows differ in each column."""
+    removed_because: dict[str, int]
+    """By the reason that the later version gives, or `not_listed` for rows that its manifests lack."""
+    reordered: bool
+
+
+def compare_settings(before: Version, after: Version) -> dict[str, tuple[Any, Any]]:
+    """By the key that `--set` takes. A stage or split that only one has is a single entry."""
+
+    def differences(key: str, old: Any, new: Any) -> Iterator[tuple[str, tuple[Any, Any]]]:
+        if isinstance(old, list) and isinstance(new, list) and any(isinstance(item, dict) for item in old + new):
+            old, new = dict(enumerate(old)), dict(enumerate(new))
+        if isinstance(old, dict) and isinstance(new, dict):
+            for name in old | new:
+                yield from differences(f"{key}.{name}".lstrip("."), old.get(name), new.get(name))
+        elif old != new:
+            yield key, (old, new)
+
+    old, new = (_by_stage(version.info["pipeline"]) for version in (before, after))
+    found = dict(differences("", old, new))
+    orders = [[name for name in one if name in other] for one, other in ((old, new), (new, old))]
+    if orders[0] != orders[1]:
+        stages = ([name for name in order if name not in before.info["pipeline"]] for order in orders)
+        found["stages"] = (next(stages), next(stages))
+    return found
+
+
+def _by_stage(pipeline: Mapping[str, Any]) -> dict[str, Any]:
+    settings = {key: value for key, value in pipeline.items() if key != "stages"}
+    seen: Counter[str] = Counter()
+    for ((name, options),) in (entry.items() for entry in pipeline["stages"]):
+        seen[name] += 1
+        settings[name if seen[name] == 1 else f"{name}#{seen[name]}"] = options
+    return settings
+
+
+def content_columns(version: Version) -> list[str]:
+    return [name for name in version.rows(next(iter(version.splits))).column_names if not columns.is_detail(name)]
+
+
+def changed_artefacts(before: Version, after: Version) -> list[str]:
+    names = sorted({*before.artefacts(), *after.artefacts()})
+    return [name for name in names if before.info["files"].get(name) != after.info["files"].get(name)]
+
+
+def compare_split(before: Version, after: Version, split: str) -> SplitChanges:
+    nothing = pa.table({columns.ID: pa.array([], pa.string())})
+    old, new = (version.rows(split) if split in version.splits else nothing for version in (before, after))
+    places = pc.index_in(new[columns.ID], old[columns.ID])
+    removed = old[columns.ID].filter(pc.invert(pc.is_in(old[columns.ID], new[columns.ID]))).to_pylist()
+    in_new = np.flatnonzero(places.is_valid().to_numpy())
+    in_old = places.drop_null().to_numpy()
+
+    changed, counts = np.zeros(len(in_new), bool), {}
+    for name in content_columns(after) if len(in_new) else ():
+        if name in old.column_names:
+            parts = [slice(start, start + _BATCH_ROWS) for start in range(0, len(in_new), _BATCH_ROWS)]
+            differs = np.concatenate(
+                [_differs(_take(old[name], in_old[p]), _take(new[name], in_new[p])) for p in parts]
+            )
+            changed |= differs
+            counts[name] = int(differs.sum())
+    return SplitChanges(
+        rows=(len(old), len(new)),
+        seconds=(before.splits.get(split, {}).get("seconds"), after.splits.get(split, {}).get("seconds")),
+        added=new[columns.ID].filter(places.is_null()).to_pylist(),
+        removed=removed,
+        changed=new[columns.ID].take(in_new[changed]).to_pylist(),
+        changed_columns={name: count for name, count in counts.items() if count},
+        removed_because=_reasons(after, split, removed),
+        reordered=bool((np.diff(in_old) < 0).any()),
+    )
+
+
+def _take(column: pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
+    """`take` copies all of a chunked column, so it gets only the stretch that the rows lie in."""
+    first = int(rows.min())
+    return column[first : int(rows.max()) + 1].take(rows - first).combine_chunks()
+
+
+def _differs(old: pa.Array, new: pa.Array) -> np.ndarray:
+    if old.equals(new):
+        return np.zeros(len(old), bool)
+    if old.type != new.type or pa.types.is_map(old.type):
+        return np.array([a != b for a, b in zip(old.to_pylist(), new.to_pylist(), strict=True)])
+    differs = pc.not_equal(old.is_null(), new.is_null()).to_numpy(zero_copy_only=False)
+    if pa.types.is_struct(old.type):
+        for name in CONTENT_FIELDS if old.type == REFERENCE else old.type.names:
+            differs |= _differs(pc.struct_field(old, name), pc.struct_field(new, name))
+    elif pa.types.is_nested(old.type):
+        differs |= _differs(pc.list_value_length(old), pc.list_value_length(new))
+        alike = np.flatnonzero(~differs)
+        old, new = old.take(alike), new.take(alike)
+        differs[alike[pc.list_parent_indices(old).to_numpy()[_differs(old.flatten(), new.flatten())]]] = True
+    else:
+        unequal = pc.not_equal(old, new)
+        if pa.types.is_floating(old.type):
+            unequal = pc.and_not(unequal, pc.and_(old.is_nan(), new.is_nan()))
+        differs |= unequal.fill_null(False).to_numpy(zero_copy_only=False)
+    return differs
+
+
+def _reasons(version: Version, split: str, ids: list[str]) -> dict[str, int]:
+    reasons = dict.fromkeys(ids, "not_listed")
+    if ids:
+        with open(version.path / REJECTED, "rb") as lines:
+            for row in map(json.loads, lines):
+                if row["split"] == split and row["id"] in reasons:
+                    reasons[row["id"]] = row["reason"]
+    return dict(Counter(reasons.values()).most_common())
