@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from prep.buckets.units import first_fit
 from prep.errors import PrepError
 
 NO_BIN = -1
@@ -58,7 +59,7 @@ class Bins:
         """Each row's bin, or `NO_BIN`: of those with the least input cap that fits, the first that fits its output."""
         order = np.lexsort([self.inputs] if self.outputs is None else [self.outputs, self.inputs])
         input_caps = self.inputs[order]
-        first = np.searchsorted(input_caps, inputs)
+        first = first_fit(input_caps, inputs)
         numbers = np.append(order, NO_BIN).astype(np.int32)
         if self.outputs is None:
             return numbers[first]
@@ -68,7 +69,7 @@ class Bins:
         # One search over (bucket, output) keys. A row that overflows its bucket lands in the next one.
         buckets = np.searchsorted(input_caps, input_caps)
         stride = int(max(self.outputs.max(), np.max(outputs, initial=0))) + 1
-        found = np.searchsorted(buckets * stride + self.outputs[order], first * stride + outputs)
+        found = first_fit(buckets * stride + self.outputs[order], first * stride + outputs)
         assigned = np.where(np.append(buckets, NO_BIN)[found] == first, numbers[found], NO_BIN)
         if self.max_ratios is not None:
             assigned[outputs / inputs > self.max_ratios[assigned]] = NO_BIN

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from prep.buckets.bins import Bins
-from prep.buckets.estimate import MAX_BINS, BucketOptions, Estimate, Lengths, estimate, least_padding
+from prep.buckets.estimate import MAX_BINS, BucketOptions, Estimate, Lengths, estimate, histogram_of, least_padding
 from prep.buckets.histogram import Histogram
 from prep.buckets.outliers import mean_and_std
+from prep.buckets.units import round_up
 
 PERCENTILES = (1, 5, 10, 25, 50, 75, 90, 95, 99)
 
@@ -58,7 +59,12 @@ def _on_histogram(bins: Bins, histogram: Histogram, options: BucketOptions) -> d
 def lhotse_edges(seconds: np.ndarray, weights: np.ndarray | None, options: BucketOptions) -> list[float]:
     """`duration_bins` for Lhotse's `DynamicBucketingSampler`, which are 1D, in seconds, and leave the top open."""
     in_seconds = BucketOptions(buckets=min(options.buckets, len(seconds)), method=options.method, unit="seconds")
-    return estimate(Lengths(seconds, None, weights), in_seconds).bins.as_list()[:-1]
+    if options.method == "optimal":
+        # Counting whole milliseconds first spares the optimiser a search for every row.
+        milliseconds = np.rint(round_up(seconds, 3) * 1000).astype(np.int64)
+        histogram = histogram_of(Lengths(milliseconds, None, weights), in_seconds)
+        return (least_padding(histogram, in_seconds, options.buckets, two_axes=False).inputs[:-1] / 1000).tolist()
+    return estimate(Lengths(seconds), in_seconds).bins.as_list()[:-1]
 
 
 def distributions(found: Estimate) -> dict[str, dict[str, float]]:

@@ -159,7 +159,7 @@ def estimate(lengths: Lengths, options: BucketOptions, top_seconds: float | None
     if options.method == "nemo":
         return _as_nemo_does(lengths, options, top_seconds)
     scores = score_outliers(lengths, options)
-    kept = lengths[scores <= options.threshold]
+    kept = lengths[scores <= options.threshold] if scores.max() > options.threshold else lengths
     bins = least_padding(histogram_of(kept, options), options, options.max_bins, two_axes=kept.outputs is not None)
     if options.unit == "seconds" and kept.outputs is not None:
         bins = _with_max_ratios(bins, kept)

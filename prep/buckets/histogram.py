@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prep.buckets.units import first_fit
+
 MAX_LEVELS = 1024
 """An axis with more distinct lengths than this is rounded up to this many of them."""
 
@@ -71,4 +73,4 @@ def _levels(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     levels, counts = np.unique(lengths, return_counts=True)
     if len(levels) > MAX_LEVELS:
         levels = levels[spread_evenly(levels, counts, MAX_LEVELS)]
-    return levels, np.searchsorted(levels, lengths)
+    return levels, first_fit(levels, lengths)

@@ -32,7 +32,10 @@ class Ladder:
 
 
 def padded_outputs(histogram: Histogram, starts: np.ndarray, ends: np.ndarray, depth: int, choices: int) -> np.ndarray:
-    """Each candidate bucket's `Ladder.padded_sizes`, with caps out of `choices` evenly ranked outputs of its own."""
+    """Each candidate bucket's `Ladder.padded_sizes`, with caps out of `choices` evenly ranked outputs of its own.
+
+    It is exact if `choices` covers all outputs. Otherwise sizes with over `choices / 2` caps are extrapolated.
+    """
     block = max(1, _BLOCK_CELLS // max(len(histogram.outputs), choices**2 // 2))
     parts = [slice(at, at + block) for at in range(0, len(starts), block)]
     buckets = (histogram.below[ends[part]] - histogram.below[starts[part]] for part in parts)
@@ -40,6 +43,11 @@ def padded_outputs(histogram: Histogram, starts: np.ndarray, ends: np.ndarray, d
 
 
 def _padded_sizes(levels: np.ndarray, below: np.ndarray, depth: int, choices: int) -> np.ndarray:
+    if choices < len(levels) and depth > (known := choices // 2):
+        # With many caps, the excess over the real size falls as 1 / their number.
+        first = _padded_sizes(levels, below, known, choices)
+        real = (np.diff(below, axis=1, prepend=0) * levels).sum(axis=1, keepdims=True)
+        return np.hstack([first, real + (first[:, -1:] - real) * known / np.arange(known + 1, depth + 1)])
     occupied = np.empty(below.shape, dtype=bool)
     occupied[:, 0], occupied[:, 1:] = below[:, 0] > 0, below[:, 1:] > below[:, :-1]
     present = np.count_nonzero(occupied, axis=1)

@@ -75,7 +75,9 @@ def _bins_2d(
     threshold: float,
     top_cap: float,
 ) -> tuple[Bins, np.ndarray]:
-    order = np.lexsort([outputs, inputs])
+    # By input and then output, in one key. Positive floats sort as their bits do.
+    ranks = inputs.view(np.int32).astype(np.int64) if inputs.dtype == np.float32 else inputs
+    order = np.argsort(ranks * (outputs.max() + 1) + outputs)
     scores = np.zeros(len(inputs))
     entries = []
     for cap, rows, merged in _slices(inputs[order], buckets, top_cap):

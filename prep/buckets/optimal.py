@@ -19,11 +19,11 @@ from prep.buckets.bins import Bins
 from prep.buckets.histogram import Histogram, distinct, spread_evenly
 from prep.buckets.ladders import Ladder, padded_outputs
 
-_EXACT_LEVELS = 48
-_EXACT_WORK = 3e7  # Cells of the inner programme: about 20 ms.
-_CUTS_PER_BUCKET = 4
+_EXACT_WORK = 5e7  # Cells of both programmes: some tens of milliseconds.
+_TYPICAL_HULL = 20
+_CUTS_PER_BUCKET, _LEAST_CUTS = 4, 40
 _NUDGES = np.arange(-2, 3)
-_CAP_CHOICES = 24
+_CAP_CHOICES, _MOST_CAP_CHOICES = 24, 64
 
 
 def optimal_bins_1d(histogram: Histogram, limit: int) -> Bins:
@@ -37,7 +37,9 @@ def optimal_bins_2d(histogram: Histogram, limit: int, output_weight: float) -> B
     if outputs == 1:
         caps = optimal_bins_1d(histogram, limit).inputs
         return Bins(caps, histogram.outputs.repeat(len(caps)))
-    if inputs <= _EXACT_LEVELS and inputs**2 * outputs**2 * min(limit, outputs) / 4 <= _EXACT_WORK:
+    pricing = inputs**2 / 2 * min(limit, outputs) * outputs**2 / 2
+    chaining = inputs**2 / 2 * min(limit, outputs) * min(limit, inputs * outputs) * _TYPICAL_HULL
+    if pricing + chaining <= _EXACT_WORK:
         return search.bins(search.exact())
     return search.bins(search.refined())
 
@@ -141,9 +143,10 @@ class _Search:
         return self._depth(int(plan.sub_buckets.max() + self.limit - plan.sub_buckets.sum()))
 
     def _price(self, starts: np.ndarray, ends: np.ndarray, depth: int, choices: int) -> _Candidates:
+        choices = max(choices, min(2 * depth, _MOST_CAP_CHOICES))
         order = np.argsort(ends, kind="stable")
         starts, ends = starts[order], ends[order]
-        return _Candidates(starts, ends, padded_outputs(self.histogram, starts, ends, depth, max(choices, 2 * depth)))
+        return _Candidates(starts, ends, padded_outputs(self.histogram, starts, ends, depth, choices))
 
     def _chain(self, candidates: _Candidates, rate: float) -> _Plan:
         """The chain of candidates with the least padded input + `rate` * padded output."""
@@ -174,10 +177,11 @@ class _Search:
 
 def _regrouped(cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Candidate buckets between points that divide the present ones, up to twice as wide as those."""
-    inner = cuts[:-1, None] + np.diff(cuts)[:, None] * np.arange(_CUTS_PER_BUCKET) // _CUTS_PER_BUCKET
+    parts = max(_CUTS_PER_BUCKET, _LEAST_CUTS // (len(cuts) - 1))
+    inner = cuts[:-1, None] + np.diff(cuts)[:, None] * np.arange(parts) // parts
     points = distinct(np.append(inner, cuts[-1]))
     first, last = np.triu_indices(len(points), 1)
-    near = last - first <= 2 * _CUTS_PER_BUCKET
+    near = last - first <= 2 * parts
     return points[first[near]], points[last[near]]
 
 

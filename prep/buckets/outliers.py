@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 from prep.buckets.nemo import edge_positions
+from prep.buckets.units import first_fit
 
 Score = Literal["zscore", "mad"]
 
@@ -17,7 +18,7 @@ def outlier_scores(
     inputs: np.ndarray, ratios: np.ndarray, weights: np.ndarray | None, buckets: int, score: Score
 ) -> np.ndarray:
     """How many deviations each row's ratio lies above the centre of its equal-mass input bucket."""
-    bucket = np.searchsorted(_equal_mass_edges(inputs, weights, buckets), inputs).astype(np.uint16)
+    bucket = first_fit(_equal_mass_edges(inputs, weights, buckets), inputs).astype(np.uint16)
     order = np.argsort(bucket, kind="stable")
     scores = np.zeros(len(inputs))
     for members in np.split(order, np.cumsum(np.bincount(bucket))[:-1]):

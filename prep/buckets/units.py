@@ -25,6 +25,13 @@ def round_up(values: np.ndarray, decimals: int) -> np.ndarray:
     return (nearest + (nearest / scale < values)) / scale
 
 
+def first_fit(caps: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The position of the first cap that holds each length. Many small whole numbers go faster through a table."""
+    if lengths.dtype.kind == "i" and (top := lengths.max(initial=0)) < len(lengths):
+        return np.searchsorted(caps, np.arange(top + 1))[lengths]
+    return np.searchsorted(caps, lengths)
+
+
 def _allowed_caps(quantization: Quantization) -> np.ndarray:
     sums = [high + low for high in _POWERS for low in _POWERS if low < high] if quantization == "pow2sum" else []
     return np.sort(_POWERS + sums)
@@ -34,7 +41,7 @@ def quantize_up(tokens: np.ndarray, quantization: Quantization) -> np.ndarray:
     if quantization == "none":
         return tokens
     allowed = _allowed_caps(quantization)
-    return allowed[np.searchsorted(allowed, tokens)]
+    return allowed[first_fit(allowed, tokens)]
 
 
 def quantize_nearest(tokens: np.ndarray, quantization: Quantization) -> np.ndarray:

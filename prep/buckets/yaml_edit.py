@@ -21,24 +21,27 @@ class _Node:
     """A mapping's keys and values."""
 
 
-def _read_node(event: Any, rest: Iterator[Any]) -> _Node:
+def _read_node(event: Any, rest: Iterator[Any], text: str) -> _Node:
     if not isinstance(event, events.CollectionStartEvent):
         return _Node(event.start_mark, event.end_mark.index, getattr(event, "value", None))
     children = []
     while not isinstance(following := next(rest), events.CollectionEndEvent):
-        children.append(_read_node(following, rest))
-    # A block's own end lies past any comments after it, which belong to what follows.
-    node = _Node(event.start_mark, following.end_mark.index if event.flow_style else children[-1].end)
+        children.append(_read_node(following, rest, text))
+    entries = {}
     if isinstance(event, events.MappingStartEvent):
-        node.is_flow = bool(event.flow_style)
-        node.entries = {key.text: (key, value) for key, value in zip(children[::2], children[1::2], strict=True)}
-    return node
+        for key, value in zip(children[::2], children[1::2], strict=True):
+            if value.end == value.start.index:  # The parser puts an empty value at whatever comes next.
+                value.end = text.find(":", key.end) + 1 or key.end
+            entries[key.text] = key, value
+    # A block's own end lies past any comments after it, which belong to what follows.
+    end = following.end_mark.index if event.flow_style else children[-1].end
+    return _Node(event.start_mark, end, None, bool(event.flow_style), entries)
 
 
 def set_keys(text: str, section: Sequence[str], values: Mapping[str, str]) -> str:
     """Replace or add entries of the mapping that the keys in `section` lead to. Each value is one line of YAML."""
     stream = iter(YAML(typ="safe", pure=True).parse(text))
-    node = _read_node(next(event for event in stream if isinstance(event, events.NodeEvent)), stream)
+    node = _read_node(next(event for event in stream if isinstance(event, events.NodeEvent)), stream, text)
     for name in section:
         if name not in node.entries or not node.entries[name][1].entries:
             raise PrepError(f"`{'.'.join(section)}` is an alias or comes from a merge. Write it out in place.")

@@ -44,7 +44,6 @@ def test_the_search_on_large_histograms_comes_within_a_percent_of_the_exact_one(
     seconds, outputs = speech_lengths(3000)
     inputs = audio_tokens(seconds, 0.25)
     near = fit(inputs, outputs, buckets=6).padding
-    monkeypatch.setattr(optimal, "_EXACT_LEVELS", np.inf)
     monkeypatch.setattr(optimal, "_EXACT_WORK", np.inf)
     exact = fit(inputs, outputs, buckets=6).padding
     assert exact.input + exact.output <= near.input + near.output <= 1.01 * (exact.input + exact.output)

@@ -1,0 +1,199 @@
+"""Padding, speed and memory of `prep buckets` and its sampler, beside NeMo's bins and Lhotse's sampler.
+
+    python benchmarks/buckets.py DATA padding sampler speed memory
+
+DATA is the folder that PREP_TEST_DATA names.
+"""
+
+import argparse
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from prep.buckets.bins import Bins
+from prep.buckets.estimate import BucketOptions, Lengths, estimate
+from prep.lengths.inputs import Input
+from prep.lengths.options import LengthOptions
+from prep.sources import read_source
+from prep.train import BucketBatchSampler
+
+MODEL = "sentencepiece/librispeech_unigram5000.model"
+SHAPE = {"buckets": 30, "sub_buckets": 2}
+POOL_BATCHES = 50
+ROW = '{{"audio_filepath": "audio/{}.flac", "duration": {:.3f}, "text": "{}"}}\n'
+
+
+def real_manifests(data: Path):
+    """Each manifest's name, lengths, durations, and NeMo's bins for it."""
+    for line in (data / "expected/nemo_bins.jsonl").read_text().splitlines():
+        case = json.loads(line)
+        if case["sub_buckets"]:
+            tokenizer = "char" if case["tokenizer"] == "char" else str(data / case["tokenizer"])
+            options = LengthOptions(tokenizer=(tokenizer,)), BucketOptions(**SHAPE)
+            rows = Input.open(str(data / case["manifest"])).collect(*options)
+            yield Path(case["manifest"]).stem, rows.lengths, rows.seconds, Bins.from_list(case["bins"])
+
+
+def padding(data: Path, _: argparse.Namespace) -> None:
+    def both_axes(found) -> float:
+        return found.padding.input + found.padding.output
+
+    def fitted(lengths: Lengths, method: str):
+        return estimate(lengths, BucketOptions(**SHAPE, method=method))
+
+    print("Input plus output padding at 30 x 2, NeMo / optimal (rows without a bin)")
+    gains = []
+    for name, lengths, _, nemo_bins in real_manifests(data):
+        ours = fitted(lengths, "optimal")
+        fit, held_out = (
+            lengths[rows] for rows in np.array_split(np.random.default_rng(0).permutation(len(lengths)), 2)
+        )
+        unseen = [fitted(held_out, "optimal").with_bins(fitted(fit, method).bins) for method in ("nemo", "optimal")]
+        gains.append(
+            [both_axes(theirs) / both_axes(mine) for theirs, mine in ((ours.with_bins(nemo_bins), ours), unseen)]
+        )
+        cells = [f"{both_axes(found):.4f} ({found.unassigned})" for found in (ours.with_bins(nemo_bins), ours, *unseen)]
+        print(f"{name:22}all: {cells[0]} / {cells[1]} = {gains[-1][0]:.2f}x", end="   ")
+        print(f"other half: {cells[2]} / {cells[3]} = {gains[-1][1]:.2f}x")
+    print("Geometric mean: {:.3f}x, and {:.3f}x on the other half\n".format(*np.exp(np.log(gains).mean(0))))
+
+
+def pool_batches(seconds: np.ndarray, budget: float, epoch: int) -> list[list[int]]:
+    """Shuffle, sort within pools of about 50 batches, and fill each batch up to the budget."""
+    rows, batches = np.random.default_rng(epoch).permutation(len(seconds)), []
+    for pool in np.array_split(rows, math.ceil(seconds.sum() / budget / POOL_BATCHES)):
+        batches.append([])
+        for row in pool[np.argsort(seconds[pool], kind="stable")].tolist():
+            if (len(batches[-1]) + 1) * seconds[row] > budget:
+                batches.append([])
+            batches[-1].append(row)
+    return batches
+
+
+def lhotse_batches(seconds: np.ndarray, budget: float, epoch: int) -> list[list[int]]:
+    from lhotse import CutSet, MonoCut
+    from lhotse.dataset import DynamicBucketingSampler
+
+    cuts = CutSet([MonoCut(str(row), 0, duration, 0) for row, duration in enumerate(seconds.tolist())])
+    with warnings.catch_warnings(action="ignore"):
+        sampler = DynamicBucketingSampler(cuts, max_duration=budget, num_buckets=30, shuffle=True)
+    sampler.set_epoch(epoch)
+    return [[int(cut.id) for cut in batch] for batch in sampler]
+
+
+def prep_batches(seconds: np.ndarray, budget: float, epoch: int) -> list[list[int]]:
+    sampler = BucketBatchSampler(seconds, budget=budget, bins=30)
+    sampler.set_epoch(epoch)
+    return list(sampler)
+
+
+def sampler(data: Path, _: argparse.Namespace) -> None:
+    print("Audio padding in real batches at 30 buckets (batches; share of them that recur in the next epoch)")
+    for name, _, seconds, _ in real_manifests(data):
+        for budget in (100, 300, 600):
+            cells, wasted = [], []
+            for make in (lhotse_batches, pool_batches, prep_batches):
+                first, second = make(seconds, budget, 0), make(seconds, budget, 1)
+                wasted.append(1 - seconds.sum() / sum(len(batch) * seconds[batch].max() for batch in first))
+                recurring = len(set(map(frozenset, first)) & set(map(frozenset, second))) / len(first)
+                cells.append(f"{make.__name__.split('_')[0]} {wasted[-1]:.2%} ({len(first)}; {recurring:.0%})")
+            print(f"{name:22}{budget} s  {''.join(f'{cell:26}' for cell in cells)}{wasted[0] / wasted[2]:.1f}x")
+    print()
+
+
+def write_manifest(data: Path, path: Path, rows: int) -> None:
+    """LibriSpeech's durations and word counts, with words drawn at random so that no two rows are alike."""
+    real = read_source(data / "manifests/librispeech-speechbrain/dev_clean.json")
+    sentences, durations = [text.split() for text in real["text"].to_pylist()], real["duration"].to_numpy()
+    words, random = [word for sentence in sentences for word in sentence], np.random.default_rng(0)
+    with open(path, "w") as file:
+        for start in range(0, rows, 100_000):
+            chosen = random.integers(len(real), size=min(100_000, rows - start))
+            ends = np.cumsum([len(sentences[row]) for row in chosen.tolist()]).tolist()
+            drawn = [words[word] for word in random.integers(len(words), size=ends[-1]).tolist()]
+            seconds = (durations[chosen] * random.uniform(0.9, 1.1, len(chosen))).tolist()
+            file.writelines(
+                ROW.format(row, duration, " ".join(drawn[a:b]))
+                for row, (duration, a, b) in enumerate(zip(seconds, [0, *ends], ends, strict=False), start)
+            )
+
+
+def time_prep(data: Path, manifest: Path) -> tuple[float, float]:
+    """Seconds and peak MB of the whole process, with the full report."""
+    command = [
+        sys.executable,
+        "-m",
+        "prep",
+        "buckets",
+        manifest,
+        "-s",
+        "2",
+        "-t",
+        data / MODEL,
+        "--batch-duration",
+        "600",
+    ]
+    started = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    assert status == 0
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def time_lhotse(data: Path, manifest: Path) -> float:
+    """Seconds to make a cut of each row and tokenise it, as NeMo's script does, without imports or binning."""
+    from lhotse import AudioSource, Recording, SupervisionSegment
+    from lhotse.serialization import load_jsonl
+    from sentencepiece import SentencePieceProcessor
+
+    tokenizer, lengths = SentencePieceProcessor(model_file=str(data / MODEL)), []
+    started = time.perf_counter()
+    for row in load_jsonl(manifest):
+        path, seconds = row["audio_filepath"], row["duration"]
+        cut = Recording(path, [AudioSource("file", [0], path)], 16000, round(seconds * 16000), seconds).to_cut()
+        cut.supervisions.append(SupervisionSegment(cut.id, cut.recording_id, 0, seconds, text=row["text"]))
+        cut.supervisions[0].tokens = np.asarray(tokenizer.encode(cut.supervisions[0].text))
+        lengths.append((math.ceil(cut.duration / 0.08), len(cut.supervisions[0].tokens)))
+    return time.perf_counter() - started
+
+
+def speed(data: Path, arguments: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        write_manifest(data, manifest := Path(folder, "manifest.jsonl"), arguments.rows)
+        ours, peak = min(time_prep(data, manifest) for _ in range(3))
+        theirs = time_lhotse(data, manifest)
+    print(
+        f"{arguments.rows:,} rows: prep {ours:.2f} s and {peak:.0f} MB, Lhotse {theirs:.1f} s: {theirs / ours:.1f}x\n"
+    )
+
+
+def memory(data: Path, arguments: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        write_manifest(data, manifest := Path(folder, "manifest.jsonl"), arguments.rows)
+        # Ten copies cost the same to read and to hold as ten times as many distinct rows.
+        for copy in range(10):
+            os.link(manifest, Path(folder, f"part{copy}.jsonl"))
+        seconds, peak = time_prep(data, Path(folder, "part*.jsonl"))
+    print(f"{10 * arguments.rows:,} rows: {seconds:.1f} s and {peak:.0f} MB\n")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (padding, sampler, speed, memory)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    arguments = parser.parse_args()
+    for name in arguments.parts:
+        parts[name](arguments.data, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""CTC on audio, on video, or on both."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from prep import columns
+from prep.store.versions import Version
+from prep.text.ctc import frames_needed
+from prep.text.tokenizers import Tokenizer, load_tokenizer
+from prep.text.tokenizers.base import json_file
+from prep.train.collators import CtcCollator
+from prep.train.configs import make_feature_extractor
+from prep.train.ctc import frame_rate, frames_for, start_ctc_model, steps_for_spec_augment
+from prep.train.group_norm import ignore_padding
+from prep.train.objective import Objective
+from prep.train.padding import Padding
+from prep.train.recognizer import DESIGN_FILE, Recognizer, video_format
+from prep.train.rows import Rows
+from prep.train.scores import Scores, labelled_positions, score
+from prep.train.settings import TrainSettings
+from prep.train.vocabulary import TOKENIZER_FOLDER, blank_of, decoder_for, output_size, tokenizer_files, write_files
+
+_USUAL_CROP = 88 / 96
+# More than any model's convolutions lose at the ends of a row.
+_EDGE_SECONDS = 0.5
+
+
+class CtcObjective(Objective):
+    def __init__(
+        self,
+        settings: TrainSettings,
+        version: Version,
+        splits: Sequence[str],
+        eval_split: str | None,
+        folder: Path | None,
+        config: Any,
+    ) -> None:
+        tokenizer, self.notes = load_tokenizer(version.path / TOKENIZER_FOLDER), []
+        audio = extractor = None
+        if settings.hears:
+            extractor = make_feature_extractor(folder, config, version.sample_rate)
+            audio, self.notes = start_ctc_model(folder, config, tokenizer)
+            audio.config.prep_version = f"{version.name}@{version.id}"
+            _prepare_for_training(audio, settings)
+        self._files, suits_pipeline = tokenizer_files(tokenizer)
+        decode = decoder_for(tokenizer, blank_of(tokenizer))
+        if settings.objective == "ctc":
+            self.model, self.recognizer = audio, Recognizer(audio, extractor, decode)
+            if not suits_pipeline:
+                self.notes.append("Transformers' ASR pipeline cannot spell this vocabulary, but `prep eval` can.")
+        else:
+            self.model = _audio_visual_model(settings, Rows(version, splits, []), tokenizer, audio, extractor)
+            design = self.model.design
+            self.recognizer = Recognizer(self.model, extractor, decode, design, watches=bool(design.frame_shape))
+            self._files[DESIGN_FILE] = json_file(design.model_dump(mode="json"))
+
+        names = [columns.ID, columns.DURATION, columns.LABELS, *self.recognizer.columns]
+        self.rows = Rows(version, splits, names, stored=True)
+        self.recognizer.check(self.rows)
+        self._check_labels(settings)
+        self.held_out = Rows(version, eval_split, self.recognizer.columns, stored=True) if eval_split else None
+        if self.held_out is not None:
+            self.recognizer.check(self.held_out)
+            labelled_positions(self.held_out)
+
+    def _check_labels(self, settings: TrainSettings) -> None:
+        rows, extractor, audio = self.rows, self.recognizer.extractor, self.recognizer.audio_model
+        rows.refuse(rows.lengths(columns.LABELS) == 0, "have no labels", "Name labelled splits under `splits:`.")
+        needed = frames_needed(rows.table[columns.LABELS])
+        if extractor is None:
+            rate, advice = self.model.design.frame_rate, ", ctc_window: 0"
+            frames = self.model.frames_of_video(torch.tensor(rows.table[columns.FRAMES].to_numpy())).numpy()
+        else:
+            rate, advice = frame_rate(audio, extractor), ""
+            frames, samples = rate * (rows.seconds - _EDGE_SECONDS), rows.table[columns.SAMPLES].to_numpy()
+            for position in np.flatnonzero(frames < needed):
+                frames[position] = frames_for(audio, extractor, int(samples[position]))
+        rows.refuse(
+            frames < needed,
+            "have more labels than the model has frames for, which makes CTC's loss infinite",
+            f"Reject them with the stage `filter_length: {{ctc_frame_rate: {rate:g}{advice}}}`.",
+        )
+        if most := settings.padding.labels:
+            advice = f"Raise it, or add `filter_length: {{max_tokens: {most}}}`."
+            rows.refuse(rows.lengths(columns.LABELS) > most, "have more labels than `padding` holds", advice)
+
+    def collator(self, padding: Padding) -> CtcCollator:
+        least = steps_for_spec_augment(self.recognizer.audio_model) if self.recognizer.extractor else 0
+        return self.recognizer.collator(augment=True, padding=padding, min_steps=least)
+
+    def lengths(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.rows.seconds, self.rows.lengths(columns.LABELS)
+
+    def save_beside_weights(self, folder: Path) -> None:
+        write_files(folder, self._files)
+        if self.recognizer.extractor:
+            self.recognizer.extractor.save_pretrained(folder)
+
+    def measure(self, rows: Rows, share: slice) -> dict[int, Any]:
+        batches = self.recognizer.transcribe(rows, labelled_positions(rows)[share])
+        return {position: text for texts in batches for position, text in texts.items()}
+
+    def score(self, rows: Rows, findings: dict[int, Any]) -> Scores:
+        return score(rows, findings)
+
+
+def _prepare_for_training(model: Any, settings: TrainSettings) -> None:
+    ignore_padding(model)
+    freeze = bool(settings.model) if settings.freeze_feature_encoder is None else settings.freeze_feature_encoder
+    if freeze and hasattr(model, "freeze_feature_encoder"):
+        model.freeze_feature_encoder()
+    if settings.checkpoint_activations:
+        model.activation_checkpointing_enable()
+
+
+def _audio_visual_model(settings: TrainSettings, rows: Rows, tokenizer: Tokenizer, audio: Any, extractor: Any) -> Any:
+    from prep.train.audio_visual import AudioVisualCtc, Design
+
+    video = settings.video
+    shape, fps = (None, 0.0) if video.modality == "audio" else video_format(rows)
+    if shape and not video.crop:
+        video = video.model_copy(update={"crop": tuple(round(side * _USUAL_CROP) for side in shape[1:])})
+    design = Design(
+        prep_version=f"{rows.version.name}@{rows.version.id}",
+        video=video,
+        frame_shape=shape,
+        fps=fps,
+        # At 25 frames a second, fast speech has more letters than frames.
+        frame_rate=2 * fps if audio is None else frame_rate(audio, extractor),
+        vocab_size=output_size(tokenizer),
+        blank=blank_of(tokenizer),
+        audio_config=None if audio is None else audio.config.to_dict(),
+    )
+    return AudioVisualCtc(design, audio)

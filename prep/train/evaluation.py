@@ -1,0 +1,80 @@
+"""`prep eval`: a model's error rates on a split."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from prep.config.locate import find_version
+from prep.errors import PrepError
+from prep.pretrained import model_folder, need_train_extra
+from prep.progress import progress_bar
+from prep.store.versions import Version
+from prep.train.rows import Rows
+from prep.train.scores import Scores, labelled_positions, score
+from prep.train.settings import Modality
+
+if TYPE_CHECKING:
+    import torch
+
+
+def evaluate(
+    version: str | os.PathLike[str],
+    model: str | os.PathLike[str],
+    split: str | None = None,
+    *,
+    store: str | os.PathLike[str] | None = None,
+    modality: Modality | None = None,
+    snr: float | None = None,
+    noise: str | Path | None = None,
+    exact: bool = False,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    batch_seconds: float | None = None,
+) -> Scores:
+    """Score a CTC model, a folder or a Hugging Face name, on every row of a split that has a transcript."""
+    need_train_extra("prep eval", "torch", "transformers", "jieba")
+    if noise is not None and snr is None:
+        raise PrepError("Say how loud the noise is, with --snr.")
+    found = find_version(version, store)
+    split = split or _only_split(found)
+    positions = labelled_positions(Rows(found, split, []))
+    folder = model_folder(model)
+
+    from prep.train.noise import Noise
+    from prep.train.recognizer import Recognizer
+
+    recognizer = Recognizer.load(folder).using(modality)
+    if snr is not None and not recognizer.extractor:
+        raise PrepError("Noise is added to audio, and this score uses video alone.")
+    rows = Rows(found, split, recognizer.columns, stored=True)
+    recognizer.check(rows)
+    added = None if snr is None else Noise(noise or "white", snr, rows)
+    recognizer.model.to(choose_device(device))
+    hypotheses: dict[int, str] = {}
+    with progress_bar("eval", len(positions)) as advance:
+        for texts in recognizer.transcribe(rows, positions, batch_seconds, added):
+            hypotheses |= texts
+            advance(len(texts))
+    scores = score(rows, hypotheses, exact)
+    return Scores({"version": found.id, "split": split, **scores.summary}, scores.rows)
+
+
+def choose_device(wanted: str) -> "torch.device":
+    import torch
+
+    if wanted == "cuda" and not torch.cuda.is_available():
+        raise PrepError("The device is cuda, and PyTorch finds no CUDA device.")
+    return torch.device("cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def held_out_splits(version: Version) -> list[str]:
+    """Those for validation first."""
+    names = [name for name, split in version.splits.items() if not split["training"]]
+    return sorted(names, key=lambda name: not re.search(r"(?<![a-z])(dev|val)", name.lower()))
+
+
+def _only_split(version: Version) -> str:
+    choices = held_out_splits(version) or list(version.splits)
+    if len(choices) > 1:
+        raise PrepError(f"Say which split to score, with --split: {', '.join(version.splits)}.")
+    return choices[0]

@@ -1,0 +1,105 @@
+"""One run of an objective on CPUs or GPUs."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
+from transformers import TrainingArguments
+from transformers.integrations import TensorBoardCallback
+from transformers.utils import logging
+
+from prep.train.batching import make_loader
+from prep.train.loader import Loader
+from prep.train.objective import Objective
+from prep.train.outputs import TENSORBOARD, steps_in
+from prep.train.settings import TrainSettings
+from prep.train.trainer import ObjectiveTrainer, Sealer, Stopper, TerminalLog
+
+_CUDA_WORKERS = 2
+
+
+def loader_for(objective: Objective, settings: TrainSettings, arguments: TrainingArguments) -> Loader:
+    on_gpu = arguments.device.type == "cuda"
+    workers = _CUDA_WORKERS * on_gpu if settings.workers is None else settings.workers
+    rank, processes = arguments.process_index, arguments.world_size
+    return make_loader(
+        objective, settings, rank, processes, workers=workers, pin_memory=on_gpu, worker_init_fn=_be_deaf
+    )
+
+
+def _be_deaf(worker: int) -> None:
+    # Ctrl-C reaches the whole process group, and the step under way still needs its batch.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def run_loop(
+    objective: Objective,
+    loader: Loader,
+    settings: TrainSettings,
+    arguments: TrainingArguments,
+    checkpoint: Path | None,
+    stop_at: int | None,
+) -> dict[str, Any]:
+    """Train, save and score. Returns what the run adds to a `Trained`."""
+    folder, stopper = Path(arguments.output_dir), Stopper(stop_at)
+    logging.disable_progress_bar()
+    trainer = ObjectiveTrainer(objective, loader, arguments, settings.log_batches)
+    for callback in (stopper, Sealer(settings.keep_checkpoints), TerminalLog()):
+        trainer.add_callback(callback)
+    with _tensorboard(trainer, folder / TENSORBOARD, steps_in(checkpoint)):
+        with _stopping_gently(stopper):
+            trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+        state, speed = trainer.state, trainer.figures(trainer.whole)
+        loss = next((entry["loss"] for entry in reversed(state.log_history) if "loss" in entry), None)
+        result = {"steps": state.global_step, "finished": state.global_step >= state.max_steps, "loss": loss, **speed}
+        if not result["finished"]:
+            return result | {"interrupted": state.global_step < stopper.last_step}
+        trainer.save_model()
+        if objective.held_out is not None:
+            # Without mixed precision, as `prep eval` scores.
+            trainer.accelerator.unwrap_model(trainer.model_wrapped, keep_fp32_wrapper=False)
+            scores, split = trainer.score(), objective.held_out.splits[0]
+            result["eval"] = {"split": split, **scores.summary}
+            if scores.rows and arguments.should_save:
+                scores.write_rows(folder / f"eval-{split}.jsonl")
+    return result
+
+
+@contextmanager
+def _tensorboard(trainer: ObjectiveTrainer, folder: Path, steps_done: int) -> Iterator[None]:
+    if not trainer.is_world_process_zero():
+        yield
+        return
+    with SummaryWriter(str(folder), purge_step=steps_done + 1 if steps_done else None) as writer:
+        trainer.add_callback(_KeptOpen(writer))
+        yield
+
+
+class _KeptOpen(TensorBoardCallback):
+    def on_train_end(self, *arguments: Any, **others: Any) -> None:
+        """The final score is still to come."""
+
+
+@contextmanager
+def _stopping_gently(stopper: Stopper) -> Iterator[None]:
+    """Ctrl-C or SIGTERM ends the step and saves. A second Ctrl-C acts at once."""
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
+
+    def ask(number: int, frame: Any) -> None:
+        stopper.asked = True
+        signal.signal(number, before[signal.Signals(number)])
+        print("Stopping after this step, with a checkpoint.", file=sys.stderr, flush=True)
+
+    for number in before:
+        signal.signal(number, ask)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

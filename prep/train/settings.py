@@ -1,0 +1,179 @@
+"""The `train:` section of a pipeline."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+from prep.pretrained import ModelName
+from prep.settings import PipelinePath, Settings
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Modality = Literal["both", "audio", "video"]
+
+# Changing these changes no weight, so a run may be resumed with others.
+INCIDENTAL = {"output", "eval_split", "workers", "log_every", "save_every", "eval_every", "keep_checkpoints"}
+INCIDENTAL |= {"log_batches", "device", "checkpoint_activations"}
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _pair(value: Any) -> Any:
+    return (value, value) if isinstance(value, int) else value
+
+
+def _label_sets(value: Any) -> Any:
+    value = _listed(value)
+    return [{"column": item} if isinstance(item, str) else item for item in value] if isinstance(value, list) else value
+
+
+def _padding(value: Any) -> Any:
+    if isinstance(value, str) and value not in ("longest", "buckets"):
+        raise ValueError("write `longest`, `buckets`, a multiple of samples, or {seconds: 10, labels: 200}")
+    if isinstance(value, str):
+        return {"buckets": value == "buckets"}
+    return {"multiple": value} if isinstance(value, int) else value
+
+
+class PaddingSettings(Settings):
+    multiple: PositiveInt = 1
+    label_multiple: PositiveInt = 1
+    seconds: Positive | None = None
+    labels: PositiveInt | None = None
+    buckets: bool = False
+
+    @model_validator(mode="after")
+    def _one_width(self) -> Self:
+        if self.buckets and self.seconds:
+            raise ValueError("give `buckets` or `seconds`, not both")
+        return self
+
+
+class VideoSettings(Settings):
+    modality: Modality = "both"
+    blocks: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = Field((2, 2, 2, 2), description="ResNet-18's.")
+    width: PositiveInt = Field(64, description="Channels of the ResNet's first stage.")
+    hidden: PositiveInt = Field(1024, description="Channels of the convolution over time.")
+    kernel: PositiveInt = Field(3, description="Its width, in the audio model's frames.")
+    crop: Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(_pair)] = Field(
+        None, description="In pixels. By default 88/96 of the frame."
+    )
+    flip: Share = 0.5
+    modality_dropout: Share = Field(0.0, description="The chance that a row is trained on one of its two streams.")
+
+
+class LabelSet(Settings):
+    column: str
+    rate: Positive | None = Field(None, description="Labels per second. By default the stage's, or measured.")
+    clusters: Annotated[int, Field(ge=2)] | None = Field(None, description="By default the stage's, or counted.")
+
+
+class HubertSettings(Settings):
+    labels: Annotated[tuple[LabelSet, ...], BeforeValidator(_label_sets)] = Field(
+        (LabelSet(column="units"),), min_length=1
+    )
+    tolerance: Weight = Field(0.1, description="Seconds by which a row's labels and audio may differ.")
+    max_seconds: Annotated[float, Field(ge=0.1, allow_inf_nan=False)] = 15.625
+    pad: bool = False
+    random_crop: bool = True
+    normalize: bool | None = Field(None, description="By default as the starting model does, or else no.")
+    mask_prob: Annotated[float, Field(gt=0, le=1)] = 0.8
+    mask_length: PositiveInt = 10
+    final_dim: PositiveInt = 256
+    temperature: Positive = 0.1
+    unmasked_weight: Weight = 0
+    feature_penalty: Weight = 10
+    feature_grad_scale: Weight = 0.1
+
+
+class IpuSettings(Settings):
+    python: PipelinePath | None = Field(None, description="Of a Poplar environment. Without it, nothing is run.")
+    config: ModelName = Field("Graphcore/wav2vec2-ctc-base-ipu", description="An IPUConfig's name or folder.")
+    overrides: dict[str, Any] = Field({}, description="Options of IPUConfig, such as replication_factor.")
+    batch_size: PositiveInt = Field(1, description="Rows per device and micro-batch.")
+    on_cpu: bool = Field(False, description="Run the launcher on Transformers' own Trainer, to try it with no IPU.")
+
+
+class TrainSettings(Settings):
+    objective: Annotated[Literal["ctc", "audio_visual", "hubert"], BeforeValidator(_lower)] = "ctc"
+    model: ModelName | None = Field(None, description="A folder or Hugging Face name to start from.")
+    config: dict[str, Any] = Field({}, description="Changes to the model's config; or, with no `model`, a new one.")
+    output: PipelinePath | None = Field(None, description="By default models/NAME in the store.")
+    splits: Annotated[tuple[str, ...], BeforeValidator(_listed)] = Field(
+        (), description="By default all training ones."
+    )
+    eval_split: str | None = Field("auto", description="`auto` prefers a validation split to a test split.")
+
+    epochs: PositiveInt | None = None
+    steps: PositiveInt | None = None
+    batch_seconds: Positive = Field(60, description="Of padded audio, in one batch of one process.")
+    accumulate: PositiveInt = Field(1, description="Batches in each step.")
+    learning_rate: Positive = 1e-4
+    warmup: Annotated[float, Field(ge=0, lt=1)] = Field(0.1, description="A share of all steps.")
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    weight_decay: Weight = 0
+    max_grad_norm: Weight = 1
+    seed: int = Field(0, ge=0, lt=2**31)
+    freeze_feature_encoder: bool | None = Field(None, description="By default, when fine-tuning a `model` with CTC.")
+    checkpoint_activations: bool = False
+
+    buckets: NonNegativeInt | None = Field(None, description="Bins to fit, or 0 for none. By default the version's.")
+    padding: Annotated[PaddingSettings, BeforeValidator(_padding)] = PaddingSettings()
+    workers: NonNegativeInt | None = Field(None, description="Loading processes: by default 2 on CUDA, and else none.")
+    device: Annotated[Literal["auto", "cpu", "cuda", "ipu"], BeforeValidator(_lower)] = "auto"
+    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], BeforeValidator(_lower)] = "auto"
+
+    log_every: PositiveInt = 25
+    save_every: PositiveInt = 500
+    eval_every: PositiveInt | None = Field(None, description="By default only at the end.")
+    keep_checkpoints: PositiveInt = 2
+    log_batches: bool = Field(False, description="Write each batch's row ids and loss to batches-RANK.jsonl.")
+    arguments: dict[str, Any] = Field({}, description="Further TrainingArguments, such as adam_beta2.")
+
+    video: VideoSettings = VideoSettings()
+    hubert: HubertSettings = HubertSettings()
+    ipu: IpuSettings = IpuSettings()
+
+    @property
+    def hears(self) -> bool:
+        return self.objective != "audio_visual" or self.video.modality != "video"
+
+    @property
+    def on_ipu(self) -> bool:
+        return self.device == "ipu"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        given = self.model_fields_set
+        for section, objective in (("video", "audio_visual"), ("hubert", "hubert")):
+            if section in given and self.objective != objective:
+                raise ValueError(f"`{section}:` belongs to `objective: {objective}`, and this is {self.objective}")
+        if self.epochs and self.steps:
+            raise ValueError("give `epochs` or `steps`, not both. To drop one, set it to null")
+        if self.hears and not (self.model or self.config):
+            raise ValueError(
+                "`train:` needs a `model` to start from, such as facebook/wav2vec2-base, "
+                "or a `config` for a new one, such as {model_type: wav2vec2}"
+            )
+        if self.objective == "hubert" and (self.padding.buckets or self.padding.seconds) and not self.hubert.pad:
+            raise ValueError("fixed shapes need `hubert: {pad: true}`, because cropping would only add padding")
+        if self.on_ipu:
+            self._suits_ipu()
+        return self
+
+    def _suits_ipu(self) -> None:
+        if self.objective != "ctc":
+            raise ValueError("`device: ipu` trains only `objective: ctc`")
+        if self.precision == "bf16":
+            raise ValueError("an IPU has no bf16. Use fp16 or fp32")
+        if self.padding.buckets:
+            raise ValueError("an IPU takes one shape, so it cannot pad to `buckets`")
+        if self.accumulate > 1:
+            raise ValueError("on an IPU, set gradient_accumulation_steps under `ipu: {overrides: ...}`")

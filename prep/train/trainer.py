@@ -1,0 +1,187 @@
+"""Transformers' `Trainer`, on our batches and with our scores."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate.utils import broadcast, gather_object
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+
+from prep.errors import PrepError
+from prep.train.loader import Loader
+from prep.train.objective import Objective
+from prep.train.outputs import BATCH_LOG, seal
+from prep.train.scores import Scores
+
+
+class Meter:
+    """What one process did in some steps. Evaluating and saving do not count."""
+
+    def __init__(self) -> None:
+        self.audio = self.waiting = self.working = 0.0
+        self.correct: Any = 0
+        self.counted: Any = 0
+
+
+class ObjectiveTrainer(Trainer):
+    def __init__(self, objective: Objective, loader: Loader, arguments: TrainingArguments, log_batches: bool) -> None:
+        super().__init__(model=objective.model, args=arguments, train_dataset=objective.rows, eval_dataset=[])
+        self.objective, self.loader = objective, loader
+        self.recent, self.whole = Meter(), Meter()
+        self._batch_log = Path(arguments.output_dir, BATCH_LOG.format(arguments.process_index)) if log_batches else None
+        # Each loss is a mean over its own batch.
+        self.model_accepts_loss_kwargs = False
+        self.remove_callback(PrinterCallback)
+        self.add_callback(_StepTimer(self))
+
+    def get_train_dataloader(self) -> Loader:
+        # Not through Accelerate, which would share out batches that are already this process's own.
+        return self.loader
+
+    def get_resumed_dataloader(self, dataloader: Loader, num_batches: int) -> Loader:
+        per_epoch = dataloader.steps_per_epoch
+        epoch = self.state.global_step // math.ceil(per_epoch / self.args.gradient_accumulation_steps)
+        dataloader.resume(epoch * per_epoch + num_batches)
+        return dataloader
+
+    def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: torch.device) -> tuple[list, None]:
+        self.step_started = time.perf_counter()
+        batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
+        for meter in (self.recent, self.whole):
+            meter.waiting += time.perf_counter() - self.step_started
+            meter.audio += sum(batch["seconds"] for batch in batches)
+        return batches, None
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], **options: Any) -> torch.Tensor:
+        output = model(**inputs["inputs"])
+        if "correct" in output:
+            self.recent.correct += output["correct"]
+            self.recent.counted += output["counted"]
+        if self._batch_log:
+            line = {"step": self.state.global_step + 1, "ids": inputs["ids"], "loss": output["loss"].item()}
+            with open(self._batch_log, "a") as file:
+                print(json.dumps(line), file=file)
+        return output["loss"]
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs:
+            # With fp16 an overflow now and then is usual, and its step is skipped.
+            if not (math.isfinite(logs["loss"]) or self.args.fp16):
+                raise self._diverged()
+            logs |= self.figures(self.recent)
+            self.recent = Meter()
+        super().log(logs, start_time)
+
+    def figures(self, meter: Meter) -> dict[str, float]:
+        """Over all processes."""
+        counts = [torch.as_tensor(value).cpu().numpy() for value in (meter.correct, meter.counted)]
+        parts = gather_object([(meter.audio, meter.waiting, meter.working, *counts)])
+        audio, waiting, working, correct, counted = map(sum, zip(*parts, strict=True))
+        accuracies = zip(self.objective.suffixes(), (correct / counted.clip(1)).reshape(-1).tolist(), strict=False)
+        return {
+            **{f"accuracy{suffix}": value for suffix, value in accuracies if counted.any()},
+            "audio_per_second": audio * len(parts) / (working or math.inf),
+            "data_wait": waiting / (working or math.inf),
+        }
+
+    def evaluate(self, **options: Any) -> dict[str, float]:
+        summary = self.score().summary
+        return {f"eval_{name}": value for name, value in summary.items()}
+
+    def score(self) -> Scores:
+        rows = self.objective.held_out
+        assert rows is not None
+        if self.args.world_size > 1:
+            # Each process has added its last batch to its own batch-norm statistics. The first's are the ones saved.
+            broadcast(list(self.model.buffers()))
+        share = self.objective.measure(rows, slice(self.args.process_index, None, self.args.world_size))
+        findings = {key: value for part in gather_object([share]) for key, value in part.items()}
+        scores = self.objective.score(rows, findings)
+        self.log({f"eval_{name}": value for name, value in scores.summary.items() if isinstance(value, float)})
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, scores.summary)
+        return scores
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        # Saving would also push the last sound checkpoint out.
+        if not all(weights.isfinite().all() for weights in self.model.parameters()):
+            raise self._diverged()
+        super().save_model(output_dir, _internal_call)
+        if self.args.should_save:
+            self.objective.save_beside_weights(Path(output_dir or self.args.output_dir))
+
+    def _diverged(self) -> PrepError:
+        return PrepError(
+            f"The loss stopped being a number by step {self.state.global_step:,}, so training has stopped. "
+            "Lower `learning_rate`, or set `log_batches: true` to find the batch."
+        )
+
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        if load_result.missing_keys:
+            raise PrepError(f"The last checkpoint lacks {load_result.missing_keys[0]}, so it cannot be resumed.")
+
+
+class _StepTimer(TrainerCallback):
+    def __init__(self, trainer: ObjectiveTrainer) -> None:
+        self._trainer = trainer
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+        for meter in (self._trainer.recent, self._trainer.whole):
+            meter.working += time.perf_counter() - self._trainer.step_started
+        control.should_log |= state.global_step == state.max_steps
+        # The final score is taken after training, in full precision.
+        control.should_evaluate &= state.global_step < state.max_steps
+
+
+class Stopper(TrainerCallback):
+    """Saves and stops at a given step, or after the step in which any process was asked to."""
+
+    def __init__(self, last_step: int | None) -> None:
+        self.last_step, self.asked = last_step or math.inf, False
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+        asked = self.asked
+        if args.world_size > 1:
+            votes = torch.tensor(int(asked), device=args.device)
+            torch.distributed.all_reduce(votes)
+            asked = bool(votes)
+        if asked or state.global_step >= self.last_step:
+            control.should_save = control.should_log = control.should_training_stop = True
+
+
+class Sealer(TrainerCallback):
+    def __init__(self, keep: int) -> None:
+        self._keep = keep
+
+    def on_save(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+        # Each process saves its own random state.
+        args.distributed_state.wait_for_everyone()
+        if args.should_save:
+            seal(Path(args.output_dir, f"checkpoint-{state.global_step}"), self._keep)
+
+
+class TerminalLog(TrainerCallback):
+    """A line on standard error for each entry of the log."""
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+        self._started, self._first_step = time.monotonic(), state.global_step
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **others: Any) -> None:
+        if not state.is_world_process_zero or "train_runtime" in logs:
+            return
+        step = state.global_step
+        parts = [f"step {step:,}/{state.max_steps:,}", f"epoch {state.epoch:.2f}"]
+        if "loss" in logs:
+            left = (time.monotonic() - self._started) * (state.max_steps - step) / (step - self._first_step)
+            parts += [f"loss {logs['loss']:.4f}", f"lr {logs['learning_rate']:.2e}"]
+            parts += [f"{name} {value:.1%}" for name, value in logs.items() if name.startswith("accuracy")]
+            parts += [f"{logs['audio_per_second']:,.1f} s of audio/s", f"data wait {logs['data_wait']:.0%}"]
+            parts += [f"{timedelta(seconds=round(left))} left"]
+        else:
+            parts += [f"{name} {value:.2%}" for name, value in logs.items() if name.startswith("eval_")]
+        print("  ".join(parts), file=sys.stderr, flush=True)

@@ -1,0 +1,213 @@
+"""`prep train`: from a pipeline file to a trained model."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from prep import columns
+from prep.config.pipeline import Pipeline, load_pipeline
+from prep.errors import PrepError, suggest
+from prep.pretrained import model_digest, model_folder, need_train_extra
+from prep.runner import build
+from prep.store.disk import locked
+from prep.store.versions import Version
+from prep.train.evaluation import held_out_splits
+from prep.train.outputs import Output, steps_in
+from prep.train.settings import INCIDENTAL, TrainSettings
+
+if TYPE_CHECKING:
+    from prep.train.objective import Objective
+
+_STAGE_FOR = {columns.AUDIO: "load_audio", columns.VIDEO: "load_video", columns.LABELS: "tokenize"}
+_LIBRARIES = ("torch", "transformers", "accelerate", "tensorboard", "torchvision", "jieba")
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What a run made."""
+
+    name: str
+    version: str
+    path: Path
+    steps: int = 0
+    finished: bool = False
+    """False if it was stopped. Running again goes on from there."""
+    interrupted: bool = False
+    """Whether it was stopped by a signal."""
+    new: bool = True
+    """False if the folder already held this run, finished."""
+    loss: float | None = None
+    """The mean over the last logged steps."""
+    eval: Mapping[str, Any] | None = None
+    audio_per_second: float | None = None
+    data_wait: float | None = None
+    """The share of the steps' time that was spent waiting for a batch."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def train(
+    pipeline: str | os.PathLike[str],
+    *,
+    output: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    stop_at: int | None = None,
+    restart: bool = False,
+    say: Callable[[str], None] = lambda message: print(message, file=sys.stderr),
+) -> Trained:
+    """Build or reuse the pipeline's version and train on it, or go on from where the same run stopped.
+
+    `output`, `workers` and `overrides` are those of `prep.run`. `say` gets the notes.
+    """
+    loaded = load_pipeline(Path(pipeline), overrides)
+    settings = _read_settings(loaded)
+    need_train_extra("prep train", *_LIBRARIES)
+    store = loaded.settings.output if output is None else Path(output).expanduser().absolute()
+    folder = settings.output or store / "models" / loaded.settings.name
+    start, config = _starting_point(loaded, settings, folder)
+    processes, is_first = int(os.environ.get("WORLD_SIZE", 1)), is_first_process()
+    say = say if is_first else lambda message: None
+
+    # Processes take turns, so that one decodes and the others find its work. No collective can time out meanwhile.
+    store.mkdir(parents=True, exist_ok=True)
+    with locked(store / "train.lock") if processes > 1 else nullcontext():
+        built = build.run(pipeline, output=output, workers=workers, overrides=overrides)
+    version = Version.open(built.path)
+    splits, eval_split = _choose_splits(loaded, settings, version)
+    identity = {
+        "version": version.id,
+        "model": start and model_digest(start),
+        "processes": processes,
+        "train": settings.model_dump(mode="json", exclude=INCIDENTAL | {"model"}) | {"splits": splits},
+    }
+    identity["train"]["ipu"] = settings.ipu.model_dump(mode="json", exclude={"python"}) if settings.on_ipu else None
+    out, trained = Output(folder, identity, restart), Trained(version.name, version.id, folder)
+    if out.result is not None:
+        return replace(trained, **out.result, new=False)
+
+    def make_objective() -> "Objective":
+        from transformers import set_seed
+
+        from prep.train.ctc_objective import CtcObjective
+        from prep.train.hubert_objective import HubertObjective
+
+        set_seed(settings.seed)
+        kind = HubertObjective if settings.objective == "hubert" else CtcObjective
+        objective = kind(settings, version, splits, eval_split, start, config)
+        notes = [*built.notes, *objective.notes]
+        if columns.WEIGHT in objective.rows.table.column_names:
+            notes.append("The sources' weights are not used: every row comes once in each epoch.")
+        for note in notes:
+            say(f"Note: {note}")
+        rows = objective.rows
+        say(f"Training on {version.name}@{version.id}: {len(rows):,} rows, {rows.seconds.sum() / 3600:,.3f} hours.")
+        return objective
+
+    if settings.on_ipu:
+        from prep.train.ipu import train_on_ipu
+
+        if processes > 1 or stop_at:
+            raise PrepError("`device: ipu` runs in one process, and to the end.")
+        return replace(trained, **train_on_ipu(make_objective(), settings, out, say))
+    return replace(trained, **_train_here(make_objective, settings, out, eval_split is not None, stop_at, say))
+
+
+def is_first_process() -> bool:
+    return int(os.environ.get("RANK", 0)) == 0
+
+
+def _train_here(
+    make_objective: Callable[[], "Objective"],
+    settings: TrainSettings,
+    out: Output,
+    evaluates: bool,
+    stop_at: int | None,
+    say: Callable[[str], None],
+) -> dict[str, Any]:
+    from accelerate.utils import gather_object
+
+    from prep.train.arguments import training_arguments
+    from prep.train.loop import loader_for, run_loop
+
+    checkpoint = out.last_checkpoint()
+    if stop_at and stop_at <= steps_in(checkpoint):
+        return {"steps": steps_in(checkpoint)}
+    arguments = training_arguments(settings, out.folder, evaluates)
+    objective = make_objective()
+    loader = loader_for(objective, settings, arguments)
+    if len(set(gather_object([(objective.rows.version.id, steps_in(checkpoint))]))) > 1:
+        raise PrepError("The processes see different data or checkpoints. All must share the corpus and `output`.")
+    with ExitStack() as stack:
+        for note in stack.enter_context(out.claimed()) if arguments.should_save else ():
+            say(f"Note: {note}")
+        arguments.distributed_state.wait_for_everyone()
+        if checkpoint:
+            say(f"Resuming after step {steps_in(checkpoint):,}.")
+        result = run_loop(objective, loader, settings, arguments, checkpoint, stop_at)
+        if result["finished"] and arguments.should_save:
+            out.finish(result)
+    arguments.distributed_state.wait_for_everyone()
+    return result
+
+
+def _read_settings(pipeline: Pipeline) -> TrainSettings:
+    document = pipeline.document
+    settings = document.validate(TrainSettings, pipeline.settings.train, ("train",))
+    needs = {
+        columns.AUDIO: settings.hears,
+        columns.VIDEO: settings.objective == "audio_visual" and settings.video.modality != "audio",
+        columns.LABELS: settings.objective != "hubert",
+    }
+    written = {column for entry in pipeline.entries for part in entry.step.parts() for column in part.writes()}
+    for column, stage in _STAGE_FOR.items():
+        if needs[column] and column not in written:
+            raise document.error(["train", "objective"], f"{settings.objective} needs the stage {stage}.")
+    named = {"splits": settings.splits, "eval_split": {settings.eval_split} - {"auto", None}}
+    for key, splits in named.items():
+        for split in map(str, splits):
+            if split not in pipeline.settings.splits:
+                cause = f"there is no split '{split}'. {suggest(split, pipeline.settings.splits)}"
+                raise document.error(["train", key], cause)
+    return settings
+
+
+def _starting_point(pipeline: Pipeline, settings: TrainSettings, output: Path) -> tuple[Path | None, Any]:
+    """The pretrained model's folder and the config, checked before a build that may take hours."""
+    if not settings.hears:
+        return None, None
+    key = "model"
+    try:
+        start = model_folder(settings.model) if settings.model else None
+        if start and start.resolve().is_relative_to(output.resolve()):
+            raise PrepError(f"The model lies in the run's own folder, {output}. Name another `output`.")
+        if start and not (start / "config.json").is_file():
+            raise PrepError(f"{settings.model} has no config.json, so it is not an audio model to start from.")
+        from prep.train.configs import make_config
+
+        key = "config" if settings.config else "model"
+        return start, make_config(start, settings.config, settings.objective)
+    except PrepError as error:
+        raise pipeline.document.error(["train", key], str(error)) from None
+
+
+def _choose_splits(pipeline: Pipeline, settings: TrainSettings, version: Version) -> tuple[Sequence[str], str | None]:
+    splits = list(dict.fromkeys(settings.splits)) or [
+        name for name, about in version.splits.items() if about["training"]
+    ]
+    if not splits:
+        raise pipeline.document.error(["train"], "no split is for training. Name one under `splits:`.")
+    if settings.eval_split != "auto":
+        return splits, settings.eval_split
+
+    def can_be_scored(split: str) -> bool:
+        rows = version.rows(split)
+        needed = [labels.column for labels in settings.hubert.labels] if settings.objective == "hubert" else ["text"]
+        return all(name in rows.column_names and rows[name].null_count < len(rows) for name in needed)
+
+    return splits, next((name for name in held_out_splits(version) if name not in splits and can_be_scored(name)), None)

@@ -1,0 +1,103 @@
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from prep.errors import PrepError
+
+CONFIG = """\
+# A recipe
+frame: 0.04
+data:
+  train_ds:  # for training
+    # seconds
+    token_equivalent_duration: ${frame}
+    use_multimodal_sampling: True
+    bucket_duration_bins:
+    - 50   # short
+    # in between
+    - 100
+    # rows in each
+    bucket_batch_size: [4, 3]  # tuned
+    max_tpt: [1, 2]
+    num_buckets:
+
+    seed:    null
+  validation_ds: {batch_size: "1"}
+"""
+
+PATCHED = """\
+# A recipe
+frame: 0.04
+data:
+  train_ds:  # for training
+    use_bucketing: true
+    measure_total_length: false
+    # seconds
+    token_equivalent_duration: ${frame}
+    use_multimodal_sampling: True
+    # short
+    # in between
+    bucket_duration_bins: [[20,4],[40,9]]
+    # rows in each
+    bucket_batch_size: [10,5]  # tuned
+    max_tpt: null
+    num_buckets: 2
+
+    seed:    null
+  validation_ds: {batch_size: "1"}
+"""
+
+
+@pytest.fixture
+def patch(buckets, manifest, write):
+    def run(config, *flags):
+        files = ["--source-config", write("in.yaml", config), "--output-config", "out.yaml"]
+        buckets(manifest([0.8, 1.6], [4, 9]), "-s", 2, "-t", "char", *files, *flags)
+        assert Path("in.yaml").read_bytes() == config.encode()
+        return Path("out.yaml").read_bytes().decode()
+
+    return run
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_only_the_bucket_settings_change(patch, newline):
+    assert patch(CONFIG.replace("\n", newline)) == PATCHED.replace("\n", newline)
+
+
+@pytest.mark.parametrize(
+    ("section", "flags", "sizes"),
+    [
+        ("{batch_duration: 8}", [], [10, 5]),
+        ("{batch_duration: 8, batch_size: 6}", [], [6, 5]),
+        ("{batch_size: 6}", [], [6, 6]),
+        ("{batch_tokens: 100, measure_total_length: true}", [], [7, 3]),
+        ("{batch_size: 6}", ["--batch-tokens", 40], [4, 2]),
+        ("{batch_tokens: 100}", ["--unit", "seconds"], [10, 5]),
+    ],
+)
+def test_batch_sizes_come_from_the_flag_or_the_config(patch, section, flags, sizes):
+    patched = YAML().load(patch(f"model:\n  train_ds: {section}\n", *flags))["model"]["train_ds"]
+    assert (patched["bucket_batch_size"], patched["num_buckets"], patched["use_lhotse"]) == (sizes, 2, True)
+    assert patched["use_multimodal_sampling"] == ("seconds" not in flags)
+
+
+def test_the_config_and_the_bins_agree_on_prompt_and_limits(patch):
+    patched = YAML().load(patch("train_ds:\n  batch_size: 2\n  prompt_format: canary", "--max_duration", 1))["train_ds"]
+    assert (patched["bucket_duration_bins"], patched["max_duration"]) == ([[10, 10]], 1)
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "message"),
+    [
+        ("trainer: {}", [], "no section"),
+        ("train_ds: {shuffle: true}", [], "--batch-duration"),
+        ("train_ds: &all\n  batch_size: 2\nvalidation_ds:\n  <<: *all\n", [], "anchor"),
+        ("all: &all {batch_size: 2}\ntrain_ds: *all\n", [], "alias"),
+        ("train_ds: {batch_size: 2}", ["--output-config", "./in.yaml"], "another file"),
+    ],
+)
+def test_a_config_that_would_not_train_is_not_written(patch, config, flags, message):
+    with pytest.raises(PrepError, match=message):
+        patch(config, *flags)
+    assert not Path("out.yaml").exists()
