@@ -96,6 +96,8 @@ class TrainingConfig:
         for _ in range(_MAX_REFERENCES):
             if isinstance(value, str) and (reference := re.fullmatch(r"\$\{(\w[\w.]*)\}", value)):
                 value = _at(self.document, tuple(reference[1].split(".")))
+        if isinstance(value, str) and re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):  # NeMo takes a number in quotes.
+            return float(value) if "." in value else int(value)
         return None if isinstance(value, str) and (value == "???" or "${" in value) else value
 
     def batch_sizes(self, found: Estimate) -> list[int]:

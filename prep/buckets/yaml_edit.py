@@ -47,15 +47,15 @@ def set_keys(text: str, section: Sequence[str], values: Mapping[str, str]) -> st
             raise PrepError(f"`{'.'.join(section)}` is an alias or comes from a merge. Write it out in place.")
         parent, node = node.entries[name]
 
-    newline = "\r\n" if "\r\n" in text else "\n"
+    line_end = re.compile(r"\r\n?|\n").search(text, parent.end)
+    newline = line_end[0] if line_end else "\n"
     first = next(iter(node.entries.values()))[0].start
     indent = newline + " " * first.column
     added = [f"{name}: {value}" for name, value in values.items() if name not in node.entries]
-    if node.is_flow:
+    if node.is_flow or not line_end:
         edits = [(first.index, first.index, "".join(f"{entry}, " for entry in added))]
     else:
-        line_end = text.index(newline, parent.end)
-        edits = [(line_end, line_end, "".join(indent + entry for entry in added))]
+        edits = [(line_end.start(), line_end.start(), "".join(indent + entry for entry in added))]
     for name in values.keys() & node.entries.keys():
         key, old = node.entries[name]
         if comments := re.findall(r"(?<=\s)#[^\r\n]*", text[key.end : old.end]):

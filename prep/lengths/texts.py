@@ -119,7 +119,8 @@ def _parts(row: Row, system_prompt: Any, folder: Path) -> list[Part]:
 
 
 def _part(turn: dict[str, Any], folder: Path) -> Part:
-    role, kind, value = str(turn.get("from") or "").lower(), str(turn.get("type", "text")).lower(), turn.get("value")
+    role, kind = (str(word).strip().lower() for word in (turn.get("from") or "", turn.get("type", "text")))
+    value = turn.get("value")
     if not role or kind not in ("text", "audio") or not isinstance(value, str):
         raise Unreadable(MALFORMED, "a turn needs `from`, a `type` of text or audio, and a string as its `value`")
     role = _OTHER_ROLE_NAMES.get(role, role)

@@ -60,7 +60,7 @@ def patch(buckets, manifest, write):
     return run
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_only_the_bucket_settings_change(patch, newline):
     assert patch(CONFIG.replace("\n", newline)) == PATCHED.replace("\n", newline)
 
@@ -70,7 +70,7 @@ def test_only_the_bucket_settings_change(patch, newline):
     [
         ("{batch_duration: 8}", [], [10, 5]),
         ("{batch_duration: 8, batch_size: 6}", [], [6, 5]),
-        ("{batch_size: 6}", [], [6, 6]),
+        ("{batch_size: '6'}", [], [6, 6]),
         ("{batch_tokens: 100, measure_total_length: true}", [], [7, 3]),
         ("{batch_size: 6}", ["--batch-tokens", 40], [4, 2]),
         ("{batch_tokens: 100}", ["--unit", "seconds"], [10, 5]),
