@@ -21,6 +21,10 @@ def run(
     workers: Workers = None,
     overrides: Overrides = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Preview this many rows of each split.")] = None,
+    executor: Annotated[str, typer.Option(metavar="local|ray", help="Where media is decoded.")] = "local",
+    address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Ray's head. By default RAY_ADDRESS, or this machine's.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Build and publish a version."""
@@ -31,7 +35,15 @@ def run(
 
     # What a user's stage prints must not end up in the result.
     with redirect_stdout(sys.stderr):
-        result = build.run(pipeline, output=output, workers=workers, overrides=parse_overrides(overrides), limit=limit)
+        result = build.run(
+            pipeline,
+            output=output,
+            workers=workers,
+            overrides=parse_overrides(overrides),
+            limit=limit,
+            executor=executor,
+            address=address,
+        )
     for note in result.notes:
         print(f"Note: {printable(note)}", file=sys.stderr)
     for export in result.exports:

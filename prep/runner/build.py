@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +13,13 @@ import pyarrow as pa
 from prep import columns
 from prep.config.pipeline import Pipeline, load_pipeline
 from prep.errors import PrepError
-from prep.executors import Executor, local_executor
+from prep.executors import Executor
 from prep.extraction.driver import extract
+from prep.runner.cluster import choose_executor
+from prep.runner.fitting import fit
 from prep.runner.ledger import Ledger
 from prep.runner.steps import read_rows, run_steps
-from prep.stage import Extractor, FileExtractor
+from prep.stage import Extractor, FileExtractor, FittedExtractor
 from prep.store.cache import Cache
 from prep.store.disk import working_in
 from prep.store.publish import publish
@@ -60,6 +63,8 @@ def run(
     workers: int | None = None,
     overrides: Mapping[str, Any] | None = None,
     limit: int | None = None,
+    executor: str = "local",
+    address: str | None = None,
 ) -> Result:
     """Build and publish a version, as `prep run` does. `overrides` maps the keys of `--set` to values."""
     if limit is not None and limit < 1:
@@ -71,8 +76,10 @@ def run(
         from prep.export.listed import read_exports
 
         exports = read_exports(loaded, store)
-    with closing(local_executor(workers)) as executor:
-        result = _build(loaded, store, executor, limit)
+    with closing(choose_executor(executor, address, workers, loaded)) as chosen:
+        result = _build(loaded, store, chosen, limit)
+    # Exports are written on this machine, which a cluster's count of workers would swamp.
+    workers = workers if executor == "local" else None
     if exports and result.preview:
         return replace(result, notes=[*result.notes, "A preview writes no exports."])
     return replace(result, exports=[export.write(Version.open(result.path), workers) for export in exports])
@@ -86,7 +93,10 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
         cache = Cache(store, scratch)
 
         def extract_rows(name: str, extractor: Extractor) -> None:
-            extraction = extract(name, extractor, ledger.rows, cache, executor, pipeline.settings.hang_seconds)
+            run = partial(extract, name, cache=cache, executor=executor, hang_seconds=pipeline.settings.hang_seconds)
+            if isinstance(extractor, FittedExtractor):
+                extractor = fit(name, extractor, ledger.rows, cache, run)
+            extraction = run(extractor, ledger.rows)
             ledger.apply(name, extraction.outcome)
             ledger.apply(name, extractor.conclude(ledger.rows))
             computed[name] = max(computed.get(name, 0), extraction.computed)

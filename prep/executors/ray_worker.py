@@ -1,0 +1,87 @@
+"""What runs on a Ray node. It is sent by value and imports prep late, so it can speak where prep is absent or stale."""
+
+import hashlib
+import pickle
+import signal
+import socket
+import sys
+from collections.abc import Mapping, Sequence
+from importlib import metadata, util
+from pathlib import Path
+from typing import Any
+
+# These shape the stored samples and pixels.
+_LIBRARIES = ("av", "miniaudio", "numpy", "pillow", "pyarrow", "simplejpeg", "soundfile", "soxr")
+_accepted: list[Mapping[str, str]] = []
+
+
+def node_name() -> str:
+    import ray
+
+    return f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
+
+
+def installed(modules: Sequence[str]) -> dict[str, str]:
+    """The code that this machine would run. Two checkouts share a release number, so the source counts too."""
+    found = {"prep": f"{_release('prep')} {_source('prep')}"}
+    found |= {library: _release(library) for library in _LIBRARIES}
+    return found | {f"the module {module}": _source(module) for module in modules}
+
+
+def _release(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def _source(module: str) -> str:
+    try:
+        spec = util.find_spec(module)
+    except ImportError:
+        spec = None
+    if spec is None or spec.origin is None:
+        return "(not found)"
+    origin = Path(spec.origin)
+    files = sorted(origin.parent.rglob("*.py")) if spec.submodule_search_locations else [origin]
+    return f"(source {hashlib.sha256(b''.join(file.read_bytes() for file in files)).hexdigest()[:8]})"
+
+
+def _prepare(expected: Mapping[str, str], modules: Mapping[str, str]) -> str | None:
+    """Make this process a worker, or say why it cannot be one."""
+    sys.path += [folder for folder in dict.fromkeys(modules.values()) if folder not in sys.path]
+    for name, here in installed(list(modules)).items():
+        if here != expected[name]:
+            return (
+                f"{name} is {here} there, but {expected[name]} on the driver. "
+                "Every node needs the same installation, and your own stages on the shared file system."
+            )
+    if "pandas" not in sys.modules:
+        import pyarrow
+
+        # Arrow looks for pandas at its first array, which would double a worker's start.
+        sys.modules["pandas"] = None  # type: ignore[assignment]
+        pyarrow.array([0])
+        del sys.modules["pandas"]
+    from prep.executors.base import become_worker
+
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    become_worker()
+    _accepted.append(expected)
+    return None
+
+
+def serve(expected: Mapping[str, str], modules: Mapping[str, str], call: bytes) -> tuple[Any, str | None]:
+    """The result of a pickled call, or else a complaint. `modules` maps users' modules to their folders."""
+    if expected not in _accepted and (complaint := _prepare(expected, modules)):
+        return None, f"On the node {node_name()}: {complaint}"
+    from prep.errors import PrepError
+    from prep.executors.base import die_after
+
+    try:
+        function, task = pickle.loads(call)
+        return function(task), None
+    except (PrepError, OSError, ImportError) as error:
+        return None, f"On the node {node_name()}: {error}"
+    finally:
+        die_after(0)

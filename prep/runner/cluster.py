@@ -1,0 +1,114 @@
+"""Extraction on other machines. A node's word counts only where it sees the same files as the driver."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from prep.config.pipeline import Pipeline
+from prep.errors import PrepError, Unreadable, suggest
+from prep.executors import Executor, local_executor
+from prep.executors.base import give_up
+from prep.extraction.tasks import Failure, Job, Task, TaskResult, cache_key, run_task
+from prep.media.files import MediaFile, stamp
+from prep.stage import Extractor
+from prep.store.disk import unique_name
+
+EXECUTORS = ("local", "ray")
+# A shared file system answers slowly, but many at a time.
+_LOOKING_THREADS = 16
+# A wrong mount, permission or installation on one node would cause these too.
+_DOUBTFUL_REASONS = ("missing", "io_error", "error")
+
+
+def choose_executor(name: str, address: str | None, workers: int | None, pipeline: Pipeline) -> Executor:
+    if name not in EXECUTORS:
+        raise PrepError(f"There is no executor '{name}'. {suggest(name, EXECUTORS)}")
+    if name == "local":
+        if address is not None:
+            raise PrepError("An address names a Ray cluster, so it needs --executor ray.")
+        return local_executor(workers)
+    from prep.executors.ray_cluster import RayCluster
+
+    steps = [part for entry in pipeline.entries for part in entry.step.parts()]
+    modules = [type(step).__module__ for step in steps if isinstance(step, Extractor)]
+    return CrossChecked(RayCluster(address, workers, modules))
+
+
+class _Testimony(NamedTuple):
+    result: TaskResult
+    node: str
+    doubts: Task
+    """The task, with only those jobs that another machine might have answered otherwise."""
+
+
+class CrossChecked:
+    """Sends extraction to a cluster, and has the driver confirm whatever could depend on the node."""
+
+    def __init__(self, cluster: Executor) -> None:
+        self._cluster = cluster
+
+    @property
+    def workers(self) -> int:
+        return self._cluster.workers
+
+    def map(self, function: Callable, tasks: Sequence, on_loss: Callable = give_up) -> Iterator[Any]:
+        if function is not run_task:
+            # The rest is looking at files, and only the driver says which exist.
+            with ThreadPoolExecutor(_LOOKING_THREADS) as threads:
+                yield from threads.map(function, tasks)
+            return
+        for testimony in self._cluster.map(_run_on_node, tasks, on_loss):
+            for job in testimony.doubts.jobs:
+                _confirm(job, testimony)
+            yield testimony.result
+
+    def close(self) -> None:
+        self._cluster.close()
+
+
+def _run_on_node(task: Task) -> _Testimony:
+    from prep.executors.ray_worker import node_name
+
+    # The driver has just written this file, under a new name.
+    if not task.cached_keys.exists() or not os.access(task.scratch, os.W_OK):
+        raise PrepError(
+            f"the store {task.packs.parent.parent} is not the driver's, or cannot be written. "
+            "Put it on a file system that every node mounts at the same path, as the same user."
+        )
+    result = run_task(task)
+    return _Testimony(result, node_name(), replace(task, jobs=[job for job in task.jobs if _in_doubt(job, result)]))
+
+
+def _in_doubt(job: Job, result: TaskResult) -> bool:
+    answer = result.answers[job.positions[0]]
+    if isinstance(answer, Failure):
+        return answer.reason in _DOUBTFUL_REASONS
+    if job.path is None or job.stamp is None or job.stamp.digest in result.contents:
+        return False
+    try:
+        return stamp(job.path, job.member).digest != job.stamp.digest
+    except OSError:
+        return True
+
+
+def _confirm(job: Job, testimony: _Testimony) -> None:
+    task, answer = testimony.doubts, testimony.result.answers[job.positions[0]]
+    if isinstance(answer, Failure):
+        ours = run_task(replace(task, jobs=[job], name=unique_name())).answers[job.positions[0]]
+        if isinstance(ours, Failure) and ours.reason == answer.reason:
+            return
+        difference = f"fails there ({answer.detail}), but not on the driver"
+    else:
+        try:
+            content = MediaFile(job.path or "", job.member).content_hash()
+        except (OSError, Unreadable):
+            content = b""
+        if cache_key(content, job.requests[0], task.payload_inputs) == answer:
+            return
+        difference = "holds other bytes there than on the driver"
+    raise PrepError(
+        f"On the node {testimony.node}: {job.path or type(task.extractor).__name__} {difference}. "
+        "Every node must see the same files at the same paths. Finished rows are cached."
+    )
