@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from prep.cli import buckets, diff, export, init, run, show, upkeep, versions
+from prep.cli import buckets, diff, eval, export, init, run, show, train, upkeep, versions
 from prep.cli.terminal import printable
 from prep.errors import PrepError
 
@@ -22,6 +22,8 @@ app.command()(run.run)
 app.command(cls=buckets.BucketsCommand)(buckets.buckets)
 app.command()(show.show)
 app.command()(export.export)
+app.command()(train.train)
+app.command("eval")(eval.evaluate)
 app.command()(versions.versions)
 app.command()(diff.diff)
 app.command()(upkeep.tag)

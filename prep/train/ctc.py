@@ -25,12 +25,11 @@ def start_ctc_model(folder: Path | None, config: Any, tokenizer: Tokenizer) -> t
         old = model_tokenizer(folder) if has_head else None
         kept = shared_rows(old, tokenizer, old_blank) if old else {}
         refit_head(next(getattr(model, name) for name in HEADS if hasattr(model, name)), size, kept)
-        if len(kept) < size:
-            notes.append(
-                f"The output layer has {size:,} rows, of which {len(kept):,} keep their pretrained weights."
-                if kept
-                else f"The model has no {'tokenizer' if has_head else 'output layer'}, so the output layer starts afresh."
-            )
+        if not kept:
+            lacks = "tokenizer" if has_head else "CTC head"
+            notes.append(f"The model has no {lacks}, so its output layer starts afresh.")
+        elif len(kept) < size:
+            notes.append(f"The output layer has {size:,} rows, of which {len(kept):,} keep their pretrained weights.")
     model.config.update(
         {"vocab_size": size, "pad_token_id": blank_of(tokenizer), "bos_token_id": None, "eos_token_id": None}
     )

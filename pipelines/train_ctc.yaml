@@ -1,0 +1,40 @@
+# A tiny wav2vec2 trained with CTC on the sample corpus, on a CPU: prep train pipelines/train_ctc.yaml
+name: train_ctc
+output: ../build
+
+splits:
+  train: ../manifests/sample/train.csv
+  test: ../manifests/sample/test.csv
+
+stages:
+  - clean_text
+  - load_audio: {sample_rate: 16000}
+  - tokenize: {type: char}
+  - filter_length: {ctc_frame_rate: 50}
+
+train:
+  objective: ctc
+  # To fine-tune, put `model: facebook/wav2vec2-base` in place of `config`, and lower the learning rate to 1e-4.
+  config:
+    model_type: wav2vec2
+    conv_dim: [48, 48, 48]
+    conv_kernel: [80, 4, 3]
+    conv_stride: [40, 4, 2]
+    feat_extract_norm: layer
+    hidden_size: 64
+    intermediate_size: 128
+    num_hidden_layers: 2
+    num_attention_heads: 2
+    num_conv_pos_embeddings: 16
+    num_conv_pos_embedding_groups: 4
+    # So small a model, trained so briefly, is only slowed by these.
+    mask_time_prob: 0.0
+    layerdrop: 0.0
+    hidden_dropout: 0.0
+    attention_dropout: 0.0
+    activation_dropout: 0.0
+    final_dropout: 0.0
+  steps: 500
+  batch_seconds: 12
+  learning_rate: 4.0e-3
+  log_every: 100

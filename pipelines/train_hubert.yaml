@@ -1,0 +1,34 @@
+# A tiny HuBERT pretrained on the sample corpus, on a CPU: prep train pipelines/train_hubert.yaml
+# Then fine-tune it: prep train pipelines/train_ctc.yaml --restart --set train.config={} \
+#                      --set train.model=../build/models/train_hubert
+name: train_hubert
+output: ../build
+
+splits:
+  train: ../manifests/sample/train.csv
+  test: ../manifests/sample/test.csv
+
+stages:
+  - load_audio: {sample_rate: 16000}
+  - kmeans_units: {clusters: 20} # on MFCCs; for a second round, add `model:` and `layer:`
+
+train:
+  objective: hubert
+  hubert: {labels: units, final_dim: 32, mask_length: 4, mask_prob: 0.5} # HuBERT Base has 256, 10 and 0.8
+  config:
+    model_type: hubert
+    conv_dim: [48, 48, 48]
+    conv_kernel: [80, 4, 3]
+    conv_stride: [40, 4, 2]
+    feat_extract_norm: layer
+    hidden_size: 64
+    intermediate_size: 128
+    num_hidden_layers: 2
+    num_attention_heads: 2
+    num_conv_pos_embeddings: 16
+    num_conv_pos_embedding_groups: 4
+    layerdrop: 0.0
+  steps: 300
+  batch_seconds: 12
+  learning_rate: 3.0e-3
+  log_every: 100

@@ -1,0 +1,69 @@
+"""`prep eval`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from prep.cli.common import AsJson, Store, VersionName
+from prep.cli.terminal import print_json, printable
+from prep.errors import PrepError
+
+
+def evaluate(
+    version: VersionName,
+    model: Annotated[str, typer.Option(metavar="M", help="A CTC model: a folder or a Hugging Face name.")],
+    split: Annotated[str | None, typer.Option(metavar="S", help="By default the only held-out split.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write each row's texts and errors here.")] = None,
+    modality: Annotated[
+        Literal["both", "audio", "video"] | None, typer.Option(help="The streams that an audio-visual model gets.")
+    ] = None,
+    snr: Annotated[float | None, typer.Option(metavar="DB", help="Add noise at this signal-to-noise ratio.")] = None,
+    noise: Annotated[str | None, typer.Option(help="white (the default), babble, or a recording.")] = None,
+    exact: Annotated[bool, typer.Option("--exact", help="Count case and punctuation too.")] = False,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    batch_seconds: Annotated[float | None, typer.Option(min=0.01, max=1e6, help="Audio in one batch.")] = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a model's word, character and mixed error rates on a split."""
+    from prep.train import evaluation
+
+    if out and out.exists() and not _is_earlier_result(out):
+        raise PrepError(f"{out} exists, and `prep eval` did not write it. Name another file.")
+    scores = evaluation.evaluate(
+        version,
+        model,
+        split,
+        store=store,
+        modality=modality,
+        snr=snr,
+        noise=noise,
+        exact=exact,
+        device=device,
+        batch_seconds=batch_seconds,
+    )
+    print_json(scores.summary) if as_json else print(describe_scores(scores.summary))
+    if out:
+        scores.write_rows(out)
+
+
+def _is_earlier_result(path: Path) -> bool:
+    if not path.is_file():
+        return not path.is_dir()
+    with open(path, "rb") as file:
+        line = file.readline(1 << 20)
+    return not line or b'"wer_edits": ' in line
+
+
+def describe_scores(summary: Mapping[str, Any]) -> str:
+    names = {"wer": "WER", "cer": "CER", "mer": "MER", "accuracy": "masked accuracy", "commonest": "commonest unit"}
+    rates = [
+        f"{' of '.join([names[measure], *labels])} {value:.2%}"
+        for (measure, *labels), value in ((name.split("_", 1), value) for name, value in summary.items())
+        if measure in names
+    ]
+    missing = f"{summary['rejected']:,} rejected by the pipeline"
+    missing += f" and {summary['unlabelled']:,} with no transcript" if summary.get("unlabelled") else ""
+    return printable(f"{summary['split']}: {', '.join(rates)} over {summary['rows']:,} rows (not scored: {missing})")

@@ -1,0 +1,60 @@
+"""`prep train`."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from prep.cli.common import AsJson, Overrides, Workers, parse_overrides
+from prep.cli.eval import describe_scores
+from prep.cli.terminal import print_json, printable
+
+if TYPE_CHECKING:
+    from prep.train.training import Trained
+
+
+def train(
+    pipeline: Annotated[Path, typer.Argument(metavar="PIPELINE", help="A pipeline file with a `train:` section.")],
+    output: Annotated[Path | None, typer.Option(metavar="DIR", help="The store, in place of the pipeline's.")] = None,
+    workers: Workers = None,
+    overrides: Overrides = None,
+    stop_at: Annotated[int | None, typer.Option(metavar="STEP", min=1, help="Save and stop after this step.")] = None,
+    restart: Annotated[bool, typer.Option("--restart", help="Move an earlier run aside, and start anew.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Build or reuse a version and train on it. Running again resumes."""
+    from contextlib import redirect_stdout
+
+    from prep.train import training
+
+    with redirect_stdout(sys.stderr):
+        result = training.train(
+            pipeline,
+            output=output,
+            workers=workers,
+            overrides=parse_overrides(overrides),
+            stop_at=stop_at,
+            restart=restart,
+            say=lambda message: print(printable(message, keep_lines=True), file=sys.stderr),
+        )
+    if (distributed := sys.modules.get("torch.distributed")) and distributed.is_initialized():
+        distributed.destroy_process_group()
+    if training.is_first_process():
+        print_json(asdict(result)) if as_json else _print_summary(result)
+    if result.interrupted:
+        # So that `prep train ... && prep eval ...` goes no further.
+        raise typer.Exit(130)
+
+
+def _print_summary(result: "Trained") -> None:
+    folder, steps = printable(str(result.path)), f"{result.steps:,} steps on {result.name}@{result.version}"
+    if not result.finished:
+        print(f"Stopped after {steps}. Run the same command to go on.\nThe run is in {folder}")
+        return
+    loss = "" if result.loss is None else f", with a last loss of {result.loss:.4f}"
+    print(f"{'Trained for' if result.new else 'Up to date:'} {steps}{loss}.")
+    if result.eval:
+        print(describe_scores(result.eval))
+    print(f"The model is in {folder}")
