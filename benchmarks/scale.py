@@ -18,7 +18,7 @@ import soundfile
 import soxr
 from run import PREP, timed
 
-TEXT_STAGES = ["tokenize", {"filter_length": {"min_seconds": 0.1}}, "estimate_buckets"]
+TEXT_STAGES = ["tokenize", {"filter_length": {"min_seconds": 0.1, "max_seconds": 9}}, "estimate_buckets"]
 OPEN_ONE_ROW = """
 import sys, time, prep
 load = prep.load

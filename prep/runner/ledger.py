@@ -31,9 +31,22 @@ def _as_column(values: Any, length: int, what: str) -> pa.Array | pa.ChunkedArra
     return column
 
 
+def _drain(chunks: list[pa.Array], keep: pa.Array, kind: pa.DataType) -> pa.ChunkedArray:
+    """Filter a column, freeing each chunk as it is done."""
+    kept, start = [], 0
+    chunks.reverse()
+    while chunks:
+        chunk = chunks.pop()
+        # Arrow's own pool could not reuse what NumPy's arrays leave behind.
+        kept.append(pc.filter(chunk, keep.slice(start, len(chunk)), memory_pool=pa.system_memory_pool()))
+        start += len(chunk)
+    return pa.chunked_array(kept, kind)
+
+
 class Ledger:
     def __init__(self, rows: pa.Table, splits: list[str], max_unreadable: float) -> None:
-        self.rows = rows
+        self._rows = rows
+        self._to_keep: np.ndarray | None = None
         self.files: dict[str, bytes] = {}
         self.notes: list[str] = []
         self._splits = splits
@@ -42,6 +55,20 @@ class Ledger:
         self._positions = np.arange(len(rows))
         self._rejected = _REJECTED.empty_table()
         self._check_splits()
+
+    @property
+    def rows(self) -> pa.Table:
+        """Rejected rows go only now, when their stage has let go of the table, so that it is never held twice."""
+        if self._to_keep is not None:
+            keep, schema = pa.array(self._to_keep), self._rows.schema
+            old = [(column.chunks, column.type) for column in self._rows.columns]
+            self._rows, self._to_keep = None, None
+            self._rows = pa.table([_drain(chunks, keep, kind) for chunks, kind in old], schema=schema)
+        return self._rows
+
+    @rows.setter
+    def rows(self, rows: pa.Table) -> None:
+        self._rows = rows
 
     def apply(self, stage: str, outcome: Outcome, training_only: bool = False) -> None:
         """Take a stage's outcome. Raises if a split is left empty or too much of it is unreadable."""
@@ -64,7 +91,7 @@ class Ledger:
         self.files.update(outcome.files)
         self.notes += outcome.notes
         if dropped.any():
-            self.rows = self.rows.filter(~dropped)
+            self._to_keep = ~dropped
             self._positions = self._positions[~dropped]
             self._check_splits()
 

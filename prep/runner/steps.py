@@ -50,16 +50,10 @@ def read_rows(pipeline: Pipeline, limit: int | None = None) -> tuple[Ledger, Rea
     """Read the manifests, and check all that can be checked before any media is touched."""
     settings = pipeline.settings
     reading = read_splits(settings.splits, limit)
-    rows, reading.rows = reading.rows, None
-    ledger = Ledger(rows, list(settings.splits), settings.max_unreadable)
+    ledger, reading.rows = Ledger(reading.rows, list(settings.splits), settings.max_unreadable), None
     ledger.notes += reading.notes
-    if columns.PROBLEM in rows.column_names:
-        problems, details = rows[columns.PROBLEM], rows[columns.PROBLEM_DETAIL]
-        rejections = [
-            Rejection(pc.equal(problems, reason), reason, lambda row: details[row].as_py(), reason != SKIPPED)
-            for reason in pc.unique(problems).drop_null().to_pylist()
-        ]
-        ledger.apply("read", Outcome(rejections=rejections))
+    if columns.PROBLEM in ledger.rows.column_names:
+        ledger.apply("read", _unread_rows(ledger.rows))
         ledger.rows = ledger.rows.drop_columns([columns.PROBLEM, columns.PROBLEM_DETAIL])
     _set_aside_clashes(ledger, [part for entry in pipeline.entries for part in entry.step.parts()])
     check_order(pipeline.entries, ledger.rows.column_names)
@@ -67,6 +61,16 @@ def read_rows(pipeline: Pipeline, limit: int | None = None) -> tuple[Ledger, Rea
         with _at(entry):
             entry.step.check(ledger.rows)
     return ledger, reading
+
+
+def _unread_rows(rows: pa.Table) -> Outcome:
+    problems, details = rows[columns.PROBLEM], rows[columns.PROBLEM_DETAIL]
+    return Outcome(
+        rejections=[
+            Rejection(pc.equal(problems, reason), reason, lambda row: details[row].as_py(), reason != SKIPPED)
+            for reason in pc.unique(problems).drop_null().to_pylist()
+        ]
+    )
 
 
 def _set_aside_clashes(ledger: Ledger, steps: Sequence[Step]) -> None:
@@ -93,12 +97,16 @@ def run_steps(pipeline: Pipeline, ledger: Ledger, extract: Callable[[str, Extrac
     for entry, step in steps:
         if isinstance(step, Extractor):
             extract(entry.name, step)
-            continue
-        assert isinstance(step, Stage)
-        with _at(entry):
-            outcome = step.run(ledger.rows)
-            _check_declared(entry.name, step, outcome)
-        ledger.apply(entry.name, outcome, isinstance(step, Filter) and step.apply_to == "training")
+        else:
+            assert isinstance(step, Stage)
+            _run_stage(entry, step, ledger)
+
+
+def _run_stage(entry: Entry, stage: Stage, ledger: Ledger) -> None:
+    with _at(entry):
+        outcome = stage.run(ledger.rows)
+        _check_declared(entry.name, stage, outcome)
+    ledger.apply(entry.name, outcome, isinstance(stage, Filter) and stage.apply_to == "training")
 
 
 def _check_declared(name: str, stage: Stage, outcome: Outcome) -> None:
