@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from importlib import metadata, util
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 # These shape the stored samples and pixels.
@@ -47,6 +48,20 @@ def _source(module: str) -> str:
     return f"(source {hashlib.sha256(b''.join(file.read_bytes() for file in files)).hexdigest()[:8]})"
 
 
+def _spare_pandas() -> None:
+    """Arrow looks for pandas once, at its first array, and that import would double a worker's start."""
+    import pyarrow
+
+    def refuse(name: str, *_: Any) -> None:
+        if name == "pandas":
+            raise ImportError(name)
+
+    finder: Any = SimpleNamespace(find_spec=refuse)
+    sys.meta_path.insert(0, finder)
+    pyarrow.array([0])
+    sys.meta_path.remove(finder)
+
+
 def _prepare(expected: Mapping[str, str], modules: Mapping[str, str]) -> str | None:
     """Make this process a worker, or say why it cannot be one."""
     sys.path += [folder for folder in dict.fromkeys(modules.values()) if folder not in sys.path]
@@ -56,13 +71,7 @@ def _prepare(expected: Mapping[str, str], modules: Mapping[str, str]) -> str | N
                 f"{name} is {here} there, but {expected[name]} on the driver. "
                 "Every node needs the same installation, and your own stages on the shared file system."
             )
-    if "pandas" not in sys.modules:
-        import pyarrow
-
-        # Arrow looks for pandas at its first array, which would double a worker's start.
-        sys.modules["pandas"] = None  # type: ignore[assignment]
-        pyarrow.array([0])
-        del sys.modules["pandas"]
+    _spare_pandas()
     from prep.executors.base import become_worker
 
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
