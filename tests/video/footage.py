@@ -105,7 +105,10 @@ class Built:
         self.result = prep.run(self.pipeline, workers=workers)
         version = Version.open(self.result.path)
         self.kept = {
-            row["id"]: {**row, **{name: version.read(row[name]) for name in ("audio", "video") if name in row}}
+            row["id"]: {
+                **row,
+                **{name: version.read(row[name]) for name in ("audio", "video", "video.track") if name in row},
+            }
             for row in version.rows("train").to_pylist()
         }
         rejected = map(json.loads, (version.path / "rejected.jsonl").read_text().splitlines())

@@ -44,13 +44,25 @@ def check_video(got, expected):
 
 
 @pytest.mark.parametrize("color", ["grey", "rgb"])
-@pytest.mark.parametrize(("source", "size"), [((120, 160), [32, 32]), ((611, 777), [96, 50]), ((30, 41), [88, 96])])
+@pytest.mark.parametrize(
+    ("source", "size"),
+    [
+        ((120, 160), [32, 32]),
+        ((611, 777), [96, 50]),
+        ((30, 41), [88, 96]),
+        ((128, 128), [32, 32]),
+        ((1081, 1443), [32, 32]),
+    ],
+)
 @pytest.mark.parametrize("suffix", ["jpg", "png"])
 def test_pictures(tmp_path, suffix, source, size, color):
     folder = write_folder(tmp_path / "a", [scene(*source)], suffix)
     got = loaded(folder, size=size, color=color)
     assert got.dtype == np.uint8
-    assert np.abs(got - reference([Image.open(folder / f"1.{suffix}")], size, color == "grey")).max() <= 1.5
+    error = np.abs(got - reference([Image.open(folder / f"1.{suffix}")], size, color == "grey"))
+    is_decoded_smaller = suffix == "jpg" and source[0] >= 4 * size[0]
+    assert error.mean() < (1 if is_decoded_smaller else 0.4)
+    assert error.max() <= (8 if is_decoded_smaller else 1.5)
 
 
 def tag(**values):
@@ -108,7 +120,7 @@ def test_exif_orientation(tmp_path, orientation):
     exif[0x112] = orientation
     folder = write_folder(tmp_path / "a", [scene()], exif=exif)
     upright = ImageOps.exif_transpose(Image.open(folder / "1.jpg"))
-    assert np.abs(loaded(folder, size=[24, 40]) - reference([upright], [24, 40])).max() <= 1.5
+    assert np.abs(loaded(folder, size=[44, 50]) - reference([upright], [44, 50])).max() <= 1.5
 
 
 def test_mixed_kinds_and_sizes_in_one_folder(tmp_path):

@@ -61,7 +61,7 @@ class DecodedFrame(Frame):
         height, width = size
         if not rgb and frame.colorspace in _LUMA_IS_GREY:
             grey = self._scaler.reformat(frame, width, height, "gray", interpolation=_GREY_FLAGS, threads=1)
-            return _rows(grey.planes[0], height, width)
+            return _rows(VideoPlane(grey, 0), height, width)
         colour = self._scaler.reformat(frame, width, height, "rgb24", interpolation=_RGB_FLAGS, threads=1)
         pixels = _rows(colour.planes[0], height, width * 3).reshape(height, width, 3)
         return pixels if rgb else to_grey(pixels)

@@ -2,6 +2,7 @@
 
 import io
 import math
+from functools import lru_cache
 
 import numpy as np
 import simplejpeg
@@ -22,6 +23,25 @@ _ORIENTATIONS = {
 }
 # A damaged header can claim gigabytes. This is twice an 8K frame.
 _MOST_PIXELS = 1 << 26
+# A JPEG is decoded smaller by each factor if it is to shrink at least this many times. The filter does the rest.
+_REDUCTIONS = {8: 32, 4: 16, 2: 4}
+
+
+def _may_have_exif(jpeg: bytes) -> bool:
+    # Most frames go straight from a plain JFIF header to their tables, which saves searching them.
+    return not (jpeg[2:6] == b"\xff\xe0\0\x10" and jpeg[20:22] == b"\xff\xdb") and b"Exif\0" in jpeg
+
+
+@lru_cache(maxsize=16)
+def _reduction(stored: Size, wanted: Size) -> tuple[Size, Box | None]:
+    """The size to decode a JPEG at, and the picture's extent in it."""
+    shrink = min(stored[0] / wanted[0], stored[1] / wanted[1])
+    # Below 64 pixels, the decoder may reach a size by another factor.
+    factor = next((each for each, least in _REDUCTIONS.items() if shrink >= least and min(stored) >= 64), 1)
+    if factor == 1:
+        return stored, None
+    height, width = stored[0] / factor, stored[1] / factor
+    return (math.ceil(height), math.ceil(width)), Box(0, 0, width, height)
 
 
 class Picture(Frame):
@@ -34,7 +54,7 @@ class Picture(Frame):
         # Kept until the picture is used, so that it costs only the rows that hold it.
         self._fault: object = None
         try:
-            if self._is_jpeg and b"Exif\0" not in data:
+            if self._is_jpeg and not _may_have_exif(data):
                 self._size = simplejpeg.decode_jpeg_header(data)[:2]
             else:
                 self._inspect()
@@ -70,16 +90,17 @@ class Picture(Frame):
         if self._fault:
             raise self._damaged(self._fault)
         try:
-            pixels = self._decode(rgb)
+            return self._render_jpeg(size, rgb, box) if self._is_jpeg else resample(self._decode(rgb), size, box)
         except (ValueError, OSError, SyntaxError) as error:
             raise self._damaged(error) from None
-        return resample(pixels, size, box)
+
+    def _render_jpeg(self, size: Size, rgb: bool, box: Box | None) -> np.ndarray:
+        (height, width), reduced = (self._size, None) if box else _reduction(self._size, size)
+        # Unlike Pillow, this refuses a JPEG whose data is damaged or stops short.
+        pixels = simplejpeg.decode_jpeg(self._data, "RGB" if rgb else "GRAY", min_height=height, min_width=width)
+        return resample(pixels if rgb else pixels[..., 0], size, box or reduced)
 
     def _decode(self, rgb: bool) -> np.ndarray:
-        if self._is_jpeg:
-            # Unlike Pillow, this refuses a JPEG whose data is damaged or stops short.
-            pixels = simplejpeg.decode_jpeg(self._data, "RGB" if rgb else "GRAY", strict=True)
-            return pixels if rgb else pixels[..., 0]
         if self._image.mode == "I;16":
             # Pillow would clip these values, where they need scaling.
             grey = np.rint(np.asarray(self._image) / 257).astype(np.uint8)
