@@ -52,6 +52,10 @@ class Step(Settings):
         """Columns that must exist before this step. The order of a pipeline is checked before any work."""
         return ()
 
+    def reads_if_present(self) -> Sequence[str]:
+        """Columns that this step can do without, but that must not be written only after it."""
+        return ()
+
     def writes(self) -> Sequence[str]:
         """Columns that this step adds or replaces."""
         return ()

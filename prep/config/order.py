@@ -21,14 +21,14 @@ def check_order(entries: Sequence[Entry], source_columns: Collection[str]) -> No
     steps = [(entry, part) for entry in entries for part in entry.step.parts()]
     known = set(source_columns)
     for position, (entry, step) in enumerate(steps):
-        for column in step.reads():
+        for column in (*step.reads(), *step.reads_if_present()):
             writer = next((later for later, other in steps[position + 1 :] if column in other.writes()), None)
             if writer is not None and (column not in known or step.needs_final_input):
                 raise PrepError(
                     f"{entry.place}: {entry.name} reads '{column}', which {writer.name} writes later. "
                     f"Put {writer.name} before {entry.name}."
                 )
-            if column not in known:
+            if column not in known and column in step.reads():
                 shown = sorted(name for name in known if not columns.is_detail(name))
                 advice = _HOW_TO_GET.get(column) or suggest(column, known if columns.is_detail(column) else shown)
                 if column in (columns.AUDIO_FILE, columns.VIDEO_FILE, columns.TEXT):

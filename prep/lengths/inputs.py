@@ -80,13 +80,13 @@ class Input:
 
 def _inline_leaves(written: str) -> "list[Leaf]":
     """`[[path, weight], ...]`, or one `key=value` of a training config."""
-    from prep.sources.input_cfg import _Flattener
+    from prep.sources.input_cfg import flatten_entry
     from prep.yaml_files import parse_yaml
 
     setting = _NEMO_SETTING.fullmatch(written)
     key, value = setting.groups() if setting else ("manifest_filepath", written)
     entry = {key: parse_yaml(value, "INPUT") if value.startswith("[") else value}
-    return _Flattener(Path("INPUT"), entry).entry(entry, {}, {}, 0)
+    return flatten_entry(entry, "INPUT")
 
 
 def _collect_leaf(leaf: "Leaf", measurer: Measurer, collector: Collector) -> None:

@@ -194,8 +194,8 @@ class _ChatTemplate(Prompt):
         names, trusted = self._options.tokenizer, self._options.trust_remote_code
         if len(names) == 1 and names[0] != CHAR:
             tokenizer = load_tokenizer(names[0], trust_remote_code=trusted)
-            if isinstance(tokenizer, HuggingFace) and tokenizer._tokenizer.chat_template:
-                return tokenizer._tokenizer
+            if isinstance(tokenizer, HuggingFace) and tokenizer.pretrained.chat_template:
+                return tokenizer.pretrained
         raise PrepError(f"--prompt-format {self.name} needs one Hugging Face --tokenizer that has a chat template.")
 
 

@@ -40,6 +40,9 @@ class EstimateBuckets(Filter, BucketOptions):
     def reads(self) -> tuple[str, ...]:
         return (columns.DURATION, columns.LABELS) if self.measure_total_length else (columns.DURATION,)
 
+    def reads_if_present(self) -> tuple[str, ...]:
+        return () if self.sub_buckets is None else (columns.LABELS,)
+
     def check(self, rows: pa.Table) -> None:
         if self.bins is not None:
             self._frozen()

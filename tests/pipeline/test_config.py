@@ -31,6 +31,7 @@ def pipeline(tmp_path):
         (HEAD + "  - json:JSONDecoder: {}\n", 4, "no prep.Stage called 'JSONDecoder'"),
         (HEAD + "  - load_audio\n  - tokenize\n  - clean_text\n", 5, "Put clean_text before tokenize"),
         (HEAD + "  - filter_length: {max_tokens: 9}\n  - tokenize\n", 4, "Put tokenize before filter_length"),
+        (HEAD + "  - load_audio\n  - estimate_buckets\n  - tokenize\n", 5, "Put tokenize before estimate_buckets"),
         (HEAD + "  - load_audio\n  - load_video\n", 5, "The manifests name no video"),
         (HEAD + "\t- load_audio\n", 4, "this line has a tab"),
         (HEAD + "  - load_audio\nstages: []\n", 5, 'duplicate key "stages"'),

@@ -33,9 +33,9 @@ class HuggingFace(Tokenizer):
         self._special_tokens = special_tokens
         try:
             if os.path.isfile(name):
-                self._tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=name, **options or {})
+                self.pretrained = transformers.PreTrainedTokenizerFast(tokenizer_file=name, **options or {})
             else:
-                self._tokenizer = transformers.AutoTokenizer.from_pretrained(
+                self.pretrained = transformers.AutoTokenizer.from_pretrained(
                     name, trust_remote_code=trust_remote_code, **options or {}
                 )
         except Exception as error:  # the Rust library raises plain Exception
@@ -45,35 +45,35 @@ class HuggingFace(Tokenizer):
                     "set `trust_remote_code: true`."
                 ) from None
             raise PrepError(f"Cannot load the tokenizer {name}: {str(error).strip().partition(chr(10))[0]}") from None
-        if set(self._tokenizer.get_vocab()) <= {*self._tokenizer.all_special_tokens, "▁"}:
+        if set(self.pretrained.get_vocab()) <= {*self.pretrained.all_special_tokens, "▁"}:
             raise PrepError(f"The tokenizer {name} has no vocabulary. Are some of its files missing?")
 
     @cached_property
     def tokens(self) -> Sequence[str]:
-        by_id = {index: token for token, index in self._tokenizer.get_vocab().items()}
+        by_id = {index: token for token, index in self.pretrained.get_vocab().items()}
         return [by_id.get(index, f"<unused{index}>") for index in range(max(by_id) + 1)]
 
     @cached_property
     def unknown_ids(self) -> Sequence[int]:
-        unknown = self._tokenizer.unk_token_id
-        if unknown is None and self._tokenizer.is_fast:  # a bare tokenizer.json names it only in its model
-            model = json.loads(self._tokenizer.backend_tokenizer.to_str())["model"]
-            unknown = model.get("unk_id", self._tokenizer.get_vocab().get(model.get("unk_token")))
+        unknown = self.pretrained.unk_token_id
+        if unknown is None and self.pretrained.is_fast:  # a bare tokenizer.json names it only in its model
+            model = json.loads(self.pretrained.backend_tokenizer.to_str())["model"]
+            unknown = model.get("unk_id", self.pretrained.get_vocab().get(model.get("unk_token")))
         # Byte-level tokenizers know all text, and give the role to their end-of-text token.
-        return () if unknown in (None, self._tokenizer.eos_token_id) else (unknown,)
+        return () if unknown in (None, self.pretrained.eos_token_id) else (unknown,)
 
     @property
     def pad_id(self) -> int | None:
-        return self._tokenizer.pad_token_id
+        return self.pretrained.pad_token_id
 
     def decode(self, ids: Sequence[int]) -> str:
-        silent = set(self._tokenizer.all_special_ids).difference(self.unknown_ids)
+        silent = set(self.pretrained.all_special_ids).difference(self.unknown_ids)
         spoken = [int(index) for index in ids if int(index) not in silent]
-        return self._tokenizer.decode(spoken, clean_up_tokenization_spaces=False)
+        return self.pretrained.decode(spoken, clean_up_tokenization_spaces=False)
 
     def files(self) -> dict[str, bytes]:
         with tempfile.TemporaryDirectory() as folder:
-            self._tokenizer.save_pretrained(folder)
+            self.pretrained.save_pretrained(folder)
             paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
             files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
         config = json.loads(files["tokenizer_config.json"])
@@ -83,7 +83,7 @@ class HuggingFace(Tokenizer):
         }
 
     def _encode(self, batch: pa.StringArray) -> Encoded:
-        rows = self._tokenizer(
+        rows = self.pretrained(
             strings(batch),
             add_special_tokens=self._special_tokens,
             padding=False,
