@@ -44,6 +44,23 @@ SOURCE_FPS = "video.source_fps"  # float64: the file's average, or the rate decl
 DRIFT = "video.drift"  # float64 seconds of sound with no picture (negative: the reverse), before aligning
 FACES = "video.faces"  # int32: the most faces seen at once, where the mouth was detected
 
+# What the report's checks read. Those of audio describe it as loaded, before any stage changed it.
+SOURCE_RATE = "audio.source_rate"  # int32 Hz
+SOURCE_CHANNELS = "audio.source_channels"  # int32
+SOURCE_CODEC = "audio.source_codec"  # string
+SOURCE_SECONDS = "audio.source_seconds"  # float64
+CLIPPED = "audio.clipped"  # float32: the share of samples that are cut off
+LEVEL = "audio.level"  # float32 dBFS: the RMS of the loudest tenth of a second
+SOUNDING = "audio.sounding"  # float32: the share of the row within 35 dB of that level
+BANDWIDTH = "audio.bandwidth"  # float32 Hz
+FINGERPRINT = "audio.fingerprint"  # 32 bytes that survive gain and lossy coding; null for silence and tones
+STILL = "video.still_frames"  # int32: the longest run of frames in which nothing moves
+GARBLED = "row.garbled"  # string: mojibake in the transcript as read; absent if no row has any
+UNKNOWN_TOKENS = "row.unknown_tokens"  # int32; absent if no row has any
+MISMATCH = "row.mismatch"  # bool: the transcript is too far from what `transcribe` heard
+HYPOTHESIS = "hypothesis"  # string: what it heard
+WER, CER, MER = "wer", "cer", "mer"  # float64: its error rates against the transcript
+
 DETAIL_PREFIXES = ("row.", "audio.", "video.")
 
 

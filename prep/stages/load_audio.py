@@ -33,9 +33,15 @@ class LoadAudio(FileExtractor):
         columns.SAMPLE_RATE: pa.int32(),
         GAIN: pa.float32(),
         CANCELLED: pa.bool_(),
-        "audio.source_rate": pa.int32(),
-        "audio.source_channels": pa.int32(),
-        "audio.source_codec": pa.string(),
+        columns.SOURCE_RATE: pa.int32(),
+        columns.SOURCE_CHANNELS: pa.int32(),
+        columns.SOURCE_CODEC: pa.string(),
+        columns.SOURCE_SECONDS: pa.float64(),
+        columns.CLIPPED: pa.float32(),
+        columns.LEVEL: pa.float32(),
+        columns.SOUNDING: pa.float32(),
+        columns.BANDWIDTH: pa.float32(),
+        columns.FINGERPRINT: pa.binary(),
     }
 
     sample_rate: int = Field(16000, ge=1000, le=384000, description="In Hz.")
@@ -54,6 +60,7 @@ class LoadAudio(FileExtractor):
 
     def extract(self, file: MediaFile, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | Unreadable]]:
         from prep.media.audio.decode import decode_audio
+        from prep.media.audio.measures import measure
         from prep.media.audio.waveform import Target
 
         spans = {position: self._with_channel(request.span) for position, request in enumerate(requests)}
@@ -62,14 +69,21 @@ class LoadAudio(FileExtractor):
             if isinstance(result, Unreadable):
                 yield position, result
                 continue
+            measures = measure(result.samples, self.sample_rate)
             measured = {
                 columns.SAMPLES: len(result.samples),
                 columns.SAMPLE_RATE: self.sample_rate,
                 GAIN: result.gain,
                 CANCELLED: result.cancelled,
-                "audio.source_rate": result.source.rate,
-                "audio.source_channels": result.source.channels,
-                "audio.source_codec": result.source.codec,
+                columns.SOURCE_RATE: result.source.rate,
+                columns.SOURCE_CHANNELS: result.source.channels,
+                columns.SOURCE_CODEC: result.source.codec,
+                columns.SOURCE_SECONDS: len(result.samples) / self.sample_rate,
+                columns.CLIPPED: result.clipped,
+                columns.LEVEL: measures.level,
+                columns.SOUNDING: measures.sounding,
+                columns.BANDWIDTH: measures.bandwidth,
+                columns.FINGERPRINT: measures.fingerprint,
             }
             yield position, Extracted(result.samples, measured, "pcm16" if self.dtype == "int16" else self.dtype)
 

@@ -8,6 +8,7 @@ import numpy as np
 import soxr
 
 from prep.errors import Unreadable
+from prep.media.audio.measures import Clipping, share_at_full_scale
 from prep.media.audio.stream import AudioStream
 from prep.media.payloads import to_float32, to_int16
 
@@ -31,6 +32,8 @@ class Waveform:
     source: AudioStream
     gain: float
     """Below 1 where a recording louder than full scale was scaled down."""
+    clipped: float
+    """The share of samples at which the recording was cut off."""
     cancelled: bool = False
     """The channels would have cancelled, so one was taken."""
 
@@ -50,10 +53,13 @@ class WaveformBuilder:
         self._source_peak = 0.0
         self._channel_energy = np.zeros(source.channels)
         self._sum_energy = 0.0
+        self._clipping = None if source.coding == "lossy" else Clipping()
 
     def add(self, block: np.ndarray) -> None:
         self._frames += len(block)
         mono = self._downmix(block) if self._channel is None else block[:, self._channel]
+        if self._clipping is not None:
+            self._clipping.add(block if self._channel is None else mono[:, None])
         if self._source.coding == "float":
             self._source_peak = max(self._source_peak, _peak(mono))
         if self._resampler is not None:
@@ -90,15 +96,17 @@ class WaveformBuilder:
             self._keep(np.zeros(max(0, length - sum(map(len, self._pieces))), np.float32))
         samples = self._pieces[0] if len(self._pieces) == 1 else np.concatenate(self._pieces)
         self._pieces = []
-        gain = 1.0
+        gain, clipped = 1.0, self._clipping.share() if self._clipping else 0.0
         if samples.dtype == np.float32:
             peak = _peak(samples)
+            if self._clipping is None:
+                clipped = share_at_full_scale(samples, peak)
             if peak > 1:
                 gain = 1 / peak if self._is_too_loud(samples, peak) else 1.0
                 samples = np.clip(samples * np.float32(gain), -1, 1)
             if self._target.dtype == "int16":
                 samples = to_int16(samples)
-        return Waveform(np.ascontiguousarray(samples), self._source, gain)
+        return Waveform(np.ascontiguousarray(samples), self._source, gain, clipped)
 
     def _is_too_loud(self, samples: np.ndarray, peak: float) -> bool:
         if self._source.coding == "lossy":

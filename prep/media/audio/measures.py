@@ -1,0 +1,137 @@
+"""What the report knows of a waveform, measured in about a tenth of the time that decoding it takes.
+
+The samples are wrapped around a quarter of a second and summed. One short FFT of that gives the exact spectrum of
+the whole row, every 4 Hz. Smoothed, it shows the bandwidth. Its fine grain is particular to the recording, and no
+gain, delay, silence or gentle filter changes it, so that is the fingerprint.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+FINGERPRINT_BYTES = 32
+SILENCE_DB = -120.0
+
+_PERIOD = 4096  # samples for each 16 kHz of rate
+_FRAMES_PER_PERIOD = 8
+_BANDS = 64
+_LOWEST_HZ = 150
+# Fading the ends keeps an abrupt cut from spreading over the whole spectrum.
+_FADE = np.hanning(129)[:64].astype(np.float32)
+_PIECE_PERIODS = 32  # few enough to stay in the processor's cache
+_ONES = np.ones(_PIECE_PERIODS + 1, np.float32)
+_LEAST_FINGERPRINTED = 0.4  # seconds; two shorter sounds can be alike by chance
+_FULL = 0.98
+_LOUDEST_FRAMES = 3  # a tenth of a second, so that a click is not sound
+_SOUNDING = 10 ** (-35 / 10)
+# A band's edge: all that lies above it is this much weaker than the bands just under it, or than the strongest.
+_CLIFF, _CLIFF_BANDS, _DEPTH = 10 ** (-22 / 10), 6, 10 ** (-68 / 10)
+
+
+@dataclass(frozen=True)
+class Measures:
+    level: float
+    """The RMS of the loudest tenth of a second, in dB of full scale."""
+    sounding: float
+    """The share of the row that is within 35 dB of that level."""
+    bandwidth: float
+    """In Hz."""
+    fingerprint: bytes | None
+    """None where the spectrum has no grain, as with silence, a click or a pure tone."""
+
+
+def measure(samples: np.ndarray, rate: int) -> Measures:
+    period = _PERIOD * max(1, round(rate / 16000))
+    wrapped, frames = _wrap(samples, period)
+    spectrum = np.fft.rfft(wrapped)
+    frames -= (float(spectrum[0].real) / len(samples)) ** 2  # a constant offset is no sound
+    loud = float(np.sort(frames)[-min(_LOUDEST_FRAMES, len(frames))])
+    full_scale = 32768.0 if samples.dtype == np.int16 else 1.0
+    if loud <= full_scale**2 * 10 ** (SILENCE_DB / 10):
+        return Measures(SILENCE_DB, 0.0, 0.0, None)
+    power = np.square(np.abs(spectrum[1:]))
+    is_long_enough = len(samples) >= _LEAST_FINGERPRINTED * rate
+    return Measures(
+        level=10 * math.log10(loud / full_scale**2),
+        sounding=np.count_nonzero(frames > loud * _SOUNDING) / len(frames),
+        bandwidth=_bands_in_use(power) * rate / 2 / _BANDS,
+        fingerprint=_fingerprint(power[_LOWEST_HZ * period // rate :]) if is_long_enough else None,
+    )
+
+
+def _wrap(samples: np.ndarray, period: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sum of all periods, and the mean square of each frame."""
+    frame, step, fade = period // _FRAMES_PER_PERIOD, period * _PIECE_PERIODS, len(_FADE)
+    sums, frames = [], []
+    # The last piece takes in a remainder that is shorter than the fade.
+    for start in range(0, max(len(samples) - fade, 1), step):
+        is_last = start + step + fade >= len(samples)
+        count = len(samples) - start if is_last else step
+        piece = np.empty(-(-count // period) * period, np.float32)
+        piece[:count], piece[count:] = samples[start : start + count], 0
+        if start == 0:
+            piece[:fade] *= _FADE
+        if is_last and count >= fade:
+            piece[count - fade : count] *= _FADE[::-1]
+        sums.append(_ONES[: len(piece) // period] @ piece.reshape(-1, period))
+        whole = piece.reshape(-1, frame)[: max(count // frame, 1)]
+        frames.append(np.vecdot(whole, whole))
+    return sum(sums[1:], sums[0]), np.concatenate(frames) / frame
+
+
+def _bands_in_use(power: np.ndarray) -> int:
+    bands = power.reshape(_BANDS, -1).sum(axis=1)
+    above = np.maximum.accumulate(bands[::-1])[::-1]
+    # Speech itself falls steeply after its first formants, so no edge is sought under a quarter of the range.
+    first = _BANDS // 4
+    is_empty = above[first:] < np.maximum(above[first - _CLIFF_BANDS : -_CLIFF_BANDS] * _CLIFF, above[1] * _DEPTH)
+    return first + int(is_empty.argmax()) if is_empty.any() else _BANDS
+
+
+def _fingerprint(power: np.ndarray) -> bytes | None:
+    """One bit for each pair of neighbouring frequencies: which is the stronger."""
+    bits = power[0 : 16 * FINGERPRINT_BYTES : 2] > power[1 : 16 * FINGERPRINT_BYTES : 2]
+    changes = np.count_nonzero(bits[1:] != bits[:-1]) / len(bits)
+    return np.packbits(bits).tobytes() if 0.3 < changes < 0.7 else None
+
+
+class Clipping:
+    """Counts the samples on a flat top, at any level. It needs the source's own samples: resampling rounds the tops."""
+
+    _LOWEST_TOP = 0.03  # of full scale; quieter rows have few distinct values
+    _STRETCH = 4096
+
+    def __init__(self) -> None:
+        self._tops = [(0.0, 0), (0.0, 0)]  # the greatest height so far and its count, upwards and downwards
+        self._last: np.ndarray | None = None
+        self._values = 0
+
+    def add(self, block: np.ndarray) -> None:
+        """`block` is (frames, channels). The count does not depend on where blocks end."""
+        if not len(block):
+            return
+        full_scale = 32768 if block.dtype == np.int16 else 1
+        values, starts = block.reshape(-1), np.arange(0, block.size, self._STRETCH)
+        for side, extreme in enumerate((np.maximum, np.minimum)):
+            extremes = extreme.reduceat(values, starts)
+            top = extreme.reduce(extremes)
+            height, (highest, count) = float(top) / full_scale * (-1 if side else 1), self._tops[side]
+            if height >= max(highest, self._LOWEST_TOP):
+                # Most rows reach their top once, so little is left to look at.
+                reached = starts[extremes == top] // block.shape[1]
+                on_top = block[reached[0] : reached[-1] + self._STRETCH + 1] == top
+                flat = np.count_nonzero(on_top[1:] & on_top[:-1])
+                if self._last is not None:
+                    flat += np.count_nonzero((block[0] == top) & (self._last == top))
+                self._tops[side] = height, int(flat) + (count if height == highest else 0)
+        self._last = block[-1].copy()
+        self._values += block.size
+
+    def share(self) -> float:
+        return sum(count for _, count in self._tops) / max(self._values, 1)
+
+
+def share_at_full_scale(samples: np.ndarray, peak: float) -> float:
+    """Clipping in the floats from a lossy codec, which has made the flat tops uneven."""
+    return np.count_nonzero(np.abs(samples) >= _FULL) / len(samples) if peak >= _FULL else 0.0
