@@ -94,9 +94,8 @@ def memory(options: argparse.Namespace) -> None:
         offsets = [round(length * number / options.segments, 3) for number in range(options.segments)]
         rows = [{"video": str(path), "offset": offset, "duration": options.seconds} for offset in offsets]
         seconds, megabytes, result = prepare(rows, options.workers)
-        print(
-            f"{options.minutes} minutes, {os.path.getsize(path) >> 20} MB: {result['splits']['train']['kept']} rows kept"
-        )
+        kept = result["splits"]["train"]["kept"]
+        print(f"{options.minutes} minutes in {os.path.getsize(path) >> 20} MB: {kept} rows kept")
         print(f"  {seconds:.1f} s; the largest process took {megabytes:.0f} MB")
 
 

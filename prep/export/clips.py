@@ -1,4 +1,4 @@
-"""What the lip-reading layouts share: an MP4 and a 16-bit WAV for each row, at 25 frames and 16,000 samples a second."""
+"""What the lip-reading layouts share: for each row, an MP4 at 25 frames a second and a 16-bit WAV at 16 kHz."""
 
 from collections.abc import Sequence
 from typing import ClassVar

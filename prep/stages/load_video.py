@@ -17,13 +17,15 @@ from prep.media.video.numbering import numbering_fault
 from prep.stage import Extracted, Outcome, Rejection, Request, Step
 from prep.stages import _alignment
 from prep.stages._mouth import MARKS, MARKS_FILE, TRACK, TURNS, FindMarks, Mouth, TrackMouth
-from prep.stages._video import VideoExtractor, about_file
+from prep.stages._video import VideoExtractor, about_file, note
 
 if TYPE_CHECKING:
     from prep.media.video.clips import Clip, Sink
 
 Side = Annotated[int, Field(ge=1, le=8192)]
 _IS_FOLDER = "video.is_folder"
+_HOLD = "video.longest_hold"
+_LONG_HOLD = 0.5
 _MARKS_GAP = "video.marks_gap"
 _SOURCE_HEIGHT = "video.source_height"
 _SOURCE_WIDTH = "video.source_width"
@@ -55,6 +57,7 @@ class LoadVideo(VideoExtractor):
         _alignment.PICTURE_DELAY: pa.float64(),
         _alignment.SOUND_DELAY: pa.float64(),
         _IS_FOLDER: pa.bool_(),
+        _HOLD: pa.float64(),
         _MARKS_GAP: pa.float64(),
     }
 
@@ -129,6 +132,7 @@ class LoadVideo(VideoExtractor):
             _alignment.PICTURE_DELAY: clip.picture_delay,
             _alignment.SOUND_DELAY: clip.sound_delay,
             _IS_FOLDER: clip.is_folder,
+            _HOLD: clip.longest_hold,
             _MARKS_GAP: clip.values.unmarked_frames / clip.source_rate,
         }
         return Extracted(clip.values.pixels, measured)
@@ -140,14 +144,16 @@ class LoadVideo(VideoExtractor):
         rejections = [_missing_frames(rows)]
         if self.mouth:
             rejections.append(self.mouth.reject_gaps(rows, rows[_MARKS_GAP].to_numpy()))
+        is_frozen = rows[_HOLD].to_numpy() > max(_LONG_HOLD, 1.5 / self.fps)
+        notes = note(rows, is_frozen, f"show one frame for over {_LONG_HOLD} s")
         if columns.SAMPLES not in rows.column_names:
-            return Outcome({**added, columns.DURATION: rows[columns.FRAMES].to_numpy() / self.fps}, rejections)
-        if not self.align:
-            return Outcome(added, rejections)
+            added[columns.DURATION] = rows[columns.FRAMES].to_numpy() / self.fps
+        if columns.SAMPLES not in rows.column_names or not self.align:
+            return Outcome(added, rejections, notes=notes)
         for name, values in added.items():
             rows = rows.append_column(name, pa.array(values))
         aligned = _alignment.align(rows)
-        return Outcome({**added, **aligned.columns}, [*rejections, *aligned.rejections], notes=aligned.notes)
+        return Outcome({**added, **aligned.columns}, [*rejections, *aligned.rejections], notes=[*notes, *aligned.notes])
 
 
 def _missing_frames(rows: pa.Table) -> Rejection:

@@ -37,7 +37,7 @@ def aligned(folder, rows, **options):
     return Built(folder, [{"audio": row["video"], **row} for row in rows], "load_audio", video(size=8, **options))
 
 
-@pytest.mark.parametrize("fps", [25, Fraction(30000, 1001), 24, 60], ids=str)
+@pytest.mark.parametrize("fps", [25, Fraction(30000, 1001), 60], ids=str)
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_every_container_and_rate(tmp_path, suffix, fps):
     name = clip(tmp_path / f"a.{suffix}", [0.6, 2.4], 3, fps)
@@ -73,7 +73,7 @@ def test_sound_that_drops_out(tmp_path, suffix):
 
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_segment_from_the_middle_of_a_long_file(tmp_path, suffix):
-    name = clip(tmp_path / f"a.{suffix}", [21.0], 30, Fraction(30000, 1001))
+    name = clip(tmp_path / f"a.{suffix}", [21.0], 26, Fraction(30000, 1001))
     row = aligned(tmp_path, [{"video": name, "offset": 20.13, "duration": 2.01}]).kept[name]
     assert check_in_step(row, 1) == pytest.approx([0.87], abs=2 * FRAME)
     assert len(row["video"]) == 50

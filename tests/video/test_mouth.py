@@ -53,6 +53,8 @@ def test_boxes_in_every_form_give_the_same_crops(tmp_path, drifting):
         "b.json": json.dumps(boxes),
         "b.txt": "\n".join(lines).replace(",", " "),
         "b.csv": "\ufeffMouths\r\nx,y,w,h\r\n" + "\r\n\r\n".join(lines),
+        "pandas.csv": "0,1,2,3\n" + "\n".join(lines),
+        "named.tsv": "Clip\tH\tW\tY\tX\n" + "".join(f"a\t{h}\t{w}\t{y}\t{x}\n" for x, y, w, h in boxes),
         "de.csv": "\n".join(lines).replace(",", ";").replace(".", ","),
     }
     for name, text in texts.items():
@@ -116,7 +118,9 @@ def test_bad_marks_cost_their_own_row(tmp_path, drifting):
 
     (tmp_path / "trap.pkl").write_bytes(pickle.dumps(Trap()))
     (tmp_path / "words.csv").write_text("1,2,30,40\n1,2,wide,40\n")
+    (tmp_path / "corners.csv").write_text("x1,y1,x2,y2\n10,20,40,50\n")
     cells = {
+        "corners.csv": "bad_marks",
         "10 20 30 40": None,
         "gone.npy": "bad_marks",
         "trap.pkl": "bad_marks",

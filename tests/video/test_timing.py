@@ -83,3 +83,11 @@ def test_mpeg_1_frames_whose_timestamps_ffmpeg_guesses_wrongly(tmp_path, options
     assert numbers_in(cut(path, [()])[0].payload) == list(range(1000))
     for first, part in zip(range(1, 990, 41), cut(path, [(at / 25, 0.4) for at in range(1, 990, 41)]), strict=True):
         assert numbers_in(part.payload) == list(range(first, first + 10))
+
+
+def test_dropped_frames_are_held_and_reported(tmp_path):
+    write_video(tmp_path / "a.mkv", numbered(3), times=[0, 0.04, 1.04])
+    built = Built(tmp_path, ["a.mkv"], video(size="source"))
+    assert numbers_in(built.kept["a.mkv"]["video"]) == [0, *[1] * 25, 2]
+    assert built.kept["a.mkv"]["video.longest_hold"] == 1
+    assert any("one frame for over 0.5 s" in note for note in built.result.notes)

@@ -39,6 +39,8 @@ class Clip:
     source_size: Size
     source_rate: float
     is_folder: bool
+    longest_hold: float
+    """The most seconds that one source frame fills."""
     picture_delay: float
     """Seconds of the row before the picture starts."""
     sound_delay: float
@@ -69,7 +71,7 @@ class _Row:
         self.make_sink = make_sink
         self.fps = fps
         self.wanted = math.inf if span.duration is None else to_samples(span.duration, fps)
-        self.filled = 0
+        self.filled = self.most_repeats = 0
         self.size = (0, 0)
         self.number = -1
         self.error: Unreadable | None = None
@@ -89,7 +91,7 @@ class _Row:
             self.sink.add(frame, self.filled, due - self.filled)
         except Unreadable as error:
             self.error = error
-        self.filled = due
+        self.filled, self.most_repeats = due, max(self.most_repeats, due - self.filled)
 
     def finish(self, source: FrameSource, file_end: float) -> Clip | Unreadable:
         offset = self.span.offset
@@ -106,8 +108,9 @@ class _Row:
             values = self.sink.finish(self.number, self.span.duration is None)
         except Unreadable as error:
             return error
+        hold = self.most_repeats / self.fps
         delays = (max(0.0, start - offset) for start in (source.start, source.sound_start))
-        return Clip(values, self.filled, self.size, source.rate, source.is_folder, *delays)
+        return Clip(values, self.filled, self.size, source.rate, source.is_folder, hold, *delays)
 
 
 def cut_clips(

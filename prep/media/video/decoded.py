@@ -27,7 +27,7 @@ def orientation_of(frame: av.VideoFrame) -> Orientation:
 
 
 def _rows(plane: VideoPlane, height: int, width: int) -> np.ndarray:
-    return np.ndarray((height, width), np.uint8, plane, 0, (plane.line_size, 1))  # type: ignore[call-overload]
+    return np.ndarray((height, width), np.uint8, plane, 0, (plane.line_size, 1))  # type: ignore[arg-type]
 
 
 class Look:

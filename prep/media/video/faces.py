@@ -3,10 +3,11 @@
 Its authors' package, `yuface`, holds the weights but has wheels for few platforms. Elsewhere OpenCV runs it.
 """
 
-import os
+import ctypes
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ import numpy as np
 from prep.errors import PrepError
 
 LONGEST_SIDE = 224
-"""The most pixels that a picture may have either way."""
+"""The size at which a whole frame is searched."""
+_RESULT_BYTES = 0x9000
 _LEAST_CONFIDENCE = 0.5
 # As a share of the way from the eyes to the mouth.
 _LIPS_BELOW_CORNERS = 0.08
@@ -33,7 +35,7 @@ class Face(NamedTuple):
 
 
 Detector = Callable[[np.ndarray], list[Face]]
-"""Takes contiguous uint8 BGR pixels."""
+"""Takes uint8 BGR pixels."""
 
 
 def choose_runtime(model: str | None) -> str:
@@ -52,17 +54,23 @@ def load_detector(model: str | None) -> Detector:
 
 
 def _yuface() -> Detector:
+    """Calls the package's library directly, because its Python wrapper leaks 36 KB with every picture."""
+    import yuface
     from threadpoolctl import threadpool_limits
-    from yuface import detect
 
+    library = ctypes.CDLL(str(Path(yuface.__file__).with_name("libfacedetection.so.v0.0.3")))
+    detect = library["_Z14facedetect_cnnPhS_iii"]
+    detect.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_int, ctypes.c_int]
     threadpool_limits(1, "openmp")
 
     def find(pixels: np.ndarray) -> list[Face]:
-        confidences, _, marks = detect(pixels, _LEAST_CONFIDENCE)
-        # yuface wraps coordinates to 8 bits, which loses nothing in a picture of at most LONGEST_SIDE.
-        margin = (256 - LONGEST_SIDE) // 2
-        points = ((marks + margin) % 256 - margin).reshape(-1, 5, 2) + 0.5
-        return [Face(confidence / 100, each) for confidence, each in zip(confidences.tolist(), points, strict=True)]
+        # A 32-bit count, then 16 numbers for each face: per cent confidence, a box and five points.
+        results = np.empty(_RESULT_BYTES // 2, np.int16)
+        pixels = np.ascontiguousarray(pixels, np.uint8)
+        detect(results.ctypes.data, pixels.ctypes.data, pixels.shape[1], pixels.shape[0], pixels.strides[0])
+        rows = results[2 : 2 + 16 * int(results[0])].reshape(-1, 16)
+        found = (Face(int(row[0]) / 100, row[5:15].reshape(5, 2) + 0.5) for row in rows)
+        return [face for face in found if face.confidence > _LEAST_CONFIDENCE]
 
     return find
 
@@ -86,7 +94,7 @@ def _opencv(model: str) -> Detector:
     try:
         network = cv2.FaceDetectorYN.create(model, "", (LONGEST_SIDE, LONGEST_SIDE), _LEAST_CONFIDENCE)
     except cv2.error:
-        raise PrepError(f"{os.path.basename(model)} is not a YuNet model that OpenCV can load.") from None
+        raise PrepError(f"{model} is not a YuNet model that OpenCV can load.") from None
 
     def find(pixels: np.ndarray) -> list[Face]:
         network.setInputSize((pixels.shape[1], pixels.shape[0]))

@@ -1,9 +1,11 @@
 """Reading the boxes and landmarks that users bring, from a manifest's cell or from a file."""
 
+import csv
 import io
 import json
 import pickle
 import re
+import unicodedata
 import zipfile
 from functools import lru_cache
 from pathlib import Path
@@ -27,6 +29,7 @@ _SAFE_IN_PICKLES = {
     ("_codecs", "encode"),
 }
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan"
+_BOX_NAMES = (("left", "x", "x1", "xmin"), ("top", "y", "y1", "ymin"), ("width", "w"), ("height", "h"))
 
 
 class Marks(NamedTuple):
@@ -43,13 +46,23 @@ class _ArraysOnly(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def _is_numbers(line: str) -> bool:
-    return all(re.fullmatch(_NUMBER, part, re.IGNORECASE) for part in re.findall(r'[^\s,;"]+', line))
+def _cells(line: str) -> list[str]:
+    separator = next((mark for mark in ";\t,|" if mark in line), None)
+    cells = next(csv.reader([line.rstrip(";\t,| ")], delimiter=separator)) if separator else line.split()
+    return [cell.strip().strip('"') for cell in cells]
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(_NUMBER, cell, re.IGNORECASE))
 
 
 def is_inline(cell: Any) -> bool:
     """Whether a manifest's cell holds the numbers themselves, as opposed to a path."""
-    return not isinstance(cell, str) or cell.lstrip().startswith(("[", "(")) or _is_numbers(cell)
+    return (
+        not isinstance(cell, str)
+        or cell.lstrip().startswith(("[", "("))
+        or all(map(_is_number, re.findall(r"[^\s,;]+", cell)))
+    )
 
 
 def digest(data: bytes) -> str:
@@ -64,7 +77,7 @@ def load_marks(text: str, path: str | None, kind: Kind, rate: float) -> Marks:
         raise OSError(f"{path} changed during the run")
     try:
         given = _to_regions(_parse_text(text) if data is None else _parse_file(data), kind)
-    except (ValueError, TypeError, RecursionError) as error:
+    except (ValueError, TypeError, RecursionError, csv.Error) as error:
         place = f" in {Path(path).name}" if path else ""
         raise Unreadable("bad_marks", f"its {kind}{place} cannot be read: {error}") from None
     is_given = ~np.isnan(given[:, 0])
@@ -80,15 +93,34 @@ def _parse_text(text: str) -> Any:
     """JSON, or a line of numbers for each frame. Headings above the numbers and blank lines are passed over."""
     if text.lstrip().startswith(("[", "(")):
         return json.loads(text.replace("(", "[").replace(")", "]").replace("None", "null"))
+    text = unicodedata.normalize("NFKC", text)
+    has_decimal_commas = bool(re.search(r"[;\t]", text) and re.search(r"\d,\d", text))
     frames: list[list[float]] = []
+    wanted: list[int] | None = None
     for number, line in enumerate(text.splitlines(), 1):
-        if _is_numbers(line):
-            line = line.replace(",", ".") if ";" in line or "\t" in line else line
-            if values := re.findall(_NUMBER, line, re.IGNORECASE):
-                frames.append([float(value) for value in values])
-        elif frames:
+        cells = _cells(line.replace(".", "").replace(",", ".") if has_decimal_commas else line)
+        if not any(cells):
+            continue
+        if not frames and sum(map(_is_number, cells)) < 2:
+            wanted = _box_columns(cells, number)
+            continue
+        cells = cells if wanted is None else [cells[at] if at < len(cells) else "" for at in wanted]
+        if not all(_is_number(cell) or not cell for cell in cells):
             raise ValueError(f"line {number} holds more than numbers")
-    return frames
+        frames.append([float(cell or "nan") for cell in cells])
+    # pandas numbers columns that have no names.
+    return frames[1:] if len(frames) > 1 and frames[0] == list(range(len(frames[0]))) else frames
+
+
+def _box_columns(heading: list[str], number: int) -> list[int] | None:
+    """Where a heading puts left, top, width and height, if it names them."""
+    names = [name.lower() for name in heading]
+    places = [next((at for at, name in enumerate(names) if name in known), -1) for known in _BOX_NAMES]
+    if min(places) >= 0:
+        return places
+    if len(names) == 4 and {"x2", "xmax", "x_max", "right"} & set(names):
+        raise ValueError(f"line {number} names corners, and a box is left, top, width, height")
+    return None
 
 
 def _parse_file(data: bytes) -> Any:

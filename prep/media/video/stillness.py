@@ -1,0 +1,16 @@
+"""How long a picture stands still."""
+
+import numpy as np
+
+_SAMPLED_PIXELS = 1024
+# A codec may shift a frozen pixel by one level. A face that keeps still moves some by more within a few frames.
+_NOISE = 1
+
+
+def longest_stillness(video: np.ndarray) -> int:
+    """The most frames in a row between which nothing moves."""
+    pixels = video.reshape(len(video), -1)
+    # An odd step, so that it does not fall on the same columns of every line.
+    pixels = np.ascontiguousarray(pixels[:, :: pixels.shape[1] // (2 * _SAMPLED_PIXELS) * 2 + 1])
+    change = (np.maximum(pixels[1:], pixels[:-1]) - np.minimum(pixels[1:], pixels[:-1])).max(axis=1)
+    return int(np.diff(np.flatnonzero(np.concatenate([[True], change > _NOISE, [True]]))).max())
