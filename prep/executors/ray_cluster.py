@@ -38,12 +38,12 @@ def _folders_of(modules: Iterable[str]) -> dict[str, str]:
 
 
 class RayCluster:
-    def __init__(self, address: str | None, limit: int | None, modules: Iterable[str]) -> None:
-        """At most `limit` tasks run at once. `modules` define the classes that tasks hold."""
+    def __init__(self, address: str | None, limit: int | None, code: Sequence[Callable]) -> None:
+        """At most `limit` tasks run at once. `code` is the functions and classes that they will use."""
         if limit is not None and limit < 1:
             raise PrepError(f"The number of workers on Ray cannot be {limit}.")
         self._limit = limit
-        self._modules = _folders_of(modules)
+        self._modules = _folders_of(item.__module__ for item in code)
         self._expected = ray_worker.installed(list(self._modules))
         self._running: dict[Any, Any] = {}
         self._cpus, self._counted_at = 0, -float("inf")
@@ -53,6 +53,12 @@ class RayCluster:
         # Ray keeps separate workers for each environment, so none is the caller's, or holds a stage's older code.
         own = {"runtime_env": {"env_vars": {"PREP_CODE": json.dumps(self._expected)}}} if borrowed else {}
         self._serve = ray.remote(num_cpus=1, max_retries=0, **own)(ray_worker.serve)
+        # Workers start and import the code while the driver reads the manifests.
+        for _ in range(self.workers if code else 0):
+            self._submit(len, code)
+
+    def _submit(self, function: Callable, task: Any) -> Any:
+        return self._serve.remote(self._expected, self._modules, ray.cloudpickle.dumps((function, task)))
 
     @property
     def workers(self) -> int:
@@ -72,8 +78,8 @@ class RayCluster:
         while waiting or self._running or results:
             window = self.workers * (1 if self._limit else _TASKS_PER_CPU)
             while waiting and len(self._running) < window:
-                call = ray.cloudpickle.dumps((function, waiting[0]))
-                self._running[self._serve.remote(self._expected, self._modules, call)] = waiting.popleft()
+                task = waiting.popleft()
+                self._running[self._submit(function, task)] = task
             yield from results
             results = []
             for reference in self._finished():

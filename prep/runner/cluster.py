@@ -4,9 +4,8 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from prep.config.pipeline import Pipeline
 from prep.errors import PrepError, Unreadable, suggest
 from prep.executors import Executor, local_executor
 from prep.executors.base import give_up
@@ -15,6 +14,10 @@ from prep.media.files import MediaFile, stamp
 from prep.stage import Extractor
 from prep.store.disk import unique_name
 
+# Every node imports this module, and has no use for the manifest readers.
+if TYPE_CHECKING:
+    from prep.config.pipeline import Pipeline
+
 EXECUTORS = ("local", "ray")
 # A shared file system answers slowly, but many at a time.
 _LOOKING_THREADS = 16
@@ -22,7 +25,7 @@ _LOOKING_THREADS = 16
 _DOUBTFUL_REASONS = ("missing", "io_error", "error")
 
 
-def choose_executor(name: str, address: str | None, workers: int | None, pipeline: Pipeline) -> Executor:
+def choose_executor(name: str, address: str | None, workers: int | None, pipeline: "Pipeline") -> Executor:
     if name not in EXECUTORS:
         raise PrepError(f"There is no executor '{name}'. {suggest(name, EXECUTORS)}")
     if name == "local":
@@ -32,8 +35,8 @@ def choose_executor(name: str, address: str | None, workers: int | None, pipelin
     from prep.executors.ray_cluster import RayCluster
 
     steps = [part for entry in pipeline.entries for part in entry.step.parts()]
-    modules = [type(step).__module__ for step in steps if isinstance(step, Extractor)]
-    return CrossChecked(RayCluster(address, workers, modules))
+    extractors = [type(step) for step in steps if isinstance(step, Extractor)]
+    return CrossChecked(RayCluster(address, workers, [_run_on_node, *extractors] if extractors else []))
 
 
 class _Testimony(NamedTuple):
