@@ -17,16 +17,18 @@ train:
   # To fine-tune, put `model: facebook/wav2vec2-base` in place of `config`, and lower the learning rate to 1e-4.
   config:
     model_type: wav2vec2
-    conv_dim: [48, 48, 48]
-    conv_kernel: [80, 4, 3]
-    conv_stride: [40, 4, 2]
+    conv_dim: [32, 64]
+    conv_kernel: [160, 8]
+    conv_stride: [80, 4]
     feat_extract_norm: layer
+    do_stable_layer_norm: true
     hidden_size: 64
     intermediate_size: 128
-    num_hidden_layers: 2
+    num_hidden_layers: 1
     num_attention_heads: 2
     num_conv_pos_embeddings: 16
     num_conv_pos_embedding_groups: 4
+    initializer_range: 0.1
     # So small a model, trained so briefly, is only slowed by these.
     mask_time_prob: 0.0
     layerdrop: 0.0
@@ -34,7 +36,7 @@ train:
     attention_dropout: 0.0
     activation_dropout: 0.0
     final_dropout: 0.0
-  steps: 500
-  batch_seconds: 12
+  steps: 300
+  batch_seconds: 6
   learning_rate: 4.0e-3
-  log_every: 100
+  log_every: 50

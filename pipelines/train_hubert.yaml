@@ -17,18 +17,20 @@ train:
   hubert: {labels: units, final_dim: 32, mask_length: 4, mask_prob: 0.5} # HuBERT Base has 256, 10 and 0.8
   config:
     model_type: hubert
-    conv_dim: [48, 48, 48]
-    conv_kernel: [80, 4, 3]
-    conv_stride: [40, 4, 2]
+    conv_dim: [32, 64]
+    conv_kernel: [160, 8]
+    conv_stride: [80, 4]
     feat_extract_norm: layer
+    do_stable_layer_norm: true
     hidden_size: 64
     intermediate_size: 128
-    num_hidden_layers: 2
+    num_hidden_layers: 1
     num_attention_heads: 2
     num_conv_pos_embeddings: 16
     num_conv_pos_embedding_groups: 4
+    initializer_range: 0.1
     layerdrop: 0.0
   steps: 300
-  batch_seconds: 12
+  batch_seconds: 6
   learning_rate: 3.0e-3
-  log_every: 100
+  log_every: 50

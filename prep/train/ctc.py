@@ -1,5 +1,6 @@
 """Any Transformers CTC model, made ready for a version's labels."""
 
+from bisect import bisect_left
 from pathlib import Path
 from typing import Any
 
@@ -55,9 +56,14 @@ def frame_rate(model: Any, extractor: Any) -> float:
     return (long - short) / 8
 
 
+def least_samples(model: Any, extractor: Any) -> int:
+    """The shortest audio that gives a frame."""
+    return bisect_left(range(extractor.sampling_rate), 1, key=lambda samples: frames_for(model, extractor, samples))
+
+
 def steps_for_spec_augment(model: Any) -> int:
-    """An input long enough for one masked span."""
-    config = model.config
-    if not getattr(config, "mask_time_prob", 0):
+    """The shortest input that holds one masked span."""
+    if not getattr(model.config, "mask_time_prob", 0):
         return 0
-    return getattr(config, "inputs_to_logits_ratio", 1) * (config.mask_time_length + 1)
+    span = model.config.mask_time_length
+    return bisect_left(range(1 << 24), span, key=lambda steps: output_frames(model, torch.tensor(steps)))

@@ -14,7 +14,7 @@ from prep.text.tokenizers import Tokenizer, load_tokenizer
 from prep.text.tokenizers.base import json_file
 from prep.train.collators import CtcCollator
 from prep.train.configs import make_feature_extractor
-from prep.train.ctc import frame_rate, frames_for, start_ctc_model, steps_for_spec_augment
+from prep.train.ctc import frame_rate, frames_for, least_samples, start_ctc_model, steps_for_spec_augment
 from prep.train.group_norm import ignore_padding
 from prep.train.objective import Objective
 from prep.train.padding import Padding
@@ -72,17 +72,17 @@ class CtcObjective(Objective):
         rows.refuse(rows.lengths(columns.LABELS) == 0, "have no labels", "Name labelled splits under `splits:`.")
         needed = frames_needed(rows.table[columns.LABELS])
         if extractor is None:
-            rate, advice = self.model.design.frame_rate, ", ctc_window: 0"
+            rate, window = self.model.design.frame_rate, 0.0
             frames = self.model.frames_of_video(torch.tensor(rows.table[columns.FRAMES].to_numpy())).numpy()
         else:
-            rate, advice = frame_rate(audio, extractor), ""
+            rate, window = frame_rate(audio, extractor), least_samples(audio, extractor) / extractor.sampling_rate
             frames, samples = rate * (rows.seconds - _EDGE_SECONDS), rows.table[columns.SAMPLES].to_numpy()
             for position in np.flatnonzero(frames < needed):
                 frames[position] = frames_for(audio, extractor, int(samples[position]))
         rows.refuse(
             frames < needed,
             "have more labels than the model has frames for, which makes CTC's loss infinite",
-            f"Reject them with the stage `filter_length: {{ctc_frame_rate: {rate:g}{advice}}}`.",
+            f"Reject them with the stage `filter_length: {{ctc_frame_rate: {rate:g}, ctc_window: {window:g}}}`.",
         )
         if most := settings.padding.labels:
             advice = f"Raise it, or add `filter_length: {{max_tokens: {most}}}`."

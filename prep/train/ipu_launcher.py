@@ -73,7 +73,8 @@ def main() -> None:
     job = json.loads((HERE / "job.json").read_text(encoding="utf-8"))
     dataset = FixedShapes(keep_half=not (job["fp32"] or job["on_cpu"]))
     fixed = {"output_dir": str(RUN), "do_train": True, "dataloader_drop_last": True}
-    trainer, rows_per_step = (cpu_trainer if job["on_cpu"] else ipu_trainer)(
+    make_trainer = cpu_trainer if job["on_cpu"] else ipu_trainer
+    trainer, rows_per_step = make_trainer(
         job,
         {"report_to": "none", **job["arguments"], **fixed},
         model=load_model(job),

@@ -16,7 +16,7 @@ from prep.errors import PrepError
 from prep.pretrained import check_sample_rate, load_weights
 from prep.train.collators import AudioVisualCollator, CtcCollator
 from prep.train.configs import make_config, make_feature_extractor
-from prep.train.ctc import frames_for, output_frames
+from prep.train.ctc import least_samples, output_frames
 from prep.train.group_norm import ignore_padding
 from prep.train.noise import Noise
 from prep.train.rows import Rows
@@ -97,22 +97,17 @@ class Recognizer:
         device, collate = next(self.model.parameters()).device, self.collator()
         is_exact = not self.extractor or ignore_padding(self.audio_model)
         budget = (batch_seconds or usual_batch_seconds(device)) if is_exact else 0
+        least = least_samples(self.audio_model, self.extractor) if self.extractor else 0
         for batch in batches_by_length(rows.seconds, positions, budget):
             chosen = {position: rows[position] for position in batch}
             if noise:
                 for position, row in chosen.items():
                     row[columns.AUDIO] = noise.add(row[columns.AUDIO], position)
             texts = dict.fromkeys(batch, "")
-            if long_enough := [position for position, row in chosen.items() if self._gives_output(row)]:
+            if long_enough := [at for at, row in chosen.items() if len(row.get(columns.AUDIO, ())) >= least]:
                 inputs = collate([chosen[position] for position in long_enough])
                 texts.update(zip(long_enough, self._texts(inputs, device), strict=True))
             yield texts
-
-    def _gives_output(self, row: dict[str, Any]) -> bool:
-        if not self.extractor:
-            return True
-        samples = min(len(row[columns.AUDIO]), self.extractor.sampling_rate)
-        return frames_for(self.audio_model, self.extractor, samples) > 0
 
     def _texts(self, inputs: dict[str, torch.Tensor], device: torch.device) -> list[str]:
         with scoring(self.model):

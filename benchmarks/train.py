@@ -1,0 +1,180 @@
+"""The trainer's figures. Each part prints what it measured.
+
+    python benchmarks/train.py wer DATA       prep eval beside a plain Transformers loop, on LibriSpeech
+    python benchmarks/train.py extend DATA    wav2vec2-base-960h extended to Devanagari and fine-tuned on Hindi
+    python benchmarks/train.py ctc|video|hubert DATA     whether a tiny model of each objective learns
+    python benchmarks/train.py loading BENCH CORPUS [--workers 0,2]     the data path beside Lhotse and datasets
+    python benchmarks/train.py gpu CORPUS VIDEO_CORPUS   full-size models, with and without buckets
+
+DATA is the folder of real recordings that the tests read. BENCH is the folder that holds baselines.py, and each
+CORPUS was made by its make_corpus.py: `flac`, and `frames` for video.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+import prep
+from prep.train import evaluate, train
+
+MODEL = "facebook/wav2vec2-base-960h"
+TINY = {
+    "conv_dim": [32, 64],
+    "conv_kernel": [160, 8],
+    "conv_stride": [80, 4],
+    "feat_extract_norm": "layer",
+    "do_stable_layer_norm": True,
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "num_conv_pos_embeddings": 16,
+    "num_conv_pos_embedding_groups": 4,
+    "initializer_range": 0.1,
+    "layerdrop": 0.0,
+}
+DROPOUTS = ("hidden", "activation", "attention", "final")
+TEXT = ["clean_text", "load_audio", "tokenize"]
+
+
+def write_pipeline(folder: Path, splits: object, stages: list, name: str = "bench", **train: object) -> Path:
+    splits = splits if isinstance(splits, dict) else {"train": splits}
+    pipeline = {"name": name, "splits": splits, "stages": stages, "train": train}
+    (folder / f"{name}.yaml").write_text(json.dumps(pipeline, default=str))
+    return folder / f"{name}.yaml"
+
+
+def wer(options: argparse.Namespace, folder: Path) -> None:
+    import jiwer
+    import soundfile
+    import torch
+    from transformers import AutoModelForCTC, AutoProcessor
+
+    corpus = options.data / "LibriSpeech"
+    version = prep.run(write_pipeline(folder, {"test": corpus}, ["clean_text", "load_audio"]), workers=1)
+    ours = evaluate(version, MODEL, batch_seconds=options.batch_seconds)
+    print(f"prep eval: {ours.summary}", flush=True)
+
+    model, processor = AutoModelForCTC.from_pretrained(MODEL), AutoProcessor.from_pretrained(MODEL)
+    said, heard = [], []
+    for transcripts in sorted(corpus.rglob("*.trans.txt")):
+        for name, text in (line.split(" ", 1) for line in transcripts.read_text().splitlines()):
+            samples, rate = soundfile.read(transcripts.with_name(f"{name}.flac"), dtype="float32")
+            with torch.no_grad():
+                logits = model(**processor(samples, sampling_rate=rate, return_tensors="pt")).logits
+            said.append(text)
+            heard.append(processor.decode(logits[0].argmax(-1)))
+    print(f"plain loop: {len(said)} rows, WER {jiwer.wer(said, heard):.6f}")
+
+
+def extend(options: argparse.Namespace, folder: Path) -> None:
+    import torch
+    from transformers import AutoModelForCTC
+
+    from prep.pretrained import model_folder
+    from prep.text.tokenizers import load_tokenizer
+    from prep.train.configs import make_config
+    from prep.train.ctc import start_ctc_model
+
+    stages = [
+        {"clean_text": {"case": "upper"}},
+        "load_audio",
+        {"tokenize": {"vocab": MODEL, "extend": ["U+0900-U+097F", "corpus"]}},
+        {"filter_length": {"ctc_frame_rate": 50, "max_seconds": 6}},
+    ]
+    settings = {"model": MODEL, "steps": options.steps or 24, "batch_seconds": 6, "log_every": 4}
+    pipeline = write_pipeline(folder, options.data / "commonvoice/hi/validated.tsv", stages, **settings)
+    version, start = prep.run(pipeline, workers=1), model_folder(MODEL)
+    grown, _ = start_ctc_model(start, make_config(start, {}, "ctc"), load_tokenizer(version.path / "tokenizer"))
+    samples = torch.from_numpy(prep.train.Rows(version, "train")[0]["audio"])[None]
+    with torch.no_grad():
+        before, after = (model.eval()(samples).logits for model in (AutoModelForCTC.from_pretrained(MODEL), grown))
+    gap = (after[..., : before.shape[-1]] - before).abs().max()
+    print(f"{before.shape[-1]} tokens became {after.shape[-1]}; the old ones' logits moved by at most {gap:g}")
+    print(train(pipeline, workers=1))
+
+
+def ctc(options: argparse.Namespace, folder: Path) -> None:
+    stages = [*TEXT, {"filter_length": {"max_seconds": 5}}]
+    config = TINY | {"mask_time_prob": 0.0} | {f"{name}_dropout": 0.0 for name in DROPOUTS}
+    settings = {"steps": options.steps or 400, "batch_seconds": 10, "learning_rate": 5e-3, "eval_split": "train"}
+    pipeline = write_pipeline(folder, options.data / "LibriSpeech", stages, config=config, log_every=100, **settings)
+    print(train(pipeline, workers=1))
+
+
+def video(options: argparse.Namespace, folder: Path) -> None:
+    stages = ["clean_text", {"load_video": {"size": 24, "mouth": "auto"}}, "tokenize"]
+    model = {"modality": "video", "blocks": [1, 1, 1, 1], "width": 8, "hidden": 128, "kernel": 15}
+    model |= {"crop": 24, "flip": 0}
+    settings = {"steps": options.steps or 400, "batch_seconds": 9, "learning_rate": 4e-3, "eval_split": "train"}
+    manifest = options.data / "grid/manifest.jsonl"
+    pipeline = write_pipeline(
+        folder, manifest, stages, objective="audio_visual", video=model, log_every=100, **settings
+    )
+    print(train(pipeline, workers=1))
+
+
+def hubert(options: argparse.Namespace, folder: Path) -> None:
+    splits = {"train": options.data / "LibriSpeech", "test": {"from": "train", "share": 0.2, "by": "speaker"}}
+    settings = {"steps": options.steps or 600, "batch_seconds": 12, "learning_rate": 3e-3, "log_every": 100}
+    config = TINY | {"num_conv_pos_embeddings": 32}
+    stages, objective = ["load_audio", "kmeans_units"], {"objective": "hubert", "hubert": {"max_seconds": 3}}
+    print(train(write_pipeline(folder, splits, stages, config=config, **objective, **settings), workers=1))
+
+
+def gpu(options: argparse.Namespace, folder: Path) -> None:
+    """Base-size models with random weights, which cost what trained ones do and need no download."""
+    import torch
+
+    print(torch.cuda.get_device_name() if options.device == "cuda" else "CPU", "| torch", torch.__version__)
+    audio, frames = options.corpus / "manifest.jsonl", options.video_corpus / "manifest.jsonl"
+    fits = {"filter_length": {"ctc_frame_rate": 50, "max_seconds": min(options.batch_seconds, 20)}}
+    runs = {
+        "ctc": (audio, [*TEXT, fits, "estimate_buckets"], {}),
+        "audio_visual": (frames, [*TEXT[:2], {"load_video": {"size": 32}}, "tokenize", fits, "estimate_buckets"], {}),
+        "hubert": (audio, ["load_audio", "kmeans_units"], {"hubert": {"pad": True}}),
+    }
+    common = {"device": options.device, "steps": options.steps or 100, "batch_seconds": options.batch_seconds}
+    for objective, (manifest, stages, own) in runs.items():
+        config = (TINY if options.tiny else {}) | {"model_type": "hubert" if objective == "hubert" else "wav2vec2"}
+        precisions = ("bf16", "fp16") if options.device == "cuda" else ("fp32",)
+        for precision, buckets in [(precisions[0], 0), *((precision, None) for precision in precisions)]:
+            settings = {"objective": objective, "config": config, "precision": precision, "buckets": buckets}
+            pipeline = write_pipeline(folder, manifest, stages, objective, **settings, **common, **own)
+            done = train(pipeline, restart=True)
+            print(
+                f"{objective:13}{precision} {'no buckets' if buckets == 0 else 'buckets':11}"
+                f"{done.audio_per_second:9,.0f} s of audio/s  data wait {done.data_wait:5.1%}  loss {done.loss:.3f}"
+            )
+
+
+def loading(options: argparse.Namespace, folder: Path) -> None:
+    from train_loading import compare
+
+    pipeline = write_pipeline(folder, options.corpus / "manifest.jsonl", [*TEXT, "estimate_buckets"])
+    compare(prep.run(pipeline), options, folder)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    commands = parser.add_subparsers(required=True)
+    folders = {loading: ("bench", "corpus"), gpu: ("corpus", "video_corpus")}
+    for part in (wer, extend, ctc, video, hubert, loading, gpu):
+        command = commands.add_parser(part.__name__)
+        command.set_defaults(part=part)
+        for name in folders.get(part, ("data",)):
+            command.add_argument(name, type=lambda path: Path(path).absolute())
+        command.add_argument("--steps", type=int)
+        command.add_argument("--batch-seconds", type=float, default=32 if part is wer else 200)
+    commands.choices["loading"].add_argument("--workers", default="0,2")
+    commands.choices["loading"].add_argument("--repeats", type=int, default=3)
+    commands.choices["gpu"].add_argument("--device", default="cuda")
+    commands.choices["gpu"].add_argument("--tiny", action="store_true", help="To try this part with no GPU.")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        options.part(options, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
