@@ -89,6 +89,10 @@ class RayCluster:
                 except _LOSSES:
                     waiting.extendleft(reversed(on_loss(task)))
                     continue
+                except ray.exceptions.RayTaskError:
+                    raise
+                except ray.exceptions.RayError as error:
+                    raise PrepError(f"The Ray cluster failed. Finished rows are cached. {error}") from None
                 if complaint:
                     raise PrepError(complaint)
                 results.append(result)

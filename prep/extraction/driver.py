@@ -18,6 +18,7 @@ from prep.extraction.jobs import batch_jobs, make_jobs
 from prep.extraction.losses import Losses
 from prep.extraction.tasks import KEY_DTYPE, Failure, Job, Task, cache_key, run_task, stamp_files
 from prep.progress import progress_bar
+from prep.remote.addresses import is_url
 from prep.stage import Extractor, FileExtractor, Outcome, Rejection
 from prep.store.cache import DETAIL, KEY, PAYLOAD, REASON, Cache
 from prep.store.disk import unique_name
@@ -77,7 +78,9 @@ def _stamp(jobs: list[Job], media: str, answers: list[bytes | Failure | None], e
     """The jobs whose files are there, stamped. The rows of the others get their failure."""
     failed = [(job, Failure(f"no_{media}", f"the row names no {media}")) for job in jobs if job.path is None]
     jobs = [job for job in jobs if job.path is not None]
-    places = [(job.path or "", job.member) for job in jobs]
+    # Neighbours in a bucket come in one page of its listing.
+    ordered = sorted(jobs, key=lambda job: job.path or "") if jobs and is_url(jobs[0].path or "") else jobs
+    places = [(job.path or "", job.member) for job in ordered]
     step = min(_STAMPS_PER_TASK, len(jobs) // executor.workers + 1)
     batches = [(start, places[start : start + step]) for start in range(0, len(places), step)]
     # Starting workers takes longer than a few thousand files do, but a folder stands for many.
@@ -91,7 +94,7 @@ def _stamp(jobs: list[Job], media: str, answers: list[bytes | Failure | None], e
 
     stamped = map(stamp_files, batches) if is_quick else executor.map(stamp_files, batches, adopt)
     for start, stamps in chain(stamped, map(stamp_files, orphans)):
-        for job, stamp in zip(jobs[start : start + step], stamps, strict=True):
+        for job, stamp in zip(ordered[start : start + step], stamps, strict=True):
             if isinstance(stamp, Failure):
                 failed.append((job, stamp))
             else:

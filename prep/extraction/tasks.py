@@ -16,7 +16,11 @@ import xxhash
 
 from prep.errors import PrepError, Unreadable
 from prep.executors.base import die_after
+from prep.extraction.fetching import fetch_ahead
+from prep.media.fetched import FetchedFile
 from prep.media.files import MediaFile, Stamp, stamp
+from prep.remote import objects
+from prep.remote.addresses import is_url
 from prep.stage import Extracted, Extractor, FileExtractor, Request, RowExtractor
 from prep.store.cache import DETAIL, KEY, PAYLOAD, REASON, entry_schema
 from prep.store.disk import unique_name
@@ -115,6 +119,8 @@ def failure_from(error: Exception) -> Failure:
 def stamp_files(batch: tuple[int, Sequence[tuple[str, str | None]]]) -> tuple[int, list[Stamp | Failure]]:
     start, places = batch
     stamps: list[Stamp | Failure] = []
+    objects.forget()
+    objects.learn(path for path, _ in places if is_url(path))
     for path, member in places:
         try:
             stamps.append(stamp(path, member))
@@ -137,12 +143,14 @@ class _Worker:
         self._entries: dict[bytes, dict[str, Any]] = {}
         self._result = TaskResult()
         self._number = 0
+        self._fetched: FetchedFile | None = None
 
     def run(self) -> TaskResult:
         trace = self._task.scratch / self._task.name
         with open(trace, "wb", buffering=0) as self._trace:
-            for number, job in enumerate(self._task.jobs):
-                self._number = number
+            ahead = fetch_ahead([(job.path, job.member, job.stamp) for job in self._task.jobs])
+            for number, (job, fetched) in enumerate(zip(self._task.jobs, ahead, strict=True)):
+                self._number, self._fetched = number, fetched
                 self._result.answers.update(zip(job.positions, self._answer(job), strict=True))
         die_after(0)
         trace.unlink()
@@ -171,7 +179,7 @@ class _Worker:
         """Results count only if the file stood still from hashing to the end of decoding."""
         before = job.stamp
         for _ in range(_ATTEMPTS):
-            file = MediaFile(path, job.member)
+            file = self._fetch(path, job.member) if is_url(path) else MediaFile(path, job.member)
             content = file.content_hash()
             keys, entries = self._extract(job, file, content)
             after = stamp(path, job.member)
@@ -182,6 +190,14 @@ class _Worker:
                 return keys
             before = after
         raise Unreadable("changing", "it kept changing while it was read")
+
+    def _fetch(self, url: str, member: str | None) -> MediaFile:
+        """Waiting for the network is no hang, or an outage would cost rows."""
+        file, self._fetched = self._fetched or FetchedFile(url, member, self._task.scratch), None
+        die_after(0)
+        file.fetch()
+        self._show_life()
+        return file
 
     def _compute(self, job: Job) -> list[bytes]:
         keys, entries = self._extract(job, None, b"")

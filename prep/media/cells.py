@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,9 @@ import pyarrow as pa
 from prep.errors import Unreadable
 from prep.media.members import identity
 from prep.media.rendering import as_movie, as_wave
+from prep.remote.addresses import is_url
+from prep.remote.paths import open_binary
+from prep.remote.ranges import mirror
 
 BATCH_ROWS = 8
 # Mapped pages count as this process's memory until the file is closed.
@@ -16,13 +20,13 @@ MAPPED_BYTES = 64 << 20
 
 
 def is_parquet(path: str) -> bool:
-    with open(path, "rb") as file:
+    with open_binary(path) as file:
         return file.read(4) == b"PAR1"
 
 
 def open_arrow(path: str) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     """An Arrow file or stream, mapped, so that the columns that nobody looks at are never read."""
-    mapped = pa.memory_map(path)
+    mapped = pa.memory_map(str(mirror(path)) if is_url(path) else path)
     if mapped.read_at(6, 0) == b"ARROW1":
         file = pa.ipc.open_file(mapped)
         return file.schema, map(file.get_batch, range(file.num_record_batches))
@@ -30,10 +34,14 @@ def open_arrow(path: str) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     return stream.schema, iter(stream)
 
 
-def _parquet_batches(path: str, column: str, row: int) -> Iterator[tuple[int, pa.Array]]:
+def open_parquet(path: str) -> Any:
     import pyarrow.parquet as pq
 
-    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+    return pq.ParquetFile(open_binary(path) if is_url(path) else path, buffer_size=1 << 20, pre_buffer=False)
+
+
+def _parquet_batches(path: str, column: str, row: int) -> Iterator[tuple[int, pa.Array]]:
+    with open_parquet(path) as file:
         start = 0
         for group in range(file.num_row_groups):
             end = start + file.metadata.row_group(group).num_rows
@@ -76,7 +84,7 @@ class _Cursor:
 
 
 @lru_cache(maxsize=2)
-def _cursor(path: str, column: str, _: tuple[int, ...]) -> _Cursor:
+def _cursor(path: str, column: str, _: tuple[object, ...]) -> _Cursor:
     return _Cursor(path, column)
 
 

@@ -12,6 +12,9 @@ import xxhash
 
 from prep.errors import Unreadable
 from prep.media.members import other_inputs, read_member
+from prep.remote import objects
+from prep.remote.addresses import is_url
+from prep.remote.paths import names_in
 
 FRAME_SUFFIXES = (".jpg", ".jpeg", ".png")
 # Smaller files are read once, for both hashing and decoding.
@@ -26,6 +29,8 @@ class Stamp(NamedTuple):
     digest: bytes
     size: int
     settled: bool
+    info: objects.Info | None = None
+    """Of an object in a bucket, so that a worker need not ask again."""
 
 
 def natural_key(name: str) -> tuple[list[int | str], str]:
@@ -34,16 +39,30 @@ def natural_key(name: str) -> tuple[list[int | str], str]:
     return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
 
 
-def _frame_names(folder: str) -> list[str]:
+def frame_names(folder: str) -> list[str]:
     # Hidden files include the `._1.jpg` that macOS leaves beside each real one.
-    return [name for name in os.listdir(folder) if name.lower().endswith(FRAME_SUFFIXES) and name[0] != "."]
+    return [name for name in names_in(folder) if name.lower().endswith(FRAME_SUFFIXES) and name[0] != "."]
+
+
+def _stamp_in_bucket(url: str, member: str | None) -> Stamp:
+    infos = [objects.stat(url)]
+    if infos[0].is_folder:
+        names = sorted(frame_names(url))
+        infos = [objects.stat(f"{url}/{name}") for name in names]
+        digest, info = repr((url, names, infos)), None
+    else:
+        digest, info = repr((url, member, infos)), infos[0]
+    settled = other_inputs(member) == () and all(part.tag for part in infos)
+    return Stamp(xxhash.xxh3_128_digest(digest.encode()), sum(part.size for part in infos), settled, info)
 
 
 def stamp(path: str, member: str | None = None) -> Stamp:
-    """Size and mtime alone survive `cp -p` and `tar`, so ctime and the inode count too."""
+    """Size and mtime alone survive `cp -p` and `tar`, so ctime and the inode count too. An object has its ETag."""
+    if is_url(path):
+        return _stamp_in_bucket(path, member)
     states = [os.stat(path)]
     if stat.S_ISDIR(states[0].st_mode):
-        states += [os.stat(f"{path}/{name}") for name in sorted(_frame_names(path))]
+        states += [os.stat(f"{path}/{name}") for name in sorted(frame_names(path))]
     elif not stat.S_ISREG(states[0].st_mode):
         raise OSError("not a regular file or a folder")
     others = other_inputs(member)
@@ -59,9 +78,21 @@ def stamp(path: str, member: str | None = None) -> Stamp:
 class MediaFile:
     """Decoders see only the bytes and never the name, so a wrong extension cannot mislead them."""
 
+    def __new__(cls, path: str = "", *_: object) -> "MediaFile":
+        if is_url(path):
+            from prep.media.fetched import FetchedFile
+
+            return super().__new__(FetchedFile)
+        return super().__new__(cls)
+
     def __init__(self, path: str, member: str | None = None) -> None:
         self.path = path
         self.member = member
+
+    @property
+    def disk_path(self) -> str | None:
+        """A file on this machine with just these bytes. Without one, `data` has them."""
+        return self.path if self.member is None else None
 
     @cached_property
     def is_folder(self) -> bool:
@@ -78,13 +109,13 @@ class MediaFile:
             return file.readall() if os.fstat(file.fileno()).st_size <= IN_MEMORY_BYTES else None
 
     def open(self) -> BinaryIO:
-        return open(self.path, "rb") if self.data is None else io.BytesIO(self.data)
+        return open(self.disk_path or "", "rb") if self.data is None else io.BytesIO(self.data)
 
     @cached_property
     def frames(self) -> list[bytes]:
         """The encoded pictures of a folder, in natural order."""
         pictures = []
-        for name in sorted(_frame_names(self.path), key=natural_key):
+        for name in sorted(frame_names(self.path), key=natural_key):
             with open(f"{self.path}/{name}", "rb", buffering=0) as file:
                 pictures.append(file.readall())
         return pictures

@@ -7,12 +7,16 @@ import subprocess
 import tarfile
 import zlib
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from importlib import import_module
 from lzma import LZMAError
 from typing import Any, BinaryIO
 
 from prep.errors import Unreadable
+from prep.remote import objects
+from prep.remote.addresses import is_url, without_secrets
+from prep.remote.paths import open_binary
 
 COMMAND_SECONDS = 600
 
@@ -55,10 +59,22 @@ def other_inputs(member: str | None) -> Sequence[str] | None:
     return None if kind == "command" else ()
 
 
-def identity(path: str) -> tuple[int, ...]:
+def identity(path: str) -> tuple[object, ...]:
     """What an open file is remembered by: it changes when the file does, and in a forked process."""
+    if is_url(path):
+        return os.getpid(), objects.stat(path)
     state = os.stat(path)
     return os.getpid(), state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns
+
+
+@lru_cache(maxsize=4)
+def _in_bucket(url: str, _: tuple[object, ...]) -> BinaryIO:
+    """Kept open, so that consecutive members come in one request."""
+    return open_binary(url)
+
+
+def _archive(path: str) -> AbstractContextManager[BinaryIO]:
+    return nullcontext(_in_bucket(path, identity(path))) if is_url(path) else open(path, "rb")
 
 
 def _take(file: BinaryIO, offset: int, size: int) -> bytes:
@@ -70,12 +86,12 @@ def _take(file: BinaryIO, offset: int, size: int) -> bytes:
 
 
 def _read_range(path: str, where: str) -> bytes:
-    with open(path, "rb") as file:
+    with _archive(path) as file:
         return _take(file, *map(int, where.split(":")))
 
 
 def _read_wave(path: str, where: str) -> bytes:
-    with open(path, "rb") as file:
+    with _archive(path) as file:
         mark, size = struct.unpack("<4sI", _take(file, int(where), 8))
         if mark != b"RIFF":
             raise Unreadable("undecodable", f"no WAV file starts at byte {where} of the archive")
@@ -83,9 +99,9 @@ def _read_wave(path: str, where: str) -> bytes:
 
 
 @lru_cache(maxsize=4)
-def _unpacked(path: str, _: tuple[int, ...]) -> Any:
+def _unpacked(path: str, _: tuple[object, ...]) -> Any:
     """Kept open, so that consecutive members cost one pass and not one each."""
-    return tarfile.open(path).fileobj
+    return tarfile.open(fileobj=open_binary(path)).fileobj
 
 
 def _read_packed(path: str, where: str) -> bytes:
@@ -110,7 +126,7 @@ def _run_command(_: str, where: str) -> bytes:
     except subprocess.TimeoutExpired:
         raise OSError(f"`{command}` ran for over {COMMAND_SECONDS} s") from None
     if done.returncode:
-        complaint = done.stderr.decode(errors="replace").strip()[-200:]
+        complaint = without_secrets(done.stderr.decode(errors="replace")).strip()[-200:]
         raise OSError(f"`{command}` exited with {done.returncode}: {complaint}")
     return done.stdout
 

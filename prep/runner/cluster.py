@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from prep.config.pipeline import Pipeline
 
 EXECUTORS = ("local", "ray")
-# A shared file system answers slowly, but many at a time.
-_LOOKING_THREADS = 16
 # A wrong mount, permission or installation on one node would cause these too.
 _DOUBTFUL_REASONS = ("missing", "io_error", "error")
 
@@ -58,9 +56,9 @@ class CrossChecked:
 
     def map(self, function: Callable, tasks: Sequence, on_loss: Callable = give_up) -> Iterator[Any]:
         if function is not run_task:
-            # The rest is looking at files, and only the driver says which exist.
-            with ThreadPoolExecutor(_LOOKING_THREADS) as threads:
-                yield from threads.map(function, tasks)
+            # The rest is looking at files, and only the driver's machine says which exist.
+            with closing(local_executor(None)) as pool:
+                yield from pool.map(function, tasks, on_loss)
             return
         for testimony in self._cluster.map(_run_on_node, tasks, on_loss):
             for job in testimony.doubts.jobs:

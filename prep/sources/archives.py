@@ -1,18 +1,30 @@
-"""Listing tars, so that their members can be read in place."""
+"""Listing tars, so that their members can be read in place. Nothing is ever extracted, so a name is only a name."""
 
 import io
 import re
 import tarfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
+from gzip import BadGzipFile
 from lzma import LZMAError
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import xxhash
 
 from prep.errors import PrepError
 from prep.media.members import byte_range, packed_range
+from prep.remote import objects
+from prep.remote.paths import Url, open_binary
+from prep.remote.ranges import cache_path
+from prep.sources import limits
 
 TAR_FILE = re.compile(r"(?i)\.(tar(\.(gz|bz2|xz))?|tgz)$")
+_LONGEST_HEADER = 1 << 20
+_EXTENDED = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE, b"X")
+_LISTING = pa.schema([("name", pa.string()), ("member", pa.string()), ("data", pa.large_binary())])
 
 
 class Entry(NamedTuple):
@@ -21,27 +33,70 @@ class Entry(NamedTuple):
     data: bytes | None
 
 
-def tar_entries(path: Path, wants_data: Callable[[str], bool] = lambda _: False) -> Iterator[Entry]:
-    """A tar's files in order, with the bytes of those whose name asks for them."""
+class _Header(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        """tarfile's hook for subclasses. It would read a long name whole, whatever length is claimed."""
+        if self.size < 0 or (self.type in _EXTENDED and self.size > _LONGEST_HEADER):
+            raise tarfile.StreamError(f"a header claims {self.size:,} bytes")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
+def _read_entries(path: Path, stream: Any, with_data: str | None) -> Iterator[Entry]:
+    with tarfile.open(fileobj=stream, errors="backslashreplace", tarinfo=_Header) as archive:
+        file: Any = archive.fileobj
+        place, most = byte_range if file is stream else packed_range, limits.most_unpacked(path)
+        earlier: dict[str, tarfile.TarInfo] = {}
+        for info in archive:
+            if info.size < 0 or info.issparse():
+                raise PrepError(f"{path}: {info.name} is stored sparse, or has no size. Pack it without --sparse.")
+            if place is packed_range and info.offset_data + info.size > most:
+                raise limits.unpacks_too_far(path)
+            # `tar` stores a file that has two names once.
+            stored = earlier[info.name] = earlier.get(info.linkname, info) if info.islnk() else info
+            if stored.isfile() and not info.name.rpartition("/")[2].startswith("."):
+                name, data = info.name.removeprefix("./"), None
+                if with_data and re.search(with_data, name):
+                    if stored.size > limits.LINE_CHARACTERS:
+                        raise PrepError(f"{path}: {name} is over the {limits.LINE_CHARACTERS >> 20} MB a row may be.")
+                    file.seek(stored.offset_data)
+                    data = file.read(stored.size)
+                yield Entry(name, place(stored.offset_data, stored.size), data)
+        # tarfile stops without a word at a cut or damaged header.
+        if place is byte_range:
+            file.seek(archive.offset)
+        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError(f"it has no end mark after {len(earlier):,} members")
+        # A compressed stream has its checksum at the very end.
+        while place is packed_range and file.read(1 << 20):
+            if file.tell() > most:
+                raise limits.unpacks_too_far(path)
+
+
+def _entries(path: Path, with_data: str | None) -> Iterator[Entry]:
     try:
-        with tarfile.open(path, errors="backslashreplace") as archive:
-            file = archive.fileobj
-            place = byte_range if isinstance(file, io.BufferedReader) else packed_range
-            earlier: dict[str, tarfile.TarInfo] = {}
-            for info in archive:
-                # `tar` stores a file that has two names once.
-                stored = earlier[info.name] = earlier.get(info.linkname, info) if info.islnk() else info
-                if stored.isfile() and not info.name.rpartition("/")[2].startswith("."):
-                    name, data = info.name.removeprefix("./"), None
-                    if wants_data(name):
-                        file.seek(stored.offset_data)
-                        data = file.read(stored.size)
-                    yield Entry(name, place(stored.offset_data, stored.size), data)
-            # tarfile stops without a word at a cut or damaged header.
-            if place is byte_range:
-                file.seek(archive.offset)
-            if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                raise tarfile.ReadError(f"it has no end mark after {len(earlier):,} members")
-    except (tarfile.TarError, EOFError, zlib.error, LZMAError) as error:
-        cause = str(error).splitlines()[0].rstrip(":")
+        with open_binary(path) as stream:
+            yield from _read_entries(path, stream, with_data)
+    except (tarfile.TarError, EOFError, zlib.error, LZMAError, BadGzipFile, ValueError, RecursionError) as error:
+        cause = str(error).partition("\n")[0].rstrip(":")
         raise PrepError(f"{path}: the archive is damaged or incomplete: {cause}. Fetch it again.") from None
+
+
+def _remembered(url: Path, with_data: str | None) -> list[Entry]:
+    """A tar has no index, so listing it takes all its bytes. That is done once for each ETag."""
+    info = objects.stat(str(url))
+    kept = cache_path("archives", str(url), info, with_data)
+    with suppress(FileNotFoundError):
+        data = kept.read_bytes()
+        if info.tag and xxhash.xxh3_128_digest(data[16:]) == data[:16]:
+            return [Entry(**entry) for entry in pa.ipc.open_stream(data[16:]).read_all().to_pylist()]
+    entries = list(_entries(url, with_data))
+    sink = io.BytesIO()
+    with pa.ipc.new_stream(sink, _LISTING) as writer:
+        writer.write_table(pa.Table.from_pylist([entry._asdict() for entry in entries], _LISTING))
+    kept.write_bytes(xxhash.xxh3_128_digest(sink.getvalue()) + sink.getvalue())
+    return entries
+
+
+def tar_entries(path: Path, with_data: str | None = None) -> Iterator[Entry]:
+    """A tar's files in order, with the bytes of those whose name has the pattern `with_data`."""
+    return iter(_remembered(path, with_data)) if isinstance(path, Url) else _entries(path, with_data)

@@ -9,12 +9,14 @@ from typing import Any
 from prep import columns
 from prep.errors import PrepError
 from prep.media.members import command_output, lhotse_cut
+from prep.remote.addresses import is_url
 from prep.sources.commands import plain_read, refusal
 from prep.sources.paths import locate_one
 from prep.sources.records import BadRow, Problem
 from prep.sources.spec import Source
 
 Json = dict[str, Any]
+_PLAIN = ("file", "url")
 _NOT_FOR_AUDIO = ("features", "custom", "supervisions")
 # Whatever a custom field is called, these alone say where the audio is.
 ROLES = {role: role for role in ("id", "audio", "video", "offset", "duration", "channel")} | {"end": None}
@@ -93,8 +95,8 @@ def _lone_source(cut: Json) -> Json | None:
 def _check(audio: Json, source: Source) -> None:
     if audio["type"] == "command" and not source.allow_commands and not plain_read(audio["source"]):
         raise BadRow(*refusal(audio["source"].strip()))
-    if audio["type"] not in ("file", "command"):
-        raise BadRow("no_media", f"its audio is a source of type '{audio['type']}', not a file on this machine")
+    if audio["type"] not in (*_PLAIN, "command"):
+        raise BadRow("no_media", f"its audio is a source of type '{audio['type']}', not a file or an address")
 
 
 def _through_lhotse(cut: Json, manifest: Path, root: Path, source: Source) -> tuple[Json, Json]:
@@ -105,8 +107,14 @@ def _through_lhotse(cut: Json, manifest: Path, root: Path, source: Source) -> tu
         plain = plain_read(audio["source"]) if audio["type"] == "command" else None
         if plain and plain.channel is None:
             audio.update(type="file", source=plain.path)
-        if audio["type"] == "file":
+        if audio["type"] in _PLAIN:
             audio["source"], name = locate_one(audio["source"], root, source.swap_prefix)
+            if is_url(audio["source"]):
+                raise PrepError(
+                    f"{manifest}: cut '{cut['id']}' mixes or transforms audio, which works only with files on this "
+                    "machine. Copy them here, and point at them with `root:` or `swap_prefix:`."
+                )
+            audio["type"] = "file"
             files.append(audio["source"])
             names.append(name)
         elif source.allow_commands:
@@ -143,7 +151,7 @@ def place(cut: Json, manifest: Path, root: Path, source: Source) -> tuple[Json, 
         return _through_lhotse(cut, manifest, root, source)
     _check(audio, source)
     fields = span_of(cut, audio)
-    if audio["type"] == "file":
+    if audio["type"] in _PLAIN:
         video = {"video": audio["source"]} if audio.get("video") else {}
         return fields | {"audio": audio["source"]} | video, {}
     if plain := plain_read(audio["source"], source.allow_commands):

@@ -13,6 +13,7 @@ import pyarrow.csv
 
 from prep.errors import PrepError
 from prep.sources.dialect import TITLE_LINES, Dialect, find_header, uses_quoting
+from prep.sources.limits import check_width
 from prep.sources.paths import MEDIA_FILE
 from prep.sources.records import MALFORMED, Problem, Records, Row
 from prep.sources.roles import assign_roles
@@ -26,6 +27,7 @@ CELL_LINES = 100
 
 def _column_names(path: Path, line: int, cells: list[str]) -> list[str]:
     """In lower case with underscores, so that how a header was typed does not count."""
+    check_width(path, line, len(cells))
     names = [re.sub(r"\s+", "_", cell.strip().lower()) or f"#{number}" for number, cell in enumerate(cells, 1)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise PrepError(f"{path}:{line}: two columns are called '{repeated[0]}'. Rename or remove one.")

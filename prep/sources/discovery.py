@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from prep.errors import PrepError
+from prep.remote.client import RemoteError
 from prep.sources.dialect import TITLE_LINES, Dialect, find_header
 from prep.sources.formats import FORMATS, load_format, recognise
 from prep.sources.probe import Probe
@@ -54,6 +55,8 @@ def _listing(path: Path) -> list[Found]:
         if name == "table" and not {"audio", "video"} & assign_roles(table_columns(probe), {}).keys():
             return []
         return _parts(probe, name) if name else []
+    except RemoteError:
+        raise
     except PrepError:
         return []
 

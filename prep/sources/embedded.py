@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 import xxhash
 
 from prep.errors import PrepError, Unreadable
-from prep.media.cells import is_parquet, open_arrow
+from prep.media.cells import is_parquet, open_arrow, open_parquet
 from prep.media.members import read_member, table_cell
+from prep.remote.addresses import is_url, without_secrets
 from prep.sources.paths import locate_one
 from prep.sources.records import ALREADY_CUT, MEDIA_DETAILS, Records
 from prep.sources.roles import assign_roles
@@ -43,7 +44,7 @@ class _File:
     """Reads the light columns alone."""
 
     def __init__(self, path: Path) -> None:
-        self.parquet = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) if is_parquet(str(path)) else None
+        self.parquet = open_parquet(str(path)) if is_parquet(str(path)) else None
         if self.parquet:
             self.schema, self.rows = self.parquet.schema_arrow, self.parquet.metadata.num_rows
         else:
@@ -111,9 +112,10 @@ def _embed(file: _File, name: str, role: str, roles: dict[str, str], records: Re
     ids = trimmed(records.fields[roles["id"]]).to_pylist() if "id" in roles else [None] * file.rows
     names, files, members = [], [], []
     for row, path in enumerate(trimmed(file.child(name, "path")).to_pylist()):
+        path = path and without_secrets(path)
         member = table_cell(row, name, rates[row]) if inside[row] else None
         # An absolute path leads into somebody's cache, so only its end names the row.
-        elsewhere = path and os.path.isabs(path)
+        elsewhere = path and (os.path.isabs(path) or is_url(path))
         names.append(
             os.path.basename(path) if elsewhere else path or (member and (ids[row] or _content_name(own, member)))
         )

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from prep.errors import PrepError, suggest
+from prep.remote.paths import Url, absolute, as_path, exists, open_binary
 from prep.sources.patterns import expand_braces, matching_paths
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split
-from prep.yaml_files import line_of, plain, read_yaml
+from prep.yaml_files import MAX_BYTES, line_of, parse_yaml, plain, read_yaml
 
 AUDIO_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "lhotse_as_conversation")
 TEXT_TYPES = ("txt", "txt_pair", "multimodal_conversation")
@@ -37,10 +38,8 @@ class Leaf:
 
     def locate(self, written: Any) -> str:
         """A path or pattern, from the config's folder or else, as in NeMo, from the working directory."""
-        path = os.path.expanduser(str(written))
-        first = expand_braces(path)[0]
-        from_here = not os.path.exists(self.folder / first) and os.path.exists(first)
-        return os.path.abspath(path if from_here else self.folder / path)
+        beside, here = (str(absolute(written, folder)) for folder in (self.folder, None))
+        return here if not exists(expand_braces(beside)[0]) and exists(expand_braces(here)[0]) else beside
 
     def patterns(self, key: str) -> list[str]:
         """The absolute paths or shard patterns under a key."""
@@ -75,6 +74,10 @@ class Leaf:
             if self.type == "nemo_tarred" or self.options.get("tarred_audio_filepaths"):
                 name, settings["tars"] = "nemo_tarred", self.patterns("tarred_audio_filepaths")
         return [Source(path=path, format=name, **settings) for path in paths]
+
+
+def read_config(path: Path) -> Any:
+    return parse_yaml(open_binary(path).read(MAX_BYTES + 1), str(path)) if isinstance(path, Url) else read_yaml(path)
 
 
 def _sections(node: Any, name: str = "train_ds", depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -159,8 +162,8 @@ class _Flattener:
     def _nested(self, group: Leaf, inner: Any, depth: int) -> list[Leaf]:
         reader = self
         if isinstance(inner, str):
-            path = Path(group.locate(self._fill(inner, group.origin)))
-            inner = read_yaml(path)
+            path = as_path(group.locate(self._fill(inner, group.origin)))
+            inner = read_config(path)
             reader = _Flattener(path, inner)
         handed_down = {key: group.options[key] for key in ("text_field", "lang_field") if key in group.options}
         leaves = reader.entry(inner, handed_down, group.tags, depth + 1)
@@ -209,8 +212,8 @@ def flatten_entry(entry: Mapping[str, Any], origin: str) -> list[Leaf]:
 
 def read_input_cfg(path: Path, split: str | None = None) -> list[Leaf]:
     """The leaves of an input_cfg, alone in its file or in a training config, where `train` is the default split."""
-    path = Path(os.path.abspath(path))
-    document = read_yaml(path)
+    path = absolute(path)
+    document = read_config(path)
     if not (sections := config_splits(document)):
         raise PrepError(f"{path}: found neither a list of input_cfg entries nor a `train_ds:` that names data.")
     section = choose_split(sections, split or ("train" if "train" in sections else None), path)

@@ -14,12 +14,12 @@ from pydantic_core import from_json
 from prep.errors import PrepError
 from prep.sources.probe import Probe
 from prep.sources.records import MALFORMED, Problem, Records, Row
-from prep.sources.text_files import Block, read_blocks, read_text
+from prep.sources.text_files import Block, read_blocks, read_whole
 
 
 def read_document(path: Path, encoding: str | None) -> Any:
     try:
-        return from_json(read_text(path, encoding))
+        return from_json(read_whole(path, encoding))
     except ValueError as error:
         line = re.search(r"at line ([0-9]+)", str(error))
         raise PrepError(f"{path}:{line[1] if line else 1}: this is not valid JSON: {error}") from None

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep.remote.addresses import is_url
+from prep.remote.paths import Url, exists, relative
 from prep.sources.tables import Column, positions, replaced, trimmed
 
 AUDIO_SUFFIXES = ("wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "aac", "sph", "aif", "aiff", "au", "wma", "amr")
@@ -35,6 +37,14 @@ def tidy(path: str) -> str:
     return path if "://" in path else posixpath.normpath(path)
 
 
+def _joined(folder: Path, rest: str) -> str:
+    return str(folder / rest) if isinstance(folder, Url) else posixpath.normpath(f"{folder}/{rest}")
+
+
+def _within(folder: Path, other: Path) -> bool:
+    return isinstance(folder, Url) == isinstance(other, Url) and folder.is_relative_to(other)
+
+
 def _swap_for(path: str, swaps: Mapping[str, Path]) -> tuple[Path, str] | None:
     """The new folder and the rest of the path, by the longest prefix that fits."""
     for old in sorted(swaps, key=len, reverse=True):
@@ -49,14 +59,14 @@ def locate_one(written: str, root: Path, swaps: Mapping[str, Path]) -> tuple[str
     path = tidy(written)
     if swap := _swap_for(path, swaps):
         folder, rest = swap
-        path = posixpath.normpath(f"{folder}/{rest}")
-        if not folder.is_relative_to(root.parent):
+        path = _joined(folder, rest)
+        if not _within(folder, root.parent):
             return path, rest
-    if path.startswith("/"):
-        return path, posixpath.relpath(path, root)
+    if path.startswith("/") or is_url(path):
+        return path, relative(path, root)
     if re.match(_ABSOLUTE, path):
         return path, path
-    file = posixpath.normpath(f"{root}/{path}")
+    file = _joined(root, path)
     swap = _swap_for(file, swaps)
     return f"{swap[0]}/{swap[1]}" if swap else file, path
 
@@ -83,9 +93,9 @@ def find_root(folder: Path, written: Column) -> Path:
     """The manifest's folder, unless its paths start from higher up, as NeMo's and Lhotse's often do."""
     for path in map(tidy, trimmed(written[:20]).drop_null().to_pylist()):
         top, nested, _ = path.partition("/")
-        if not nested or re.match(_ABSOLUTE, path) or os.path.exists(folder / top):
+        if not nested or re.match(_ABSOLUTE, path) or exists(folder / top):
             break
         for candidate in (*folder.parents, Path.cwd()):
-            if os.path.exists(candidate / path):
+            if exists(candidate / path):
                 return candidate
     return folder

@@ -3,33 +3,39 @@
 import glob
 import os
 import re
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from prep.errors import PrepError, suggest
 from prep.media.files import natural_key
+from prep.remote.client import concurrently
+from prep.remote.paths import Url, as_path, exists, names_in
 
 MAX_SHARDS = 1_000_000
 # NeMo spells braces in several ways, because shells and Slurm eat them.
-_RANGE = re.compile(r"(?:_OP_|[{(\[<])([0-9]+)\.\.([0-9]+)(?:_CL_|[})\]>])")
+_RANGE = re.compile(r"(?:_OP_|[{(\[<])([0-9]{1,18})\.\.([0-9]{1,18})(?:_CL_|[})\]>])")
 _CHOICE = re.compile(r"(?:_OP_|\{)([^{}]*,[^{}]*?)(?:_CL_|\})")
 
 
 def expand_braces(pattern: str) -> list[str]:
     """`a_{08..10}.tar` is three names and `{a,b}.tar` two."""
+    return _expand(pattern, pattern, MAX_SHARDS)
+
+
+def _expand(pattern: str, whole: str, most: int) -> list[str]:
+    choices: Sequence[object]
     if match := _RANGE.search(pattern):
-        numbers = range(int(match[1]), int(match[2]) + 1)
-        if not 0 < numbers.stop - numbers.start <= MAX_SHARDS:
-            raise PrepError(f"{pattern}: a range must go upwards and name at most {MAX_SHARDS:,} shards.")
-        choices = [str(number).zfill(len(match[1])) for number in numbers]
+        choices, width = range(int(match[1]), int(match[2]) + 1), len(match[1])
     elif match := _CHOICE.search(pattern):
-        choices = match[1].split(",")
+        choices, width = match[1].split(","), 0
     else:
         return [pattern]
-    return [
-        name
-        for choice in choices
-        for name in expand_braces(choice.join([pattern[: match.start()], pattern[match.end() :]]))
-    ]
+    if not 0 < len(choices) <= most:
+        raise PrepError(f"{whole}: a range must go upwards, and a pattern name at most {MAX_SHARDS:,} shards.")
+    parts = [pattern[: match.start()], pattern[match.end() :]]
+    filled = (str(choice).zfill(width).join(parts) for choice in choices)
+    return [name for partly in filled for name in _expand(partly, whole, most // len(choices))]
 
 
 def in_natural_order(paths: list[Path]) -> list[Path]:
@@ -38,22 +44,33 @@ def in_natural_order(paths: list[Path]) -> list[Path]:
 
 def matching_paths(pattern: str | Path) -> list[Path]:
     """Every path that an absolute pattern names. Each must exist."""
-    path = Path(pattern)
-    if os.path.exists(path):
+    path = as_path(pattern)
+    if exists(path):
         return [path]
     # Folders that exist are taken as written, whatever signs their names hold.
-    folder = next(parent for parent in path.parents if os.path.exists(parent))
+    if (folder := next(filter(exists, path.parents), None)) is None:
+        raise PrepError(f"{path}: there is no such bucket.")
+    names = expand_braces(str(path.relative_to(folder)))
     found = []
-    for name in expand_braces(str(path.relative_to(folder))):
-        matches = [name] if os.path.exists(folder / name) else glob.glob(name, root_dir=folder, recursive=True)
+    each = concurrently if isinstance(folder, Url) else map
+    for name, matches in zip(names, each(partial(_matches, folder), names), strict=True):
         if not matches:
             raise PrepError(_not_found(folder, name))
-        found += in_natural_order([folder / match for match in matches])
+        found += in_natural_order(matches)
     return found
+
+
+def _matches(folder: Path, name: str) -> list[Path]:
+    if exists(folder / name):
+        return [folder / name]
+    if isinstance(folder, Url):
+        return list(folder.glob(name, hidden=False))
+    return [] if "\0" in name else [folder / match for match in glob.glob(name, root_dir=folder, recursive=True)]
 
 
 def _not_found(folder: Path, name: str) -> str:
     if glob.has_magic(name):
         return f"{folder / name}: no file matches this pattern."
-    hint = suggest(name.partition("/")[0], os.listdir(folder)) if os.access(folder, os.R_OK) and folder.is_dir() else ""
+    is_listable = folder.is_dir() and (isinstance(folder, Url) or os.access(folder, os.R_OK))
+    hint = suggest(name.partition("/")[0], names_in(folder)) if is_listable else ""
     return f"{folder / name}: no such file or folder." + (f" {hint}" if hint.startswith("Did") else "")

@@ -10,6 +10,8 @@ from typing import Any
 
 from prep import columns
 from prep.errors import PrepError
+from prep.remote.addresses import is_url
+from prep.remote.paths import Url, as_path, exists, folders_in
 from prep.sources.reading import manifests
 from prep.sources.spec import Source
 
@@ -18,6 +20,7 @@ SAMPLES = 20
 LEVELS_UP = 4
 LEVELS_DOWN = 2
 MAX_FOLDERS = 300
+MAX_BUCKET_FOLDERS = 20
 _FOLDER_OF_LISTS = re.compile(r"(?i)^(manifest|list|label|annotation|split|csv|tsv|json)s?$|^meta(data)?$")
 
 
@@ -27,6 +30,8 @@ def _shared_folders(paths: Sequence[str]) -> list[str]:
 
 
 def _subfolders(folder: Path) -> list[Path]:
+    if isinstance(folder, Url):
+        return folders_in(folder)
     try:
         with os.scandir(folder) as entries:
             return sorted(Path(entry) for entry in islice(entries, 2000) if entry.name[0] != "." and entry.is_dir())
@@ -49,16 +54,16 @@ def _find_swap(missing: Sequence[str], manifest: str) -> tuple[str, Path] | None
     if not sample:
         return None
     shared = _shared_folders(sample)
-    start = Path(manifest) if os.path.isdir(manifest) else Path(manifest).parent
-    folders = list(islice(dict.fromkeys(_nearby(start)), MAX_FOLDERS))
+    start = place if (place := as_path(manifest)).is_dir() else place.parent
+    folders = list(dict.fromkeys(islice(_nearby(start), MAX_BUCKET_FOLDERS if is_url(manifest) else MAX_FOLDERS)))
     # The more of a path is found, the less likely it is another file of the same name.
-    for kept in range(1, len(shared) + 1):
+    for kept in range(3 if is_url(sample[0]) else 1, len(shared) + 1):
         prefix = "/".join(shared[:kept])
         rests = [path[len(prefix) + 1 :] for path in sample]
         for folder in folders if prefix else ():
-            if not any(os.path.exists(folder / rest) for rest in rests[:3]):
+            if not any(exists(folder / rest) for rest in rests[:3]):
                 continue
-            if 2 * sum(os.path.exists(folder / rest) for rest in rests) > len(rests):
+            if 2 * sum(exists(folder / rest) for rest in rests) > len(rests):
                 return prefix, folder
     return None
 
@@ -93,6 +98,6 @@ def suggest_swap(missing: Sequence[str], manifest: str) -> str | None:
     if setting := find_setting(missing, manifest):
         return f"The files lie elsewhere: {_advice(setting)}"
     shared = "/".join(_shared_folders(missing))
-    if not shared or os.path.exists(shared):
+    if not shared or shared.endswith(":/") or exists(shared):
         return None
     return f"There is no folder {shared}. If it has moved, {_advice({'swap_prefix': {shared: 'FOLDER'}})}"

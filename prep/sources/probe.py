@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from prep.remote.paths import folders_in, names_in
 from prep.sources.paths import MEDIA_FILE
 from prep.sources.roles import USUAL_KEYS, name_key
 from prep.sources.text_files import plain_name, read_blocks
@@ -27,20 +28,21 @@ class Probe:
     @cached_property
     def entries(self) -> list[str]:
         """A folder's visible names, sorted."""
-        return sorted(name for name in os.listdir(self.path) if name[0] != ".") if self.is_folder else []
+        return sorted(name for name in names_in(self.path) if name[0] != ".") if self.is_folder else []
 
     @cached_property
     def subfolders(self) -> list[Path]:
-        with os.scandir(self.path) as entries:
-            return sorted(Path(entry) for entry in entries if entry.name[0] != "." and entry.is_dir())
+        return folders_in(self.path)
 
     @cached_property
     def lines(self) -> list[str]:
         """A text file's first lines that are not blank."""
         if self.is_folder or self.is_media:
             return []
-        block = next(read_blocks(self.path, self.encoding, HEAD_CHARACTERS), None)
-        return [line for line in block.data.decode().split("\n") if line.strip()] if block else []
+        for block in read_blocks(self.path, self.encoding, HEAD_CHARACTERS, any_length=True):
+            if (text := block.data.decode()).strip():
+                return [line for line in text.split("\n") if line.strip()]
+        return []
 
     @cached_property
     def has_header(self) -> bool:

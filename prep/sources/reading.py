@@ -1,6 +1,5 @@
 """Reading one source: finding its files, telling their format and making rows."""
 
-import os
 import re
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,8 @@ import pyarrow as pa
 
 from prep import columns
 from prep.errors import PrepError
+from prep.remote import objects
+from prep.remote.paths import as_path, relative
 from prep.sources.discovery import find_manifests
 from prep.sources.formats import load_format, recognise
 from prep.sources.paths import MEDIA_FILE
@@ -74,9 +75,10 @@ def manifests(source: Source) -> Iterator[Manifest]:
     if source.path.startswith(HUB):
         yield Manifest(source, Path(source.path.removeprefix(HUB)), "hub")
         return
+    objects.forget()
     paths = matching_paths(source.path)
     if source.format in (None, "folder") and all(re.search(MEDIA_FILE, path.name) for path in paths):
-        yield Manifest(source, Path(source.path), "folder")
+        yield Manifest(source, as_path(source.path), "folder")
         return
     for path in paths:
         try:
@@ -97,7 +99,7 @@ def _format_of(path: Path, source: Source) -> str:
     name = recognise(Probe(path, source.encoding))
     # Reading the bare media of a corpus that has manifests would lose its transcripts and mix its splits.
     if name in (None, "folder") and (found := find_manifests(path) if path.is_dir() else None):
-        listed = ", ".join(dict.fromkeys(os.path.relpath(part.path, path) for part in found[:6]))
+        listed = ", ".join(dict.fromkeys(relative(part.path, path) for part in found[:6]))
         raise PrepError(
             f"{path}: this folder holds {listed}. Name one of those as the source, or let `prep init` write "
             "the splits. `format: folder` reads the media files alone."

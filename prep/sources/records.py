@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from prep import columns
+from prep.remote.addresses import without_secrets
+from prep.sources.limits import check_width
 from prep.sources.tables import Column, columns_of, positions
 
 MALFORMED = "malformed"
@@ -74,6 +76,7 @@ class Records:
 
     @classmethod
     def of(cls, file: Path, rows: Sequence[Row], **options: Any) -> "Records":
+        check_width(file, rows[0].line if rows else 1, len(set().union(*(row.fields for row in rows))))
         return cls(
             file,
             np.array([row.line for row in rows], np.int64),
@@ -101,6 +104,7 @@ class Records:
         if not self.problems:
             return {}
         reasons, details = zip(*self.problems.values(), strict=True)
+        details = tuple(map(without_secrets, details))
         index = np.full(len(self), -1)
         index[list(self.problems)] = np.arange(len(self.problems))
         chosen = pa.array(index, mask=index < 0)

@@ -9,6 +9,10 @@ import pyarrow.compute as pc
 
 from prep import columns
 from prep.errors import PrepError, suggest
+from prep.remote import objects
+from prep.remote.addresses import is_url
+from prep.remote.client import concurrently
+from prep.sources.credentials import remove_credentials
 from prep.sources.ids import fill_ids
 from prep.sources.numbers import plain_numbers
 from prep.sources.paths import VIDEO_FILE, find_root, locate
@@ -17,7 +21,7 @@ from prep.sources.roles import NEUTRAL_NAMES, USUAL_NAMES, assign_roles, find_co
 from prep.sources.spans import holds_channels, read_channel, read_span
 from prep.sources.spec import Source
 from prep.sources.tables import Column, as_text, column_of, positions, replaced, trimmed
-from prep.sources.text_files import decode
+from prep.sources.text_files import decode, read_small
 from prep.sources.transcripts import parse_transcript
 
 OURS = [value for name, value in vars(columns).items() if name.isupper() and isinstance(value, str)]
@@ -58,6 +62,7 @@ class RowMaker:
             records.find_media(records)
         self._narrow(records)
         roles = self._roles(records)
+        remove_credentials(records)
         self._mark_skipped(records)
         row: dict[str, Column] = {
             columns.SOURCE_LINE: pa.array(records.lines, pa.int64()),
@@ -150,19 +155,21 @@ class RowMaker:
         files = locate(written, self._root(records, written), self.source.swap_prefix).files
         texts = pa.nulls(len(records), pa.string()) if inline is None else inline
         needed = positions(pc.and_(pc.is_valid(files), pc.is_null(trimmed(texts))))
-        found: list[str | None] = []
-        for position, file in zip(needed.tolist(), files.take(needed).to_pylist(), strict=True):
-            found.append(None)
-            try:
-                with open(file, "rb", buffering=0) as stream:
-                    found[-1] = parse_transcript(file, decode(stream.readall(), self.source.encoding))
-            except UnicodeError as error:
-                detail = f"{file}: {error}. Give its `encoding:` on the source."
-                records.problems.setdefault(position, Problem("bad_transcript", detail))
-            except (OSError, ValueError) as error:
-                detail = f"{file}: {getattr(error, 'strerror', error)}"
-                records.problems.setdefault(position, Problem("missing_transcript", detail))
-        return replaced(texts, needed, found)
+        names = files.take(needed).to_pylist()
+        objects.learn(urls := list(filter(is_url, names)))
+        found = list((concurrently if urls else map)(self._read_transcript, names))
+        for position, text in zip(needed.tolist(), found, strict=True):
+            if isinstance(text, Problem):
+                records.problems.setdefault(position, text)
+        return replaced(texts, needed, [text if isinstance(text, str) else None for text in found])
+
+    def _read_transcript(self, file: str) -> str | Problem:
+        try:
+            return parse_transcript(file, decode(read_small(file), self.source.encoding))
+        except UnicodeError as error:
+            return Problem("bad_transcript", f"{file}: {error}. Give its `encoding:` on the source.")
+        except (OSError, ValueError) as error:
+            return Problem("missing_transcript", f"{file}: {getattr(error, 'strerror', error)}")
 
     def _locate_media(self, records: Records, roles: dict[str, str], row: dict[str, Column]) -> None:
         for role, (path, file, _) in _MEDIA.items():

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import (
     BeforeValidator,
+    ConfigDict,
     Field,
     PositiveInt,
     ValidationError,
@@ -17,7 +18,9 @@ from pydantic import (
 )
 
 from prep.errors import suggest
-from prep.settings import PipelinePath, Settings, pipeline_folder
+from prep.remote.addresses import without_secrets
+from prep.remote.paths import PipelinePlace, Url, absolute
+from prep.settings import Settings, pipeline_folder
 from prep.sources.formats import FORMATS, SYNONYMS
 from prep.sources.roles import USUAL_NAMES
 from prep.sources.split_names import split_in
@@ -37,7 +40,7 @@ def refuse_unknown(given: Mapping[Any, Any], valid: Collection[str], noun: str) 
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | os.PathLike) else value
+    return [value] if isinstance(value, str | os.PathLike | Url) else value
 
 
 def _is_hub_name(written: str, folder: Path) -> bool:
@@ -49,10 +52,12 @@ def _is_hub_name(written: str, folder: Path) -> bool:
 class Source(Settings):
     """One manifest, folder or glob of them."""
 
+    model_config = ConfigDict(hide_input_in_errors=True)
+
     path: str
     """Absolute once validated, unless it names a dataset on the Hub."""
     format: str | None = None
-    root: PipelinePath | None = None
+    root: PipelinePlace | None = None
     """The base of relative media paths."""
     columns: dict[str, str | None] = Field(default_factory=dict)
     """The manifest's column for each role. Null leaves the role empty, whatever the columns are called."""
@@ -60,7 +65,7 @@ class Source(Settings):
     """Only rows with this value, or one of these values, in each of these columns belong to the source."""
     tags: dict[str, Any] = Field(default_factory=dict)
     """Values that every row takes."""
-    swap_prefix: dict[str, PipelinePath] = Field(default_factory=dict)
+    swap_prefix: dict[str, PipelinePlace] = Field(default_factory=dict)
     """Beginnings of media paths as the manifest has them, and the folders where they lie now."""
     encoding: str | None = None
     delimiter: str | None = Field(None, min_length=1, max_length=1, pattern=r"^[\t !#-~]$")
@@ -72,9 +77,9 @@ class Source(Settings):
     """Turns counts of samples into seconds."""
     allow_commands: bool = False
     """Whether shell commands in the manifest may run."""
-    tars: Annotated[tuple[PipelinePath, ...], BeforeValidator(_as_list)] = ()
+    tars: Annotated[tuple[PipelinePlace, ...], BeforeValidator(_as_list)] = ()
     """The archives of a NeMo tarred set."""
-    recordings: PipelinePath | None = None
+    recordings: PipelinePlace | None = None
     """The Lhotse recordings that a file of supervisions refers to."""
     split: str | None = None
     """The split to take from a Hugging Face dataset that has several."""
@@ -84,7 +89,7 @@ class Source(Settings):
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, value: Any) -> Any:
-        if isinstance(value, str | os.PathLike):
+        if isinstance(value, str | os.PathLike | Url):
             return {"path": value}
         if isinstance(value, Mapping):
             refuse_unknown(value, cls.model_fields, "source option")
@@ -97,14 +102,21 @@ class Source(Settings):
     @field_validator("path", mode="before")
     @classmethod
     def _locate(cls, value: Any, info: ValidationInfo) -> str:
-        if not isinstance(value, str | os.PathLike) or not str(value).strip():
+        if not isinstance(value, str | os.PathLike | Url) or not str(value).strip():
             raise ValueError("expected the path of a manifest or a folder")
         written, folder = str(value), pipeline_folder(info)
         if written.startswith("hf://"):
             return HUB + written.removeprefix("hf://").removeprefix("datasets/")
         if isinstance(value, str) and _is_hub_name(written, folder):
             return HUB + written
-        return os.path.abspath(folder / Path(written).expanduser())
+        return str(absolute(written, folder))
+
+    @field_validator("tags", "where", "swap_prefix")
+    @classmethod
+    def _no_credentials(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        if without_secrets(written := repr(settings)) != written:
+            raise ValueError("an address here has credentials, which would end up in versions. Take them out")
+        return settings
 
     @field_validator("format")
     @classmethod

@@ -1,6 +1,5 @@
 """What `prep init` learns of a corpus: its splits, where its media is, and what that media holds."""
 
-import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,9 @@ import pyarrow.compute as pc
 
 from prep import columns
 from prep.errors import PrepError, Unreadable
+from prep.remote import objects
+from prep.remote.addresses import bucket_address, is_url
+from prep.remote.paths import as_path, exists
 from prep.sources.discovery import Found, discover, table_columns
 from prep.sources.formats.hub import split_names
 from prep.sources.patterns import matching_paths
@@ -81,12 +83,12 @@ def _by_column(found: Found) -> dict[str, Entry]:
 
 
 def _named_entries(path: str, survey: Survey) -> list[tuple[str, Entry]]:
-    source = Source(path=path)
+    source = Source(path=path if path.startswith("hf://") else bucket_address(path) or path)
     if source.path.startswith(HUB):
         return [(name, {"path": source.path, "split": name}) for name in split_names(source)]
     paths = matching_paths(source.path)
     if len(paths) > 1 and not any(split_in(match.name) for match in paths):
-        return [("train", {"path": Path(source.path)})]
+        return [("train", {"path": as_path(source.path)})]
     candidates = [(_split_of(found, top), found) for top in paths for found in discover(top)]
     if not candidates:
         raise PrepError(f"{source.path}: found no manifest, and no audio or video, in this folder or below it.")
@@ -119,7 +121,8 @@ def _check_media(entry: Entry, rows: pa.Table, survey: Survey) -> None:
     """Add the setting that finds the media, or a warning."""
     present = [name for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in rows.column_names]
     files = list(dict.fromkeys(file for name in present for file in rows[name].drop_null().to_pylist()))
-    missing = [file for file in files if not os.path.exists(file)]
+    objects.learn(filter(is_url, files))
+    missing = [file for file in files if not exists(file)]
     manifest = rows[columns.SOURCE_FILE][0].as_py()
     if 2 * len(missing) > len(files):
         if setting := find_setting(missing, manifest):

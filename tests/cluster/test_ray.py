@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 from cluster.loopback import ADDRESS, Cluster, can_isolate, isolated, kill, processes_of
-from corpora import PREP, command, rejected, write_clips, write_pipeline
+from corpora import PREP, ROOT, command, rejected, write_clips, write_pipeline
 from killing import wait_for
 
 import prep
@@ -77,6 +77,14 @@ def test_the_version_is_the_local_one_though_a_node_dies_and_another_joins(clust
     assert len(marks(tmp_path)) > 58
     assert (built["version"], built["decoded"]["audio"]) == (local_version(pipeline), 59)
     assert rejected(built["path"]).keys() == {"clip7", "clip8"}
+
+
+def test_the_sample_pipeline_with_its_folders_of_frames(cluster, tmp_path):
+    pipeline = ROOT / "pipelines" / "av_asr.yaml"
+    ran = cluster.network.run(*on_ray(pipeline, "--output", tmp_path / "ray"))
+    assert ran.returncode == 0, ran.stderr
+    built, local = json.loads(ran.stdout), prep.run(pipeline, output=tmp_path / "local", workers=0)
+    assert (built["version"], built["decoded"]) == (local.version, local.decoded)
 
 
 def test_a_crash_or_a_hang_costs_only_its_row(cluster, tmp_path):

@@ -20,7 +20,7 @@ from prep.media.files import MediaFile
 @contextmanager
 def open_flac(file: MediaFile) -> Iterator[AudioStream]:
     if file.data is None:
-        flac = lib.ma_dr_flac_open_file(os.fsencode(file.path), ffi.NULL)
+        flac = lib.ma_dr_flac_open_file(os.fsencode(file.disk_path or ""), ffi.NULL)
     else:
         flac = lib.ma_dr_flac_open_memory(file.data, len(file.data), ffi.NULL)
     if not flac:

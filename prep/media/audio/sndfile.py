@@ -55,10 +55,10 @@ def _read(sound: _SoundFile, count: int, exact: bool) -> Blocks:
 @contextmanager
 def _raw(file: MediaFile) -> Iterator[int | BinaryIO]:
     """A descriptor has no name to be misled by, and spares libsndfile a Python callback for each small read."""
-    if file.member is not None:
+    if file.disk_path is None:
         yield file.open()
         return
-    with open(file.path, "rb", buffering=0) as opened:
+    with open(file.disk_path, "rb", buffering=0) as opened:
         yield opened.fileno()
 
 

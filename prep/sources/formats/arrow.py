@@ -1,6 +1,7 @@
 """Parquet and Arrow files, folders of them and `save_to_disk` folders, with media embedded or named."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,17 +17,27 @@ SUFFIXES = (".parquet", ".arrow", ".feather")
 _DATASET, _DATASETS = "state.json", "dataset_dict.json"
 
 
-def _saved_files(folder: Path) -> list[Path]:
+def _named_in(listing: Path, key: str) -> list[Path]:
+    """What one of `save_to_disk`'s files lists, all of which lies beside it."""
     try:
-        return [folder / file["filename"] for file in read_document(folder / _DATASET, None)["_data_files"]]
+        names = [entry if key == "splits" else entry["filename"] for entry in read_document(listing, None)[key]]
+        if all(re.fullmatch(r"(?!\.\.?$)[^/\0]+", name) for name in names):
+            return [listing.parent / name for name in names]
     except (KeyError, TypeError):
-        raise PrepError(f"{folder / _DATASET}: this is not the file that `save_to_disk` writes.") from None
+        pass
+    raise PrepError(
+        f"{listing}: this is not the file that `save_to_disk` writes, or it names files outside its folder."
+    )
+
+
+def _saved_files(folder: Path) -> list[Path]:
+    return _named_in(folder / _DATASET, "_data_files")
 
 
 def splits(probe: Probe) -> dict[str, list[Path]]:
     folder = probe.path
     if _DATASETS in probe.entries:
-        return {name: _saved_files(folder / name) for name in read_document(folder / _DATASETS, None)["splits"]}
+        return {split.name: _saved_files(split) for split in _named_in(folder / _DATASETS, "splits")}
     if _DATASET in probe.entries and "dataset_info.json" in probe.entries:
         return {"train": _saved_files(folder)}
     # The Hub keeps the files of a dataset in data/.

@@ -1,6 +1,5 @@
 """fairseq's and AV-HuBERT's tsv: a root on the first line, and labels line by line in files beside it."""
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import PrepError
+from prep.remote.addresses import without_secrets
+from prep.remote.paths import as_path
 from prep.sources.paths import locate_one
 from prep.sources.probe import Probe
 from prep.sources.records import MALFORMED, Records
@@ -100,7 +101,7 @@ def read(path: Path, source: Source) -> Iterator[Records]:
     records.fields["duration"] = pc.divide(samples, source.sample_rate or SAMPLE_RATE)
     # AV-HuBERT writes "/" and then whole paths, which would make names depend on where the corpus lies.
     if root != "/" or not pc.all(pc.starts_with(cells["audio"], "/")).as_py():
-        records.root = Path(os.path.abspath(locate_one(root, path.parent, source.swap_prefix)[0]))
+        records.root = as_path(locate_one(without_secrets(root), path.parent, source.swap_prefix)[0])
     if (text := _text(records, source)) is not None:
         records.fields["text"] = text
     if (phones := _label_lines(path, "phn", len(records), source)) is not None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from prep.errors import PrepError
 from prep.media.files import natural_key
+from prep.remote.paths import names_in, relative, walk
 from prep.sources.paths import MEDIA_FILE, VIDEO_FILE
 from prep.sources.patterns import matching_paths
 from prep.sources.probe import Probe
@@ -22,12 +23,12 @@ _MEDIA, _VIDEO = re.compile(MEDIA_FILE), re.compile(VIDEO_FILE)
 def _media_under(root: Path) -> Iterator[tuple[str, list[str]]]:
     """Each folder that has media, as a prefix of paths from the root, and its files, in natural order."""
     seen = set()
-    for parent, folders, names in os.walk(root, followlinks=True):
+    for parent, folders, names in walk(root):
         seen.add(os.path.realpath(parent))
         fresh = (name for name in folders if name[0] != "." and os.path.realpath(f"{parent}/{name}") not in seen)
         folders[:] = sorted(fresh, key=lambda name: natural_key(f"{name}."))
         if media := [name for name in names if name[0] != "." and _MEDIA.search(name)]:
-            yield f"{os.path.relpath(parent, root)}/".removeprefix("./"), sorted(media, key=natural_key)
+            yield f"{relative(parent, root)}/".removeprefix("./"), sorted(media, key=natural_key)
 
 
 def recognises(probe: Probe) -> bool:
@@ -49,7 +50,7 @@ def _rows(files: Iterable[str], root: Path) -> Iterator[dict[str, str | None]]:
     by_stem: dict[str, list[str]] = {}
     for name in files:
         by_stem.setdefault(name.rpartition(".")[0], []).append(name)
-    beside = cache(lambda folder: frozenset(os.listdir(root / folder)))
+    beside = cache(lambda folder: frozenset(names_in(root / folder)))
     for stem, names in by_stem.items():
         media = [{"video" if _VIDEO.search(name) else "audio": name} for name in names]
         if len(media) == 2 and len(both := media[0] | media[1]) == 2:
@@ -66,7 +67,7 @@ def read(path: Path, source: Source) -> Iterator[Records]:
         root, files = path, choose_split(groups, source.split, path)
     else:
         root = next(parent for parent in path.parents if parent.exists())
-        files = [os.path.relpath(file, root) for file in matching_paths(path)]
+        files = [relative(file, root) for file in matching_paths(path)]
     records = Records.of(root, [Row(*numbered) for numbered in enumerate(_rows(files, root), 1)], root=root)
     if (transcripts := records.fields["text_file"]).null_count == len(records):
         del records.fields["text_file"]

@@ -17,10 +17,9 @@ def recognises(probe: Probe) -> bool:
 
 
 def splits(probe: Probe) -> list[str]:
-    from prep.sources.input_cfg import config_splits
-    from prep.yaml_files import read_yaml
+    from prep.sources.input_cfg import config_splits, read_config
 
-    return list(config_splits(read_yaml(probe.path)))
+    return list(config_splits(read_config(probe.path)))
 
 
 def _leaf_records(parts: list[Source], outer: Source) -> Iterator[Records]:

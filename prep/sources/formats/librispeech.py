@@ -1,11 +1,12 @@
 """LibriSpeech: speaker/chapter/speaker-chapter.trans.txt, with each line's audio beside it."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from prep import columns
 from prep.errors import PrepError
+from prep.remote.client import concurrently
+from prep.remote.paths import Url, names_in
 from prep.sources.paths import AUDIO_SUFFIXES
 from prep.sources.probe import Probe
 from prep.sources.records import Records, Row
@@ -41,7 +42,7 @@ def splits(probe: Probe) -> dict[str, Path]:
 
 
 def _chapter(file: Path, root: Path, encoding: str | None) -> Iterator[Row]:
-    present = set(os.listdir(file.parent))
+    present = set(names_in(file.parent))
     folder = file.parent.relative_to(root).as_posix()
     for number, line in enumerate(read_text(file, encoding).split("\n"), 1):
         if words := line.split(maxsplit=1):
@@ -66,4 +67,6 @@ def read(path: Path, source: Source) -> Iterator[Records]:
         if not (pattern := _pattern(root)):
             raise PrepError(f"{root}: found no *{SUFFIX} in this folder or two levels below.")
         files = sorted(root.glob(pattern))
-    yield Records.of(path, [row for file in files for row in _chapter(file, root, source.encoding)], root=root)
+    each = concurrently if isinstance(root, Url) else map
+    chapters = each(lambda file: list(_chapter(file, root, source.encoding)), files)
+    yield Records.of(path, [row for rows in chapters for row in rows], root=root)

@@ -10,7 +10,7 @@ from prep.sources.probe import Probe
 from prep.sources.records import MALFORMED, Problem, Records, Row
 from prep.sources.roles import USUAL_KEYS, name_key
 from prep.sources.spec import Source
-from prep.sources.text_files import read_text
+from prep.sources.text_files import read_whole
 
 
 def recognises(probe: Probe) -> bool:
@@ -48,9 +48,11 @@ def _row(number: int, name: str, value: Any, path: Path, source: Source) -> Row:
 
 def read(path: Path, source: Source) -> Iterator[Records]:
     try:
-        document = json.loads(read_text(path, source.encoding), object_pairs_hook=_Object)
+        document = json.loads(read_whole(path, source.encoding), object_pairs_hook=_Object)
     except json.JSONDecodeError as error:
         raise PrepError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}") from None
+    except (RecursionError, ValueError):
+        raise PrepError(f"{path}:1: the JSON is nested too deeply, or has a number too long to read.") from None
     if not isinstance(document, _Object):
         raise PrepError(f"{path}:1: a SpeechBrain manifest is one JSON object that maps ids to rows.")
     pairs = document.pairs or document.items()

@@ -12,12 +12,13 @@ from prep.sources.paths import MEDIA_FILE, VIDEO_FILE
 from prep.sources.patterns import in_natural_order
 from prep.sources.probe import Probe
 from prep.sources.records import ALREADY_CUT, MALFORMED, MEDIA_DETAILS, Problem, Records, Row
+from prep.sources.roles import name_key
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split, group_by_split
 from prep.sources.text_files import decode
 from prep.sources.transcripts import parse_transcript
 
-_TEXT_MEMBER = re.compile(r"(?i)\.(json|txt|text|transcript|wrd|lab|cls|spk|speaker|lang)$")
+_TEXT_MEMBER = r"(?i)\.(json|txt|text|transcript|wrd|lab|cls|spk|speaker|lang)$"
 _TRANSCRIPTS = ("txt", "lab")
 
 
@@ -64,6 +65,9 @@ def _read_sample(number: int, key: str, entries: Iterable[Entry], tar: Path, sou
             if (name := source.columns.get(role) or role) in (kind, role) and name not in own:
                 own[name] = entry.name
                 row.details |= dict(zip(MEDIA_DETAILS[role], (str(tar), entry.member), strict=True))
+    # Media comes from members alone, so a path in the JSON never leads out of the archive.
+    for name in [name for name in row.fields if name_key(name) in MEDIA_DETAILS and name not in own]:
+        row.fields[f"source_{name}"] = row.fields.pop(name)
     row.fields = {"id": key} | row.fields | own
     if not row.details:
         row.problem = row.problem or Problem("no_media", f"no audio or video member follows the name {key}")
@@ -72,6 +76,6 @@ def _read_sample(number: int, key: str, entries: Iterable[Entry], tar: Path, sou
 
 def read(path: Path, source: Source) -> Iterator[Records]:
     for tar in choose_split(_shards(Probe(path)), source.split, path) if path.is_dir() else [path]:
-        samples = groupby(tar_entries(tar, lambda name: bool(_TEXT_MEMBER.search(name))), _key)
+        samples = groupby(tar_entries(tar, _TEXT_MEMBER), _key)
         rows = [_read_sample(number, *sample, tar, source) for number, sample in enumerate(samples, 1)]
         yield Records.of(tar, rows, roles={**ALREADY_CUT, "audio": "audio", "video": "video"}, root=tar.parent)

@@ -1,0 +1,49 @@
+"""Keeping the passwords and signatures in a manifest's addresses out of its rows."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.remote.addresses import SECRETS, without_secrets
+from prep.sources.records import Records
+from prep.sources.tables import Column
+
+
+def _may_hold_address(column: Column) -> bool:
+    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    buffers = (buffer.to_pybytes() for chunk in chunks for buffer in chunk.buffers()[2:] if buffer)
+    # One byte is found many times faster than three.
+    return any(b":" in data and b"://" in data for data in buffers)
+
+
+def _cleaned_value(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _cleaned_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_cleaned_value, value))
+    return without_secrets(value) if isinstance(value, str) else value
+
+
+def _cleaned(column: Column) -> Column | None:
+    """None if there is nothing to take out."""
+    if "string" not in str(column.type) or not _may_hold_address(column):
+        return None
+    if column.type != pa.string():
+        values = column.to_pylist()
+        return None if (clean := _cleaned_value(values)) == values else pa.array(clean, column.type)
+    clean = column
+    for pattern in SECRETS:
+        clean = pc.replace_substring_regex(clean, pattern, r"\1")
+    return None if clean.equals(column) else clean
+
+
+def remove_credentials(records: Records) -> None:
+    for name, column in records.fields.items():
+        if (clean := _cleaned(column)) is not None:
+            records.fields[name] = clean
+            records.notes.append(f"Passwords and signatures were taken out of the addresses in the column '{name}'.")
+    for name, column in records.details.items():
+        # A command is kept with its row, and would not work without them.
+        if (clean := _cleaned(column)) is not None:
+            detail = "its command holds a password or signature. Have it take that from an environment variable."
+            records.flag(pc.not_equal(clean, column), "has_credentials", detail)
+            records.details[name] = clean

@@ -1,0 +1,34 @@
+"""How much a manifest may hold. Each limit is far above real use, and keeps a hostile file from taking the machine."""
+
+from pathlib import Path
+
+from prep.errors import PrepError
+from prep.remote import objects
+from prep.remote.paths import Url
+
+# A three-hour recording with every word aligned is a line of about 3 MB.
+LINE_CHARACTERS = 32 << 20
+# JSON that is not JSON Lines is held whole, and is often written as one line.
+DOCUMENT_BYTES = 1 << 30
+COLUMNS = 1000
+# Real manifests shrink 5 to 50 times.
+UNPACKED_RATIO = 500
+UNPACKED_BYTES = 128 << 20
+
+
+def most_unpacked(path: Path) -> int:
+    """The most bytes that a compressed file may hold."""
+    size = objects.stat(str(path)).size if isinstance(path, Url) else path.stat().st_size
+    return max(UNPACKED_BYTES, UNPACKED_RATIO * size)
+
+
+def unpacks_too_far(path: Path) -> PrepError:
+    return PrepError(
+        f"{path}: it unpacks to over {UNPACKED_BYTES >> 20} MB and over {UNPACKED_RATIO} times its own size, "
+        "which is the limit. If you trust it, unpack it first."
+    )
+
+
+def check_width(path: Path, line: int, columns: int) -> None:
+    if columns > COLUMNS:
+        raise PrepError(f"{path}:{line}: there are {columns:,} columns, and a manifest may have {COLUMNS:,}.")
