@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from prep.cli import buckets, diff, eval, export, init, run, show, train, upkeep, versions
+from prep.cli import buckets, diff, eval, export, init, report, run, show, train, upkeep, versions
 from prep.cli.terminal import printable
 from prep.errors import PrepError
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 app.command()(init.init)
 app.command()(run.run)
 app.command(cls=buckets.BucketsCommand)(buckets.buckets)
+app.command()(report.report)
 app.command()(show.show)
 app.command()(export.export)
 app.command()(train.train)

@@ -9,6 +9,7 @@ import typer
 
 from prep.cli.common import AsJson, Overrides, Workers, parse_overrides, start_arrow_without_pandas
 from prep.cli.export import print_export, print_notes
+from prep.cli.report import FailOn, parse_fail_on, print_findings
 from prep.cli.terminal import hours, print_json, print_table, printable
 
 if TYPE_CHECKING:
@@ -25,14 +26,17 @@ def run(
     address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Ray's head. By default RAY_ADDRESS, or this machine's.")
     ] = None,
+    fail_on: FailOn = None,
     as_json: AsJson = False,
 ) -> None:
     """Build and publish a version."""
     start_arrow_without_pandas()
     from contextlib import redirect_stdout
 
+    from prep.report.findings import enforce
     from prep.runner import build
 
+    gates = parse_fail_on(fail_on)
     # What a user's stage prints must not end up in the result.
     with redirect_stdout(sys.stderr):
         result = build.run(
@@ -52,6 +56,7 @@ def run(
         print_json(asdict(result))
     else:
         _print_summary(result)
+    enforce(gates, result.findings)
 
 
 def _print_summary(result: "Result") -> None:
@@ -72,6 +77,7 @@ def _print_summary(result: "Result") -> None:
         print()
         print_table(["rejected as", "split", "rows"], reasons, right=[2])
         print(f"Each is listed in {printable(str(result.path / 'rejected.jsonl'))}")
+    print_findings(result.findings, result.report)
     if result.exports:
         print()
     for export in result.exports:

@@ -18,11 +18,12 @@ from prep.extraction.driver import extract
 from prep.runner.cluster import choose_executor
 from prep.runner.fitting import fit
 from prep.runner.ledger import Ledger
+from prep.runner.reporting import draw_report, measurements_digest, with_noting
 from prep.runner.steps import read_rows, run_steps
 from prep.stage import Extractor, FileExtractor, FittedExtractor
 from prep.store.cache import Cache
 from prep.store.disk import working_in
-from prep.store.publish import publish
+from prep.store.publish import REPORT, publish
 from prep.store.shelf import Shelf
 from prep.store.versions import Version
 
@@ -49,6 +50,9 @@ class Result:
     new: bool
     """False if the store already held this version."""
     preview: bool
+    findings: Mapping[str, int] | None
+    """For each check that ran, the rows that it flagged. None if the checks failed to run."""
+    report: Path
     exports: Sequence["Export"] = ()
     """Those that the pipeline lists. A preview writes none."""
 
@@ -103,18 +107,21 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
             if isinstance(extractor, FileExtractor):
                 decoded[extractor.media] = max(decoded[extractor.media], extraction.computed)
 
-        run_steps(pipeline, ledger, extract_rows)
-        rows, splits = _final_rows(ledger), ledger.summary()
-        info = {
+        run_steps(with_noting(pipeline, ledger), ledger, extract_rows)
+        rows, rejected, splits = _final_rows(ledger), ledger.rejected(), ledger.summary()
+        info: dict[str, Any] = {
             "splits": splits,
             "sample_rate": rows[columns.SAMPLE_RATE][0].as_py() if columns.SAMPLE_RATE in rows.column_names else None,
             "notes": ledger.notes,
             "pipeline": pipeline.resolved(),
             "inputs": reading.inputs,
         }
+        info["measurements"] = measurements_digest(rows, rejected, info["pipeline"])
+        draw = partial(draw_report, rows, rejected, info, ledger, cache.packs)
         shelf, preview = Shelf(store, pipeline.settings.name), limit is not None
-        version, is_new = publish(shelf, cache, rows, ledger.rejected(), ledger.files, info, preview)
-    return Result(shelf.name, version.id, version.path, splits, decoded, computed, ledger.notes, is_new, preview)
+        version, is_new = publish(shelf, cache, rows, rejected, ledger.files, info, preview, draw)
+    work = decoded, computed, ledger.notes, is_new, preview
+    return Result(shelf.name, version.id, version.path, splits, *work, version.info["findings"], version.path / REPORT)
 
 
 def _final_rows(ledger: Ledger) -> pa.Table:

@@ -1,7 +1,7 @@
 """Publishing a version: built aside, then renamed into place."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -20,6 +20,7 @@ from prep.store.references import pack_names
 from prep.store.shelf import Shelf
 from prep.store.versions import NewerFormat, Version
 
+REPORT = "report.html"
 _LIBRARIES = ("prep", "av", "miniaudio", "numpy", "pillow", "pyarrow", "simplejpeg", "soundfile", "soxr")
 
 
@@ -31,8 +32,12 @@ def publish(
     files: Mapping[str, bytes],
     info: Mapping[str, Any],
     preview: bool,
+    draw_report: Callable[[str], tuple[bytes, Mapping[str, Any]]],
 ) -> tuple[Version, bool]:
-    """The version, and whether it had to be written, as one that is new or damaged has."""
+    """The version, and whether it had to be written, as one that is new or damaged has.
+
+    `draw_report` takes the version's full name, and gives the page and more fields for version.json.
+    """
     identity = version_id(rows, rejected, files)
     folder = shelf.folder / identity
     rejected_lines = _json_lines(rejected)
@@ -41,11 +46,15 @@ def publish(
         is_sound = old is not None and not old.missing_files() and not shelf.is_marked(identity, "damaged")
         draft = Draft(cache.scratch)
         draft.path(versions.REJECTED).write_bytes(rejected_lines)
-        if not is_sound:
+        # Mending a manifest's durations, say, changes no id, and the report must not go on flagging them.
+        if not is_sound or (old and old.info.get("measurements") != info["measurements"]):
             _write_splits(draft, rows, list(info["splits"]))
             draft.add_packs(pack_names(rows), cache.packs)
             _write_artefacts(draft, files)
-            info = {"format": versions.FORMAT, "name": shelf.name, "id": identity, **info, **_circumstances(old)}
+            page, reported = draw_report(f"{shelf.name}@{identity}")
+            draft.path(REPORT).write_bytes(page)
+            info = {"format": versions.FORMAT, "name": shelf.name, "id": identity, **info, **reported}
+            info = {**info, **_circumstances(old)}
             if folder.exists():
                 draft.amend(folder, info, old.info["files"] if old else {}, kept=())
             else:

@@ -1,0 +1,112 @@
+"""The contract of a check: a corpus in, a finding out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep import columns
+from prep.checks.letters import Letters, count_letters
+
+CTC_FRAME_RATE = 50.0
+Severity = Literal["error", "warning", "note"]
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The rows of all splits, with what several checks derive from them."""
+
+    rows: pa.Table
+    ctc_frame_rate: float = CTC_FRAME_RATE
+    _results: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def has(self, *names: str) -> bool:
+        return all(name in self.rows.column_names for name in names)
+
+    def value(self, name: str, row: int) -> Any:
+        return self.rows[name][row].as_py() if self.has(name) else None
+
+    def numbers(self, name: str) -> np.ndarray:
+        """NaN where a row has no value, which passes every limit."""
+        return np.asarray(self.rows[name].cast(pa.float64())) if self.has(name) else np.full(len(self), np.nan)
+
+    def groups(self, name: str) -> tuple[np.ndarray, pa.Array]:
+        """Each row's position among the column's distinct values, and those values. Null is one of them."""
+        values = pc.unique(self.rows[name])
+        return np.asarray(pc.index_in(self.rows[name], values)), values
+
+    def name_of(self, row: int) -> str:
+        return f"{self.value(columns.ID, row)} in {self.value(columns.SPLIT, row)}"
+
+    def shared(self, derive: Callable[["Corpus"], Result]) -> Result:
+        """`derive(self)`, worked out once for all the checks that want it."""
+        if derive not in self._results:
+            self._results[derive] = derive(self)
+        return self._results[derive]
+
+    @cached_property
+    def training(self) -> np.ndarray:
+        return np.asarray(self.rows[columns.TRAINING])
+
+    @cached_property
+    def seconds(self) -> np.ndarray:
+        return self.numbers(columns.DURATION)
+
+    @cached_property
+    def letters(self) -> Letters:
+        return count_letters(self.rows[columns.TEXT])
+
+
+@dataclass(frozen=True)
+class Finding:
+    mask: np.ndarray
+    """One boolean for each row. With none set, the check has passed."""
+    describe: Callable[[int], str]
+    """From a flagged row's position to what is wrong with it."""
+    badness: np.ndarray | None = None
+    """One number for each row. The highest make the examples."""
+    remark: str = ""
+    """A sentence about the rows as a whole."""
+    fix: str = ""
+    """A pipeline line that mends the rows, where there is something better than dropping them."""
+    spared: np.ndarray | None = None
+    """Flagged rows that must stay when the others are dropped, such as the first of several copies."""
+    partner: Callable[[int], int] | None = None
+    """From a row to another that it matches."""
+    highlight: str = ""
+    """A regular expression for what to mark in a transcript."""
+
+    def droppable(self, corpus: Corpus) -> np.ndarray:
+        return self.mask & corpus.training if self.spared is None else self.mask & corpus.training & ~self.spared
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    find: Callable[[Corpus], Finding]
+    severity: Severity
+    needs: Sequence[str]
+    """Columns without which it cannot run."""
+    title: str
+    advice: str
+    """Why it matters, and what to do."""
+    suggests_dropping: bool = True
+
+
+def check(
+    severity: Severity, needs: Sequence[str], title: str, advice: str, suggests_dropping: bool = True
+) -> Callable[[Callable[[Corpus], Finding]], Check]:
+    """Make a function the check of the same name."""
+    return lambda find: Check(find.__name__, find, severity, needs, title, advice, suggests_dropping)
+
+
+def nothing(corpus: Corpus) -> Finding:
+    return Finding(np.zeros(len(corpus), bool), str)

@@ -1,0 +1,78 @@
+"""One pass over the transcripts, which gives the alphabet, and each row's amount of speech and a key for its words."""
+
+import unicodedata
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from prep.text.batches import CODE_POINTS, batches, code_points
+
+_AMOUNT_BITS = 24
+# How many Latin letters' worth of speech one character stands for. Hangul comes apart into letters.
+_AMOUNTS = {"CJK": 3, "HIRAGANA": 2, "KATAKANA": 2, "ETHIOPIC": 2, "DIGIT": 4, "COMBINING": 0}
+
+
+@dataclass(frozen=True)
+class Letters:
+    counts: dict[str, int]
+    """Of every character."""
+    keys: np.ndarray
+    """Equal for rows with the same letters in any order, whatever their case, spacing and punctuation."""
+
+    @property
+    def amounts(self) -> np.ndarray:
+        """Each row's speech, in Latin letters."""
+        return self.keys.astype(np.int32) & ((1 << _AMOUNT_BITS) - 1)
+
+    def amount(self, row: int) -> int:
+        return int(self.keys[row]) % (1 << _AMOUNT_BITS)
+
+
+def script_of(char: str) -> str:
+    """The first word of its Unicode name, such as LATIN, CJK or DIGIT."""
+    name = unicodedata.name(char, "").replace("-", " ").removeprefix("FULLWIDTH ").removeprefix("HALFWIDTH ")
+    return name.partition(" ")[0].replace("IDEOGRAPHIC", "CJK")
+
+
+@cache
+def folded(char: str) -> str:
+    """What is left of it when texts are compared."""
+    parts = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", char).casefold())
+    return "".join(part for part in parts if unicodedata.category(part)[0] in "LMN")
+
+
+def _weight(char: str) -> int:
+    """A hash above an amount, so that one sum over a row gives both."""
+    hashes = sum(xxhash.xxh3_64_intdigest(part.encode()) for part in folded(char))
+    amount = sum(_AMOUNTS.get(script_of(part), 1) for part in folded(char))
+    return ((hashes << _AMOUNT_BITS) + amount) % 2**64
+
+
+def joined(batch: pa.StringArray) -> str:
+    """The rows end to end, without making a string of each."""
+    _, offsets, data = batch.buffers()
+    start, stop = np.frombuffer(offsets, np.int32)[[batch.offset, batch.offset + len(batch)]].tolist()
+    return str(data[start:stop], "utf-8") if stop > start else ""
+
+
+def count_letters(texts: pa.ChunkedArray) -> Letters:
+    counts, weights = np.zeros(CODE_POINTS, np.int64), np.zeros(CODE_POINTS, np.uint64)
+    keys, alphabet, done = np.zeros(len(texts), np.uint64), [], 0
+    for batch in batches(texts, 1 << 17):
+        batch = batch.fill_null("") if batch.null_count else batch
+        text = joined(batch)
+        points = code_points(text).astype(np.intp)
+        seen = np.bincount(points)
+        for point in np.flatnonzero((seen > 0) & (counts[: len(seen)] == 0)).tolist():
+            weights[point] = _weight(chr(point))
+            alphabet.append(point)
+        counts[: len(seen)] += seen
+        lengths = np.asarray(pc.binary_length(batch) if text.isascii() else pc.utf8_length(batch))
+        filled = np.flatnonzero(lengths)
+        keys[done + filled] = np.add.reduceat(weights.take(points), (np.cumsum(lengths) - lengths)[filled])
+        done += len(batch)
+    return Letters({chr(point): int(counts[point]) for point in sorted(alphabet)}, keys)

@@ -1,0 +1,42 @@
+"""UTF-8 that was read as Latin-1 or Windows-1252, as in 'cafÃ©'. Python and RE2 read the pattern alike."""
+
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.checks.letters import joined
+from prep.text.batches import batches
+
+_BYTES = bytes(range(0x80, 0xC0))
+_FOLLOWERS = sorted({*_BYTES.decode("latin-1"), *_BYTES.decode("cp1252", errors="ignore")})
+_FOLLOWER = f"[{''.join(_FOLLOWERS)}]"
+# These do follow an accented capital in real text, as in “IRMÃ”.
+_TELLING_FOLLOWER = f"[{''.join(char for char in _FOLLOWERS if char not in '”’»…—–')}]"
+_CHARACTER = f"(?:[Â-ß]{_FOLLOWER}|[à-ï]{_FOLLOWER}{{2}})"
+
+MOJIBAKE = "|".join(
+    [
+        f"{_CHARACTER}{{2}}",
+        f"[ÂÃ]{_TELLING_FOLLOWER}",
+        f"[a-z][Â-Þ]{_FOLLOWER}",
+        f"â[€\x80]{_FOLLOWER}?",
+        "ï»¿|ï¿½|\ufffd",
+    ]
+)
+
+
+def find_mojibake(text: str) -> str | None:
+    found = re.search(MOJIBAKE, text)
+    return found[0] if found else None
+
+
+def garbled_parts(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Each row's first piece of mojibake, or null."""
+    parts = []
+    for batch in batches(texts, 1 << 22):
+        if joined(batch).isascii() or not pc.any(pc.match_substring_regex(batch, MOJIBAKE)).as_py():
+            parts.append(pa.nulls(len(batch), pa.string()))
+        else:
+            parts.append(pc.struct_field(pc.extract_regex(batch, f"(?P<part>{MOJIBAKE})"), "part"))
+    return pa.chunked_array(parts, pa.string())

@@ -1,0 +1,188 @@
+"""Checks for what rows share: copies anywhere, and leaks between training and evaluation. All sides are flagged."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from prep import columns
+from prep.checks.base import Corpus, Finding, check, nothing
+from prep.checks.fingerprints import NO_MATCH, find_matches
+from prep.checks.letters import folded
+from prep.text.batches import batches, strings
+
+_LEAST_LETTERS = 15  # anyone may say "yes" or "thank you"
+_BATCH_ROWS = 1 << 16
+_PLACE = (columns.AUDIO_FILE, columns.AUDIO_MEMBER, columns.AUDIO_CHANNEL, columns.OFFSET)
+
+
+def _hashes(values: Iterable[bytes]) -> np.ndarray:
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, values), np.uint64)
+
+
+def _words(values: pa.ChunkedArray, count: int) -> np.ndarray:
+    """Binary values of one size and with no nulls, as uint64 shaped (count, rows)."""
+    whole = values.cast(pa.binary(8 * count)).combine_chunks()
+    words = np.frombuffer(whole.buffers()[1] or b"", np.uint64, count * len(whole), 8 * count * whole.offset)
+    return np.ascontiguousarray(words.reshape(-1, count).T)
+
+
+def _is_among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.asarray(pc.is_in(pa.array(keys), pa.array(others)))
+
+
+def _audio_keys(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
+    """A hash of each row's samples, or where they are not loaded of its file and span; and which rows have one."""
+    rows = corpus.rows
+    if corpus.has(columns.AUDIO, columns.SAMPLES):
+        return _words(pc.struct_field(rows[columns.AUDIO], "hash"), 2)[0], np.ones(len(rows), bool)
+    names = [name for name in _PLACE if corpus.has(name)]
+    keys = np.empty(len(rows), np.uint64)
+    for start in range(0, len(rows), _BATCH_ROWS):
+        part = rows.slice(start, _BATCH_ROWS)
+        fields = [part[name] for name in names]
+        if corpus.has(columns.OFFSET, columns.STATED_DURATION):
+            fields.append(pc.if_else(part[columns.OFFSET].is_valid(), part[columns.STATED_DURATION], None))
+        texts = (field.cast(pa.string()) for field in fields)
+        places = pc.binary_join_element_wise(*texts, "\n", null_handling="replace")
+        keys[start : start + _BATCH_ROWS] = _hashes(places.cast(pa.binary()).to_pylist())
+    return keys, np.asarray(rows[columns.AUDIO_FILE].is_valid())
+
+
+def _partners(corpus: Corpus, keys: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """For each counted row, one with the same key on the other side of training and evaluation."""
+    partners = np.full(len(keys), NO_MATCH, np.int32)
+    held_out = np.flatnonzero(counted & ~corpus.training)
+    # The training side can be huge, so only those of its rows that match go into a hash table.
+    training = np.flatnonzero(counted & corpus.training & _is_among(keys, keys[held_out]))
+    for ours, theirs in ((training, held_out), (held_out, training)):
+        found = np.asarray(pc.index_in(pa.array(keys[ours]), pa.array(keys[theirs])).fill_null(NO_MATCH))
+        partners[ours] = np.append(theirs, NO_MATCH)[found]
+    return partners
+
+
+def _leak(corpus: Corpus, partners: np.ndarray, describe: Callable[[int, str], str]) -> Finding:
+    mask = partners != NO_MATCH
+    held_out = ~corpus.training
+    return Finding(
+        mask,
+        lambda row: describe(row, corpus.name_of(int(partners[row]))),
+        corpus.training,
+        f"It touches {np.count_nonzero(mask & held_out):,} of {np.count_nonzero(held_out):,} evaluation rows.",
+        partner=lambda row: int(partners[row]),
+    )
+
+
+def _has_two_sides(corpus: Corpus) -> bool:
+    return bool(corpus.training.any() and not corpus.training.all())
+
+
+@check(
+    "warning",
+    [columns.AUDIO_FILE],
+    "Duplicate audio",
+    "The same samples occur more than once, and so count more than once. Dropping keeps one copy.",
+)
+def duplicate_audio(corpus: Corpus) -> Finding:
+    keys, counted = corpus.shared(_audio_keys)
+    ascending = np.sort(keys[counted])
+    copies = np.flatnonzero(counted & _is_among(keys, ascending[1:][ascending[1:] == ascending[:-1]]))
+    del ascending
+    # An evaluation row comes first, because it is never dropped.
+    copies = copies[np.lexsort([corpus.training[copies], keys[copies]])]
+    is_first = np.ones(len(copies), bool)
+    is_first[1:] = keys[copies[1:]] != keys[copies[:-1]]
+    firsts = np.flatnonzero(is_first)
+    partners, spared = np.full(len(keys), NO_MATCH, np.int32), np.zeros(len(keys), bool)
+    partners[copies] = copies[firsts[np.cumsum(is_first) - 1]]
+    partners[copies[firsts]], spared[copies[firsts]] = copies[firsts + 1], True
+    same = "samples" if corpus.has(columns.SAMPLES) else "file and span"
+    return Finding(
+        partners != NO_MATCH,
+        lambda row: f"it has the same {same} as {corpus.name_of(int(partners[row]))}",
+        ~spared,
+        f"They hold {len(firsts):,} distinct recording(s).",
+        spared=spared,
+        partner=lambda row: int(partners[row]),
+    )
+
+
+@check(
+    "error",
+    [columns.AUDIO_FILE],
+    "Training audio in an evaluation split",
+    "Scores will be better than the model is. Dropping removes the training side, so the evaluation stays whole.",
+)
+def audio_leak(corpus: Corpus) -> Finding:
+    if not _has_two_sides(corpus):
+        return nothing(corpus)
+    partners = _partners(corpus, *corpus.shared(_audio_keys))
+    is_exact = partners != NO_MATCH
+    if corpus.has(columns.FINGERPRINT):
+        _add_near_matches(corpus, partners)
+    other = ", at another gain or in another encoding"
+    return _leak(
+        corpus, partners, lambda row, partner: f"it is the recording of {partner}{'' if is_exact[row] else other}"
+    )
+
+
+def _add_near_matches(corpus: Corpus, partners: np.ndarray) -> None:
+    column = corpus.rows[columns.FINGERPRINT]
+    rows, prints = np.flatnonzero(np.asarray(column.is_valid())), _words(column.drop_null(), 4)
+
+    def match(queries: np.ndarray, known: np.ndarray) -> None:
+        found = find_matches(*(np.ascontiguousarray(prints[:, side]) for side in (queries, known)))
+        ours, theirs = rows[queries][found != NO_MATCH], rows[known][found[found != NO_MATCH]]
+        for side, other in ((ours, theirs), (theirs, ours)):
+            partners[side] = np.where(partners[side] == NO_MATCH, other, partners[side])
+
+    training = corpus.training[rows]
+    match(training, ~training)
+    # A training row names one match, so further evaluation copies of it are sought from their side.
+    match(~training & (partners[rows] == NO_MATCH), training & (partners[rows] != NO_MATCH))
+
+
+@check(
+    "warning",
+    [columns.TEXT],
+    "Training sentences in an evaluation split",
+    "A model that has learnt a sentence by heart need not hear it. With fixed prompts, this may be by design.",
+)
+def text_leak(corpus: Corpus) -> Finding:
+    if not _has_two_sides(corpus):
+        return nothing(corpus)
+    letters = corpus.letters
+    suspects = _partners(corpus, letters.keys, letters.amounts >= _LEAST_LETTERS) != NO_MATCH
+    if not suspects.any():
+        return nothing(corpus)
+    fold = partial(_fold, {ord(char): folded(char) or None for char in letters.counts})
+    keys, start = np.zeros(len(corpus), np.uint64), 0
+    for batch in batches(corpus.rows[columns.TEXT]):
+        chosen = np.flatnonzero(suspects[start : start + len(batch)])
+        texts = batch.take(chosen).dictionary_encode()
+        keys[start + chosen] = _hashes(map(fold, strings(texts.dictionary)))[np.asarray(texts.indices)]
+        start += len(batch)
+    return _leak(corpus, _partners(corpus, keys, suspects), lambda _, partner: f"it has the words of {partner}")
+
+
+def _fold(table: dict[int, str | None], text: str) -> bytes:
+    return text.translate(table).encode()
+
+
+@check(
+    "warning",
+    [columns.SPEAKER],
+    "Training speakers in an evaluation split",
+    "Scores will not say how the model does on new voices. To hold out whole speakers, "
+    "write the split as `{from: train, share: 0.1, by: speaker}`.",
+)
+def speaker_leak(corpus: Corpus) -> Finding:
+    if not _has_two_sides(corpus):
+        return nothing(corpus)
+    codes, speakers = corpus.groups(columns.SPEAKER)
+    is_named = np.asarray(pc.not_equal(pc.utf8_trim_whitespace(speakers.cast(pa.string())), "").fill_null(False))
+    partners = _partners(corpus, codes, is_named[codes])
+    return _leak(corpus, partners, lambda row, partner: f"{corpus.value(columns.SPEAKER, row)} also speaks {partner}")

@@ -1,0 +1,107 @@
+"""Checks on whether a transcript fits its audio and its tokenizer."""
+
+import numpy as np
+import pyarrow.compute as pc
+
+from prep import columns
+from prep.checks.base import Corpus, Finding, check
+from prep.text.batches import zero_for_null
+from prep.text.ctc import frames_needed, frames_within
+
+_DEVIATIONS = 3.5
+_MAD_TO_STD = 1.4826
+_LEAST_SPREAD = 0.12  # of the log rate; a tighter corpus has no need of a tighter limit
+_LEAST_GROUP = 8
+# Seconds that the text must lack, or leave over. Any short row can have a pause at each end.
+_LEAST_LACKING, _LEAST_LEFT_OVER = 0.5, 1.5
+_CTC_WINDOW = 0.025
+
+
+def letters_per_second(corpus: Corpus) -> np.ndarray:
+    """NaN for a row with no letters or no duration."""
+    amounts, seconds = corpus.letters.amounts, corpus.seconds
+    return np.divide(amounts, seconds, out=np.full(len(corpus), np.nan), where=(amounts > 0) & (seconds > 0))
+
+
+@check(
+    "warning",
+    [columns.TEXT, columns.DURATION],
+    "Unlikely speaking rate",
+    "There is far too much or too little text for the audio, so one of them is probably cut or wrong.",
+)
+def speaking_rate(corpus: Corpus) -> Finding:
+    rates = letters_per_second(corpus)
+    languages = corpus.groups(columns.LANG)[0] if corpus.has(columns.LANG) else np.zeros(len(corpus), np.int8)
+    deviations, usual = np.zeros(len(corpus), np.float32), np.full(len(corpus), np.nan, np.float32)
+    for language in np.flatnonzero(np.bincount(languages) >= _LEAST_GROUP):
+        members = (languages == language) & ~np.isnan(rates)
+        logs = np.log(rates[members], dtype=np.float32)
+        if len(logs) >= _LEAST_GROUP:
+            centre = _median(logs)
+            logs = np.abs(logs - centre)
+            deviations[members] = logs / max(_MAD_TO_STD * _median(logs), _LEAST_SPREAD)
+            usual[members] = np.exp(centre)
+    lacking = corpus.letters.amounts / usual - corpus.seconds
+    mask = (deviations > _DEVIATIONS) & ((lacking > _LEAST_LACKING) | (lacking < -_LEAST_LEFT_OVER))
+
+    def describe(row: int) -> str:
+        rate = corpus.letters.amount(row) / corpus.seconds[row]
+        return f"it has {rate:.1f} letters a second, where {usual[row]:.1f} is usual"
+
+    return Finding(mask, describe, deviations)
+
+
+def _median(values: np.ndarray) -> float:
+    # np.median imports numpy.ma, which takes longer than all the checks of a small corpus.
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
+@check(
+    "error",
+    [columns.TEXT, columns.DURATION],
+    "Too many labels for CTC",
+    "CTC needs a frame for each label, and one between equal neighbours. With fewer, the loss is infinite.",
+)
+def ctc_infeasible(corpus: Corpus) -> Finding:
+    has_labels = corpus.has(columns.LABELS)
+    rows = corpus.rows
+    needed = frames_needed(rows[columns.LABELS]) if has_labels else zero_for_null(pc.utf8_length(rows[columns.TEXT]))
+    needed = needed.astype(np.int32, copy=False)
+    lacking = (needed - frames_within(corpus.seconds, corpus.ctc_frame_rate, _CTC_WINDOW)).astype(np.float32)
+    return Finding(
+        lacking > 0,
+        lambda row: (
+            f"its {'labels' if has_labels else 'characters'} need {needed[row]} frames, "
+            f"and {corpus.seconds[row]:.2f} s gives {needed[row] - lacking[row]:.0f}"
+        ),
+        lacking,
+        f"The model is taken to give {corpus.ctc_frame_rate:g} frames a second.",
+    )
+
+
+@check(
+    "warning",
+    [columns.LABELS],
+    "Tokens outside the vocabulary",
+    "The model cannot write these. Replace them with clean_text, or add them with tokenize's `extend`.",
+)
+def unknown_tokens(corpus: Corpus) -> Finding:
+    counts = np.nan_to_num(corpus.numbers(columns.UNKNOWN_TOKENS), copy=False).astype(np.int32)
+    return Finding(
+        counts > 0,
+        lambda row: f"{counts[row]} of its {len(corpus.value(columns.LABELS, row))} labels are unknown",
+        counts,
+    )
+
+
+@check(
+    "error",
+    [columns.MISMATCH],
+    "Transcripts that do not match the audio",
+    "A speech recogniser heard something else. Listen to a few: the transcripts may be swapped or shifted by a line.",
+)
+def transcript_mismatch(corpus: Corpus) -> Finding:
+    mask, cer, wer = corpus.numbers(columns.MISMATCH) == 1, corpus.numbers(columns.CER), corpus.numbers(columns.WER)
+    is_most = 2 * np.count_nonzero(mask) > np.count_nonzero(~np.isnan(cer))
+    remark = "Most rows differ, so check that the model knows their language." if is_most else ""
+    return Finding(mask, lambda row: f"CER {cer[row]:.2f} and WER {wer[row]:.2f} against what was heard", cer, remark)

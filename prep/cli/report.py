@@ -1,0 +1,181 @@
+"""`prep report`."""
+
+import sys
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from prep.cli.common import AsJson, Workers, start_arrow_without_pandas
+from prep.cli.terminal import print_json, print_table, printable
+from prep.errors import PrepError
+
+if TYPE_CHECKING:
+    from prep.report.examples import Media
+    from prep.report.findings import Flagged, Report
+    from prep.store.versions import Version
+
+FailOn = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CHECK", help="Exit with 1 if this check flags a row. Also `error`, `warning` or `any`."),
+]
+_DIFF_SIGNS = {"equal": "{}", "missing": "[-{}-]", "added": "{{+{}+}}"}
+_LONGEST_TEXT = 300
+
+
+def report(
+    inputs: Annotated[
+        list[str],
+        typer.Argument(metavar="VERSION|MANIFEST...", help="A version, or else manifests or a corpus's folder."),
+    ],
+    fail_on: FailOn = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the page here.")] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="List every flagged row, for a spreadsheet.")] = None,
+    decode: Annotated[bool, typer.Option(help="Decode and measure the media of manifests.")] = True,
+    store: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The store that holds NAME@ID, or caches a manifest's measures.")
+    ] = None,
+    workers: Workers = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a version or manifests for what would spoil a training run."""
+    start_arrow_without_pandas()
+    from prep.report.findings import enforce
+    from prep.store.publish import REPORT
+
+    gates = parse_fail_on(fail_on)
+    version = _as_version(inputs, store)
+    _check_target(html, "--html", b"<!doctype html>", version)
+    _check_target(csv, "--csv", '\ufeff"check","severity"'.encode(), version)
+    with _examined(version, inputs, decode, store, workers) as (found, media):
+        if html:
+            from prep.report.page import draw_page
+
+            html.write_bytes(draw_page(found, media))
+    if csv:
+        from prep.report.spreadsheet import write_csv
+
+        write_csv(found, csv)
+    page = html or (version.path / REPORT if version and REPORT in version.info["files"] else None)
+    if as_json:
+        print_json(found.as_json() | {"page": page})
+    else:
+        _print_report(found, page)
+    enforce(gates, found.counts())
+
+
+def parse_fail_on(given: list[str] | None) -> list[str]:
+    from prep.checks import check_names
+
+    return check_names(given or (), ("error", "warning", "any"))
+
+
+def print_findings(counts: Mapping[str, int] | None, page: Path) -> None:
+    """The end of a run's summary."""
+    from prep.checks import CHECKS
+
+    print()
+    if flagged := [[name, CHECKS[name].severity, f"{count:,}"] for name, count in (counts or {}).items() if count]:
+        print_table(["flagged as", "severity", "rows"], flagged, right=[2])
+    elif counts:
+        print(f"All {len(counts)} checks that apply have passed.")
+    print(f"The report is {printable(str(page))}")
+
+
+def _as_version(inputs: list[str], store: Path | None) -> "Version | None":
+    from prep.config.locate import find_version
+    from prep.store.versions import MANIFEST
+
+    path = Path(inputs[0]).expanduser()
+    if path.is_dir():
+        is_version = (path / MANIFEST).exists()
+    elif path.is_file():
+        is_version = path.suffix.lower() in (".yaml", ".yml", ".json") and _is_pipeline(path)
+    else:
+        is_version = "://" not in inputs[0] and ("@" in path.name or path.suffix in ("", ".yaml", ".yml"))
+    if is_version and len(inputs) > 1:
+        raise PrepError(f"{inputs[0]} names a version, and a report is on one version, or on manifests.")
+    return find_version(inputs[0], store) if is_version else None
+
+
+def _is_pipeline(path: Path) -> bool:
+    """NeMo's input_cfg and Lhotse's manifests are YAML too."""
+    import re
+
+    with open(path, "rb") as file:
+        return re.search(rb"""(?m)(^|[{,])\s*["']?splits["']?\s*:""", file.read(1 << 16)) is not None
+
+
+def _check_target(path: Path | None, option: str, start: bytes, version: "Version | None") -> None:
+    """`--csv train.csv` is a short slip from naming the manifest, so only an earlier report is replaced."""
+    if path is None:
+        return
+    if version and path.resolve().is_relative_to(version.path):
+        raise PrepError(f"{option} {path}: a version's folder never changes. Name a file outside it.")
+    if path.is_dir():
+        raise PrepError(f"{option} {path}: this is a folder. Name a file.")
+    if path.is_file():
+        with open(path, "rb") as file:
+            if file.read(len(start)) not in (start, b""):
+                raise PrepError(f"{option} {path}: the file exists and is not an earlier report. Name another.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _examined(
+    version: "Version | None", inputs: list[str], decode: bool, store: Path | None, workers: int | None
+) -> AbstractContextManager[tuple["Report", "Media"]]:
+    if version is None:
+        from prep.runner.inspection import inspect_manifests
+
+        return inspect_manifests(inputs, decode, store, workers)
+    from prep.report.findings import examine_version
+
+    found = examine_version(version)
+    return nullcontext((found, lambda row, column: version.read(found.corpus.value(column, row))))
+
+
+def _print_report(found: "Report", page: Path | None) -> None:
+    from prep.report.findings import seconds_of
+    from prep.report.wording import length, plural
+
+    for note in found.notes:
+        print(f"Note: {printable(note)}", file=sys.stderr)
+    time = length(seconds_of(found.corpus, found.touched))
+    print(printable(f"{found.title}: {found.verdict()}{f' ({time})' if time else ''}."))
+    for split, counts in found.splits.items():
+        if reasons := ", ".join(f"{count:,} {reason}" for reason, count in counts["reasons"].items()):
+            print(printable(f"Not counting {plural(counts['rejected'], 'row')} rejected from {split}: {reasons}."))
+    if found.flagged:
+        print()
+        lines = [
+            [item.check.name, item.check.severity, f"{item.count:,}", length(item.seconds)] for item in found.flagged
+        ]
+        print_table(["check", "severity", "rows", "time"], lines, right=(2, 3))
+    for item in found.flagged:
+        _print_finding(item)
+    if fixes := list(found.fixes()):
+        print("\nTo fix them, put this under `stages:`", *fixes, sep="\n  ")
+    print(f"\nPassed: {', '.join(found.passed) or 'none'}.")
+    if found.skipped:
+        print(f"Not run: {', '.join(f'{name} (needs {what})' for name, what in found.skipped.items())}.")
+    print(f"Listen and look: {printable(str(page))}" if page else "To listen and look, add --html FILE.")
+
+
+def _print_finding(item: "Flagged") -> None:
+    from prep import columns
+    from prep.report.examples import word_diff
+
+    corpus = item.corpus
+    print(
+        printable(f"\n{item.check.name}: {item.check.title}. {item.check.advice} {item.finding.remark}".rstrip(), True)
+    )
+    for row in item.worst():
+        print(printable(f"  {corpus.name_of(row)}: {item.finding.describe(row)}"))
+        text = corpus.value(columns.TEXT, row) or ""
+        if columns.MISMATCH in item.check.needs:
+            runs = word_diff(text[:_LONGEST_TEXT], corpus.value(columns.HYPOTHESIS, row)[:_LONGEST_TEXT])
+            print(printable("    " + " ".join(_DIFF_SIGNS[kind].format(words) for kind, words in runs)))
+        elif text and {columns.TEXT, columns.LABELS} & set(item.check.needs):
+            print(printable(f"    {text[:_LONGEST_TEXT]}{'...' * (len(text) > _LONGEST_TEXT)}"))

@@ -1,0 +1,48 @@
+"""One row's media, small enough to go inside a page: sound to play, its spectrogram, and a strip of frames."""
+
+import io
+
+import numpy as np
+import simplejpeg
+from numpy.lib.stride_tricks import sliding_window_view
+
+HIGHEST_RATE = 16000
+_COLUMNS, _BINS = 480, 96
+_RANGE_DB = 80
+_QUIETEST_TOP_DB = -45  # so that silence looks dark, and not like noise turned up
+_RAMP = ((12, 14, 30), (44, 34, 104), (130, 48, 128), (220, 90, 92), (250, 170, 80), (253, 246, 190))
+_STRIP_FRAMES, _STRIP_SIDE = 10, 96
+
+
+def playable(samples: np.ndarray, rate: int) -> bytes:
+    """WAV in µ-law: a byte for each sample, which every browser plays and which takes no time to encode."""
+    import soundfile
+
+    if rate > HIGHEST_RATE:
+        import soxr
+
+        samples, rate = np.clip(soxr.resample(samples, rate, HIGHEST_RATE, "LQ"), -1, 1), HIGHEST_RATE
+    file = io.BytesIO()
+    soundfile.write(file, samples, rate, format="WAV", subtype="ULAW")
+    return file.getvalue()
+
+
+def spectrogram(samples: np.ndarray) -> bytes:
+    """A JPEG with a linear axis up to half the sample rate, so that an empty upper band shows."""
+    size = 4 * _BINS
+    padded = np.pad(samples, size // 2)
+    frames = sliding_window_view(padded, size)[np.linspace(0, len(samples), _COLUMNS).astype(int)]
+    power = np.square(np.abs(np.fft.rfft(frames * (np.hanning(size) * 4 / size).astype(np.float32))[:, 1:]))
+    decibels = 10 * np.log10(power[:, 0::2] + power[:, 1::2] + 1e-20)
+    shades = np.clip(1 + (decibels.T[::-1] - max(decibels.max(), _QUIETEST_TOP_DB)) / _RANGE_DB, 0, 1)
+    stops = np.linspace(0, 255, len(_RAMP))
+    palette = np.stack([np.interp(np.arange(256), stops, channel) for channel in zip(*_RAMP, strict=True)], axis=1)
+    return simplejpeg.encode_jpeg(palette.astype(np.uint8).take((shades * 255).astype(np.uint8), axis=0), 70)
+
+
+def strip(video: np.ndarray) -> bytes:
+    """A JPEG of evenly spaced frames, side by side."""
+    step = -(-max(video.shape[2:]) // _STRIP_SIDE)
+    chosen = ((np.arange(_STRIP_FRAMES) + 0.5) * len(video) / _STRIP_FRAMES).astype(int)
+    pixels = np.concatenate(video[chosen, :, ::step, ::step], axis=2).transpose(1, 2, 0)
+    return simplejpeg.encode_jpeg(np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3))), 80)

@@ -1,0 +1,42 @@
+"""HTML in which every plain string is text. Only what these functions return counts as markup."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterable
+from html import escape
+from typing import TypeAlias
+
+# Control codes, and the marks that reorder the rest of a line.
+_UNSHOWABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Markup(str):
+    pass
+
+
+Content: TypeAlias = "str | None | Iterable[Content]"
+
+
+def render(content: Content) -> Markup:
+    if isinstance(content, Markup):
+        return content
+    if isinstance(content, str):
+        return Markup(escape(_UNSHOWABLE.sub(lambda found: ascii(found[0])[1:-1], content)))
+    return Markup("".join(map(render, content or ())))
+
+
+def tag(name: str, /, *children: Content, **attributes: str | float | None) -> Markup:
+    """`name` may end in classes, as in `span.pill.error`. An attribute's `_` stands for `-`."""
+    name, *classes = name.split(".")
+    given = {"class": " ".join(classes) or None, **attributes}
+    start = name + "".join(_attribute(key, value) for key, value in given.items() if value is not None)
+    return Markup(f"<{start}>" if name in ("img", "meta", "link") else f"<{start}>{render(children)}</{name}>")
+
+
+def _attribute(key: str, value: str | float) -> str:
+    text = render(value) if isinstance(value, str) else f"{value:.6g}"
+    return f' {key.replace("_", "-")}="{text}"'
+
+
+def data_url(kind: str, data: bytes) -> Markup:
+    return Markup(f"data:{kind};base64,{b64encode(data).decode()}")

@@ -1,0 +1,179 @@
+"""The page's description of the corpus as a whole."""
+
+import os
+import unicodedata
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow.compute as pc
+
+from prep import columns
+from prep.buckets.bins import Bins
+from prep.checks.base import Corpus
+from prep.checks.characters import rare_among
+from prep.checks.transcripts import letters_per_second
+from prep.report import charts
+from prep.report.findings import Report
+from prep.report.markup import Content, Markup, tag
+from prep.report.wording import length, plural, share
+from prep.text.batches import zero_for_null
+
+_GROUPS = 8
+_REASONS = 4
+_COMMON_CHARACTERS, _RARE_CHARACTERS = 160, 80
+# A rejected row is not in the version, so its lengths are known only from estimate_buckets' explanation.
+_OUTLIER = r"(?P<tokens>\d+) labels for (?P<input>[\d.e+]+) "
+
+
+def overview(report: Report) -> Iterator[Content]:
+    corpus = report.corpus
+    yield tag("h2", "Rows and hours", id="rows")
+    yield tag("div.cards", _funnel(report), _breakdowns(corpus))
+    if lengths := list(_histograms(corpus)):
+        yield tag("h2", "Lengths", id="lengths")
+        yield tag("div.cards", lengths), tag("div.cards.lead", _length_plot(report), _padding(report))
+    if corpus.has(columns.TEXT) and corpus.letters.counts:
+        yield tag("h2", "Alphabet", id="alphabet"), _alphabet(corpus)
+
+
+def _card(title: str, caption: str, *content: Content) -> Markup:
+    return tag("section.card", tag("h3", title), tag("p.caption", caption), content)
+
+
+def _funnel(report: Report) -> Markup:
+    read = sum(split["read"] for split in report.splits.values())
+    lines, kinds = [("read", float(read), f"{read:,}")], ["plain"]
+    order = ["read", *report.stages]
+    stages = pc.unique(report.rejected["stage"]).to_pylist()
+    for stage in sorted(stages, key=lambda name: order.index(name) if name in order else 0.5):
+        reasons = pc.value_counts(report.rejected["reason"].filter(pc.equal(report.rejected["stage"], stage)))
+        counts = sorted(((item["counts"], item["values"]) for item in reasons.to_pylist()), reverse=True)
+        if rest := sum(count for count, _ in counts[_REASONS:]):
+            counts[_REASONS:] = [(rest, "other reasons")]
+        lines += [(f"{stage}: {reason}", count, f"−{count:,}") for count, reason in counts]
+        kinds += ["lost"] * len(counts)
+    kept = len(report.corpus)
+    lines.append(("kept", kept, f"{kept:,}"))
+    caption = f"{share(kept, read)} are kept." if kept < read else "No row was rejected."
+    return _card("From read to kept", caption, charts.bars(lines, [*kinds, "kept"]))
+
+
+def _breakdowns(corpus: Corpus) -> Iterator[Markup]:
+    is_timed = not np.isnan(corpus.seconds).all()
+    weights = np.nan_to_num(corpus.seconds) if is_timed else None
+    groupings: tuple[tuple[str, str, Callable[[list[str]], list[str]]], ...] = (
+        ("split", columns.SPLIT, list),
+        ("speaker", columns.SPEAKER, list),
+        ("language", columns.LANG, list),
+        ("source", columns.SOURCE_FILE, _short_paths),
+    )
+    for noun, column, shorten in groupings:
+        if not corpus.has(column):
+            continue
+        codes, values = corpus.groups(column)
+        sizes = np.bincount(codes, weights)
+        order = np.argsort(-sizes, kind="stable")
+        shown = order[: _GROUPS + (len(order) == _GROUPS + 1)]
+        names = shorten(["(none)" if name is None else str(name) for name in values.take(shown).to_pylist()])
+        lines = list(zip(names, sizes[shown].tolist(), strict=True))
+        in_words = length if is_timed else lambda count: plural(int(count or 0), "row")
+        caption = plural(len(order) - values.null_count, noun)
+        if len(shown) < len(order):
+            caption += f". The {len(order) - len(shown):,} not shown have {in_words(sizes[order[_GROUPS:]].sum())}"
+        chart = charts.bars([(name, size, in_words(size)) for name, size in lines])
+        yield _card(f"{'Hours' if is_timed else 'Rows'} by {noun}", f"{caption}.", chart)
+
+
+def _short_paths(paths: list[str]) -> list[str]:
+    """Without the folder that they share, which says where the corpus lay and not what it is."""
+    shared = os.path.commonprefix(paths).rpartition("/")[0]
+    return [path[len(shared) :].lstrip("/") for path in paths]
+
+
+def _tokens(corpus: Corpus) -> np.ndarray:
+    return zero_for_null(pc.list_value_length(corpus.rows[columns.LABELS]))
+
+
+def _histograms(corpus: Corpus) -> Iterator[Markup]:
+    kinds: tuple[tuple[str, str, tuple[str, ...], Callable[[Corpus], np.ndarray]], ...] = (
+        ("Duration", "seconds", (columns.DURATION,), lambda corpus: corpus.seconds),
+        ("Tokens", "tokens", (columns.LABELS,), _tokens),
+        ("Speaking rate", "letters a second", (columns.TEXT, columns.DURATION), letters_per_second),
+    )
+    for title, unit, needs, measure in kinds:
+        values = measure(corpus) if corpus.has(*needs) else np.zeros(0)
+        if len(values := values[(values > 0) & (values < np.inf)]):
+            low, mean, high = (f"{round(float(value), 1):,g}" for value in (values.min(), values.mean(), values.max()))
+            yield _card(title, f"From {low} to {high}, with a mean of {mean}.", charts.histogram(values, unit))
+
+
+def _seconds_per_unit(report: Report) -> float:
+    return report.bins["token_equivalent_duration"] if report.bins and report.bins["unit"] == "tokens" else 1.0
+
+
+def _length_plot(report: Report) -> Markup | None:
+    corpus = report.corpus
+    timed = (corpus.seconds > 0) & (corpus.seconds < np.inf)
+    if not corpus.has(columns.LABELS) or not timed.any():
+        return None
+    tokens, scale, bins = _tokens(corpus), _seconds_per_unit(report), None
+    legend = [("cells", "kept rows")]
+    if report.bins and not report.bins["measure_total_length"]:
+        given = Bins.from_list(report.bins["bins"])
+        bins = Bins(given.inputs * scale, given.outputs)
+        legend.append(("bin", plural(len(bins), "bin")))
+    points = {}
+    details = report.rejected["detail"].filter(pc.equal(report.rejected["reason"], "outlier"))
+    if len(outliers := pc.extract_regex(details, _OUTLIER).drop_null()):
+        inputs, outputs = (np.asarray(pc.struct_field(outliers, name).cast("float64")) for name in ("input", "tokens"))
+        points["outlier"] = np.column_stack([inputs * scale, outputs])
+        legend.append(("outlier", f"{plural(len(outliers), 'outlier')}, rejected"))
+    for item in report.flagged:
+        if item.check.name == "speaking_rate":
+            points["odd"] = np.column_stack([corpus.seconds[item.finding.mask], tokens[item.finding.mask]])
+            legend.append(("odd", f"{item.count:,} at an unlikely rate, kept"))
+    plot = charts.length_plot(corpus.seconds[timed], tokens[timed], bins, points)
+    keys = tag("p.legend", (tag("span", tag(f"i.{kind}"), words) for kind, words in legend))
+    return _card("Tokens against duration", "Rows beyond the axes are drawn at the edge.", tag("div.wide", plot), keys)
+
+
+def _padding(report: Report) -> Markup | None:
+    corpus = report.corpus
+    chosen = corpus.training & (corpus.seconds > 0)
+    if not chosen.any():
+        return None
+    axes = {"input": corpus.seconds[chosen]}
+    if corpus.has(columns.LABELS):
+        axes["output"] = _tokens(corpus)[chosen]
+    lines, kinds = [], []
+    for axis, values in axes.items():
+        lines.append((f"{axis}, one bin", 1 - float(values.mean()) / (float(values.max()) or 1)))
+        kinds.append("plain")
+        if report.bins and report.bins["padding"][axis] is not None:
+            lines.append((f"{axis}, {plural(len(report.bins['bins']), 'bin')}", report.bins["padding"][axis]))
+            kinds.append("kept")
+    caption = "The share of a batch that is wasted when each training row is padded to its bin's caps."
+    caption += "" if report.bins else " The stage estimate_buckets fits bins that waste less."
+    return _card("Padding", caption, charts.bars([(name, value, f"{value:.1%}") for name, value in lines], kinds))
+
+
+def _alphabet(corpus: Corpus) -> Markup:
+    counts = corpus.letters.counts
+    rare = dict.fromkeys(rare_among(counts))
+    common = sorted((char for char in counts if char not in rare), key=lambda char: -counts[char])
+
+    def key(char: str, kind: str) -> Markup:
+        code = f"U+{ord(char):04X}"
+        is_mark = unicodedata.category(char)[0] == "M"
+        face = (
+            tag("b", "◌" * is_mark + char)
+            if char.isprintable() and char != " "
+            else tag("em", "space" if char == " " else code)
+        )
+        return tag(kind, face, tag("small", f"{counts[char]:,}"), title=f"{code} {unicodedata.name(char, '')}")
+
+    keys = [key(char, "li") for char in common[:_COMMON_CHARACTERS]]
+    keys += [key(char, "li.rare") for char in list(rare)[:_RARE_CHARACTERS]]
+    caption = f"The commonest come first. {len(rare) or 'None'} of them {'is' if len(rare) < 2 else 'are'} rare."
+    caption += f" {len(counts) - len(keys):,} are not shown." * (len(keys) < len(counts))
+    return _card(plural(len(counts), "character"), caption, tag("ul.alphabet", keys))

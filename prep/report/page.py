@@ -1,0 +1,147 @@
+"""report.html: one file that needs no server and no network."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from prep import columns
+from prep.report.examples import Examples, Media
+from prep.report.findings import Flagged, Report, seconds_of
+from prep.report.markup import Content, Markup, tag
+from prep.report.overview import overview
+from prep.report.wording import length, plural, share
+
+_POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
+_PAIRS, _MISMATCHES, _TYPICAL = 2, 5, 2
+_LISTED_IDS = 100
+
+
+def draw_page(report: Report, media: Media) -> bytes:
+    chosen = [(item, item.worst(*_how_many(item))) for item in report.flagged]
+    # A corpus with nothing wrong is still worth a listen.
+    typical = [] if chosen else sorted({len(report.corpus) * at // _TYPICAL for at in range(_TYPICAL)})
+    shown = [row for item, rows in chosen for first in rows for row in _with_partner(item, first)]
+    examples = Examples(report.corpus, media, shown + typical)
+    findings = [_finding(report, item, rows, examples) for item, rows in chosen]
+    return _document(
+        report.title,
+        _verdict(report),
+        (tag("h2", "Findings", id="findings"), findings) if findings else None,
+        overview(report),
+        (tag("h2", "Some rows"), tag("section.card", map(examples.show, typical))) if typical else None,
+    )
+
+
+def draw_failure(title: str, message: str) -> bytes:
+    return _document(title, tag("section.card.verdict.error", tag("h1", "No report"), tag("p", message)))
+
+
+def _document(title: str, *content: Content) -> bytes:
+    style, script = (Markup(Path(__file__).with_suffix(suffix).read_text("utf-8")) for suffix in (".css", ".js"))
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("link", rel="icon", href="data:,"),
+        tag("title", f"{title}: data quality"),
+        tag("style", style),
+    )
+    top = tag("header", tag("b", "prep"), tag("span", "Data-quality report"), tag("code", title))
+    page = tag("html", head, tag("body", tag("main", top, content), tag("script", script)), lang="en")
+    return f"<!doctype html>\n{page}\n".encode()
+
+
+def _how_many(item: Flagged) -> tuple[int, ...]:
+    return (_PAIRS,) if item.finding.partner else (_MISMATCHES,) if _has_diff(item) else ()
+
+
+def _has_diff(item: Flagged) -> bool:
+    return columns.MISMATCH in item.check.needs
+
+
+def _with_partner(item: Flagged, row: int) -> list[int]:
+    return [row, item.finding.partner(row)] if item.finding.partner else [row]
+
+
+def _pill(item: Flagged) -> Markup:
+    return tag(f"span.pill.{item.check.severity}", item.check.severity)
+
+
+def _verdict(report: Report) -> Markup:
+    corpus = report.corpus
+    gravest = next((item.check.severity for item in report.flagged if item.check.severity != "note"), "clean")
+    touched = int(np.count_nonzero(report.touched))
+    figures = [
+        (f"{len(corpus):,}", "rows kept"),
+        (length(seconds_of(corpus, np.ones(len(corpus), bool))), "in all"),
+        (f"{len(report.rejected):,}", "rows rejected"),
+        (share(touched, len(corpus)), "of kept rows flagged"),
+        (length(seconds_of(corpus, report.touched)), "flagged"),
+    ]
+    fixes = list(report.fixes())
+    return tag(
+        f"section.card.verdict.{gravest}",
+        tag("h1", report.verdict()),
+        tag("div.figures", (tag("p", tag("b", figure), words) for figure, words in figures if figure)),
+        _summary(report) if report.flagged else None,
+        (tag("h3", "To fix them, put this under ", tag("code", "stages:")), _lines(fixes)) if fixes else None,
+        _others(report),
+    )
+
+
+def _lines(lines: list[str]) -> Markup:
+    return tag("pre", (tag("span.comment" if line.startswith("#") else "span", f"{line}\n") for line in lines))
+
+
+def _summary(report: Report) -> Markup:
+    def line(item: Flagged) -> Markup:
+        link = tag("a", item.check.title, href=f"#{item.check.name}")
+        sizes = (f"{item.count:,}", length(item.seconds))
+        cells = tag("td", _pill(item)), tag("td", link), tag("td.spare", tag("code", item.check.name))
+        return tag("tr", cells, (tag("td.number", size) for size in sizes))
+
+    names = (
+        tag("th"),
+        tag("th", "Finding"),
+        tag("th.spare", "Check"),
+        tag("th.number", "Rows"),
+        tag("th.number", "Time"),
+    )
+    return tag("table", tag("tr", names), map(line, report.flagged))
+
+
+def _others(report: Report) -> Iterator[Markup]:
+    if report.passed:
+        yield tag("p.checks", tag("b", "Passed"), (tag("code.passed", name) for name in report.passed))
+    if report.skipped:
+        skipped = (tag("span", tag("code", name), f" needs {what}") for name, what in report.skipped.items())
+        yield tag("p.checks", tag("b", "Not run"), skipped)
+    if report.notes:
+        notes = tag("ul", (tag("li", note[:600]) for note in report.notes[:100]))
+        yield tag("details", tag("summary", f"{plural(len(report.notes), 'note')} from the run"), notes)
+
+
+def _finding(report: Report, item: Flagged, rows: list[int], examples: Examples) -> Markup:
+    finding, corpus = item.finding, report.corpus
+
+    def example(row: int) -> Markup:
+        first, *partner = _with_partner(item, row)
+        shown = examples.show(first, finding.describe(first), finding.highlight, _has_diff(item))
+        return tag("div.case", shown, map(examples.show, partner))
+
+    splits = ", ".join(f"{count:,} in {split}" for split, count in item.splits.items())
+    extent = [f"{plural(item.count, 'row')} ({splits})", length(item.seconds)]
+    ids = [corpus.value(columns.ID, row)[:200] for row in np.flatnonzero(finding.mask)[:_LISTED_IDS].tolist()]
+    listing = "The ids" if len(ids) == item.count else f"The first {len(ids)} ids; prep report --csv lists every row"
+    return tag(
+        "section.card.finding",
+        tag("h3", _pill(item), item.check.title, tag("code", item.check.name)),
+        tag("p.caption", " · ".join(filter(None, extent))),
+        tag("p", f"{item.check.advice} {finding.remark}"),
+        _lines([item.fix]) if item.fix else None,
+        map(example, rows),
+        tag("details", tag("summary", listing), tag("p.ids", (tag("code", each) for each in ids))),
+        id=item.check.name,
+    )

@@ -1,0 +1,18 @@
+"""Numbers as the page and the terminal say them."""
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def length(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 3600:
+        return f"{seconds:.1f} s" if seconds < 100 else f"{seconds / 60:.1f} min"
+    return f"{seconds / 3600:,.{1 if seconds < 360_000 else 0}f} h"
+
+
+def share(part: float, whole: float) -> str:
+    value = part / whole if whole else 0
+    return "<0.1%" if 0 < value < 0.001 else f"{value:.1%}"

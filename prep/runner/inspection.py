@@ -1,0 +1,122 @@
+"""A report straight from manifests. Media is decoded and measured, and only the rows that a page shows are stored."""
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from prep import columns
+from prep.config.pipeline import Pipeline, load_pipeline
+from prep.config.template import as_name
+from prep.errors import PrepError, Unreadable
+from prep.executors import Executor, local_executor
+from prep.extraction.driver import extract
+from prep.media.files import MediaFile
+from prep.report.examples import Media
+from prep.report.findings import Report, examine
+from prep.runner.reporting import with_noting
+from prep.runner.steps import read_rows, run_steps
+from prep.sources.survey import Survey, survey_corpus
+from prep.stage import Extracted, Extractor, FileExtractor, Outcome, Request
+from prep.stages.load_audio import LoadAudio
+from prep.stages.load_video import LoadVideo
+from prep.store.cache import Cache
+from prep.store.disk import working_in
+from prep.store.references import read_array
+
+
+class _KeepsOnlyHash(FileExtractor):
+    """The hash stands in for the payload, so equal rows still have equal references."""
+
+    def extract(self, file: MediaFile, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | Unreadable]]:
+        for position, result in super().extract(file, requests):  # type: ignore[safe-super]
+            if isinstance(result, Extracted) and result.payload is not None:
+                digest = xxhash.xxh3_128_digest(np.ascontiguousarray(result.payload).data)
+                result = replace(result, payload=np.frombuffer(digest, np.uint8), encoding=None)
+            yield position, result
+
+
+class MeasureAudio(_KeepsOnlyHash, LoadAudio):
+    pass
+
+
+class MeasureVideo(_KeepsOnlyHash, LoadVideo):
+    # Rows that are out of step are to be reported, and not rejected.
+    max_drift: float | None = sys.float_info.max
+
+
+_LOADERS: dict[str, tuple[type[FileExtractor], type[FileExtractor]]] = {
+    columns.AUDIO: (LoadAudio, MeasureAudio),
+    columns.VIDEO: (LoadVideo, MeasureVideo),
+}
+
+
+def _survey(paths: Sequence[str]) -> Survey:
+    """Among several, a manifest whose name says nothing is for training."""
+    whole = Survey()
+    for survey in map(survey_corpus, paths):
+        for split, entries in survey.splits.items():
+            whole.splits.setdefault(as_name(split), []).extend(entries)
+        whole.samples += survey.samples
+        whole.warnings += survey.warnings
+    return whole
+
+
+def _is_at_hand(survey: Survey, column: str) -> bool:
+    files = (rows[column].drop_null().to_pylist() for rows in survey.samples)
+    return survey.all_have(column) and all(any(map(os.path.exists, names)) for names in files)
+
+
+def _pipeline(survey: Survey, decode: bool, folder: Path) -> Pipeline:
+    wanted = {
+        "load_audio": decode and _is_at_hand(survey, columns.AUDIO_FILE) and survey.has_sound(),
+        "load_video": decode and _is_at_hand(survey, columns.VIDEO_FILE),
+    }
+    content = {"splits": survey.splits, "stages": [name for name in wanted if wanted[name]], "max_unreadable": 1}
+    (folder / "report.yaml").write_text(json.dumps(content, default=str, ensure_ascii=False), "utf-8")
+    pipeline = load_pipeline(folder / "report.yaml")
+    entries = (replace(entry, step=_LOADERS[entry.name.removeprefix("load_")][1]()) for entry in pipeline.entries)
+    return replace(pipeline, entries=tuple(entries))
+
+
+@contextmanager
+def inspect_manifests(
+    paths: Sequence[str], decode: bool = True, store: Path | None = None, workers: int | None = None
+) -> Iterator[tuple[Report, Media]]:
+    """With a `store`, the measurements are cached there for the next time."""
+    survey = _survey(paths)
+    with tempfile.TemporaryDirectory() as folder, working_in(home := (store or Path(folder)).absolute()) as scratch:
+        pipeline, cache = _pipeline(survey, decode, Path(folder)), Cache(home, scratch)
+        ledger, _ = read_rows(pipeline)
+
+        def run(name: str, extractor: Extractor, rows: pa.Table, executor: Executor) -> Outcome:
+            return extract(name, extractor, rows, cache, executor, pipeline.settings.hang_seconds).outcome
+
+        with closing(local_executor(workers)) as executor:
+
+            def measure(name: str, extractor: Extractor) -> None:
+                ledger.apply(name, run(name, extractor, ledger.rows, executor))
+                ledger.apply(name, extractor.conclude(ledger.rows))
+
+            run_steps(with_noting(pipeline, ledger), ledger, measure)
+
+        def media(row: int, column: str) -> np.ndarray:
+            outcome = run(f"load_{column}", _LOADERS[column][0](), ledger.rows.slice(row, 1), local_executor(0))
+            if outcome.rejections:
+                raise PrepError(f"The {column} of {ledger.rows[columns.ID][row]} changed while it was examined.")
+            return read_array(outcome.columns[column][0].as_py(), cache.packs)
+
+        stages = [{entry.name: {}} for entry in pipeline.entries]
+        notes = [*dict.fromkeys(survey.warnings), *ledger.notes]
+        info: dict[str, Any] = {"splits": ledger.summary(), "pipeline": {"stages": stages}, "notes": notes}
+        title = ", ".join(Path(os.path.abspath(path)).name for path in paths)
+        yield examine(title, ledger.rows, ledger.rejected(), info, None), media

@@ -1,0 +1,74 @@
+"""Running a Hugging Face speech recogniser on one row, so that its text depends on no other."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from prep.errors import PrepError
+from prep.pretrained import check_sample_rate, load_weights, loading
+from prep.text.tokenizers.vocabulary import read_json
+
+_GENERATION = "generation_config.json"
+# All that Whisper takes, and as much as attention has memory for.
+_PIECE_SECONDS = 30
+_SHORTEST_SECONDS = 0.1  # convolutions refuse less than their window
+
+
+def fetch_generation_config(name: str, folder: Path) -> None:
+    """It holds Whisper's languages, and is not among the files that `model_folder` downloads."""
+    generates = read_json(folder / "config.json", optional=True).get("is_encoder_decoder")
+    if generates and not Path(name).is_dir() and not (folder / _GENERATION).exists():
+        from huggingface_hub import hf_hub_download
+
+        with loading(f"{_GENERATION} of {name}"):
+            hf_hub_download(name, _GENERATION)
+
+
+def hear(samples: np.ndarray, rate: int, folder: Path, digest: str, language: str | None, device: str) -> str:
+    import torch
+
+    model, processor = _recogniser(folder, digest, language, device)
+    check_sample_rate(processor.feature_extractor, rate)
+    if len(samples) < _SHORTEST_SECONDS * rate:
+        return ""
+    texts = []
+    threads = torch.get_num_threads()
+    # Rows already run in parallel, and sums must not depend on the number of threads.
+    torch.set_num_threads(1)
+    try:
+        for piece in np.array_split(samples, -(-len(samples) // (_PIECE_SECONDS * rate))):
+            inputs = processor.feature_extractor(piece, sampling_rate=rate, return_tensors="pt").to(device)
+            with torch.inference_mode():
+                if model.config.is_encoder_decoder:
+                    with loading(f"{folder} to transcribe with"):
+                        ids = model.generate(**inputs, **({"language": language} if language else {}))[0]
+                else:
+                    ids = model(**inputs).logits[0].argmax(-1)
+            # A CTC tokenizer merges repeats itself, and needs the blanks to tell them from double letters.
+            texts.append(processor.tokenizer.decode(ids.tolist(), skip_special_tokens=model.config.is_encoder_decoder))
+    finally:
+        torch.set_num_threads(threads)
+    return " ".join(" ".join(texts).split())
+
+
+@lru_cache(maxsize=1)
+def _recogniser(folder: Path, digest: str, language: str | None, device: str) -> tuple[Any, Any]:
+    """`digest` keeps a model that was saved over from being served from memory."""
+    import torch
+    import transformers
+
+    if device == "cuda" and not torch.cuda.is_available():
+        raise PrepError("transcribe: `device` is cuda, and PyTorch finds no CUDA device.")
+    with loading(folder):
+        generates = transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder
+        processor = transformers.AutoProcessor.from_pretrained(folder)
+    if not hasattr(processor, "tokenizer"):
+        raise PrepError(f"transcribe: {folder} has no tokenizer to turn the model's output into text.")
+    if language and not generates:
+        raise PrepError(f"transcribe: `language` is for models such as Whisper, and {folder} is a CTC model.")
+    model, _ = load_weights(
+        transformers.AutoModelForSpeechSeq2Seq if generates else transformers.AutoModelForCTC, folder
+    )
+    return model.eval().to(device), processor

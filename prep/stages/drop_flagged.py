@@ -1,0 +1,75 @@
+"""The stage `drop_flagged`."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field, PositiveFloat, field_validator
+
+from prep import columns
+from prep.checks import CHECKS, check_names
+from prep.checks.base import CTC_FRAME_RATE, Corpus, Finding
+from prep.errors import PrepError
+from prep.stage import Filter, Outcome, Rejection
+
+_COPIES = "duplicate_audio"
+_LEAKS = ("audio_leak", "text_leak", "speaker_leak")
+_ALSO_READ = {
+    # load_audio writes durations, so these cannot come before it and quietly compare only file names.
+    _COPIES: columns.DURATION,
+    "audio_leak": columns.DURATION,
+    "ctc_infeasible": columns.LABELS,
+}
+
+
+class DropFlagged(Filter):
+    """Reject the rows that the report's checks flag. Each row's reason is the name of its check."""
+
+    needs_final_input: ClassVar[bool] = True
+
+    checks: tuple[str, ...] = Field(min_length=1)
+    ctc_frame_rate: PositiveFloat = Field(CTC_FRAME_RATE, description="The model's output frames per second.")
+
+    @field_validator("checks", mode="before")
+    @classmethod
+    def _known_names(cls, checks: Any) -> Any:
+        try:
+            return check_names(map(str, checks if isinstance(checks, list | tuple) else [checks]))
+        except PrepError as error:
+            raise ValueError(str(error)) from None
+
+    def reads(self) -> Sequence[str]:
+        needed = [column for name in self.checks for column in (*CHECKS[name].needs, _ALSO_READ.get(name)) if column]
+        # Naming the payload makes the message about a wrong order say which stage is missing.
+        loaded = [
+            name.partition(".")[0]
+            for name in needed
+            if name.startswith(("audio.", "video.")) and name != columns.AUDIO_FILE
+        ]
+        return tuple(dict.fromkeys([*loaded, *needed]))
+
+    def run(self, rows: pa.Table) -> Outcome:
+        corpus = Corpus(rows, self.ctc_frame_rate)
+        rejections, kept = [], np.ones(len(rows), bool)
+        for name in (name for name in self.checks if name != _COPIES):
+            finding = CHECKS[name].find(corpus)
+            # A leak is mended on its training side, even where other checks apply to all rows.
+            mask = finding.droppable(corpus) if name in _LEAKS else self._chosen(finding, corpus)
+            rejections.append(Rejection(mask, name, finding.describe))
+            kept &= ~mask
+        if _COPIES in self.checks and kept.any():
+            rejections.append(self._spare_copies(rows, kept))
+        return Outcome(rejections=rejections)
+
+    def _chosen(self, finding: Finding, corpus: Corpus) -> np.ndarray:
+        if self.apply_to == "training":
+            return finding.droppable(corpus)
+        return finding.mask if finding.spared is None else finding.mask & ~finding.spared
+
+    def _spare_copies(self, rows: pa.Table, kept: np.ndarray) -> Rejection:
+        """Among the rows that the other checks leave, so that the copy which stays is a good one."""
+        corpus = Corpus(rows if kept.all() else rows.filter(kept))
+        finding, mask, places = CHECKS[_COPIES].find(corpus), np.zeros(len(rows), bool), np.cumsum(kept) - 1
+        mask[kept] = self._chosen(finding, corpus)
+        return Rejection(mask, _COPIES, lambda row: finding.describe(int(places[row])))
