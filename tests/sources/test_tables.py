@@ -214,7 +214,7 @@ def test_columns_header_where_and_tags(read, save):
     ("name", "data", "cause"),
     [
         ("m.csv", "audio,text,Text\na.wav,x,y\n", r"m\.csv:1: two columns"),
-        ("m.csv.gz", gzip.compress(CLEAN.encode())[:-20], "cannot be read"),
+        ("m.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-20], "cannot be read"),
         ("m.json", '[\n{"audio": "a.wav"},\n{"audio" "b.wav"}]', r"m\.json:3: this is not valid JSON"),
         ("m.parquet", b"PAR1 and no more", "not a whole Parquet"),
         ("m.xlsx", b"PK\x03\x04\xff\xfe", "Save it as CSV"),
