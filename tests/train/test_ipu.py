@@ -1,4 +1,4 @@
-"""Nothing here runs on an IPU. Those that take `old_python` need tests/train/old-transformers."""
+"""Nothing here runs on an IPU. Those that take `old_python` need .ci/old-transformers."""
 
 import ast
 import json
