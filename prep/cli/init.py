@@ -25,7 +25,7 @@ def init(
     if not printed and out.exists() and not force:
         raise PrepError(f"{out} exists. Choose another file with --out, or replace it with --force.")
     start_arrow_without_pandas()
-    from prep.config.template import pipeline_text
+    from prep.config.template import SCHEMA_FILE, pipeline_text
     from prep.sources.survey import survey_corpus
 
     survey = survey_corpus(path)
@@ -34,9 +34,13 @@ def init(
     for warning in dict.fromkeys(survey.warnings):
         print(f"Warning: {printable(warning)}", file=sys.stderr)
     if printed:
-        print(text, end="")
+        # With no schema beside it, the first line would only puzzle an editor.
+        print(text.partition("\n")[2], end="")
         return
+    from prep.schema import schema_text
+
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(text, encoding="utf-8")
-    print(printable(f"Wrote {out} with the split(s) {', '.join(survey.splits)}."))
+    out.with_name(SCHEMA_FILE).write_text(schema_text())
+    print(printable(f"Wrote {out} with the split(s) {', '.join(survey.splits)}, and {SCHEMA_FILE} for editors."))
     print(printable(f"Build it with: prep run {shlex.quote(str(out))}"))

@@ -9,6 +9,7 @@ from typing import Any
 from prep import columns
 from prep.sources.survey import Entry, Survey
 
+SCHEMA_FILE = "prep.schema.json"
 _YAML_WORDS = ("true", "false", "null", "yes", "no", "on", "off")
 
 
@@ -59,6 +60,7 @@ def _stages(survey: Survey) -> list[tuple[bool, str, str]]:
 def pipeline_text(survey: Survey, name: str, folder: Path) -> str:
     """`folder` is where the file will lie."""
     lines = [
+        f"# yaml-language-server: $schema={SCHEMA_FILE}",
         f"# Format: {', '.join(sorted(survey.formats))}. Paths are relative to this file.",
         f"name: {_yaml(as_name(name), folder)}",
         "output: build  # the store of versions and cached rows",

@@ -12,3 +12,8 @@ def stage_names() -> list[str]:
 
 def stage_class(name: str) -> type[Step]:
     return getattr(import_module(f"{__name__}.{name}"), name.title().replace("_", ""))
+
+
+def summary(name: str) -> str:
+    """The first paragraph of a stage's docstring, on one line."""
+    return " ".join((stage_class(name).__doc__ or "").split("\n\n")[0].split())
