@@ -13,6 +13,7 @@ from prep.sources.formats import FORMATS as SOURCE_FORMATS
 from prep.sources.holdout import Holdout
 from prep.sources.roles import USUAL_NAMES
 from prep.sources.spec import Source
+from prep.sources.splits import Split
 from prep.stages import stage_class, stage_names, summary
 from prep.train.settings import TrainSettings
 
@@ -46,7 +47,7 @@ def schema_text() -> str:
 def pipeline_schema() -> dict[str, Any]:
     stages = {name: stage_class(name) for name in stage_names()}
     formats = {name: format_class(name) for name in FORMATS}
-    models = [PipelineSettings, TrainSettings, Target, Source, Holdout, *stages.values(), *formats.values()]
+    models = [PipelineSettings, TrainSettings, Target, Split, Source, Holdout, *stages.values(), *formats.values()]
     references, schema = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/definitions/{model}", schema_generator=_AsWritten
     )
@@ -57,7 +58,8 @@ def pipeline_schema() -> dict[str, Any]:
         return definition.get("anyOf", [definition])[0]
 
     top, target = take(PipelineSettings), take(Target)
-    definitions["Split"] = _split(take(Source), take(Holdout))
+    take(Split)
+    top["properties"]["splits"]["additionalProperties"] = _split(take(Source), take(Holdout))
     options = {name: references[kind, "validation"] for name, kind in stages.items()}
     top["required"] = ["splits"]
     top["properties"]["stages"]["items"] = _stage(options)
