@@ -22,7 +22,7 @@ from prep.remote.addresses import without_secrets
 from prep.remote.paths import PipelinePlace, Url, absolute
 from prep.settings import Settings, pipeline_folder
 from prep.sources.formats import FORMATS, SYNONYMS
-from prep.sources.roles import USUAL_NAMES
+from prep.sources.roles import USUAL_KEYS, USUAL_NAMES, name_key
 from prep.sources.split_names import split_in
 
 HUB = "hf://datasets/"
@@ -41,6 +41,10 @@ def refuse_unknown(given: Mapping[Any, Any], valid: Collection[str], noun: str) 
 
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | os.PathLike | Url) else value
+
+
+def _as_label_sets(value: Any) -> Any:
+    return {"units": value} if isinstance(value, str | os.PathLike | Url) else value
 
 
 def _is_hub_name(written: str, folder: Path) -> bool:
@@ -81,6 +85,8 @@ class Source(Settings):
     """The archives of a NeMo tarred set."""
     recordings: PipelinePlace | None = None
     """The Lhotse recordings that a file of supervisions refers to."""
+    units: Annotated[dict[str, PipelinePlace], BeforeValidator(_as_label_sets)] = Field(default_factory=dict)
+    """For a fairseq tsv: each column of frame labels, with its .km file or the folder that holds it."""
     split: str | None = None
     """The split to take from a Hugging Face dataset that has several."""
     subset: str | None = None
@@ -95,6 +101,10 @@ class Source(Settings):
             refuse_unknown(value, cls.model_fields, "source option")
             if not value.get("format") and (value.get("tars") or value.get("header")):
                 return {**value, "format": "nemo_tarred" if value.get("tars") else "table"}
+            if value.get("units"):
+                if value.get("format") not in (None, "fairseq"):
+                    raise ValueError("`units` names the label files of a fairseq tsv")
+                return {**value, "format": "fairseq"}
         elif not isinstance(value, cls):
             raise ValueError("a source is a path, or a mapping with `path:`")
         return value
@@ -132,6 +142,14 @@ class Source(Settings):
     def _known_roles(cls, columns: dict[str, str | None]) -> dict[str, str | None]:
         refuse_unknown(columns, USUAL_NAMES, "column role")
         return columns
+
+    @field_validator("units")
+    @classmethod
+    def _free_columns(cls, units: dict[str, Any]) -> dict[str, Any]:
+        for name in units:
+            if not name.isidentifier() or name.startswith("_") or name_key(name) in USUAL_KEYS:
+                raise ValueError(f"'{name}' cannot hold units. Choose another name of letters, digits and '_'")
+        return units
 
     @field_validator("encoding")
     @classmethod

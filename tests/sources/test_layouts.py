@@ -117,6 +117,20 @@ def test_fairseq_with_letters_units_and_a_dictionary(read, save):
         read(path)
 
 
+def test_fairseq_label_sets_in_folders_of_their_own(read, save, tmp_path):
+    path = save("train.tsv", "/corpus\na.flac\t48000\nb.flac\t8000\n")
+    save("train.km", "7\n7\n")
+    save("km100/train.km", "3 0\n1\n")
+    save("other/dict.phone.txt", "sil 1\nAH 1\n")
+    sets = {"coarse": tmp_path / "km100", "fine": save("other/all.phone", "AH sil AH\nsil\n")}
+    assert picked(read(path, units=sets), "coarse", "fine", "units") == [([3, 0], [1, 0, 1], None), ([1], [0], None)]
+    assert picked(read(path, units=tmp_path / "km100"), "units") == [([3, 0],), ([1],)]
+    with pytest.raises(PrepError, match=r"no folder with a \.km file for train\.tsv"):
+        read(path, units=tmp_path / "other")
+    with pytest.raises(ValueError, match="'text' cannot hold units"):
+        read(path, units={"text": tmp_path / "km100"})
+
+
 def test_av_hubert(read, save, tmp_path):
     path = save("test.tsv", f"/\nt/1\t{tmp_path}/video/1.mp4\t{tmp_path}/audio/1.wav\t75\t48000\n")
     save("test.wrd", "bin blue\n")

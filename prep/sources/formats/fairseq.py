@@ -33,9 +33,16 @@ def recognises(probe: Probe) -> bool:
     )
 
 
+def _label_file(listing: Path, suffix: str, folder: Path) -> Path | None:
+    return find_file(folder, f"{Path(plain_name(listing)).stem}.{suffix}")
+
+
 def _label_lines(listing: Path, suffix: str, rows: int, source: Source) -> Column | None:
-    if not (path := find_file(listing.parent, f"{Path(plain_name(listing)).stem}.{suffix}")):
-        return None
+    path = _label_file(listing, suffix, listing.parent)
+    return path and _line_for_each_row(path, listing, rows, source)
+
+
+def _line_for_each_row(path: Path, listing: Path, rows: int, source: Source) -> Column:
     lines = pc.ascii_trim_whitespace(read_lines(path, source.encoding))
     # An empty line is an empty transcript, so only those past the last row may go.
     if len(lines) < rows or pc.sum(pc.binary_length(lines[rows:])).as_py():
@@ -46,15 +53,26 @@ def _label_lines(listing: Path, suffix: str, rows: int, source: Source) -> Colum
     return lines[:rows]
 
 
-def _units(lines: Column, records: Records, source: Source) -> Column:
+def _unit_files(listing: Path, source: Source) -> Iterator[tuple[str, Path]]:
+    """Each column of frame labels, with its file."""
+    if not source.units and (beside := _label_file(listing, "km", listing.parent)):
+        yield "units", beside
+    for column, place in source.units.items():
+        if not (path := place if place.is_file() else _label_file(listing, "km", place)):
+            raise PrepError(f"`units`: {place} is no label file, and no folder with a .km file for {listing.name}.")
+        yield column, path
+
+
+def _units(path: Path, records: Records, source: Source) -> Column:
     """Cluster numbers as written. Other symbols are numbered by their place in dict.km.txt."""
+    lines, suffix = _line_for_each_row(path, records.file, len(records), source), Path(plain_name(path)).suffix
     symbols = pc.ascii_split_whitespace(pc.if_else(pc.equal(lines, ""), NO_TEXT, lines)).cast(
         pa.large_list(pa.string())
     )
     lengths = pc.fill_null(pc.list_value_length(symbols), 0).to_numpy()
     flat = pc.list_flatten(symbols)
     distinct = pc.unique(flat).to_pylist()
-    dictionary = find_file(records.file.parent, "dict.km.txt")
+    dictionary = find_file(path.parent, f"dict{suffix}.txt")
     known = (
         [line.split()[0] for line in filled_lines(dictionary, source.encoding)[1].to_pylist()]
         if dictionary
@@ -73,9 +91,8 @@ def _units(lines: Column, records: Records, source: Source) -> Column:
     ends = np.cumsum(lengths)
     faulty = np.zeros(len(lines), bool)
     faulty[np.searchsorted(ends, np.flatnonzero(values.is_null().to_numpy()), side="right")] = True
-    records.flag(
-        faulty, "unknown_unit", f"its .km line has a unit that is not {'in dict.km.txt' if dictionary else 'a number'}"
-    )
+    wanted = f"in {dictionary.name}" if dictionary else "a number"
+    records.flag(faulty, "unknown_unit", f"its {suffix} line has a unit that is not {wanted}")
     return pa.ListArray.from_arrays(pa.array(np.concatenate([[0], ends]), pa.int32()), values.combine_chunks())
 
 
@@ -106,6 +123,6 @@ def read(path: Path, source: Source) -> Iterator[Records]:
         records.fields["text"] = text
     if (phones := _label_lines(path, "phn", len(records), source)) is not None:
         records.fields["phones"] = phones
-    if (units := _label_lines(path, "km", len(records), source)) is not None:
-        records.fields["units"] = _units(units, records, source)
+    for column, labels in _unit_files(path, source):
+        records.fields[column] = _units(labels, records, source)
     yield records
