@@ -31,6 +31,9 @@ CHECKS: dict[str, Check] = {
 }
 """By name, the gravest first."""
 
+REVISION = 1
+"""Raise it when a check's result changes, so that a rerun draws an existing version's report again."""
+
 _SUPPLIED_BY = {
     columns.TEXT: "transcripts",
     columns.SPEAKER: "speakers",
@@ -47,6 +50,8 @@ def missing_for(check: Check, corpus: Corpus) -> str | None:
     for name in check.needs:
         if not corpus.has(name):
             return _SUPPLIED_BY.get(name) or f"load_{name.partition('.')[0]}"
+    if check.is_leak and corpus.training.all() == corpus.training.any():
+        return "an evaluation split" if corpus.training.any() else "a training split"
     return None
 
 

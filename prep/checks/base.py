@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from prep import columns
 from prep.checks.letters import Letters, count_letters
 
-CTC_FRAME_RATE = 50.0
+CTC_FRAME_RATE, CTC_WINDOW = 50.0, 0.025
 Severity = Literal["error", "warning", "note"]
 Result = TypeVar("Result")
 
@@ -23,6 +23,7 @@ class Corpus:
 
     rows: pa.Table
     ctc_frame_rate: float = CTC_FRAME_RATE
+    ctc_window: float = CTC_WINDOW
     _results: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -99,13 +100,15 @@ class Check:
     advice: str
     """Why it matters, and what to do."""
     suggests_dropping: bool = True
+    is_leak: bool = False
+    """It compares training rows with evaluation rows, and so needs both."""
 
 
 def check(
-    severity: Severity, needs: Sequence[str], title: str, advice: str, suggests_dropping: bool = True
+    severity: Severity, needs: Sequence[str], title: str, advice: str, **traits: bool
 ) -> Callable[[Callable[[Corpus], Finding]], Check]:
     """Make a function the check of the same name."""
-    return lambda find: Check(find.__name__, find, severity, needs, title, advice, suggests_dropping)
+    return lambda find: Check(find.__name__, find, severity, needs, title, advice, **traits)
 
 
 def nothing(corpus: Corpus) -> Finding:

@@ -14,13 +14,13 @@ from prep.checks.base import Corpus, Finding, check, nothing
 from prep.checks.letters import script_of
 from prep.checks.mojibake import MOJIBAKE, find_mojibake
 
-# Shares of all characters. A kind of character under the first is foreign to the corpus.
-# Even a character of its own alphabet is too rare to learn under the second.
-_FOREIGN, _UNLEARNABLE = 1 / 2000, 1 / 200_000
+# Shares of all characters. A kind under the first is foreign to the corpus, and its members under the second are rare.
+# Even a character of the corpus's own alphabet is too rare to learn under the third.
+_FOREIGN, _RARE, _UNLEARNABLE = 1 / 400, 1 / 2000, 1 / 200_000
 _FEW, _LEAST_CHARACTERS = 2, 500
 _LARGE_SCRIPTS = ("CJK", "HANGUL", "ETHIOPIC", "YI", "HIRAGANA", "KATAKANA")
 _NOT_PROSE = "#%&*@\\/_{}§¶†‡•"
-_PROSE = "`´\u200c\u200d"  # stand-ins for an apostrophe, and the joiners of Indic and Arabic scripts
+_IN_WORDS = "'’`´-\u200c\u200d"  # apostrophes, the hyphen, and the joiners of Indic and Arabic scripts
 _LISTED = 12
 
 _LOOK_ALIKES = "асеіјорѕухАВСЕНІЈКМОРЅТХοΟΑΒΕΗΙΚΜΝΡΤΥΧΖ"
@@ -30,9 +30,10 @@ _UNITS = "μΩ"  # as in μm and kΩ
 def _kind(char: str) -> str:
     """Characters of a kind are at home in a corpus, or foreign to it, together."""
     category = unicodedata.category(char)
-    is_prose_mark = category[0] == "P" and char not in _NOT_PROSE
-    if is_prose_mark or char in _PROSE or char in " \u3000" or (char.isascii() and char.isalpha()):
+    if char in _IN_WORDS or char in " \u3000" or (char.isascii() and char.isalpha()):
         return "ordinary"
+    if category[0] == "P" and char not in _NOT_PROSE:
+        return "punctuation"
     if category == "Nd":
         return "digit"
     return script_of(char) if category[0] in "LM" else char
@@ -47,9 +48,12 @@ def rare_among(counts: Mapping[str, int]) -> list[str]:
         kinds[_kind(char)] += count
         cases[char.lower()] += count
 
+    few = _FEW if total >= _LEAST_CHARACTERS else 0
+
     def is_rare(char: str) -> bool:
         kind = _kind(char)
-        if kind != "ordinary" and kinds[kind] <= max(_FOREIGN * total, _FEW if total >= _LEAST_CHARACTERS else 0):
+        is_foreign = kind != "ordinary" and kinds[kind] <= max(_FOREIGN * total, few)
+        if is_foreign and cases[char.lower()] <= max(_RARE * total, few):
             return True
         is_letter = unicodedata.category(char)[0] in "LM"
         return is_letter and kind not in _LARGE_SCRIPTS and cases[char.lower()] < _UNLEARNABLE * total

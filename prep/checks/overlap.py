@@ -16,7 +16,7 @@ from prep.text.batches import batches, strings
 
 _LEAST_LETTERS = 15  # anyone may say "yes" or "thank you"
 _BATCH_ROWS = 1 << 16
-_PLACE = (columns.AUDIO_FILE, columns.AUDIO_MEMBER, columns.AUDIO_CHANNEL, columns.OFFSET)
+_RECORDING = (columns.AUDIO_FILE, columns.AUDIO_MEMBER, columns.AUDIO_CHANNEL)
 
 
 def _hashes(values: Iterable[bytes]) -> np.ndarray:
@@ -39,17 +39,19 @@ def _audio_keys(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
     rows = corpus.rows
     if corpus.has(columns.AUDIO, columns.SAMPLES):
         return _words(pc.struct_field(rows[columns.AUDIO], "hash"), 2)[0], np.ones(len(rows), bool)
-    names = [name for name in _PLACE if corpus.has(name)]
-    keys = np.empty(len(rows), np.uint64)
-    for start in range(0, len(rows), _BATCH_ROWS):
-        part = rows.slice(start, _BATCH_ROWS)
-        fields = [part[name] for name in names]
-        if corpus.has(columns.OFFSET, columns.STATED_DURATION):
-            fields.append(pc.if_else(part[columns.OFFSET].is_valid(), part[columns.STATED_DURATION], None))
-        texts = (field.cast(pa.string()) for field in fields)
-        places = pc.binary_join_element_wise(*texts, "\n", null_handling="replace")
-        keys[start : start + _BATCH_ROWS] = _hashes(places.cast(pa.binary()).to_pylist())
-    return keys, np.asarray(rows[columns.AUDIO_FILE].is_valid())
+    fields = [rows[name] for name in (*_RECORDING, columns.OFFSET) if corpus.has(name)]
+    if corpus.has(columns.OFFSET, columns.STATED_DURATION):
+        fields.append(pc.if_else(rows[columns.OFFSET].is_valid(), rows[columns.STATED_DURATION], None))
+    return _row_hashes(fields), np.asarray(rows[columns.AUDIO_FILE].is_valid())
+
+
+def _row_hashes(fields: list[pa.ChunkedArray]) -> np.ndarray:
+    keys = np.empty(len(fields[0]), np.uint64)
+    for start in range(0, len(keys), _BATCH_ROWS):
+        texts = (field.slice(start, _BATCH_ROWS).cast(pa.string()) for field in fields)
+        joined = pc.binary_join_element_wise(*texts, "\n", null_handling="replace")
+        keys[start : start + _BATCH_ROWS] = _hashes(joined.cast(pa.binary()).to_pylist())
+    return keys
 
 
 def _partners(corpus: Corpus, keys: np.ndarray, counted: np.ndarray) -> np.ndarray:
@@ -74,10 +76,6 @@ def _leak(corpus: Corpus, partners: np.ndarray, describe: Callable[[int, str], s
         f"It touches {np.count_nonzero(mask & held_out):,} of {np.count_nonzero(held_out):,} evaluation rows.",
         partner=lambda row: int(partners[row]),
     )
-
-
-def _has_two_sides(corpus: Corpus) -> bool:
-    return bool(corpus.training.any() and not corpus.training.all())
 
 
 @check(
@@ -115,18 +113,47 @@ def duplicate_audio(corpus: Corpus) -> Finding:
     [columns.AUDIO_FILE],
     "Training audio in an evaluation split",
     "Scores will be better than the model is. Dropping removes the training side, so the evaluation stays whole.",
+    is_leak=True,
 )
 def audio_leak(corpus: Corpus) -> Finding:
-    if not _has_two_sides(corpus):
-        return nothing(corpus)
     partners = _partners(corpus, *corpus.shared(_audio_keys))
     is_exact = partners != NO_MATCH
+    if corpus.has(columns.OFFSET):
+        _add_overlaps(corpus, partners)
+    is_cut_alike = partners != NO_MATCH
     if corpus.has(columns.FINGERPRINT):
         _add_near_matches(corpus, partners)
-    other = ", at another gain or in another encoding"
-    return _leak(
-        corpus, partners, lambda row, partner: f"it is the recording of {partner}{'' if is_exact[row] else other}"
-    )
+
+    def describe(row: int, partner: str) -> str:
+        if is_cut_alike[row] and not is_exact[row]:
+            return f"its span of the file overlaps that of {partner}"
+        return f"it is the recording of {partner}{'' if is_exact[row] else ', at another gain or in another encoding'}"
+
+    return _leak(corpus, partners, describe)
+
+
+def _pair(partners: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> None:
+    for side, other in ((ours, theirs), (theirs, ours)):
+        partners[side] = np.where(partners[side] == NO_MATCH, other, partners[side])
+
+
+def _add_overlaps(corpus: Corpus, partners: np.ndarray) -> None:
+    """Segments of one recording leak where the middle of one lies inside another. Neighbours that touch do not."""
+    keys = _row_hashes([corpus.rows[name] for name in _RECORDING if corpus.has(name)])
+    rows = np.flatnonzero(_partners(corpus, keys, np.asarray(corpus.rows[columns.AUDIO_FILE].is_valid())) != NO_MATCH)
+    lengths = corpus.numbers(columns.SOURCE_SECONDS if corpus.has(columns.SOURCE_SECONDS) else columns.DURATION)
+    starts, lengths = np.nan_to_num(corpus.numbers(columns.OFFSET)[rows]), np.nan_to_num(lengths[rows])
+    # The recordings are laid end to end, so that one sweep does them all.
+    starts += np.unique(keys[rows], return_inverse=True)[1] * ((starts + lengths).max(initial=0) + 1)
+    order = np.argsort(starts)
+    rows, starts, lengths = rows[order], starts[order], lengths[order]
+    middles, ends, training = starts + lengths / 2, starts + lengths, corpus.training[rows]
+    for ours, theirs in ((training, ~training), (~training, training)):
+        reach = np.maximum.accumulate(np.where(theirs, ends, -1))
+        furthest = np.maximum.accumulate(np.where(theirs & (ends == reach), np.arange(len(rows)), 0))
+        last_begun = np.searchsorted(starts, middles, "left") - 1
+        is_inside = ours & (last_begun >= 0) & (reach[last_begun] > middles)
+        _pair(partners, rows[is_inside], rows[furthest[last_begun[is_inside]]])
 
 
 def _add_near_matches(corpus: Corpus, partners: np.ndarray) -> None:
@@ -135,9 +162,7 @@ def _add_near_matches(corpus: Corpus, partners: np.ndarray) -> None:
 
     def match(queries: np.ndarray, known: np.ndarray) -> None:
         found = find_matches(*(np.ascontiguousarray(prints[:, side]) for side in (queries, known)))
-        ours, theirs = rows[queries][found != NO_MATCH], rows[known][found[found != NO_MATCH]]
-        for side, other in ((ours, theirs), (theirs, ours)):
-            partners[side] = np.where(partners[side] == NO_MATCH, other, partners[side])
+        _pair(partners, rows[queries][found != NO_MATCH], rows[known][found[found != NO_MATCH]])
 
     training = corpus.training[rows]
     match(training, ~training)
@@ -150,10 +175,9 @@ def _add_near_matches(corpus: Corpus, partners: np.ndarray) -> None:
     [columns.TEXT],
     "Training sentences in an evaluation split",
     "A model that has learnt a sentence by heart need not hear it. With fixed prompts, this may be by design.",
+    is_leak=True,
 )
 def text_leak(corpus: Corpus) -> Finding:
-    if not _has_two_sides(corpus):
-        return nothing(corpus)
     letters = corpus.letters
     suspects = _partners(corpus, letters.keys, letters.amounts >= _LEAST_LETTERS) != NO_MATCH
     if not suspects.any():
@@ -178,10 +202,9 @@ def _fold(table: dict[int, str | None], text: str) -> bytes:
     "Training speakers in an evaluation split",
     "Scores will not say how the model does on new voices. To hold out whole speakers, "
     "write the split as `{from: train, share: 0.1, by: speaker}`.",
+    is_leak=True,
 )
 def speaker_leak(corpus: Corpus) -> Finding:
-    if not _has_two_sides(corpus):
-        return nothing(corpus)
     codes, speakers = corpus.groups(columns.SPEAKER)
     is_named = np.asarray(pc.not_equal(pc.utf8_trim_whitespace(speakers.cast(pa.string())), "").fill_null(False))
     partners = _partners(corpus, codes, is_named[codes])

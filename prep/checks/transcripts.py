@@ -1,5 +1,7 @@
 """Checks on whether a transcript fits its audio and its tokenizer."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow.compute as pc
 
@@ -10,11 +12,23 @@ from prep.text.ctc import frames_needed, frames_within
 
 _DEVIATIONS = 3.5
 _MAD_TO_STD = 1.4826
-_LEAST_SPREAD = 0.12  # of the log rate; a tighter corpus has no need of a tighter limit
 _LEAST_GROUP = 8
-# Seconds that the text must lack, or leave over. Any short row can have a pause at each end.
-_LEAST_LACKING, _LEAST_LEFT_OVER = 0.5, 1.5
-_CTC_WINDOW = 0.025
+_LEAST_LACKING = 0.5  # seconds
+_PAUSES = 3.0  # seconds; any row, however few its words, may have this much before and after them
+
+
+class _Clock(NamedTuple):
+    """A way to time a row."""
+
+    unit: str
+    least_spread: float
+    """Of the log rate. A tighter corpus has no need of a tighter limit."""
+    least_left_over: float
+
+
+_WHOLE = _Clock("second", 0.16, _PAUSES)
+# Pauses vary more than speech does, so this shows smaller faults. But noise in a pause counts as sound.
+_SPOKEN = _Clock("second of sound", 0.24, _PAUSES / 2)
 
 
 def letters_per_second(corpus: Corpus) -> np.ndarray:
@@ -30,25 +44,44 @@ def letters_per_second(corpus: Corpus) -> np.ndarray:
     "There is far too much or too little text for the audio, so one of them is probably cut or wrong.",
 )
 def speaking_rate(corpus: Corpus) -> Finding:
-    rates = letters_per_second(corpus)
-    languages = corpus.groups(columns.LANG)[0] if corpus.has(columns.LANG) else np.zeros(len(corpus), np.int8)
+    whole = _pace(corpus, corpus.seconds, _WHOLE)
+    if not corpus.has(columns.SOUNDING):
+        return whole
+    sounding = corpus.numbers(columns.SOUNDING) * corpus.numbers(columns.SOURCE_SECONDS)
+    spoken = _pace(corpus, np.minimum(sounding, corpus.seconds), _SPOKEN)
+    return Finding(
+        whole.mask | spoken.mask,
+        lambda row: (whole if whole.mask[row] else spoken).describe(row),
+        np.maximum(whole.badness, spoken.badness),  # type: ignore[arg-type]
+    )
+
+
+def _pace(corpus: Corpus, seconds: np.ndarray, clock: _Clock) -> Finding:
+    """Rows whose log rate is far from their language's median, by more than a pause could explain."""
+    amounts = corpus.letters.amounts
+    is_timed = (seconds > 0) & (seconds < np.inf) & np.asarray(corpus.rows[columns.TEXT].is_valid())
+    languages = corpus.shared(_languages)
     deviations, usual = np.zeros(len(corpus), np.float32), np.full(len(corpus), np.nan, np.float32)
     for language in np.flatnonzero(np.bincount(languages) >= _LEAST_GROUP):
-        members = (languages == language) & ~np.isnan(rates)
-        logs = np.log(rates[members], dtype=np.float32)
-        if len(logs) >= _LEAST_GROUP:
-            centre = _median(logs)
-            logs = np.abs(logs - centre)
-            deviations[members] = logs / max(_MAD_TO_STD * _median(logs), _LEAST_SPREAD)
-            usual[members] = np.exp(centre)
-    lacking = corpus.letters.amounts / usual - corpus.seconds
-    mask = (deviations > _DEVIATIONS) & ((lacking > _LEAST_LACKING) | (lacking < -_LEAST_LEFT_OVER))
+        members = np.flatnonzero((languages == language) & is_timed)
+        logs = np.log(np.maximum(amounts[members], 0.5) / seconds[members], dtype=np.float32)
+        if len(worded := logs[amounts[members] > 0]) >= _LEAST_GROUP:
+            centre = _median(worded)
+            spread = max(_MAD_TO_STD * _median(np.abs(worded - centre)), clock.least_spread)
+            deviations[members], usual[members] = np.abs(logs - centre) / spread, np.exp(centre)
+    needed = amounts / usual
+    left_over = seconds - needed
+    is_far = (left_over < -_LEAST_LACKING) | (left_over > np.clip(3 * needed, clock.least_left_over, _PAUSES))
 
     def describe(row: int) -> str:
-        rate = corpus.letters.amount(row) / corpus.seconds[row]
-        return f"it has {rate:.1f} letters a second, where {usual[row]:.1f} is usual"
+        rate = corpus.letters.amount(row) / seconds[row]
+        return f"it has {rate:.1f} letters a {clock.unit}, where {usual[row]:.1f} is usual"
 
-    return Finding(mask, describe, deviations)
+    return Finding((deviations > _DEVIATIONS) & is_far, describe, deviations)
+
+
+def _languages(corpus: Corpus) -> np.ndarray:
+    return corpus.groups(columns.LANG)[0] if corpus.has(columns.LANG) else np.zeros(len(corpus), np.int8)
 
 
 def _median(values: np.ndarray) -> float:
@@ -67,7 +100,7 @@ def ctc_infeasible(corpus: Corpus) -> Finding:
     rows = corpus.rows
     needed = frames_needed(rows[columns.LABELS]) if has_labels else zero_for_null(pc.utf8_length(rows[columns.TEXT]))
     needed = needed.astype(np.int32, copy=False)
-    lacking = (needed - frames_within(corpus.seconds, corpus.ctc_frame_rate, _CTC_WINDOW)).astype(np.float32)
+    lacking = (needed - frames_within(corpus.seconds, corpus.ctc_frame_rate, corpus.ctc_window)).astype(np.float32)
     return Finding(
         lacking > 0,
         lambda row: (

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 FailOn = Annotated[
     list[str] | None,
-    typer.Option(metavar="CHECK", help="Exit with 1 if this check flags a row. Also `error`, `warning` or `any`."),
+    typer.Option(metavar="CHECK", help="Exit with 1 if this check flags a row. Also error, warning, any or rejected."),
 ]
 _DIFF_SIGNS = {"equal": "{}", "missing": "[-{}-]", "added": "{{+{}+}}"}
 _LONGEST_TEXT = 300
@@ -34,6 +34,9 @@ def report(
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the page here.")] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="List every flagged row, for a spreadsheet.")] = None,
     decode: Annotated[bool, typer.Option(help="Decode and measure the media of manifests.")] = True,
+    sample_rate: Annotated[
+        int, typer.Option(min=1000, max=384000, metavar="HZ", help="The rate that a manifest's audio is judged at.")
+    ] = 16000,
     store: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The store that holds NAME@ID, or caches a manifest's measures.")
     ] = None,
@@ -42,14 +45,18 @@ def report(
 ) -> None:
     """Check a version or manifests for what would spoil a training run."""
     start_arrow_without_pandas()
-    from prep.report.findings import enforce
+    from prep.report.gate import enforce, gate_names
     from prep.store.publish import REPORT
 
-    gates = parse_fail_on(fail_on)
+    gates = gate_names(fail_on)
     version = _as_version(inputs, store)
     _check_target(html, "--html", b"<!doctype html>", version)
     _check_target(csv, "--csv", '\ufeff"check","severity"'.encode(), version)
-    with _examined(version, inputs, decode, store, workers) as (found, media):
+    if version is None:
+        from prep.runner.inspection import inspect_manifests
+
+        examined = inspect_manifests(inputs, decode, store, workers, sample_rate)
+    with _examined(version) if version else examined as (found, media):
         if html:
             from prep.report.page import draw_page
 
@@ -63,13 +70,7 @@ def report(
         print_json(found.as_json() | {"page": page})
     else:
         _print_report(found, page)
-    enforce(gates, found.counts())
-
-
-def parse_fail_on(given: list[str] | None) -> list[str]:
-    from prep.checks import check_names
-
-    return check_names(given or (), ("error", "warning", "any"))
+    enforce(gates, found.counts(), len(found.rejected), found.gaps)
 
 
 def print_findings(counts: Mapping[str, int] | None, page: Path) -> None:
@@ -123,13 +124,7 @@ def _check_target(path: Path | None, option: str, start: bytes, version: "Versio
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _examined(
-    version: "Version | None", inputs: list[str], decode: bool, store: Path | None, workers: int | None
-) -> AbstractContextManager[tuple["Report", "Media"]]:
-    if version is None:
-        from prep.runner.inspection import inspect_manifests
-
-        return inspect_manifests(inputs, decode, store, workers)
+def _examined(version: "Version") -> AbstractContextManager[tuple["Report", "Media"]]:
     from prep.report.findings import examine_version
 
     found = examine_version(version)
@@ -144,9 +139,8 @@ def _print_report(found: "Report", page: Path | None) -> None:
         print(f"Note: {printable(note)}", file=sys.stderr)
     time = length(seconds_of(found.corpus, found.touched))
     print(printable(f"{found.title}: {found.verdict()}{f' ({time})' if time else ''}."))
-    for split, counts in found.splits.items():
-        if reasons := ", ".join(f"{count:,} {reason}" for reason, count in counts["reasons"].items()):
-            print(printable(f"Not counting {plural(counts['rejected'], 'row')} rejected from {split}: {reasons}."))
+    for gap in found.gaps:
+        print(gap)
     if found.flagged:
         print()
         lines = [
@@ -155,11 +149,15 @@ def _print_report(found: "Report", page: Path | None) -> None:
         print_table(["check", "severity", "rows", "time"], lines, right=(2, 3))
     for item in found.flagged:
         _print_finding(item)
+    for each in found.rejections():
+        print(printable(f"\nRejected by {each['stage']} as {each['reason']}: {plural(each['rows'], 'row')}."))
+        for example in each["examples"]:
+            print(printable(f"  {example['source']}: {(example['detail'] or example['id'])[:_LONGEST_TEXT]}"))
     if fixes := list(found.fixes()):
         print("\nTo fix them, put this under `stages:`", *fixes, sep="\n  ")
     print(f"\nPassed: {', '.join(found.passed) or 'none'}.")
-    if found.skipped:
-        print(f"Not run: {', '.join(f'{name} (needs {what})' for name, what in found.skipped.items())}.")
+    for what, names in found.skipped_by_need().items():
+        print(f"Not run without {what}: {', '.join(names)}.")
     print(f"Listen and look: {printable(str(page))}" if page else "To listen and look, add --html FILE.")
 
 

@@ -9,7 +9,7 @@ import typer
 
 from prep.cli.common import AsJson, Overrides, Workers, parse_overrides, start_arrow_without_pandas
 from prep.cli.export import print_export, print_notes
-from prep.cli.report import FailOn, parse_fail_on, print_findings
+from prep.cli.report import FailOn, print_findings
 from prep.cli.terminal import hours, print_json, print_table, printable
 
 if TYPE_CHECKING:
@@ -33,10 +33,10 @@ def run(
     start_arrow_without_pandas()
     from contextlib import redirect_stdout
 
-    from prep.report.findings import enforce
+    from prep.report.gate import enforce, gate_names
     from prep.runner import build
 
-    gates = parse_fail_on(fail_on)
+    gates = gate_names(fail_on)
     # What a user's stage prints must not end up in the result.
     with redirect_stdout(sys.stderr):
         result = build.run(
@@ -56,7 +56,7 @@ def run(
         print_json(asdict(result))
     else:
         _print_summary(result)
-    enforce(gates, result.findings)
+    enforce(gates, result.findings, sum(split["rejected"] for split in result.splits.values()))
 
 
 def _print_summary(result: "Result") -> None:

@@ -12,16 +12,14 @@ import pyarrow.compute as pc
 
 from prep import columns
 from prep.checks import CHECKS, missing_for
-from prep.checks.base import CTC_FRAME_RATE, Check, Corpus, Finding
-from prep.errors import PrepError
+from prep.checks.base import CTC_FRAME_RATE, CTC_WINDOW, Check, Corpus, Finding
 from prep.report.wording import plural
 from prep.store.versions import REJECTED, Version
 
-ANY = "any"
 BINS_FILE = "buckets.json"
 _EXAMPLES = 3
 _AFTER_TOKENIZE = ("ctc_infeasible", "unknown_tokens")
-_REJECTED_FIELDS = ("stage", "reason", "detail")
+_REJECTED_FIELDS = ("id", "split", "source", "stage", "reason", "detail")
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Flagged:
 
     @property
     def fix(self) -> str | None:
-        return self.finding.fix or (_drop_line([self.check.name]) if self.is_mended_by_dropping else None)
+        return self.finding.fix or (_drop_line([self.check.name], self.corpus) if self.is_mended_by_dropping else None)
 
     def worst(self, count: int = _EXAMPLES) -> list[int]:
         """Positions of rows, with no row that is already there as another's partner."""
@@ -72,8 +70,11 @@ def seconds_of(corpus: Corpus, mask: np.ndarray) -> float | None:
     return float(corpus.seconds.sum(where=known)) if known.any() else None
 
 
-def _drop_line(names: Sequence[str]) -> str:
-    return f"- drop_flagged: {{checks: [{', '.join(names)}]}}"
+def _drop_line(names: Sequence[str], corpus: Corpus) -> str:
+    options = f"checks: [{', '.join(names)}]"
+    if "ctc_infeasible" in names and (corpus.ctc_frame_rate, corpus.ctc_window) != (CTC_FRAME_RATE, CTC_WINDOW):
+        options += f", ctc_frame_rate: {corpus.ctc_frame_rate:g}, ctc_window: {corpus.ctc_window:g}"
+    return f"- drop_flagged: {{{options}}}"
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,15 @@ class Report:
     passed: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """Checks that could not run, and what each lacked."""
+    gaps: list[str] = field(default_factory=list)
+    """What kept some of a manifest from being checked. It counts as an error."""
 
     def counts(self) -> dict[str, int]:
         """The rows that each check flagged, for every check that ran."""
         return {item.check.name: item.count for item in self.flagged} | dict.fromkeys(self.passed, 0)
+
+    def skipped_by_need(self) -> dict[str, list[str]]:
+        return {need: [name for name in self.skipped if self.skipped[name] == need] for need in self.skipped.values()}
 
     @cached_property
     def touched(self) -> np.ndarray:
@@ -108,9 +114,23 @@ class Report:
     def verdict(self) -> str:
         severities = [item.check.severity for item in self.flagged]
         counts = [plural(count, name) for name in ("error", "warning") if (count := severities.count(name))]
+        rows = plural(len(self.corpus), "row") + f", with {len(self.rejected):,} more rejected" * bool(self.rejected)
         if not counts:
-            return f"No errors or warnings in {plural(len(self.corpus), 'row')}"
-        return f"{' and '.join(counts)} in {np.count_nonzero(self.touched):,} of {plural(len(self.corpus), 'row')}"
+            return f"No errors or warnings in {rows}"
+        verb = "touches" if len(severities) - severities.count("note") == 1 else "touch"
+        return f"{' and '.join(counts)} {verb} {np.count_nonzero(self.touched):,} of {rows}"
+
+    def rejections(self) -> list[dict[str, Any]]:
+        """For each stage and reason, in the pipeline's order: the number of `rows`, and some `examples`."""
+        keys = pc.binary_join_element_wise(self.rejected["stage"], self.rejected["reason"], ": ")
+        found = []
+        for item in pc.value_counts(keys).to_pylist():
+            first = pc.indices_nonzero(pc.equal(keys, item["values"]))[:_EXAMPLES].to_pylist()
+            examples = [self.rejected.slice(row, 1).to_pylist()[0] for row in first]
+            found.append({key: examples[0][key] for key in ("stage", "reason")})
+            found[-1] |= {"rows": item["counts"], "examples": examples}
+        order = {stage: place for place, stage in reversed(list(enumerate(["read", *self.stages])))}
+        return sorted(found, key=lambda each: (order.get(each["stage"], 0.5), -each["rows"]))
 
     def fixes(self) -> Iterator[str]:
         """Lines for `stages:` that deal with the errors and warnings."""
@@ -119,11 +139,10 @@ class Report:
         names = [item.check.name for item in grave if not item.finding.fix and item.is_mended_by_dropping]
         if early := [name for name in names if name not in _AFTER_TOKENIZE]:
             yield "# Before tokenize, and after the stages that load or change audio, video and text:"
-            yield _drop_line(early)
+            yield _drop_line(early, self.corpus)
         if late := [name for name in names if name in _AFTER_TOKENIZE]:
             yield "# After tokenize:"
-            rate = self.corpus.ctc_frame_rate
-            yield _drop_line(late)[:-1] + ("}" if rate == CTC_FRAME_RATE else f", ctc_frame_rate: {rate:g}}}")
+            yield _drop_line(late, self.corpus)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -134,7 +153,8 @@ class Report:
             "passed": self.passed,
             "skipped": self.skipped,
             "splits": self.splits,
-            "notes": self.notes,
+            "rejected": self.rejections(),
+            "notes": [*self.gaps, *self.notes],
         }
 
     def _finding_as_json(self, item: Flagged) -> dict[str, Any]:
@@ -157,17 +177,22 @@ class Report:
         return values | {"detail": item.finding.describe(row)}
 
 
-def ctc_frame_rate(pipeline: Mapping[str, Any]) -> float:
-    """The one that a stage of the resolved pipeline was given, if it is not the usual one."""
-    rates = (options.get("ctc_frame_rate") for stage in pipeline["stages"] for options in stage.values())
-    return next((rate for rate in rates if rate and rate != CTC_FRAME_RATE), CTC_FRAME_RATE)
+def ctc_frames(pipeline: Mapping[str, Any]) -> tuple[float, float]:
+    """The frame rate and window that a stage of the resolved pipeline was given, or else the usual ones."""
+    usual = CTC_FRAME_RATE, CTC_WINDOW
+    stages = (options for stage in pipeline["stages"] for options in stage.values() if options.get("ctc_frame_rate"))
+    given = ((options["ctc_frame_rate"], options.get("ctc_window", CTC_WINDOW)) for options in stages)
+    return next((frames for frames in given if frames != usual), usual)
 
 
 def examine(title: str, rows: pa.Table, rejected: pa.Table, info: Mapping[str, Any], bins: bytes | None) -> Report:
     """`info` has `splits`, `pipeline` and `notes`, as version.json does."""
-    corpus = Corpus(rows, ctc_frame_rate(info["pipeline"]))
+    corpus = Corpus(rows, *ctc_frames(info["pipeline"]))
     stages = [name for stage in info["pipeline"]["stages"] for name in stage]
-    report = Report(title, corpus, info["splits"], rejected, json.loads(bins) if bins else None, stages, info["notes"])
+    notes = list(info["notes"])
+    if corpus.has(columns.AUDIO_FILE) and not corpus.has(columns.SAMPLES):
+        notes.append("No audio was decoded, so duplicate_audio and audio_leak compare only file names and spans.")
+    report = Report(title, corpus, info["splits"], rejected, json.loads(bins) if bins else None, stages, notes)
     for name, check in CHECKS.items():
         if missing := missing_for(check, corpus):
             report.skipped[name] = missing
@@ -190,19 +215,3 @@ def examine_version(version: Version) -> Report:
     bins = (version.path / BINS_FILE).read_bytes() if BINS_FILE in version.artefacts() else None
     rows = pa.concat_tables(map(version.rows, version.splits))
     return examine(f"{version.name}@{version.id}", rows, rejected, version.info, bins)
-
-
-def enforce(names: Sequence[str], counts: Mapping[str, int] | None) -> None:
-    """Raise if a named check flagged any row, or did not run. A name may also be a severity, or `any`."""
-    if counts is None and names:
-        raise PrepError("--fail-on: the checks failed to run.")
-    counts = counts or {}
-    gravest_first = ["error", "warning", ANY]
-    reach = max((gravest_first.index(name) for name in names if name in gravest_first), default=-1)
-    severities = ("error", "warning", "note")[: reach + 1]
-    chosen = [name for name, check in CHECKS.items() if name in names or check.severity in severities]
-    if failed := [f"{name} flags {plural(counts[name], 'row')}" for name in chosen if counts.get(name)]:
-        raise PrepError(f"--fail-on: {', '.join(failed)}.")
-    for name in names:
-        if name in CHECKS and name not in counts:
-            raise PrepError(f"--fail-on: {name} could not run on these rows. `prep report` says what it needs.")

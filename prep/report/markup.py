@@ -14,7 +14,7 @@ class Markup(str):
     pass
 
 
-Content: TypeAlias = "str | None | Iterable[Content]"
+Content: TypeAlias = "str | Iterable[Content] | None"
 
 
 def render(content: Content) -> Markup:

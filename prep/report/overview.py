@@ -3,6 +3,8 @@
 import os
 import unicodedata
 from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -19,7 +21,7 @@ from prep.report.wording import length, plural, share
 from prep.text.batches import zero_for_null
 
 _GROUPS = 8
-_REASONS = 4
+_REASONS, _MOST_REASONS = 4, 40
 _COMMON_CHARACTERS, _RARE_CHARACTERS = 160, 80
 # A rejected row is not in the version, so its lengths are known only from estimate_buckets' explanation.
 _OUTLIER = r"(?P<tokens>\d+) labels for (?P<input>[\d.e+]+) "
@@ -28,7 +30,10 @@ _OUTLIER = r"(?P<tokens>\d+) labels for (?P<input>[\d.e+]+) "
 def overview(report: Report) -> Iterator[Content]:
     corpus = report.corpus
     yield tag("h2", "Rows and hours", id="rows")
-    yield tag("div.cards", _funnel(report), _breakdowns(corpus))
+    rejections = report.rejections()
+    yield tag("div.cards", _funnel(report, rejections), _breakdowns(corpus))
+    if rejections:
+        yield _rejected(rejections)
     if lengths := list(_histograms(corpus)):
         yield tag("h2", "Lengths", id="lengths")
         yield tag("div.cards", lengths), tag("div.cards.lead", _length_plot(report), _padding(report))
@@ -40,14 +45,11 @@ def _card(title: str, caption: str, *content: Content) -> Markup:
     return tag("section.card", tag("h3", title), tag("p.caption", caption), content)
 
 
-def _funnel(report: Report) -> Markup:
+def _funnel(report: Report, rejections: list[dict[str, Any]]) -> Markup:
     read = sum(split["read"] for split in report.splits.values())
     lines, kinds = [("read", float(read), f"{read:,}")], ["plain"]
-    order = ["read", *report.stages]
-    stages = pc.unique(report.rejected["stage"]).to_pylist()
-    for stage in sorted(stages, key=lambda name: order.index(name) if name in order else 0.5):
-        reasons = pc.value_counts(report.rejected["reason"].filter(pc.equal(report.rejected["stage"], stage)))
-        counts = sorted(((item["counts"], item["values"]) for item in reasons.to_pylist()), reverse=True)
+    for stage, reasons in groupby(rejections, lambda each: each["stage"]):
+        counts = [(each["rows"], each["reason"]) for each in reasons]
         if rest := sum(count for count, _ in counts[_REASONS:]):
             counts[_REASONS:] = [(rest, "other reasons")]
         lines += [(f"{stage}: {reason}", count, f"−{count:,}") for count, reason in counts]
@@ -56,6 +58,18 @@ def _funnel(report: Report) -> Markup:
     lines.append(("kept", kept, f"{kept:,}"))
     caption = f"{share(kept, read)} are kept." if kept < read else "No row was rejected."
     return _card("From read to kept", caption, charts.bars(lines, [*kinds, "kept"]))
+
+
+def _rejected(rejections: list[dict[str, Any]]) -> Markup:
+    def example(row: dict[str, str]) -> Markup:
+        place = f"{row['split']} · {os.path.basename(row['source'])}"
+        return tag("li", tag("p.who", tag("code", row["id"][:200]), tag("span", place)), row["detail"][:400])
+
+    def reason(each: dict[str, Any]) -> Markup:
+        heading = tag("code", each["reason"][:200]), f" at {each['stage']}: {plural(each['rows'], 'row')}"
+        return tag("details", tag("summary", heading), tag("ul.rejected", map(example, each["examples"])))
+
+    return _card("Rejected rows", "The first few for each reason.", map(reason, rejections[:_MOST_REASONS]))
 
 
 def _breakdowns(corpus: Corpus) -> Iterator[Markup]:
@@ -86,8 +100,11 @@ def _breakdowns(corpus: Corpus) -> Iterator[Markup]:
 
 def _short_paths(paths: list[str]) -> list[str]:
     """Without the folder that they share, which says where the corpus lay and not what it is."""
-    shared = os.path.commonprefix(paths).rpartition("/")[0]
-    return [path[len(shared) :].lstrip("/") for path in paths]
+    parts = [path.split("/") for path in paths]
+    shared = 0
+    while all(len(each) > shared + 1 and each[shared] == parts[0][shared] for each in parts):
+        shared += 1
+    return ["/".join(each[shared:]) for each in parts]
 
 
 def _tokens(corpus: Corpus) -> np.ndarray:

@@ -1,6 +1,8 @@
 """report.html: one file that needs no server and no network."""
 
+from base64 import b64encode
 from collections.abc import Iterator
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ from prep.report.markup import Content, Markup, tag
 from prep.report.overview import overview
 from prep.report.wording import length, plural, share
 
-_POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
+_POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'; script-src 'sha256-{}'"
 _PAIRS, _MISMATCHES, _TYPICAL = 2, 5, 2
 _LISTED_IDS = 100
 
@@ -39,11 +41,12 @@ def draw_failure(title: str, message: str) -> bytes:
 
 def _document(title: str, *content: Content) -> bytes:
     style, script = (Markup(Path(__file__).with_suffix(suffix).read_text("utf-8")) for suffix in (".css", ".js"))
+    digest = sha256(script.encode()).digest()
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY.format(b64encode(digest).decode())),
         tag("link", rel="icon", href="data:,"),
         tag("title", f"{title}: data quality"),
         tag("style", style),
@@ -72,6 +75,7 @@ def _pill(item: Flagged) -> Markup:
 def _verdict(report: Report) -> Markup:
     corpus = report.corpus
     gravest = next((item.check.severity for item in report.flagged if item.check.severity != "note"), "clean")
+    gravest = "error" if report.gaps else gravest
     touched = int(np.count_nonzero(report.touched))
     figures = [
         (f"{len(corpus):,}", "rows kept"),
@@ -84,6 +88,7 @@ def _verdict(report: Report) -> Markup:
     return tag(
         f"section.card.verdict.{gravest}",
         tag("h1", report.verdict()),
+        (tag("p.gap", gap) for gap in report.gaps),
         tag("div.figures", (tag("p", tag("b", figure), words) for figure, words in figures if figure)),
         _summary(report) if report.flagged else None,
         (tag("h3", "To fix them, put this under ", tag("code", "stages:")), _lines(fixes)) if fixes else None,
@@ -116,7 +121,8 @@ def _others(report: Report) -> Iterator[Markup]:
     if report.passed:
         yield tag("p.checks", tag("b", "Passed"), (tag("code.passed", name) for name in report.passed))
     if report.skipped:
-        skipped = (tag("span", tag("code", name), f" needs {what}") for name, what in report.skipped.items())
+        needs = report.skipped_by_need().items()
+        skipped = (tag("span", tag("code", ", ".join(names)), f" without {what}") for what, names in needs)
         yield tag("p.checks", tag("b", "Not run"), skipped)
     if report.notes:
         notes = tag("ul", (tag("li", note[:600]) for note in report.notes[:100]))

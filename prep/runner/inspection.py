@@ -1,11 +1,12 @@
 """A report straight from manifests. Media is decoded and measured, and only the rows that a page shows are stored."""
 
+import io
 import json
 import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, redirect_stderr
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,13 @@ from prep.errors import PrepError, Unreadable
 from prep.executors import Executor, local_executor
 from prep.extraction.driver import extract
 from prep.media.files import MediaFile
+from prep.remote.paths import exists
 from prep.report.examples import Media
 from prep.report.findings import Report, examine
+from prep.report.wording import plural
 from prep.runner.reporting import with_noting
 from prep.runner.steps import read_rows, run_steps
+from prep.sources.records import SKIPPED
 from prep.sources.survey import Survey, survey_corpus
 from prep.stage import Extracted, Extractor, FileExtractor, Outcome, Request
 from prep.stages.load_audio import LoadAudio
@@ -54,12 +58,6 @@ class MeasureVideo(_KeepsOnlyHash, LoadVideo):
     max_drift: float | None = sys.float_info.max
 
 
-_LOADERS: dict[str, tuple[type[FileExtractor], type[FileExtractor]]] = {
-    columns.AUDIO: (LoadAudio, MeasureAudio),
-    columns.VIDEO: (LoadVideo, MeasureVideo),
-}
-
-
 def _survey(paths: Sequence[str]) -> Survey:
     """Among several, a manifest whose name says nothing is for training."""
     whole = Survey()
@@ -73,29 +71,43 @@ def _survey(paths: Sequence[str]) -> Survey:
 
 def _is_at_hand(survey: Survey, column: str) -> bool:
     files = (rows[column].drop_null().to_pylist() for rows in survey.samples)
-    return survey.all_have(column) and all(any(map(os.path.exists, names)) for names in files)
+    return survey.all_have(column) and all(any(map(exists, names)) for names in files)
 
 
-def _pipeline(survey: Survey, decode: bool, folder: Path) -> Pipeline:
-    wanted = {
-        "load_audio": decode and _is_at_hand(survey, columns.AUDIO_FILE) and survey.has_sound(),
-        "load_video": decode and _is_at_hand(survey, columns.VIDEO_FILE),
-    }
-    content = {"splits": survey.splits, "stages": [name for name in wanted if wanted[name]], "max_unreadable": 1}
+def _measurers(survey: Survey, sample_rate: int) -> tuple[dict[str, FileExtractor], list[str]]:
+    """The stages that measure the media, and a sentence for each kind that is named and cannot be found."""
+    kinds = {"audio": columns.AUDIO_FILE, "video": columns.VIDEO_FILE}
+    named = [kind for kind, column in kinds.items() if any(column in rows.column_names for rows in survey.samples)]
+    found = [kind for kind in named if _is_at_hand(survey, kinds[kind])]
+    stages: dict[str, FileExtractor] = {}
+    if "audio" in found and survey.has_sound():
+        stages["load_audio"] = MeasureAudio(sample_rate=sample_rate)
+    if "video" in found:
+        stages["load_video"] = MeasureVideo()
+    advice = "so none was checked. To check the manifests alone, add --no-decode."
+    return stages, [f"A manifest's {kind} was not found, {advice}" for kind in named if kind not in found]
+
+
+def _pipeline(survey: Survey, stages: dict[str, FileExtractor], folder: Path) -> Pipeline:
+    content = {"splits": survey.splits, "stages": list(stages), "max_unreadable": 1}
     (folder / "report.yaml").write_text(json.dumps(content, default=str, ensure_ascii=False), "utf-8")
     pipeline = load_pipeline(folder / "report.yaml")
-    entries = (replace(entry, step=_LOADERS[entry.name.removeprefix("load_")][1]()) for entry in pipeline.entries)
-    return replace(pipeline, entries=tuple(entries))
+    return replace(pipeline, entries=tuple(replace(entry, step=stages[entry.name]) for entry in pipeline.entries))
 
 
 @contextmanager
 def inspect_manifests(
-    paths: Sequence[str], decode: bool = True, store: Path | None = None, workers: int | None = None
+    paths: Sequence[str],
+    decode: bool = True,
+    store: Path | None = None,
+    workers: int | None = None,
+    sample_rate: int = 16000,
 ) -> Iterator[tuple[Report, Media]]:
     """With a `store`, the measurements are cached there for the next time."""
     survey = _survey(paths)
+    measurers, gaps = _measurers(survey, sample_rate) if decode else ({}, [])
     with tempfile.TemporaryDirectory() as folder, working_in(home := (store or Path(folder)).absolute()) as scratch:
-        pipeline, cache = _pipeline(survey, decode, Path(folder)), Cache(home, scratch)
+        pipeline, cache = _pipeline(survey, measurers, Path(folder)), Cache(home, scratch)
         ledger, _ = read_rows(pipeline)
 
         def run(name: str, extractor: Extractor, rows: pa.Table, executor: Executor) -> Outcome:
@@ -110,7 +122,9 @@ def inspect_manifests(
             run_steps(with_noting(pipeline, ledger), ledger, measure)
 
         def media(row: int, column: str) -> np.ndarray:
-            outcome = run(f"load_{column}", _LOADERS[column][0](), ledger.rows.slice(row, 1), local_executor(0))
+            loader = LoadAudio(sample_rate=sample_rate) if column == columns.AUDIO else LoadVideo()
+            with redirect_stderr(io.StringIO()):  # one row needs no progress bar
+                outcome = run(f"load_{column}", loader, ledger.rows.slice(row, 1), local_executor(0))
             if outcome.rejections:
                 raise PrepError(f"The {column} of {ledger.rows[columns.ID][row]} changed while it was examined.")
             return read_array(outcome.columns[column][0].as_py(), cache.packs)
@@ -119,4 +133,7 @@ def inspect_manifests(
         notes = [*dict.fromkeys(survey.warnings), *ledger.notes]
         info: dict[str, Any] = {"splits": ledger.summary(), "pipeline": {"stages": stages}, "notes": notes}
         title = ", ".join(Path(os.path.abspath(path)).name for path in paths)
-        yield examine(title, ledger.rows, ledger.rejected(), info, None), media
+        report = examine(title, ledger.rows, ledger.rejected(), info, None)
+        if unusable := sum(each["rows"] for each in report.rejections() if each["reason"] != SKIPPED):
+            gaps.append(f"{plural(unusable, 'row')} of the manifests cannot be used.")
+        yield replace(report, gaps=gaps), media

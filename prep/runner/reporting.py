@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from prep import columns
+from prep.checks import REVISION
 from prep.checks.mojibake import garbled_parts
 from prep.config.pipeline import Entry, Pipeline
-from prep.report.findings import BINS_FILE, ctc_frame_rate, examine
+from prep.report.findings import BINS_FILE, ctc_frames, examine
 from prep.runner.ledger import Ledger
 from prep.stage import Outcome, Stage
 from prep.store.identity import version_id
@@ -72,7 +73,7 @@ def measurements_digest(rows: pa.Table, rejected: pa.Table, pipeline: Mapping[st
     """A hash of what the report depends on and the version's id does not, such as a manifest's stated durations."""
     names = [name for name in rows.column_names if columns.is_detail(name) and not name.endswith(_PLACES)]
     details = rows.select(names).rename_columns([f"_{name}" for name in names])
-    return version_id(details, rejected.slice(0, 0), {"ctc": str(ctc_frame_rate(pipeline)).encode()})
+    return version_id(details, rejected.slice(0, 0), {"checks": str((REVISION, ctc_frames(pipeline))).encode()})
 
 
 def draw_report(

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from prep.errors import PrepError
 from prep.pretrained import check_sample_rate, load_weights, loading
@@ -24,6 +25,12 @@ def fetch_generation_config(name: str, folder: Path) -> None:
 
         with loading(f"{_GENERATION} of {name}"):
             hf_hub_download(name, _GENERATION)
+
+
+def spelling_digest(folder: Path) -> str:
+    """Of the files that turn a model's output into text, which can be edited without touching its weights."""
+    paths = {path for pattern in ("vocab.*", "*token*", _GENERATION) for path in folder.glob(pattern)}
+    return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sorted(paths) if path.is_file()))
 
 
 def hear(samples: np.ndarray, rate: int, folder: Path, digest: str, language: str | None, device: str) -> str:

@@ -5,16 +5,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field, PositiveFloat, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
 from prep import columns
 from prep.checks import CHECKS, check_names
-from prep.checks.base import CTC_FRAME_RATE, Corpus, Finding
+from prep.checks.base import CTC_FRAME_RATE, CTC_WINDOW, Corpus, Finding
 from prep.errors import PrepError
 from prep.stage import Filter, Outcome, Rejection
 
 _COPIES = "duplicate_audio"
-_LEAKS = ("audio_leak", "text_leak", "speaker_leak")
 _ALSO_READ = {
     # load_audio writes durations, so these cannot come before it and quietly compare only file names.
     _COPIES: columns.DURATION,
@@ -30,6 +29,7 @@ class DropFlagged(Filter):
 
     checks: tuple[str, ...] = Field(min_length=1)
     ctc_frame_rate: PositiveFloat = Field(CTC_FRAME_RATE, description="The model's output frames per second.")
+    ctc_window: NonNegativeFloat = Field(CTC_WINDOW, description="The seconds that its first frame takes.")
 
     @field_validator("checks", mode="before")
     @classmethod
@@ -50,12 +50,12 @@ class DropFlagged(Filter):
         return tuple(dict.fromkeys([*loaded, *needed]))
 
     def run(self, rows: pa.Table) -> Outcome:
-        corpus = Corpus(rows, self.ctc_frame_rate)
+        corpus = Corpus(rows, self.ctc_frame_rate, self.ctc_window)
         rejections, kept = [], np.ones(len(rows), bool)
         for name in (name for name in self.checks if name != _COPIES):
             finding = CHECKS[name].find(corpus)
             # A leak is mended on its training side, even where other checks apply to all rows.
-            mask = finding.droppable(corpus) if name in _LEAKS else self._chosen(finding, corpus)
+            mask = finding.droppable(corpus) if CHECKS[name].is_leak else self._chosen(finding, corpus)
             rejections.append(Rejection(mask, name, finding.describe))
             kept &= ~mask
         if _COPIES in self.checks and kept.any():

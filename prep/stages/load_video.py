@@ -14,6 +14,7 @@ from prep import columns
 from prep.media.files import MediaFile
 from prep.media.video.mouth import smooth_track
 from prep.media.video.numbering import numbering_fault
+from prep.media.video.stillness import longest_stillness
 from prep.stage import Extracted, Outcome, Rejection, Request, Step
 from prep.stages import _alignment
 from prep.stages._mouth import MARKS, MARKS_FILE, TRACK, TURNS, FindMarks, Mouth, TrackMouth
@@ -58,6 +59,7 @@ class LoadVideo(VideoExtractor):
         _alignment.SOUND_DELAY: pa.float64(),
         _IS_FOLDER: pa.bool_(),
         _HOLD: pa.float64(),
+        columns.STILL: pa.int32(),
         _MARKS_GAP: pa.float64(),
     }
 
@@ -133,6 +135,7 @@ class LoadVideo(VideoExtractor):
             _alignment.SOUND_DELAY: clip.sound_delay,
             _IS_FOLDER: clip.is_folder,
             _HOLD: clip.longest_hold,
+            columns.STILL: longest_stillness(clip.values.pixels),
             _MARKS_GAP: clip.values.unmarked_frames / clip.source_rate,
         }
         return Extracted(clip.values.pixels, measured)

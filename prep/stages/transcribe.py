@@ -12,7 +12,7 @@ from pydantic import Field
 from prep import columns
 from prep.pretrained import ModelName, model_digest, model_folder, need_train_extra
 from prep.stage import Extracted, Outcome, RowExtractor, Stage, Step
-from prep.stages._hearing import fetch_generation_config, hear
+from prep.stages._hearing import fetch_generation_config, hear, spelling_digest
 from prep.text.batches import batches, strings
 
 _RATES = (columns.WER, columns.CER, columns.MER)
@@ -40,7 +40,7 @@ class Transcribe(RowExtractor):
         need_train_extra("transcribe", "torch", "transformers")
         folder = model_folder(self.model)
         fetch_generation_config(self.model, folder)
-        return folder, model_digest(folder)
+        return folder, f"{model_digest(folder)}-{spelling_digest(folder)}"
 
     def check(self, rows: pa.Table) -> None:
         self.cached_settings()
@@ -62,7 +62,10 @@ class _Score(Stage):
     max_cer: float
 
     def reads(self) -> Sequence[str]:
-        return (columns.TEXT, columns.HYPOTHESIS)
+        return (columns.HYPOTHESIS,)
+
+    def reads_if_present(self) -> Sequence[str]:
+        return (columns.TEXT,)
 
     def writes(self) -> Sequence[str]:
         return (*_RATES, columns.MISMATCH)
@@ -70,6 +73,8 @@ class _Score(Stage):
     def run(self, rows: pa.Table) -> Outcome:
         from prep.text.error_rates import character_errors, mixed_errors, normalize, word_errors
 
+        if columns.TEXT not in rows.column_names:
+            return Outcome()
         rates, start = np.empty((len(_RATES), len(rows))), 0
         for batch in batches(rows[columns.TEXT]):
             heard = normalize(rows[columns.HYPOTHESIS].slice(start, len(batch)).to_pylist())
