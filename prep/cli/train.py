@@ -50,6 +50,9 @@ def train(
 
 def _print_summary(result: "Trained") -> None:
     folder, steps = printable(str(result.path)), f"{result.steps:,} steps on {result.name}@{result.version}"
+    if not result.steps:
+        print(f"The job for {result.name}@{result.version} is in {folder}")
+        return
     if not result.finished:
         print(f"Stopped after {steps}. Run the same command to go on.\nThe run is in {folder}")
         return

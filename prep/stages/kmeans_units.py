@@ -66,12 +66,12 @@ class KmeansUnits(FittedExtractor):
     needs_final_input: ClassVar[bool] = True
 
     column: str = Field("units", description="Where the labels go, as a list of numbers from 0.")
-    clusters: int = Field(100, ge=2, le=65536)
+    clusters: int = Field(100, ge=2, le=65536, description="How many different units there are.")
     model: ModelName | None = Field(None, description="A HuBERT or wav2vec2 model. By default MFCCs are clustered.")
     layer: int = Field(6, ge=1, description="The model's transformer layer, from 1.")
     device: Literal["cpu", "cuda"] = Field("cpu", description="Where each worker runs the model.")
     fit_rows: int = Field(2000, ge=1, description="The most training rows to fit on.")
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(0, ge=0, lt=2**32, description="For the first centroids and the batches of the fit.")
     centroids: PipelinePath | None = Field(None, description="A .npy file of frozen centroids, in place of fitting.")
 
     _learnt: bytes | None = PrivateAttr(None)

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -51,7 +53,8 @@ def evaluate(
     added = None if snr is None else Noise(noise or "white", snr, rows)
     recognizer.model.to(choose_device(device))
     hypotheses: dict[int, str] = {}
-    with progress_bar("eval", len(positions)) as advance:
+    advice = "Lower --batch-seconds. A row is never cut, so a very long one needs --device cpu, or segments."
+    with progress_bar("eval", len(positions)) as advance, explaining_full_memory(advice):
         for texts in recognizer.transcribe(rows, positions, batch_seconds, added):
             hypotheses |= texts
             advance(len(texts))
@@ -65,6 +68,16 @@ def choose_device(wanted: str) -> "torch.device":
     if wanted == "cuda" and not torch.cuda.is_available():
         raise PrepError("The device is cuda, and PyTorch finds no CUDA device.")
     return torch.device("cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def explaining_full_memory(advice: str) -> Iterator[None]:
+    import torch
+
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise PrepError(f"The GPU ran out of memory. {advice}") from None
 
 
 def held_out_splits(version: Version) -> list[str]:

@@ -17,6 +17,7 @@ from prep import columns
 from prep.errors import PrepError
 from prep.pretrained import loading
 from prep.progress import progress_bar
+from prep.store.disk import replace_bytes, sync
 from prep.text.tokenizers.base import json_file
 from prep.train.arguments import shared_arguments
 from prep.train.ctc_objective import CtcObjective
@@ -31,6 +32,12 @@ _ROWS_AT_ONCE = 32
 _WEIGHT_NORM = {"parametrizations.weight.original0": "weight_g", "parametrizations.weight.original1": "weight_v"}
 _NEWER = ("dtype", "transformers_version", "_name_or_path", "architectures")
 _RESULT = "run/result.json"
+
+
+def adapt_config(config: Any, settings: TrainSettings) -> None:
+    """Before the model is made, so that it is saved and scored with the epsilon that it was trained with."""
+    if settings.precision != "fp32" and "layer_norm_eps" not in settings.config:
+        config.layer_norm_eps = _HALF_EPSILON
 
 
 def train_on_ipu(objective: Objective, settings: TrainSettings, out: Output, say: Callable[[str], None]) -> dict:
@@ -50,7 +57,7 @@ def train_on_ipu(objective: Objective, settings: TrainSettings, out: Output, say
         for note in notes:
             say(f"Note: {note}")
         if not (job / _RESULT).is_file():
-            _write_job(job, objective, settings)
+            _write_job(job, objective, settings, out.identity)
             command = [str(python or "python"), str(job / "launcher.py")]
             if python is None:
                 say(f"In a Poplar environment, run: {shlex.join(command)}\nThen run this again to collect the model.")
@@ -62,18 +69,21 @@ def train_on_ipu(objective: Objective, settings: TrainSettings, out: Output, say
     return result
 
 
-def _write_job(job: Path, objective: CtcObjective, settings: TrainSettings) -> None:
+def _write_job(job: Path, objective: CtcObjective, settings: TrainSettings, identity: dict[str, Any]) -> None:
     """job.json goes last, so that the launcher never starts on half a dataset."""
     job.mkdir(exist_ok=True)
-    (job / "job.json").unlink(missing_ok=True)
-    is_half = settings.precision != "fp32"
-    _write_dataset(job, objective, settings, np.float16 if is_half else np.float32)
-    weights = {_old_name(name): values.numpy() for name, values in objective.model.state_dict().items()}
-    np.savez(job / "weights.npz", **weights)
+    place, is_half = job / "job.json", settings.precision != "fp32"
+    # The same run's rows are left alone, since a launcher may be reading them.
+    if not (place.is_file() and json.loads(place.read_bytes())["run"] == identity):
+        place.unlink(missing_ok=True)
+        _write_dataset(job, objective, settings, np.float16 if is_half else np.float32)
+        weights = {_old_name(name): values.numpy() for name, values in objective.model.state_dict().items()}
+        np.savez(job / "weights.npz", **weights)
+        for path in job.glob("*.np[yz]"):
+            sync(path)
     shutil.copyfile(Path(__file__).with_name("ipu_launcher.py"), job / "launcher.py")
     # SpecAugment draws its masks in NumPy, and a compiled graph would keep the first for ever.
     fixed = {"apply_spec_augment": False, "layerdrop": 0.0}
-    fixed |= {"layer_norm_eps": _HALF_EPSILON} if is_half else {}
     config = {name: value for name, value in objective.model.config.to_dict().items() if name not in _NEWER} | fixed
     arguments = shared_arguments(settings) | {
         "warmup_ratio": settings.warmup,
@@ -83,7 +93,7 @@ def _write_job(job: Path, objective: CtcObjective, settings: TrainSettings) -> N
         **({"adam_epsilon": _HALF_EPSILON} if is_half else {}),
     }
     description = {
-        "version": objective.rows.version.id,
+        "run": identity,
         "model_class": _CLASSES[objective.model.config.model_type],
         "model_config": config,
         "arguments": arguments | settings.arguments,
@@ -92,7 +102,7 @@ def _write_job(job: Path, objective: CtcObjective, settings: TrainSettings) -> N
         "ipu_overrides": settings.ipu.overrides,
         "on_cpu": settings.ipu.on_cpu,
     }
-    (job / "job.json").write_bytes(json_file(description))
+    replace_bytes(place, json_file(description), job)
 
 
 def _old_name(name: str) -> str:

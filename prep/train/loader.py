@@ -69,3 +69,9 @@ class Loader(torch.utils.data.DataLoader):
         """Go on after so many batches, counted from the start of epoch 0, reading none of them. Returns the epoch."""
         self._keys.epoch = self._keys.inner.resume(steps_done)
         return self._keys.epoch
+
+    def close(self) -> None:
+        """End the workers, which otherwise wait for another epoch."""
+        if self._iterator is not None:
+            self._iterator._shutdown_workers()
+        self._iterator: Any = None

@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from prep.train.settings import TrainSettings
 from prep.train.trainer import ObjectiveTrainer, Sealer, Stopper, TerminalLog
 
 _CUDA_WORKERS = 2
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def loader_for(objective: Objective, settings: TrainSettings, arguments: TrainingArguments) -> Loader:
@@ -33,8 +34,9 @@ def loader_for(objective: Objective, settings: TrainSettings, arguments: Trainin
 
 
 def _be_deaf(worker: int) -> None:
-    # Ctrl-C reaches the whole process group, and the step under way still needs its batch.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # These reach the whole process group, and a worker's death would end the step under way with nothing saved.
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def run_loop(
@@ -52,7 +54,7 @@ def run_loop(
     for callback in (stopper, Sealer(settings.keep_checkpoints), TerminalLog()):
         trainer.add_callback(callback)
     with _tensorboard(trainer, folder / TENSORBOARD, steps_in(checkpoint)):
-        with _stopping_gently(stopper):
+        with _stopping_gently(stopper), closing(loader):
             trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
         state, speed = trainer.state, trainer.figures(trainer.whole)
         loss = next((entry["loss"] for entry in reversed(state.log_history) if "loss" in entry), None)
@@ -89,7 +91,7 @@ class _KeptOpen(TensorBoardCallback):
 def _stopping_gently(stopper: Stopper) -> Iterator[None]:
     """Ctrl-C or SIGTERM ends the step and saves. A second Ctrl-C acts at once."""
     is_main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
+    before = {number: signal.getsignal(number) for number in _STOP_SIGNALS if is_main}
 
     def ask(number: int, frame: Any) -> None:
         stopper.asked = True

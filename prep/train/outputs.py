@@ -24,7 +24,7 @@ class Output:
     """`identity` is everything that decides the weights. A folder is never shared between two identities."""
 
     def __init__(self, folder: Path, identity: Mapping[str, Any], restart: bool) -> None:
-        self.folder, self._identity, self._restart = folder, json.loads(json.dumps(identity)), restart
+        self.folder, self.identity, self._restart = folder, json.loads(json.dumps(identity)), restart
         self._record: dict[str, Any] = {}
         try:
             self._record = json.loads((folder / RECORD).read_bytes())
@@ -34,7 +34,7 @@ class Output:
         except ValueError:
             raise PrepError(f"{folder / RECORD} is damaged. Name another `output`, or move that folder.") from None
         self._has_work = "result" in self._record or any(folder.glob("checkpoint-*")) or any(folder.glob("ipu/run/*"))
-        changes = list(_differences({name: self._record.get(name) for name in identity}, self._identity))
+        changes = list(_differences({name: self._record.get(name) for name in identity}, self.identity))
         if changes and self._has_work and not restart:
             raise PrepError(
                 f"{folder} holds another run: {'; '.join(changes[:3])}. "
@@ -66,14 +66,14 @@ class Output:
                 aside = self.folder.rename(next(name for name in names if not name.exists()))
                 notes.append(f"The earlier run is now in {aside}.")
             self.folder.mkdir(exist_ok=True)
-            self._write(self._identity)
+            self._write(self.identity)
             self._forget_after(self.last_checkpoint())
             yield notes
 
     def finish(self, result: Mapping[str, Any]) -> None:
         for path in filter(Path.is_file, self.folder.iterdir()):
             sync(path)
-        self._write({**self._identity, "result": result})
+        self._write({**self.identity, "result": result})
 
     def _write(self, record: Mapping[str, Any]) -> None:
         replace_bytes(self.folder / RECORD, json_file(record), self.folder)

@@ -19,6 +19,8 @@ from prep.train.objective import Objective
 from prep.train.outputs import BATCH_LOG, seal
 from prep.train.scores import Scores
 
+_LEAST_LOSS_SCALE = 1e-4  # where fairseq gives up too
+
 
 class Meter:
     """What one process did in some steps. Evaluating and saving do not count."""
@@ -51,6 +53,9 @@ class ObjectiveTrainer(Trainer):
         return dataloader
 
     def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: torch.device) -> tuple[list, None]:
+        # Trainer looks for the end only after a step, so a run resumed from its last checkpoint would take one more.
+        if self.state.global_step >= self.state.max_steps:
+            return [], None
         self.step_started = time.perf_counter()
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
         for meter in (self.recent, self.whole):
@@ -71,8 +76,9 @@ class ObjectiveTrainer(Trainer):
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
-            # With fp16 an overflow now and then is usual, and its step is skipped.
-            if not (math.isfinite(logs["loss"]) or self.args.fp16):
+            # With fp16 an overflow now and then is usual: its step is skipped, and the loss is scaled down.
+            scaler = self.accelerator.scaler
+            if not (math.isfinite(logs["loss"]) or (scaler and scaler.get_scale() >= _LEAST_LOSS_SCALE)):
                 raise self._diverged()
             logs |= self.figures(self.recent)
             self.recent = Meter()

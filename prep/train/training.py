@@ -15,7 +15,7 @@ from prep.pretrained import model_digest, model_folder, need_train_extra
 from prep.runner import build
 from prep.store.disk import locked
 from prep.store.versions import Version
-from prep.train.evaluation import held_out_splits
+from prep.train.evaluation import explaining_full_memory, held_out_splits
 from prep.train.outputs import Output, steps_in
 from prep.train.settings import INCIDENTAL, TrainSettings
 
@@ -110,10 +110,11 @@ def train(
         return objective
 
     if settings.on_ipu:
-        from prep.train.ipu import train_on_ipu
+        from prep.train.ipu import adapt_config, train_on_ipu
 
         if processes > 1 or stop_at:
             raise PrepError("`device: ipu` runs in one process, and to the end.")
+        adapt_config(config, settings)
         return replace(trained, **train_on_ipu(make_objective(), settings, out, say))
     return replace(trained, **_train_here(make_objective, settings, out, eval_split is not None, stop_at, say))
 
@@ -149,7 +150,8 @@ def _train_here(
         arguments.distributed_state.wait_for_everyone()
         if checkpoint:
             say(f"Resuming after step {steps_in(checkpoint):,}.")
-        result = run_loop(objective, loader, settings, arguments, checkpoint, stop_at)
+        with explaining_full_memory("Set `checkpoint_activations`, or lower `batch_seconds` and raise `accumulate`."):
+            result = run_loop(objective, loader, settings, arguments, checkpoint, stop_at)
         if result["finished"] and arguments.should_save:
             out.finish(result)
     arguments.distributed_state.wait_for_everyone()

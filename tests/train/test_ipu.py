@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -60,6 +61,23 @@ def test_a_failing_or_absent_python_is_reported(job):
     failing.chmod(0o755)
     with pytest.raises(PrepError, match="failed with status 3"):
         run(job[0], ipu={"python": str(failing)})
+
+
+def test_a_job_is_written_once_and_collected_as_it_was_trained(tmp_path):
+    pipeline = clips_pipeline(tmp_path, count=2, device="ipu")
+    job = run(pipeline).path / "ipu"
+    written = (job / "input_values.npy").stat().st_mtime_ns
+    run(pipeline, save_every=7)
+    assert (job / "input_values.npy").stat().st_mtime_ns == written
+    assert json.loads((job / "job.json").read_text())["arguments"]["save_steps"] == 7
+    run(pipeline, padding=SHAPE)
+    assert np.load(job / "input_values.npy").shape == (2, 16000)
+
+    (job / "run").mkdir()
+    shutil.copy(job / "weights.npz", job / "run")
+    (job / "run/result.json").write_text('{"steps": 2, "loss": 1.5}')
+    saved = transformers.AutoConfig.from_pretrained(run(pipeline, padding=SHAPE).path)
+    assert saved.layer_norm_eps == json.loads((job / "job.json").read_text())["model_config"]["layer_norm_eps"] == 1e-4
 
 
 def test_the_launchers_calls_are_in_optimum_graphcore(job, old_python):

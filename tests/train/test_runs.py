@@ -1,9 +1,12 @@
 import json
+import multiprocessing
 import os
 import signal
 import socket
 import subprocess
 import sys
+import time
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -88,6 +91,36 @@ def test_a_signal_or_a_crash_loses_nothing(tmp_path, monkeypatch):
     assert evaluate(pipeline, resumed.path / "checkpoint-7").summary["cer"] == whole.eval["cer"]
 
 
+def test_a_crash_while_scoring_adds_no_step(tmp_path, monkeypatch):
+    pipeline = clips_pipeline(tmp_path, steps=2, schedule="constant", log_batches=True)
+    whole = run(pipeline, output="whole")
+    with monkeypatch.context() as patch:
+        patch.setattr(ObjectiveTrainer, "score", Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory.")))
+        with pytest.raises(PrepError, match=r"out of memory.*batch_seconds"):
+            run(pipeline)
+    resumed = run(pipeline)
+    assert (resumed.steps, resumed.loss, resumed.eval) == (2, whole.loss, whole.eval)
+    assert batches(resumed) == batches(whole)
+    assert same_weights(resumed, whole)
+
+
+def test_a_sigterm_that_reaches_the_loading_processes_too_still_saves(tmp_path, monkeypatch):
+    """As torchrun and Slurm send it."""
+    others, step = set(multiprocessing.active_children()), ObjectiveTrainer.training_step
+
+    def training_step(trainer, *arguments):
+        (worker,) = set(multiprocessing.active_children()) - others
+        # From outside, because a worker takes its parent's signal for a request to end.
+        subprocess.run(f"kill {worker.pid} {os.getpid()}", shell=True, check=True)
+        time.sleep(0.3)
+        return step(trainer, *arguments)
+
+    monkeypatch.setattr(ObjectiveTrainer, "training_step", training_step)
+    stopped = run(clips_pipeline(tmp_path, workers=1))
+    assert (stopped.path / "checkpoint-1/complete").exists()
+    assert set(multiprocessing.active_children()) <= others
+
+
 def test_two_processes_see_every_row_once(tmp_path):
     pipeline = clips_pipeline(tmp_path, count=13, steps=None, epochs=1, log_batches=True)
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -127,6 +160,26 @@ def test_a_diverging_run_stops_and_saves_nothing_broken(tmp_path):
         run(clips_pipeline(tmp_path, learning_rate=1e30, steps=9, save_every=1, warmup=0))
     for path in tmp_path.rglob("model.safetensors"):
         assert all(values.isfinite().all() for values in load_file(path).values())
+
+
+def test_overflows_are_borne_only_while_scaling_can_mend_them(tmp_path, monkeypatch):
+    """With the scaler that fp16 has on a GPU. It halves the scale from 2**16 at each overflow, and skips the step."""
+    create, loss = ObjectiveTrainer.create_accelerator_and_postprocess, ObjectiveTrainer.compute_loss
+
+    def with_scaler(trainer):
+        create(trainer)
+        trainer.accelerator.scaler = torch.amp.GradScaler("cpu")
+
+    def overflowing(trainer, *arguments, **options):
+        return loss(trainer, *arguments, **options) * (torch.inf if trainer.state.global_step < overflows else 1)
+
+    monkeypatch.setattr(ObjectiveTrainer, "create_accelerator_and_postprocess", with_scaler)
+    monkeypatch.setattr(ObjectiveTrainer, "compute_loss", overflowing)
+    pipeline, overflows = clips_pipeline(tmp_path, count=1, log_every=1, max_grad_norm=0), 1
+    assert run(pipeline, steps=3).finished
+    overflows = 99
+    with pytest.raises(PrepError, match="stopped being a number by step 30"):
+        run(pipeline, steps=99, restart=True)
 
 
 @pytest.mark.parametrize(
