@@ -4,10 +4,9 @@
     python benchmarks/train.py extend DATA    wav2vec2-base-960h extended to Devanagari and fine-tuned on Hindi
     python benchmarks/train.py ctc|video|hubert DATA     whether a tiny model of each objective learns
     python benchmarks/train.py loading BENCH CORPUS [--workers 0,2]     the data path beside Lhotse and datasets
-    python benchmarks/train.py gpu CORPUS VIDEO_CORPUS   full-size models, with and without buckets
 
-DATA is the folder of real recordings that the tests read. BENCH is the folder that holds baselines.py, and each
-CORPUS was made by its make_corpus.py: `flac`, and `frames` for video.
+DATA is the folder of real recordings that the tests read. BENCH is the folder that holds baselines.py, and
+CORPUS is the `flac` one of its make_corpus.py. For a GPU, see train_cuda.py.
 """
 
 import argparse
@@ -70,10 +69,11 @@ def wer(options: argparse.Namespace, folder: Path) -> None:
 
 def extend(options: argparse.Namespace, folder: Path) -> None:
     import torch
-    from transformers import AutoModelForCTC
+    from transformers import AutoFeatureExtractor, AutoModelForCTC
 
     from prep.pretrained import model_folder
     from prep.text.tokenizers import load_tokenizer
+    from prep.train import CtcCollator
     from prep.train.configs import make_config
     from prep.train.ctc import start_ctc_model
 
@@ -83,16 +83,30 @@ def extend(options: argparse.Namespace, folder: Path) -> None:
         {"tokenize": {"vocab": MODEL, "extend": ["U+0900-U+097F", "corpus"]}},
         {"filter_length": {"ctc_frame_rate": 50, "max_seconds": 6}},
     ]
-    settings = {"model": MODEL, "steps": options.steps or 24, "batch_seconds": 6, "log_every": 4}
-    pipeline = write_pipeline(folder, options.data / "commonvoice/hi/validated.tsv", stages, **settings)
+    settings = {"model": MODEL, "steps": options.steps or 16, "batch_seconds": 6, "log_every": 4, "eval_split": None}
+    splits = {
+        "train": options.data / "commonvoice/hi/validated.tsv",
+        "test": {"from": "train", "share": 0.1, "by": "id"},
+    }
+    pipeline = write_pipeline(folder, splits, stages, **settings)
     version, start = prep.run(pipeline, workers=1), model_folder(MODEL)
     grown, _ = start_ctc_model(start, make_config(start, {}, "ctc"), load_tokenizer(version.path / "tokenizer"))
-    samples = torch.from_numpy(prep.train.Rows(version, "train")[0]["audio"])[None]
+    collate = CtcCollator(AutoFeatureExtractor.from_pretrained(MODEL))
+    held_out = [collate([row]) for row in prep.load(version)["test"]]
+
+    def mean_loss(model: torch.nn.Module) -> float:
+        return sum(model.eval()(**batch).loss.item() for batch in held_out) / len(held_out)
+
     with torch.no_grad():
-        before, after = (model.eval()(samples).logits for model in (AutoModelForCTC.from_pretrained(MODEL), grown))
-    gap = (after[..., : before.shape[-1]] - before).abs().max()
-    print(f"{before.shape[-1]} tokens became {after.shape[-1]}; the old ones' logits moved by at most {gap:g}")
-    print(train(pipeline, workers=1))
+        models = (AutoModelForCTC.from_pretrained(MODEL), grown)
+        old, new = (model.eval()(held_out[0]["input_values"]).logits for model in models)
+        before = mean_loss(grown)
+    gap = (new[..., : old.shape[-1]] - old).abs().max()
+    print(f"{old.shape[-1]} tokens became {new.shape[-1]}; the old ones' logits moved by at most {gap:g}")
+    tuned = train(pipeline, workers=1)
+    with torch.no_grad():
+        after = mean_loss(AutoModelForCTC.from_pretrained(tuned.path))
+    print(f"Loss on {len(held_out)} held-out rows: {before:.2f}, and {after:.2f} after {tuned.steps} steps")
 
 
 def ctc(options: argparse.Namespace, folder: Path) -> None:
@@ -123,32 +137,6 @@ def hubert(options: argparse.Namespace, folder: Path) -> None:
     print(train(write_pipeline(folder, splits, stages, config=config, **objective, **settings), workers=1))
 
 
-def gpu(options: argparse.Namespace, folder: Path) -> None:
-    """Base-size models with random weights, which cost what trained ones do and need no download."""
-    import torch
-
-    print(torch.cuda.get_device_name() if options.device == "cuda" else "CPU", "| torch", torch.__version__)
-    audio, frames = options.corpus / "manifest.jsonl", options.video_corpus / "manifest.jsonl"
-    fits = {"filter_length": {"ctc_frame_rate": 50, "max_seconds": min(options.batch_seconds, 20)}}
-    runs = {
-        "ctc": (audio, [*TEXT, fits, "estimate_buckets"], {}),
-        "audio_visual": (frames, [*TEXT[:2], {"load_video": {"size": 32}}, "tokenize", fits, "estimate_buckets"], {}),
-        "hubert": (audio, ["load_audio", "kmeans_units"], {"hubert": {"pad": True}}),
-    }
-    common = {"device": options.device, "steps": options.steps or 100, "batch_seconds": options.batch_seconds}
-    for objective, (manifest, stages, own) in runs.items():
-        config = (TINY if options.tiny else {}) | {"model_type": "hubert" if objective == "hubert" else "wav2vec2"}
-        precisions = ("bf16", "fp16") if options.device == "cuda" else ("fp32",)
-        for precision, buckets in [(precisions[0], 0), *((precision, None) for precision in precisions)]:
-            settings = {"objective": objective, "config": config, "precision": precision, "buckets": buckets}
-            pipeline = write_pipeline(folder, manifest, stages, objective, **settings, **common, **own)
-            done = train(pipeline, restart=True)
-            print(
-                f"{objective:13}{precision} {'no buckets' if buckets == 0 else 'buckets':11}"
-                f"{done.audio_per_second:9,.0f} s of audio/s  data wait {done.data_wait:5.1%}  loss {done.loss:.3f}"
-            )
-
-
 def loading(options: argparse.Namespace, folder: Path) -> None:
     from train_loading import compare
 
@@ -159,18 +147,15 @@ def loading(options: argparse.Namespace, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    folders = {loading: ("bench", "corpus"), gpu: ("corpus", "video_corpus")}
-    for part in (wer, extend, ctc, video, hubert, loading, gpu):
+    for part in (wer, extend, ctc, video, hubert, loading):
         command = commands.add_parser(part.__name__)
         command.set_defaults(part=part)
-        for name in folders.get(part, ("data",)):
+        for name in ("bench", "corpus") if part is loading else ("data",):
             command.add_argument(name, type=lambda path: Path(path).absolute())
         command.add_argument("--steps", type=int)
         command.add_argument("--batch-seconds", type=float, default=32 if part is wer else 200)
     commands.choices["loading"].add_argument("--workers", default="0,2")
     commands.choices["loading"].add_argument("--repeats", type=int, default=3)
-    commands.choices["gpu"].add_argument("--device", default="cuda")
-    commands.choices["gpu"].add_argument("--tiny", action="store_true", help="To try this part with no GPU.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         options.part(options, Path(folder))

@@ -18,6 +18,7 @@ from prep.train import (
     Loader,
     Padding,
     Rows,
+    evaluate,
     ignore_padding,
 )
 from prep.train.loader import RANDOM
@@ -162,18 +163,35 @@ def test_workers_and_resuming_change_no_batch():
     assert len({str(batch) for batch in whole}) == len(whole)
 
 
-@pytest.mark.parametrize("heading", ["In Transformers' Trainer", "In your own loop"])
-def test_the_documented_examples_run(trained, heading, tmp_path, monkeypatch):
+def run_example(heading, pipeline, model):
     page = (ROOT / "docs/training.md").read_text().partition(f"# {heading}")[2]
-    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-    code = code.replace("pipelines/train_ctc.yaml", str(trained[0])).replace(
-        "build/models/train_ctc", str(trained[1].path)
-    )
+    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace("pipelines/train_ctc.yaml", str(pipeline))
+    exec(re.sub("build/models/train_ctc|facebook/wav2vec2-base", str(model), code), names := {})
+    return names
+
+
+def test_a_version_trains_in_the_plain_trainer(trained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(code, names := {})
-    before = transformers.AutoModelForCTC.from_pretrained(trained[1].path)
-    assert names["model"].lm_head.weight.isfinite().all()
-    assert not torch.equal(names["model"].lm_head.weight, before.lm_head.weight)
+    start = transformers.Wav2Vec2Model(transformers.Wav2Vec2Config(**TINY))
+    for part in (start, transformers.Wav2Vec2FeatureExtractor()):
+        part.save_pretrained("start")
+    names = run_example("In Transformers' Trainer", trained[0], "start")
+    assert type(names["trainer"]) is transformers.Trainer
+
+    saved = transformers.AutoModelForCTC.from_pretrained("build/my_run")
+    assert not torch.equal(*(m.feature_projection.projection.weight for m in (saved.wav2vec2, start)))
+    losses = []
+    for row in names["data"]["test"]:
+        inputs = names["extractor"](row["audio"], sampling_rate=16000, return_tensors="pt")
+        losses.append(saved(**inputs, labels=torch.tensor([row["labels"]])).loss.item())
+    assert names["loss"] == pytest.approx(np.mean(losses), rel=1e-4)
+    assert evaluate(trained[0], "build/my_run").summary["rows"] == 4
+
+
+def test_the_documented_loop_trains(trained):
+    after = run_example("In your own loop", trained[0], trained[1].path)["model"].lm_head.weight
+    assert after.isfinite().all()
+    assert not torch.equal(after, transformers.AutoModelForCTC.from_pretrained(trained[1].path).lm_head.weight)
 
 
 def test_dropped_columns_are_explained():
