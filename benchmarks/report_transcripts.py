@@ -9,22 +9,19 @@ half of them with the next row of the chapter and half with the row nearest in l
 import argparse
 import json
 import random
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+from report.planting import librispeech
+
 import prep
 from prep.report.findings import examine_version
 from prep.store.versions import Version
-
-
-def librispeech(data: Path) -> list[dict]:
-    rows = []
-    for listing in sorted((data / "LibriSpeech").rglob("*.trans.txt")):
-        for name, _, text in (line.partition(" ") for line in listing.read_text().splitlines()):
-            rows.append({"id": name, "audio": str(listing.with_name(f"{name}.flac").resolve()), "text": text})
-    return rows
 
 
 def swapped(rows: list[dict], rng: random.Random) -> tuple[list[dict], set[str]]:

@@ -133,9 +133,9 @@ def mixed_script(corpus: Corpus) -> Finding:
     def describe(row: int) -> str:
         text = texts[row].as_py()
         if damage := corpus.value(columns.GARBLED, row) or find_mojibake(text):
-            return f"'{damage}' comes from reading the text in the wrong encoding"
+            return f"it has '{damage}', which comes from reading text in the wrong encoding"
         pair = re.search(patterns[0], text) or re.search(strangers, text)
-        names = [f"{char} is {script_of(char).title()}" for char in (pair[0] if pair else "")]
-        return " and ".join(names) + (" in one word" if len(names) > 1 else ", among Latin words")
+        names = [f"the {script_of(char).title()} letter {char}" for char in (pair[0] if pair else "")]
+        return f"it has {' and '.join(names)} {'in one word' if len(names) > 1 else 'among Latin words'}"
 
     return Finding(mask, describe, highlight="|".join([*patterns[:1], MOJIBAKE]))

@@ -102,7 +102,7 @@ def duplicate_audio(corpus: Corpus) -> Finding:
         partners != NO_MATCH,
         lambda row: f"it has the same {same} as {corpus.name_of(int(partners[row]))}",
         ~spared,
-        f"They hold {len(firsts):,} distinct recording(s).",
+        f"Distinct recordings among them: {len(firsts):,}.",
         spared=spared,
         partner=lambda row: int(partners[row]),
     )
@@ -208,4 +208,6 @@ def speaker_leak(corpus: Corpus) -> Finding:
     codes, speakers = corpus.groups(columns.SPEAKER)
     is_named = np.asarray(pc.not_equal(pc.utf8_trim_whitespace(speakers.cast(pa.string())), "").fill_null(False))
     partners = _partners(corpus, codes, is_named[codes])
-    return _leak(corpus, partners, lambda row, partner: f"{corpus.value(columns.SPEAKER, row)} also speaks {partner}")
+    return _leak(
+        corpus, partners, lambda row, other: f"its speaker, {corpus.value(columns.SPEAKER, row)}, also speaks {other}"
+    )

@@ -8,7 +8,7 @@ from prep.checks.base import Corpus, Finding, check
 _CLIPPED_SHARE = 0.0005
 _SILENT_DB = -50
 _LEAST_SOUNDING, _LEAST_QUIET_SECONDS = 0.1, 3
-_BAND_SHARE = 0.72  # 11,025 Hz audio at 16 kHz has 0.69
+_BAND_SHARE = 0.81  # 11,025 Hz audio at 16 kHz has 0.69, and up to 0.8 with a resampler's gentle slope
 _WIDE_ENOUGH_HZ = 12000  # lossy codecs cut above it, and speech loses nothing
 _USUAL_RATES = (8000, 16000, 24000)
 _DURATION_GAP = 0.2  # seconds; more than rounding and a codec's padding

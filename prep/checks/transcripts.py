@@ -119,7 +119,7 @@ def ctc_infeasible(corpus: Corpus) -> Finding:
     "The model cannot write these. Replace them with clean_text, or add them with tokenize's `extend`.",
 )
 def unknown_tokens(corpus: Corpus) -> Finding:
-    counts = np.nan_to_num(corpus.numbers(columns.UNKNOWN_TOKENS), copy=False).astype(np.int32)
+    counts = np.nan_to_num(corpus.numbers(columns.UNKNOWN_TOKENS)).astype(np.int32)
     return Finding(
         counts > 0,
         lambda row: f"{counts[row]} of its {len(corpus.value(columns.LABELS, row))} labels are unknown",

@@ -155,6 +155,8 @@ def _print_report(found: "Report", page: Path | None) -> None:
             print(printable(f"  {example['source']}: {(example['detail'] or example['id'])[:_LONGEST_TEXT]}"))
     if fixes := list(found.fixes()):
         print("\nTo fix them, put this under `stages:`", *fixes, sep="\n  ")
+    if leftover := found.left_to_mend():
+        print(leftover)
     print(f"\nPassed: {', '.join(found.passed) or 'none'}.")
     for what, names in found.skipped_by_need().items():
         print(f"Not run without {what}: {', '.join(names)}.")

@@ -144,6 +144,16 @@ class Report:
             yield "# After tokenize:"
             yield _drop_line(late, self.corpus)
 
+    def left_to_mend(self) -> str:
+        """A sentence on the flagged rows that no line of `fixes` will remove."""
+        held_out = np.zeros(len(self.corpus), bool)
+        for item in self.flagged:
+            if item.check.severity != "note" and item.finding.partner is None and not item.finding.fix:
+                held_out |= item.finding.mask & ~self.corpus.training
+        if not (count := int(np.count_nonzero(held_out))):
+            return ""
+        return f"Dropping spares evaluation rows, so it leaves {plural(count, 'flagged row')} to mend at the source."
+
     def as_json(self) -> dict[str, Any]:
         return {
             "name": self.title,

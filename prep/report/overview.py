@@ -27,18 +27,20 @@ _COMMON_CHARACTERS, _RARE_CHARACTERS = 160, 80
 _OUTLIER = r"(?P<tokens>\d+) labels for (?P<input>[\d.e+]+) "
 
 
-def overview(report: Report) -> Iterator[Content]:
-    corpus = report.corpus
-    yield tag("h2", "Rows and hours", id="rows")
-    rejections = report.rejections()
-    yield tag("div.cards", _funnel(report, rejections), _breakdowns(corpus))
-    if rejections:
-        yield _rejected(rejections)
-    if lengths := list(_histograms(corpus)):
-        yield tag("h2", "Lengths", id="lengths")
-        yield tag("div.cards", lengths), tag("div.cards.lead", _length_plot(report), _padding(report))
-    if corpus.has(columns.TEXT) and corpus.letters.counts:
-        yield tag("h2", "Alphabet", id="alphabet"), _alphabet(corpus)
+def overview(report: Report) -> dict[str, list[Markup]]:
+    """Sections by their titles. One with nothing to show is empty."""
+    corpus, rejections = report.corpus, report.rejections()
+    lengths = list(_histograms(corpus))
+    return {
+        "Rows and hours": [
+            tag("div.cards", _funnel(report, rejections), _rejected(rejections) if rejections else None),
+            tag("div.cards.groups", _breakdowns(corpus)),
+        ],
+        "Lengths": [tag("div.cards", lengths), tag("div.cards.lead", _length_plot(report), _padding(report))]
+        if lengths
+        else [],
+        "Alphabet": [_alphabet(corpus)] if corpus.has(columns.TEXT) and corpus.letters.counts else [],
+    }
 
 
 def _card(title: str, caption: str, *content: Content) -> Markup:
@@ -77,9 +79,9 @@ def _breakdowns(corpus: Corpus) -> Iterator[Markup]:
     weights = np.nan_to_num(corpus.seconds) if is_timed else None
     groupings: tuple[tuple[str, str, Callable[[list[str]], list[str]]], ...] = (
         ("split", columns.SPLIT, list),
-        ("speaker", columns.SPEAKER, list),
-        ("language", columns.LANG, list),
         ("source", columns.SOURCE_FILE, _short_paths),
+        ("language", columns.LANG, list),
+        ("speaker", columns.SPEAKER, list),
     )
     for noun, column, shorten in groupings:
         if not corpus.has(column):

@@ -26,20 +26,22 @@ def draw_page(report: Report, media: Media) -> bytes:
     shown = [row for item, rows in chosen for first in rows for row in _with_partner(item, first)]
     examples = Examples(report.corpus, media, shown + typical)
     findings = [_finding(report, item, rows, examples) for item, rows in chosen]
+    sections = {"Findings": findings, **overview(report)}
+    sections["Some rows"] = [tag("section.card", map(examples.show, typical))] if typical else []
+    anchors = {title: title.lower().replace(" ", "-") for title in sections if sections[title]}
     return _document(
         report.title,
+        tag("nav", (tag("a", title, href=f"#{anchor}") for title, anchor in anchors.items())),
         _verdict(report),
-        (tag("h2", "Findings", id="findings"), findings) if findings else None,
-        overview(report),
-        (tag("h2", "Some rows"), tag("section.card", map(examples.show, typical))) if typical else None,
+        ((tag("h2", title, id=anchor), sections[title]) for title, anchor in anchors.items()),
     )
 
 
 def draw_failure(title: str, message: str) -> bytes:
-    return _document(title, tag("section.card.verdict.error", tag("h1", "No report"), tag("p", message)))
+    return _document(title, None, tag("section.card.verdict.error", tag("h1", "No report"), tag("p", message)))
 
 
-def _document(title: str, *content: Content) -> bytes:
+def _document(title: str, links: Content, *content: Content) -> bytes:
     style, script = (Markup(Path(__file__).with_suffix(suffix).read_text("utf-8")) for suffix in (".css", ".js"))
     digest = sha256(script.encode()).digest()
     head = tag(
@@ -51,7 +53,7 @@ def _document(title: str, *content: Content) -> bytes:
         tag("title", f"{title}: data quality"),
         tag("style", style),
     )
-    top = tag("header", tag("b", "prep"), tag("span", "Data-quality report"), tag("code", title))
+    top = tag("header", tag("b", "prep"), tag("span", "Data-quality report"), tag("code", title), links)
     page = tag("html", head, tag("body", tag("main", top, content), tag("script", script)), lang="en")
     return f"<!doctype html>\n{page}\n".encode()
 
@@ -80,7 +82,7 @@ def _verdict(report: Report) -> Markup:
     figures = [
         (f"{len(corpus):,}", "rows kept"),
         (length(seconds_of(corpus, np.ones(len(corpus), bool))), "in all"),
-        (f"{len(report.rejected):,}", "rows rejected"),
+        (f"{len(report.rejected):,}", "rejected"),
         (share(touched, len(corpus)), "of kept rows flagged"),
         (length(seconds_of(corpus, report.touched)), "flagged"),
     ]
@@ -92,6 +94,7 @@ def _verdict(report: Report) -> Markup:
         tag("div.figures", (tag("p", tag("b", figure), words) for figure, words in figures if figure)),
         _summary(report) if report.flagged else None,
         (tag("h3", "To fix them, put this under ", tag("code", "stages:")), _lines(fixes)) if fixes else None,
+        tag("p.caption", leftover) if (leftover := report.left_to_mend()) else None,
         _others(report),
     )
 
@@ -138,14 +141,16 @@ def _finding(report: Report, item: Flagged, rows: list[int], examples: Examples)
         return tag("div.case", shown, map(examples.show, partner))
 
     splits = ", ".join(f"{count:,} in {split}" for split, count in item.splits.items())
-    extent = [f"{plural(item.count, 'row')} ({splits})", length(item.seconds)]
+    where = f"({splits})" if len(item.splits) > 1 else f"in {min(item.splits)}"
+    extent = [f"{plural(item.count, 'row')} {where}", length(item.seconds)]
+    advice = [tag("code", part) if at % 2 else part for at, part in enumerate(item.check.advice.split("`"))]
     ids = [corpus.value(columns.ID, row)[:200] for row in np.flatnonzero(finding.mask)[:_LISTED_IDS].tolist()]
     listing = "The ids" if len(ids) == item.count else f"The first {len(ids)} ids; prep report --csv lists every row"
     return tag(
-        "section.card.finding",
+        f"section.card.finding.{item.check.severity}",
         tag("h3", _pill(item), item.check.title, tag("code", item.check.name)),
         tag("p.caption", " · ".join(filter(None, extent))),
-        tag("p", f"{item.check.advice} {finding.remark}"),
+        tag("p", advice, f" {finding.remark}"),
         _lines([item.fix]) if item.fix else None,
         map(example, rows),
         tag("details", tag("summary", listing), tag("p.ids", (tag("code", each) for each in ids))),

@@ -1,0 +1,36 @@
+"""Build the sample corpus with planted faults, and photograph its report in Chromium.
+
+python benchmarks/report_picture.py docs/report.png [--width 1100] [--height 1180] [--scheme light|dark]
+"""
+
+import argparse
+import io
+import sys
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+from report.browser import chromium
+from report.spoilt import STAGES, spoil
+
+import prep
+
+# Dropped, so that the verdict and a finding fit in one picture.
+_DEALT_WITH = "silent, frozen_video, text_leak, speaker_leak, speaking_rate, av_drift, upsampled, duration_mismatch"
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("picture", type=Path)
+    parser.add_argument("--width", type=int, default=1100)
+    parser.add_argument("--height", type=int, default=1180, help="0 takes the whole page.")
+    parser.add_argument("--scheme", default="light")
+    options = parser.parse_args()
+    stages = [*STAGES[:3], {"drop_flagged": {"checks": _DEALT_WITH}}, *STAGES[3:]]
+    with tempfile.TemporaryDirectory() as folder, chromium() as tab:
+        tab.open(prep.run(spoil(Path(folder), stages), workers=0).report, options.width, scheme=options.scheme)
+        Image.open(io.BytesIO(tab.photograph(options.height))).quantize(method=Image.Quantize.FASTOCTREE).save(
+            options.picture, optimize=True
+        )
