@@ -12,6 +12,7 @@ from prep import columns
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
 from prep.media.spans import Span
+from prep.own_code import code_digest
 from prep.settings import Settings
 
 
@@ -64,6 +65,10 @@ class Step(Settings):
         """The steps that carry this one out, for an entry that stands for several."""
         return (self,)
 
+    def harm_from(self, earlier: "Step") -> str | None:
+        """What a step that stands before this one would spoil for it, as the end of a sentence."""
+        return None
+
     def check(self, rows: pa.Table) -> None:
         """Raise `PrepError` if this step cannot work on the rows as read. It runs before any media is decoded."""
 
@@ -98,6 +103,15 @@ class Extractor(Step):
     """Part of the cache key: raise it whenever the same input gives another result."""
     measurements: ClassVar[Mapping[str, pa.DataType]] = {}
     """The columns that `Extracted.measurements` fills."""
+    own_code: ClassVar[tuple[str, ...]] = ()
+    """Also part of the key: the module and a hash of each class outside prep that this one is built from."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Now, at import: the file may be edited while this process still runs the old code.
+        outside = (kind for kind in cls.__mro__ if kind not in Extractor.__mro__)
+        own = (kind for kind in outside if not kind.__module__.startswith("prep."))
+        cls.own_code = tuple(f"{kind.__module__} {code_digest(kind)}" for kind in own)
 
     def payload_column(self) -> str | None:
         """The column that refers to `Extracted.payload`, if there is one."""

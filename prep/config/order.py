@@ -21,6 +21,9 @@ def check_order(entries: Sequence[Entry], source_columns: Collection[str]) -> No
     steps = [(entry, part) for entry in entries for part in entry.step.parts()]
     known = set(source_columns)
     for position, (entry, step) in enumerate(steps):
+        for earlier, other in steps[:position]:
+            if harm := step.harm_from(other):
+                raise PrepError(f"{entry.place}: {earlier.name} {harm}. Put {entry.name} before {earlier.name}.")
         for column in (*step.reads(), *step.reads_if_present()):
             writer = next((later for later, other in steps[position + 1 :] if column in other.writes()), None)
             if writer is not None and (column not in known or step.needs_final_input):

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from prep import columns
 from prep.errors import PrepError
-from prep.stage import Outcome, Stage
+from prep.stage import Outcome, Stage, Step
+from prep.stages.clean_text import CleanText
 from prep.text.batches import with_languages
 from prep.text.numbers import speller, spelling_languages
 
@@ -24,6 +25,11 @@ class NumbersToWords(Stage):
 
     def reads(self) -> Sequence[str]:
         return (columns.TEXT,)
+
+    def harm_from(self, earlier: Step) -> str | None:
+        if isinstance(earlier, CleanText) and "punctuation" in earlier.strip:
+            return "strips the signs around numbers, so that '5%' would become 'five'"
+        return None
 
     def writes(self) -> Sequence[str]:
         return (columns.TEXT,)

@@ -177,3 +177,12 @@ def test_a_users_stage(tmp_path, own_stages):
 def test_a_users_stage_that_breaks_the_contract(tmp_path, own_stages, name, words):
     with pytest.raises(prep.PrepError, match=words):
         build(tmp_path, write_clips(tmp_path, 2), [f"own_stages:{name}"])
+
+
+def test_numbers_are_not_spelt_after_their_signs_are_stripped(tmp_path):
+    rows = [row | {"text": "5%"} for row in write_clips(tmp_path, 1)]
+    spell = {"numbers_to_words": {"language": "en"}}
+    with pytest.raises(prep.PrepError, match="Put numbers_to_words before clean_text"):
+        build(tmp_path, rows, ["clean_text", spell])
+    built = build(tmp_path, rows, [{"clean_text": {"strip": "none"}}, spell, "clean_text"])
+    assert prep.load(built)["train"][0]["text"] == "five percent"
