@@ -14,6 +14,7 @@ _HOW_TO_GET = {
     columns.LABELS: "Put tokenize before it.",
     columns.AUDIO: "Put load_audio before it.",
     columns.VIDEO: "Put load_video before it.",
+    columns.MISMATCH: "Put transcribe before it.",
 }
 
 
