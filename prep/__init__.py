@@ -8,6 +8,8 @@ _HOMES = {
     "run": "prep.runner.build",
     "load": "prep.loading.dataset",
     "export_version": "prep.export.writing",
+    "push": "prep.transfer",
+    "pull": "prep.transfer",
     "PrepError": "prep.errors",
     "Stage": "prep.stage",
     "Filter": "prep.stage",

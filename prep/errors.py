@@ -8,6 +8,10 @@ class PrepError(Exception):
     """A mistake that the user can mend. The command line prints it with no traceback."""
 
 
+class BadAddress(PrepError, ValueError):
+    """Pydantic gives a `ValueError` its line."""
+
+
 class Unreadable(Exception):
     """One row's media cannot be used. It must follow from the bytes alone, because it is cached."""
 

@@ -1,10 +1,13 @@
 """The base of everything that a pipeline file configures."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+
+from prep.errors import BadAddress
 
 
 class Settings(BaseModel):
@@ -18,8 +21,18 @@ def pipeline_folder(info: ValidationInfo) -> Path:
     return (info.context or {}).get("folder") or Path.cwd()
 
 
+def on_this_machine(path: Path) -> Path:
+    """`Path` takes s3://bucket for a folder called `s3:`, which would then be made."""
+    if len(path.parts) > 1 and re.fullmatch(r"[A-Za-z][A-Za-z0-9]+:", path.parts[0]):
+        raise BadAddress(
+            f"{path.parts[0]}// cannot stand here, where a path on this machine is needed. "
+            "Sources and exports may lie in a bucket, and `prep push` and `prep pull` move versions."
+        )
+    return path
+
+
 def _beside_pipeline(path: Path, info: ValidationInfo) -> Path:
-    return Path(os.path.abspath(pipeline_folder(info) / path.expanduser()))
+    return Path(os.path.abspath(pipeline_folder(info) / on_this_machine(path).expanduser()))
 
 
 PipelinePath = Annotated[Path, AfterValidator(_beside_pipeline)]

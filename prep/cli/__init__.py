@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from prep.cli import buckets, diff, eval, export, init, report, run, show, stages, train, upkeep, versions
+from prep.cli import buckets, diff, eval, export, init, report, run, show, stages, train, transfer, upkeep, versions
 from prep.cli.terminal import printable
 from prep.errors import PrepError
 
@@ -30,6 +30,8 @@ app.command()(diff.diff)
 app.command()(upkeep.tag)
 app.command()(upkeep.verify)
 app.command()(upkeep.gc)
+app.command()(transfer.push)
+app.command()(transfer.pull)
 app.command()(stages.stages)
 app.command()(stages.schema)
 

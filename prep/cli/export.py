@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 
 def export(
     version: VersionName,
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder, or an earlier export.")],
+    out: Annotated[str, typer.Argument(metavar="OUT", help="A new folder or an earlier export, on disk or at s3://.")],
     name: Annotated[str, typer.Option("--format", metavar="NAME", help=f"One of {', '.join(FORMATS)}.")] = "hf",
     raw: Annotated[bool, typer.Option("--raw", help="hf: int16 audio and uint8 video, not model inputs.")] = False,
     shar: Annotated[bool, typer.Option("--shar", help="lhotse: Shar archives, not cuts and files.")] = False,
@@ -27,7 +26,7 @@ def export(
     ] = None,
     shard_rows: Annotated[int | None, typer.Option(min=1, help="The most rows in a shard.")] = None,
     root: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="lhotse, fairseq: where the reader will find OUT.")
+        str | None, typer.Option(metavar="DIR", help="lhotse, fairseq: where the reader will find OUT.")
     ] = None,
     splits: Annotated[
         list[str] | None, typer.Option("--split", metavar="NAME", help="Export this split only. May be repeated.")

@@ -12,7 +12,7 @@ def versions(where: StoreOrPipeline = None, store: Store = None, as_json: AsJson
     from prep.config.locate import find_shelves
 
     listed: list[dict[str, Any]] = []
-    for shelf in find_shelves(where, store)[1]:
+    for shelf in find_shelves(where, store, in_bucket=True)[1]:
         (found, errors), tags = shelf.versions(), shelf.tags()
         for error in errors:
             print(f"Note: {printable(str(error))}", file=sys.stderr)

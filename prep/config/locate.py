@@ -4,6 +4,9 @@ import os
 from pathlib import Path
 
 from prep.errors import PrepError
+from prep.remote.addresses import bucket_address
+from prep.remote.paths import absolute
+from prep.settings import on_this_machine
 from prep.store.shelf import LATEST, Shelf, shelves
 from prep.store.versions import Version
 
@@ -17,9 +20,10 @@ def pipeline_shelf(path: Path, store: Path | None = None) -> Shelf:
     return Shelf(store or settings.output, settings.name)
 
 
-def find_shelves(where: Path | None, store: Path | None) -> tuple[Path, list[Shelf]]:
+def find_shelves(where: Path | None, store: Path | None, in_bucket: bool = False) -> tuple[Path, list[Shelf]]:
     """The store that a folder or pipeline file stands for, and all its shelves or else the pipeline's."""
     where = where or store or DEFAULT_STORE
+    where = absolute(where) if in_bucket and bucket_address(str(where)) else on_this_machine(where)
     chosen = [pipeline_shelf(where, store)] if where.is_file() else None
     home = chosen[0].store if chosen else where
     if not any((home / part).is_dir() for part in ("cache/packs", "versions")):
@@ -29,8 +33,8 @@ def find_shelves(where: Path | None, store: Path | None) -> tuple[Path, list[She
 
 def find_folder(version: str | os.PathLike[str], store: str | os.PathLike[str] | None = None) -> Path:
     """A version's folder, a pipeline file (its latest version), or NAME@ID in a store."""
-    path = Path(version).expanduser()
-    store = None if store is None else Path(store).expanduser()
+    path = on_this_machine(Path(version)).expanduser()
+    store = None if store is None else on_this_machine(Path(store)).expanduser()
     if path.is_dir():
         return path.resolve()
     name, at, wanted = (path.name, "", "") if path.is_file() else path.name.partition("@")

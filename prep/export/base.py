@@ -3,13 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar
 
 import pyarrow as pa
-from pydantic import Field
+from pydantic import Field, PlainSerializer, PlainValidator
 
 from prep import columns
 from prep.export.shards import Job, Shard
+from prep.remote.addresses import bucket_address
+from prep.remote.paths import as_path
 from prep.settings import Settings
 
 
@@ -21,7 +23,7 @@ class Format(Settings):
     needs: ClassVar[Sequence[str]] = (columns.AUDIO,)
     """Columns without which the format cannot be written."""
     reserved: ClassVar[Sequence[str]] = ()
-    """Names that mean something in the format. A manifest's own column of such a name becomes `manifest_NAME`."""
+    """Names that mean something in the format. A manifest's own column of such a name becomes `source_NAME`."""
 
     shard_rows: int | None = Field(None, ge=1, description="The most rows in a shard. By default they go by size.")
 
@@ -48,10 +50,19 @@ class Format(Settings):
         """Write what describes the whole export into `job.folder`, once all shards are there."""
 
 
+def _as_written(value: Any) -> Path:
+    if not isinstance(value, str | Path):
+        raise ValueError("expected a path")
+    return as_path(bucket_address(str(value)) or value)
+
+
+_Root = Annotated[Path, PlainValidator(_as_written), PlainSerializer(str, return_type=str)]
+
+
 class Rooted(Format):
     """A format whose readers do not look for media beside the manifest, so that it must say where it lies."""
 
-    root: Path | None = Field(None, description="The export's folder as its reader will see it. By default OUT.")
+    root: _Root | None = Field(None, description="The export's folder as its reader will see it. By default OUT.")
 
     def location(self, out: Path) -> Path | None:
         return self.root or out

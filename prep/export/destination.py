@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +18,18 @@ from prep.store.versions import MANIFEST
 
 # Hidden, so that loaders which take every JSON file in a folder for data pass over them.
 RECORD = ".prep-export.json"
-_LISTING = ".prep-export-files"
+LISTING = ".prep-export-files"
 # What `datasets` and file browsers leave behind, and make again when they need it.
 _LITTER = re.compile(r"cache-\w+\.arrow|\.DS_Store|Thumbs\.db")
+
+
+def is_litter(name: str) -> bool:
+    return bool(_LITTER.fullmatch(os.path.basename(name)))
+
+
+def would_be_lost(path: object, is_listed: bool) -> PrepError:
+    state = "has changed since it was exported" if is_listed else "is not part of the export"
+    return PrepError(f"{path} {state}, and would be lost. Move or delete it, or choose another folder.")
 
 
 def read_record(out: Path) -> Mapping[str, Any] | None:
@@ -35,9 +44,9 @@ def read_record(out: Path) -> Mapping[str, Any] | None:
         raise PrepError(f"An export takes the place of its folder, and {out} is in use. Name a new folder inside it.")
     with suppress(FileNotFoundError, ValueError):
         record = json.loads((out / RECORD).read_bytes())
-        if isinstance(record, dict) and "request" in record and (out / _LISTING).is_file():
+        if isinstance(record, dict) and "request" in record and (out / LISTING).is_file():
             return record
-    if any(not _LITTER.fullmatch(path.name) for path in out.iterdir()):
+    if any(not is_litter(path.name) for path in out.iterdir()):
         raise PrepError(f"{out} is not empty and is not an export, so it is left alone. Name a new or empty folder.")
     return None
 
@@ -54,15 +63,14 @@ def check_replaceable(out: Path) -> None:
     # Both come in one order, so that millions of names need not be held at once.
     listed = _listed(out)
     known = next(listed, None)
-    for name in _files(out):
+    for name in files_in(out):
         while known and known.name.split("/") < name.split("/"):
             known = next(listed, None)
-        if name in (RECORD, _LISTING) or _LITTER.fullmatch(os.path.basename(name)):
+        if name in (RECORD, LISTING) or is_litter(name):
             continue
         is_listed = known is not None and known.name == name
         if not (known and is_listed and known.is_unchanged(out)):
-            state = "has changed since it was exported" if is_listed else "is not part of the export"
-            raise PrepError(f"{out / name} {state}, and would be lost. Move or delete it, or choose another folder.")
+            raise would_be_lost(out / name, is_listed)
 
 
 class _Written(NamedTuple):
@@ -90,19 +98,19 @@ def _digest(path: str) -> str:
 
 
 def _listed(out: Path) -> Iterator[_Written]:
-    with open(out / _LISTING, "rb") as listing:
+    with open(out / LISTING, "rb") as listing:
         try:
             for line in listing:
                 size, modified, digest, name = os.fsdecode(line.rstrip(b"\n")).split(" ", 3)
                 yield _Written(int(size), int(modified), digest, name)
         except ValueError:
-            raise PrepError(f"{out / _LISTING} is damaged. Delete the export, or export to another folder.") from None
+            raise PrepError(f"{out / LISTING} is damaged. Delete the export, or export to another folder.") from None
 
 
-def _files(folder: Path | str, prefix: str = "") -> Iterator[str]:
+def files_in(folder: Path | str, prefix: str = "") -> Iterator[str]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.is_dir(follow_symlinks=False):
-            yield from _files(entry.path, f"{prefix}{entry.name}/")
+            yield from files_in(entry.path, f"{prefix}{entry.name}/")
         else:
             yield prefix + entry.name
 
@@ -123,7 +131,7 @@ def draft_folder(out: Path) -> Path:
 
 
 @contextmanager
-def drafting(out: Path) -> Iterator[None]:
+def drafting(out: Path, shown: Path | None = None) -> Iterator[None]:
     """Hold an empty draft folder. It is locked while in use, so that what a killed export left can be cleared."""
     scratch = draft_folder(out).parent
     scratch.mkdir(parents=True, exist_ok=True)
@@ -132,7 +140,8 @@ def drafting(out: Path) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise PrepError(f"Another export is writing {out}. Wait for it, or choose another folder.") from None
+            cause = f"Another export is writing {shown or out}. Wait for it, or choose another folder."
+            raise PrepError(cause) from None
         try:
             for left in scratch.iterdir():
                 shutil.rmtree(left) if left.is_dir() else left.unlink()
@@ -147,12 +156,12 @@ def drafting(out: Path) -> Iterator[None]:
 def put_in_place(out: Path, record: Mapping[str, Any], sealed: Mapping[str, bytes]) -> None:
     """List the draft's files and rename it. `sealed` has what `seal` gave for those that it has seen."""
     draft = draft_folder(out)
-    listing = draft.with_name(_LISTING)
+    listing = draft.with_name(LISTING)
     with open(listing, "wb") as file:
-        file.writelines(sealed.get(name) or seal(draft, [name])[name] for name in _files(draft))
-    listing.rename(draft / _LISTING)
+        file.writelines(sealed.get(name) or seal(draft, [name])[name] for name in files_in(draft))
+    listing.rename(draft / LISTING)
     (draft / RECORD).write_text(json.dumps(record, indent=2) + "\n")
-    for path in [_LISTING, RECORD, *(folder for folder, _, _ in os.walk(draft))]:
+    for path in [LISTING, RECORD, *(folder for folder, _, _ in os.walk(draft))]:
         sync(draft / path)
     # Once more, because writing can take long enough for someone to put a file there.
     check_replaceable(out)
@@ -166,3 +175,31 @@ def put_in_place(out: Path, record: Mapping[str, Any], sealed: Mapping[str, byte
             replaced.rename(out)
         raise
     sync(out.parent)
+
+
+class Folder:
+    """An export's place on disk. `bucket.Bucket` has the same parts."""
+
+    shards_ahead: int | None = None
+    """How many written shards may wait to be sealed."""
+    sealers = 8
+
+    def __init__(self, out: Path) -> None:
+        self.out, self.draft = out, draft_folder(out)
+
+    def check_free(self) -> None:
+        read_record(self.out)
+
+    def holds(self, request: Mapping[str, Any]) -> bool:
+        record = read_record(self.out)
+        return record is not None and record["request"] == request and is_whole(self.out)
+
+    def drafting(self, request: Mapping[str, Any]) -> AbstractContextManager[None]:
+        check_replaceable(self.out)
+        return drafting(self.out)
+
+    def seal(self, names: Sequence[str]) -> dict[str, Any]:
+        return seal(self.draft, names)
+
+    def put_in_place(self, record: Mapping[str, Any], sealed: Mapping[str, Any]) -> None:
+        put_in_place(self.out, record, sealed)

@@ -11,10 +11,12 @@ import pyarrow as pa
 from pydantic import Field, model_validator
 
 from prep import columns
+from prep.errors import PrepError
 from prep.export.base import Rooted
 from prep.export.media import AudioFiles, array_bytes, json_line, sample_count, tar_writer
 from prep.export.names import is_derived
 from prep.export.shards import Job, Row, Shard, is_array
+from prep.remote.addresses import is_url
 
 Json = dict[str, Any]
 _SUPERVISED = {columns.TEXT: "text", columns.SPEAKER: "speaker", columns.LANG: "language"}
@@ -85,6 +87,11 @@ class Lhotse(AudioFiles, Rooted):
     def location(self, out: Path) -> Path | None:
         return None if self.shar else super().location(out)
 
+    def check(self, job: Job) -> Sequence[str]:
+        if job.array_columns and is_url(str(self.location(job.out))):
+            raise PrepError("Lhotse reads a cut's arrays from disk only. Export as `shar`, or give a `root` on disk.")
+        return super().check(job)
+
     def write_shard(self, shard: Shard) -> None:
         if self.shar:
             self._write_shar(shard)
@@ -95,7 +102,10 @@ class Lhotse(AudioFiles, Rooted):
         job, root = shard.job, self.root or shard.job.out
         with shard.append(f"cuts_{shard.split}.jsonl.gz") as file, _compressed(file) as cuts:
             for row in shard.rows():
-                source = {"type": "file", "source": str(root / self.write_audio(shard, row))}
+                source = {
+                    "type": "url" if is_url(str(root)) else "file",
+                    "source": str(root / self.write_audio(shard, row)),
+                }
                 cut = _cut(job, row, row[columns.ID], source)
                 for column in filter(row.get, job.array_columns):
                     folder, key = f"arrays/{column}/{shard.split}/{shard.number:05d}", f"{shard.name(row)}.npy"

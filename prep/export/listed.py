@@ -11,10 +11,11 @@ from pydantic import BeforeValidator, ConfigDict
 from prep import columns
 from prep.config.pipeline import FolderName, Pipeline
 from prep.errors import PrepError, suggest
-from prep.export import FORMATS, destination, format_class
+from prep.export import FORMATS, format_class
 from prep.export.base import Format
-from prep.export.writing import Export, check_needs, write_export
-from prep.settings import PipelinePath, Settings
+from prep.export.writing import Export, check_needs, destination_at, write_export
+from prep.remote.paths import PipelinePlace, within
+from prep.settings import Settings
 from prep.store.versions import Version
 
 
@@ -28,7 +29,7 @@ class _Item(Settings):
     model_config = ConfigDict(extra="ignore")
 
     format: str = "hf"
-    path: PipelinePath
+    path: PipelinePlace
     splits: Annotated[tuple[FolderName, ...], BeforeValidator(_as_list)] = ()
 
 
@@ -63,12 +64,12 @@ def read_exports(pipeline: Pipeline, store: Path) -> list[Listed]:
         with _at(listed.place):
             missing = {columns.AUDIO, columns.VIDEO} - made
             check_needs(listed.name, listed.chosen, set(listed.chosen.needs) - missing)
-            if store.resolve().is_relative_to(listed.path):
+            if within(store.resolve(), listed.path):
                 raise PrepError(f"{listed.path} holds the store. Give the export a folder of its own.")
             for other in exports:
-                if listed.path.is_relative_to(other.path) or other.path.is_relative_to(listed.path):
+                if within(listed.path, other.path) or within(other.path, listed.path):
                     raise PrepError(f"{listed.path} overlaps the export at {other.place}. Give each its own folder.")
-            destination.read_record(listed.path)
+            destination_at(listed.path).check_free()
         exports.append(listed)
     return exports
 

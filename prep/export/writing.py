@@ -15,14 +15,17 @@ from prep import columns
 from prep.config.locate import find_version
 from prep.errors import PrepError, suggest
 from prep.executors import local_executor
-from prep.export import FORMATS, destination, format_class
+from prep.export import FORMATS, format_class
 from prep.export.base import Format
+from prep.export.bucket import Bucket
+from prep.export.destination import Folder
 from prep.export.shards import Job, Shard, plan_shards
 from prep.progress import progress_bar
+from prep.remote.paths import Url, absolute
+from prep.store.names import check_names
 from prep.store.references import reference_columns
 from prep.store.versions import Version
 
-_SYNC_THREADS = 8
 _LOADED_BY = {columns.AUDIO: "load_audio", columns.VIDEO: "load_video", columns.LABELS: "tokenize"}
 
 
@@ -59,7 +62,7 @@ def export_version(
     """Write a self-contained copy of a version, as `prep export` does. `options` are the format's."""
     chosen = parse_options(format, options)
     splits = [splits] if isinstance(splits, str) else splits
-    return write_export(find_version(version, store), Path(out), format, chosen, splits, workers)
+    return write_export(find_version(version, store), out, format, chosen, splits, workers)
 
 
 def parse_options(name: str, options: Mapping[str, Any]) -> Format:
@@ -85,16 +88,28 @@ def check_needs(name: str, chosen: Format, available: Collection[str]) -> None:
             raise PrepError(f"The {name} export needs the column '{column}', which is not there.{advice}")
 
 
+def destination_at(out: str | os.PathLike[str]) -> Folder | Bucket:
+    place = absolute(out)
+    return Bucket(place) if isinstance(place, Url) else Folder(Path(out).expanduser().resolve())
+
+
 def write_export(
-    version: Version, out: Path, name: str, chosen: Format, splits: Sequence[str] | None, workers: int | None
+    version: Version,
+    where: str | os.PathLike[str],
+    name: str,
+    chosen: Format,
+    splits: Sequence[str] | None,
+    workers: int | None,
 ) -> Export:
-    out = out.expanduser().resolve()
+    destination = destination_at(where)
+    out = destination.out
+    check_names(version.info, version.path)
     version.check_whole()
     splits = list(dict.fromkeys(splits or version.splits))
     counts = {split: len(version.rows(split)) for split in splits}
     check_needs(name, chosen, version.rows(splits[0]).column_names)
     carried, left_out = _choose_columns(version, splits[0], chosen)
-    job = Job(version, splits, carried, out, destination.draft_folder(out))
+    job = Job(version, splits, carried, out, destination.draft)
     artefacts = _artefacts(job)
     notes = [*chosen.check(job)]
     renamed = {old: new for old, new in carried.items() if old != new and not columns.is_detail(old)}
@@ -103,6 +118,8 @@ def write_export(
         notes.append(f"The {name} format has no place for these columns, which are left out: {', '.join(left_out)}.")
 
     location = chosen.location(out)
+    if isinstance(location, Url) and location is out:
+        notes.append(f"The files name {out} as their folder. If their reader needs a path on disk, give it as `root`.")
     request = {
         "version": f"{version.name}@{version.id}",
         "format": name,
@@ -111,18 +128,15 @@ def write_export(
         "splits": splits,
         "location": location and str(location),
     }
-    record = destination.read_record(out)
-    is_new = record is None or record["request"] != request or not destination.is_whole(out)
-    if is_new:
-        destination.check_replaceable(out)
-        with destination.drafting(out):
-            sealed = _write_shards(job, name, chosen, workers)
+    if is_new := not destination.holds(request):
+        with destination.drafting(request):
+            sealed = _write_shards(job, name, chosen, workers, destination)
             for artefact in artefacts:
                 (job.folder / artefact).parent.mkdir(parents=True, exist_ok=True)
                 with open(version.path / artefact, "rb") as source, open(job.folder / artefact, "xb") as copy:
                     shutil.copyfileobj(source, copy)
             record = {"request": request, "rows": counts, "sample_rate": version.sample_rate, "left_out": left_out}
-            destination.put_in_place(out, record, sealed)
+            destination.put_in_place(record, sealed)
     return Export(version.name, version.id, name, out, counts, left_out, notes, is_new)
 
 
@@ -146,7 +160,7 @@ def _choose_columns(version: Version, split: str, chosen: Format) -> tuple[dict[
             continue
         name = column.name
         while chosen.reserves(name) or name in added.values() or (name != column.name and name in schema.names):
-            name = f"manifest_{name}"
+            name = f"source_{name}"
         carried[column.name] = name
     return carried | added, left_out
 
@@ -165,7 +179,9 @@ def _write_shard(task: tuple[Format, Shard]) -> Shard:
     return shard
 
 
-def _write_shards(job: Job, name: str, chosen: Format, workers: int | None) -> dict[str, bytes]:
+def _write_shards(
+    job: Job, name: str, chosen: Format, workers: int | None, destination: Folder | Bucket
+) -> dict[str, Any]:
     """Returns the files that are sealed already: waiting on the disk overlaps with writing later shards."""
     plans = {split: plan_shards(job, split, chosen.shard_rows) for split in job.splits}
     tasks = [(chosen, shard) for shards in plans.values() for shard in shards]
@@ -173,13 +189,15 @@ def _write_shards(job: Job, name: str, chosen: Format, workers: int | None) -> d
     seals = []
     with (
         closing(local_executor(1 if len(tasks) == 1 else workers)) as executor,
-        ThreadPoolExecutor(_SYNC_THREADS) as syncer,
+        ThreadPoolExecutor(destination.sealers) as syncer,
         progress_bar(f"export {name}", total) as advance,
     ):
         for shard in executor.map(_write_shard, tasks):
             files, shard.created = shard.created, []
-            shares = (files[first::_SYNC_THREADS] for first in range(_SYNC_THREADS))
-            seals += [syncer.submit(destination.seal, job.folder, share) for share in shares]
+            shares = (files[first :: destination.sealers] for first in range(destination.sealers))
+            seals += [syncer.submit(destination.seal, share) for share in shares]
+            if destination.shards_ahead and len(seals) >= destination.shards_ahead:
+                seals[-destination.shards_ahead].result()
             plans[shard.split][shard.number] = shard
             advance(shard.stop - shard.start)
     for shards in plans.values():

@@ -1,7 +1,6 @@
 """Media that lies in a bucket. It is all fetched before a decoder starts, so no network error is taken for damage."""
 
 import tempfile
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,37 +13,45 @@ from prep.remote.ranges import download
 
 
 class FetchedFile(MediaFile):
+    """It has no `cached_property`, whose one lock for all instances would let only one download run in Python 3.11."""
+
     def __init__(self, path: str, member: str | None = None, scratch: Path | None = None) -> None:
         super().__init__(path, member)
         self._scratch = scratch
+        self._content: Any = None
 
-    @cached_property
-    def is_folder(self) -> bool:
-        return objects.stat(self.path).is_folder
+    def fetch(self) -> Any:
+        """The bytes, a folder's frames, or for a large object a file that is deleted along with this one."""
+        if self._content is None:
+            self._content = self._download()
+        return self._content
 
-    @cached_property
-    def data(self) -> bytes | None:
+    def _download(self) -> Any:
         if self.member is not None:
             return read_member(self.path, self.member)
-        if self.is_folder:
-            raise Unreadable("undecodable", "it is a folder, not a file")
-        return objects.read(self.path) if objects.stat(self.path).size <= IN_MEMORY_BYTES else None
-
-    @cached_property
-    def _copy(self) -> Any:
-        """Deleted along with this object."""
+        if (info := objects.stat(self.path)).is_folder:
+            urls = [f"{self.path}/{name}" for name in sorted(frame_names(self.path), key=natural_key)]
+            return list(concurrently(objects.read, urls))
+        if info.size <= IN_MEMORY_BYTES:
+            return objects.read(self.path)
         copy = tempfile.NamedTemporaryFile(dir=self._scratch)  # noqa: SIM115
         download(self.path, copy)
         return copy
 
     @property
+    def is_folder(self) -> bool:
+        return isinstance(self.fetch(), list)
+
+    @property
+    def data(self) -> bytes | None:
+        if self.is_folder:
+            raise Unreadable("undecodable", "it is a folder, not a file")
+        return None if hasattr(self._content, "name") else self._content
+
+    @property
     def disk_path(self) -> str | None:
-        return self._copy.name if self.data is None else None
+        return getattr(self.fetch(), "name", None)
 
-    @cached_property
+    @property
     def frames(self) -> list[bytes]:
-        urls = [f"{self.path}/{name}" for name in sorted(frame_names(self.path), key=natural_key)]
-        return list(concurrently(objects.read, urls))
-
-    def fetch(self) -> Any:
-        return self.frames if self.member is None and self.is_folder else self.disk_path
+        return self.fetch()

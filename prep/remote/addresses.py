@@ -2,7 +2,7 @@
 
 import re
 
-from prep.errors import PrepError
+from prep.errors import BadAddress
 
 # The fsspec package for each. Other schemes are never opened, so a stranger's manifest cannot call any host it likes.
 SCHEMES = {
@@ -21,10 +21,6 @@ _SIGNED = (
 )
 SECRETS = (_LOGIN, _SIGNED)
 """Patterns whose first group is the part to keep."""
-
-
-class BadAddress(PrepError, ValueError):
-    """Pydantic gives a `ValueError` its line."""
 
 
 def is_url(path: str) -> bool:

@@ -1,6 +1,8 @@
 """The one place that talks to a bucket. What may pass is tried again, and what does not pass stops the run."""
 
+import base64
 import errno
+import hashlib
 import os
 import random
 import re
@@ -39,11 +41,18 @@ class Changed(RemoteError):
         self.url = url
 
     def __str__(self) -> str:
-        return f"{self.url} was replaced while it was read. Run again; finished work is kept."
+        return f"{self.url} changed while it was read. Run again; finished work is kept."
 
 
 def is_s3(url: str) -> bool:
     return url.startswith("s3")
+
+
+def _add_md5(params: dict[str, Any], **_: Any) -> None:
+    """It is the one checksum that every server verifies. Some store damaged bytes in spite of the newer ones."""
+    body = params.get("Body", b"")
+    digest = hashlib.md5(body.getvalue() if hasattr(body, "getvalue") else body, usedforsecurity=False).digest()
+    params["ContentMD5"] = base64.b64encode(digest).decode()
 
 
 def _connect(scheme: str) -> Any:
@@ -54,10 +63,13 @@ def _connect(scheme: str) -> Any:
         return fsspec.filesystem(scheme, **options)
     # s3fs and botocore would each retry too, and their waits multiply.
     config = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 4 * CONCURRENCY}
+    config |= {"request_checksum_calculation": "when_required"}
     config |= fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
     filesystem = fsspec.filesystem(scheme, config_kwargs=config, max_concurrency=1, **options)
     filesystem.retries = 1
-    filesystem.connect()
+    events = filesystem.connect().meta.events
+    for operation in ("PutObject", "UploadPart"):
+        events.register(f"before-parameter-build.s3.{operation}", _add_md5)
     return filesystem
 
 
@@ -108,7 +120,8 @@ def request(url: str, action: Callable[[Any], T]) -> T:
                 raise Changed(url) from None
             if isinstance(error, PermissionError) or type(error).__name__ in _NO_CREDENTIALS:
                 raise Refused(
-                    f"{url}: access was refused ({_cause(error)}). Check the credentials in the environment."
+                    f"{url}: access was refused ({_cause(error)}). Check the credentials in the environment, "
+                    "and that they may list the bucket."
                 ) from None
             deadline = deadline or time.monotonic() + _patience()
             if type(error).__name__ == "ParamValidationError" or not time.monotonic() < deadline:

@@ -2,7 +2,9 @@
 
 import errno
 import hashlib
+import mmap
 import os
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any, NamedTuple
 
 from prep.remote.client import Changed, Refused, RemoteError, concurrently, is_s3, request
 
-_ATTEMPTS = 3
+ATTEMPTS = 4
 _PAGE = 1000
 # A listed key costs about a twentieth of a request for one.
 _KEYS_PER_REQUEST = 20
@@ -25,6 +27,8 @@ class Info(NamedTuple):
 
 _infos: dict[str, Info | None] = {}
 _listings: dict[str, dict[str, Info]] = {}
+# Buckets whose ETags look like an MD5 and are none, as with some kinds of encryption.
+_opaque: set[str] = set()
 
 
 def forget() -> None:
@@ -99,8 +103,8 @@ def _list_around(urls: list[str]) -> None:
     base = f"{scheme}//{bucket}/"
     keys = [url[len(base) :] for url in urls if url.startswith(base)]
     while len(keys) > 2:
-        size = min(_PAGE, 2 * len(keys))
-        query = {"Bucket": bucket, "Prefix": os.path.commonprefix(keys), "StartAfter": keys[0][:-1], "MaxKeys": size}
+        size, prefix = min(_PAGE, 2 * len(keys)), os.path.commonprefix(keys)  # noqa: RUF071
+        query = {"Bucket": bucket, "Prefix": prefix, "StartAfter": keys[0][:-1], "MaxKeys": size}
         page = request(base, lambda filesystem, query=query: filesystem.call_s3("list_objects_v2", **query))  # type: ignore[misc]
         listed = {entry["Key"]: entry for entry in page.get("Contents", ())}
         found = [key for key in keys if key in listed]
@@ -133,25 +137,38 @@ def fetch(url: str) -> bytes:
     return request(url, lambda filesystem: filesystem.cat_file(url))
 
 
+def is_intact(url: str, tag: str, digest: str, earlier: set[str]) -> bool:
+    """Whether a download with this MD5 can be trusted. One that differs from its ETag can, once it comes twice."""
+    bucket = url.split("/")[2]
+    if digest == tag or bucket in _opaque or not re.fullmatch("[0-9a-f]{32}", tag):
+        return True
+    if digest in earlier:
+        _opaque.add(bucket)
+        return True
+    earlier.add(digest)
+    return False
+
+
 def read(url: str) -> bytes:
     """The whole object. Afterwards, `stat` describes these very bytes."""
-    known = stat(url)
-    for _ in range(_ATTEMPTS):
+    known, earlier = stat(url), set[str]()
+    for _ in range(ATTEMPTS):
         data = fetch(url)
+        digest = hashlib.md5(data, usedforsecurity=False).hexdigest()
         # Most ETags are the MD5 of the bytes, which spares a second request.
-        if hashlib.md5(data, usedforsecurity=False).hexdigest() == known.tag:
+        if digest == known.tag:
             return data
-        if look(url) == known and len(data) == known.size:
+        if look(url) == known and len(data) == known.size and is_intact(url, known.tag, digest, earlier):
             return data
         known = stat(url)
     raise Changed(url)
 
 
-def write(url: str, content: bytes | Path) -> None:
+def write(url: str, content: bytes | mmap.mmap | Path) -> None:
     """An object appears whole or not at all."""
 
     def put(filesystem: Any) -> None:
-        filesystem.pipe_file(url, content) if isinstance(content, bytes) else filesystem.put_file(str(content), url)
+        filesystem.put_file(str(content), url) if isinstance(content, Path) else filesystem.pipe_file(url, content)
 
     try:
         request(url, put)

@@ -20,7 +20,7 @@ from prep.settings import pipeline_folder
 
 @total_ordering
 class Url:
-    """A place in a bucket, with the part of `Path` that readers use. `os` refuses it, so none mistakes it for a file."""
+    """A place in a bucket, with the part of `Path` that readers use. `os` refuses it, so none takes it for a file."""
 
     def __init__(self, address: str) -> None:
         scheme, _, rest = address.partition("://")
@@ -72,6 +72,15 @@ class Url:
     def is_file(self) -> bool:
         return self.exists() and not self.is_dir()
 
+    def resolve(self) -> "Url":
+        return self
+
+    def read_bytes(self) -> bytes:
+        return objects.read(str(self))
+
+    def read_text(self) -> str:
+        return self.read_bytes().decode(errors="replace")
+
     def glob(self, pattern: str, hidden: bool = True) -> Iterator["Url"]:
         first, _, rest = pattern.partition("/")
         if not has_magic(first):
@@ -118,6 +127,10 @@ def _beside_pipeline(value: Any, info: ValidationInfo) -> Path:
 
 PipelinePlace = Annotated[Path, PlainValidator(_beside_pipeline), PlainSerializer(str, return_type=str)]
 """A `PipelinePath` that may lie in a bucket."""
+
+
+def within(place: Path, folder: Path) -> bool:
+    return isinstance(place, Url) == isinstance(folder, Url) and place.is_relative_to(folder)
 
 
 def exists(place: Any) -> bool:

@@ -1,9 +1,9 @@
 """An object as a file that is read by range."""
 
 import fcntl
+import hashlib
 import io
 import os
-import shutil
 from collections import deque
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -88,12 +88,21 @@ def open_ranges(url: str) -> BinaryIO:
 
 def download(url: str, file: Any) -> None:
     """Write the object into an open file."""
-    with open_ranges(url) as source:
+    tag, earlier = objects.stat(url).tag, set[str]()
+    for _ in range(objects.ATTEMPTS):
+        hasher = hashlib.md5(usedforsecurity=False)
         try:
-            shutil.copyfileobj(source, file, _MOST_BYTES)
+            file.seek(0)
+            with open_ranges(url) as source:
+                while block := source.read(_MOST_BYTES):
+                    hasher.update(block)
+                    file.write(block)
             file.flush()
         except OSError as error:
             raise RemoteError(f"There is no room on this machine for {url}: {error.strerror}.") from None
+        if objects.is_intact(url, tag, hasher.hexdigest(), earlier):
+            return
+    raise Changed(url)
 
 
 def cache_path(kind: str, *key: object) -> Path:

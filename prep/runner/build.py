@@ -20,6 +20,7 @@ from prep.runner.fitting import fit
 from prep.runner.ledger import Ledger
 from prep.runner.reporting import draw_report, measurements_digest, with_noting
 from prep.runner.steps import read_rows, run_steps
+from prep.settings import on_this_machine
 from prep.stage import Extractor, FileExtractor, FittedExtractor
 from prep.store.cache import Cache
 from prep.store.disk import working_in
@@ -74,7 +75,7 @@ def run(
     if limit is not None and limit < 1:
         raise PrepError(f"The limit must be at least 1, not {limit}.")
     loaded = load_pipeline(Path(pipeline), overrides)
-    store = loaded.settings.output if output is None else Path(output).expanduser().absolute()
+    store = loaded.settings.output if output is None else on_this_machine(Path(output)).expanduser().absolute()
     exports = []
     if loaded.settings.exports:
         from prep.export.listed import read_exports

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.remote.addresses import is_url
-from prep.remote.paths import Url, exists, relative
+from prep.remote.client import Refused
+from prep.remote.paths import Url, exists, relative, within
 from prep.sources.tables import Column, positions, replaced, trimmed
 
 AUDIO_SUFFIXES = ("wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "aac", "sph", "aif", "aiff", "au", "wma", "amr")
@@ -41,10 +43,6 @@ def _joined(folder: Path, rest: str) -> str:
     return str(folder / rest) if isinstance(folder, Url) else posixpath.normpath(f"{folder}/{rest}")
 
 
-def _within(folder: Path, other: Path) -> bool:
-    return isinstance(folder, Url) == isinstance(other, Url) and folder.is_relative_to(other)
-
-
 def _swap_for(path: str, swaps: Mapping[str, Path]) -> tuple[Path, str] | None:
     """The new folder and the rest of the path, by the longest prefix that fits."""
     for old in sorted(swaps, key=len, reverse=True):
@@ -60,7 +58,7 @@ def locate_one(written: str, root: Path, swaps: Mapping[str, Path]) -> tuple[str
     if swap := _swap_for(path, swaps):
         folder, rest = swap
         path = _joined(folder, rest)
-        if not _within(folder, root.parent):
+        if not within(folder, root.parent):
             return path, rest
     if path.startswith("/") or is_url(path):
         return path, relative(path, root)
@@ -91,11 +89,13 @@ def locate(written: Column, root: Path, swaps: Mapping[str, Path]) -> Located:
 
 def find_root(folder: Path, written: Column) -> Path:
     """The manifest's folder, unless its paths start from higher up, as NeMo's and Lhotse's often do."""
-    for path in map(tidy, trimmed(written[:20]).drop_null().to_pylist()):
-        top, nested, _ = path.partition("/")
-        if not nested or re.match(_ABSOLUTE, path) or exists(folder / top):
-            break
-        for candidate in (*folder.parents, Path.cwd()):
-            if exists(candidate / path):
-                return candidate
+    # Credentials may allow reading a bucket's objects and not looking around in it.
+    with suppress(Refused):
+        for path in map(tidy, trimmed(written[:20]).drop_null().to_pylist()):
+            top, nested, _ = path.partition("/")
+            if not nested or re.match(_ABSOLUTE, path) or exists(folder / top):
+                break
+            for candidate in (*folder.parents, Path.cwd()):
+                if exists(candidate / path):
+                    return candidate
     return folder

@@ -12,7 +12,8 @@ import pyarrow as pa
 from prep import columns
 from prep.errors import PrepError
 from prep.remote import objects
-from prep.remote.paths import as_path, relative
+from prep.remote.paths import Url, as_path, relative
+from prep.remote.unfinished import refuse_unfinished
 from prep.sources.discovery import find_manifests
 from prep.sources.formats import load_format, recognise
 from prep.sources.paths import MEDIA_FILE
@@ -76,6 +77,8 @@ def manifests(source: Source) -> Iterator[Manifest]:
         yield Manifest(source, Path(source.path.removeprefix(HUB)), "hub")
         return
     objects.forget()
+    if isinstance(place := as_path(source.path), Url):
+        refuse_unfinished(place)
     paths = matching_paths(source.path)
     if source.format in (None, "folder") and all(re.search(MEDIA_FILE, path.name) for path in paths):
         yield Manifest(source, as_path(source.path), "folder")
