@@ -72,8 +72,9 @@ def find_header(path: Path, head: Sequence[str], source: Source) -> tuple[int, s
         first, text = next((number, text) for number, text in enumerate(head, 1) if text.strip() or number == len(head))
         raise PrepError(
             f"{path}:{first}: found no header that names a column such as audio, path or text; the file starts with "
-            f"{without_secrets(text)[:80]!r}. Say which column is which, as in `columns: {{audio: clip, text: words}}`, "
-            "or name the columns of a file without a header, as in `header: [audio, text]`."
+            f"{without_secrets(text)[:80]!r}. Say which column is which, as in "
+            "`columns: {audio: clip, text: words}`, or name the columns of a file without a header, as in "
+            "`header: [audio, text]`."
         )
     return -position, mark
 

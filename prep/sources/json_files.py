@@ -14,7 +14,11 @@ from pydantic_core import from_json
 from prep.errors import PrepError
 from prep.sources.probe import Probe
 from prep.sources.records import MALFORMED, Problem, Records, Row
+from prep.sources.tables import count_leaves
 from prep.sources.text_files import Block, read_blocks, read_whole
+
+_SAMPLE_BYTES = 32 << 10
+_ARROW_KEYS = 200
 
 
 def read_document(path: Path, encoding: str | None) -> Any:
@@ -59,11 +63,15 @@ def json_rows(path: Path, encoding: str | None) -> Iterator[list[Row]]:
 
 
 def _parse_with_arrow(block: Block) -> pa.Table:
-    def parse(schema: pa.Schema | None) -> pa.Table:
-        return pyarrow.json.read_json(
-            pa.py_buffer(block.data), parse_options=pyarrow.json.ParseOptions(explicit_schema=schema)
-        )
+    def parse(schema: pa.Schema | None, size: int | None = None) -> pa.Table:
+        options = pyarrow.json.ParseOptions(explicit_schema=schema)
+        table = pyarrow.json.read_json(pa.py_buffer(block.data)[:size], parse_options=options)
+        if count_leaves(pa.struct(table.schema)) > _ARROW_KEYS:
+            raise pa.ArrowInvalid("every row would take room for every key")
+        return table
 
+    if (sample := block.data.find(b"\n", _SAMPLE_BYTES)) > 0:
+        parse(None, sample)
     table = parse(None)
     # Arrow takes strings that look like dates for dates, and whole numbers past 64 bits for floats.
     if dates := [(field.name, pa.string()) for field in table.schema if pa.types.is_timestamp(field.type)]:

@@ -25,17 +25,37 @@ def _all_match(text: Column, pattern: str) -> bool:
     return all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in (text[:64], text))
 
 
-def plain_numbers(column: Column, decimal: str | None) -> Column:
-    """Cells as numbers if each is plainly one, so that "007" stays text. Empty cells become null."""
+def _would_change(text: Column, mark: str, is_stated: bool, is_likely: bool) -> bool:
+    """Whether these decimals could mean something that floats would lose."""
+    marked = text.filter(pc.match_substring(text, mark))
+    if len(positions(pc.match_substring_regex(marked, r"[1-9](\D?[0-9]){16}\D?[0-9]*[1-9]($|[eE])"))):
+        return True
+    if is_stated or not len(marked):
+        return False
+    has_zeros = bool(len(positions(pc.match_substring_regex(marked, r"[.,][0-9]+0$"))))
+    # 1.200 may be twelve hundred, unless a value such as 0.200 or 1.25 shows what the mark is for.
+    if _all_match(marked, _EITHER_WAY.replace("^", "^-?")):
+        return has_zeros or not is_likely or len(marked) < len(text) - text.null_count
+    # Fixed decimals end in zeros all alike. Beside 1.1, a 1.10 is a release or a section.
+    decimals = pc.subtract(pc.binary_length(marked), pc.find_substring(marked, mark))
+    return has_zeros and len(pc.unique(decimals)) > 1
+
+
+def plain_numbers(column: Column, stated: str | None, likely: str | None) -> Column:
+    """Cells as numbers if each is plainly one, so that "007" stays text. Empty cells become null.
+
+    The decimal mark may be stated on the source, or be likely from the file's delimiter.
+    """
     text = trimmed(column)
     if text.null_count == len(text):
         return text
     if _all_match(text, _WHOLE):
         return text.cast(pa.int64())
-    if _all_match(text, _DECIMAL):
-        return text.cast(pa.float64())
-    if decimal == "," and _all_match(text, _DECIMAL.replace(r"\.", ",")):
-        return pc.replace_substring(text, ",", ".").cast(pa.float64())
+    usual = stated or likely or "."
+    for mark in dict.fromkeys([".", usual]):
+        is_numeric = _all_match(text, _DECIMAL.replace(r"\.", f"[{mark}]"))
+        if is_numeric and not _would_change(text, mark, mark == stated, mark == usual):
+            return pc.replace_substring(text, ",", ".").cast(pa.float64())
     return text
 
 

@@ -52,8 +52,9 @@ class RowMaker:
         self.wanted = wanted
         self.notes: dict[str, None] = {}
         self.untyped: dict[str, str | None] = {}
-        """The columns that are still text for want of a type, and their decimal mark."""
+        """The columns that are still text for want of a type, and their likely decimal mark."""
         self._roots: dict[Path, Path] = {}
+        self._are_channels: dict[str, bool | None] = {}
         self._seen: set[str] = set()
 
     def make(self, records: Records) -> pa.Table:
@@ -93,7 +94,8 @@ class RowMaker:
         """Whether a column is all numbers shows only when all its rows are there."""
         for position, name in enumerate(table.column_names):
             if name in self.untyped:
-                table = table.set_column(position, name, plain_numbers(table[name], self.untyped[name]))
+                numbers = plain_numbers(table[name], self.source.decimal, self.untyped[name])
+                table = table.set_column(position, name, numbers)
         return table
 
     def check_columns(self, file: Path) -> None:
@@ -125,8 +127,13 @@ class RowMaker:
             # As `datasets` writes media that it does not embed.
             if pa.types.is_struct(kind := records.fields[name].type) and "path" in kind.names:
                 records.fields[name] = pc.struct_field(records.fields[name], "path")
-        if "channel" in roles and "channel" not in chosen and not holds_channels(records.fields[roles["channel"]]):
-            del roles["channel"]
+        others = list(records.fields)
+        while "channel" not in chosen and (name := roles.get("channel", "")):
+            self._are_channels[name] = holds_channels(records, name, self._are_channels.get(name))
+            if self._are_channels[name] is not False:
+                break
+            others.remove(name)
+            roles = assign_roles(others, chosen)
         if "video" not in chosen and "video" not in roles and name_key(roles.get("audio", "")) in NEUTRAL_NAMES:
             paths = trimmed(records.fields[roles["audio"]])
             if all(pc.all(pc.match_substring_regex(part, VIDEO_FILE)).as_py() for part in (paths[:64], paths)):
@@ -199,6 +206,6 @@ class RowMaker:
                 label = f"source_{label.replace('.', '_')}"
             if self._wants(label):
                 if records.untyped and name not in self.source.tags:
-                    self.untyped[label] = self.source.decimal or records.decimal
+                    self.untyped[label] = records.decimal
                 passed[label] = as_text(column) if column.type == pa.null() else column
         return passed

@@ -16,7 +16,8 @@ from prep.sources.tables import Column, positions, trimmed
 
 # Milliseconds, then sample rates.
 _USUAL_UNITS = np.array([1000, 8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 96000])
-_CHANNEL = r"^([0-9]{1,2}|[AB])$"
+# pandas writes 1.0 in a column that has gaps.
+_CHANNEL = r"^([0-9]{1,2}(\.0)?|[AB])$"
 
 
 def _units_of_span(records: Records, lengths: np.ndarray, seconds: np.ndarray | None) -> np.ndarray | float:
@@ -66,9 +67,22 @@ def read_span(records: Records, roles: Mapping[str, str], source: Source) -> dic
     return span
 
 
-def holds_channels(column: Column) -> bool:
-    """A column called `channel` may as well name broadcasters."""
-    return bool(pc.all(pc.match_substring_regex(trimmed(column), _CHANNEL), min_count=0).as_py())
+def holds_channels(records: Records, name: str, earlier: bool | None) -> bool | None:
+    """A column called `channel` may as well name broadcasters. `earlier` is the answer for the batches before."""
+    text = trimmed(records.fields[name])
+    if earlier is False or text.null_count == len(text):
+        return earlier
+    if not len(others := positions(pc.invert(pc.match_substring_regex(text, _CHANNEL)))):
+        return True
+    cause = f"{records.file}:{records.lines[others[0]]}: {name} is {text[others[0]].as_py()!r:.80}"
+    if earlier:
+        raise PrepError(
+            f"{cause}, where the rows above have audio channels. If they are, write `columns: {{channel: {name}}}` "
+            "on the source, and if not, `columns: {channel: null}`."
+        )
+    if len(positions(pc.match_substring_regex(text, f"{_CHANNEL}|(?i)^(left|right|[lrab])$"))):
+        records.notes.append(f"{cause}, not a number from 0, A or B, so that column picks no audio channel in any row.")
+    return False
 
 
 def read_channel(records: Records, name: str) -> Column:
@@ -77,4 +91,4 @@ def read_channel(records: Records, name: str) -> Column:
     if len(positions(pc.invert(valid))):
         records.flag(pc.invert(valid), "bad_span", lambda row: f"{name} is '{text[row]}', not a number from 0, A or B")
         text = pc.if_else(valid, text, None)
-    return pc.replace_substring(pc.replace_substring(text, "A", "0"), "B", "1").cast(pa.int32())
+    return pc.replace_substring(pc.replace_substring(text, "A", "0"), "B", "1").cast(pa.float32()).cast(pa.int32())

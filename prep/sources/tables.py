@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep.sources.limits import COLUMNS
+
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 NO_TEXT = pa.nulls(1, pa.string())[0]
 
@@ -19,12 +21,19 @@ def _text(value: Any) -> str | None:
     return text.encode(errors="backslashreplace").decode()
 
 
+def count_leaves(kind: pa.DataType) -> int:
+    """How many arrays a column of this type has. Each takes room in every row."""
+    return sum(count_leaves(kind.field(number).type) for number in range(kind.num_fields)) or 1
+
+
 def column_of(values: Sequence[Any]) -> pa.Array:
     """Values keep their type where they share one, and else become text."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) <= 1 or kinds == {int, float}:
         try:
-            return pa.array(values)
+            # Objects keyed by words or ids would have a field for each.
+            if not kinds & {dict, list} or count_leaves(pa.infer_type(values)) <= COLUMNS:
+                return pa.array(values)
         except (pa.ArrowException, OverflowError, UnicodeError):
             pass
     return pa.array([_text(value) for value in values], pa.string())

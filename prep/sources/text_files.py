@@ -85,7 +85,7 @@ def read_blocks(
         encoding = encoding or json.detect_encoding(stream.peek(4))
         # Bad bytes get through as surrogates, so that encoding them fails at a place that gives their line.
         with io.TextIOWrapper(stream, encoding, errors="surrogateescape") as file:
-            while text := file.read(size):
+            while text := file.read(min(size, limits.LINE_CHARACTERS)):
                 room = max(0, limits.LINE_CHARACTERS + 1 - (len(text) - text.rfind("\n") - 1))
                 text += (ending := file.readline(room))
                 is_cut = len(ending) == room and not text.endswith("\n")

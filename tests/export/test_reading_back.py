@@ -46,9 +46,9 @@ def test_same_ids_text_and_audio(request, tmp_path, layout, corpus):
     rows = read_back(corpus.version, tmp_path, layout)
     for row, (row_id, text, samples) in zip(rows, corpus.splits["train"], strict=True):
         np.testing.assert_array_equal(row["audio"] * 32768, samples)
-        assert layout == "fairseq" or (row.get("original_id") or row["id"]) == row_id
-        # The lines of a .txt are joined on reading, and a .wrd cannot hold more than one.
-        if layout in ("fairseq", "webdataset"):
+        assert layout == "fairseq" or row["id"] == row_id
+        # A .wrd cannot hold more than one line.
+        if layout == "fairseq":
             assert row["text"].split() == text.split()
         else:
             assert row["text"] == text

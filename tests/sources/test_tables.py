@@ -259,3 +259,42 @@ def test_a_large_file_streams_and_keeps_its_line_numbers(save):
         "row.line": [1000, 1002, 1003],
         "duration": [2, None, 2.5],
     }
+
+
+@pytest.mark.parametrize(
+    ("mark", "cells", "options", "expected"),
+    [
+        (",", ["1.200", "3.456"], {}, None),
+        (",", ["1.234", "950"], {}, None),
+        (",", ["1.10", "1.1"], {}, None),
+        (",", ["007", "8"], {}, None),
+        (",", ["20200101.123456789012", "1.5"], {}, None),
+        (";", ["1.234", "2.345"], {}, None),
+        (";", ["1,200", "2,345"], {}, None),
+        (";", ["1.200", "2.345"], {"decimal": ","}, None),
+        (",", ["1.200", "3.456"], {"decimal": "."}, [1.2, 3.456]),
+        (",", ["1.200", "0.500"], {}, [1.2, 0.5]),
+        (",", ["1.234", "2.345"], {}, [1.234, 2.345]),
+        (",", ["1.0", "0.30000000000000004"], {}, [1.0, 0.1 + 0.2]),
+        (";", ["1,20", "2,35"], {}, [1.2, 2.35]),
+    ],
+)
+def test_cells_become_numbers_only_if_no_meaning_is_lost(read, save, mark, cells, options, expected):
+    path = save("m.csv", f"audio{mark}code\n" + "".join(f"a.wav{mark}{cell}\n" for cell in cells))
+    assert values(read(path, **options), "code") == (expected or cells)
+
+
+def test_a_channel_column_of_names_picks_no_channel_and_rejects_no_row(read, save):
+    rows = read(save("m.csv", "audio,channel,channel_selector\na.wav,24,1.0\nb.wav,Veritasium,\n"))
+    assert (values(rows, "channel"), values(rows, columns.AUDIO_CHANNEL)) == (["24", "Veritasium"], [1, None])
+    assert values(rows, columns.PROBLEM) == [None, None]
+
+
+def test_all_batches_agree_on_what_a_channel_column_is(read, save, monkeypatch):
+    monkeypatch.setattr(delimited, "read_blocks", partial(delimited.read_blocks, size=500))
+    numbers = "a.wav,24\n" * 400
+    assert set(values(read(save("m.csv", f"audio,channel\na.wav,BBC\n{numbers}")), "channel")) == {"BBC", "24"}
+    path = save("n.csv", f"audio,channel\n{numbers}a.wav,BBC\n")
+    with pytest.raises(PrepError, match=r"n\.csv:402: channel is 'BBC'.*channel: null"):
+        read(path)
+    assert set(values(read(path, columns={"channel": None}), "channel")) == {"BBC", "24"}

@@ -1,7 +1,7 @@
 """Lhotse Shar: cuts.000000.jsonl.gz, with each cut's own audio in recording.000000.tar."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -25,11 +25,12 @@ def recognises(probe: Probe) -> bool:
     return any(map(_SHARD.fullmatch, probe.entries if probe.is_folder else [probe.path.name]))
 
 
-def _attach_audio(tar: Path, records: Records) -> None:
+def _attach_audio(tar: Path, cut_ids: Mapping[int, str], records: Records) -> None:
+    """`cut_ids` is by line."""
     entries = {
         entry.name.rpartition(".")[0]: entry for entry in tar_entries(tar) if not entry.name.endswith(_NOT_AUDIO)
     }
-    found = [entries.get(str(name)) for name in records.fields.get("id", pa.nulls(len(records))).to_pylist()]
+    found = [entries.get(cut_ids.get(line, "")) for line in records.lines.tolist()]
     records.fields["audio"] = pa.array([entry and entry.name for entry in found], pa.string())
     records.details[columns.AUDIO_FILE] = pa.repeat(str(tar), len(records))
     records.details[columns.AUDIO_MEMBER] = pa.array([entry and entry.member for entry in found], pa.string())
@@ -52,17 +53,22 @@ def _read_shard(shard: Path, source: Source) -> Iterator[Records]:
         yield from read_cuts(shard, source)
         return
     added = _custom_fields(shard, number, source)
-    rows = []
+    rows, cut_ids = [], {}
     for line in (line for lines in json_rows(shard, source.encoding) for line in lines):
         cut = line.fields
         try:
             fields = cuts.describe(cut | {"custom": (cut.get("custom") or {}) | added.get(cut["id"], {})})
             if recording := cut.get("recording"):
                 fields |= cuts.span_of(cut, recording["sources"][0])
+            # An id that makes no member's name is exported so. Others' `original_id` may mean anything.
+            if [fields.get("original_id")] == [spoken.get("id", "") for spoken in cut.get("supervisions") or ()]:
+                fields["id"] = fields.pop("original_id")
+            cut_ids[line.line] = str(cut["id"])
             rows.append(Row(line.line, fields))
         except cuts.RECORD_ERRORS as error:
             rows.append(Row(line.line, {}, problem=line.problem or cuts.malformed(error)))
-    yield Records.of(shard, rows, roles=cuts.ROLES, root=shard.parent, find_media=partial(_attach_audio, tar))
+    attach = partial(_attach_audio, tar, cut_ids)
+    yield Records.of(shard, rows, roles=cuts.ROLES, root=shard.parent, find_media=attach)
 
 
 def read(path: Path, source: Source) -> Iterator[Records]:

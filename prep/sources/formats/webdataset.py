@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from pydantic_core import from_json
 
@@ -46,6 +47,18 @@ def _key(entry: Entry) -> str:
     return folder + slash + name.partition(".")[0]
 
 
+def _choose_text(fields: dict[str, Any], own: dict[str, str], source: Source) -> None:
+    """The JSON's text wins, since it keeps line breaks and can be null. A .txt with other words passes through."""
+    if "text" not in own:
+        return
+    if source.columns.get("text") == "txt":
+        own["txt"] = own.pop("text")
+    elif "text" in fields and (fields["text"] or not own["text"]):
+        other = own.pop("text")
+        if other.split() != str(fields["text"] or "").split():
+            own["txt"] = other
+
+
 def _read_sample(number: int, key: str, entries: Iterable[Entry], tar: Path, source: Source) -> Row:
     row = Row(number, {})
     own = {}
@@ -68,6 +81,7 @@ def _read_sample(number: int, key: str, entries: Iterable[Entry], tar: Path, sou
     # Media comes from members alone, so a path in the JSON never leads out of the archive.
     for name in [name for name in row.fields if name_key(name) in MEDIA_DETAILS and name not in own]:
         row.fields[f"source_{name}"] = row.fields.pop(name)
+    _choose_text(row.fields, own, source)
     row.fields = {"id": key} | row.fields | own
     if not row.details:
         row.problem = row.problem or Problem("no_media", f"no audio or video member follows the name {key}")
