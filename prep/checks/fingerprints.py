@@ -7,7 +7,7 @@ NO_MATCH = -1
 # Of 256 bits. Unrelated recordings differ in 128 +- 8, and one that went through Opus at 12 kbit/s in about 47.
 _MOST_DIFFERENT = 64
 _MOST_IN_ONE_WORD = 23
-_ROUNDS = 48
+_ROUNDS = 96
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -26,7 +26,9 @@ def find_matches(queries: np.ndarray, known: np.ndarray) -> np.ndarray:
         order = sorted(range(64), key=lambda bit: xxhash.xxh3_64_intdigest(bytes([turn, bit])))
         chosen = sum(1 << bit for bit in order[:bits])
         # A slot that is left from an earlier round only costs a comparison that fails.
-        slots[_slots_of(known[word], chosen, bits)] = positions
+        # The last to be filed keeps a slot, so the order alternates.
+        step = 1 if turn // 4 % 2 else -1
+        slots[_slots_of(known[word], chosen, bits)[::step]] = positions[::step]
         found = slots[_slots_of(queries[word], chosen, bits)]
         is_close = np.bitwise_count(queries[other] ^ known[other][found]) <= _MOST_IN_ONE_WORD
         close = np.flatnonzero(is_close & (matches == NO_MATCH))

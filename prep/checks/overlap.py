@@ -154,6 +154,10 @@ def _add_overlaps(corpus: Corpus, partners: np.ndarray) -> None:
         last_begun = np.searchsorted(starts, middles, "left") - 1
         is_inside = ours & (last_begun >= 0) & (reach[last_begun] > middles)
         _pair(partners, rows[is_inside], rows[furthest[last_begun[is_inside]]])
+        others = np.flatnonzero(theirs)[np.argsort(middles[theirs])]
+        following = np.searchsorted(middles[others], starts, "right")
+        is_around = ours & (np.append(middles[others], np.inf)[following] < ends)
+        _pair(partners, rows[is_around], rows[others[following[is_around]]])
 
 
 def _add_near_matches(corpus: Corpus, partners: np.ndarray) -> None:

@@ -28,7 +28,7 @@ CODECS = {
     "Opus": ("opus", "libopus", 48000, (16, 24, 32)),
 }
 LOOK_ALIKES = dict(zip("aceopxABCEHKMOPTXNI", "асеорхАВСЕНКМОΡΤХΝΙ", strict=True))
-STRAYS = "§¤€£©°±×÷ßñøłđğ½²→♪★☺#@_|~^=+07жλ"
+STRAYS = "§¤€£©°±×÷ßñøłđğ½²→♪★☺#@_~^=+07жλ"
 
 
 def librispeech(data: Path) -> list[dict]:

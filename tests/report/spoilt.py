@@ -2,12 +2,16 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import soundfile
 import soxr
 from corpora import ROOT, write_pipeline
 from encoders import encode
+
+from prep.report.findings import examine_version
+from prep.store.versions import Version
 
 SAMPLE = ROOT / "manifests" / "sample"
 STAGES = ("clean_text", "load_audio", {"load_video": {"size": 48}}, "tokenize", {"estimate_buckets": {"buckets": 4}})
@@ -95,3 +99,8 @@ def with_lines(pipeline, lines):
     settings = [f"{key}: {json.dumps(value)}" for key, value in content.items()]
     pipeline.with_name("fixed.yaml").write_text("\n".join([*settings, "stages:", *stages]))
     return pipeline.with_name("fixed.yaml")
+
+
+def findings(version):
+    """The flagged ids, by check."""
+    return {each["check"]: each["ids"] for each in examine_version(Version.open(Path(version))).as_json()["findings"]}
