@@ -100,11 +100,11 @@ class TrackMouth(VideoExtractor):
         return {"fps": self.fps, "folder_fps": self.folder_fps, **found_by}
 
     def check(self, rows: pa.Table) -> None:
-        from prep.media.video.faces import choose_runtime
+        from prep.media.video.faces import load_detector
 
         if self.mouth.model and not self.mouth.model.is_file():
             raise PrepError(f"mouth.model names {self.mouth.model}, which is not a file.")
-        choose_runtime(self._model)
+        load_detector(self._model)
 
     def sink(self, file: MediaFile, request: Request, source_rate: float) -> "Sink":
         from prep.media.video.faces import load_detector
@@ -130,7 +130,7 @@ class TrackMouth(VideoExtractor):
         crowded = is_kept & (rows[columns.FACES].to_numpy() > 1)
         turned = is_kept & (rows[TURNS].to_numpy() > 0)
         notes = [
-            *note(rows, crowded, "show several faces, of which the largest was followed"),
+            *note(rows, crowded, "show several faces, of which the largest at the start was followed"),
             *note(rows, turned, "show a face on its side or upside down, and were turned"),
         ]
         return Outcome(rejections=rejections, notes=notes)
