@@ -141,7 +141,7 @@ def test_a_loud_float_file_is_scaled_as_a_whole(tmp_path, peak, dtype):
 def test_lossy_overshoot_is_clipped_but_a_loud_lossy_file_is_scaled(tmp_path):
     spiky = voice(1, 2, 48000)
     spiky[50000:50100] = 1.4 * np.sin(np.linspace(0, np.pi, 100))
-    encode(tmp_path / "spiky.mp3", spiky, 48000, "libmp3lame")
+    encode(tmp_path / "spiky.mp3", spiky, 48000, "libmp3lame", codec_options={"b": "192000"})
     encode(tmp_path / "loud.m4a", voice(1, 2, 48000, level=2), 48000, "aac")
     assert decode(tmp_path / "spiky.mp3")[0].max() > 1.05
     assert load_one(tmp_path / "spiky.mp3")["audio.gain"] == 1
@@ -155,7 +155,7 @@ def test_golden_output_of_this_extractor_version(tmp_path):
     ramp = np.arange(4410) * 37 % 20000 - 10000
     soundfile.write(tmp_path / "a.wav", np.stack([ramp, ramp // 2], axis=1).astype(np.int16), 44100)
     samples = load_one(tmp_path / "a.wav")["audio"] * 32768
-    assert (LoadAudio.version, len(samples)) == (1, 1600)
+    assert (LoadAudio.version, len(samples)) == (2, 1600)
     np.testing.assert_allclose(samples[::200], [-4857, -6948, -7041, -6717, -6376, -6045, -5677, -5385], atol=1)
 
 

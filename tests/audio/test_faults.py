@@ -3,6 +3,7 @@
 import json
 import os
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -22,6 +23,7 @@ WRITERS = {
     "m4a": lambda path: encode(path, voice(9, 3), 16000, "aac", "mp4"),
     "faststart": lambda path: encode(path, voice(9, 3), 16000, "aac", "mp4", {"movflags": "faststart"}),
     "webm": lambda path: encode(path, voice(9, 3, 48000), 48000, "libopus", "webm"),
+    "live": lambda path: encode(path, voice(9, 3, 48000), 48000, "libopus", "webm", {"live": "1"}),
     "avi": lambda path: encode(path, voice(9, 3), 16000, "pcm_s16le", "avi"),
 }
 
@@ -113,7 +115,7 @@ def test_a_half_downloaded_file(tmp_path, kind, share):
     assert reason_for(tmp_path, offset=0.0, duration=0.2) in ("truncated", "undecodable", "corrupt")
 
 
-@pytest.mark.parametrize("kind", ["flac", "mp3", "ogg", "opus", "faststart", "webm"])
+@pytest.mark.parametrize("kind", ["flac", "mp3", "ogg", "opus", "faststart", "webm", "live"])
 def test_a_download_that_reserved_its_space_and_stopped(tmp_path, kind):
     WRITERS[kind](tmp_path / "odd")
     edit(tmp_path / "odd", lambda data: data[: len(data) * 2 // 3].ljust(len(data), b"\0"))
@@ -224,10 +226,11 @@ def test_a_variable_rate_mp3_with_no_length_is_read_to_its_end(tmp_path):
     assert len(samples_of(tmp_path)) == len(decode(tmp_path / "odd")[0]) >= len(samples)
 
 
-@pytest.mark.parametrize("kind", ["mp3", "ogg"])
+@pytest.mark.parametrize("kind", ["mp3", "ogg", "mp3 with a tag"])
 def test_files_joined_end_to_end_are_read_whole(tmp_path, kind):
-    WRITERS[kind](tmp_path / "odd")
-    WRITERS[kind](tmp_path / "second")
+    write = WRITERS.get(kind) or (lambda path: encode(path, voice(9, 3), 16000, "libmp3lame", "mp3"))
+    write(tmp_path / "odd")
+    write(tmp_path / "second")
     edit(tmp_path / "odd", lambda data: data + (tmp_path / "second").read_bytes())
     assert len(samples_of(tmp_path)) == pytest.approx(96000, abs=3200)
 
@@ -237,3 +240,32 @@ def test_a_row_of_many_hours_is_refused_but_its_segments_are_read(tmp_path):
         silence.write(np.zeros(100 * 7 * 3600, np.int16))
     kept, dropped, _ = run_with(tmp_path, {}, {"offset": 25000, "duration": 2})
     assert (dropped["odd"]["reason"], kept["odd1"]["duration"]) == ("too_large", 2)
+
+
+@pytest.mark.parametrize("kind", ["webm", "live"])
+def test_damage_inside_a_webm(tmp_path, kind):
+    WRITERS[kind](tmp_path / "odd")
+    edit(tmp_path / "odd", lambda data: data[:5000] + bytes(3000) + data[8000:])
+    assert reason_for(tmp_path) == "corrupt"
+
+
+def test_silence_left_out_of_a_webm_shifts_nothing(tmp_path):
+    WRITERS["webm"](tmp_path / "odd")
+    whole = samples_of(tmp_path)
+    with av.open(tmp_path / "odd") as source, av.open(tmp_path / "muted", "w", format="webm") as muted:
+        track = muted.add_stream_from_template(source.streams[0])
+        for number, packet in enumerate(source.demux()):
+            if packet.size and not 25 <= number < 75:
+                packet.stream = track
+                muted.mux(packet)
+    samples = samples_of(tmp_path, audio="muted")
+    assert len(samples) == pytest.approx(len(whole), abs=16)
+    assert not samples[9000:23000].any()
+    # Timestamps are in milliseconds, which are 16 samples.
+    errors = [np.std(samples[32000 + lag : 40000 + lag] - whole[32000:40000]) for lag in range(-16, 17)]
+    assert min(errors) < 0.1 * np.std(whole[32000:40000])
+
+
+def test_a_segment_shorter_than_a_sample(tmp_path):
+    WRITERS["wav"](tmp_path / "odd")
+    assert reason_for(tmp_path, offset=1.0, duration=1e-6) == "no_samples"

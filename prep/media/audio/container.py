@@ -8,6 +8,7 @@ import numpy as np
 from av.container import InputContainer
 
 from prep.errors import Unreadable
+from prep.media.audio.matroska import check_elements
 from prep.media.audio.stream import BLOCK_FRAMES, AudioStream, Blocks, Coding, check_length
 from prep.media.containers import open_container
 from prep.media.files import MediaFile
@@ -24,6 +25,8 @@ _MPEG_TOLERANCE = 0.15
 # Timestamps that go further back or ahead than this belong to another recording.
 _LONGEST_OVERLAP = 0.5
 _LONGEST_SILENCE = 600
+# Browsers stamp sound by the wall clock, so a shorter step between two frames is only jitter.
+_SHORTEST_PAUSE = 0.1
 
 
 def _to_block(frame: av.AudioFrame) -> np.ndarray:
@@ -34,6 +37,25 @@ def _to_block(frame: av.AudioFrame) -> np.ndarray:
     if block.dtype.kind == "i" and block.dtype != np.int16:
         return (block / 2.0 ** (8 * block.itemsize - 1)).astype(np.float32)
     return block if block.dtype == np.int16 else block.astype(np.float32, copy=False)
+
+
+def _check_leap(seconds: float) -> None:
+    if seconds > _LONGEST_SILENCE:
+        raise Unreadable("corrupt", f"the timestamps of its sound leap ahead by {seconds:.0f} s")
+
+
+class _Pauses:
+    """Puts back the silence that a call's recording leaves out, so that what follows stays at its time."""
+
+    def __init__(self, rate: int) -> None:
+        self._rate = rate
+        self._last_end: float | None = None
+
+    def shift(self, time: float | None, samples: int) -> int:
+        pause = 0.0 if time is None or self._last_end is None else time - self._last_end
+        _check_leap(pause)
+        self._last_end = None if time is None else time + samples / self._rate
+        return round(pause * self._rate) if pause >= _SHORTEST_PAUSE else 0
 
 
 class _Placement:
@@ -49,8 +71,7 @@ class _Placement:
     def shift(self, time: float | None, samples: int) -> int:
         """The samples of silence to put before a frame, or if negative, the samples to drop."""
         late = 0.0 if time is None else time - self._zero - self._position / self._rate
-        if late > _LONGEST_SILENCE:
-            raise Unreadable("corrupt", f"the timestamps of its sound leap ahead by {late:.0f} s")
+        _check_leap(late)
         if late < -_LONGEST_OVERLAP:
             self._zero, late = self._zero + late, 0.0
         shift = round(late * self._rate) if abs(late) > self._tolerance else 0
@@ -59,14 +80,27 @@ class _Placement:
         return shift
 
 
+def _is_matroska(container: InputContainer) -> bool:
+    return container.format.name.startswith("matroska")
+
+
+def _frames(container: InputContainer, track: av.AudioStream) -> Iterator[av.AudioFrame]:
+    is_mp3 = container.format.name == "mp3"
+    for packet in container.demux(track):
+        # Where files were joined end to end, their tags lie between the frames.
+        if not (is_mp3 and bytes(packet).startswith((b"ID3", b"TAG"))):
+            yield from packet.decode()
+
+
 def _decode(container: InputContainer, track: av.AudioStream, rate: int, channels: int) -> Blocks:
     # Gathering frames in C costs far less than making an array of each.
     gathered = av.AudioFifo()
     reached = 0.0
-    placement = _Placement(container, rate) if picture_stream(container) else None
+    pauses = _Pauses(rate) if _is_matroska(container) else None
+    placement = _Placement(container, rate) if picture_stream(container) else pauses
     surplus = 0
     keep_only(container, track)
-    for frame in container.decode(track):
+    for frame in _frames(container, track):
         if frame.sample_rate != rate or frame.layout.nb_channels != channels:
             raise Unreadable("corrupt", "its sample rate or channel count changes part of the way through")
         time, frame.pts = frame.time, None
@@ -84,8 +118,8 @@ def _decode(container: InputContainer, track: av.AudioStream, rate: int, channel
             yield _to_block(block)
     if block := gathered.read():
         yield _to_block(block)
-    # Matroska states no length for a track, and may leave out silence, so only the last timestamp can tell.
-    if container.format.name.startswith("matroska") and len(container.streams) == 1 and container.duration and reached:
+    # Matroska states no length for a track, so only the last timestamp can tell.
+    if _is_matroska(container) and len(container.streams) == 1 and container.duration and reached:
         stated = container.duration / av.time_base
         check_length(round(reached * rate) + frame.samples, round(stated * rate), rate, _LENGTH_TOLERANCE)
 
@@ -97,6 +131,8 @@ def open_track(file: MediaFile, header: Header) -> Iterator[AudioStream]:
     with open_container(file, options) as container:
         if not container.streams.audio:
             raise Unreadable("no_audio", "it has no audio track")
+        if _is_matroska(container):
+            check_elements(file)
         track = container.streams.audio[0]
         decoder = track.codec_context
         if decoder is None or not decoder.sample_rate:

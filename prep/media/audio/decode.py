@@ -99,7 +99,7 @@ def _seek_each(stream: AudioStream, spans: Mapping[int, Span], target: Target) -
         start, stop = (int(min(frame, frames)) for frame in _frame_range(span, stream.rate))
         try:
             blocks = stream.read_range(start, stop) if start < stop else iter(())
-            yield from _sweep(stream, blocks, {key: span}, target, start)
+            yield from _sweep(stream, blocks, {key: span}, target, start if start < stop else frames)
         except Unreadable as error:
             yield key, error
 
