@@ -12,6 +12,7 @@ from prep.errors import suggest
 from prep.stage import Outcome, Stage
 from prep.text.batches import with_languages
 from prep.text.cleaning import Cleaner, Form
+from prep.text.patterns import check_pattern
 
 _NAMED_SETS = ("punctuation", "none")
 _WORD = re.compile("[A-Za-z]{2}")  # among characters to strip or keep, it is a name that was meant
@@ -69,10 +70,7 @@ class CleanText(Stage):
     @classmethod
     def _valid_expressions(cls, replace: dict[str, str]) -> dict[str, str]:
         for pattern, replacement in replace.items():
-            try:
-                re.sub(pattern, replacement, "")
-            except (re.error, IndexError) as error:
-                raise ValueError(f"cannot replace '{pattern}' with '{replacement}': {error}") from None
+            check_pattern(pattern, replacement)
         return replace
 
     def reads(self) -> Sequence[str]:

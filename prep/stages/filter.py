@@ -13,6 +13,7 @@ from pydantic import Field, field_validator, model_validator
 from prep import columns, stage
 from prep.errors import PrepError
 from prep.text.batches import batches, strings
+from prep.text.patterns import check_pattern
 
 Value = bool | int | float | str
 Number = int | Annotated[float, Field(allow_inf_nan=False)]
@@ -44,10 +45,7 @@ class Filter(stage.Filter):
     @field_validator("matches", "not_matches")
     @classmethod
     def _valid_expression(cls, pattern: str | None) -> str | None:
-        try:
-            re.compile(pattern or "")
-        except re.error as error:
-            raise ValueError(f"'{pattern}' is not a regular expression: {error}") from None
+        check_pattern(pattern or "")
         return pattern
 
     @model_validator(mode="after")

@@ -1,7 +1,8 @@
 """The stage `filter_length`."""
 
 from collections.abc import Iterator, Sequence
-from typing import Self
+from itertools import product
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from prep.stage import Filter, Outcome, Rejection
 from prep.text.ctc import frames_needed, frames_within
 
 _UNITS = ("seconds", "tokens", "tokens_per_second")
+_NEMOS_UNITS = {"duration": "seconds", "tps": "tokens_per_second"}
 
 
 class FilterLength(Filter):
@@ -29,6 +31,15 @@ class FilterLength(Filter):
     """The model's output frames per second (50 for wav2vec2). Rows whose labels cannot fit are rejected."""
     ctc_window: NonNegativeFloat = 0.025
     """Seconds of audio that the first frame needs. 0 suits a front end that pads."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_nemos_names(cls, options: Any) -> Any:
+        # The nearest name by spelling would be a limit in another unit.
+        for end, (theirs, ours) in product(("min", "max"), _NEMOS_UNITS.items()):
+            if isinstance(options, dict) and f"{end}_{theirs}" in options:
+                raise ValueError(f"unknown option '{end}_{theirs}'. Did you mean '{end}_{ours}'?")
+        return options
 
     @model_validator(mode="after")
     def _limits_in_order(self) -> Self:

@@ -20,14 +20,15 @@ TAG = re.compile(r"(</?[^\W\d][^<>\n]{0,40}>|\[[^\W\d][^\[\]\n]{0,40}\])")
 # What a character is to the cleaner.
 _UNSEEN, _ROW_END, _OTHER, _UNSPACED, _LETTER, _DIGIT, _DELETED = range(7)
 _SPACE, _BREAK = 7, 8  # these separate words
-_APOSTROPHE, _JOINER, _NUMERIC = 9, 10, 11  # these may, depending on their neighbours
+_APOSTROPHE, _JOINER, _NUMERIC, _BINDING = 9, 10, 11, 12  # these may, depending on their neighbours
 
 _APOSTROPHES = "'’‘´`＇′"
 _JOINERS = "·׳״"  # spelling inside a word: Catalan l·l, Hebrew geresh and gershayim
+_BINDERS = "\u200c\u200d"  # spelling beside a letter, and left over from an emoji elsewhere
 _NUMERIC_MARKS = ".,:٫٬"  # without them 3.5 would be another number
 _OVER_A_VOWEL = "՛՜՞՟"  # Armenian writes its stress, exclamation and question marks inside the word
 _NOT_PUNCTUATION = "၌၍၎၏۽۾\ufffd"  # Burmese and Sindhi words; and the sign of damaged text, which must stay in sight
-_INVISIBLE = re.compile("[\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]")
+_INVISIBLE = re.compile("[\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\u20e3\ufe00-\ufe0f\ufeff]")
 _UNSPACED_SCRIPTS = ("CJK ", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "IDEOGRAPHIC", "BOPOMOFO")
 _DOTLESS_I_LANGUAGES = re.compile(r"(tr|tur|turkish|az|aze|azerbaijani)([-_]|$)", re.IGNORECASE)
 
@@ -97,6 +98,7 @@ class Cleaner:
         before, kind, after = kinds[at - 1], kinds[at], kinds[at + 1]
         in_word = ((before == _LETTER) | (before == _DIGIT)) & (after == _LETTER)
         stays = np.where(kind == _NUMERIC, (before == _DIGIT) & (after == _DIGIT), in_word)
+        stays |= (kind == _BINDING) & (np.isin(before, (_LETTER, _DIGIT)) | (after == _LETTER))
         kinds[at] = np.where(stays, _LETTER, _BREAK)
         points[at[stays & (kind == _APOSTROPHE)]] = ord("'")
 
@@ -128,6 +130,8 @@ class Cleaner:
             return _DELETED
         if punctuation:
             return _punctuation_kind(char) if self.strip_punctuation else _OTHER
+        if char in _BINDERS and self.strip_punctuation:
+            return _BINDING
         if category == "Nd":
             return _DIGIT
         return _UNSPACED if unicodedata.name(char, "").startswith(_UNSPACED_SCRIPTS) else _LETTER

@@ -12,9 +12,15 @@ _UNSPACED_LANGUAGES = ("ja", "ko", "th")  # their numbers touch the word that fo
 _ALIASES = {"kk": "kz", "nb": "no", "english": "en"}
 _LONGEST = 15  # digits
 
-# All of 1,234.5 or 12/05/2020 or 10:30, so that no part of one is read alone.
-_DIGITS = r"\d+(?:(?:[.,:/\u00a0\u202f]| (?=\d{3}(?!\d)))\d+)*"
+# All of 1,234.5 or 12/05/2020 or 10:30 or 5-10, so that no part of one is read alone.
+_DIGITS = r"\d+(?:(?:[-–+=×.,:/\u00a0\u202f]| (?=\d{3}(?!\d)))\d+)*"
 _SIGN = r"(?P<minus>(?<![^\s(])[-−])?"
+
+_MONTH = (
+    r"\b(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
+    r"|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b"
+)
+_MONTH_BEFORE, _MONTH_AFTER = re.compile(rf"{_MONTH}\.? $", re.IGNORECASE), re.compile(rf" {_MONTH}", re.IGNORECASE)
 
 _CURRENCIES = {
     "$": ("dollar", "dollars", "cent", "cents"),
@@ -112,6 +118,8 @@ class EnglishSpeller(Speller):
             abbreviated = match.string[match.end() : match.end() + 1].isalpha()  # $5m
             currency = _CURRENCIES.get(before + after)
             return self._signed(match, self._money(digits, scale, currency) if currency and not abbreviated else None)
+        if not after and _is_day(match):
+            return None
         if after in ("", "%"):
             words = self._number(digits) if after or scale or match["minus"] else self._bare(digits)
             return self._signed(match, words and words + scale + (after and " percent"))
@@ -147,6 +155,13 @@ class EnglishSpeller(Speller):
         units, cents = int(parts[1].replace(",", "") or 0), int(parts[2] or 0)
         words = [f"{self._words(units)} {names[units != 1]}"] if units or not cents else []
         return " ".join([*words, f"{self._words(cents)} {names[2 + (cents != 1)]}"] if cents else words)
+
+
+def _is_day(match: re.Match[str]) -> bool:
+    """May 5 is spoken as "May fifth" or "May the fifth"."""
+    text, start = match.string, match.start()
+    beside_month = _MONTH_BEFORE.search(text, max(0, start - 12), start) or _MONTH_AFTER.match(text, match.end())
+    return bool(beside_month and re.fullmatch(r"[0-2]?\d|3[01]", match[0]))
 
 
 def _library() -> ModuleType:

@@ -38,6 +38,7 @@ def clean(texts, lang=None, **options):
         ("a < b and c > d", "a b and c d"),
         ("\ufeffsoft\xadly\u200e a\0b\x1b\xa0♪ ❤\ufe0f", "softly ab"),
         ("caf\ufffd", "caf\ufffd"),
+        ("a 👨\u200d👩\u200d👧 1\ufe0f\u20e3 അവന്\u200d.", "a 1 അവന്\u200d"),
         ("?!", ""),
         ("", ""),
         (None, None),
@@ -85,7 +86,7 @@ def test_case_follows_each_rows_language():
     [
         ({"strip": "punctation"}, "Did you mean 'punctuation'"),
         ({"keep": "apostrophes"}, "characters themselves"),
-        ({"replace": {"(": ""}}, "cannot replace"),
+        ({"replace": {"(": ""}}, "not a regular expression"),
         ({"replace": {"a": r"\1"}}, "invalid group"),
     ],
 )
@@ -121,3 +122,8 @@ def test_batches_take_any_layout_of_text(kind):
     texts = ["skipped", "a" * 100, None, "", "b", "c" * 30]
     column = pa.chunked_array([pa.array(part, kind) for part in (texts[:3], [], texts[3:])])[1:]
     assert [text for batch in batches(column, 40) for text in batch.to_pylist()] == texts[1:]
+
+
+def test_a_word_boundary_that_yaml_made_a_backspace_is_refused():
+    with pytest.raises(ValidationError, match="single quotes"):
+        CleanText(replace={"\bgo\b": "went"})

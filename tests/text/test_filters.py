@@ -119,3 +119,8 @@ def test_filter_names_a_value_that_it_cannot_compare(table):
 def test_mistakes(stage, options, message):
     with pytest.raises(ValidationError, match=message):
         stage(**options)
+
+
+def test_nemos_name_for_a_limit_points_to_the_same_unit():
+    with pytest.raises(ValueError, match="Did you mean 'max_seconds'"):
+        FilterLength(max_duration=3)

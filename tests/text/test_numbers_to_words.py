@@ -22,7 +22,8 @@ from prep.text.numbers import speller, spelling_languages
         ("en", "$1, $2.50, £0.01", "one dollar, two dollars fifty cents, one penny"),
         ("en", "$1.5 million or 3 €", "one point five million dollars or three euros"),
         ("en", "down 5% to -3", "down five percent to minus three"),
-        ("en-GB", "an mp3 of COVID-19, 5-6kg", "an mp three of COVID-nineteen, five-six kg"),
+        ("en-GB", "an mp3 of COVID-19, 6kg", "an mp three of COVID-nineteen, six kg"),
+        ("en", "May 5th, May 2020, 5 mayors", "May fifth, May twenty twenty, five mayors"),
         ("de", "1.200 und 3,5", "eintausendzweihundert und drei komma fünf"),
         ("fr", "2 500 ou -1", "deux mille cinq cents ou moins un"),
         ("pt-BR", "são 16", "são dezesseis"),
@@ -37,6 +38,7 @@ def test_spells(language, text, expected):
     ("language", "text"),
     [
         *(("en", text) for text in ["12/05/2020", "1/2", "1.2.3", "3,5", "$5m", "20°", "¥5", "5s", "9" * 5000]),
+        *(("en", text) for text in ["2020-01-05", "$5-10", "5–10%", "555-1234", "2+2=4", "May 5", "on 31 Dec."]),
         *(("de", text) for text in ["der 3. Mai", "3.5", "5 %", "10:30"]),
         ("fr", "le 1er"),
         ("ru", "5-й"),
