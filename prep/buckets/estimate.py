@@ -160,7 +160,9 @@ def estimate(lengths: Lengths, options: BucketOptions, top_seconds: float | None
         return _as_nemo_does(lengths, options, top_seconds)
     scores = score_outliers(lengths, options)
     kept = lengths[scores <= options.threshold] if scores.max() > options.threshold else lengths
-    bins = least_padding(histogram_of(kept, options), options, options.max_bins, two_axes=kept.outputs is not None)
+    two_axes = kept.outputs is not None
+    limit = options.max_bins if two_axes else options.buckets
+    bins = least_padding(histogram_of(kept, options), options, limit, two_axes=two_axes)
     if options.unit == "seconds" and kept.outputs is not None:
         bins = _with_max_ratios(bins, kept)
     return Estimate(options, bins, lengths, scores)

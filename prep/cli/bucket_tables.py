@@ -25,6 +25,10 @@ def print_report(report: Mapping[str, Any]) -> None:
         for name, entry in report["compared"].items()
     ]
     _print_figures(["padding with", "bins", *axes, "rows without a bin"], rows)
+    totals = {name: entry["padding"]["total"] for name, entry in report["compared"].items()}
+    if totals["optimal"] > totals.get("nemo", 1):
+        print("Optimal bins minimise input % + output %. For the least total, set --output-weight to the mean")
+        print("output divided by the mean input, both in tokens.\n")
     _print_figures(["optimal bins", *axes], [[str(entry["bins"]), *_padding(entry, axes)] for entry in report["curve"]])
 
     print("For NeMo, under train_ds:")

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from prep.text.tokenizers import Tokenizer
 
 CHAR = "char"
+_CHECKED_ROWS, _CHECKED_BATCHES, _MANY_UNKNOWN = 100, 20, 0.05
 
 
 class TokenCounter:
@@ -22,12 +23,32 @@ class TokenCounter:
 
     def __init__(self, options: LengthOptions) -> None:
         self._options = options
+        self.notes: list[str] = []
+        self._checks_left = _CHECKED_BATCHES
 
     def count(self, texts: Texts, languages: Texts | None) -> np.ndarray:
         """0 for a null."""
         if self._tokenizer is None:
             return zero_for_null(pc.utf8_length(texts)).astype(np.int64)
+        if not self.notes:
+            self._note_unknown(self._tokenizer, texts, languages)
         return self._tokenizer.count(texts, languages)
+
+    def _note_unknown(self, tokenizer: "Tokenizer", texts: Texts, languages: Texts | None) -> None:
+        """A tokenizer made for other text still gives lengths, and nothing else would show that they are off."""
+        from prep.text.tokenizers.unknowns import unknown_counts
+
+        if len(texts) == 0 or self._checks_left == 0:
+            return
+        self._checks_left -= 1
+        sample = np.unique(np.linspace(0, len(texts) - 1, _CHECKED_ROWS, dtype=np.int64))
+        labels = tokenizer.encode(texts.take(sample), None if languages is None else languages.take(sample))
+        share = unknown_counts(labels, tokenizer).sum() / max(1, len(labels.flatten()))
+        if share > _MANY_UNKNOWN:
+            self.notes.append(
+                f"About {share:.0%} of the tokens are unknown to the tokenizer. Texts are counted as they stand, "
+                "so check their case and punctuation, or give a pipeline with clean_text as INPUT."
+            )
 
     def count_prompted(self, texts: pa.Array, languages: Texts | None) -> np.ndarray:
         """As `count`, for texts that often repeat and may hold the audio locator tag, which is one token."""

@@ -75,6 +75,7 @@ class Input:
                 built.collect_version(self.rows, measurer, collector)
             else:
                 built.collect_pipeline(self.rows, STAGE, measurer, collector)
+        collector.notes += measurer.notes
         return collector.finish()
 
 

@@ -1,5 +1,6 @@
 """All that `prep buckets` does between its flags and its printing."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf
@@ -21,6 +22,7 @@ Options = TypeVar("Options", bound=Settings)
 
 # Training measures and filters rows by these, so a config and its bins must agree on them.
 _FROM_CONFIG = ("prompt_format", "audio_locator_tag", "text_field", "lang_field", "min_duration", "max_duration")
+_RATE_LIMITS = ("min_tps", "max_tps")
 _FROM_CONFIG_IN_TOKENS = ("token_equivalent_duration", "measure_total_length")
 
 
@@ -60,8 +62,10 @@ def find_buckets(
     store: Path | None = None,
 ) -> Result:
     """`given` holds options of either kind, and `lower` and `upper` in the unit in use. `configs` is from and to."""
-    if configs and configs[1].exists() and configs[0].exists() and configs[1].samefile(configs[0]):
-        raise PrepError("--output-config must be another file than --source-config, which is never changed.")
+    if configs and configs[1].exists():
+        for name, path in (("--source-config", configs[0]), ("INPUT", written)):
+            if os.path.exists(path) and configs[1].samefile(path):
+                raise PrepError(f"--output-config must be another file than {name}, which is never changed.")
     config = TrainingConfig.read(configs[0]) if configs else None
     source = Input.open(written, given.get("split"), store)
     options, notes = _with_defaults(dict(given), source, config)
@@ -99,6 +103,10 @@ def _with_defaults(
         return staged | given, []
     names = [name for name in _FROM_CONFIG + _FROM_CONFIG_IN_TOKENS * in_tokens if name not in given]
     configured = {name: value for name in names if (value := config.value(name)) is not None}
+    if "tokenizer" in given:
+        # One number is a filter. A list belongs to the old bins.
+        rates = {name: config.value(name) for name in _RATE_LIMITS if name not in given}
+        configured |= {name: rate for name, rate in rates.items() if isinstance(rate, int | float) and rate > 0}
     listed = ", ".join(f"{name}={value}" for name, value in configured.items())
     return staged | configured | given, [f"From {config.path}: {listed}."] if configured else []
 

@@ -50,6 +50,7 @@ class Measurer:
     def __init__(self, options: LengthOptions, buckets: BucketOptions) -> None:
         self.options, self._token_seconds = options, buckets.token_equivalent_duration
         self._counter = TokenCounter(options)
+        self.notes = self._counter.notes
         self._prompt = load_prompt(options.prompt_format or "plain", self._counter, options)
         rates = options.is_limited("tps") or options.is_limited("tpt")
         self.needs_text = buckets.sub_buckets is not None or buckets.measure_total_length or rates

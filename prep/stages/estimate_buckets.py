@@ -143,7 +143,9 @@ def _notes(found: Estimate) -> list[str]:
         return []
     padding = found.padding
     output = "" if padding.output is None else f" and {padding.output:.1%} of output"
-    notes = [f"With {len(found.bins)} bins, padding is {padding.input:.1%} of input{output}."]
+    notes = [
+        f"With {len(found.bins)} bin{'s' * (len(found.bins) > 1)}, padding is {padding.input:.1%} of input{output}."
+    ]
     if found.unassigned:
         notes.append(f"{found.unassigned} training rows fit no bin. They are kept, but NeMo would drop them.")
     return notes

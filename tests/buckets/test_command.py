@@ -200,3 +200,10 @@ def test_stage_pipeline_version_and_sampler_agree(buckets, tmp_path):
         sampler = BucketBatchSampler.from_version(version, split, batch_seconds=5)
         assert sorted(row for batch in sampler for row in batch) == list(range(counts["kept"]))
         assert split != "train" or sampler.bins.as_list() == saved["bins"]
+
+
+@pytest.mark.parametrize(("letter", "noted"), [("A", True), ("a", False)])
+def test_a_tokenizer_that_does_not_know_the_text_is_noted(buckets, write, manifest, letter, noted):
+    write("vocab.json", f'{{"<pad>": 0, "<unk>": 1, "|": 2, "{letter}": 3}}')
+    notes = buckets(manifest([1, 2], [5, 8]), "-s", 2, "-t", "vocab.json")["notes"]
+    assert ("About 100% of the tokens are unknown" in notes) == noted

@@ -101,3 +101,20 @@ def test_a_config_that_would_not_train_is_not_written(patch, config, flags, mess
     with pytest.raises(PrepError, match=message):
         patch(config, *flags)
     assert not Path("out.yaml").exists()
+
+
+def test_the_configs_limit_on_tokens_per_second_survives(buckets, write, manifest):
+    write("in.yaml", "train_ds:\n  batch_size: 4\n  max_tps: 10\n")
+    rows = manifest([1, 1, 2], [5, 50, 8])
+    result = buckets(
+        rows, "-s", 2, "-t", "char", "--unit", "seconds", "--source-config", "in.yaml", "--output-config", "out.yaml"
+    )
+    assert result["rows"] == 2
+    assert YAML().load(Path("out.yaml"))["train_ds"]["max_tps"] == [5, 4]
+
+
+def test_the_input_is_never_overwritten(buckets, write, manifest):
+    write("in.yaml", "train_ds:\n  batch_size: 4\n")
+    rows = manifest([1, 2], [5, 8])
+    with pytest.raises(PrepError, match="another file than INPUT"):
+        buckets(rows, "--source-config", "in.yaml", "--output-config", rows)

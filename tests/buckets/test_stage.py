@@ -88,3 +88,8 @@ def test_a_bad_file_of_bins_is_named_before_any_work(training, tmp_path, content
         (tmp_path / "old.json").write_text(content)
     with pytest.raises(PrepError, match=r"old\.json"):
         EstimateBuckets(bins=tmp_path / "old.json").check(training)
+
+
+def test_1d_bins_number_no_more_than_the_buckets():
+    rows = table([1.0, 2.0, 3.0, 4.0, 5.0, 6.0], [1] * 6).drop_columns("labels")
+    assert len(saved(EstimateBuckets(buckets=3).run(rows))["bins"]) == 3
