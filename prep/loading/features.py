@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -80,7 +80,17 @@ class Payload:
             return value
         values = np.ascontiguousarray(value)
         data = values.tobytes()
-        return {"data": data, **references.describe(data, values.dtype.name, values.shape)}
+        return {
+            "pack": None,
+            "offset": None,
+            "size": len(data),
+            "data": data,
+            **references.describe(data, values.dtype.name, values.shape),
+        }
+
+    def flatten(self) -> Self:
+        """`Dataset.flatten` would otherwise take the reference apart."""
+        return self
 
     def cast_storage(self, storage: pa.Array) -> pa.Array:
         if storage.type == REFERENCE:

@@ -115,3 +115,9 @@ def test_saving_embeds_the_samples(tmp_path):
     shutil.rmtree(tmp_path / "corpus")
     script = "import prep, sys; sys.stdout.buffer.write(prep.load(sys.argv[1])[0]['audio'].tobytes())"
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "saved"]) == expected.tobytes()
+
+
+def test_flatten_and_from_dict_keep_the_audio(corpus):
+    rows = prep.load(corpus[0])["train"]
+    assert_right_audio(rows.flatten(), corpus[1], 12)
+    assert_right_audio(datasets.Dataset.from_dict(rows[:3], features=rows.features), corpus[1], 3)
