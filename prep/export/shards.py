@@ -99,9 +99,9 @@ class Shard:
 
     def create(self, name: str) -> BinaryIO:
         """A file of this shard's own, by its path in the export."""
-        path = self.job.folder / name
-        if not self.created or os.path.dirname(self.created[-1]) != os.path.dirname(name):
-            path.parent.mkdir(parents=True, exist_ok=True)
+        path = f"{self.job.folder}/{name}"  # joining a Path takes as long as creating the file
+        if not self.created or self.created[-1].rpartition("/")[0] != name.rpartition("/")[0]:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
         self.created.append(name)
         return open(path, "xb")
 

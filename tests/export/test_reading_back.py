@@ -117,3 +117,10 @@ def test_columns_that_look_like_a_span_cut_nothing(tmp_path, layout):
     row = {"audio": "long.wav", "text": "hi", "offset": 1, "duration": 1, "start": 0.5, "begin": 0.2, "end_time": 0.9}
     version = build(tmp_path, [row | {"channel": 0, "channel_selector": 3, "end": 2, "shard_id": 7}])
     assert_same_audio(read_back(version, tmp_path, layout), version)
+
+
+def test_a_column_whose_name_the_format_uses_is_renamed_as_in_a_run(tmp_path):
+    soundfile.write(tmp_path / "a.wav", voice(1, 1), 16000)
+    version = build(tmp_path, [{"audio": "a.wav", "text": "hi", "shard_id": 7}])
+    prep.export_version(version, tmp_path / "out", "nemo")
+    assert '"source_shard_id": 7' in (tmp_path / "out/train_manifest.json").read_text()
