@@ -74,3 +74,16 @@ def test_fairseqs_own_letter_labels(real_data, table):
     rows = table(["".join(line).replace("|", " ").strip() for line in lines])
     outcome = Tokenize(vocab=folder / "dict.ltr.txt", trailing_delimiter=True).run(rows)
     assert outcome.columns["labels"].to_pylist() == [[symbols.index(symbol) + 4 for symbol in line] for line in lines]
+
+
+def test_extending_never_adds_the_whole_alphabet_again_in_another_case(tmp_path, table):
+    (tmp_path / "dict.ltr.txt").write_text("| 9\nE 5\nH 2\n")
+    stage = Tokenize(vocab=tmp_path / "dict.ltr.txt", extend="corpus")
+    with pytest.raises(PrepError, match="case: upper"):
+        stage.run(table(["he", "eh x"]))
+    assert stage.run(table(["He"])).columns["labels"].to_pylist() == [[6, 7]]
+
+
+def test_a_version_stands_for_its_tokenizer(table, save):
+    version = save(Tokenize().run(table(["ab"]))).parent
+    assert Tokenize(vocab=version).run(table(test=["ba"])).columns["labels"].to_pylist() == [[4, 3]]

@@ -37,6 +37,8 @@ def load_tokenizer(
         if not is_hub_name(str(name), Path.cwd()):
             raise PrepError(f"The tokenizer {name} does not exist.")
         path = _download(str(name))
+    elif (path / "tokenizer" / DESCRIPTION_FILE).is_file():  # a version or an export
+        name = path = path / "tokenizer"
     saved = read_json(path / DESCRIPTION_FILE, optional=True)
     if saved.get("type") == PerLanguage.kind:
         parts = {lang: load_tokenizer(path / lang, trust_remote_code=trust_remote_code) for lang in saved["offsets"]}

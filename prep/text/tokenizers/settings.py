@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
@@ -19,6 +19,7 @@ from prep.text.tokenizers.loading import is_hub_name, listed_tokenizer, load_tok
 from prep.text.tokenizers.vocabulary import Vocabulary
 from prep.text.words import SPLITTERS
 
+_MANY_TWINS = 0.05
 _DEFAULT_PIECES = 1024
 _RANGE = re.compile(r"U\+([0-9A-F]{4,6})(?:\s*(?:-|–|\.\.)\s*(?:U\+)?([0-9A-F]{4,6}))?", re.IGNORECASE)
 _LISTED = ("char", *SPLITTERS)
@@ -144,11 +145,25 @@ class TokenizerSettings(Settings):
         if not (self.fits and isinstance(tokenizer, ListedTokenizer)):
             return tokenizer
         counts, known = tokenizer.tally(training_texts), tokenizer.vocabulary.ids
+        _check_same_case(counts, known)
         new = sorted(token for token, count in counts.items() if count >= self.min_count and token not in known)
         if self.size:
             commonest = sorted(new, key=counts.__getitem__, reverse=True)
             new = sorted(commonest[: max(self.size - len(known), 0)])
         return tokenizer.extended(new)
+
+
+def _check_same_case(counts: Mapping[str, int], known: Container[str]) -> None:
+    """Extending would give each letter a second id, and leave all that a pretrained model knows of it unused."""
+    if any(token in known and token != token.swapcase() and not TAG.fullmatch(token) for token in counts):
+        return
+    for case, change in (("upper", str.upper), ("lower", str.lower)):
+        twins = sum(count for token, count in counts.items() if token not in known and change(token) in known)
+        if twins > _MANY_TWINS * sum(counts.values()):
+            raise PrepError(
+                "tokenize: `extend: corpus` would add the vocabulary's own letters again in another case. "
+                f"The vocabulary is {case} case: put `clean_text: {{case: {case}}}` before tokenize."
+            )
 
 
 def _characters_in(entry: str) -> Iterator[str]:
