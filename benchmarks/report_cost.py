@@ -8,7 +8,6 @@ python benchmarks/report_cost.py leaks DATA 3000 ...  re-encoded copies found am
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -76,7 +75,7 @@ def measures(data: Path) -> None:
             measure(samples, 16000)
 
     per_row = 1000 * 12 * 16000 / sum(map(len, rows))
-    measuring = statistics.median(seconds(measure_all) for _ in range(15)) * per_row
+    measuring = min(seconds(measure_all) for _ in range(25)) * per_row
     decoding = seconds(lambda: [soundfile.read(path, dtype="int16") for path in paths]) * per_row
     print(f"For 12 s: measuring {measuring:.3f} ms; decoding with libsndfile {decoding:.2f} ms")
 

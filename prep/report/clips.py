@@ -12,6 +12,7 @@ _RANGE_DB = 80
 _QUIETEST_TOP_DB = -45  # so that silence looks dark, and not like noise turned up
 _RAMP = ((12, 14, 30), (44, 34, 104), (130, 48, 128), (220, 90, 92), (250, 170, 80), (253, 246, 190))
 _STRIP_FRAMES, _STRIP_SIDE = 10, 96
+_MOST_PICTURE_BYTES = 18_000
 
 
 def playable(samples: np.ndarray, rate: int) -> bytes:
@@ -37,7 +38,7 @@ def spectrogram(samples: np.ndarray) -> bytes:
     shades = np.clip(1 + (decibels.T[::-1] - max(decibels.max(), _QUIETEST_TOP_DB)) / _RANGE_DB, 0, 1)
     stops = np.linspace(0, 255, len(_RAMP))
     palette = np.stack([np.interp(np.arange(256), stops, channel) for channel in zip(*_RAMP, strict=True)], axis=1)
-    return simplejpeg.encode_jpeg(palette.astype(np.uint8).take((shades * 255).astype(np.uint8), axis=0), 70)
+    return _jpeg(palette.astype(np.uint8).take((shades * 255).astype(np.uint8), axis=0))
 
 
 def strip(video: np.ndarray) -> bytes:
@@ -45,4 +46,12 @@ def strip(video: np.ndarray) -> bytes:
     step = -(-max(video.shape[2:]) // _STRIP_SIDE)
     chosen = ((np.arange(_STRIP_FRAMES) + 0.5) * len(video) / _STRIP_FRAMES).astype(int)
     pixels = np.concatenate(video[chosen, :, ::step, ::step], axis=2).transpose(1, 2, 0)
-    return simplejpeg.encode_jpeg(np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3))), 80)
+    return _jpeg(np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3))))
+
+
+def _jpeg(pixels: np.ndarray) -> bytes:
+    """Grainy pictures give up quality, so that a page's size has a bound."""
+    for quality in (75, 50, 25, 10, 3):
+        if len(data := simplejpeg.encode_jpeg(pixels, quality, colorsubsampling="420")) <= _MOST_PICTURE_BYTES:
+            break
+    return data

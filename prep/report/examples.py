@@ -17,7 +17,7 @@ Media = Callable[[int, str], np.ndarray]
 
 _LONGEST_CLIP = 15.0
 # Seconds of sound on a page, at 21 KB each. In between, the page takes about 2% of what the version's media does.
-_LEAST_SOUND, _MOST_SOUND, _MEDIA_BYTES_PER_SECOND = 100, 300, 1 << 20
+_LEAST_SOUND, _MOST_SOUND, _MEDIA_BYTES_PER_SECOND = 100, 270, 1 << 20
 _LONGEST_TEXT = 600
 
 

@@ -71,8 +71,8 @@ def test_rows_with_no_transcripts_are_heard_and_again_when_the_vocabulary_is_edi
 
     before = hypotheses()
     assert before == [row["text"].upper() for row in rows]
-    (copy / "vocab.json").write_text((model / "vocab.json").read_text().replace('"A"', '"Z"'))
-    assert hypotheses() == [text.replace("A", "Z") for text in before] != before
+    (copy / "vocab.json").write_text((model / "vocab.json").read_text().replace('"H"', '"Z"'))
+    assert hypotheses() == [text.replace("H", "Z") for text in before] != before
 
 
 def test_a_wrong_rate_or_option_is_named(model, tmp_path):

@@ -19,7 +19,7 @@ _BANDS = 64
 _LOWEST_HZ = 150
 # Fading the ends keeps an abrupt cut from spreading over the whole spectrum.
 _FADE = np.hanning(129)[:64].astype(np.float32)
-_PIECE_PERIODS = 32  # few enough to stay in the processor's cache
+_PIECE_PERIODS = 64  # few enough to stay in the processor's cache
 _ONES = np.ones(_PIECE_PERIODS + 1, np.float32)
 _LEAST_FINGERPRINTED = 0.4  # seconds; two shorter sounds can be alike by chance
 _FULL = 0.98
@@ -50,7 +50,8 @@ def measure(samples: np.ndarray, rate: int) -> Measures:
     full_scale = 32768.0 if samples.dtype == np.int16 else 1.0
     if loud <= full_scale**2 * 10 ** (SILENCE_DB / 10):
         return Measures(SILENCE_DB, 0.0, 0.0, None)
-    power = np.square(np.abs(spectrum[1:]))
+    parts = np.square(spectrum.view(wrapped.dtype))
+    power = parts[2::2] + parts[3::2]
     is_long_enough = len(samples) >= _LEAST_FINGERPRINTED * rate
     return Measures(
         level=10 * math.log10(loud / full_scale**2),
@@ -77,7 +78,7 @@ def _wrap(samples: np.ndarray, period: int) -> tuple[np.ndarray, np.ndarray]:
         sums.append(_ONES[: len(piece) // period] @ piece.reshape(-1, period))
         whole = piece.reshape(-1, frame)[: max(count // frame, 1)]
         frames.append(np.vecdot(whole, whole))
-    return sum(sums[1:], sums[0]), np.concatenate(frames) / frame
+    return sum(sums[1:], sums[0]), (np.concatenate(frames) if frames[1:] else frames[0]) / frame
 
 
 def _bands_in_use(power: np.ndarray) -> int:
@@ -86,7 +87,8 @@ def _bands_in_use(power: np.ndarray) -> int:
     # Speech itself falls steeply after its first formants, so no edge is sought under a quarter of the range.
     first = _BANDS // 4
     is_empty = above[first:] < np.maximum(above[first - _CLIFF_BANDS : -_CLIFF_BANDS] * _CLIFF, above[1] * _DEPTH)
-    return first + int(is_empty.argmax()) if is_empty.any() else _BANDS
+    edge = int(is_empty.argmax())
+    return first + edge if is_empty[edge] else _BANDS
 
 
 def _fingerprint(power: np.ndarray) -> bytes | None:
@@ -115,12 +117,13 @@ class Clipping:
         values, starts = block.reshape(-1), np.arange(0, block.size, self._STRETCH)
         for side, extreme in enumerate((np.maximum, np.minimum)):
             extremes = extreme.reduceat(values, starts)
-            top = extreme.reduce(extremes)
+            first = int(extremes.argmin() if side else extremes.argmax())
+            top, last = extremes[first], len(extremes) - 1 - int((extremes[::-1] == extremes[first]).argmax())
             height, (highest, count) = float(top) / full_scale * (-1 if side else 1), self._tops[side]
             if height >= max(highest, self._LOWEST_TOP):
                 # Most rows reach their top once, so little is left to look at.
-                reached = starts[extremes == top] // block.shape[1]
-                on_top = block[reached[0] : reached[-1] + self._STRETCH + 1] == top
+                begin, end = (at * self._STRETCH // block.shape[1] for at in (first, last))
+                on_top = block[begin : end + self._STRETCH + 1] == top
                 flat = np.count_nonzero(on_top[1:] & on_top[:-1])
                 if self._last is not None:
                     flat += np.count_nonzero((block[0] == top) & (self._last == top))
