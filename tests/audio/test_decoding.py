@@ -141,11 +141,11 @@ def test_a_loud_float_file_is_scaled_as_a_whole(tmp_path, peak, dtype):
 def test_lossy_overshoot_is_clipped_but_a_loud_lossy_file_is_scaled(tmp_path):
     spiky = voice(1, 2, 48000)
     spiky[50000:50100] = 1.4 * np.sin(np.linspace(0, np.pi, 100))
-    encode(tmp_path / "spiky.mp3", spiky, 48000, "libmp3lame", codec_options={"b": "192000"})
-    encode(tmp_path / "loud.m4a", voice(1, 2, 48000, level=2), 48000, "aac")
-    assert decode(tmp_path / "spiky.mp3")[0].max() > 1.05
-    assert load_one(tmp_path / "spiky.mp3")["audio.gain"] == 1
-    assert load_one(tmp_path / "loud.m4a")["audio.gain"] == pytest.approx(0.5, abs=0.05)
+    soundfile.write(tmp_path / "spiky.ogg", spiky, 48000)  # FFmpeg's encoders limit their input
+    soundfile.write(tmp_path / "loud.ogg", voice(1, 2, 48000, level=2), 48000)
+    assert decode(tmp_path / "spiky.ogg")[0].max() > 1.05
+    assert load_one(tmp_path / "spiky.ogg")["audio.gain"] == 1
+    assert load_one(tmp_path / "loud.ogg")["audio.gain"] == pytest.approx(0.5, abs=0.05)
 
 
 def test_golden_output_of_this_extractor_version(tmp_path):
