@@ -130,8 +130,8 @@ def video(options: argparse.Namespace, folder: Path) -> None:
 
 
 def hubert(options: argparse.Namespace, folder: Path) -> None:
-    splits = {"train": options.data / "LibriSpeech", "test": {"from": "train", "share": 0.2, "by": "speaker"}}
-    settings = {"steps": options.steps or 600, "batch_seconds": 12, "learning_rate": 3e-3, "log_every": 100}
+    splits = {"train": options.data / "LibriSpeech", "test": {"from": "train", "share": 0.2, "by": options.by}}
+    settings = {"steps": options.steps or 400, "batch_seconds": 12, "learning_rate": 3e-3, "log_every": 100}
     config = TINY | {"num_conv_pos_embeddings": 32}
     stages, objective = ["load_audio", "kmeans_units"], {"objective": "hubert", "hubert": {"max_seconds": 3}}
     print(train(write_pipeline(folder, splits, stages, config=config, **objective, **settings), workers=1))
@@ -154,6 +154,7 @@ def main() -> None:
             command.add_argument(name, type=lambda path: Path(path).absolute())
         command.add_argument("--steps", type=int)
         command.add_argument("--batch-seconds", type=float, default=32 if part is wer else 200)
+    commands.choices["hubert"].add_argument("--by", default="id", help="`speaker` holds out whole speakers.")
     commands.choices["loading"].add_argument("--workers", default="0,2")
     commands.choices["loading"].add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()

@@ -1,3 +1,6 @@
+import gc
+import importlib
+
 import pytest
 from tiny_models import clips_pipeline, run
 
@@ -14,6 +17,15 @@ def one_thread():
         patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         yield
     torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="package", autouse=True)
+def quick_collections():
+    """Accelerate collects garbage before each run, and visiting all that is imported takes longer than a tiny run."""
+    importlib.import_module("prep.train.loop")
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="package")

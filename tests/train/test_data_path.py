@@ -85,6 +85,7 @@ def test_static_buckets_give_one_width_each(trained):
 
 @pytest.mark.parametrize("kind", ["Wav2Vec2", "Hubert", "WavLM", "UniSpeech", "UniSpeechSat"])
 def test_padding_leaves_a_group_norm_models_loss_and_gradients(kind):
+    torch.manual_seed(0)
     config = getattr(transformers, f"{kind}Config")(**TINY, vocab_size=4, ctc_loss_reduction="sum")
     model, collate = getattr(transformers, f"{kind}ForCTC")(config).eval(), CtcCollator(EXTRACTOR)
     first = model.base_model.feature_extractor.conv_layers[0].conv.weight

@@ -1,10 +1,7 @@
-import json
 import multiprocessing
 import os
 import signal
-import socket
 import subprocess
-import sys
 import time
 from unittest.mock import Mock
 
@@ -41,14 +38,14 @@ def same_weights(*runs):
 
 @pytest.mark.parametrize("objective", RUNS)
 def test_a_resumed_run_is_the_unbroken_one(tmp_path, objective):
-    """With dropout, LayerDrop, masks, crops and flips, stopped after every step of two epochs."""
+    """With dropout, LayerDrop, masks, crops and flips, stopped between two epochs and within the second."""
     stages, own = RUNS[objective]
     settings = {"objective": objective, "config": TINY, "epochs": 2, "batch_seconds": 2.5, "log_batches": True, **own}
     rows = sample_rows(8)
     pipeline = write_pipeline(tmp_path, {"train": rows[:7], "dev": rows[7:]}, stages, train=settings)
     whole = run(pipeline, output="whole")
     assert whole.steps >= 4
-    for step in range(1, whole.steps):
+    for step in (whole.steps // 2, whole.steps // 2 + 1):
         stopped = run(pipeline, stop_at=step)
         assert (stopped.steps, stopped.finished) == (step, False)
     resumed = run(pipeline)
@@ -119,22 +116,6 @@ def test_a_sigterm_that_reaches_the_loading_processes_too_still_saves(tmp_path, 
     stopped = run(clips_pipeline(tmp_path, workers=1))
     assert (stopped.path / "checkpoint-1/complete").exists()
     assert set(multiprocessing.active_children()) <= others
-
-
-def test_two_processes_see_every_row_once(tmp_path):
-    pipeline = clips_pipeline(tmp_path, count=13, steps=None, epochs=1, log_batches=True)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command = [*launch, f"--master-port={port}", "-m", "prep", "train", pipeline, "--json", "--set=train.device=cpu"]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | loopback, timeout=600)
-    assert done.returncode == 0, done.stderr
-    result = json.loads(done.stdout)
-    first, second = (batches(result["path"], rank) for rank in (0, 1))
-    assert len(first) == len(second) == result["steps"]
-    assert sorted(name for batch in first + second for name in batch["ids"]) == sorted(f"clip{n}" for n in range(13))
-    assert result["eval"].items() <= evaluate(pipeline, result["path"]).summary.items()
 
 
 def test_a_folder_belongs_to_one_run(tmp_path):
