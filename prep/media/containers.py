@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 import av
 from av.container import InputContainer
@@ -15,6 +15,8 @@ _OPTIONS = {"protocol_whitelist": "none", "err_detect": "crccheck"}
 # On opening, FFmpeg decodes a little of every stream, which takes a tenth of the time of a short clip. An MP4's
 # index says all that is needed, except of these audio codecs.
 _PROBED_IN_MP4 = {"audio": "aac,aac_latm,ac3,eac3,alac,amrnb,amrwb,flac,mp2,mp3float,opus,vorbis", "video": "none"}
+# Old files have tags that are not UTF-8. PyAV 19, which needs Python 3.12, forgives them and has dropped the option.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
 
 def _is_indexed_mp4(stream: BinaryIO) -> bool:
@@ -34,7 +36,7 @@ def open_container(
             chosen = {**_OPTIONS, **(options or {})}
             if _is_indexed_mp4(stream):
                 chosen["codec_whitelist"] = _PROBED_IN_MP4[wanted]
-            with av.open(stream, "r", container_options=chosen, metadata_errors="ignore") as opened:
+            with av.open(stream, "r", container_options=chosen, **_ANY_TAGS) as opened:
                 reason, problem = "corrupt", "it is damaged"
                 yield opened
     except MemoryError:

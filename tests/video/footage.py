@@ -30,15 +30,16 @@ def write_video(path, frames, *, fps=25, times=None, sound=(), options=None, pre
     tick = Fraction(1, 1000) if times is not None and kind not in ("avi", "mpeg") else 1 / Fraction(fps)
     with av.open(path, "w", format=kind) as container:
         video = container.add_stream(video_codec, rate=fps, options={**defaults, **(options or {})})
-        video.height, video.width = frames[0].shape[:2]
-        video.pix_fmt, video.thread_count, video.codec_context.time_base = pix_fmt, 1, tick
+        encoder = video.codec_context
+        encoder.height, encoder.width = frames[0].shape[:2]
+        encoder.pix_fmt, encoder.thread_count, encoder.time_base = pix_fmt, 1, tick
         if prepare:
             prepare(video)
         audio = container.add_stream(audio_codec, rate=RATE, layout="mono") if sound else None
         packets = []
         for number, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels))
-            frame = frame.reformat(format=pix_fmt, dst_colorspace="ITU709" if video.colorspace == 1 else None)
+            frame = frame.reformat(format=pix_fmt, dst_colorspace="ITU709" if encoder.colorspace == 1 else None)
             frame.pts, frame.time_base = number if times is None else round(times[number] / tick), tick
             packets += video.encode(frame)
         packets += video.encode()

@@ -40,15 +40,16 @@ def _picture_packets(
 ) -> Iterator[av.Packet]:
     options = {"crf": str(crf), "preset": "veryfast"}
     stream = container.add_stream("libx264", rate=Fraction(fps).limit_denominator(1001), options=options)
-    stream.height, stream.width = (side * zoom for side in video.shape[2:])
-    stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
-    stream.thread_count = 1
+    encoder = stream.codec_context
+    encoder.height, encoder.width = (side * zoom for side in video.shape[2:])
+    encoder.pix_fmt = "yuv444p" if encoder.height % 2 or encoder.width % 2 else "yuv420p"
+    encoder.thread_count = 1
     scaler = av.video.reformatter.VideoReformatter()
     for number, pixels in enumerate(video):
         # Grey goes in as RGB, so that it is scaled to the limited range that every reader assumes.
         rgb = np.ascontiguousarray(np.broadcast_to(pixels.transpose(1, 2, 0), (*pixels.shape[1:], 3)))
         frame = av.VideoFrame.from_numpy_buffer(rgb, "rgb24")
-        frame = scaler.reformat(frame, stream.width, stream.height, stream.pix_fmt, threads=1)
+        frame = scaler.reformat(frame, encoder.width, encoder.height, encoder.pix_fmt, threads=1)
         frame.pts = number
         yield from stream.encode(frame)
     yield from stream.encode()
