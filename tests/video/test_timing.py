@@ -54,7 +54,7 @@ def test_only_the_frames_near_a_segment_are_decoded(tmp_path, monkeypatch):
     accept = stream.VideoFrames._accept
     monkeypatch.setattr(stream.VideoFrames, "_accept", lambda *arguments: decoded.append(accept(*arguments)))
     cut(path, [(5, 0.4), (20, 0.4)])
-    assert 20 <= len(decoded) <= 2 * (10 + 12 + 5)
+    assert 20 <= len(decoded) <= 2 * (10 + 12 + 5 + 16)
 
 
 def test_segments_at_and_past_the_end(tmp_path):

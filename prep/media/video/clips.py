@@ -54,12 +54,15 @@ def open_frames(file: MediaFile, folder_rate: float) -> Iterator[FrameSource]:
 
         yield FolderFrames(file.frames, folder_rate)
         return
+    from prep.media.audio.matroska import check_elements
     from prep.media.containers import open_container
     from prep.media.video.stream import VideoFrames
 
     check_complete(file)
     with open_container(file, wanted="video") as container:
         check_mpeg_end(file, container.format.name)
+        if container.format.name.startswith("matroska"):
+            check_elements(file)
         yield VideoFrames(container)
 
 

@@ -1,5 +1,8 @@
 """When each frame of a video is shown, in seconds on the file's timeline. Two old containers do not simply say."""
 
+import math
+from collections.abc import Iterator
+
 import av
 from av.container import InputContainer
 
@@ -7,6 +10,9 @@ from prep.media.timeline import start_of, time_zero
 
 # A frame is shown at most this many places from where it is decoded.
 _MOST_REORDERING = 16
+# The standard asks for a timestamp every 0.7 s, which even at 60 frames a second is far fewer frames than this.
+_MOST_UNSTAMPED = 256
+_CHUNK_HEADER = 8
 
 
 class Clock:
@@ -41,16 +47,30 @@ class Clock:
         """`number` counts frames from the file's start, and `depth` is how many the decoder holds back."""
         return self.seconds(frame.pts)
 
-    def observe(self, packet: av.Packet) -> None:
-        """Called once for each packet, in order."""
-        if len(self._first_stamps) <= _MOST_REORDERING and packet.dts is not None:
-            self._first_stamps.append((packet.pts, packet.dts))
+    def observe(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+        """All the stream's packets must pass through here."""
+        for packet in packets:
+            if len(self._first_stamps) <= _MOST_REORDERING and packet.dts is not None:
+                self._first_stamps.append((packet.pts, packet.dts))
+            yield packet
 
 
 class AviClock(Clock):
     """AVI stores only when packets are decoded. Each frame leaves the decoder a fixed time after it is due."""
 
     is_exact = False
+
+    def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
+        super().__init__(container, stream)
+        starts = (entry.pos + _CHUNK_HEADER for entry in stream.index_entries if entry.size)
+        self._places = {start: place for place, start in enumerate(starts)}
+
+    def observe(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+        """FFmpeg passes over a damaged chunk without counting it, which makes every later frame early."""
+        for count, packet in enumerate(super().observe(packets)):
+            if self._places.get(packet.pos or 0, 0) > count:
+                packet.is_corrupt = True
+            yield packet
 
     def frame_time(self, frame: av.VideoFrame, number: int, depth: int) -> float | None:
         return (
@@ -76,6 +96,26 @@ class ProgramStreamClock(Clock):
         early = sum(pts is not None and pts < self._start_ticks for pts, _ in self._first_stamps)
         counted, stamped = self.start + (number - early) / self.rate, self.seconds(frame.pts)
         return counted if stamped is None or -_MOST_REORDERING < (stamped - counted) * self.rate < 1.5 else stamped
+
+    def observe(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+        """Where frames are missing among some with no stamp, nothing says when those are shown: they are damaged."""
+        unstamped: list[av.Packet] = []
+        elapsed, lag = 0, None
+        for packet in super().observe(packets):
+            if packet.pos is None or packet.dts is None:
+                unstamped.append(packet)
+            else:
+                before, lag = lag, max(packet.dts - elapsed, -math.inf if lag is None else lag)
+                if before is not None and (lag - before) * self.tick * self.rate > 1.5:
+                    for each in unstamped:
+                        each.is_corrupt = True
+                yield from unstamped
+                yield packet
+                unstamped = []
+            elapsed += packet.duration or 0
+            if len(unstamped) > _MOST_UNSTAMPED:
+                yield unstamped.pop(0)
+        yield from unstamped
 
 
 def clock_for(container: InputContainer, stream: av.VideoStream) -> Clock:

@@ -11,6 +11,8 @@ _PACK = b"\0\0\1\xba"
 _TAIL_BYTES = 1 << 17
 # H.264 and HEVC never have three zero bytes in a row inside a slice. Downloads and disks lose far more at a time.
 _HOLE = bytes(16)
+# VP8 and VP9 allow zeros, but only thousands of like decisions in a row would give this many.
+_VPX_HOLE = bytes(256)
 _IS_SLICE = {"h264": lambda head: 1 <= head & 31 <= 5, "hevc": lambda head: head >> 1 & 63 < 32}
 
 
@@ -43,6 +45,8 @@ def _ends_a_pack(tail: bytes) -> bool:
 
 def has_hole(packet: bytes, codec: str) -> bool:
     """Whether zeros have replaced some of a frame, which often decodes with no error to a wrong picture."""
+    if codec in ("vp8", "vp9"):
+        return _VPX_HOLE in packet.rstrip(b"\0")
     if codec not in _IS_SLICE or _HOLE not in packet:
         return False
     return any(unit and _IS_SLICE[codec](unit[0]) and _HOLE in unit.rstrip(b"\0") for unit in _units(packet))

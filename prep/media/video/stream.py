@@ -8,6 +8,7 @@ import bisect
 import math
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import av
@@ -23,6 +24,9 @@ from prep.media.video.integrity import has_hole
 
 # Timestamps that run back further than this, in seconds, belong to another recording.
 _MOST_JITTER = 0.5
+# The decoder and the interpreter evict each other from the CPU's caches, so small frames are decoded in bursts.
+_BURST_FRAMES = 16
+_BURST_PIXELS = 1 << 20
 
 
 class _Timed(NamedTuple):
@@ -41,6 +45,11 @@ class VideoFrames(FrameSource):
         self._decoder = stream.codec_context
         self._decoder.thread_count = 1
         self._codec = self._decoder.codec.canonical_name
+        if self._codec == "mjpeg":
+            # It marks no frame as damaged. Other decoders do, and with this they would stop at harmless metadata.
+            self._decoder.options = {"err_detect": "explode"}
+        pixels = self._decoder.width * self._decoder.height
+        self._burst = min(_BURST_FRAMES, 1 + _BURST_PIXELS // (pixels or _BURST_PIXELS))
         self._aspect = stream.sample_aspect_ratio
         self._clock = clock = clock_for(container, stream)
         self.rate, self.start = clock.rate, clock.start
@@ -61,13 +70,11 @@ class VideoFrames(FrameSource):
 
     def _demux(self, container: InputContainer, stream: av.VideoStream) -> Iterator[tuple[av.Packet, float | None]]:
         try:
-            for packet in container.demux(stream):
-                if packet.size:
-                    self._clock.observe(packet)
-                    time = self._clock.packet_time(packet)
-                    if time is not None and packet.is_keyframe:
-                        bisect.insort(self._key_times, time)
-                    yield packet, time
+            for packet in self._clock.observe(packet for packet in container.demux(stream) if packet.size):
+                time = self._clock.packet_time(packet)
+                if time is not None and packet.is_keyframe:
+                    bisect.insort(self._key_times, time)
+                yield packet, time
         except av.InvalidDataError:
             self._breaks_off = True
 
@@ -93,30 +100,35 @@ class VideoFrames(FrameSource):
         self._decoded.clear()
         self._decoder.flush_buffers()
 
-    def _decode_next(self) -> None:
-        packet, time = self._undecoded.popleft() if self._undecoded else next(self._packets, (None, None))
-        if packet is None:
-            self._is_drained = True
-        else:
-            self._packets_used += not packet.is_discard
-            if time is not None and time < self._resumed_at:
-                # It is shown before the key frame that decoding resumed at, and needs frames that were skipped.
-                self._next_number += 1
-                return
+    def _decode(self, packet: av.Packet | None) -> tuple[list[av.VideoFrame] | None, int]:
+        """The frames that come out, or None for a fault, and how many the decoder holds back."""
         try:
-            frames = self._decoder.decode(packet)
-            is_damaged = packet is not None and (packet.is_corrupt or has_hole(bytes(packet), self._codec))
+            return self._decoder.decode(packet), self._decoder.reorder_depth
         except MemoryError:
             raise
         except av.FFmpegError:
-            frames, is_damaged = [], True
-        if is_damaged:
-            self._damage.append(self._latest if time is None else time)
-        for frame in frames:
-            self._accept(frame)
+            return None, 0
 
-    def _accept(self, frame: av.VideoFrame) -> None:
-        depth = self._decoder.reorder_depth
+    def _decode_more(self) -> None:
+        self._undecoded += islice(self._packets, max(0, self._burst - len(self._undecoded)))
+        burst = [self._undecoded.popleft() for _ in range(min(self._burst, len(self._undecoded)))] or [(None, None)]
+        # A frame that is shown before the key frame that decoding resumed at needs frames that were skipped.
+        outputs = [self._decode(packet) if time is None or time >= self._resumed_at else None for packet, time in burst]
+        for (packet, time), output in zip(burst, outputs, strict=True):
+            if packet is None:
+                self._is_drained = True
+            else:
+                self._packets_used += not packet.is_discard
+            if output is None:
+                self._next_number += 1
+                continue
+            frames, depth = output
+            if frames is None or (packet is not None and (packet.is_corrupt or has_hole(bytes(packet), self._codec))):
+                self._damage.append(self._latest if time is None else time)
+            for frame in frames or ():
+                self._accept(frame, depth)
+
+    def _accept(self, frame: av.VideoFrame, depth: int) -> None:
         if not self._clock.is_exact and not self._is_drained:
             self._next_number = max(0, self._packets_used - depth - 1)
         time = self._clock.frame_time(frame, self._next_number, depth)
@@ -131,7 +143,7 @@ class VideoFrames(FrameSource):
     def read(self) -> tuple[Frame, float] | None:
         decoded = self._decoded
         while len(decoded) < 2 and not self._is_drained:
-            self._decode_next()
+            self._decode_more()
         self._checked_until = decoded[1].time if len(decoded) > 1 else math.inf
         if not decoded:
             return None
