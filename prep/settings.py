@@ -32,7 +32,7 @@ def on_this_machine(path: Path) -> Path:
 
 
 def _beside_pipeline(path: Path, info: ValidationInfo) -> Path:
-    return Path(os.path.abspath(pipeline_folder(info) / on_this_machine(path).expanduser()))
+    return Path(os.path.abspath(pipeline_folder(info) / os.path.expanduser(on_this_machine(path))))
 
 
 PipelinePath = Annotated[Path, AfterValidator(_beside_pipeline)]

@@ -1,13 +1,16 @@
 """Reading YAML with line numbers kept, so that a mistake can be pointed at."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.constructor import ConstructorError, RoundTripConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
+from ruamel.yaml.scalarint import ScalarInt
 
 from prep.errors import PrepError
 
@@ -37,12 +40,31 @@ def _check_size(document: Any, origin: str) -> None:
     measure(document, 0)
 
 
+class _Constructor(RoundTripConstructor):
+    def construct_scalar(self, node: Any) -> Any:
+        if isinstance(node.value, str) and re.search("[\0\ud800-\udfff]", node.value):
+            # JSON writes an emoji as two escapes, which YAML leaves apart.
+            node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+            if found := re.search("[\0\ud800-\udfff]", node.value):
+                raise ConstructorError(problem=f"{found[0]!a} is no character of text", problem_mark=node.start_mark)
+        return super().construct_scalar(node)
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError):
+            cause = f"{node.value!r:.80} is not a valid {str(node.tag).rpartition(':')[2]}. Put text in quotes"
+            raise ConstructorError(problem=cause, problem_mark=node.start_mark) from None
+
+
 def parse_yaml(source: bytes | str, origin: str) -> Any:
     """Mappings and lists remember their lines. A repeated key is an error, and no tag runs code."""
     if len(source) > MAX_BYTES:
         raise PrepError(f"{origin} is larger than the {MAX_BYTES >> 20} MB that a YAML file may be.")
     parser = YAML()
-    parser.max_depth = MAX_DEPTH + 2
+    parser.Constructor, parser.max_depth = _Constructor, MAX_DEPTH + 2
+    # The last anchor of a name counts, as YAML says.
+    parser.composer.warn_double_anchors = False
     try:
         document = parser.load(source)
     except MarkedYAMLError as error:
@@ -84,6 +106,9 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if isinstance(value, bool | ScalarBoolean):
         return bool(value)
+    # A speaker 007 is not speaker 7. Where a number is wanted, the text still counts as one.
+    if type(value) is ScalarInt and value >= 0 and (value._width or 0) > len(str(value)):
+        return str(value).zfill(value._width)
     return next((kind(value) for kind in (int, float, str) if isinstance(value, kind)), value)
 
 

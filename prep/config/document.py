@@ -90,7 +90,7 @@ class Document:
         keys: list[str | int] = [*parts]
         if len(named) > 1:
             raise PrepError(f"--set {key}: that stage stands {len(named)} times. Use stages.{named[0]}.OPTION.")
-        if named or (rest != key and parts[1].isdigit() and int(parts[1]) < len(stages)):
+        if named or (rest != key and parts[1].isdecimal() and int(parts[1]) < len(stages)):
             place = named[0] if named else int(parts[1])
             rest = rest if named else rest.partition(".")[2]
             options = f"{rest}.".removeprefix(f"{names[place]}.").split(".")[:-1] if rest else []
@@ -109,7 +109,7 @@ def _assign(node: Any, keys: Keys, value: Any, setting: str) -> tuple[str | int,
     """Set the value, making mappings on the way. Returns the keys, with positions in lists as numbers."""
     key, *rest = keys
     if isinstance(node, list):
-        if not str(key).isdigit() or int(key) >= len(node):
+        if not str(key).isdecimal() or int(key) >= len(node):
             raise PrepError(f"--set {setting}: '{key}' should be a position in a list of {len(node)}, from 0.")
         key = int(key)
     if not rest:

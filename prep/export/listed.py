@@ -52,6 +52,8 @@ def _at(place: str, ending: str = "") -> Iterator[None]:
         yield
     except PrepError as error:
         raise PrepError(f"{place}: {error}{ending}") from None
+    except OSError as error:
+        raise PrepError(f"{place}: {error.filename or 'the export'}: {error.strerror or error}.{ending}") from None
 
 
 def read_exports(pipeline: Pipeline, store: Path) -> list[Listed]:

@@ -14,7 +14,7 @@ _URL = re.compile(r"[a-z][a-z0-9]*://")
 # `Path` folds the two slashes into one.
 _BUCKET = re.compile(rf"(?i)({'|'.join(SCHEMES)}):/+(.*)", re.DOTALL)
 # Both are for Python and for Arrow. A secret key may hold slashes, but a port is no password.
-_LOGIN = r"(://)[^/\s:@]*:(?:[^/\s]*|[^\s/@:]*[^\s/@:0-9][^\s@:]*)@"
+_LOGIN = r"(://)[^/\s:@]*:(?:[^/\s]*|[0-9]*[^\s/@:0-9][^\s@:]*)@"
 _SIGNED = (
     r"(?i)(://[^\s?]*)\?(?:[^\s'\"]*&)?"
     r"[\w-]*(?:signature|sig|token|credential|secret|password|accesskeyid|api_?key)=[^\s'\"]*"

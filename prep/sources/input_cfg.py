@@ -1,6 +1,5 @@
 """NeMo's input_cfg YAML, flattened to the entries that name data."""
 
-import math
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -8,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
+
+from pydantic import ValidationError
 
 from prep.errors import PrepError, suggest
 from prep.remote.paths import Url, absolute, as_path, exists, open_binary
@@ -47,7 +48,10 @@ class Leaf:
         if not value:
             raise PrepError(f"{self.origin}: an entry of type {self.type} needs `{key}:`.")
         entries = value if isinstance(value, list) else re.split(r",(?![^{]*\})", str(value))
-        return [self.locate(entry[0] if isinstance(entry, list) else entry) for entry in entries]
+        entries = [entry[0] if isinstance(entry, list) and entry else entry for entry in entries]
+        if not all(isinstance(entry, str | int) and str(entry).strip() for entry in entries):
+            raise PrepError(f"{self.origin}: `{key}:` must be a path or a list of paths.")
+        return [self.locate(entry) for entry in entries]
 
     def paths(self, key: str) -> list[Path]:
         """The files under a key, with shard patterns expanded. Each exists."""
@@ -73,7 +77,12 @@ class Leaf:
             settings["columns"] = {role: column for role, column in fields.items() if column != role}
             if self.type == "nemo_tarred" or self.options.get("tarred_audio_filepaths"):
                 name, settings["tars"] = "nemo_tarred", self.patterns("tarred_audio_filepaths")
-        return [Source(path=path, format=name, **settings) for path in paths]
+        try:
+            return [Source(path=path, format=name, **settings) for path in paths]
+        except ValidationError as error:
+            mistake = error.errors()[0]
+            key = f"{mistake['loc'][1]}_field" if mistake["loc"][0] == "columns" else mistake["loc"][0]
+            raise PrepError(f"{self.origin}: {key}: {mistake['msg'].removeprefix('Value error, ')}.") from None
 
 
 def read_config(path: Path) -> Any:
@@ -100,6 +109,7 @@ def config_splits(document: Any) -> dict[str, Any]:
 class _Flattener:
     def __init__(self, path: Path, document: Any) -> None:
         self.path, self.document = path, document
+        self._filled: dict[str, str] = {}
 
     def _origin(self, node: Any) -> str:
         return f"{self.path}:{line_of(node, list(node)[:1] if isinstance(node, Mapping) else [0]) or 1}"
@@ -121,7 +131,12 @@ class _Flattener:
                 found = None
             if found in (None, "???") or depth > _MAX_DEPTH:
                 raise PrepError(f"{origin}: {match[0]} has no value.")
-            return str(self._fill(found, origin, depth + 1))
+            if match[1] not in self._filled:
+                self._filled[match[1]] = str(self._fill(found, origin, depth + 1))
+            # A few references to references can stand for gigabytes.
+            if len(self._filled[match[1]]) * value.count("${") > MAX_BYTES:
+                raise PrepError(f"{origin}: {match[0]} expands to over {MAX_BYTES >> 20} MB.")
+            return self._filled[match[1]]
 
         return re.sub(r"\$\{([^{}]+)\}", look_up, value)
 
@@ -137,7 +152,7 @@ class _Flattener:
         tags = {**plain(node.get("tags") or {}), **tags}
         options = {**inherited, **{key: plain(value) for key, value in node.items() if key != "input_cfg"}}
         for key in options:
-            if key.endswith(("path", "paths")):
+            if str(key).endswith(("path", "paths")):
                 options[key] = self._fill(options[key], origin)
         leaf = Leaf(str(node.get("type") or self._implied_type(options)), options, self.path.parent, origin, None, tags)
         if leaf.type not in (*AUDIO_TYPES, *TEXT_TYPES, "group"):
@@ -173,7 +188,7 @@ class _Flattener:
 
     def _pairs(self, leaf: Leaf, key: str) -> list[Leaf]:
         pairs, tars = leaf.options[key], leaf.options.get("tarred_audio_filepaths")
-        if tars and len(tars) != len(pairs):
+        if tars and (not isinstance(tars, list) or len(tars) != len(pairs)):
             raise PrepError(f"{leaf.origin}: `{key}` and `tarred_audio_filepaths` must be lists of one length.")
         groups = [
             [replace(leaf, options={**leaf.options, key: pair[0], "tarred_audio_filepaths": tars and tars[number]})]
@@ -196,7 +211,7 @@ def _weighted(groups: list[list[Leaf]], weights: list[Any], origin: str) -> list
         weights = [1] * len(groups)
     if None in weights:
         raise PrepError(f"{origin}: give a weight to all the entries of this list or to none.")
-    if not all(isinstance(weight, int | float) and 0 <= weight < math.inf for weight in weights) or not sum(weights):
+    if not all(isinstance(weight, int | float) and 0 <= weight < 1e300 for weight in weights) or not sum(weights):
         raise PrepError(f"{origin}: weights must be numbers from 0, not all 0, but they are {weights}.")
     return [
         replace(leaf, weight=weight / sum(weights) * (1 / len(group) if leaf.weight is None else leaf.weight))

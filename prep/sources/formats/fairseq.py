@@ -73,11 +73,7 @@ def _units(path: Path, records: Records, source: Source) -> Column:
     flat = pc.list_flatten(symbols)
     distinct = pc.unique(flat).to_pylist()
     dictionary = find_file(path.parent, f"dict{suffix}.txt")
-    known = (
-        [line.split()[0] for line in filled_lines(dictionary, source.encoding)[1].to_pylist()]
-        if dictionary
-        else distinct
-    )
+    known = split_cells(filled_lines(dictionary, source.encoding)[1], 2)[0].to_pylist() if dictionary else distinct
     numbered = [symbol for symbol in known if re.fullmatch(r"[0-9]{1,9}", symbol)]
     by_place = dictionary and len(numbered) < len(known)
     numbers = (

@@ -74,7 +74,7 @@ def _cut(name: str, start: float, duration: float, channels: list[int], recordin
 
 
 def _cut_of_supervision(recordings: dict[str, Json], supervision: Json) -> Json:
-    recording = recordings.get(supervision["recording_id"])
+    recording = recordings.get(str(supervision["recording_id"]))
     cut = _cut(
         supervision["id"], supervision["start"], supervision["duration"], cuts.channels_of(supervision), recording
     )
@@ -117,7 +117,7 @@ def _read_file(path: Path, source: Source) -> Iterator[Records]:
         return
     file = _recordings_for(path, source)
     listed = (row for rows in json_rows(file, source.encoding) for row in rows) if file else ()
-    recordings = {row.fields.get("id", ""): row.fields for row in listed}
+    recordings = {str(row.fields.get("id")): row.fields for row in listed}
     for records in read_cuts(path, source, partial(_cut_of_supervision, recordings)):
         if not file:
             records.notes.append(

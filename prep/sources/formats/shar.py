@@ -42,7 +42,7 @@ def _custom_fields(shard: Path, number: str, source: Source) -> dict[str, cuts.J
     by_cut: dict[str, cuts.Json] = {}
     for file in sorted(set(shard.parent.glob(f"*.{number}.jsonl*")) - {shard}):
         for row in (row for rows in json_rows(file, source.encoding) for row in rows):
-            by_cut.setdefault(row.fields.pop("cut_id", ""), {}).update(row.fields)
+            by_cut.setdefault(str(row.fields.pop("cut_id", "")), {}).update(row.fields)
     return by_cut
 
 
@@ -57,7 +57,7 @@ def _read_shard(shard: Path, source: Source) -> Iterator[Records]:
     for line in (line for lines in json_rows(shard, source.encoding) for line in lines):
         cut = line.fields
         try:
-            fields = cuts.describe(cut | {"custom": (cut.get("custom") or {}) | added.get(cut["id"], {})})
+            fields = cuts.describe(cut | {"custom": (cut.get("custom") or {}) | added.get(str(cut["id"]), {})})
             if recording := cut.get("recording"):
                 fields |= cuts.span_of(cut, recording["sources"][0])
             # An id that makes no member's name is exported so. Others' `original_id` may mean anything.
