@@ -106,7 +106,9 @@ def _is_pipeline(path: Path) -> bool:
     import re
 
     with open(path, "rb") as file:
-        return re.search(rb"""(?m)(^|[{,])\s*["']?splits["']?\s*:""", file.read(1 << 16)) is not None
+        # The key is ASCII, so whatever else an encoding adds can go.
+        start = re.sub(rb"[\0\x80-\xff]", b"", file.read(1 << 16))
+    return re.search(rb"""(?:^|[\r\n{,]) *["']?splits["']? *:""", start) is not None
 
 
 def _check_target(path: Path | None, option: str, start: bytes, version: "Version | None") -> None:
@@ -150,7 +152,7 @@ def _print_report(found: "Report", page: Path | None) -> None:
     for item in found.flagged:
         _print_finding(item)
     for each in found.rejections():
-        print(printable(f"\nRejected by {each['stage']} as {each['reason']}: {plural(each['rows'], 'row')}."))
+        print("\nRejected by", printable(f"{each['stage']} as {each['reason']}: {plural(each['rows'], 'row')}."))
         for example in each["examples"]:
             print(printable(f"  {example['source']}: {(example['detail'] or example['id'])[:_LONGEST_TEXT]}"))
     if fixes := list(found.fixes()):

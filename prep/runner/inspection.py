@@ -77,7 +77,8 @@ def _is_at_hand(survey: Survey, column: str) -> bool:
 def _measurers(survey: Survey, sample_rate: int) -> tuple[dict[str, FileExtractor], list[str]]:
     """The stages that measure the media, and a sentence for each kind that is named and cannot be found."""
     kinds = {"audio": columns.AUDIO_FILE, "video": columns.VIDEO_FILE}
-    named = [kind for kind, column in kinds.items() if any(column in rows.column_names for rows in survey.samples)]
+    named = ["audio"] * any(columns.AUDIO_FILE in rows.column_names for rows in survey.samples)
+    named += ["video"] * survey.all_have(columns.VIDEO_FILE)
     found = [kind for kind in named if _is_at_hand(survey, kinds[kind])]
     stages: dict[str, FileExtractor] = {}
     if "audio" in found and survey.has_sound():

@@ -135,7 +135,7 @@ def test_a_manifest_whose_media_is_missing_does_not_pass_as_clean(cli, tmp_path)
     (tmp_path / "0.wav").unlink()
     result = cli("report", "train.jsonl", "--fail-on", "error")
     assert "1 row of the manifests cannot be used" in str(result.exception)
-    assert f"{tmp_path / 'train.jsonl'}:1: " in result.stdout
+    assert f"\nRejected by load_audio as missing: 1 row.\n  {tmp_path / 'train.jsonl'}:1: " in result.stdout
     for row in rows[1:]:
         (tmp_path / row["audio"]).unlink()
     assert "audio was not found" in str(cli("report", "train.jsonl", "--fail-on", "error").exception)
