@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from prep import columns
 from prep.errors import Unreadable
@@ -83,7 +84,7 @@ class Stage(Step):
 class Filter(Stage):
     """A stage whose rejections spare evaluation rows, because a score must cover the whole set."""
 
-    apply_to: Literal["training", "all"] = "training"
+    apply_to: Literal["training", "all"] = Field("training", description="The splits whose rows it may reject.")
 
 
 @dataclass(frozen=True)

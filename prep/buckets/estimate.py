@@ -22,20 +22,28 @@ Method = Literal["optimal", "nemo"]
 
 
 class BucketOptions(Settings):
-    buckets: int = Field(30, ge=1, le=MAX_BINS)
-    sub_buckets: Annotated[int, Field(ge=1, le=MAX_BINS)] | None = None
-    """None gives 1D bins, and finds no outliers."""
-    method: Method = "optimal"
-    unit: Unit = "tokens"
-    token_equivalent_duration: float = Field(0.08, ge=1e-6, allow_inf_nan=False)
-    z_threshold: Annotated[float, Field(gt=0)] | None = None
-    """By default 6 in tokens and 4 in seconds, as in NeMo. Infinity keeps every row."""
-    outlier_score: Score = "zscore"
-    output_weight: float = Field(1.0, ge=0, le=1e6)
-    """The optimal method minimises input padding + this x output padding."""
-    quantize: Quantization = "none"
-    measure_total_length: bool = False
-    """Whether 1D bins measure input plus output."""
+    buckets: int = Field(30, ge=1, le=MAX_BINS, description="The number of buckets on the input length.")
+    sub_buckets: Annotated[int, Field(ge=1, le=MAX_BINS)] | None = Field(
+        None, description="None gives 1D bins, and finds no outliers."
+    )
+    method: Method = Field("optimal", description="Minimise padding, or give exactly NeMo's equal-mass bins.")
+    unit: Unit = Field("tokens", description="Of the input length.")
+    token_equivalent_duration: float = Field(
+        0.08, ge=1e-6, allow_inf_nan=False, description="The seconds of audio that count as one token."
+    )
+    z_threshold: Annotated[float, Field(gt=0)] | None = Field(
+        None, description="By default 6 in tokens and 4 in seconds, as in NeMo. Infinity keeps every row."
+    )
+    outlier_score: Score = Field(
+        "zscore", description="`mad` uses the median, so that many outliers cannot hide each other."
+    )
+    output_weight: float = Field(
+        1.0, ge=0, le=1e6, description="The optimal method minimises input padding + this x output padding."
+    )
+    quantize: Quantization = Field(
+        "none", description="Allow only caps that are powers of two, or sums of two of them."
+    )
+    measure_total_length: bool = Field(False, description="Whether 1D bins measure input plus output.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

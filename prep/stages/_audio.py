@@ -52,7 +52,7 @@ class MelFeatures(RowExtractor):
     needs_final_input: ClassVar[bool] = True
 
     column: str = Field(description="Where the features go, as float32 shaped (frames, features).")
-    n_mels: int = Field(80, ge=1, le=1024)
+    n_mels: int = Field(80, ge=1, le=1024, description="The number of mel bands.")
     n_fft: int | None = Field(None, ge=16, le=65536, description="In samples. By default win_length, or 25 ms.")
     win_length: int | None = Field(None, ge=2, le=65536, description="In samples. By default n_fft.")
     hop_length: int | None = Field(None, ge=1, description="In samples. By default 10 ms.")

@@ -21,18 +21,22 @@ _WORD = re.compile("[A-Za-z]{2}")  # among characters to strip or keep, it is a 
 class CleanText(Stage):
     """Normalise transcripts: Unicode form, replacements, tags, case, punctuation, white space, in that order."""
 
-    unicode: Form | Literal["none"] = "NFC"
-    replace: dict[str, str] = Field(default_factory=dict)
-    """Regular expressions and what each becomes, applied in order."""
-    tags: Literal["remove", "keep", "text"] = "remove"
-    """What becomes of `<noise>` and `[laughter]`: removed, kept as written, or cleaned like any other text."""
-    case: Literal["lower", "upper", "keep"] = "lower"
-    strip: tuple[str, ...] = ("punctuation",)
-    """`punctuation`, `none`, a string of the characters to strip, or a list of these."""
-    keep: str = ""
-    """Characters that `punctuation` leaves alone."""
-    language: str | None = None
-    """Decides the case of i in Turkish and Azerbaijani. By default each row's `lang`."""
+    unicode: Form | Literal["none"] = Field("NFC", description="The normal form.")
+    replace: dict[str, str] = Field(
+        default_factory=dict, description="Regular expressions and what each becomes, applied in order."
+    )
+    tags: Literal["remove", "keep", "text"] = Field(
+        "remove",
+        description="`<noise>` and `[laughter]` are removed, kept as written, or cleaned like any other text.",
+    )
+    case: Literal["lower", "upper", "keep"] = Field("lower", description="The letter case of the result.")
+    strip: tuple[str, ...] = Field(
+        ("punctuation",), description="`punctuation`, `none`, a string of the characters to strip, or a list of these."
+    )
+    keep: str = Field("", description="Characters that `punctuation` leaves alone.")
+    language: str | None = Field(
+        None, description="Decides the case of i in Turkish and Azerbaijani. By default each row's `lang`."
+    )
 
     @field_validator("unicode", mode="before")
     @classmethod

@@ -33,9 +33,12 @@ class EstimateBuckets(Filter, BucketOptions):
 
     needs_final_input: ClassVar[bool] = True
 
-    sub_buckets: Annotated[int, Field(ge=1, le=MAX_BINS)] | None = 2
-    bins: PipelinePath | list[int | float] | list[tuple[int | float, int]] | None = None
-    """Frozen bins to use instead of fitting: a list, or an earlier version's `buckets.json`."""
+    sub_buckets: Annotated[int, Field(ge=1, le=MAX_BINS)] | None = Field(
+        2, description="Buckets on the labels in each bucket, on average. Null gives 1D bins."
+    )
+    bins: PipelinePath | list[int | float] | list[tuple[int | float, int]] | None = Field(
+        None, description="Frozen bins to use instead of fitting: a list, or an earlier version's `buckets.json`."
+    )
 
     def reads(self) -> tuple[str, ...]:
         return (columns.DURATION, columns.LABELS) if self.measure_total_length else (columns.DURATION,)

@@ -25,17 +25,20 @@ _BANS = ("none_of", "not_matches")
 class Filter(stage.Filter):
     """Keep the rows whose value in one column meets every condition given."""
 
-    column: str
-    min: Number | None = None
-    max: Number | None = None
-    one_of: tuple[Value, ...] | None = None
-    none_of: tuple[Value, ...] | None = None
-    matches: str | None = None
-    """A regular expression that must be found somewhere in the value."""
-    not_matches: str | None = None
-    missing: Literal["keep", "reject"] | None = None
-    """What becomes of a null or blank value. By default it fails `min`, `max`, `one_of` and `matches`."""
-    reason: Annotated[str, Field(pattern=r"^[\w.-]+$")] = "filtered"
+    column: str = Field(description="A column of the manifest, or one that an earlier stage wrote.")
+    min: Number | None = Field(None, description="The lowest value to keep.")
+    max: Number | None = Field(None, description="The highest value to keep.")
+    one_of: tuple[Value, ...] | None = Field(None, description="The values to keep.")
+    none_of: tuple[Value, ...] | None = Field(None, description="The values to reject.")
+    matches: str | None = Field(None, description="A regular expression that must be found somewhere in the value.")
+    not_matches: str | None = Field(None, description="A regular expression that must be found nowhere in the value.")
+    missing: Literal["keep", "reject"] | None = Field(
+        None,
+        description="What becomes of a null or blank value. By default it fails `min`, `max`, `one_of` and `matches`.",
+    )
+    reason: Annotated[str, Field(pattern=r"^[\w.-]+$")] = Field(
+        "filtered", description="The code that rejected rows get in rejected.jsonl."
+    )
 
     @field_validator("one_of", "none_of", mode="before")
     @classmethod

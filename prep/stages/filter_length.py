@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from prep import columns
 from prep.errors import PrepError
@@ -21,16 +21,19 @@ _NEMOS_UNITS = {"duration": "seconds", "tps": "tokens_per_second"}
 class FilterLength(Filter):
     """Reject rows by their length. Every limit is inclusive."""
 
-    min_seconds: NonNegativeFloat | None = None
-    max_seconds: PositiveFloat | None = None
-    min_tokens: NonNegativeInt | None = None
-    max_tokens: NonNegativeInt | None = None
-    min_tokens_per_second: NonNegativeFloat | None = None
-    max_tokens_per_second: PositiveFloat | None = None
-    ctc_frame_rate: PositiveFloat | None = None
-    """The model's output frames per second (50 for wav2vec2). Rows whose labels cannot fit are rejected."""
-    ctc_window: NonNegativeFloat = 0.025
-    """Seconds of audio that the first frame needs. 0 suits a front end that pads."""
+    min_seconds: NonNegativeFloat | None = Field(None, description="The shortest row to keep.")
+    max_seconds: PositiveFloat | None = Field(None, description="The longest row to keep.")
+    min_tokens: NonNegativeInt | None = Field(None, description="The fewest labels in a row.")
+    max_tokens: NonNegativeInt | None = Field(None, description="The most labels in a row.")
+    min_tokens_per_second: NonNegativeFloat | None = Field(None, description="The slowest speech to keep.")
+    max_tokens_per_second: PositiveFloat | None = Field(None, description="The fastest speech to keep.")
+    ctc_frame_rate: PositiveFloat | None = Field(
+        None,
+        description="The model's frames a second (50 for wav2vec2). Rows whose labels cannot fit are rejected.",
+    )
+    ctc_window: NonNegativeFloat = Field(
+        0.025, description="Seconds of audio that the first frame needs. 0 suits a front end that pads."
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from pydantic import Field
+
 from prep.stage import Extracted
 from prep.stages._audio import MelFeatures
 
@@ -12,7 +14,7 @@ class LogMel(MelFeatures):
 
     version: ClassVar[int] = 1
 
-    column: str = "log_mel"
+    column: str = Field("log_mel", description="Where the features go.")
 
     def extract(self, values: Mapping[str, Any]) -> Extracted:
         return Extracted(self.log_mel(values))

@@ -14,9 +14,9 @@ class Mfcc(MelFeatures):
 
     version: ClassVar[int] = 1
 
-    column: str = "mfcc"
-    n_mels: int = Field(40, ge=1, le=1024)
-    n_mfcc: int = Field(13, ge=1)
+    column: str = Field("mfcc", description="Where the features go.")
+    n_mels: int = Field(40, ge=1, le=1024, description="The number of mel bands.")
+    n_mfcc: int = Field(13, ge=1, description="The number of coefficients.")
 
     @model_validator(mode="after")
     def _fits_the_bands(self) -> Self:

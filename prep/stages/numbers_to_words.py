@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import Field
 
 from prep import columns
 from prep.errors import PrepError
@@ -18,10 +19,8 @@ from prep.text.numbers import speller, spelling_languages
 class NumbersToWords(Stage):
     """Spell out the numbers in `text`. It belongs before `clean_text`, which strips the signs around them."""
 
-    language: str | None = None
-    """By default each row's `lang`."""
-    years: bool = True
-    """Whether English reads 1100 to 2099 in pairs, as "nineteen eighty four"."""
+    language: str | None = Field(None, description="By default each row's `lang`.")
+    years: bool = Field(True, description='Whether English reads 1100 to 2099 in pairs, as "nineteen eighty four".')
 
     def reads(self) -> Sequence[str]:
         return (columns.TEXT,)

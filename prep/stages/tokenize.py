@@ -28,10 +28,13 @@ class Tokenize(Stage, TokenizerSettings):
 
     needs_final_input: ClassVar[bool] = True
 
-    languages: dict[str, TokenizerSettings | None] = Field(default_factory=dict)
-    """One tokenizer for each value of `lang`. Their ids follow one another in this order."""
-    max_unknown: Annotated[float, Field(ge=0, le=1)] = 0.05
-    """The share of a split's tokens that may be unknown before the run stops."""
+    languages: dict[str, TokenizerSettings | None] = Field(
+        default_factory=dict,
+        description="One tokenizer for each value of `lang`. Their ids follow one another in this order.",
+    )
+    max_unknown: Annotated[float, Field(ge=0, le=1)] = Field(
+        0.05, description="The share of a split's tokens that may be unknown before the run stops."
+    )
 
     @model_validator(mode="after")
     def _one_or_per_language(self) -> Self:

@@ -37,24 +37,29 @@ _TYPES_OF_OPTION = {
 
 
 class TokenizerSettings(Settings):
-    type: Literal["char", "word", "mixed", "jieba", "sentencepiece", "huggingface"] | None = None
-    """By default whatever `vocab` holds, or else `char`."""
-    vocab: str | None = None
-    """A frozen tokenizer: a file, a folder or a Hugging Face name. Without it, one is fitted on the training rows."""
-    extend: tuple[str, ...] = ()
-    """What to add to `vocab`: `corpus` for the training rows' new tokens, and ranges such as `U+0900-U+097F`."""
-    tokens: tuple[str, ...] = ()
-    """Tokens to add and never split, such as `<noise>`."""
-    size: PositiveInt | None = None
-    """The most tokens that a fitted vocabulary may have."""
-    min_count: PositiveInt = 1
-    algorithm: Literal["unigram", "bpe"] = "unigram"
-    trailing_delimiter: bool | None = None
-    special_tokens: bool | None = None
-    """Whether a Hugging Face tokenizer adds its own, as Whisper's labels need."""
-    options: dict[str, Any] = Field(default_factory=dict)
-    """Passed to `AutoTokenizer.from_pretrained`."""
-    trust_remote_code: bool = False
+    type: Literal["char", "word", "mixed", "jieba", "sentencepiece", "huggingface"] | None = Field(
+        None, description="By default whatever `vocab` holds, or else `char`."
+    )
+    vocab: str | None = Field(
+        None,
+        description="A frozen tokenizer's file, folder or Hugging Face name. By default one is fitted.",
+    )
+    extend: tuple[str, ...] = Field(
+        (),
+        description="Added to `vocab`: `corpus` for the training rows' new tokens, and ranges such as `U+0900-U+097F`.",
+    )
+    tokens: tuple[str, ...] = Field((), description="Tokens to add and never split, such as `<noise>`.")
+    size: PositiveInt | None = Field(None, description="The most tokens that a fitted vocabulary may have.")
+    min_count: PositiveInt = Field(1, description="How often a token must occur to be listed.")
+    algorithm: Literal["unigram", "bpe"] = Field("unigram", description="For training SentencePiece.")
+    trailing_delimiter: bool | None = Field(
+        None, description="End each row with the word delimiter, as fairseq's .ltr files do."
+    )
+    special_tokens: bool | None = Field(
+        None, description="Whether a Hugging Face tokenizer adds its own, as Whisper's labels need."
+    )
+    options: dict[str, Any] = Field(default_factory=dict, description="Passed to `AutoTokenizer.from_pretrained`.")
+    trust_remote_code: bool = Field(False, description="Let a Hugging Face tokenizer run its own code.")
 
     @field_validator("vocab", mode="before")
     @classmethod
