@@ -8,6 +8,10 @@ import numpy as np
 from PIL import Image
 
 import prep
+from prep.media.files import MediaFile
+from prep.media.spans import Span
+from prep.stage import Request
+from prep.stages.load_video import LoadVideo
 from prep.store.versions import Version
 
 # Container, video codec, audio codec and codec options, by suffix.
@@ -91,6 +95,13 @@ def write_folder(folder, frames, suffix="jpg", **options):
 def read_frames(path):
     with av.open(path) as container:
         return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+
+
+def cut(path, spans, size="source", **options):
+    """What `load_video` makes of each offset and duration, with no pipeline around it."""
+    requests = [Request(Span(*span), {}) for span in spans]
+    results = dict(LoadVideo(size=size, **options).extract(MediaFile(str(path)), requests))
+    return [results[position] for position in range(len(spans))]
 
 
 class Built:

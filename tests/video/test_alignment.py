@@ -8,6 +8,7 @@ import soundfile
 from video.footage import FORMATS, Built, beeps, flashes, video, write_folder, write_video
 
 FRAME = 0.04
+TIMESTAMPED = ("mp4", "mov", "mkv", "webm")
 
 
 def onsets(is_on, rate):
@@ -19,8 +20,8 @@ def check_in_step(row, count):
     assert len(row["audio"]) == len(row["video"]) * 640
     assert row["duration"] == len(row["video"]) / 25
     seen, heard = onsets(row["video"].mean(axis=(1, 2, 3)) > 128, 25), onsets(np.abs(row["audio"]) > 0.2, 16000)
-    assert len(seen) == len(heard) == count
-    assert np.abs(seen - heard).max() <= FRAME
+    assert len(seen) == len(heard) == count, row["id"]
+    assert np.abs(seen - heard).max() <= FRAME, row["id"]
     return seen
 
 
@@ -38,45 +39,57 @@ def aligned(folder, rows, **options):
 
 
 @pytest.mark.parametrize("fps", [25, Fraction(30000, 1001), 60], ids=str)
-@pytest.mark.parametrize("suffix", FORMATS)
-def test_every_container_and_rate(tmp_path, suffix, fps):
-    name = clip(tmp_path / f"a.{suffix}", [0.6, 2.4], 3, fps)
-    row = aligned(tmp_path, [name]).kept[name]
-    assert check_in_step(row, 2) == pytest.approx([0.6, 2.4], abs=2 * FRAME)
-    assert len(row["video"]) == pytest.approx(75, abs=1)
+def test_every_container_and_rate(tmp_path, fps):
+    names = [clip(tmp_path / f"a.{suffix}", [0.6, 2.4], 3, fps) for suffix in FORMATS]
+    kept = aligned(tmp_path, names).kept
+    for name in names:
+        assert check_in_step(kept[name], 2) == pytest.approx([0.6, 2.4], abs=2 * FRAME), name
+        assert len(kept[name]["video"]) == pytest.approx(75, abs=1), name
 
 
-@pytest.mark.parametrize("suffix", ["mp4", "mov", "mkv", "webm", "avi"])
-def test_variable_frame_rate(tmp_path, suffix):
+def test_mpeg_1_with_dropped_frames_and_a_timestamp_on_each(tmp_path):
+    times = np.delete(np.arange(75), np.s_[20:50:3]) / 25
+    # Noise makes each frame fill a packet, as real footage does.
+    frames = np.array(flashes(times, [0.6, 2.4])).repeat(2, 1).repeat(3, 2)
+    frames += np.random.default_rng(0).integers(0, 25, frames.shape, np.uint8)
+    write_video(tmp_path / "a.mpg", frames, times=times, sound=[beeps(0, 3, [0.6, 2.4])], options={"qmax": "2"})
+    assert check_in_step(aligned(tmp_path, ["a.mpg"]).kept["a.mpg"], 2) == pytest.approx([0.6, 2.4])
+
+
+def test_variable_frame_rate(tmp_path):
     times = np.concatenate([np.arange(0, 1, 0.02), np.arange(1, 2, 0.1), np.arange(2, 3.99, 0.04)])
-    name = clip(tmp_path / f"a.{suffix}", [0.5, 1.5, 3.2], 4, 50, times)
-    seen = check_in_step(aligned(tmp_path, [name]).kept[name], 3)
-    assert seen == pytest.approx([0.5, 1.5, 3.2], abs=FRAME + 1e-9)
+    names = [clip(tmp_path / f"a.{suffix}", [0.5, 1.5, 3.2], 4, 50, times) for suffix in [*TIMESTAMPED, "avi"]]
+    kept = aligned(tmp_path, names).kept
+    for name in names:
+        assert check_in_step(kept[name], 3) == pytest.approx([0.5, 1.5, 3.2], abs=FRAME + 1e-9), name
 
 
 @pytest.mark.parametrize(("picture", "sound"), [(0, 0.4), (0.4, 0), (0.08, 0), (0, 0.08), (5.2, 5)])
-@pytest.mark.parametrize("suffix", ["mp4", "mov", "mkv", "webm", "mpg", "ts"])
-def test_streams_that_start_apart(tmp_path, suffix, picture, sound):
-    times = picture + np.arange(75) / 25
-    name = clip(tmp_path / f"a.{suffix}", [picture + 1.2], 3, times=times, sound=[(sound, sound + 3)])
-    built = aligned(tmp_path, [name, {"id": "part", "video": name, "offset": 0.9, "duration": 1.5}])
-    check_in_step(built.kept[name], 1)
-    check_in_step(built.kept["part"], 1)
-    assert abs(built.kept[name]["video.drift"]) == pytest.approx(abs(picture - sound), abs=0.09)
+def test_streams_that_start_apart(tmp_path, picture, sound):
+    timing = {"times": picture + np.arange(75) / 25, "sound": [(sound, sound + 3)]}
+    names = [clip(tmp_path / f"a.{suffix}", [picture + 1.2], 3, **timing) for suffix in [*TIMESTAMPED, "mpg", "ts"]]
+    parts = [{"id": f"part of {name}", "video": name, "offset": 0.9, "duration": 1.5} for name in names]
+    kept = aligned(tmp_path, [*names, *parts]).kept
+    for name in names:
+        check_in_step(kept[name], 1)
+        check_in_step(kept[f"part of {name}"], 1)
+        assert abs(kept[name]["video.drift"]) == pytest.approx(abs(picture - sound), abs=0.09), name
 
 
-@pytest.mark.parametrize("suffix", ["mkv", "webm", "mp4"])
-def test_sound_that_drops_out(tmp_path, suffix):
-    name = clip(tmp_path / f"a.{suffix}", [0.4, 3.2], 4, sound=[(0, 1.28), (1.92, 4)])
-    check_in_step(aligned(tmp_path, [name]).kept[name], 2)
+def test_sound_that_drops_out(tmp_path):
+    sound = [(0, 1.28), (1.92, 4)]
+    names = [clip(tmp_path / f"a.{suffix}", [0.4, 3.2], 4, sound=sound) for suffix in ("mkv", "webm", "mp4")]
+    kept = aligned(tmp_path, names).kept
+    for name in names:
+        check_in_step(kept[name], 2)
 
 
-@pytest.mark.parametrize("suffix", FORMATS)
-def test_segment_from_the_middle_of_a_long_file(tmp_path, suffix):
-    name = clip(tmp_path / f"a.{suffix}", [21.0], 26, Fraction(30000, 1001))
-    row = aligned(tmp_path, [{"video": name, "offset": 20.13, "duration": 2.01}]).kept[name]
-    assert check_in_step(row, 1) == pytest.approx([0.87], abs=2 * FRAME)
-    assert len(row["video"]) == 50
+def test_segment_from_the_middle_of_a_long_file(tmp_path):
+    names = [clip(tmp_path / f"a.{suffix}", [21.0], 26, Fraction(30000, 1001)) for suffix in FORMATS]
+    kept = aligned(tmp_path, [{"video": name, "offset": 20.13, "duration": 2.01} for name in names]).kept
+    for name in names:
+        assert check_in_step(kept[name], 1) == pytest.approx([0.87], abs=2 * FRAME), name
+        assert len(kept[name]["video"]) == 50, name
 
 
 def test_drift_is_recorded_and_a_new_bound_decodes_nothing(tmp_path):

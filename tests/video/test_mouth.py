@@ -162,9 +162,14 @@ def spot_detector(monkeypatch):
 
     def detect(pixels):
         calls.append(pixels.shape)
-        labels, count = ndimage.label(pixels[..., 0] > 128)
-        found = [np.argwhere(labels == label)[:, ::-1] + 0.5 for label in range(1, count + 1)]
-        return [faces.Face(0.95, (FACE - (0, 2.4)) * len(spot) ** 0.5 / 8 + spot.mean(axis=0)) for spot in found]
+        # Weighed by brightness, since a threshold would turn on how one pixel was rounded.
+        labels, count = ndimage.label(pixels[..., 0])
+        found = [pixels[..., 0] / 255 * (labels == label) for label in range(1, count + 1)]
+        places = [np.array(ndimage.center_of_mass(spot))[::-1] + 0.5 for spot in found]
+        return [
+            faces.Face(0.95, (FACE - (0, 2.4)) * spot.sum() ** 0.5 / 8 + place)
+            for spot, place in zip(found, places, strict=True)
+        ]
 
     monkeypatch.setattr(faces, "load_detector", lambda model: detect)
     monkeypatch.setattr(faces, "choose_runtime", lambda model: "spots")
@@ -182,12 +187,13 @@ def test_tracking_follows_moves_and_cuts_and_rejects_long_absences(tmp_path, spo
     for name, path in paths.items():
         write_folder(tmp_path / name, spots(path), "png")
     write_folder(tmp_path / "pair", spots([(40, 50)] * 50, [(160, 60)] * 50), "png")
-    built = Built(tmp_path, [*paths, "pair"], video(mouth="auto"))
+    write_folder(tmp_path / "joined", spots([(40, 50)] * 50, [None] * 35 + [(160, 60)] * 15), "png")
+    built = Built(tmp_path, [*paths, "pair", "joined"], video(mouth="auto"))
     assert built.reasons == {"leaves": "no_face", "empty": "no_face"}
     assert off_centre(built.kept["drift"]["video"]) < 2.5
     assert off_centre(built.kept["cut"]["video"]) < 2.5
     assert built.kept["blink"]["video.face_gap"] == pytest.approx(9 / 25)
-    assert [row["video.faces"] for row in built.kept.values()] == [1, 1, 1, 2]
+    assert [row["video.faces"] for row in built.kept.values()] == [1, 1, 1, 2, 2]
     assert any("several faces" in note and "pair" in note for note in built.result.notes)
 
 
@@ -207,7 +213,19 @@ def test_golden_track_of_version_1(tmp_path, spot_detector):
     write_folder(tmp_path / "a", spots(DRIFTING[:8]), "png")
     built = Built(tmp_path, ["a"], video(mouth="auto"))
     assert TrackMouth.version == 1
-    assert built.kept["a"]["video.track"].round().tolist() == [[at, *DRIFTING[at], 48] for at in (0, 1, 2, 3, 4, 5, 7)]
+    expected = [[at, *DRIFTING[at], 48.6] for at in (0, 1, 2, 3, 4, 5, 7)]
+    assert built.kept["a"]["video.track"] == pytest.approx(np.array(expected), abs=0.5)
+
+
+def test_a_model_that_cannot_be_loaded_is_named_before_any_work(tmp_path, monkeypatch):
+    def refuse(*names):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    monkeypatch.setattr(faces, "choose_runtime", lambda model: "opencv")
+    faces.load_detector.cache_clear()
+    with pytest.raises(PrepError, match="could not be fetched"):
+        Built(tmp_path, ["gone.mp4"], "load_audio", video(mouth="auto"))
 
 
 def test_the_real_detector_finds_no_face_in_noise(tmp_path):

@@ -9,7 +9,7 @@ import torch
 from av.video.reformatter import Interpolation
 from PIL import Image, ImageOps
 from torchvision.transforms.v2 import functional
-from video.footage import Built, numbered, video, write_folder, write_video
+from video.footage import Built, cut, numbered, video, write_folder, write_video
 
 from prep.media.video.resample import Box, resample
 from prep.stages.load_video import LoadVideo
@@ -34,7 +34,7 @@ def exact_rgb(path):
 
 
 def loaded(path, **options):
-    return Built(path.parent, [path.name], video(**options)).kept[path.name]["video"]
+    return cut(path, [()], **options)[0].payload
 
 
 def check_video(got, expected):

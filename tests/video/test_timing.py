@@ -4,19 +4,9 @@ import random
 
 import numpy as np
 import pytest
-from video.footage import FORMATS, Built, numbered, numbers_in, video, write_folder, write_video
+from video.footage import FORMATS, Built, cut, numbered, numbers_in, video, write_folder, write_video
 
 from prep.errors import Unreadable
-from prep.media.files import MediaFile
-from prep.media.spans import Span
-from prep.stage import Request
-from prep.stages.load_video import LoadVideo
-
-
-def cut(path, spans, **options):
-    requests = [Request(Span(*span), {}) for span in spans]
-    results = dict(LoadVideo(size="source", **options).extract(MediaFile(str(path)), requests))
-    return [results[position] for position in range(len(spans))]
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,8 @@ class Tracker:
 
     def finish(self, last_number: int, is_whole: bool) -> Track:
         if self._passed:
+            # One more search if it is half due, for a face that came late.
+            self._search_due -= self._search_every / 2
             self._catch_up()
         return Track(np.array(sorted(self._rows), np.float32).reshape(-1, 4), self._most_faces, self._turns)
 
