@@ -17,7 +17,10 @@ from prep.remote.paths import Url, exists, relative, within
 from prep.sources.tables import Column, positions, replaced, trimmed
 
 AUDIO_SUFFIXES = ("wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "aac", "sph", "aif", "aiff", "au", "wma", "amr")
-VIDEO_SUFFIXES = ("mp4", "mpg", "mpeg", "avi", "mkv", "mov", "webm", "m4v", "flv", "wmv")
+VIDEO_SUFFIXES = (
+    *("mp4", "mpg", "mpeg", "avi", "mkv", "mov", "webm", "m4v", "flv", "wmv"),
+    *("ts", "mts", "m2ts", "vob", "3gp", "ogv", "mxf"),
+)
 VIDEO_FILE = rf"(?i)\.({'|'.join(VIDEO_SUFFIXES)})$"
 MEDIA_FILE = rf"(?i)\.({'|'.join(AUDIO_SUFFIXES + VIDEO_SUFFIXES)})$"
 

@@ -34,8 +34,7 @@ def clip(path, instants, seconds, fps=25, times=None, sound=None):
 
 
 def aligned(folder, rows, **options):
-    rows = [{"video": row} if isinstance(row, str) else row for row in rows]
-    return Built(folder, [{"audio": row["video"], **row} for row in rows], "load_audio", video(size=8, **options))
+    return Built(folder, rows, "load_audio", video(size=8, **options))
 
 
 @pytest.mark.parametrize("fps", [25, Fraction(30000, 1001), 60], ids=str)
