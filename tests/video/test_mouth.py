@@ -12,6 +12,7 @@ from video.footage import Built, read_frames, video, write_folder, write_video
 
 from prep.errors import PrepError
 from prep.media.video import faces
+from prep.media.video.marks import load_marks
 from prep.media.video.mouth import smooth_track
 from prep.stages._mouth import TrackMouth
 
@@ -71,6 +72,13 @@ def test_boxes_in_every_form_give_the_same_crops(tmp_path, drifting):
     assert all(np.array_equal(row["video"], inline.kept[drifting]["video"]) for row in built.kept.values())
 
 
+@pytest.mark.parametrize("no_face", [",,,", "NA,NA,NA,NA", "nan,nan,nan,nan"])
+def test_a_line_with_no_face_keeps_its_place(no_face):
+    marks = load_marks(f"x,y,w,h\n10,10,20,20\n{no_face}\n30,10,20,20\n", None, "boxes", 25)
+    assert marks.regions[:, 0].tolist() == [10, 20, 30]
+    assert marks.is_given.tolist() == [True, False, True]
+
+
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi", "mpg"])
 def test_segments_find_their_own_marks(tmp_path, suffix):
     path = [(30 + at * 37 % 140, 30 + at * 11 % 60) for at in range(100)]
@@ -119,8 +127,10 @@ def test_bad_marks_cost_their_own_row(tmp_path, drifting):
     (tmp_path / "trap.pkl").write_bytes(pickle.dumps(Trap()))
     (tmp_path / "words.csv").write_text("1,2,30,40\n1,2,wide,40\n")
     (tmp_path / "corners.csv").write_text("x1,y1,x2,y2\n10,20,40,50\n")
+    (tmp_path / "centres.csv").write_text("cx,cy,w,h\n50,50,40,50\n")
     cells = {
         "corners.csv": "bad_marks",
+        "centres.csv": "bad_marks",
         "10 20 30 40": None,
         "gone.npy": "bad_marks",
         "trap.pkl": "bad_marks",

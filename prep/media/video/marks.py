@@ -29,7 +29,8 @@ _SAFE_IN_PICKLES = {
     ("_codecs", "encode"),
 }
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan"
-_BOX_NAMES = (("left", "x", "x1", "xmin"), ("top", "y", "y1", "ymin"), ("width", "w"), ("height", "h"))
+_MISSING = ("", "na", "n/a", "null", "none")
+_BOX_NAMES = (("left", "x", "x0", "x1", "xmin"), ("top", "y", "y0", "y1", "ymin"), ("width", "w"), ("height", "h"))
 
 
 class Marks(NamedTuple):
@@ -100,26 +101,29 @@ def _parse_text(text: str) -> Any:
     for number, line in enumerate(text.splitlines(), 1):
         cells = _cells(line.replace(".", "").replace(",", ".") if has_decimal_commas else line)
         if not any(cells):
+            # pandas writes a frame with no face as separators alone.
+            frames += [[]] if frames and line.strip(" ") else []
             continue
         if not frames and sum(map(_is_number, cells)) < 2:
             wanted = _box_columns(cells, number)
             continue
         cells = cells if wanted is None else [cells[at] if at < len(cells) else "" for at in wanted]
-        if not all(_is_number(cell) or not cell for cell in cells):
+        cells = ["nan" if cell.lower() in _MISSING else cell for cell in cells]
+        if not all(map(_is_number, cells)):
             raise ValueError(f"line {number} holds more than numbers")
-        frames.append([float(cell or "nan") for cell in cells])
+        frames.append([float(cell) for cell in cells])
     # pandas numbers columns that have no names.
     return frames[1:] if len(frames) > 1 and frames[0] == list(range(len(frames[0]))) else frames
 
 
 def _box_columns(heading: list[str], number: int) -> list[int] | None:
     """Where a heading puts left, top, width and height, if it names them."""
-    names = [name.lower() for name in heading]
+    names = [name.lower().replace("_", "") for name in heading]
     places = [next((at for at, name in enumerate(names) if name in known), -1) for known in _BOX_NAMES]
     if min(places) >= 0:
         return places
-    if len(names) == 4 and {"x2", "xmax", "x_max", "right"} & set(names):
-        raise ValueError(f"line {number} names corners, and a box is left, top, width, height")
+    if len(names) == 4 and max(places) >= 0:
+        raise ValueError(f"line {number} names {', '.join(heading)}, and a box is left, top, width, height")
     return None
 
 
