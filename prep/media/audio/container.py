@@ -139,6 +139,9 @@ def open_track(file: MediaFile, header: Header) -> Iterator[AudioStream]:
             raise Unreadable("undecodable", "its audio track is damaged or in an unknown format")
         decoder.thread_count = 1
         decoder.options = {"err_detect": "crccheck+explode"} if header.kind == "flac" else {}
+        if decoder.name == "alac" and container.format.name == "caf":
+            # Its last packet is short already, and FFmpeg would cut the padding from it a second time.
+            decoder.options = {"flags2": "+skip_manual"}
         rate, channels = decoder.sample_rate, decoder.layout.nb_channels
 
         frames = None
