@@ -1,10 +1,10 @@
 """Plant faults of every kind in real recordings, and count how many the checks find.
 
-    python benchmarks/report_faults.py DATA [--seeds 1000 1012] [--corpora LibriSpeech,en,hi,zh-HK,grid] [--misses]
+    python benchmarks/report_faults.py DATA [--seeds 2000 2016] [--corpora LibriSpeech,en,hi,zh-HK,grid] [--misses]
 
 DATA holds LibriSpeech/, commonvoice/{en,hi,zh-HK} and grid/. For each seed and corpus, some speakers become the test
 split, a few rows get each fault at a random strength, and `prep run` builds the result with default settings.
-Seeds under 1000 are for working on the checks. The published table uses others.
+Seeds under 2000 are for working on the checks. The published table uses others.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from prep.checks import CHECKS
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--seeds", type=int, nargs=2, default=(1000, 1012), metavar=("FIRST", "STOP"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(2000, 2016), metavar=("FIRST", "STOP"))
     parser.add_argument("--corpora", default=",".join(CORPORA))
     parser.add_argument("--misses", action="store_true", help="List each fault that was not found.")
     options = parser.parse_args()

@@ -4,12 +4,9 @@ python benchmarks/report_picture.py docs/report.png [--width 1100] [--height 118
 """
 
 import argparse
-import io
 import sys
 import tempfile
 from pathlib import Path
-
-from PIL import Image
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
@@ -31,6 +28,4 @@ if __name__ == "__main__":
     stages = [*STAGES[:3], {"drop_flagged": {"checks": _DEALT_WITH}}, *STAGES[3:]]
     with tempfile.TemporaryDirectory() as folder, chromium() as tab:
         tab.open(prep.run(spoil(Path(folder), stages), workers=0).report, options.width, scheme=options.scheme)
-        Image.open(io.BytesIO(tab.photograph(options.height))).quantize(method=Image.Quantize.FASTOCTREE).save(
-            options.picture, optimize=True
-        )
+        options.picture.write_bytes(tab.photograph(options.height))

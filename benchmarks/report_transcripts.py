@@ -1,9 +1,9 @@
 """How well `transcribe` tells swapped transcripts from right ones.
 
-    python benchmarks/report_transcripts.py DATA [--model NAME] [--store DIR] [--rounds 10]
+    python benchmarks/report_transcripts.py DATA [--corpus en] [--model NAME] [--store DIR] [--rounds 10]
 
-DATA holds LibriSpeech/. The model hears each row once. Each round then swaps a fifth of the transcripts in pairs,
-half of them with the next row of the chapter and half with the row nearest in length.
+DATA is as for report_faults.py. The model hears each row once. Each round then swaps a fifth of the transcripts in pairs,
+half of them with the next row and half with the row nearest in length.
 """
 
 import argparse
@@ -17,7 +17,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from report.planting import librispeech
+from report.planting import read_corpus
 
 import prep
 from prep.report.findings import examine_version
@@ -51,12 +51,13 @@ def score(rows: list[dict], model: str, folder: Path, store: Path, workers: int)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--corpus", default="LibriSpeech")
     parser.add_argument("--model", default="facebook/wav2vec2-base-960h")
     parser.add_argument("--store", type=Path, help="Keeps what the model heard for the next time.")
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--workers", type=int, default=0)
     options = parser.parse_args()
-    rows = librispeech(options.data)
+    rows = read_corpus(options.data.resolve(), options.corpus)
     with tempfile.TemporaryDirectory() as folder:
         place = options.model, Path(folder), options.store or Path(folder, "store"), options.workers
         right, flagged, _ = score(rows, *place)

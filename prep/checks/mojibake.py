@@ -11,14 +11,18 @@ from prep.text.batches import batches
 _BYTES = bytes(range(0x80, 0xC0))
 _FOLLOWERS = sorted({*_BYTES.decode("latin-1"), *_BYTES.decode("cp1252", errors="ignore")})
 _FOLLOWER = f"[{''.join(_FOLLOWERS)}]"
+_CLOSING, _AFTER_SMALL = "”’»…—–", "\xa0\xad«“‘šž"
 # These do follow an accented capital in real text, as in “IRMÃ”.
-_TELLING_FOLLOWER = f"[{''.join(char for char in _FOLLOWERS if char not in '”’»…—–')}]"
+_TELLING_FOLLOWER = f"[{''.join(char for char in _FOLLOWERS if char not in _CLOSING)}]"
+# And these follow a small one, as in 'à « Paris »' and 'píšťala'.
+_STRANGE_FOLLOWER = f"[{''.join(char for char in _FOLLOWERS if char not in _CLOSING + _AFTER_SMALL)}]"
 _CHARACTER = f"(?:[Â-ß]{_FOLLOWER}|[à-ï]{_FOLLOWER}{{2}})"
 
 MOJIBAKE = "|".join(
     [
         f"{_CHARACTER}{{2}}",
         f"[ÂÃ]{_TELLING_FOLLOWER}",
+        f"[à-ï]{_STRANGE_FOLLOWER}{{2}}",
         f"[a-z][Â-Þ]{_FOLLOWER}",
         f"â[€\x80]{_FOLLOWER}?",
         "ï»¿|ï¿½|\ufffd",

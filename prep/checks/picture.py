@@ -6,7 +6,7 @@ from prep import columns
 from prep.checks.base import Corpus, Finding, check
 
 _DRIFT = 0.1  # seconds; over two frames, so more than the last frame and a codec's padding
-_FROZEN_SECONDS = 1.0
+_FROZEN_SECONDS = 0.8
 _LEAST_FROZEN_FRAMES = 5  # for a shorter row in which nothing moves at all
 
 

@@ -12,6 +12,7 @@ from prep.text.ctc import frames_needed, frames_within
 
 _DEVIATIONS = 3.5
 _MAD_TO_STD = 1.4826
+_MOST_SPREAD_UPWARDS = 0.25  # pauses widen the spread, but they only ever make a row slower
 _LEAST_GROUP = 8
 _LEAST_LACKING = 0.5  # seconds
 _PAUSES = 3.0  # seconds; any row, however few its words, may have this much before and after them
@@ -68,7 +69,8 @@ def _pace(corpus: Corpus, seconds: np.ndarray, clock: _Clock) -> Finding:
         if len(worded := logs[amounts[members] > 0]) >= _LEAST_GROUP:
             centre = _median(worded)
             spread = max(_MAD_TO_STD * _median(np.abs(worded - centre)), clock.least_spread)
-            deviations[members], usual[members] = np.abs(logs - centre) / spread, np.exp(centre)
+            spreads = np.where(logs > centre, min(spread, _MOST_SPREAD_UPWARDS), spread)
+            deviations[members], usual[members] = np.abs(logs - centre) / spreads, np.exp(centre)
     needed = amounts / usual
     left_over = seconds - needed
     is_far = (left_over < -_LEAST_LACKING) | (left_over > np.clip(3 * needed, clock.least_left_over, _PAUSES))

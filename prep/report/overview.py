@@ -189,7 +189,12 @@ def _alphabet(corpus: Corpus) -> Markup:
             if char.isprintable() and char != " "
             else tag("em", "space" if char == " " else code)
         )
-        return tag(kind, face, tag("small", f"{counts[char]:,}"), title=f"{code} {unicodedata.name(char, '')}")
+        return tag(
+            kind,
+            face,
+            tag("small", f"{count:,}" if (count := counts[char]) < 1e6 else f"{count / 1e6:,.1f} M"),
+            title=f"{code} {unicodedata.name(char, '')}",
+        )
 
     keys = [key(char, "li") for char in common[:_COMMON_CHARACTERS]]
     keys += [key(char, "li.rare") for char in list(rare)[:_RARE_CHARACTERS]]

@@ -122,11 +122,11 @@ def _summary(report: Report) -> Markup:
 
 def _others(report: Report) -> Iterator[Markup]:
     if report.passed:
-        yield tag("p.checks", tag("b", "Passed"), (tag("code.passed", name) for name in report.passed))
+        yield tag("div.checks", tag("b", "Passed"), tag("p", (tag("code.passed", name) for name in report.passed)))
     if report.skipped:
         needs = report.skipped_by_need().items()
-        skipped = (tag("span", tag("code", ", ".join(names)), f" without {what}") for what, names in needs)
-        yield tag("p.checks", tag("b", "Not run"), skipped)
+        skipped = (tag("li", f"without {what}: ", tag("code", ", ".join(names))) for what, names in needs)
+        yield tag("div.checks", tag("b", "Not run"), tag("ul", skipped))
     if report.notes:
         notes = tag("ul", (tag("li", note[:600]) for note in report.notes[:100]))
         yield tag("details", tag("summary", f"{plural(len(report.notes), 'note')} from the run"), notes)

@@ -85,6 +85,8 @@ class Tab:
 
     def photograph(self, height=None):
         """The top of the page, or all of it, as a PNG."""
+        # Players lay out their buttons a moment after the page has loaded.
+        self.evaluate("new Promise(resolve => setTimeout(resolve, 2000))")
         width, whole = self.evaluate("[innerWidth, document.documentElement.scrollHeight]")
         clip = {"x": 0, "y": 0, "width": width, "height": height or whole, "scale": 1}
         return b64decode(self.send("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)["data"])

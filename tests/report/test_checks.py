@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 import soundfile
 from corpora import build, voice
+from encoders import encode
 from report.spoilt import PLANTED, STAGES, findings, sample_rows
 
 from prep import columns
@@ -70,6 +71,22 @@ def test_ordinary_text_raises_no_alarm_and_its_mojibake_does(language):
     for encoding in ("latin-1", "cp1252"):
         garbled = [text.encode().decode(encoding, "replace") for text in PROSE[language]]
         assert flagged("mixed_script", text=texts + garbled) == [60, 61]
+
+
+def test_one_garbled_character_is_mojibake_and_french_spacing_is_not():
+    assert flagged("mixed_script", text=["二".encode().decode("cp1252"), "à\xa0«\xa0l’été\xa0»\xa0!"]) == [0]
+
+
+def test_the_same_samples_are_duplicates_in_every_lossless_container(tmp_path):
+    samples = (voice(0, 1.234) * 32768).astype(np.int16)
+    kinds = ["wav PCM_16", "wav PCM_24", "flac PCM_16", "aiff PCM_32", "caf ALAC_16"]
+    for at, (suffix, subtype) in enumerate(map(str.split, kinds)):
+        soundfile.write(tmp_path / f"{at}.{suffix}", samples, 16000, subtype)
+    encode(tmp_path / "5.m4a", samples / 32768, 16000, "alac")
+    samples[5000] += 1
+    soundfile.write(tmp_path / "other.wav", samples, 16000)
+    names = sorted(path.name for path in tmp_path.iterdir())
+    assert findings(build(tmp_path, [{"audio": name} for name in names]))["duplicate_audio"] == names[:6]
 
 
 def test_look_alikes_within_a_word_or_as_a_word():

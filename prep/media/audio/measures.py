@@ -22,7 +22,7 @@ _FADE = np.hanning(129)[:64].astype(np.float32)
 _PIECE_PERIODS = 64  # few enough to stay in the processor's cache
 _ONES = np.ones(_PIECE_PERIODS + 1, np.float32)
 _LEAST_FINGERPRINTED = 0.4  # seconds; two shorter sounds can be alike by chance
-_FULL = 0.98
+_FULL = 0.96  # LAME turns its input down a little
 _LOUDEST_FRAMES = 3  # a tenth of a second, so that a click is not sound
 _SOUNDING = 10 ** (-35 / 10)
 # A band's edge: all that lies above it is this much weaker than the bands just under it, or than the strongest.
