@@ -4,7 +4,7 @@ import re
 
 from prep.errors import BadAddress
 
-# The fsspec package for each. Other schemes are never opened, so a stranger's manifest cannot call any host it likes.
+# The fsspec package for each. Other schemes are never opened, so a stranger's manifest cannot call web addresses.
 SCHEMES = {
     **dict.fromkeys(["s3", "s3a"], "'prep[s3]'"),
     **dict.fromkeys(["gs", "gcs"], "gcsfs"),

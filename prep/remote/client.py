@@ -3,9 +3,11 @@
 import base64
 import errno
 import hashlib
+import math
 import os
 import random
 import re
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Sequence
@@ -20,12 +22,13 @@ Item = TypeVar("Item")
 CONCURRENCY = 16
 PATIENCE_VARIABLE = "PREP_RETRY_SECONDS"
 _PATIENCE = 120
-_LONGEST_PAUSE = 10
+_QUIET_PAUSE, _LONGEST_PAUSE = 2, 10
 _SECRET_NAME = re.compile(r"(?i)key|secret|token|password|credential|connection_string")
 _NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "NoAuthTokenError")
 # By process: a forked worker shares no connection with its parent, and must not close the parent's either.
 _locks: dict[int, threading.Lock] = {}
 _filesystems: dict[tuple[int, str], Any] = {}
+_told_at = -math.inf
 
 
 class RemoteError(PrepError):
@@ -90,7 +93,15 @@ def _cause(error: Exception) -> str:
         for name, value in settings.items():
             if _SECRET_NAME.search(name) and isinstance(value, str) and len(value) >= 8:
                 text = text.replace(value, "***")
-    return text.rstrip(".")
+    return "".join(filter(str.isprintable, text.strip().partition("\n")[0])).rstrip(".:")
+
+
+def _tell_of_waiting(url: str, cause: str) -> None:
+    """Once a minute at most, however many threads wait."""
+    global _told_at
+    if time.monotonic() - _told_at > 60:
+        _told_at = time.monotonic()
+        print(f"Still trying to reach {url!r}: {cause}.", file=sys.stderr, flush=True)
 
 
 def _patience() -> float:
@@ -126,9 +137,11 @@ def request(url: str, action: Callable[[Any], T]) -> T:
             deadline = deadline or time.monotonic() + _patience()
             if type(error).__name__ == "ParamValidationError" or not time.monotonic() < deadline:
                 raise RemoteError(
-                    f"{url} cannot be reached: {_cause(error).splitlines()[0].rstrip(':')}. Finished work is kept, "
+                    f"{url} cannot be reached: {_cause(error)}. Finished work is kept, "
                     f"so run again once it is back. {PATIENCE_VARIABLE} ({_patience():g}) says how long to keep trying."
                 ) from None
+            if pause > _QUIET_PAUSE:
+                _tell_of_waiting(url, _cause(error))
         time.sleep(pause * random.uniform(0.5, 1.5))
         pause = min(2 * pause, _LONGEST_PAUSE)
 

@@ -28,7 +28,8 @@ def _all_match(text: Column, pattern: str) -> bool:
 def _would_change(text: Column, mark: str, is_stated: bool, is_likely: bool) -> bool:
     """Whether these decimals could mean something that floats would lose."""
     marked = text.filter(pc.match_substring(text, mark))
-    if len(positions(pc.match_substring_regex(marked, r"[1-9](\D?[0-9]){16}\D?[0-9]*[1-9]($|[eE])"))):
+    long = marked.filter(pc.greater(pc.binary_length(marked), 18))
+    if len(positions(pc.match_substring_regex(long, r"[1-9](\D?[0-9]){16}\D?[0-9]*[1-9]($|[eE])"))):
         return True
     if is_stated or not len(marked):
         return False

@@ -53,14 +53,19 @@ def seaweed():
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="weed")))
         (folder / "s3.json").write_text(json.dumps({"identities": _IDENTITIES}))
         ports = [f"-{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+        numbers = _free_ports(len(ports))
         command = [
             *(stack.enter_context(isolated()).enter() if can_isolate() else []),
-            *("weed", "server", "-s3", f"-dir={folder}", f"-s3.config={folder}/s3.json", "-master.telemetry=false"),
+            *("weed", "-logtostderr=true", "server", "-master.telemetry=false"),
+            *("-s3", f"-dir={folder}", f"-s3.config={folder}/s3.json"),
             *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0"),
             *(f"-s3.localSocket={folder}/s3.sock", f"-filer.localSocket={folder}/filer.sock"),
             *("-master.peers=none", "-master.volumeSizeLimitMB=1000", "-volume.max=100", "-volume.minFreeSpace=0"),
-            *(f"{option}={port}" for option, port in zip(ports, _free_ports(len(ports)), strict=True)),
+            *(f"{option}={port}" for option, port in zip(ports, numbers, strict=True)),
         ]
+        for part, port in zip(ports[1::2], numbers[1::2], strict=True):
+            # It leaves these behind, and has no option to put them elsewhere.
+            stack.callback(Path(f"/tmp/seaweedfs{part.partition('.')[0]}-grpc-{port}.sock").unlink, missing_ok=True)
         log = stack.enter_context(open(folder / "log", "wb"))
         server = stack.enter_context(subprocess.Popen(command, cwd=folder, stdout=log, stderr=log))
         stack.callback(server.kill)

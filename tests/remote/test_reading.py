@@ -10,9 +10,12 @@ import soundfile
 from corpora import build, command, rejected, voice, write_clips, write_pipeline
 from PIL import Image
 from remote.seaweed import KEY, READER_KEY, READER_SECRET, SECRET
+from typer.testing import CliRunner
 
 import prep
+from prep.cli import app
 from prep.errors import PrepError
+from prep.remote import objects
 from prep.sources.survey import survey_corpus
 
 CLIPS = 8
@@ -91,6 +94,31 @@ def test_an_outage_stops_the_run_and_costs_no_row(manifest, local, proxy, impati
     assert not list(tmp_path.glob("build/versions/*/*"))
     proxy.clear()
     assert run(tmp_path, manifest).version == local[1].version
+
+
+def test_a_long_wait_is_told_once(manifest, proxy, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("prep.remote.client._QUIET_PAUSE", 0)
+    monkeypatch.setattr("prep.remote.client._told_at", -1e9)
+    proxy.spoil(r"GET .*train\.jsonl", "broken", times=2)
+    run(tmp_path, manifest, stages=[])
+    told = capsys.readouterr().err
+    assert (told.count("Still trying"), KEY in told) == (1, False)
+
+
+def test_etags_that_are_no_md5_cost_one_more_download(bucket, proxy, monkeypatch):
+    """As with encryption by KMS."""
+    monkeypatch.setattr(objects, "_opaque", set())
+    monkeypatch.setattr(objects, "as_info", lambda details: objects.Info(details["size"], "0" * 32))
+    for name in "abc":
+        bucket.put(name, name.encode())
+    assert [objects.read(f"{bucket.url}/{name}") for name in "abc"] == [b"a", b"b", b"c"]
+    assert len(proxy.seen("GET")) == 4
+
+
+def test_buckets_are_estimated_from_a_manifest_in_a_bucket(bucket):
+    bucket.put("m.jsonl", "".join(f'{{"duration": {seconds}, "text": "a"}}\n' for seconds in range(1, 9)).encode())
+    done = CliRunner().invoke(app, ["buckets", f"{bucket.url}/m.jsonl", "-b", "2", "--json"], catch_exceptions=False)
+    assert json.loads(done.stdout)["rows"] == 8
 
 
 def test_missing_and_damaged_objects_cost_their_rows_until_they_are_mended(manifest, bucket, local, tmp_path):
