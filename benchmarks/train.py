@@ -152,6 +152,7 @@ def main() -> None:
         command.set_defaults(part=part)
         for name in ("bench", "corpus") if part is loading else ("data",):
             command.add_argument(name, type=lambda path: Path(path).absolute())
+        command.add_argument("--work", type=Path, help="Keep what is built in this folder, and use it again.")
         command.add_argument("--steps", type=int)
         command.add_argument("--batch-seconds", type=float, default=32 if part is wer else 200)
     commands.choices["hubert"].add_argument("--by", default="id", help="`speaker` holds out whole speakers.")
@@ -159,7 +160,9 @@ def main() -> None:
     commands.choices["loading"].add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        options.part(options, Path(folder))
+        work = (options.work or Path(folder)).absolute()
+        work.mkdir(exist_ok=True)
+        options.part(options, work)
 
 
 if __name__ == "__main__":

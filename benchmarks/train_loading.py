@@ -2,6 +2,7 @@
 
 Lhotse decodes the source FLAC, and is spared normalising and tokenizing. The recipe reads the float32 dataset
 that baselines.py saves, in the batches that our sampler chooses, and pads with Transformers' processor.
+Their workers are processes, and prep's are threads unless it is told otherwise.
 """
 
 import argparse
@@ -29,10 +30,10 @@ Epoch = Callable[[int], Iterable[torch.Tensor]]
 """From a number of workers to each batch's audio."""
 
 
-def ours(version: Result, sampler: BucketBatchSampler) -> Epoch:
+def ours(version: Result, sampler: BucketBatchSampler, processes: bool = False) -> Epoch:
     def epoch(workers: int) -> Iterable[torch.Tensor]:
         rows = Rows(version, "train", ["audio", "labels"], stored=True)
-        for batch in Loader(rows, sampler, CtcCollator(Wav2Vec2FeatureExtractor()), workers):
+        for batch in Loader(rows, sampler, CtcCollator(Wav2Vec2FeatureExtractor()), workers, processes=processes):
             yield batch["input_values"]
 
     return epoch
@@ -90,7 +91,8 @@ def compare(version: Result, options: argparse.Namespace, folder: Path) -> None:
     torch.set_num_threads(1)
     saved = folder / "recipe"
     command = [sys.executable, options.bench / "baselines.py", "recipe", options.corpus, saved]
-    subprocess.run(command, check=True, capture_output=True)
+    if not (saved / "dataset").exists():
+        subprocess.run(command, check=True, capture_output=True)
     sampler = BucketBatchSampler.from_version(version, "train", batch_seconds=options.batch_seconds)
     seconds, batches = Rows(version, "train").seconds, list(sampler)
     assert len(datasets.load_from_disk(saved / "dataset")) == len(seconds), "the recipe has other rows"
@@ -101,6 +103,7 @@ def compare(version: Result, options: argparse.Namespace, folder: Path) -> None:
     # Each is opened anew, because pages that are still mapped cannot be evicted.
     contenders = {
         "prep": (lambda: ours(version, sampler), seconds.sum(), version.path),
+        "prep in processes": (lambda: ours(version, sampler, True), seconds.sum(), version.path),
         "lhotse": (lambda: from_source, seconds.sum(), options.corpus),
         "recipe": (lambda: recipe(saved, few, False), few_seconds, saved),
         "recipe as numpy": (lambda: recipe(saved, batches, True), seconds.sum(), saved),
@@ -119,6 +122,6 @@ def compare(version: Result, options: argparse.Namespace, folder: Path) -> None:
         warm = {name: statistics.median(values[1:]) for name, values in speeds.items()}
         for name in contenders:
             print(
-                f"  {workers} workers  {name:16} warm {warm[name]:7,.0f} (prep is {warm['prep'] / warm[name]:5.1f}x)"
+                f"  {workers} workers  {name:17} warm {warm[name]:7,.0f} (prep is {warm['prep'] / warm[name]:5.1f}x)"
                 f"  cold {cold[name]:7,.0f} (prep is {cold['prep'] / cold[name]:5.1f}x)"
             )

@@ -31,6 +31,7 @@ LEARNER = {
     "layerdrop": 0.0,
     **{f"{name}_dropout": 0.0 for name in ("hidden", "activation", "attention", "final")},
 }
+ENCODER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 VIDEO = {"blocks": [1, 1, 1, 1], "width": 4, "hidden": 16}
 TEXT = ("clean_text", "load_audio", "tokenize")
 SAMPLE = ROOT / "manifests" / "sample"

@@ -8,7 +8,7 @@ import numpy as np
 
 from prep import columns
 from prep.buckets.estimate import BINS_FILE
-from prep.train.collators import Batch, Row
+from prep.train.collators import Batch, Row, takes_waveform
 from prep.train.loader import Loader
 from prep.train.objective import Objective
 from prep.train.padding import Padding
@@ -45,7 +45,9 @@ def make_loader(objective: Objective, settings: TrainSettings, rank: int, proces
     padding = Padding(**shapes.model_dump(exclude={"buckets"}), buckets=sampler if shapes.buckets else None)
     collator = objective.collator(padding)
     described = _Described(collator, getattr(collator, "seconds_in", _whole_rows))
-    return Loader(objective.rows, sampler, described, seed=settings.seed, **options)
+    extractor = getattr(collator, "feature_extractor", None)
+    holds_gil = extractor is not None and not takes_waveform(extractor)
+    return Loader(objective.rows, sampler, described, seed=settings.seed, processes=holds_gil, **options)
 
 
 def _whole_rows(rows: Sequence[Row]) -> float:

@@ -38,7 +38,7 @@ def write_waveform(samples: np.ndarray, out: np.ndarray, normalize: bool) -> Non
     if normalize and len(out):
         out -= out.mean()
         blocks = (out[start : start + _SUMMED_AT_ONCE] for start in range(0, len(out), _SUMMED_AT_ONCE))
-        variance = sum(float(np.einsum("i,i", block, block)) for block in blocks) / len(out) * unit**2
+        variance = sum(float(block @ block) for block in blocks) / len(out) * unit**2
         unit /= (variance + _VARIANCE_FLOOR) ** 0.5
     if unit != 1:
         out *= unit

@@ -1,6 +1,8 @@
 """A `DataLoader` whose batches, with their crops and masks, depend only on the seed, the epoch and the rows."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -44,7 +46,11 @@ class _Seeded:
 
 
 class Loader(torch.utils.data.DataLoader):
-    """For `Rows` or a split of `prep.load`. Call `set_epoch` before each pass. `options` go to `DataLoader`."""
+    """For `Rows` or a split of `prep.load`. Call `set_epoch` before each pass. `options` go to `DataLoader`.
+
+    Its workers are threads, because handing a batch to another process costs more than making it.
+    `processes` is for a collator that holds the GIL, as those of spectrogram models do.
+    """
 
     def __init__(
         self,
@@ -53,13 +59,36 @@ class Loader(torch.utils.data.DataLoader):
         collator: Callable,
         workers: int = 0,
         seed: int = 0,
+        processes: bool = False,
         **options: Any,
     ) -> None:
         self._keys = _Keys(sampler, seed)
         self.steps_per_epoch = sampler.steps_per_epoch
+        self._threads, workers = (0, workers) if processes else (workers, 0)
         # With a generator of its own, starting an epoch draws nothing from the one that dropout uses.
         options = {"persistent_workers": workers > 0, "generator": torch.Generator().manual_seed(seed), **options}
         super().__init__(_Seeded(rows), batch_sampler=self._keys, collate_fn=collator, num_workers=workers, **options)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._from_threads(iter(self._keys)) if self._threads else super().__iter__()
+
+    def _from_threads(self, batches: Iterator[list[_Key]]) -> Iterator[Any]:
+        def make(keys: list[_Key]) -> Any:
+            return self.collate_fn([self.dataset[key] for key in keys])
+
+        def take() -> Any:
+            batch = ahead.popleft().result()
+            return torch.utils.data._utils.pin_memory.pin_memory(batch) if pins else batch
+
+        ahead: deque[Future] = deque()
+        pins = self.pin_memory and torch.accelerator.is_available()
+        with ThreadPoolExecutor(self._threads) as pool:
+            for keys in batches:
+                ahead.append(pool.submit(make, keys))
+                if len(ahead) > self._threads:
+                    yield take()
+            while ahead:
+                yield take()
 
     def set_epoch(self, epoch: int) -> None:
         self._keys.epoch = epoch
@@ -71,7 +100,7 @@ class Loader(torch.utils.data.DataLoader):
         return self._keys.epoch
 
     def close(self) -> None:
-        """End the workers, which otherwise wait for another epoch."""
+        """End the worker processes, which otherwise wait for another epoch."""
         if self._iterator is not None:
             self._iterator._shutdown_workers()
         self._iterator: Any = None

@@ -50,7 +50,7 @@ def width(longest: int, fixed: int | None, multiple: int, unit: str) -> int:
 
 
 def new_batch(shape: Sequence[int], dtype: Any) -> torch.Tensor:
-    """Not yet filled. A worker makes it in shared memory, where it would otherwise have to be copied."""
+    """Not yet filled. A worker process makes it in shared memory, where it would otherwise have to be copied."""
     if torch.utils.data.get_worker_info() is None:
         return torch.empty(shape, dtype=dtype)
     storage = torch.UntypedStorage._new_shared(max(int(np.prod(shape)), 1) * dtype.itemsize)
@@ -67,4 +67,7 @@ def stacked(arrays: Sequence[np.ndarray], length: int, dtype: Any, fill: float =
 
 def true_mask(lengths: Sequence[int], length: int) -> torch.Tensor:
     """True where there is input. Booleans, because int64 would be twice the size of the audio itself."""
-    return stacked([np.broadcast_to(True, count) for count in lengths], length, torch.bool, False)
+    mask = new_batch((len(lengths), length), torch.bool)
+    for line, count in zip(mask.numpy(), lengths, strict=True):
+        line[:count], line[count:] = True, False
+    return mask

@@ -126,7 +126,7 @@ class TrainSettings(Settings):
 
     buckets: NonNegativeInt | None = Field(None, description="Bins to fit, or 0 for none. By default the version's.")
     padding: Annotated[PaddingSettings, BeforeValidator(_padding)] = PaddingSettings()
-    workers: NonNegativeInt | None = Field(None, description="Loading processes: by default 2 on CUDA, and else none.")
+    workers: NonNegativeInt | None = Field(None, description="That make batches: by default 2 on CUDA, and else none.")
     device: Annotated[Literal["auto", "cpu", "cuda", "ipu"], BeforeValidator(_lower)] = "auto"
     precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], BeforeValidator(_lower)] = "auto"
 

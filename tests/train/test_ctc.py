@@ -5,7 +5,7 @@ import torch
 import transformers
 from corpora import write_clips, write_pipeline
 from safetensors.torch import load_file, save_file
-from tiny_models import LEARNER, TEXT, TINY, batches, clips_pipeline, run, sample_rows
+from tiny_models import ENCODER, LEARNER, TEXT, TINY, batches, clips_pipeline, run, sample_rows
 
 import prep
 from prep.errors import PrepError
@@ -15,7 +15,6 @@ from prep.train import Rows, evaluate
 from prep.train.configs import make_config
 from prep.train.ctc import start_ctc_model
 
-ENCODER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 FAMILIES = {
     "data2vec-audio": {**TINY, "num_conv_pos_embeddings": 2, "conv_pos_kernel_size": 5},
     "sew": TINY,

@@ -1,5 +1,6 @@
 import pickle
 import re
+import threading
 
 import numpy as np
 import pytest
@@ -146,12 +147,13 @@ def test_hubert_masks_as_much_as_transformers_does():
     assert masks.float().mean() == pytest.approx(_compute_mask_indices((40, 500), 0.8, 10).mean(), abs=0.03)
 
 
-def test_workers_and_resuming_change_no_batch():
+@pytest.mark.parametrize("processes", [False, True])
+def test_workers_and_resuming_change_no_batch(processes):
     rows = [ramp(8000 + 640 * number) for number in range(9)]
 
     def loader(workers):
         sampler = BucketBatchSampler([len(row["audio"]) / 16000 for row in rows], budget=2, bins=2)
-        return Loader(rows, sampler, HubertCollator({"fast": 100}, max_seconds=0.4), workers)
+        return Loader(rows, sampler, HubertCollator({"fast": 100}, max_seconds=0.4), workers, processes=processes)
 
     def epochs(loader, first):
         for epoch in range(first, 3):
@@ -162,6 +164,14 @@ def test_workers_and_resuming_change_no_batch():
     done = resumed.steps_per_epoch + 1
     assert list(epochs(resumed, resumed.resume(done))) == whole[done:]
     assert len({str(batch) for batch in whole}) == len(whole)
+
+
+def test_an_error_in_a_loading_thread_reaches_the_loop_and_ends_the_threads():
+    before = threading.active_count()
+    loader = Loader(ROWS, BucketBatchSampler([0.3, 5, 0.5], budget=5), CtcCollator(EXTRACTOR, Padding(seconds=4)), 2)
+    with pytest.raises(PrepError, match="80,000 samples"):
+        list(loader)
+    assert threading.active_count() <= before
 
 
 def run_example(heading, pipeline, model):

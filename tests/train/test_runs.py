@@ -10,7 +10,7 @@ import torch
 from corpora import ROOT, write_pipeline
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tiny_models import TEXT, TINY, VIDEO, batches, clips_pipeline, run, sample_rows
+from tiny_models import ENCODER, TEXT, TINY, VIDEO, batches, clips_pipeline, run, sample_rows
 from typer.testing import CliRunner
 
 from prep.cli import app
@@ -113,7 +113,7 @@ def test_a_sigterm_that_reaches_the_loading_processes_too_still_saves(tmp_path, 
         return step(trainer, *arguments)
 
     monkeypatch.setattr(ObjectiveTrainer, "training_step", training_step)
-    stopped = run(clips_pipeline(tmp_path, workers=1))
+    stopped = run(clips_pipeline(tmp_path, workers=1, config={"model_type": "wav2vec2-bert", **ENCODER}))
     assert (stopped.path / "checkpoint-1/complete").exists()
     assert set(multiprocessing.active_children()) <= others
 
