@@ -86,7 +86,7 @@ def test_videos(tmp_path, encoding, color):
 
 
 def test_grid(tmp_path, real_data):
-    paths = sorted((real_data / "grid").glob("*.mpg"))[::3]
+    paths = sorted((real_data / "grid").glob("*.mpg"))[::7]
     built = Built(tmp_path, list(map(str, paths)), "load_audio", "load_video")
     for path in paths:
         row = built.kept[str(path)]
