@@ -111,7 +111,9 @@ class VideoFrames(FrameSource):
 
     def _decode_more(self) -> None:
         self._undecoded += islice(self._packets, max(0, self._burst - len(self._undecoded)))
-        burst = [self._undecoded.popleft() for _ in range(min(self._burst, len(self._undecoded)))] or [(None, None)]
+        count = min(self._burst, len(self._undecoded))
+        burst: list[tuple[av.Packet | None, float | None]]
+        burst = [self._undecoded.popleft() for _ in range(count)] if count else [(None, None)]
         # A frame that is shown before the key frame that decoding resumed at needs frames that were skipped.
         outputs = [self._decode(packet) if time is None or time >= self._resumed_at else None for packet, time in burst]
         for (packet, time), output in zip(burst, outputs, strict=True):
