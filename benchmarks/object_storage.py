@@ -14,7 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 # In place of this folder, whose cluster.py would hide tests/cluster.
-sys.path[0:1] = [str(Path(__file__).parent.parent / "tests")]
+sys.path.pop(0)
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from botocore.session import Session
 from corpora import PREP, write_pipeline

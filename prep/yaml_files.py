@@ -107,8 +107,8 @@ def plain(value: Any) -> Any:
     if isinstance(value, bool | ScalarBoolean):
         return bool(value)
     # A speaker 007 is not speaker 7. Where a number is wanted, the text still counts as one.
-    if type(value) is ScalarInt and value >= 0 and (value._width or 0) > len(str(value)):
-        return str(value).zfill(value._width)
+    if type(value) is ScalarInt and value >= 0 and (width := getattr(value, "_width", 0) or 0) > len(str(value)):
+        return str(value).zfill(width)
     return next((kind(value) for kind in (int, float, str) if isinstance(value, kind)), value)
 
 

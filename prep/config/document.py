@@ -115,7 +115,7 @@ def _assign(node: Any, keys: Keys, value: Any, setting: str) -> tuple[str | int,
     if not rest:
         node[key] = value
         return (key,)
-    child = node[key] if isinstance(node, list) else node.get(key)
+    child = node[int(key)] if isinstance(node, list) else node.get(key)
     if not isinstance(child, dict | list):
         # A bare string is short for a mapping with that path.
         node[key] = {"path": child} if isinstance(child, str) else {}

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import re
 import socket
 import subprocess
@@ -67,7 +68,9 @@ def seaweed():
             # It leaves these behind, and has no option to put them elsewhere.
             stack.callback(Path(f"/tmp/seaweedfs{part.partition('.')[0]}-grpc-{port}.sock").unlink, missing_ok=True)
         log = stack.enter_context(open(folder / "log", "wb"))
-        server = stack.enter_context(subprocess.Popen(command, cwd=folder, stdout=log, stderr=log))
+        # It would make seven volumes, and stall for ten seconds after the first.
+        variables = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        server = stack.enter_context(subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log))
         stack.callback(server.kill)
         deadline = time.monotonic() + 90
         while not (folder / "s3.sock").exists():
