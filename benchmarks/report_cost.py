@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from report.planting import CODECS, CORPORA, encode, librispeech, read_corpus
 from report.spoilt import spoil
-from run import write_pipeline
+from run import store_overhead, write_pipeline
 
 import prep
 from prep import columns
@@ -85,7 +86,7 @@ def rerun(corpus: Path) -> None:
         pipeline = write_pipeline(corpus, Path(folder))
         first = prep.run(pipeline)
         print(f"{first.findings}\nThe page has {first.report.stat().st_size / 1e6:.2f} MB", end=", ")
-        print(f"and the media {sum(path.stat().st_size for path in first.path.glob('packs/*')) / 1e6:,.0f} MB")
+        print(f"and the store {store_overhead(Path(folder, 'build'), Version.open(first.path)):.3f}x the payload")
         times = []
         for letter in "qzjxk":
             edit = f"clean_text.replace={json.dumps({letter.upper(): 'C', letter: 'c'})}"
@@ -97,7 +98,7 @@ def rerun(corpus: Path) -> None:
 
 
 def grown(seed_rows: pa.Table, words: list[str], count: int) -> pa.Table:
-    """Rows of 12 s with their own ids, words, speakers, hashes and fingerprints. One in ten is for evaluation.
+    """Rows of 11 to 15 s with their own ids, words, speakers, hashes and fingerprints. One in ten is for evaluation.
 
     One in a hundred keeps those of the row that it was made from, and so is a copy of thousands of others.
     """
@@ -119,7 +120,7 @@ def grown(seed_rows: pa.Table, words: list[str], count: int) -> pa.Table:
         columns.ID: [f"row-{number}" for number in range(count)],
         columns.TEXT: own(rows[columns.TEXT], [" ".join(words[a : a + 16] + words[b : b + 16]) for a, b in places]),
         columns.SPEAKER: own(rows[columns.SPEAKER], [str(number // 20) for number in range(count)]),
-        columns.DURATION: pa.compute.if_else(is_copy, rows[columns.DURATION], rng.uniform(11, 15, count)),
+        columns.DURATION: rng.uniform(11, 15, count),
         columns.AUDIO: pa.StructArray.from_arrays(list(fields.values()), fields=list(audio.type)),
         columns.FINGERPRINT: own(rows[columns.FINGERPRINT], random_bytes(32)),
         columns.TRAINING: training,
@@ -133,7 +134,11 @@ def rows(data: Path, *counts: int) -> None:
     recordings = librispeech(data)
     words = " ".join(row["text"] for row in recordings).lower().split()
     speech = np.concatenate([soundfile.read(row["audio"], dtype="float32")[0] for row in recordings[:8]])
-    media = {"audio": speech, "video": np.random.default_rng(0).integers(96, 160, (375, 3, 96, 96), np.uint8)}
+    frames = np.random.default_rng(0).integers(96, 160, (375, 3, 96, 96), np.uint8)
+
+    def shown(corpus: Corpus, row: int, column: str) -> np.ndarray:
+        return frames if column == columns.VIDEO else speech[: round(16000 * corpus.seconds[row])]
+
     with tempfile.TemporaryDirectory() as folder:
         version = Version.open(prep.run(spoil(Path(folder)), workers=0).path)
         small, bins = examine_version(version), (version.path / "buckets.json").read_bytes()
@@ -144,7 +149,7 @@ def rows(data: Path, *counts: int) -> None:
             searching = sum(seconds(check.find, corpus) for check in overlaps)
             started = time.process_time()
             report = examine("grown", table, small.rejected, version.info, bins)
-            page = draw_page(report, lambda _, column: media[column])
+            page = draw_page(report, partial(shown, corpus))
             print(
                 f"{count:>9,} rows: duplicates and leaks {searching:.2f} s ({1e6 * searching / count:.1f} µs a row); "
                 f"all checks and page {time.process_time() - started:.2f} s; "

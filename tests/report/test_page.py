@@ -6,6 +6,7 @@ import shutil
 from base64 import b64decode
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import soundfile
 from corpora import build
@@ -13,6 +14,9 @@ from report.browser import chromium
 from report.spoilt import SAMPLE
 
 from prep.report.examples import word_diff
+from prep.report.findings import examine, examine_version
+from prep.report.page import draw_page
+from prep.store.versions import Version
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +91,18 @@ def test_outliers_and_bins_are_plotted_and_the_size_does_not_follow_the_rows(tmp
     small, large = page(1000), page(10_000)
     assert (small.count('<circle class="outlier"'), small.count('<rect class="bin"')) == (1, 6)
     assert len(large) < 1.1 * len(small)
+
+
+def test_long_and_grainy_rows_under_every_finding_fit_in_10_mb(spoilt):
+    version = Version.open(spoilt[1].path)
+    rows = pa.concat_tables([*map(version.rows, version.splits)] * 5)
+    audio = [reference | {"size": 10**9} for reference in rows["audio"].to_pylist()]
+    changed = {"duration": [30.0] * len(rows), "audio": pa.array(audio, rows["audio"].type)}
+    rows = pa.table({name: changed.get(name, rows[name]) for name in rows.column_names})
+    rng = np.random.default_rng(0)
+    media = {"audio": rng.uniform(-1, 1, 480_000), "video": rng.integers(256, size=(20, 3, 96, 96), dtype=np.uint8)}
+    report = examine("long", rows, examine_version(version).rejected, version.info, None)
+    assert 5e6 < len(draw_page(report, lambda _, column: media[column])) < 10e6
 
 
 def test_the_diff_pairs_what_was_written_with_what_was_heard():
