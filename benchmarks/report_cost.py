@@ -88,7 +88,7 @@ def rerun(corpus: Path) -> None:
         print(f"{first.findings}\nThe page has {first.report.stat().st_size / 1e6:.2f} MB", end=", ")
         print(f"and the store {store_overhead(Path(folder, 'build'), Version.open(first.path)):.3f}x the payload")
         times = []
-        for letter in "qzjxk":
+        for letter in "bwpgf":
             edit = f"clean_text.replace={json.dumps({letter.upper(): 'C', letter: 'c'})}"
             command = [sys.executable, "-c", CLOCKED_RUN, "run", pipeline, "--set", edit]
             output = subprocess.run(command, capture_output=True, text=True, check=True).stdout

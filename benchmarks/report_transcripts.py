@@ -2,8 +2,8 @@
 
     python benchmarks/report_transcripts.py DATA [--corpus en] [--model NAME] [--store DIR] [--rounds 10]
 
-DATA is as for report_faults.py. The model hears each row once. Each round then swaps a fifth of the transcripts in pairs,
-half of them with the next row and half with the row nearest in length.
+DATA is as for report_faults.py. The model hears each row once. Each round then swaps a fifth of the transcripts
+in pairs, half of them with the next row and half with the row nearest in length.
 """
 
 import argparse

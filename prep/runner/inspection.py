@@ -130,7 +130,7 @@ def inspect_manifests(
                 raise PrepError(f"The {column} of {ledger.rows[columns.ID][row]} changed while it was examined.")
             return read_array(outcome.columns[column][0].as_py(), cache.packs)
 
-        stages = [{entry.name: {}} for entry in pipeline.entries]
+        stages: list[dict[str, Any]] = [{entry.name: {}} for entry in pipeline.entries]
         notes = [*dict.fromkeys(survey.warnings), *ledger.notes]
         info: dict[str, Any] = {"splits": ledger.summary(), "pipeline": {"stages": stages}, "notes": notes}
         title = ", ".join(Path(os.path.abspath(path)).name for path in paths)
