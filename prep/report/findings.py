@@ -47,7 +47,7 @@ class Flagged:
     def is_mended_by_dropping(self) -> bool:
         """Not where that would take most of the training rows, or none."""
         dropped = np.count_nonzero(self.finding.droppable(self.corpus))
-        return self.check.suggests_dropping and 0 < dropped <= np.count_nonzero(self.corpus.training) / 2
+        return self.check.suggests_dropping and bool(0 < dropped <= np.count_nonzero(self.corpus.training) / 2)
 
     @property
     def fix(self) -> str | None:
