@@ -15,8 +15,17 @@ from prep.train.settings import TrainSettings
 
 _EPOCHS = 3
 # These would be ignored, or would break resuming, since batches, scores and checkpoints are ours.
-_NOT_FOR_USERS = ("dataloader_", "per_device_", "eval_", "save_", "resume_", "load_best", "metric_for", "label_")
-_NOT_FOR_USERS += ("auto_find", "ignore_data", "data_seed", "train_sampling", "fsdp", "deepspeed", "parallelism")
+_NOT_FOR_USERS: tuple[str, ...] = ("dataloader_", "per_device_", "eval_", "save_", "resume_", "load_best", "label_")
+_NOT_FOR_USERS += (
+    "metric_for",
+    "auto_find",
+    "ignore_data",
+    "data_seed",
+    "train_sampling",
+    "fsdp",
+    "deepspeed",
+    "parallelism",
+)
 
 
 def shared_arguments(settings: TrainSettings) -> dict[str, Any]:

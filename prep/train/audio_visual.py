@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional
 from torchvision.models.resnet import BasicBlock, ResNet
 
+from prep.errors import PrepError
 from prep.pretrained import loading
 from prep.settings import Settings
 from prep.text.tokenizers.vocabulary import read_json
@@ -91,9 +92,12 @@ class AudioVisualCtc(nn.Module):
         """`logits`, their `lengths` and, given labels, the `loss`."""
         sound = input_features if input_values is None else input_values
         if sound is None:
+            assert video is not None, "a batch needs sound or video"
             lengths = self.frames_of_video(video_lengths)
             logits = self._watch(video, video_lengths, lengths, int(self.frames_of_video(torch.tensor(video.shape[1]))))
         else:
+            if self.audio is None or attention_mask is None:
+                raise PrepError("Sound needs a model that was trained on it, and an attention_mask.")
             lengths = output_frames(self.audio, attention_mask.sum(-1))
             logits = self.audio(sound, attention_mask=attention_mask).logits
             if video is not None:

@@ -155,8 +155,8 @@ class HubertObjective(Objective):
         counts, correct, masked = zip(*findings.values(), strict=True)
         summary = {"rows": sum(counts), "rejected": rows.version.splits[rows.splits[0]]["rejected"]}
         for number, suffix in enumerate(self.suffixes()):
-            units = sum(part[number] for part in masked)
-            summary[f"accuracy{suffix}"] = float(sum(correct)[number] / max(units.sum(), 1))
+            units = np.sum([part[number] for part in masked], axis=0)
+            summary[f"accuracy{suffix}"] = float(sum(part[number] for part in correct) / max(units.sum(), 1))
             summary[f"commonest{suffix}"] = float(units.max() / max(units.sum(), 1))
         return Scores(summary, [])
 

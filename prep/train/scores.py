@@ -46,8 +46,7 @@ def score(rows: Rows, hypotheses: Mapping[int, str], exact: bool = False) -> Sco
     said = rows.table.select(names).take(positions)
     heard = _with_text(said, pa.array([hypotheses[position] for position in positions], pa.string()))
     stages = [entry["clean_text"] for entry in rows.version.info["pipeline"]["stages"] if "clean_text" in entry]
-    for options in () if exact else (*stages, {}):
-        cleaner = CleanText.model_validate(options)
+    for cleaner in map(CleanText.model_validate, [] if exact else [*stages, {}]):
         said, heard = (_with_text(side, cleaner.run(side).columns[columns.TEXT]) for side in (said, heard))
 
     totals, lines = dict.fromkeys(_MEASURES, Errors()), []

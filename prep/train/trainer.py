@@ -9,6 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate.utils import broadcast, gather_object
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
@@ -32,6 +33,8 @@ class Meter:
 
 
 class ObjectiveTrainer(Trainer):
+    control: Any
+
     def __init__(self, objective: Objective, loader: Loader, arguments: TrainingArguments, log_batches: bool) -> None:
         super().__init__(model=objective.model, args=arguments, train_dataset=objective.rows, eval_dataset=[])
         self.objective, self.loader = objective, loader
@@ -88,12 +91,12 @@ class ObjectiveTrainer(Trainer):
         """Over all processes."""
         counts = [torch.as_tensor(value).cpu().numpy() for value in (meter.correct, meter.counted)]
         parts = gather_object([(meter.audio, meter.waiting, meter.working, *counts)])
-        audio, waiting, working, correct, counted = map(sum, zip(*parts, strict=True))
+        audio, waiting, working, correct, counted = (np.sum(values, axis=0) for values in zip(*parts, strict=True))
         accuracies = zip(self.objective.suffixes(), (correct / counted.clip(1)).reshape(-1).tolist(), strict=False)
         return {
             **{f"accuracy{suffix}": value for suffix, value in accuracies if counted.any()},
-            "audio_per_second": audio * len(parts) / (working or math.inf),
-            "data_wait": waiting / (working or math.inf),
+            "audio_per_second": float(audio * len(parts) / (working or math.inf)),
+            "data_wait": float(waiting / (working or math.inf)),
         }
 
     def evaluate(self, **options: Any) -> dict[str, float]:

@@ -80,7 +80,7 @@ def train(
         built = build.run(pipeline, output=output, workers=workers, overrides=overrides)
     version = Version.open(built.path)
     splits, eval_split = _choose_splits(loaded, settings, version)
-    identity = {
+    identity: dict[str, Any] = {
         "version": version.id,
         "model": start and model_digest(start),
         "processes": processes,

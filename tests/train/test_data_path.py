@@ -189,14 +189,14 @@ def test_a_version_trains_in_the_plain_trainer(trained, tmp_path, monkeypatch):
     names = run_example("In Transformers' Trainer", trained[0], "start")
     assert type(names["trainer"]) is transformers.Trainer
 
-    saved = transformers.AutoModelForCTC.from_pretrained("build/my_run")
+    saved = transformers.AutoModelForCTC.from_pretrained("build/models/my_run")
     assert not torch.equal(*(m.feature_projection.projection.weight for m in (saved.wav2vec2, start)))
     losses = []
     for row in names["data"]["test"]:
         inputs = names["extractor"](row["audio"], sampling_rate=16000, return_tensors="pt")
         losses.append(saved(**inputs, labels=torch.tensor([row["labels"]])).loss.item())
     assert names["loss"] == pytest.approx(np.mean(losses), rel=1e-4)
-    assert evaluate(trained[0], "build/my_run").summary["rows"] == 4
+    assert evaluate(trained[0], "build/models/my_run").summary["rows"] == 4
 
 
 def test_the_documented_loop_trains(trained):
