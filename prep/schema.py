@@ -8,7 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 
 from prep.config.pipeline import PipelineSettings
 from prep.export import FORMATS, format_class
-from prep.export.listed import _Item as Target
+from prep.export.listed import Target
 from prep.sources.formats import FORMATS as SOURCE_FORMATS
 from prep.sources.holdout import Holdout
 from prep.sources.roles import USUAL_NAMES
@@ -47,7 +47,8 @@ def schema_text() -> str:
 def pipeline_schema() -> dict[str, Any]:
     stages = {name: stage_class(name) for name in stage_names()}
     formats = {name: format_class(name) for name in FORMATS}
-    models = [PipelineSettings, TrainSettings, Target, Split, Source, Holdout, *stages.values(), *formats.values()]
+    models: list[type[BaseModel]] = [PipelineSettings, TrainSettings, Target, Split, Source, Holdout]
+    models += [*stages.values(), *formats.values()]
     references, schema = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/definitions/{model}", schema_generator=_AsWritten
     )

@@ -33,8 +33,8 @@ class PipelineSettings(Settings):
 
     name: FolderName = Field(description="By default the file's name.")
     output: PipelinePath = Field(Path("build"), validate_default=True, description="The store.")
-    splits: dict[FolderName, Split] = Field(min_length=1)
-    stages: list[Any] = Field([])
+    splits: dict[FolderName, Split] = Field(min_length=1, description="Each split's sources.")
+    stages: list[Any] = Field([], description="They run in this order.")
     exports: list[Any] = Field([], description="Copies of each version to write for other toolkits.")
     max_unreadable: float = Field(0.1, ge=0, le=1, description="The share of a split that may be unreadable.")
     hang_seconds: float = Field(600, gt=0, description="How long a row may take before its worker counts as hung.")

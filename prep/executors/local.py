@@ -60,6 +60,7 @@ def _serve(connection: Connection, driver: int) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             function, task = connection.recv()
+            reply: tuple[Any, Exception | None]
             try:
                 reply = function(task), None
             except Exception as error:
@@ -87,6 +88,7 @@ class LocalPool:
         waiting = deque(tasks)
         running: dict[Any, Task] = {}
         results: list[Result] = []
+        worker: Any
         while waiting or running or results:
             while waiting and len(running) < self.workers:
                 worker = next((idle for idle in self._processes if idle not in running), None) or self._start()
@@ -98,7 +100,6 @@ class LocalPool:
             yield from results
             results = []
             for worker in wait(list(running)) if running else ():
-                assert isinstance(worker, Connection)
                 task = running.pop(worker)
                 try:
                     result, error = worker.recv()

@@ -23,7 +23,7 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-class _Item(Settings):
+class Target(Settings):
     """What every export has. The other keys are the format's options."""
 
     model_config = ConfigDict(extra="ignore")
@@ -80,7 +80,7 @@ def _read_item(pipeline: Pipeline, position: int, given: Any) -> Listed:
     document, keys = pipeline.document, ("exports", position)
     if not isinstance(given, dict) or "path" not in given:
         raise document.error(keys, "an export needs a `path:`, as in `- {format: hf, path: exports/hf}`.")
-    item = document.validate(_Item, given, keys)
+    item = document.validate(Target, given, keys)
     if item.format not in FORMATS:
         raise document.error([*keys, "format"], f"unknown format '{item.format}'. {suggest(item.format, FORMATS)}")
     for split in item.splits:
@@ -88,10 +88,10 @@ def _read_item(pipeline: Pipeline, position: int, given: Any) -> Listed:
             cause = f"there is no split '{split}'. {suggest(split, pipeline.settings.splits)}"
             raise document.error([*keys, "splits"], cause)
     kind = format_class(item.format)
-    options = {key: value for key, value in given.items() if key not in _Item.model_fields}
+    options = {key: value for key, value in given.items() if key not in Target.model_fields}
     for key in options:
         if key not in kind.model_fields:
-            hint = suggest(str(key), [*kind.model_fields, *_Item.model_fields])
+            hint = suggest(str(key), [*kind.model_fields, *Target.model_fields])
             raise document.error([*keys, key], f"the format {item.format} has no option '{key}'. {hint}")
     chosen = document.validate(kind, options, keys)
     return Listed(item.format, chosen, item.path.resolve(), item.splits, document.place(keys))

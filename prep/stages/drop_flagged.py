@@ -27,7 +27,7 @@ class DropFlagged(Filter):
 
     needs_final_input: ClassVar[bool] = True
 
-    checks: tuple[str, ...] = Field(min_length=1)
+    checks: tuple[str, ...] = Field(min_length=1, description="The names of the checks whose rows to reject.")
     ctc_frame_rate: PositiveFloat = Field(CTC_FRAME_RATE, description="The model's output frames per second.")
     ctc_window: NonNegativeFloat = Field(CTC_WINDOW, description="The seconds that its first frame takes.")
 

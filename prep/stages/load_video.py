@@ -66,7 +66,9 @@ class LoadVideo(VideoExtractor):
     size: Annotated[tuple[Side, Side] | None, BeforeValidator(_as_pair)] = Field(
         (96, 96), description="[height, width], one number for a square, or `source` to resize nothing."
     )
-    color: Annotated[Literal["grey", "rgb"], BeforeValidator(_one_spelling)] = "grey"
+    color: Annotated[Literal["grey", "rgb"], BeforeValidator(_one_spelling)] = Field(
+        "grey", description="One channel or three."
+    )
     mouth: Annotated[Mouth | None, BeforeValidator(_as_mouth)] = Field(
         None, description="`auto` finds the mouth and crops to it. By default the whole picture is kept."
     )
