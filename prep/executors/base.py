@@ -20,7 +20,8 @@ def give_up(task: Any) -> Sequence[Any]:
 
 
 class Executor(Protocol):
-    workers: int
+    @property
+    def workers(self) -> int: ...
 
     def map(
         self,
