@@ -60,7 +60,7 @@ def batch_jobs(jobs: Sequence[Job], payload_inputs: Sequence[str], workers: int)
     for job in (part for whole in jobs for part in _split(whole, round(whole.weight / share))):
         batch.append(job)
         weight += job.weight
-        if weight >= min(max(remaining / (8 * workers), _SMALLEST_BATCH), _LARGEST_BATCH):
+        if weight >= min(max(remaining / (3 * workers), _SMALLEST_BATCH), _LARGEST_BATCH):
             yield batch
             batch, remaining, weight = [], remaining - weight, 0.0
     if batch:

@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import time
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import BinaryIO, NamedTuple
 
 import xxhash
@@ -33,6 +33,8 @@ class Stamp(NamedTuple):
     """Of an object in a bucket, so that a worker need not ask again."""
 
 
+# Most folders of frames have the same names.
+@lru_cache(maxsize=1 << 12)
 def natural_key(name: str) -> tuple[list[int | str], str]:
     """Sorts 2.jpg before 10.jpg."""
     parts = re.split(r"([0-9]+)", name.rpartition(".")[0].lower())
