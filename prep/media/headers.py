@@ -152,6 +152,14 @@ def _core_audio(stream: BinaryIO, size: int, head: bytes) -> Header:
     return Header("other")
 
 
+def _asf(stream: BinaryIO, size: int, head: bytes) -> Header:
+    # The packets follow the header as one object. A broadcast leaves its length at that of an empty one.
+    start = int.from_bytes(head[16:24], "little")
+    _require(start + 24, size)
+    _require(start + int.from_bytes(_read_at(stream, start + 16, 8), "little", signed=True), size)
+    return Header("other", states_length=False)
+
+
 def _mp3(stream: BinaryIO, size: int, head: bytes) -> Header:
     # The optional first frame holds flags, then a frame count and a byte count where the flags say so.
     tag = re.search(rb"(?:Xing|Info)\0\0\0(.)(.{8})", head[:64], re.DOTALL)
@@ -183,6 +191,7 @@ _FORMATS: list[tuple[re.Pattern[bytes], Callable[[BinaryIO, int, bytes], Header]
         (rb"riff\x2e\x91", _wave64),
         (rb"\.snd", _sun_audio),
         (rb"caff", _core_audio),
+        (rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11", _asf),
     ]
 ]
 

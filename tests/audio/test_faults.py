@@ -24,6 +24,7 @@ WRITERS = {
     "faststart": lambda path: encode(path, voice(9, 3), 16000, "aac", "mp4", {"movflags": "faststart"}),
     "webm": lambda path: encode(path, voice(9, 3, 48000), 48000, "libopus", "webm"),
     "live": lambda path: encode(path, voice(9, 3, 48000), 48000, "libopus", "webm", {"live": "1"}),
+    "wma": lambda path: encode(path, voice(9, 3), 16000, "wmav2", "asf", codec_options={"b": "32000"}),
     "avi": lambda path: encode(path, voice(9, 3), 16000, "pcm_s16le", "avi"),
 }
 
