@@ -21,6 +21,8 @@ def as_name(text: str) -> str:
 def _yaml(value: Any, folder: Path) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_yaml(key, folder)}: {_yaml(item, folder)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join("null" if item is None else _yaml(item, folder) for item in value) + "]"
     text = _near(value, folder) if isinstance(value, Path) else str(value)
     if re.fullmatch(r"(\.{1,2}/|/|[^\W\d])[\w./-]*|\.{1,2}", text) and text.lower() not in _YAML_WORDS:
         return text
@@ -43,14 +45,25 @@ def _split_lines(name: str, entries: list[Entry], folder: Path) -> list[str]:
 
 def _stages(survey: Survey) -> list[tuple[bool, str, str]]:
     """Whether each stage is on, how it is written, and its comment."""
-    text, sound, video = survey.all_have(columns.TEXT), survey.has_sound(), survey.all_have(columns.VIDEO_FILE)
+    text, sound, video = survey.is_labelled(), survey.has_sound(), survey.all_have(columns.VIDEO_FILE)
     fits, timed = "train" in survey.splits, sound or video or survey.all_have(columns.DURATION)
     needs_training = "" if fits else "; it needs a training split"
+    some_text, some_sound, some_video = map(survey.any_has, (columns.TEXT, columns.AUDIO_FILE, columns.VIDEO_FILE))
+    needs_text, needs_sound, needs_video = (
+        "" if enough else f"; off, as many rows have no {kind}"
+        for enough, kind in ((text, "text"), (sound, "sound"), (video, "video"))
+    )
+    vocabulary = f"the vocabulary comes from training rows{needs_training or needs_text}"
     stages = [
-        (text, True, "clean_text: {strip: punctuation, case: lower}", "case: lower, upper or keep"),
-        (sound, True, "load_audio: {sample_rate: 16000}", "mono, resampled"),
-        (video, True, "load_video: {size: [96, 96]}", "grey; add `mouth: auto` to crop whole faces"),
-        (text, fits, "tokenize: {type: char}", f"the vocabulary comes from training rows{needs_training}"),
+        (some_text, text, "clean_text: {strip: punctuation, case: lower}", f"case: lower, upper or keep{needs_text}"),
+        (some_sound, sound, "load_audio: {sample_rate: 16000}", f"mono, resampled{needs_sound}"),
+        (
+            some_video,
+            video,
+            "load_video: {size: [96, 96]}",
+            f"grey; add `mouth: auto` to crop whole faces{needs_video}",
+        ),
+        (some_text, text and fits, "tokenize: {type: char}", vocabulary),
         (timed, False, "filter_length: {min_seconds: 0.5, max_seconds: 20}", "drops training rows only"),
         (timed, fits, "estimate_buckets: {buckets: 8}", f"length bins for batching{needs_training}"),
     ]

@@ -18,6 +18,13 @@ from prep.sources.spec import Source
 Json = dict[str, Any]
 _PLAIN = ("file", "url")
 _NOT_FOR_AUDIO = ("features", "custom", "supervisions")
+_REFERENCE_KEYS = (
+    {"storage_type", "storage_key"},
+    {"array", "temporal_dim"},
+    {"sources", "sampling_rate"},
+    {"id", "supervisions"},
+    {"id", "tracks"},
+)
 # Whatever a custom field is called, these alone say where the audio is.
 ROLES = {role: role for role in ("id", "audio", "video", "offset", "duration", "channel")} | {"end": None}
 
@@ -40,9 +47,13 @@ def _duration(cut: Json) -> float:
     return cut["duration"]
 
 
+def _is_reference(value: Any) -> bool:
+    """To one of Lhotse's arrays, images, recordings or cuts."""
+    return isinstance(value, dict) and any(keys <= value.keys() for keys in _REFERENCE_KEYS)
+
+
 def _custom(holder: Json) -> Json:
-    """Mappings in there are Lhotse's own references to arrays and recordings."""
-    return {key: value for key, value in (holder.get("custom") or {}).items() if not isinstance(value, dict)}
+    return {key: value for key, value in (holder.get("custom") or {}).items() if not _is_reference(value)}
 
 
 def describe(cut: Json) -> Json:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from prep.errors import PrepError
 from prep.remote.client import RemoteError
@@ -78,6 +78,19 @@ def _search(folder: Path, depth: int) -> Iterator[Found]:
             yield from _search(path, depth + 1)
         except PermissionError:
             continue
+
+
+def refuse_version(place: Path) -> NoReturn:
+    raise PrepError(
+        f"{place}: this is a version that prep built, or a copy of its rows, and not a source. "
+        "To make a source of it, run `prep export VERSION FOLDER --format hf --raw`."
+    )
+
+
+def refuse_empty(folder: Path) -> NoReturn:
+    if "version.json" in Probe(folder).entries:
+        refuse_version(folder)
+    raise PrepError(f"{folder}: found no manifest, and no audio or video, in this folder or below it.")
 
 
 def find_manifests(folder: Path) -> list[Found]:

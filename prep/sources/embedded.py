@@ -14,6 +14,7 @@ from prep.errors import PrepError, Unreadable
 from prep.media.cells import is_parquet, open_arrow, open_parquet
 from prep.media.members import read_member, table_cell
 from prep.remote.addresses import is_url, without_secrets
+from prep.sources.discovery import refuse_version
 from prep.sources.paths import locate_one
 from prep.sources.records import ALREADY_CUT, MEDIA_DETAILS, Records
 from prep.sources.roles import assign_roles
@@ -133,6 +134,8 @@ def _embed(file: _File, name: str, role: str, roles: dict[str, str], records: Re
 
 def _read(path: Path, source: Source) -> Records:
     file = _File(path)
+    if any({"pack", "encoding", "shape"} <= set(_children(field.type)) for field in file.schema):
+        refuse_version(path)
     roles = assign_roles(file.schema.names, source.columns)
     heavy = [field.name for field in file.schema if _is_payload(field)]
     media = {

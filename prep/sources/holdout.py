@@ -18,12 +18,12 @@ _DEFAULT_KEYS = (columns.SPEAKER, columns.AUDIO_PATH, columns.VIDEO_PATH, column
 class Holdout(Settings):
     model_config = ConfigDict(populate_by_name=True, serialize_by_alias=True)
 
-    parent: str = Field(alias="from")
-    share: float = Field(gt=0, lt=1)
-    """Of the parent's speakers, or whatever `by` names."""
-    by: str | None = None
-    """Rows that agree in this column stay together. By default the speaker, or else the recording."""
-    seed: int = Field(0, ge=0, lt=2**64)
+    parent: str = Field(alias="from", description="The split to move rows out of.")
+    share: float = Field(gt=0, lt=1, description="Of the parent's speakers, or whatever `by` names.")
+    by: str | None = Field(
+        None, description="Rows that agree in this column stay together. By default the speaker, or else the recording."
+    )
+    seed: int = Field(0, ge=0, lt=2**64, description="Another seed holds out other rows.")
 
     def keys(self, name: str, rows: pa.Table) -> Column:
         if self.by is None:

@@ -14,7 +14,7 @@ from prep.errors import PrepError
 from prep.remote import objects
 from prep.remote.paths import Url, as_path, relative
 from prep.remote.unfinished import refuse_unfinished
-from prep.sources.discovery import find_manifests
+from prep.sources.discovery import find_manifests, refuse_empty
 from prep.sources.formats import load_format, recognise
 from prep.sources.paths import MEDIA_FILE
 from prep.sources.patterns import matching_paths
@@ -108,7 +108,7 @@ def _format_of(path: Path, source: Source) -> str:
             "the splits. `format: folder` reads the media files alone."
         )
     if name is None:
-        raise PrepError(f"{path}: found no manifest, and no audio or video, in this folder or below it.")
+        refuse_empty(path)
     return name
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prep import columns
 from prep.remote.addresses import without_secrets
@@ -46,6 +47,13 @@ class Row:
     problem: Problem | None = None
 
 
+def _flattened(rows: Sequence[Row], name: str, column: Column) -> dict[int, Any]:
+    if column.type != pa.string():
+        return {}
+    bracketed = positions(pc.or_(pc.starts_with(column, "["), pc.starts_with(column, "{"))).tolist()
+    return {row.line: row.fields[name] for row in map(rows.__getitem__, bracketed) if type(row.fields[name]) is not str}
+
+
 @dataclass
 class Records:
     """Some consecutive rows of one manifest."""
@@ -67,6 +75,8 @@ class Records:
     """Whether the format cannot tell numbers from text."""
     decimal: str | None = None
     """The decimal mark to assume where the numbers themselves leave it open."""
+    flattened: dict[str, dict[int, Any]] = field(default_factory=dict)
+    """By column and line: the objects and lists that became text because other rows have other types."""
     notes: list[str] = field(default_factory=list)
     find_media: Callable[["Records"], None] | None = None
     """Fills in details and problems that cost I/O or concern media alone. It is not called if no media is wanted."""
@@ -77,12 +87,14 @@ class Records:
     @classmethod
     def of(cls, file: Path, rows: Sequence[Row], **options: Any) -> "Records":
         check_width(file, rows[0].line if rows else 1, len(set().union(*(row.fields for row in rows))))
+        fields = columns_of([row.fields for row in rows])
         return cls(
             file,
             np.array([row.line for row in rows], np.int64),
-            columns_of([row.fields for row in rows]),
+            fields,
             columns_of([row.details for row in rows]),
             {position: row.problem for position, row in enumerate(rows) if row.problem},
+            flattened={name: _flattened(rows, name, column) for name, column in fields.items()},
             **options,
         )
 

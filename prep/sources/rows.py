@@ -12,6 +12,7 @@ from prep.errors import PrepError, suggest
 from prep.remote import objects
 from prep.remote.addresses import is_url
 from prep.remote.client import concurrently
+from prep.sources.cells import Content, text_content, unwrap_paths, unwrap_texts
 from prep.sources.credentials import remove_credentials
 from prep.sources.ids import fill_ids
 from prep.sources.numbers import plain_numbers
@@ -55,6 +56,7 @@ class RowMaker:
         """The columns that are still text for want of a type, and their likely decimal mark."""
         self._roots: dict[Path, Path] = {}
         self._are_channels: dict[str, bool | None] = {}
+        self._contents: dict[str, Content | None] = {}
         self._seen: set[str] = set()
 
     def make(self, records: Records) -> pa.Table:
@@ -124,9 +126,7 @@ class RowMaker:
                 chosen[name] = name
         roles = assign_roles(records.fields, chosen)
         for name in filter(None, map(roles.get, _MEDIA)):
-            # As `datasets` writes media that it does not embed.
-            if pa.types.is_struct(kind := records.fields[name].type) and "path" in kind.names:
-                records.fields[name] = pc.struct_field(records.fields[name], "path")
+            unwrap_paths(records, name)
         others = list(records.fields)
         while "channel" not in chosen and (name := roles.get("channel", "")):
             self._are_channels[name] = holds_channels(records, name, self._are_channels.get(name))
@@ -134,10 +134,35 @@ class RowMaker:
                 break
             others.remove(name)
             roles = assign_roles(others, chosen)
+        roles = self._with_text(records, roles, others, chosen)
         if "video" not in chosen and "video" not in roles and name_key(roles.get("audio", "")) in NEUTRAL_NAMES:
             paths = trimmed(records.fields[roles["audio"]])
             if all(pc.all(pc.match_substring_regex(part, VIDEO_FILE)).as_py() for part in (paths[:64], paths)):
                 roles["video"] = roles["audio"]
+        return roles
+
+    def _with_text(
+        self, records: Records, roles: dict[str, str], names: list[str], chosen: dict[str, str | None]
+    ) -> dict[str, str]:
+        """The roles, once it is known what the text column holds. Its first values decide for all batches."""
+        while (name := roles.get("text")) and "text_file" not in self.source.columns:
+            self._contents[name] = self._contents.get(name) or text_content(records, name, "text" in chosen)
+            if self._contents[name] == "paths":
+                records.notes.append(
+                    f"The transcripts are read from the files that '{name}' names. "
+                    "`columns: {text_file: null}` takes the names for the text."
+                )
+                return assign_roles(names, chosen | {"text": None, "text_file": name})
+            if self._contents[name] != "other":
+                break
+            records.notes.append(
+                f"The column '{name}' holds numbers or timings, so it is not taken for the transcript. "
+                "Name the column that is with `columns: {text: NAME}`."
+            )
+            names = [other for other in names if other != name]
+            roles = assign_roles(names, chosen)
+        if name := roles.get("text"):
+            unwrap_texts(records, name)
         return roles
 
     def _mark_skipped(self, records: Records) -> None:
@@ -182,7 +207,9 @@ class RowMaker:
         for role, (path, file, _) in _MEDIA.items():
             if role in roles:
                 written = records.fields[roles[role]]
-                files, row[path] = locate(written, self._root(records, written), self.source.swap_prefix)
+                # The name of embedded media says nothing of where files lie.
+                outside = written.filter(pc.is_null(row[file])) if file in row else written
+                files, row[path] = locate(written, self._root(records, outside), self.source.swap_prefix)
                 row[file] = pc.coalesce(row[file], files) if file in row else files
         audio = row.get(columns.AUDIO_FILE, pa.nulls(len(records), pa.string()))
         if columns.VIDEO_PATH in row and audio.null_count:

@@ -16,6 +16,8 @@ from prep.sources.tables import Column, positions, trimmed
 
 # Milliseconds, then sample rates.
 _USUAL_UNITS = np.array([1000, 8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 96000])
+# Seconds by which rounding may put the end of a segment past the end of its file.
+_OVERHANG = 0.1
 # pandas writes 1.0 in a column that has gaps.
 _CHANNEL = r"^([0-9]{1,2}(\.0)?|[AB])$"
 
@@ -65,6 +67,30 @@ def read_span(records: Records, roles: Mapping[str, str], source: Source) -> dic
         # A whole file is measured, so a negative duration, which stands for "unknown", costs it nothing.
         span[columns.DURATION] = span[columns.STATED_DURATION] = pa.array(duration, mask=~(duration >= 0))
     return span
+
+
+def lacks_offset(rows: pa.Table) -> np.ndarray | None:
+    """Which rows have no offset, and cannot be whole files either, as other rows reach further into their file."""
+    names = rows.column_names
+    if columns.OFFSET not in names or columns.DURATION not in names or not rows[columns.OFFSET].null_count:
+        return None
+    files = [rows[name] for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in names]
+    offsets, lengths = rows[columns.OFFSET].to_numpy(), rows[columns.DURATION].to_numpy()
+    usable = pc.is_null(rows[columns.PROBLEM]).to_numpy() if columns.PROBLEM in names else True
+    segments, wholes = ~np.isnan(offsets) & usable, np.isnan(offsets) & (lengths > 0) & usable
+    if not (files and segments.any() and wholes.any()):
+        return None
+    keys = pc.coalesce(*files)
+    if members := [rows[name] for name in (columns.AUDIO_MEMBER, columns.VIDEO_MEMBER) if name in names]:
+        keys = pc.binary_join_element_wise(keys, pc.coalesce(*members, ""), "\0")
+    # Only files with rows of both kinds count, so the rarer kind names them all. The last place is for the others.
+    shared = pc.unique(keys.filter(min(segments, wholes, key=np.count_nonzero))).drop_null()
+    file = pc.fill_null(pc.index_in(keys, shared), len(shared)).to_numpy()
+    reach, is_cut = np.zeros(len(shared) + 1), np.zeros(len(shared) + 1, bool)
+    np.maximum.at(reach, file, (np.nan_to_num(offsets) + np.nan_to_num(lengths)) * usable)
+    is_cut[file[segments]], is_cut[-1] = True, False
+    lacking = wholes & is_cut[file] & (lengths + _OVERHANG < reach[file])
+    return lacking if lacking.any() else None
 
 
 def holds_channels(records: Records, name: str, earlier: bool | None) -> bool | None:

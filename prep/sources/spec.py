@@ -58,39 +58,54 @@ class Source(Settings):
 
     model_config = ConfigDict(hide_input_in_errors=True)
 
-    path: str
-    """Absolute once validated, unless it names a dataset on the Hub."""
-    format: str | None = None
-    root: PipelinePlace | None = None
-    """The base of relative media paths."""
-    columns: dict[str, str | None] = Field(default_factory=dict)
-    """The manifest's column for each role. Null leaves the role empty, whatever the columns are called."""
-    where: dict[str, Any] = Field(default_factory=dict)
-    """Only rows with this value, or one of these values, in each of these columns belong to the source."""
-    tags: dict[str, Any] = Field(default_factory=dict)
-    """Values that every row takes."""
-    swap_prefix: dict[str, PipelinePlace] = Field(default_factory=dict)
-    """Beginnings of media paths as the manifest has them, and the folders where they lie now."""
-    encoding: str | None = None
-    delimiter: str | None = Field(None, min_length=1, max_length=1, pattern=r"^[\t !#-~]$")
-    decimal: Literal[".", ","] | None = None
-    quoting: bool | None = None
-    header: tuple[str, ...] | None = Field(None, min_length=1)
-    """The column names of a table that has no header row."""
-    sample_rate: PositiveInt | None = None
-    """Turns counts of samples into seconds."""
-    allow_commands: bool = False
-    """Whether shell commands in the manifest may run."""
-    tars: Annotated[tuple[PipelinePlace, ...], BeforeValidator(_as_list)] = ()
-    """The archives of a NeMo tarred set."""
-    recordings: PipelinePlace | None = None
-    """The Lhotse recordings that a file of supervisions refers to."""
-    units: Annotated[dict[str, PipelinePlace], BeforeValidator(_as_label_sets)] = Field(default_factory=dict)
-    """For a fairseq tsv: each column of frame labels, with its .km file or the folder that holds it."""
-    split: str | None = None
-    """The split to take from a Hugging Face dataset that has several."""
-    subset: str | None = None
-    revision: str | None = None
+    path: str = Field(description="A manifest, a folder, a glob, an address such as s3://, or a dataset on the Hub.")
+    format: str | None = Field(None, description="By default it is told from the path and its content.")
+    root: PipelinePlace | None = Field(None, description="The base of relative media paths.")
+    columns: dict[str, str | None] = Field(
+        default_factory=dict,
+        description="The manifest's column for each role. Null leaves the role empty, whatever the columns are called.",
+    )
+    where: dict[str, Any] = Field(
+        default_factory=dict,
+        description="Only rows with this value, or one of these values, in each of these columns belong to the source.",
+    )
+    tags: dict[str, Any] = Field(default_factory=dict, description="Values that every row takes.")
+    swap_prefix: dict[str, PipelinePlace] = Field(
+        default_factory=dict,
+        description="Beginnings of media paths as the manifest has them, and the folders where they lie now.",
+    )
+    encoding: str | None = Field(None, description="Of text that is not UTF-8 and has no byte-order mark.")
+    delimiter: str | None = Field(
+        None,
+        min_length=1,
+        max_length=1,
+        pattern=r"^[\t !#-~]$",
+        description="Between the cells of a table. By default it is told from the file.",
+    )
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark. By default it is told from the file."
+    )
+    quoting: bool | None = Field(
+        None, description="Whether cells are quoted as in CSV. By default it is told from the file."
+    )
+    header: tuple[str, ...] | None = Field(
+        None, min_length=1, description="The column names of a table that has no header row."
+    )
+    sample_rate: PositiveInt | None = Field(None, description="Turns counts of samples into seconds.")
+    allow_commands: bool = Field(False, description="Whether shell commands in the manifest may run.")
+    tars: Annotated[tuple[PipelinePlace, ...], BeforeValidator(_as_list)] = Field(
+        (), description="The archives of a NeMo tarred set."
+    )
+    recordings: PipelinePlace | None = Field(
+        None, description="The Lhotse recordings that a file of supervisions refers to."
+    )
+    units: Annotated[dict[str, PipelinePlace], BeforeValidator(_as_label_sets)] = Field(
+        default_factory=dict,
+        description="For a fairseq tsv: each column of frame labels, with its .km file or the folder that holds it.",
+    )
+    split: str | None = Field(None, description="The split to take from a Hugging Face dataset that has several.")
+    subset: str | None = Field(None, description="A Hub dataset's configuration.")
+    revision: str | None = Field(None, description="A Hub dataset's branch, tag or commit.")
 
     @model_validator(mode="before")
     @classmethod

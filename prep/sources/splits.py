@@ -13,13 +13,16 @@ from prep.errors import PrepError, suggest
 from prep.settings import Settings
 from prep.sources.holdout import Holdout
 from prep.sources.ids import make_unique
+from prep.sources.marks import refuse_mixed
 from prep.sources.reading import join_tables, manifests
 from prep.sources.records import SKIPPED
 from prep.sources.rows import lacks_media
+from prep.sources.spans import lacks_offset
 from prep.sources.spec import HUB, Source, refuse_unknown
 from prep.sources.split_names import is_training_name
 
 _HOLDOUT_KEYS = ("from", "share", "by", "seed")
+_NO_OFFSET = "it has no offset, and other rows show that its file is longer than its duration"
 
 
 def _without_training(entry: Any) -> Any:
@@ -96,18 +99,26 @@ def _holdouts(splits: Mapping[str, Split]) -> dict[str, dict[str, Holdout]]:
     return by_parent
 
 
+def _read_source(name: str, source: Source, limit: int | None, reading: Reading) -> pa.Table:
+    tables: list[pa.Table] = []
+    for manifest in manifests(source):
+        tables.append(rows := manifest.table(limit=limit))
+        path = source.path if source.path.startswith(HUB) else str(manifest.path)
+        reading.inputs.append({"path": path, "format": manifest.format, "split": name, "rows": len(rows)})
+        reading.notes += manifest.notes if len(rows) else [f"{path} has no rows for split '{name}'."]
+        if limit is not None and (limit := limit - len(rows)) <= 0:
+            break
+    rows = join_tables(tables)
+    return _flag(rows, lacks_offset(rows), "bad_span", _NO_OFFSET)
+
+
 def _read_split(name: str, split: Split, limit: int | None, reading: Reading) -> pa.Table:
     tables: list[pa.Table] = []
-    count = 0
-    for manifest in (manifest for source in split.sources for manifest in manifests(source)):
-        if limit is not None and count >= limit:
+    for source in split.sources:
+        tables.append(rows := _read_source(name, source, limit, reading))
+        refuse_mixed(rows, source.path, source.where, name, split.is_training(name))
+        if limit is not None and (limit := limit - len(rows)) <= 0:
             break
-        tables.append(manifest.table(limit=None if limit is None else limit - count))
-        rows = len(tables[-1])
-        path = manifest.source.path if manifest.source.path.startswith(HUB) else str(manifest.path)
-        reading.inputs.append({"path": path, "format": manifest.format, "split": name, "rows": rows})
-        reading.notes += manifest.notes if rows else [f"{path} has no rows for split '{name}'."]
-        count += rows
     return join_tables(tables)
 
 
@@ -117,14 +128,18 @@ def _with_column(rows: pa.Table, name: str, column: Any) -> pa.Table:
     return rows.append_column(name, column)
 
 
+def _flag(rows: pa.Table, mask: Any, reason: str, detail: str) -> pa.Table:
+    if mask is None:
+        return rows
+    for name, value in ((columns.PROBLEM, reason), (columns.PROBLEM_DETAIL, detail)):
+        earlier = [rows[name]] if name in rows.column_names else []
+        rows = _with_column(rows, name, pc.coalesce(*earlier, pc.if_else(mask, value, None)))
+    return rows
+
+
 def _flag_rows_without_media(rows: pa.Table) -> pa.Table:
     lacking = lacks_media(dict(zip(rows.column_names, rows.columns, strict=True)))
-    if lacking is None:
-        return rows
-    for name, value in ((columns.PROBLEM, "no_media"), (columns.PROBLEM_DETAIL, "the row names no media file")):
-        earlier = [rows[name]] if name in rows.column_names else []
-        rows = _with_column(rows, name, pc.coalesce(*earlier, pc.if_else(lacking, value, None)))
-    return rows
+    return _flag(rows, lacking, "no_media", "the row names no media file")
 
 
 def _finish_split(name: str, split: Split, rows: pa.Table, notes: list[str]) -> pa.Table:

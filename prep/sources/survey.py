@@ -6,20 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from prep import columns
 from prep.errors import PrepError, Unreadable
 from prep.remote import objects
 from prep.remote.addresses import bucket_address, is_url
 from prep.remote.paths import as_path, exists
-from prep.sources.discovery import Found, discover, table_columns
+from prep.sources.discovery import Found, discover, refuse_empty
 from prep.sources.formats.hub import split_names
+from prep.sources.marks import find_marks, marking_columns, misplaced
 from prep.sources.patterns import matching_paths
 from prep.sources.prefixes import find_setting, suggest_swap
-from prep.sources.probe import Probe
 from prep.sources.reading import manifests, read_source
-from prep.sources.roles import find_column
 from prep.sources.spec import HUB, Source
 from prep.sources.split_names import is_training_name, split_in
 from prep.sources.tables import trimmed
@@ -36,17 +34,29 @@ class Survey:
     formats: set[str] = field(default_factory=set)
     samples: list[pa.Table] = field(default_factory=list)
     """The first rows of each source."""
+    training_samples: list[pa.Table] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    def any_has(self, column: str) -> bool:
+        return any(_count(rows, column) for rows in self.samples)
+
+    def is_labelled(self) -> bool:
+        """Whether every source for training has text in most rows. Evaluation sets often come without."""
+        return all(2 * _count(rows, columns.TEXT) >= len(rows) for rows in self.training_samples or self.samples)
 
     def all_have(self, column: str) -> bool:
         """Whether every source has it in most rows."""
-        return all(column in rows.column_names and 2 * rows[column].null_count < len(rows) for rows in self.samples)
+        return all(2 * _count(rows, column) > len(rows) for rows in self.samples)
 
     def has_sound(self) -> bool:
         """Videos are taken for their own audio, but many are silent."""
         if not self.all_have(columns.AUDIO_FILE):
             return False
         return all(_is_audible(rows[:1].to_pylist()[0]) for rows in self.samples)
+
+
+def _count(rows: pa.Table, column: str) -> int:
+    return len(trimmed(rows[column]).drop_null()) if column in rows.column_names else 0
 
 
 def _is_audible(row: dict[str, Any]) -> bool:
@@ -70,30 +80,36 @@ def _split_of(found: Found, top: Path) -> str | None:
     return found.split or next(filter(None, map(split_in, reversed(parts))), None)
 
 
-def _by_column(found: Found) -> dict[str, Entry]:
-    """One table may hold all splits, and name them in a column."""
-    name = found.format == "table" and find_column("split", table_columns(Probe(found.path)))
-    rows = read_source(found.path) if name else None
-    if rows is None or not (name := find_column("split", rows.column_names)):
-        return {}
-    values = pc.unique(trimmed(rows[name])).to_pylist()
-    if not all(value and split_in(value) for value in values):
-        return {}
-    return {value: {"path": found.path, "where": {name: value}} for value in values}
+def _by_column(name: str | None, entry: Entry, sample: pa.Table, survey: Survey) -> list[tuple[str, Entry]]:
+    """One manifest may hold several splits, and name them in a column."""
+    if not (names := marking_columns(sample.column_names)):
+        return []
+    column, marks = find_marks(read_source(Source.model_validate(entry), names))
+    named = [mark for mark in marks if mark and split_in(mark)]
+    others = [mark for mark in marks if not (mark and split_in(mark))]
+    own = name or "train"
+    if (name or others) and not misplaced(marks, sample, is_training_name(own)):
+        return []
+    parts: list[tuple[str, Any]] = [(mark, mark) for mark in named]
+    if others and is_training_name(own) in map(is_training_name, named):
+        survey.warnings.append(f"Left out the rows of {entry['path']} whose {column} names no split.")
+    elif others:
+        parts.append((own, others))
+    return [(split, entry | {"where": {column: values}}) for split, values in parts]
 
 
-def _named_entries(path: str, survey: Survey) -> list[tuple[str, Entry]]:
+def _named_entries(path: str, survey: Survey) -> list[tuple[str | None, Entry]]:
     source = Source(path=path if path.startswith("hf://") else bucket_address(path) or path)
     if source.path.startswith(HUB):
         return [(name, {"path": source.path, "split": name}) for name in split_names(source)]
     paths = matching_paths(source.path)
     if len(paths) > 1 and not any(split_in(match.name) for match in paths):
-        return [("train", {"path": as_path(source.path)})]
+        return [(None, {"path": as_path(source.path)})]
     candidates = [(_split_of(found, top), found) for top in paths for found in discover(top)]
     if not candidates:
-        raise PrepError(f"{source.path}: found no manifest, and no audio or video, in this folder or below it.")
+        refuse_empty(paths[0])
     has_named_training = any(name and is_training_name(name) for name, _ in candidates)
-    entries: list[tuple[str, Entry]] = []
+    entries: list[tuple[str | None, Entry]] = []
     taken = set()
     for name, found in candidates:
         # all.csv beside train.csv and test.csv, or train.json beside train.csv, would repeat their rows.
@@ -106,8 +122,7 @@ def _named_entries(path: str, survey: Survey) -> list[tuple[str, Entry]]:
             survey.warnings.append(f"Left out {found.path}, which may repeat the rows of other manifests.")
             continue
         taken.add(twin)
-        own = {name or "train": {"path": found.path} | ({"split": found.split} if found.split else {})}
-        entries += ((name is None and _by_column(found)) or own).items()
+        entries.append((name, {"path": found.path} | ({"split": found.split} if found.split else {})))
     return entries
 
 
@@ -136,15 +151,23 @@ def _check_media(entry: Entry, rows: pa.Table, survey: Survey) -> None:
         survey.warnings.append(f"{manifest} names no media. Point at its column with `columns: {{audio: NAME}}`.")
 
 
+def _add(split: str, entry: Entry, rows: pa.Table, survey: Survey) -> None:
+    _check_media(entry, rows, survey)
+    survey.samples.append(rows)
+    if is_training_name(split):
+        split = "train"
+        survey.training_samples.append(rows)
+    survey.splits.setdefault(split, []).append(entry)
+
+
 def survey_corpus(path: str) -> Survey:
     survey = Survey()
     for name, entry in _named_entries(path, survey):
         if not len(rows := _sample(entry, survey)):
             survey.warnings.append(f"Left out {entry['path']}, which has no rows.")
             continue
-        _check_media(entry, rows, survey)
-        survey.samples.append(rows)
-        survey.splits.setdefault("train" if is_training_name(name) else name, []).append(entry)
+        for split, part in _by_column(name, entry, rows, survey) or [(name or "train", entry)]:
+            _add(split, part, rows if part is entry else _sample(part, survey), survey)
     if not survey.splits:
         raise PrepError(f"{path} has no rows.")
     survey.splits = dict(sorted(survey.splits.items(), key=lambda item: item[0] != "train"))
