@@ -1,6 +1,7 @@
 """`prep verify`, `prep tag` and `prep gc`."""
 
 import sys
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -41,9 +42,13 @@ def verify(version: VersionName, store: Store = None, as_json: AsJson = False) -
             print(
                 f"and {len(rows) - _ROWS_SHOWN:,} more, which --json lists\n" if len(rows) > _ROWS_SHOWN else "", end=""
             )
-    if not verdict.damaged_files:
-        return
     shelf = Shelf.holding(folder)
+    if not verdict.damaged_files:
+        if shelf is not None:
+            # It may have been restored from a copy. A read-only store keeps the mark.
+            with suppress(OSError):
+                shelf.set_mark(folder.name, "damaged", False)
+        return
     if shelf is None:
         raise PrepError("The version is damaged. Copy it again from its store.")
     try:

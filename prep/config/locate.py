@@ -38,6 +38,8 @@ def find_folder(version: str | os.PathLike[str], store: str | os.PathLike[str] |
     if path.is_dir():
         return path.resolve()
     name, at, wanted = (path.name, "", "") if path.is_file() else path.name.partition("@")
+    if at and not wanted:
+        raise PrepError(f"{path} has nothing after the @. Give an id, a tag or {LATEST}.")
     if (path.parent / name).is_file():
         shelf = pipeline_shelf(path.parent / name, store)
     elif not at and (path.suffix in (".yaml", ".yml") or len(path.parts) > 1):

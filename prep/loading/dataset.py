@@ -14,6 +14,9 @@ from prep.loading.features import Payload, Waveform, add_version
 from prep.store.references import reference_columns
 from prep.store.versions import MANIFEST, Version
 
+# Reading a larger index through would make opening slower as rows are added.
+_CHECKED_BYTES = 16 << 20
+
 
 def load(
     version: str | os.PathLike[str], *, store: str | os.PathLike[str] | None = None, details: bool = False
@@ -27,13 +30,13 @@ def load(
     if not (path / MANIFEST).exists() and any((path / name).exists() for name in ("dataset_dict.json", "state.json")):
         return datasets.load_from_disk(path)
     found = find_version(version, store)
-    found.check_whole()
+    found.check_whole(read_up_to=_CHECKED_BYTES)
     add_version(found)
     return datasets.DatasetDict({split: _open_split(found, split, details) for split in found.splits})
 
 
 def _open_split(version: Version, split: str, details: bool) -> datasets.Dataset:
-    build = f"{version.path}|{version.id}|{version.info['created']}|{split}|{details}"
+    build = f"{version.path}|{version.id}|{version.info['created']}|{version.info['measurements']}|{split}|{details}"
     fingerprint = xxhash.xxh3_64_hexdigest(os.fsencode(build))
     table = MemoryMappedTable.from_file(str(_outside_version(version.index_path(split), fingerprint)))
     if not details:

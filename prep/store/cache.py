@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from prep.stage import Extractor
-from prep.store.disk import commit, replace_bytes, size_of
+from prep.store.disk import commit, matches, named_by_checksum, replace_bytes, size_of
 from prep.store.packs import Place
 from prep.store.references import REFERENCE, pack_names, repoint
 
@@ -28,7 +28,7 @@ def entry_schema(extractor: Extractor) -> pa.Schema:
 
 def _read_tables(folder: Path) -> Iterator[pa.Table]:
     """Each file is named after its checksum. One that does not match is only work to do again."""
-    for path in sorted(folder.glob("*.arrow")):
+    for path in named_by_checksum(folder):
         with suppress(OSError):
             data = path.read_bytes()
             if xxhash.xxh3_128_hexdigest(data) == path.stem:
@@ -50,7 +50,9 @@ class Cache:
 
     def _index_folder(self, extractor: Extractor) -> Path:
         kind = type(extractor)
-        identity = json.dumps([kind.own_code, extractor.cached_settings(), str(entry_schema(extractor))], sort_keys=True)
+        identity = json.dumps(
+            [kind.own_code, extractor.cached_settings(), str(entry_schema(extractor))], sort_keys=True
+        )
         name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", kind.__name__).lower()
         return self._indexes / f"{name}-v{extractor.version}-{xxhash.xxh3_64_hexdigest(identity.encode())}"
 
@@ -64,9 +66,9 @@ class Cache:
             lost = [name for name, size in sizes.items() if size_of(self.packs / name) != size]
             yield table.filter(pc.invert(_in_packs(table, lost))) if lost else table
 
-    def add_pack(self, pack: Path, replace: bool = False) -> None:
-        # Replacing an equal pack would cut its links to the versions that share it.
-        if replace or size_of(self.packs / pack.name) != size_of(pack):
+    def add_pack(self, pack: Path) -> None:
+        # Replacing a sound pack would cut its links to the versions that share it.
+        if not matches(self.packs / pack.name, [pack.stem]):
             commit(pack, self.packs / pack.name)
 
     def add(self, extractor: Extractor, entries: pa.Table, pack: Path | None) -> None:
@@ -90,7 +92,7 @@ class Cache:
         return path
 
     def references_into(self, packs: Collection[str]) -> list[dict]:
-        tables = (table for folder in self._indexes.iterdir() for table in self._usable(folder))
+        tables = (table for folder in self._indexes.glob("*/") for table in self._usable(folder))
         return [
             reference for table in tables for reference in table[PAYLOAD].filter(_in_packs(table, packs)).to_pylist()
         ]
@@ -100,7 +102,7 @@ class Cache:
 
         The caller must be alone in the store.
         """
-        for folder in self._indexes.iterdir():
+        for folder in self._indexes.glob("*/"):
             tables = [repoint(table, moves) for table in self._usable(folder)]
             tables = [table.filter(pc.invert(_in_packs(table, names))) for table in tables]
             _keep_only(folder, self._write_entries(folder, pa.concat_tables(tables)) if tables else None)
@@ -124,6 +126,6 @@ class Cache:
 
 
 def _keep_only(folder: Path, kept: Path | None) -> None:
-    for path in folder.iterdir():
+    for path in named_by_checksum(folder):
         if path != kept:
             path.unlink()

@@ -11,12 +11,11 @@ import pyarrow.compute as pc
 from prep.errors import PrepError
 from prep.store import versions
 from prep.store.cache import Cache
-from prep.store.disk import unique_name, working_in
+from prep.store.disk import named_by_checksum, unique_name, working_in
 from prep.store.drafts import Draft
 from prep.store.packs import Place, copy_payloads
 from prep.store.references import Damaged, pack_names, reference_columns, repoint
 from prep.store.shelf import Shelf, shelves
-from prep.store.verify import verify
 from prep.store.versions import Version
 
 # Rewriting a pack is worth it once this share of it is of use to no version.
@@ -45,11 +44,13 @@ def choose_versions(chosen: list[Shelf], named: Collection[Path], keep_last: int
                 f"{shelf.name}@{folder.name} has the tag '{tag}'. Remove that first, with prep tag --remove."
             )
     for shelf in chosen:
-        ids = [version.id for version in shelf.versions()[0]]
+        # A version that is only linked from here may be another store's, and have tags there.
+        folder = shelf.store.resolve() / "versions" / shelf.name
+        ids = [version.id for version in shelf.versions()[0] if version.path == folder / version.id]
         full = [name for name in ids if not shelf.is_marked(name, "preview")]
         unwanted = (full[:-keep_last] if keep_last else []) + [name for name in ids if previews and name not in full]
         spared = {shelf.latest_id(), *shelf.tags().values()}
-        doomed |= {(shelf.folder / name).resolve() for name in unwanted if name not in spared}
+        doomed |= {folder / name for name in unwanted if name not in spared}
     return sorted(doomed)
 
 
@@ -76,7 +77,7 @@ def collect(store: Path, choose: Callable[[], list[Path]], dry_run: bool) -> Cle
         savings = {name: size - used[name] for name, size in sizes.items() if used[name] and name not in pinned}
         sparse = {name: saved for name, saved in savings.items() if saved > _WASTE * sizes[name]}
         needed = pinned | {name for name in holders if used[name]}
-        unneeded = [path for path in cache.packs.iterdir() if path.name not in needed]
+        unneeded = [path for path in named_by_checksum(cache.packs) if path.name not in needed]
 
         leaving_files = [path for folder in leaving for path in folder.rglob("*") if path.is_file()]
         garbage = {
@@ -116,7 +117,9 @@ def _sort_out(folders: list[Path], notes: list[str]) -> tuple[list[Version], set
     for folder in folders:
         try:
             version = Version.open(folder)
-            if _shelf_of(folder).is_marked(folder.name, "damaged") or verify(folder, packs=False).damaged_files:
+            if version.path != folder:
+                raise PrepError(f"{folder} is a link to {version.path}, outside this store.")
+            if _shelf_of(folder).is_marked(folder.name, "damaged"):
                 raise PrepError(f"{folder} is damaged. `prep verify` says where.")
             version.check_whole()
             sound.append(version)

@@ -2,10 +2,11 @@
 
 import fcntl
 import os
+import re
 import shutil
 import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -15,6 +16,11 @@ import xxhash
 
 def unique_name() -> str:
     return uuid.uuid4().hex
+
+
+def named_by_checksum(folder: Path) -> list[Path]:
+    """The cache's own files. A store may be a folder that holds other things too, and those are never touched."""
+    return sorted(path for path in folder.glob("*.arrow") if re.fullmatch("[0-9a-f]{32}", path.stem))
 
 
 def size_of(path: Path) -> int | None:
@@ -30,6 +36,16 @@ def checksum(path: Path) -> str:
         while block := file.read(1 << 20):
             hasher.update(block)
     return hasher.hexdigest()
+
+
+def matches(path: Path, checksums: Collection[str]) -> bool:
+    """A file that is gone, or that the disk cannot read, does not."""
+    try:
+        return checksum(path) in checksums
+    except PermissionError:
+        raise
+    except OSError:
+        return False
 
 
 def sync(path: Path) -> None:
@@ -87,12 +103,13 @@ def working_in(store: Path, alone: bool = False) -> Iterator[Path]:
     """
     parent = store / "tmp"
     parent.mkdir(parents=True, exist_ok=True)
-    folder = parent / unique_name()
+    # The user may have a folder called tmp here too, so ours have names that nothing else has.
+    folder = parent / f"prep-{unique_name()}"
     with ExitStack() as stack:
         operation, other = (fcntl.LOCK_EX, "the builds") if alone else (fcntl.LOCK_SH, "the upkeep")
         stack.enter_context(locked(store / "lock", operation, f"{other} in {store}"))
         with locked(parent / "lock"):
-            for left in parent.iterdir():
+            for left in parent.glob("prep-" + "[0-9a-f]" * 32):
                 with suppress(OSError), locked(left / "lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
                     shutil.rmtree(left)
             folder.mkdir()

@@ -43,7 +43,7 @@ def publish(
     rejected_lines = _json_lines(rejected)
     with shelf.changing():
         old = _open_if_possible(folder)
-        is_sound = old is not None and not old.missing_files() and not shelf.is_marked(identity, "damaged")
+        is_sound = old is not None and not old.faulty_files() and not shelf.is_marked(identity, "damaged")
         draft = Draft(cache.scratch)
         draft.path(versions.REJECTED).write_bytes(rejected_lines)
         # Mending a manifest's durations, say, changes no id, and the report must not go on flagging them.

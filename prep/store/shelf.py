@@ -10,6 +10,10 @@ from prep.store.disk import locked, replace_bytes
 from prep.store.versions import Version
 
 LATEST = "latest"
+_ID = re.compile("[0-9a-f]{16}")
+_TAG = re.compile(r"\w[\w.-]{0,99}")
+# With fewer digits, a mistyped or removed tag such as `2` would often name some other version.
+_SHORTEST_ID = 4
 Mark = Literal["preview", "damaged"]
 
 
@@ -23,7 +27,7 @@ class Shelf:
     @classmethod
     def holding(cls, folder: Path) -> "Shelf | None":
         """The shelf that a version's folder lies on, unless it was copied out of its store."""
-        is_shelved = len(folder.parents) > 2 and folder.parents[1].name == "versions"
+        is_shelved = len(folder.parents) > 2 and folder.parents[1].name == "versions" and _ID.fullmatch(folder.name)
         return cls(folder.parents[2], folder.parent.name) if is_shelved else None
 
     def changing(self) -> AbstractContextManager[None]:
@@ -31,7 +35,7 @@ class Shelf:
         return locked(self.store / "versions" / ".lock")
 
     def ids(self) -> list[str]:
-        return sorted(path.name for path in self.folder.glob("*") if re.fullmatch("[0-9a-f]{16}", path.name))
+        return sorted(path.name for path in self.folder.glob("*") if _ID.fullmatch(path.name))
 
     def latest_id(self) -> str | None:
         pointer = self.folder / LATEST
@@ -55,13 +59,14 @@ class Shelf:
 
     def tags(self) -> dict[str, str]:
         """Version ids by tag."""
-        return {path.name: path.read_text().strip() for path in sorted(self._tags.glob("*"))}
+        paths = (path for path in sorted(self._tags.glob("*")) if _TAG.fullmatch(path.name))
+        return {path.name: path.read_text().strip() for path in paths}
 
     def set_tag(self, tag: str, version_id: str | None, scratch: Path) -> None:
         """None removes the tag."""
-        if not re.fullmatch(r"\w[\w.-]{0,99}", tag) or tag == LATEST:
+        if not _TAG.fullmatch(tag) or tag == LATEST or _ID.fullmatch(tag):
             raise PrepError(
-                f"'{tag}' cannot be a tag. Use up to 100 letters, digits, '_', '-' and '.', but not {LATEST}."
+                f"'{tag}' cannot be a tag. Use up to 100 letters, digits, '_', '-' and '.', but not {LATEST} or an id."
             )
         if version_id is None:
             (self._tags / tag).unlink()
@@ -76,11 +81,15 @@ class Shelf:
             hint = suggest(self.name, names) if names else "Build one with `prep run`, or name another store."
             raise PrepError(f"The store {self.store} has no version of '{self.name}'. {hint}")
         named = self.latest_id() if wanted == LATEST else self.tags().get(wanted)
+        if named and named not in self.ids():
+            raise PrepError(f"{self.name}@{wanted} is {named}, which was moved or deleted from {self.folder}.")
         if named:
             return self.folder / named
         if wanted == LATEST:
+            if full := [known for known in self.ids() if not self.is_marked(known, "preview")]:
+                raise PrepError(f"No version of '{self.name}' is the latest. Name one, such as {self.name}@{full[0]}.")
             raise PrepError(f"'{self.name}' has only previews in {self.store}. Run it without --limit.")
-        matches = [known for known in self.ids() if known.startswith(wanted)]
+        matches = [known for known in self.ids() if known.startswith(wanted) and len(wanted) >= _SHORTEST_ID]
         if len(matches) > 1:
             raise PrepError(f"{self.name}@{wanted} could be {' or '.join(matches)}. Give more of the id.")
         if not matches:

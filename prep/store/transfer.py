@@ -119,8 +119,6 @@ def push(version: Version, remote: str | os.PathLike[str], check: bool, show: Pr
 
 def _send_version(version: Version, shelf: Shelf, check: bool, done: Transfer, show: Progress) -> None:
     damaged = "{} is damaged, so the version was not pushed. Run `prep verify` on it, then its pipeline."
-    if render_manifest(version.info) != (version.path / versions.MANIFEST).read_bytes():
-        raise _Replaced(damaged.format(version.path / versions.MANIFEST))
     check_names(version.info, version.path)
     # A file that an interrupted change left with two states is in one of them.
     info = {**version.info, "files": dict(version.info["files"])}
@@ -274,7 +272,7 @@ def _fetch(remote: Path, draft: Draft, cache: Cache, held: Mapping[str, Path], f
     pack.parent.mkdir()
     _download(remote, file, pack)
     pack.chmod(0o444)
-    cache.add_pack(pack, replace=True)
+    cache.add_pack(pack)
     link_pack(cache.packs / pack.name, target)
     return True
 

@@ -13,8 +13,7 @@ from prep import columns
 from prep.errors import PrepError
 from prep.store import versions
 from prep.store.cache import Cache
-from prep.store.disk import checksum, working_in
-from prep.store.drafts import render_manifest
+from prep.store.disk import matches, working_in
 from prep.store.packs import Place, copy_payloads
 from prep.store.references import Damaged, read_bytes, reference_columns
 from prep.store.shelf import Shelf, shelves
@@ -32,39 +31,26 @@ class Verdict:
     """Each has `split`, `id` and `column`."""
 
 
-def verify(folder: Path, packs: bool = True) -> Verdict:
-    """Without `packs` it checks only the light files."""
+def verify(folder: Path) -> Verdict:
     try:
         version = Version.open(folder)
-        is_intact = render_manifest(version.info) == (folder / versions.MANIFEST).read_bytes()
     except NewerFormat:
         raise
     except PrepError:
         if not (folder / versions.SPLITS).is_dir():
             raise
-        is_intact = False
-    if not is_intact:
         # The checksums are in it, so nothing else can be judged.
         return Verdict(1, 0, [versions.MANIFEST], [])
 
-    files = {name: states for name, states in version.info["files"].items() if packs or not packs_among([name])}
+    files = version.info["files"]
     with ThreadPoolExecutor(_THREADS) as pool:
-        sound = pool.map(lambda name: _matches(folder / name, [state["xxh3"] for state in files[name]]), files)
+        sound = pool.map(lambda name: matches(folder / name, [state["xxh3"] for state in files[name]]), files)
         damaged = [name for name, is_sound in zip(files, sound, strict=True) if not is_sound]
     if damaged and Version.open(folder).info != version.info:
         # It was compacted or repaired while we read.
-        return verify(folder, packs)
+        return verify(folder)
     size = sum(states[-1]["bytes"] for states in files.values())
     return Verdict(len(files) + 1, size, damaged, _damaged_rows(version, damaged))
-
-
-def _matches(path: Path, checksums: Collection[str]) -> bool:
-    try:
-        return checksum(path) in checksums
-    except PermissionError:
-        raise
-    except OSError:
-        return False
 
 
 def _is_readable(reference: Mapping[str, Any], packs: Path) -> bool:
@@ -97,7 +83,7 @@ def prepare_repair(shelf: Shelf, version_id: str, verdict: Verdict) -> None:
     packs = packs_among(verdict.damaged_files)
     with working_in(shelf.store, alone=True) as scratch:
         cache = Cache(shelf.store, scratch)
-        spoilt = [name for name in packs if not _matches(cache.packs / name, [Path(name).stem])]
+        spoilt = [name for name in packs if not matches(cache.packs / name, [Path(name).stem])]
         moves: dict[Place, Place] = {}
         replaced = set()
         for name in spoilt:
@@ -105,8 +91,8 @@ def prepare_repair(shelf: Shelf, version_id: str, verdict: Verdict) -> None:
             pack, moved = copy_payloads(sound, cache.packs, scratch)
             moves |= moved
             if pack is not None:
+                cache.add_pack(pack)
                 # Damage between the payloads gives back the very same pack.
-                cache.add_pack(pack, replace=pack.name == name)
                 replaced.add(pack.name)
         cache.drop_packs(set(spoilt) - replaced, moves)
 
@@ -114,5 +100,5 @@ def prepare_repair(shelf: Shelf, version_id: str, verdict: Verdict) -> None:
         for other in shelves(shelf.store):
             for version in other.versions()[0]:
                 shared = set(spoilt).intersection(version.packs())
-                if any(not _matches(version.path / versions.PACKS / name, [Path(name).stem]) for name in shared):
+                if any(not matches(version.path / versions.PACKS / name, [Path(name).stem]) for name in shared):
                     other.set_mark(version.id, "damaged", True)

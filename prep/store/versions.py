@@ -1,6 +1,7 @@
 """Reading a published version. docs/format.md specifies it."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,10 +12,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from prep.errors import PrepError, suggest
 from prep.store import references
-from prep.store.disk import map_table, size_of
+from prep.store.disk import map_table, matches, size_of
 
 FORMAT = 1
 MANIFEST = "version.json"
@@ -33,6 +35,12 @@ def packs_among(files: Iterable[str]) -> set[str]:
     return {name.partition("/")[2] for name in files if name.startswith(f"{PACKS}/")}
 
 
+def _is_intact(manifest: bytes) -> bool:
+    """Its last field is the checksum of the rest."""
+    fields, _, last = manifest.rpartition(b',\n  "checksum": ')
+    return last == b'"%s"\n}\n' % xxhash.xxh3_128_hexdigest(fields + b"\n}\n").encode()
+
+
 @dataclass(frozen=True)
 class Version:
     path: Path
@@ -43,14 +51,16 @@ class Version:
     def open(cls, path: Path) -> "Version":
         path = path.resolve()
         try:
-            info = json.loads((path / MANIFEST).read_bytes())
+            info = json.loads(data := (path / MANIFEST).read_bytes())
             number = int(info["format"])
         except FileNotFoundError:
             raise PrepError(f"{path} is not a version: it has no {MANIFEST}.") from None
         except (ValueError, KeyError, TypeError):
-            raise PrepError(f"{path / MANIFEST} is damaged. Run the pipeline again to rebuild it.") from None
+            number = 0
         if number > FORMAT:
             raise NewerFormat(f"{path} has format {number}, and this prep reads up to format {FORMAT}. Upgrade prep.")
+        if not number or not _is_intact(data):
+            raise PrepError(f"{path / MANIFEST} is damaged or was edited. Run the pipeline again to rebuild it.")
         return cls(path, info)
 
     def __fspath__(self) -> str:
@@ -108,18 +118,32 @@ class Version:
     def read_stored(self, reference: Mapping[str, Any]) -> np.ndarray:
         return references.stored_values(reference, self.read_bytes(reference))
 
-    def missing_files(self) -> list[str]:
-        """Files that are gone or have another size, as after a copy that did not finish."""
-        files = self.info["files"].items()
-        return [name for name, states in files if size_of(self.path / name) not in [state["bytes"] for state in states]]
+    def faulty_files(self, read_up_to: float = math.inf) -> list[str]:
+        """Files that are gone or have another size, or another checksum if they have at most `read_up_to` bytes.
 
-    def check_whole(self) -> None:
-        # The second look is at the list as it is now, in case the version was being compacted.
-        if self.missing_files() and (missing := Version.open(self.path).missing_files()):
-            raise PrepError(
-                f"{self.path} is incomplete: {len(missing)} file(s) are missing or cut short, such as {missing[0]}. "
-                "Copy it again, or run its pipeline to rebuild it."
-            )
+        Packs are not read, because each payload is checked when it is.
+        """
+
+        def is_sound(name: str, states: list[dict[str, Any]]) -> bool:
+            size = size_of(self.path / name)
+            if size is None or size not in [state["bytes"] for state in states]:
+                return False
+            is_read = size <= read_up_to and not name.startswith(f"{PACKS}/")
+            return not is_read or matches(self.path / name, [state["xxh3"] for state in states])
+
+        return [name for name, states in self.info["files"].items() if not is_sound(name, states)]
+
+    def check_whole(self, read_up_to: float = math.inf) -> None:
+        if not (faulty := self.faulty_files(read_up_to)):
+            return
+        if (now := Version.open(self.path)).info != self.info:
+            # It was compacted or repaired meanwhile.
+            now.check_whole(read_up_to)
+            return
+        raise PrepError(
+            f"{self.path} is incomplete or damaged: {len(faulty)} file(s) are missing, cut short or changed, "
+            f"such as {faulty[0]}. Copy it again, or run its pipeline to rebuild it."
+        )
 
 
 @lru_cache(maxsize=8)

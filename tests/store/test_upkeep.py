@@ -187,3 +187,91 @@ def test_a_version_is_sound_after_every_step_of_compaction(tmp_path, monkeypatch
     monkeypatch.setattr(drafts.os, "replace", replace_and_check)
     assert call("gc", tmp_path / "build").exit_code == 0
     assert steps.count("version.json") == steps.count("data-00000-of-00001.arrow") == 2
+
+
+def test_a_store_may_share_its_folder_with_the_users_own_files(tmp_path):
+    names = ["tmp/experiment/model.pt", f"tmp/{'0' * 32}/lock", "cache/packs/mine.arrow", "cache/index/notes.txt"]
+    own = [tmp_path / name for name in [*names, "cache/index/search/terms.arrow", "cache/stamps/today"]]
+    for path in own:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("mine")
+    result = build(tmp_path, write_clips(tmp_path, 14), LONG_ONLY, output=".")
+    call("tag", result.path, "paper")
+    (result.path.parent / "tags/.DS_Store").write_bytes(b"\0\0\0\1Bud1\xff")
+    assert call_json("gc", tmp_path)["compacted_packs"]
+    assert [path.read_text() for path in own] == ["mine"] * len(own)
+    assert os.listdir(tmp_path / "tmp/experiment") == ["model.pt"]
+
+
+def test_gc_does_not_follow_a_link_into_another_store(tmp_path):
+    rows = write_clips(tmp_path, 14)
+    theirs, ours = build(tmp_path, rows, LONG_ONLY, output="theirs"), build(tmp_path, rows[:2])
+    call("tag", theirs.path, "paper")
+    (ours.path.parent / theirs.version).symlink_to(theirs.path)
+    before = (theirs.path / "version.json").read_bytes()
+    cleared = call_json("gc", tmp_path / "build", "--keep-last", 1)
+    assert (cleared["deleted"], "is a link" in cleared["notes"][0]) == ([], True)
+    assert (theirs.path / "version.json").read_bytes() == before
+
+
+def test_a_slip_in_a_name_deletes_nothing(tmp_path):
+    result = build(tmp_path, write_clips(tmp_path, 1))
+    for name, message in {"corpus@": "nothing after the @", f"corpus@{result.version[0]}": "no version"}.items():
+        assert message in str(call("gc", tmp_path / "build", "--delete", name).exception)
+    assert "cannot be a tag" in str(call("tag", result.path, "0123456789abcdef").exception)
+    assert_sound(result, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("version.json", b'"sample_rate": 16000'),
+        ("version.json", b'"created'),
+        ("version.json", b'"files'),
+        ("splits/train/data-00000-of-00001.arrow", b"Clip, 1"),
+    ],
+)
+def test_damage_that_still_parses_is_not_served_and_a_run_mends_it(tmp_path, name, text):
+    rows, store = write_clips(tmp_path, 2), tmp_path / "build"
+    result = build(tmp_path, rows)
+    flip(result.path / name, (result.path / name).read_bytes().index(text) + len(text) - 1)
+    for use in prep.load, lambda version: prep.export_version(version, tmp_path / "out", "nemo", workers=0):
+        with pytest.raises(prep.PrepError, match="damaged"):
+            use(result.path)
+    assert [call(command, store).exit_code for command in ("versions", "gc")] == [0, 0]
+    assert build(tmp_path, rows).decoded["audio"] == 0
+    assert prep.load(result)["train"][1]["text"] == "Clip, 1!"
+    assert_sound(result, tmp_path)
+
+
+def test_a_version_restored_from_a_copy_loses_its_mark(tmp_path):
+    rows = write_clips(tmp_path, 2)
+    build(tmp_path, rows[1:])
+    result = build(tmp_path, rows)
+    copy = shutil.copytree(result.path, tmp_path / "backup/versions/speech/monday")
+    flip_in_row(result, 0)
+    assert call("verify", result.path).exit_code == 1
+    shutil.rmtree(result.path)
+    assert "moved or deleted" in str(call("verify", tmp_path / "pipeline.yaml").exception)
+    shutil.copytree(copy, result.path)
+    assert call("verify", result.path).exit_code == 0
+    assert not call_json("versions", tmp_path / "build")["versions"][-1]["damaged"]
+
+    flip(copy / "report.html", 1)
+    assert "Copy it again" in str(call("verify", copy).exception)
+    assert os.listdir(tmp_path / "backup") == ["versions"]
+
+
+def test_compaction_never_swaps_a_sound_pack_for_a_damaged_one(tmp_path):
+    rows = write_clips(tmp_path, 14)
+    first = build(tmp_path, rows, LONG_ONLY)
+    call("gc", tmp_path / "build")
+    flip_in_row(first, 0)
+    # Its compacted pack will have the name of the damaged one.
+    elsewhere = build(tmp_path, rows, LONG_ONLY, name="other", output="elsewhere")
+    copy = shutil.copytree(elsewhere.path, tmp_path / "build/versions/other" / elsewhere.version)
+    assert call_json("gc", tmp_path / "build")["compacted_packs"]
+    assert Version.open(copy).packs() == Version.open(first.path).packs()
+    assert verify(copy).damaged_files == []
+    with pytest.raises(prep.PrepError, match=f"such as other@{elsewhere.version}"):
+        prep.load("other", store=tmp_path / "build")
