@@ -16,6 +16,7 @@ from prep.stage import Extracted, FileExtractor, Request
 
 if TYPE_CHECKING:
     from prep.media.video.clips import Clip, Sink
+    from prep.media.video.resample import Size
 
 
 def _ratio_as_number(value: Any) -> Any:
@@ -53,11 +54,17 @@ class VideoExtractor(FileExtractor):
     @abstractmethod
     def describe(self, clip: "Clip") -> Extracted: ...
 
+    def frame_bytes(self, source: "Size") -> int:
+        """What the sink keeps of each frame."""
+        return 0
+
     def extract(self, file: MediaFile, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | Unreadable]]:
         from prep.media.video.clips import cut_clips, open_frames
 
         spans = {position: request.span for position, request in enumerate(requests)}
         with open_frames(file, self.folder_fps) as source:
-            clips = cut_clips(source, spans, self.fps, lambda key: self.sink(file, requests[key], source.rate))
+            clips = cut_clips(
+                source, spans, self.fps, lambda key: self.sink(file, requests[key], source.rate), self.frame_bytes
+            )
             for position, clip in clips:
                 yield position, clip if isinstance(clip, Unreadable) else self.describe(clip)

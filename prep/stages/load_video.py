@@ -127,6 +127,10 @@ class LoadVideo(VideoExtractor):
         squares = smooth_track(values[TRACK][:, 0], values[TRACK][:, 1:], values[columns.FRAMES], self.fps)
         return crops.TrackedCrop(self.size, rgb, squares, values[TURNS], mouth.scale)
 
+    def frame_bytes(self, source: tuple[int, int]) -> int:
+        height, width = self.size or source
+        return height * width * (3 if self.color == "rgb" else 1)
+
     def describe(self, clip: "Clip") -> Extracted:
         measured = {
             columns.FRAMES: clip.frames,

@@ -10,9 +10,10 @@ from typing import Any, Protocol
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
 from prep.media.headers import check_complete
-from prep.media.spans import Span, to_samples
+from prep.media.spans import MAX_ROW_SECONDS, Span, to_samples
 from prep.media.video.frame import Frame, FrameSource
 from prep.media.video.integrity import check_mpeg_end
+from prep.media.video.pixels import LARGEST_ROW_BYTES
 from prep.media.video.resample import Size
 
 # Matroska rounds timestamps to milliseconds, which must not decide between two frames.
@@ -52,7 +53,9 @@ def open_frames(file: MediaFile, folder_rate: float) -> Iterator[FrameSource]:
     if file.member is None and file.is_folder:
         from prep.media.video.pictures import FolderFrames
 
-        yield FolderFrames(file.frames, folder_rate)
+        folder = FolderFrames(file.frames, folder_rate)
+        folder.stated_seconds = len(file.frames) / folder_rate
+        yield folder
         return
     from prep.media.audio.matroska import check_elements
     from prep.media.containers import open_container
@@ -69,7 +72,7 @@ def open_frames(file: MediaFile, folder_rate: float) -> Iterator[FrameSource]:
 class _Row:
     """Each output frame is the source frame on display at the middle of its time."""
 
-    def __init__(self, span: Span, fps: float, make_sink: Callable[[], Sink]) -> None:
+    def __init__(self, span: Span, fps: float, make_sink: Callable[[Frame], Sink]) -> None:
         self.span = span
         self.make_sink = make_sink
         self.fps = fps
@@ -89,8 +92,10 @@ class _Row:
         try:
             if due - self.filled > LONGEST_HOLD * self.fps:
                 raise Unreadable("corrupt", f"its picture stands still for over {LONGEST_HOLD} s, up to {end:.2f} s")
+            if due > MAX_ROW_SECONDS * self.fps + 1:
+                self.span.check_not_too_long(end)
             if not self.filled:
-                self.size, self.sink = frame.size, self.make_sink()
+                self.size, self.sink = frame.size, self.make_sink(frame)
             self.sink.add(frame, self.filled, due - self.filled)
         except Unreadable as error:
             self.error = error
@@ -117,9 +122,27 @@ class _Row:
 
 
 def cut_clips(
-    source: FrameSource, spans: Mapping[int, Span], fps: float, make_sink: Callable[[int], Sink]
+    source: FrameSource,
+    spans: Mapping[int, Span],
+    fps: float,
+    make_sink: Callable[[int], Sink],
+    frame_bytes: Callable[[Size], int],
 ) -> Iterator[tuple[int, Clip | Unreadable]]:
-    """Yield each span's key and clip, in one pass that skips what lies between them."""
+    """Yield each span's key and clip, in one pass that skips what lies between them.
+
+    `frame_bytes` is what a sink keeps of a frame of that size.
+    """
+
+    def begin(key: int, first: Frame) -> Sink:
+        """A row that the header shows to be too large is refused at its first frame."""
+        span = spans[key]
+        span.check_not_too_long(source.stated_seconds)
+        size = int((min(span.end, source.stated_seconds) - span.offset) * fps) * frame_bytes(first.size)
+        if size > LARGEST_ROW_BYTES:
+            detail = f"its frames would take {size / 2**30:.1f} GiB, and a row may take {LARGEST_ROW_BYTES >> 30}"
+            raise Unreadable("too_large", f"{detail}; cut it into segments or choose a smaller `size`")
+        return make_sink(key)
+
     waiting = sorted(spans, key=lambda key: spans[key].offset, reverse=True)
     active: dict[int, _Row] = {}
     end = 0.0
@@ -132,11 +155,11 @@ def cut_clips(
         frame, end = shown
         while waiting and spans[waiting[-1]].offset < end:
             key = waiting.pop()
-            active[key] = _Row(spans[key], fps, partial(make_sink, key))
+            active[key] = _Row(spans[key], fps, partial(begin, key))
         for key, row in list(active.items()):
             row.offer(frame, end)
             if row.error or (row.filled == row.wanted and source.is_settled()):
                 yield key, active.pop(key).finish(source, math.inf)
-    active.update((key, _Row(spans[key], fps, partial(make_sink, key))) for key in waiting)
+    active.update((key, _Row(spans[key], fps, partial(begin, key))) for key in waiting)
     for key, row in active.items():
         yield key, row.finish(source, end)

@@ -17,6 +17,8 @@ class Orientation(NamedTuple):
 
 
 UPRIGHT = Orientation()
+# A damaged header can claim gigabytes. This is twice an 8K frame.
+MOST_PIXELS = 1 << 26
 
 
 class Frame(ABC):
@@ -70,6 +72,8 @@ class FrameSource(ABC):
     """When the file's own sound begins."""
     rate: float
     """Frames per second, on average."""
+    stated_seconds: float = 0.0
+    """The length that the file's header gives, or 0."""
 
     @abstractmethod
     def skip_to(self, seconds: float) -> None:

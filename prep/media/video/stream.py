@@ -19,7 +19,7 @@ from prep.errors import Unreadable
 from prep.media.timeline import keep_only, picture_stream, start_of
 from prep.media.video.clocks import clock_for
 from prep.media.video.decoded import DecodedFrame, Look
-from prep.media.video.frame import Frame, FrameSource
+from prep.media.video.frame import MOST_PIXELS, Frame, FrameSource
 from prep.media.video.integrity import has_hole
 
 # Timestamps that run back further than this, in seconds, belong to another recording.
@@ -45,14 +45,25 @@ class VideoFrames(FrameSource):
         self._decoder = stream.codec_context
         self._decoder.thread_count = 1
         self._codec = self._decoder.codec.canonical_name
+        pixels = self._decoder.width * self._decoder.height
+        if pixels > MOST_PIXELS:
+            size = f"{self._decoder.width} x {self._decoder.height}"
+            raise Unreadable("too_large", f"its frames are {size}, and a frame may have {MOST_PIXELS:,} pixels")
+        # A stream can change its size on the way.
+        options = {"max_pixels": str(MOST_PIXELS)}
         if self._codec == "mjpeg":
             # It marks no frame as damaged. Other decoders do, and with this they would stop at harmless metadata.
-            self._decoder.options = {"err_detect": "explode"}
-        pixels = self._decoder.width * self._decoder.height
+            options["err_detect"] = "explode"
+        self._decoder.options = options
         self._burst = min(_BURST_FRAMES, 1 + _BURST_PIXELS // (pixels or _BURST_PIXELS))
         self._aspect = stream.sample_aspect_ratio
         self._clock = clock = clock_for(container, stream)
         self.rate, self.start = clock.rate, clock.start
+        # For other containers, FFmpeg may guess a length.
+        if container.format.name.startswith(("mov", "matroska")):
+            stated = stream.duration * clock.tick if stream.duration else (container.duration or 0) / av.time_base
+            # Some writers state when the stream ends, and others how long it lasts. This is never more than either.
+            self.stated_seconds = stated - max(0.0, start_of(stream))
         if container.streams.audio:
             self.sound_start = max(0.0, start_of(container.streams.audio[0]) - clock.zero)
 
