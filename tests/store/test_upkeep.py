@@ -69,7 +69,8 @@ def test_one_changed_bit_in_any_file_is_found_and_mended(tmp_path):
 
 
 def test_a_damaged_row_is_named_never_served_and_alone_decoded_again(tmp_path):
-    rows = write_clips(tmp_path, 6)
+    # No other test has these clips, so this process knows no sound copy of their pack.
+    rows = write_clips(tmp_path, 6, seconds=0.437)
     other, result = build(tmp_path, rows), build(tmp_path, rows, STAGES)
     reader = prep.load(result)["train"]
     flip_in_row(result, 4)

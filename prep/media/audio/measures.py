@@ -19,7 +19,7 @@ _BANDS = 64
 _LOWEST_HZ = 150
 # Fading the ends keeps an abrupt cut from spreading over the whole spectrum.
 _FADE = np.hanning(129)[:64].astype(np.float32)
-_PIECE_PERIODS = 64  # few enough to stay in the processor's cache
+_PIECE_PERIODS = 8  # few enough to stay in the processor's cache
 _ONES = np.ones(_PIECE_PERIODS + 1, np.float32)
 _LEAST_FINGERPRINTED = 0.4  # seconds; two shorter sounds can be alike by chance
 _FULL = 0.96  # LAME turns its input down a little

@@ -8,7 +8,7 @@ import numpy as np
 import simplejpeg
 
 from prep.errors import Unreadable
-from prep.media.video.frame import UPRIGHT, Frame, FrameSource, Orientation
+from prep.media.video.frame import MOST_PIXELS, UPRIGHT, Frame, FrameSource, Orientation
 from prep.media.video.resample import Box, Size, resample, to_grey
 
 _EXIF_ORIENTATION = 0x112
@@ -21,8 +21,6 @@ _ORIENTATIONS = {
     7: Orientation(transpose=True, flip_rows=True, flip_columns=True),
     8: Orientation(transpose=True, flip_rows=True),
 }
-# A damaged header can claim gigabytes. This is twice an 8K frame.
-_MOST_PIXELS = 1 << 26
 # A JPEG is decoded smaller by each factor if it is to shrink at least this many times. The filter does the rest.
 _REDUCTIONS = {8: 32, 4: 16, 2: 4}
 
@@ -58,7 +56,7 @@ class Picture(Frame):
                 self._size = simplejpeg.decode_jpeg_header(data)[:2]
             else:
                 self._inspect()
-            if self._size[0] * self._size[1] > _MOST_PIXELS:
+            if self._size[0] * self._size[1] > MOST_PIXELS:
                 self._fault = f"it claims to be {self._size[1]} x {self._size[0]} pixels"
         except (ValueError, OSError, SyntaxError, KeyError) as error:
             self._fault = error
