@@ -22,6 +22,7 @@ $(BIN)/python:
 $(VENV)/.base: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	$(BIN)/python -m compileall -q prep
+	$(BIN)/prep schema > pipelines/prep.schema.json
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=prep.schema.json
 # Audio-visual speech recognition on the sample corpus: prep run pipelines/av_asr.yaml
 name: av_asr
 output: ../build # paths are relative to this file

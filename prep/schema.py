@@ -26,7 +26,8 @@ class _AsWritten(GenerateJsonSchema):
     """Where a validator comes first, it expands a short form, such as `96` for `[96, 96]`, and judges it itself."""
 
     def function_before_schema(self, schema: Any) -> JsonSchemaValue:
-        return {"anyOf": [super().function_before_schema(schema), {"type": ["string", "number", "boolean"]}]}
+        full = super().function_before_schema(schema)
+        return full if "properties" in full else {"anyOf": [full, {"type": ["string", "number", "boolean"]}]}
 
     def function_plain_schema(self, schema: Any) -> JsonSchemaValue:
         return dict(_STRING)
@@ -55,8 +56,7 @@ def pipeline_schema() -> dict[str, Any]:
     definitions = schema["$defs"]
 
     def take(model: type[BaseModel]) -> dict[str, Any]:
-        definition = definitions.pop(references[model, "validation"]["$ref"].rpartition("/")[2])
-        return definition.get("anyOf", [definition])[0]
+        return definitions.pop(references[model, "validation"]["$ref"].rpartition("/")[2])
 
     top, target = take(PipelineSettings), take(Target)
     take(Split)

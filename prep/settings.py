@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
 
@@ -14,6 +14,15 @@ class Settings(BaseModel):
     """Frozen and strict about names, so that a typo is an error and never a silent default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def as_list(value: Any) -> Any:
+    """Where a list is wanted, one value may stand for a list of one."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def in_lower_case(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
 
 
 def pipeline_folder(info: ValidationInfo) -> Path:

@@ -1,8 +1,12 @@
 import os
+import signal
 import sys
 from pathlib import Path
 
 import pytest
+
+# A job started in the background ignores Ctrl-C, and so would the processes that tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -15,12 +15,8 @@ from prep.export import FORMATS, format_class
 from prep.export.base import Format
 from prep.export.writing import Export, check_needs, destination_at, write_export
 from prep.remote.paths import PipelinePlace, within
-from prep.settings import Settings
+from prep.settings import Settings, as_list
 from prep.store.versions import Version
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
 
 
 class Target(Settings):
@@ -30,7 +26,7 @@ class Target(Settings):
 
     format: str = "hf"
     path: PipelinePlace
-    splits: Annotated[tuple[FolderName, ...], BeforeValidator(_as_list)] = ()
+    splits: Annotated[tuple[FolderName, ...], BeforeValidator(as_list)] = ()
 
 
 @dataclass(frozen=True)

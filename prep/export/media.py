@@ -16,6 +16,7 @@ from prep import columns
 from prep.export.base import Format
 from prep.export.shards import Job, Row, Shard
 from prep.media.payloads import to_int16
+from prep.settings import in_lower_case
 
 # A fixed time makes equal exports equal bytes, and tar warns about 0.
 _MEMBER_TIME = 946684800
@@ -23,14 +24,10 @@ _MEMBER_TIME = 946684800
 _LINE_BREAKS = ("\x85", "\u2028", "\u2029")
 
 
-def _lower(name: Any) -> Any:
-    return name.lower() if isinstance(name, str) else name
-
-
 class AudioFiles(Format):
     """A format that holds each row's audio as a file."""
 
-    audio_format: Annotated[Literal["wav", "flac"] | None, BeforeValidator(_lower)] = Field(
+    audio_format: Annotated[Literal["wav", "flac"] | None, BeforeValidator(in_lower_case)] = Field(
         None, description="By default FLAC if the version stores it, else WAV."
     )
 

@@ -20,7 +20,7 @@ from pydantic import (
 from prep.errors import suggest
 from prep.remote.addresses import without_secrets
 from prep.remote.paths import PipelinePlace, Url, absolute
-from prep.settings import Settings, pipeline_folder
+from prep.settings import Settings, as_list, pipeline_folder
 from prep.sources.formats import FORMATS, SYNONYMS
 from prep.sources.roles import USUAL_KEYS, USUAL_NAMES, name_key
 from prep.sources.split_names import split_in
@@ -37,10 +37,6 @@ def refuse_unknown(given: Mapping[Any, Any], valid: Collection[str], noun: str) 
             raise ValidationError.from_exception_data(
                 noun, [{"type": "value_error", "loc": (str(key),), "input": key, "ctx": {"error": cause}}]
             )
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | os.PathLike | Url) else value
 
 
 def _as_label_sets(value: Any) -> Any:
@@ -93,7 +89,7 @@ class Source(Settings):
     )
     sample_rate: PositiveInt | None = Field(None, description="Turns counts of samples into seconds.")
     allow_commands: bool = Field(False, description="Whether shell commands in the manifest may run.")
-    tars: Annotated[tuple[PipelinePlace, ...], BeforeValidator(_as_list)] = Field(
+    tars: Annotated[tuple[PipelinePlace, ...], BeforeValidator(as_list)] = Field(
         (), description="The archives of a NeMo tarred set."
     )
     recordings: PipelinePlace | None = Field(

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from prep.pretrained import ModelName
-from prep.settings import PipelinePath, Settings
+from prep.settings import PipelinePath, Settings, as_list, in_lower_case
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -17,21 +17,12 @@ INCIDENTAL = {"output", "eval_split", "workers", "log_every", "save_every", "eva
 INCIDENTAL |= {"log_batches", "device", "checkpoint_activations"}
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
 def _pair(value: Any) -> Any:
     return (value, value) if isinstance(value, int) else value
 
 
 def _label_sets(value: Any) -> Any:
-    value = _listed(value)
-    return [{"column": item} if isinstance(item, str) else item for item in value] if isinstance(value, list) else value
+    return [{"column": item} if isinstance(item, str) else item for item in as_list(value)]
 
 
 def _padding(value: Any) -> Any:
@@ -102,11 +93,11 @@ class IpuSettings(Settings):
 
 
 class TrainSettings(Settings):
-    objective: Annotated[Literal["ctc", "audio_visual", "hubert"], BeforeValidator(_lower)] = "ctc"
+    objective: Annotated[Literal["ctc", "audio_visual", "hubert"], BeforeValidator(in_lower_case)] = "ctc"
     model: ModelName | None = Field(None, description="A folder or Hugging Face name to start from.")
     config: dict[str, Any] = Field({}, description="Changes to the model's config; or, with no `model`, a new one.")
     output: PipelinePath | None = Field(None, description="By default models/NAME in the store.")
-    splits: Annotated[tuple[str, ...], BeforeValidator(_listed)] = Field(
+    splits: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
         (), description="By default all training ones."
     )
     eval_split: str | None = Field("auto", description="`auto` prefers a validation split to a test split.")
@@ -127,8 +118,8 @@ class TrainSettings(Settings):
     buckets: NonNegativeInt | None = Field(None, description="Bins to fit, or 0 for none. By default the version's.")
     padding: Annotated[PaddingSettings, BeforeValidator(_padding)] = PaddingSettings()
     workers: NonNegativeInt | None = Field(None, description="That make batches: by default 2 on CUDA, and else none.")
-    device: Annotated[Literal["auto", "cpu", "cuda", "ipu"], BeforeValidator(_lower)] = "auto"
-    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], BeforeValidator(_lower)] = "auto"
+    device: Annotated[Literal["auto", "cpu", "cuda", "ipu"], BeforeValidator(in_lower_case)] = "auto"
+    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], BeforeValidator(in_lower_case)] = "auto"
 
     log_every: PositiveInt = 25
     save_every: PositiveInt = 500
