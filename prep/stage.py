@@ -174,6 +174,9 @@ class Request:
     """The row's `inputs`."""
 
 
+Results = Iterator[tuple[int, Extracted | Unreadable] | None]
+
+
 class FileExtractor(Extractor):
     """An extractor that decodes source files. It gets all the rows of one file together."""
 
@@ -183,9 +186,10 @@ class FileExtractor(Extractor):
         return (columns.AUDIO_FILE if self.media == "audio" else columns.VIDEO_FILE, *self.inputs())
 
     @abstractmethod
-    def extract(self, file: MediaFile, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | Unreadable]]:
+    def extract(self, file: MediaFile, requests: Sequence[Request]) -> Results:
         """Yield each request's position and result, in any order.
 
         A result must not depend on which other requests came with it. A later result for a position
         replaces an earlier one, and raising `Unreadable`, even after yielding, rejects every row of the file.
+        Yielding None lets a few other files catch up, which is faster where each holds little memory.
         """

@@ -1,6 +1,6 @@
 """Downloading a task's objects while its earlier ones are decoded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 
 from prep.executors.base import die_after
@@ -21,7 +21,7 @@ def _fetch(url: str) -> FetchedFile:
     return file
 
 
-def fetch_ahead(places: Sequence[Place]) -> Iterator[FetchedFile | None]:
+def fetch_ahead(places: Sequence[Place]) -> Generator[FetchedFile | None, None, None]:
     """For each place its file, if that is a small object or a folder in a bucket. A task's size bounds the memory."""
     objects.forget()
     wanted: dict[int, str] = {}

@@ -42,7 +42,7 @@ class _KeepsOnlyHash(FileExtractor):
     """The hash stands in for the payload, so equal rows still have equal references."""
 
     def extract(self, file: MediaFile, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | Unreadable]]:
-        for position, result in super().extract(file, requests):  # type: ignore[safe-super]
+        for position, result in filter(None, super().extract(file, requests)):  # type: ignore[safe-super]
             if isinstance(result, Extracted) and result.payload is not None:
                 digest = xxhash.xxh3_128_digest(np.ascontiguousarray(result.payload).data)
                 result = replace(result, payload=np.frombuffer(digest, np.uint8), encoding=None)

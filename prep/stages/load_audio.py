@@ -1,6 +1,6 @@
 """The `load_audio` stage."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -12,9 +12,10 @@ from prep import columns
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
 from prep.media.spans import END_TOLERANCE, Span
-from prep.stage import Extracted, FileExtractor, Outcome, Request
+from prep.stage import Extracted, FileExtractor, Outcome, Request, Results
 from prep.stages import _alignment
 
+_SMALL_ROW_BYTES = 2 << 20
 GAIN = "audio.gain"
 CANCELLED = "audio.channels_cancel"
 
@@ -58,7 +59,7 @@ class LoadAudio(FileExtractor):
     def writes(self) -> Sequence[str]:
         return (*super().writes(), columns.DURATION)
 
-    def extract(self, file: MediaFile, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | Unreadable]]:
+    def extract(self, file: MediaFile, requests: Sequence[Request]) -> Results:
         from prep.media.audio.decode import decode_audio
         from prep.media.audio.measures import measure
         from prep.media.audio.waveform import Target
@@ -69,7 +70,10 @@ class LoadAudio(FileExtractor):
             if isinstance(result, Unreadable):
                 yield position, result
                 continue
+            pause = [None] if result.samples.nbytes <= _SMALL_ROW_BYTES else []
+            yield from pause
             measures = measure(result.samples, self.sample_rate)
+            yield from pause
             measured = {
                 columns.SAMPLES: len(result.samples),
                 columns.SAMPLE_RATE: self.sample_rate,

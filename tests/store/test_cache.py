@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 import prep
 from prep.media import files
 from prep.stages.load_audio import LoadAudio
+from prep.store.versions import Version
 
 STAGES = ["clean_text", "load_audio", "tokenize", "filter_length", {"estimate_buckets": {"buckets": 2}}]
 NOTHING = {"audio": 0, "video": 0}
@@ -242,3 +243,14 @@ def test_any_series_of_edits_gives_the_id_of_a_clean_build(edits):
         assert result.version == clean.version
         for edited, fresh in zip(prep.load(result)["train"], prep.load(clean)["train"], strict=True):
             np.testing.assert_equal(edited, fresh)
+
+
+def test_copies_side_by_side_are_decoded_and_stored_once(tmp_path):
+    rows = write_clips(tmp_path, 1) * 5
+    for number in range(1, 5):
+        shutil.copy(tmp_path / "0.wav", tmp_path / f"{number}.wav")
+        rows[number] = {"id": f"copy{number}", "audio": f"{number}.wav", "text": "a"}
+    references = Version.open(build(tmp_path, rows).path).rows("train")["audio"].to_pylist()
+    (pack,) = (tmp_path / "build/cache/packs").iterdir()
+    assert len(references) == 5
+    assert references[0]["size"] < pack.stat().st_size < 2 * references[0]["size"]
