@@ -2,6 +2,7 @@
 
 python benchmarks/scale.py files LIBRISPEECH 30000 300000    short files cut from real speech
 python benchmarks/scale.py manifest LIBRISPEECH 10000000     rows with no media, through every text stage
+python benchmarks/scale.py audio LIBRISPEECH 104             that many hours, in segments of 12 s
 python benchmarks/scale.py hours LIBRISPEECH 3               one 44.1 kHz stereo recording, whole and in segments
 """
 
@@ -83,6 +84,17 @@ def manifest(folder: Path, speech: np.ndarray, words: list[str], count: int) -> 
     measure(f"a manifest of {count:,} rows", folder, rows, TEXT_STAGES)
 
 
+def audio(folder: Path, speech: np.ndarray, words: list[str], count: int) -> None:
+    """Ten segments of each file, a few samples apart, so that the corpus is small and no two rows are equal."""
+    rng, rows = np.random.default_rng(count), []
+    for number in range(30 * count):
+        start = rng.integers(len(speech) - 200_000)
+        soundfile.write(folder / f"{number}.wav", speech[start : start + 200_000], 16000)
+        text = " ".join(rng.choice(words, 30))
+        rows += [{"audio": f"{number}.wav", "offset": n / 100, "duration": 12, "text": text} for n in range(10)]
+    measure(f"{count} hours", folder, rows, ["load_audio", "tokenize", "estimate_buckets"])
+
+
 def hours(folder: Path, speech: np.ndarray, words: list[str], count: int) -> None:
     piece = soxr.resample(speech[: 600 * 16000], 16000, 44100)
     with soundfile.SoundFile(folder / "long.flac", "w", 44100, 2, compression_level=0) as file:
@@ -94,7 +106,7 @@ def hours(folder: Path, speech: np.ndarray, words: list[str], count: int) -> Non
 
 
 def main() -> None:
-    kinds = {kind.__name__: kind for kind in (files, manifest, hours)}
+    kinds = {kind.__name__: kind for kind in (files, manifest, audio, hours)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("kind", choices=kinds)
     parser.add_argument("librispeech", type=Path)
