@@ -97,12 +97,19 @@ class Cluster:
         return next(
             process
             for process in processes_of(self._keeper)
-            if process not in before and process.as_dict(["name"])["name"] == "raylet"
+            if process not in before and fact_of(process, "name") == "raylet"
         )
 
 
 def processes_of(parent):
     return psutil.Process(parent.pid).children(recursive=True)
+
+
+def fact_of(process, name):
+    """None once the process has ended, which it may do at any moment."""
+    with suppress(psutil.NoSuchProcess):
+        return process.as_dict([name])[name]
+    return None
 
 
 def kill(parent):

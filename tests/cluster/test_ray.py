@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from cluster.loopback import ADDRESS, Cluster, can_isolate, isolated, kill, processes_of
+from cluster.loopback import ADDRESS, Cluster, can_isolate, fact_of, isolated, kill, processes_of
 from corpora import PREP, ROOT, command, rejected, write_clips, write_pipeline
 from killing import wait_for
 
@@ -49,7 +49,7 @@ def marks(folder):
 
 def busy_workers(cluster):
     processes = [process for node in cluster.nodes for process in processes_of(node)]
-    return [process for process in processes if process.as_dict(["name"])["name"] == "ray::serve"]
+    return [process for process in processes if fact_of(process, "name") == "ray::serve"]
 
 
 def refusal(ran):
@@ -181,7 +181,7 @@ def test_with_no_cluster_a_private_one_is_started_and_stopped(tmp_path):
         wait_for(lambda: marks(tmp_path), seconds=60)
         started = processes_of(driver)
         # It is this process that would query cloud metadata services.
-        assert not any("dashboard.py" in " ".join(process.as_dict(["cmdline"])["cmdline"] or ()) for process in started)
+        assert not any("dashboard.py" in " ".join(fact_of(process, "cmdline") or ()) for process in started)
         (tmp_path / "hold").unlink()
         output, errors = driver.communicate(timeout=60)
         assert driver.returncode == 0, errors
