@@ -63,6 +63,9 @@ WER, CER, MER = "wer", "cer", "mer"  # float64: its error rates against the tran
 
 DETAIL_PREFIXES = ("row.", "audio.", "video.")
 
+# Of each line in rejected.jsonl.
+REJECTED_FIELDS = ("id", "split", "source", "stage", "reason", "detail")
+
 
 def is_detail(column: str) -> bool:
     return column.startswith(DETAIL_PREFIXES)

@@ -19,7 +19,6 @@ from prep.store.versions import REJECTED, Version
 BINS_FILE = "buckets.json"
 _EXAMPLES = 3
 _AFTER_TOKENIZE = ("ctc_infeasible", "unknown_tokens")
-_REJECTED_FIELDS = ("id", "split", "source", "stage", "reason", "detail")
 
 
 @dataclass(frozen=True)
@@ -217,7 +216,7 @@ def examine_version(version: Version) -> Report:
     from pyarrow import json as arrow_json
 
     version.check_whole()
-    schema = pa.schema(dict.fromkeys(_REJECTED_FIELDS, pa.string()))
+    schema = pa.schema(dict.fromkeys(columns.REJECTED_FIELDS, pa.string()))
     rejected = schema.empty_table()
     if (version.path / REJECTED).stat().st_size:
         options = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")

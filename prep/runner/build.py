@@ -121,8 +121,19 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
         draw = partial(draw_report, rows, rejected, info, ledger, cache.packs)
         shelf, preview = Shelf(store, pipeline.settings.name), limit is not None
         version, is_new = publish(shelf, cache, rows, rejected, ledger.files, info, preview, draw)
-    work = decoded, computed, ledger.notes, is_new, preview
-    return Result(shelf.name, version.id, version.path, splits, *work, version.info["findings"], version.path / REPORT)
+    return Result(
+        name=shelf.name,
+        version=version.id,
+        path=version.path,
+        splits=splits,
+        decoded=decoded,
+        computed=computed,
+        notes=ledger.notes,
+        new=is_new,
+        preview=preview,
+        findings=version.info["findings"],
+        report=version.path / REPORT,
+    )
 
 
 def _final_rows(ledger: Ledger) -> pa.Table:

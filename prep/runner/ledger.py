@@ -13,10 +13,9 @@ from prep.errors import PrepError
 from prep.sources.prefixes import suggest_swap
 from prep.stage import Outcome, Rejection
 
-_REJECTED_FIELDS = ("id", "split", "source", "stage", "reason", "detail")
 _POSITION, _UNREADABLE = "position", "unreadable"
 _REJECTED = pa.schema(
-    [*((name, pa.string()) for name in _REJECTED_FIELDS), (_POSITION, pa.int64()), (_UNREADABLE, pa.bool_())]
+    [*((name, pa.string()) for name in columns.REJECTED_FIELDS), (_POSITION, pa.int64()), (_UNREADABLE, pa.bool_())]
 )
 
 
@@ -107,7 +106,7 @@ class Ledger:
 
     def rejected(self) -> pa.Table:
         """In manifest order."""
-        return self._rejected.sort_by(_POSITION).select(_REJECTED_FIELDS)
+        return self._rejected.sort_by(_POSITION).select(columns.REJECTED_FIELDS)
 
     def _rejected_from(self, split: str) -> pa.Table:
         return self._rejected.filter(pc.equal(self._rejected["split"], split))
