@@ -1,0 +1,1 @@
+"""What `everything.py` times. Each module lists its contests with `timing.contest`."""

@@ -1,0 +1,63 @@
+"""The inputs of one size and seed. Corpora are kept between runs, since some take minutes to make."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import prep
+from prep.store.versions import Version
+
+T = TypeVar("T")
+# Small and large. Neither is the size that make_corpus.py gives by default, which is the one to profile on.
+CORPUS_ROWS = {"flac": (150, 3600), "mp3": (150, 3600), "long": (100, 1200), "frames": (40, 720), "video": (40, 720)}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    bench: Path
+    data: Path
+    kept: Path
+    """Holds what is worth keeping between runs."""
+    shared: Path
+    """Holds what the contests of one size share. It goes when they end."""
+    scratch: Path
+    """Empty when a contest starts."""
+    is_large: bool
+    seed: int
+    workers: int
+
+    def pick(self, small: T, large: T) -> T:
+        return large if self.is_large else small
+
+    def rows(self, kind: str) -> int:
+        return self.pick(*CORPUS_ROWS[kind])
+
+    def corpus(self, kind: str) -> Path:
+        """A folder of media with a manifest.jsonl, in the page cache."""
+        folder = self.kept / f"{kind}-{self.rows(kind)}-{self.seed}"
+        if not folder.exists():
+            unfinished = self.shared / folder.name
+            options = [f"--rows={self.rows(kind)}", f"--seed={self.seed}", f"--data={self.data}"]
+            command = [sys.executable, self.bench / "make_corpus.py", kind, unfinished, *options]
+            subprocess.run(command, check=True, stdout=sys.stderr)
+            unfinished.rename(folder)
+        for path in folder.rglob("*.*"):
+            path.read_bytes()
+        return folder
+
+    def pipeline(self, kind: str, folder: Path) -> Path:
+        """Does the job of baselines.py, and also filters and chooses bins. Its store is `folder / "store"`."""
+        frame_size = {"frames": 32, "video": 96}.get(kind)
+        stages = ["clean_text", "load_audio", *([{"load_video": {"size": frame_size}}] if frame_size else [])]
+        stages += ["tokenize", {"filter_length": {"min_seconds": 0.5}}, "estimate_buckets"]
+        splits = {"train": str(self.corpus(kind) / "manifest.jsonl")}
+        path = folder / f"{kind}.yaml"
+        path.write_text(json.dumps({"output": "store", "splits": splits, "stages": stages}))
+        return path
+
+    def version(self, kind: str) -> Version:
+        """What `pipeline` builds. Contests share it, so they must leave it as it is."""
+        return Version.open(prep.run(self.pipeline(kind, self.shared), workers=self.workers).path)

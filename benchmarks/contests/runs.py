@@ -1,0 +1,40 @@
+"""`prep run` on the five corpora, beside baselines.py."""
+
+import sys
+from functools import partial
+from itertools import cycle
+
+from contests.inputs import CORPUS_ROWS, Inputs
+from contests.timing import PREP, Side, Sides, contest, process
+
+
+def baseline(name: str, kind: str, inputs: Inputs) -> Side:
+    command = [sys.executable, inputs.bench / "baselines.py", name, inputs.corpus(kind)]
+    return lambda out: process(*command, out, "--workers", inputs.workers)
+
+
+def cold_run(kind: str, inputs: Inputs) -> Sides:
+    pipeline = inputs.pipeline(kind, inputs.scratch)
+    return Sides(
+        f"{inputs.rows(kind):,} rows",
+        lambda out: process(PREP, "run", pipeline, "--output", out, "--workers", inputs.workers),
+        peers={"datasets, tuned": baseline("tuned", kind, inputs)},
+        floors={"its decoding alone": baseline("decode", kind, inputs)},
+    )
+
+
+for kind in CORPUS_ROWS:
+    contest(f"command run {kind}")(partial(cold_run, kind))
+
+
+@contest("command run flac after a text edit")
+def rerun(inputs: Inputs) -> Sides:
+    run = [PREP, "run", inputs.pipeline("flac", inputs.scratch), "--workers", inputs.workers]
+    process(*run)
+    # Each run must publish a version that the store does not hold yet.
+    limits = cycle(range(100, 200))
+    return Sides(
+        f"{inputs.rows('flac'):,} rows",
+        lambda out: process(*run, "--set=clean_text.case=upper", f"--set=filter_length.max_seconds={next(limits)}"),
+        peers={"datasets, tuned": baseline("tuned", "flac", inputs)},
+    )

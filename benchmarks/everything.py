@@ -1,0 +1,77 @@
+"""Time every command, source, stage and export, and the data path, each beside its peer or its floor.
+
+    python benchmarks/everything.py BENCH DATA FOLDER [--only PATTERN] [--size small|large] [--seed 1] [--repeats 3]
+
+BENCH holds baselines.py and make_corpus.py, and DATA the real recordings. Corpora are made in FOLDER, and kept there
+for the next run. It prints a Markdown table, and then whatever is slower than its peer.
+"""
+
+import argparse
+import os
+import pkgutil
+import re
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+# As in baselines.py, and before NumPy is imported.
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import contests
+from contests.inputs import Inputs
+from contests.timing import CONTESTS, Sides, median_seconds
+
+HEADER = "| Job | Input | `prep` | Peer | Its time | Faster by | Floor | Its time | Over the floor |"
+
+
+def contest_names() -> list[str]:
+    for module in pkgutil.iter_modules(contests.__path__):
+        import_module(f"contests.{module.name}")
+    return sorted(CONTESTS)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{seconds * 1000:.3g} ms"
+
+
+def table_row(name: str, sides: Sides, seconds: dict[str, float]) -> str:
+    ours = seconds["prep"]
+    cells = [name, sides.amount, duration(ours)]
+    for rivals, power in ((sides.peers, 1), (sides.floors, -1)):
+        best = min(rivals or [""], key=lambda rival: seconds.get(rival, 0))
+        cells += [best, duration(seconds[best]), f"{(seconds[best] / ours) ** power:.2f}x"] if best else [""] * 3
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    for folder in ("bench", "data", "folder"):
+        parser.add_argument(folder, type=lambda text: Path(text).resolve())
+    parser.add_argument("--only", default="", help="a regular expression for the names of the jobs")
+    parser.add_argument("--size", choices=["small", "large"], help="the default is both")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--patience", type=float, default=40, help="seconds after which a side is not repeated")
+    parser.add_argument("--workers", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    names = [name for name in contest_names() if re.search(options.only, name)]
+    options.folder.mkdir(exist_ok=True, parents=True)
+
+    print(HEADER, "|---|--:|--:|---|--:|--:|---|--:|--:|", sep="\n", flush=True)
+    slower = []
+    for size in [options.size] if options.size else ["small", "large"]:
+        with tempfile.TemporaryDirectory(dir=options.folder) as shared:
+            for name in names:
+                with tempfile.TemporaryDirectory(dir=shared) as scratch:
+                    folders = options.bench, options.data, options.folder, Path(shared), Path(scratch)
+                    sides = CONTESTS[name](Inputs(*folders, size == "large", options.seed, options.workers))
+                    seconds = median_seconds(sides, Path(scratch), options.repeats, options.patience)
+                print(table_row(name, sides, seconds), flush=True)
+                if any(seconds[peer] < seconds["prep"] for peer in sides.peers or {}):
+                    slower.append(f"{name} ({size})")
+    print(f"\nSlower than its peer: {', '.join(slower) or 'nothing'}.", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()
