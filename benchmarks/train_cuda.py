@@ -1,10 +1,10 @@
 """Everything about the trainer that takes a GPU to check. It needs no corpus and no download.
 
-    python benchmarks/train_cuda.py [--steps 100] [--batch-seconds 200]
-    python benchmarks/train_cuda.py --rehearse      the same with tiny models on a CPU, to try this file
+    python benchmarks/train_cuda.py checks [--objective NAME]   bf16, fp16, resuming, scores, and two GPUs if there are
+    python benchmarks/train_cuda.py speed [--steps 100]         throughput and data wait, with and without buckets
 
-Each objective trains a base-size model from random weights: with and without buckets, in bf16 and fp16, and on two
-GPUs if there are two. It prints throughput and data wait, and exits with 1 if a check fails.
+Each objective trains a base-size model from random weights. It exits with 1 if a check fails.
+With --rehearse it takes tiny models and the CPU, to try this file.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ import torch
 from train import TEXT, TINY, write_pipeline
 
 import prep
+from prep.text.error_rates import Errors, character_errors
 from prep.train import Rows, evaluate, train
 from prep.train.training import Trained
 
@@ -57,7 +59,8 @@ def write_manifest(folder: Path, split: str, count: int, most_clips: int, random
             frames += own
         for place, frame in enumerate(frames):
             (lips / f"{place}.jpg").symlink_to(frame)
-        soundfile.write(lips.with_suffix(".wav"), np.concatenate(sound), RATE)
+        # As in a real corpus, few rows have the same length, and so few batches the same shape.
+        soundfile.write(lips.with_suffix(".wav"), np.concatenate(sound)[: -random.integers(1, RATE // FPS)], RATE)
         lines.append(json.dumps({"audio": f"{lips.name}.wav", "video": lips.name, "text": " ".join(words)}))
     (folder / f"{split}.jsonl").write_text("\n".join(lines))
     return folder / f"{split}.jsonl"
@@ -72,30 +75,32 @@ def run(pipeline: Path, name: str, stop_at: int | None = None, **settings: objec
     return train(pipeline, overrides=overrides, stop_at=stop_at, say=lambda note: None)
 
 
-def check_objective(pipeline: Path, precisions: list[str], options: argparse.Namespace) -> Trained:
+def check_training(pipeline: Path, precision: str, steps: int) -> Trained:
     """Returns the unbroken run."""
-    whole = run(pipeline, "whole", precision=precisions[0])
-    variants = [(precisions[0], 0), *((precision, None) for precision in precisions)]
-    for precision, buckets in variants:
-        name, settings = f"{precision}, {'no ' * (buckets == 0)}buckets", {"precision": precision, "buckets": buckets}
-        # The figures are those of the resumed part, so they leave out the choosing of kernels.
-        run(pipeline, name, options.steps // 5, **settings)
-        done = run(pipeline, name, **settings)
-        print(f"  {name:18}{done.audio_per_second:8,.0f} s of audio/s, data wait {done.data_wait:.1%}", flush=True)
-        log = batches(done.path)
-        first = np.nanmean([batch["loss"] for batch in log[:2]])
-        check(f"the loss falls: {first:.2f} to {done.loss:.2f}", math.isfinite(done.loss) and done.loss < first)
-        if (precision, buckets) == (precisions[0], None):
-            unbroken = batches(whole.path)
-            check("resuming gives the same batches", [b["ids"] for b in log] == [b["ids"] for b in unbroken])
-            # CTC's backward pass is not deterministic on a GPU, so two runs drift apart.
-            ours, theirs = (entries[options.steps // 5]["loss"] for entries in (log, unbroken))
-            check(f"and the same next loss: {ours:.4f} and {theirs:.4f}", math.isclose(ours, theirs, rel_tol=0.02))
-        shutil.rmtree(done.path)
+    whole, stop = run(pipeline, precision, precision=precision), steps // 2
+    unbroken = batches(whole.path)
+    first = np.nanmean([batch["loss"] for batch in unbroken[:2]])
+    check(f"{precision}: the loss falls from {first:.2f} to {whole.loss:.2f}", whole.loss < first)
+    for stop_at in (stop, None):
+        resumed = run(pipeline, "resumed", stop_at, precision=precision)
+    log = batches(resumed.path)
+    check("resuming gives the same batches", [batch["ids"] for batch in log] == [batch["ids"] for batch in unbroken])
+    # CTC's backward pass is not deterministic on a GPU, so two runs drift apart.
+    ours, theirs = log[stop]["loss"], unbroken[stop]["loss"]
+    check(f"and the same next loss: {ours:.4f} and {theirs:.4f}", math.isclose(ours, theirs, rel_tol=0.02))
+    shutil.rmtree(resumed.path)
     return whole
 
 
-def check_scores(pipeline: Path, device: str) -> None:
+def time_training(pipeline: Path) -> None:
+    # Loads the kernels. Each run has its own seed, so that none finds its shapes prepared by another.
+    run(pipeline, "warm-up", steps=5, seed=1)
+    for seed, (name, buckets) in enumerate({"buckets": None, "no buckets": 0}.items(), 2):
+        done = run(pipeline, name, buckets=buckets, seed=seed)
+        print(f"  {name:12}{done.audio_per_second:8,.0f} s of audio/s, data wait {done.data_wait:.1%}", flush=True)
+
+
+def check_scores(pipeline: Path, device: str) -> Trained:
     """On a model that is still random, because one that has trained briefly says nothing but blanks."""
     model = run(pipeline, "random", steps=1, eval_split=None)
     rates = [
@@ -104,12 +109,23 @@ def check_scores(pipeline: Path, device: str) -> None:
     ]
     claim = "CER in one batch, row by row and on the CPU: " + ", ".join(f"{rate:.2%}" for rate in rates)
     check(claim, max(rates) < 1.01 * min(rates) and rates[0] != 1)
+    return model
+
+
+def check_transcripts(folder: Path, manifest: Path, model: Path, device: str) -> None:
+    def heard(device: str, store: str) -> list[str]:
+        stages = ["load_audio", {"transcribe": {"model": model, "device": device}}]
+        version = prep.run(write_pipeline(folder, manifest, stages, "heard"), output=folder / store, workers=2)
+        return [row["hypothesis"] for row in Rows(version, "train", ["hypothesis"])]
+
+    errors = sum(map(character_errors, heard("cpu", "first"), heard(device, "second")), Errors())
+    check(f"transcribe hears what the CPU does: {errors}", errors.tokens > 0 and errors.rate < 0.01)
 
 
 def check_units(folder: Path, manifest: Path, model: Path, device: str) -> None:
     def units(**options: object) -> tuple[Path, np.ndarray]:
         stages = ["load_audio", {"kmeans_units": {"model": model, "layer": 1, **options}}]
-        version = prep.run(write_pipeline(folder, manifest, stages, "units"), workers=1)
+        version = prep.run(write_pipeline(folder, manifest, stages, "units"), workers=2)
         return version.path, np.concatenate([row["units"] for row in Rows(version, "train", ["units"])])
 
     version, ours = units(device=device, clusters=10)
@@ -129,6 +145,8 @@ def check_two_processes(pipeline: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("part", choices=["checks", "speed"])
+    parser.add_argument("--objective", choices=list(STAGES), action="append", help="By default all.")
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--batch-seconds", type=float, default=200)
     parser.add_argument("--rehearse", action="store_true")
@@ -138,10 +156,11 @@ def main() -> None:
         options.steps, options.batch_seconds = 10, 6
         sizes = {"config": TINY, "learning_rate": 3e-3}
     elif torch.cuda.is_available():
-        device, gpus, rows, clips = "cuda", torch.cuda.device_count(), 1000, 20
+        device, gpus, rows, clips = "cuda", torch.cuda.device_count(), 20 * options.steps, 20
         precisions = ["bf16", "fp16"] if torch.cuda.is_bf16_supported(including_emulation=False) else ["fp16"]
         sizes = {"config": {}}
-        print(f"{gpus} x {torch.cuda.get_device_name()}, torch {torch.__version__}")
+        libraries = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "transformers", "accelerate"))
+        print(f"{gpus} x {torch.cuda.get_device_name()}, {libraries}")
     else:
         sys.exit("PyTorch finds no CUDA device. To try this file with none, pass --rehearse.")
 
@@ -149,20 +168,25 @@ def main() -> None:
         folder, random = Path(name), np.random.default_rng(0)
         splits = {s: write_manifest(folder, s, count, clips, random) for s, count in (("train", rows), ("test", 6))}
         common = {"device": device, "steps": options.steps, "batch_seconds": options.batch_seconds}
-        common |= {"log_batches": True, "log_every": options.steps // 5, "keep_checkpoints": 1, **sizes}
-        for objective, stages in STAGES.items():
+        common |= {"log_batches": options.part == "checks", "log_every": options.steps // 5, **sizes}
+        for objective in options.objective or STAGES:
             print(objective, flush=True)
             is_hubert = objective == "hubert"
             config = common["config"] | {"model_type": "hubert" if is_hubert else "wav2vec2"}
             own = {"objective": objective, "config": config, **({"hubert": {"pad": True}} if is_hubert else {})}
-            pipeline = write_pipeline(folder, splits, stages, objective, **common | own)
-            whole = check_objective(pipeline, precisions, options)
-            if is_hubert:
-                check_units(folder, splits["test"], whole.path, device)
+            pipeline = write_pipeline(folder, splits, STAGES[objective], objective, **common | own)
+            if options.part == "speed":
+                time_training(pipeline)
             else:
-                check_scores(pipeline, device)
-            if gpus > 1:
-                check_two_processes(pipeline)
+                models = [check_training(pipeline, precision, options.steps).path for precision in precisions]
+                if is_hubert:
+                    check_units(folder, splits["test"], models[0], device)
+                else:
+                    model = check_scores(pipeline, device)
+                if objective == "ctc":
+                    check_transcripts(folder, splits["test"], model.path, device)
+                if gpus > 1:
+                    check_two_processes(pipeline)
             shutil.rmtree(folder / "runs")
     sys.exit(f"{len(failures)} checks failed." if failures else 0)
 
