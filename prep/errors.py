@@ -31,3 +31,15 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."
+
+
+def how_to_install(extra: str) -> str:
+    """The sentence that follows "not installed". It names the libraries, since `prep` on PyPI is another project."""
+    import shlex
+    from importlib.metadata import requires
+
+    from packaging.requirements import Requirement
+
+    listed = map(Requirement, requires("prep") or ())
+    wanted = [f"{one.name}{one.specifier}" for one in listed if one.marker and one.marker.evaluate({"extra": extra})]
+    return f"Add the extra '{extra}' with: pip install {shlex.join(wanted)}"

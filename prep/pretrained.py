@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import xxhash
 from pydantic import BeforeValidator, ValidationInfo
 
-from prep.errors import PrepError
+from prep.errors import PrepError, how_to_install
 from prep.settings import pipeline_folder
 from prep.text.tokenizers.loading import is_hub_name
 
@@ -34,7 +34,7 @@ ModelName = Annotated[str, BeforeValidator(_beside_pipeline)]
 
 def need_train_extra(purpose: str, *modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise PrepError(f"{purpose} needs {missing[0]}, which is not installed. Install prep's extra 'train'.")
+        raise PrepError(f"{purpose} needs {missing[0]}, which is not installed. {how_to_install('train')}")
 
 
 def model_folder(name: str | os.PathLike[str], weights: bool = True) -> Path:

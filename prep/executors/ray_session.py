@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-from prep.errors import PrepError
+from prep.errors import PrepError, how_to_install
 from prep.executors.cpus import usable_cpus
 
 try:
     import ray
 except ImportError:
-    raise PrepError("The ray executor needs Ray: pip install 'prep[ray]'") from None
+    raise PrepError(f"The ray executor needs Ray, which is not installed. {how_to_install('ray')}") from None
 
 _CONNECT_SECONDS = 10
 

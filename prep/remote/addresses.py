@@ -6,7 +6,7 @@ from prep.errors import BadAddress
 
 # The fsspec package for each. Other schemes are never opened, so a stranger's manifest cannot call web addresses.
 SCHEMES = {
-    **dict.fromkeys(["s3", "s3a"], "'prep[s3]'"),
+    **dict.fromkeys(["s3", "s3a"], "s3fs"),
     **dict.fromkeys(["gs", "gcs"], "gcsfs"),
     **dict.fromkeys(["az", "abfs", "abfss"], "adlfs"),
 }

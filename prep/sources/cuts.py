@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from prep import columns
-from prep.errors import PrepError
+from prep.errors import PrepError, how_to_install
 from prep.media.members import command_output, lhotse_cut
 from prep.remote.addresses import is_url
 from prep.sources.commands import plain_read, refusal
@@ -137,7 +137,7 @@ def _through_lhotse(cut: Json, manifest: Path, root: Path, source: Source) -> tu
     if not find_spec("lhotse"):
         raise PrepError(
             f"{manifest}: cut '{cut['id']}' mixes or transforms audio, which Lhotse has to do. "
-            "Install it with `pip install 'prep[lhotse]'`."
+            f"{how_to_install('lhotse')}"
         )
     details = {
         columns.AUDIO_FILE: files[0] if files else str(manifest),

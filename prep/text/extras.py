@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-from prep.errors import PrepError
+from prep.errors import PrepError, how_to_install
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
@@ -12,7 +12,4 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if error.name != module:
             raise
-        raise PrepError(
-            f"{purpose} needs {module}, which is not installed. Install prep's extra '{extra}', "
-            f"or run: pip install {module}"
-        ) from None
+        raise PrepError(f"{purpose} needs {module}, which is not installed. {how_to_install(extra)}") from None

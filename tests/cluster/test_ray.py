@@ -193,7 +193,7 @@ def test_ray_is_imported_only_when_asked_for(tmp_path):
     (tmp_path / "ray.py").write_text("raise ImportError")
     pipeline = write_pipeline(tmp_path, write_clips(tmp_path, 3))
     assert command("run", pipeline, cwd=tmp_path).returncode == 0
-    assert "pip install 'prep[ray]'" in refusal(command("run", pipeline, "--executor", "ray", cwd=tmp_path))
+    assert "pip install 'ray" in refusal(command("run", pipeline, "--executor", "ray", cwd=tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -74,5 +74,5 @@ def test_mistakes_are_found_before_any_work(table, monkeypatch):
     with pytest.raises(PrepError, match="cannot spell in 'xx'"):
         NumbersToWords(language="xx").check(table(["1"]))
     monkeypatch.setitem(sys.modules, "num2words", None)
-    with pytest.raises(PrepError, match="pip install num2words"):
+    with pytest.raises(PrepError, match="pip install 'num2words"):
         NumbersToWords(language="en").check(table(["1"]))

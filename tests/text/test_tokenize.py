@@ -139,7 +139,7 @@ def test_check_asks_for_what_is_missing(table, upper_case, monkeypatch):
     with pytest.raises(PrepError, match="applies to type huggingface, and this is char"):
         Tokenize(vocab=upper_case, special_tokens=True).check(rows)
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(PrepError, match="pip install transformers"):
+    with pytest.raises(PrepError, match="pip install 'transformers"):
         Tokenize(vocab=upper_case.parent, type="huggingface").check(rows)
 
 

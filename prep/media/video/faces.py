@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prep.errors import PrepError
+from prep.errors import PrepError, how_to_install
 
 LONGEST_SIDE = 224
 """The size at which a whole frame is searched."""
@@ -45,8 +45,8 @@ def choose_runtime(model: str | None) -> str:
         return "libfacedetection"
     if find_spec("cv2"):
         return "opencv"
-    advice = "Install prep's extra 'faces'" if model is None else "Run: pip install 'opencv-python-headless<5'"
-    raise PrepError(f"Finding mouths needs a face detector, which is not installed. {advice}.")
+    advice = how_to_install("faces") if model is None else "Run: pip install 'opencv-python-headless<5'"
+    raise PrepError(f"Finding mouths needs a face detector, which is not installed. {advice}")
 
 
 @cache
