@@ -6,10 +6,9 @@ from functools import cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import xxhash
 
-from prep.text.batches import CODE_POINTS, batches, code_points
+from prep.text.batches import CODE_POINTS, batches, character_lengths, code_points, joined
 
 _AMOUNT_BITS = 24
 # How many Latin letters' worth of speech one character stands for. Hangul comes apart into letters.
@@ -52,18 +51,10 @@ def _weight(char: str) -> int:
     return ((hashes << _AMOUNT_BITS) + amount) % 2**64
 
 
-def joined(batch: pa.StringArray) -> str:
-    """The rows end to end, without making a string of each."""
-    _, offsets, data = batch.buffers()
-    start, stop = np.frombuffer(offsets, np.int32)[[batch.offset, batch.offset + len(batch)]].tolist()
-    return str(data[start:stop], "utf-8") if stop > start else ""
-
-
 def count_letters(texts: pa.ChunkedArray) -> Letters:
     counts, weights = np.zeros(CODE_POINTS, np.int64), np.zeros(CODE_POINTS, np.uint64)
     keys, alphabet, done = np.zeros(len(texts), np.uint64), [], 0
     for batch in batches(texts, 1 << 17):
-        batch = batch.fill_null("") if batch.null_count else batch
         text = joined(batch)
         points = code_points(text).astype(np.intp)
         seen = np.bincount(points)
@@ -71,7 +62,7 @@ def count_letters(texts: pa.ChunkedArray) -> Letters:
             weights[point] = _weight(chr(point))
             alphabet.append(point)
         counts[: len(seen)] += seen
-        lengths = np.asarray(pc.binary_length(batch) if text.isascii() else pc.utf8_length(batch))
+        lengths = character_lengths(batch, text)
         filled = np.flatnonzero(lengths)
         keys[done + filled] = np.add.reduceat(weights.take(points), (np.cumsum(lengths) - lengths)[filled])
         done += len(batch)

@@ -5,8 +5,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.checks.letters import joined
-from prep.text.batches import batches
+from prep.text.batches import batches, utf8_bytes
 
 _BYTES = bytes(range(0x80, 0xC0))
 _FOLLOWERS = sorted({*_BYTES.decode("latin-1"), *_BYTES.decode("cp1252", errors="ignore")})
@@ -39,7 +38,7 @@ def garbled_parts(texts: pa.ChunkedArray) -> pa.ChunkedArray:
     """Each row's first piece of mojibake, or null."""
     parts = []
     for batch in batches(texts, 1 << 22):
-        if joined(batch).isascii() or not pc.any(pc.match_substring_regex(batch, MOJIBAKE)).as_py():
+        if utf8_bytes(batch)[0].max(initial=0) < 128 or not pc.any(pc.match_substring_regex(batch, MOJIBAKE)).as_py():
             parts.append(pa.nulls(len(batch), pa.string()))
         else:
             parts.append(pc.struct_field(pc.extract_regex(batch, f"(?P<part>{MOJIBAKE})"), "part"))

@@ -49,7 +49,7 @@ class Tokenize(Stage, TokenizerSettings):
         return (columns.TEXT, columns.LANG) if self.languages else (columns.TEXT,)
 
     def writes(self) -> Sequence[str]:
-        return (columns.LABELS,)
+        return (columns.LABELS, columns.UNKNOWN_TOKENS)
 
     def check(self, rows: pa.Table) -> None:
         # Languages are checked only in `run`, because a stage before this one may filter or set them.
@@ -79,7 +79,9 @@ class Tokenize(Stage, TokenizerSettings):
             if unknown[chosen[language]].any():
                 notes += self._judge_unknown(measured, unknown, chosen[language], language, part)
         files = {f"tokenizer/{name}": content for name, content in tokenizer.files().items()}
-        return Outcome(columns={columns.LABELS: labels}, files=files, notes=notes)
+        return Outcome(
+            {columns.LABELS: labels, columns.UNKNOWN_TOKENS: unknown.astype(np.int32)}, files=files, notes=notes
+        )
 
     def _settings(self) -> dict[str, TokenizerSettings]:
         """By language, or under "" for the only tokenizer."""

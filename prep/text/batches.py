@@ -13,10 +13,11 @@ from prep import columns
 Texts: TypeAlias = pa.Array | pa.ChunkedArray
 
 CODE_POINTS = 0x110000
+BATCH_BYTES = 1 << 19
 _ROW_OVERHEAD = 16  # bytes; bounds the number of rows in a batch of empty texts
 
 
-def batches(texts: Texts, size: int = 1 << 19) -> Iterator[pa.StringArray]:
+def batches(texts: Texts, size: int = BATCH_BYTES) -> Iterator[pa.StringArray]:
     """Consecutive rows, about `size` bytes at a time."""
     if not len(texts):
         return
@@ -37,6 +38,23 @@ def zero_for_null(counts: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return np.asarray(counts.fill_null(0) if counts.null_count else counts)
 
 
+def utf8_bytes(batch: pa.StringArray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows end to end, with no string made of each, and where each starts and the last ends."""
+    batch = batch.fill_null("") if batch.null_count else batch
+    _, offset_buffer, data = batch.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, len(batch) + 1, 4 * batch.offset)
+    return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def joined(batch: pa.StringArray) -> str:
+    return str(utf8_bytes(batch)[0].data, "utf-8")
+
+
+def character_lengths(batch: pa.StringArray, text: str) -> np.ndarray:
+    """`text` is the batch, joined."""
+    return zero_for_null(pc.binary_length(batch) if text.isascii() else pc.utf8_length(batch))
+
+
 def code_points(text: str) -> np.ndarray:
     if text.isascii():
         return np.frombuffer(text.encode(), np.uint8)
@@ -49,11 +67,11 @@ def character_counts(text: str) -> dict[str, int]:
 
 
 def look_up(table: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """`table[points]`, several times faster for ASCII."""
+    """`table[points]`, or its last entry for a point past its end. It is several times faster for ASCII."""
     if points.dtype == np.uint8 and table[:256].max() < 256:
         translated = bytearray(points.data).translate(table[:256].astype(np.uint8).tobytes())
         return np.frombuffer(translated, np.uint8).astype(table.dtype, copy=False)
-    return table.take(points)
+    return table.take(points, mode="clip")
 
 
 def from_code_points(points: np.ndarray) -> str:

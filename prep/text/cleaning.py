@@ -2,20 +2,24 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from prep.text.batches import CODE_POINTS, code_points, from_code_points, look_up, null_mask, strings
+from prep.text.batches import CODE_POINTS, code_points, from_code_points, look_up, null_mask, strings, utf8_bytes
 
 Form = Literal["NFC", "NFKC", "NFD", "NFKD"]
 
 # <noise>, </unsure>, <unin/>, [background speech]; but not "a < b".
-TAG = re.compile(r"(</?[^\W\d][^<>\n]{0,40}>|\[[^\W\d][^\[\]\n]{0,40}\])")
+TAG = re.compile(r"(</?[^\W\d][^<>\n\0]{0,40}>|\[[^\W\d][^\[\]\n\0]{0,40}\])")
+
+# A batch is cleaned as one string, with this around each row. A row's own gives way to another control character.
+_END, _STAND_IN = "\0", "\1"
 
 # What a character is to the cleaner.
 _UNSEEN, _ROW_END, _OTHER, _UNSPACED, _LETTER, _DIGIT, _DELETED = range(7)
@@ -44,49 +48,53 @@ class Cleaner:
     keep: str = ""
 
     def clean(self, batch: pa.StringArray, languages: Sequence[str | None]) -> pa.StringArray:
+        text = self._replaced(batch) if self.replacements else self._normalized(_as_one(batch))
+        if self.tags == "remove" and ("<" in text or "[" in text):
+            text = TAG.sub(" ", text)
+        if self.case != "keep":
+            text = self._change_case(text, languages)
+        # A change of case or a deletion can leave a letter and its mark apart.
+        return _as_rows(self._normalized(self._strip(text)), null_mask(batch))
+
+    def _normalized(self, text: str) -> str:
+        if not self.form or text.isascii():
+            return text
+        # Row by row, because one doubtful mark makes Python take the whole string apart.
+        return _END.join(map(partial(unicodedata.normalize, self.form), text.split(_END)))
+
+    def _replaced(self, batch: pa.StringArray) -> str:
         rows = strings(batch)
         if self.form:
             rows = [unicodedata.normalize(self.form, row) for row in rows]
         for pattern, replacement in self.replacements:
             rows = [pattern.sub(replacement, row) for row in rows]
-        if self.tags == "remove":
-            rows = [TAG.sub(" ", row) if "<" in row or "[" in row else row for row in rows]
-        if self.case != "keep":
-            rows = self._change_case(rows, languages)
-        text = self._strip(rows)
-        if self.form:  # a change of case or a deletion can leave a letter and its mark apart
-            text = unicodedata.normalize(self.form, text)
-        return pa.array(text.split("\0")[1:-1], pa.string(), mask=null_mask(batch))
+        return _as_one(pa.array(rows, pa.string()))
 
-    def _change_case(self, rows: list[str], languages: Sequence[str | None]) -> list[str]:
-        changes = {language: self._case_change(language) for language in set(languages)}
-        return [changes[language](row) for row, language in zip(rows, languages, strict=True)]
+    def _change_case(self, text: str, languages: Sequence[str | None]) -> str:
+        dotless = {language for language in set(languages) if _DOTLESS_I_LANGUAGES.match(language or "")}
+        if not dotless:
+            return self._in_case(text, False)
+        rows = zip(text.split(_END), [None, *languages, None], strict=True)
+        return _END.join(self._in_case(row, language in dotless) for row, language in rows)
 
-    def _case_change(self, language: str | None) -> Callable[[str], str]:
-        dotless = _DOTLESS_I_LANGUAGES.match(language or "")
+    def _in_case(self, text: str, dotless: bool) -> str:
+        parts = TAG.split(text) if self.tags == "keep" else [text]
+        if self.case == "upper":
+            parts[::2] = [(part.replace("i", "İ") if dotless else part).upper() for part in parts[::2]]
+        else:  # Python lowers İ to i and a second dot
+            parts[::2] = [
+                (part.replace("I", "ı") if dotless else part).replace("İ", "i").lower() for part in parts[::2]
+            ]
+        return "".join(parts)
 
-        def change(text: str) -> str:
-            if self.case == "upper":
-                return (text.replace("i", "İ") if dotless else text).upper()
-            # Python lowers İ to i and a second dot.
-            return (text.replace("I", "ı") if dotless else text).replace("İ", "i").lower()
-
-        def change_around_tags(text: str) -> str:
-            return "".join(part if index % 2 else change(part) for index, part in enumerate(TAG.split(text)))
-
-        return change_around_tags if self.tags == "keep" else change
-
-    def _strip(self, rows: list[str]) -> str:
-        """The rows without stripped characters or spare white space, with a NUL before and after each."""
-        text = "\n".join(["", *rows, ""])
+    def _strip(self, text: str) -> str:
+        """Without stripped characters or spare white space."""
         points = code_points(text).copy()
         kinds = self._kinds_of(points)
         if self.tags == "keep":
             for tag in TAG.finditer(text):
                 inside = kinds[tag.start() : tag.end()]
                 inside[inside > _SPACE] = _OTHER
-        row_ends = np.cumsum([0, *map(len, rows)]) + np.arange(len(rows) + 1)
-        points[row_ends], kinds[row_ends] = 0, _ROW_END
         if (deleted := kinds == _DELETED).any():
             points, kinds = points[~deleted], kinds[~deleted]
         self._settle_marks(points, kinds)
@@ -114,6 +122,7 @@ class Cleaner:
     def _known_kinds(self) -> np.ndarray:
         kinds = np.zeros(CODE_POINTS, np.uint8)
         kinds[:128] = [self._kind(chr(point)) for point in range(128)]
+        kinds[[ord(_END), ord(_STAND_IN)]] = _ROW_END, _DELETED
         return kinds
 
     def _kind(self, char: str) -> int:
@@ -124,7 +133,7 @@ class Cleaner:
             return _BREAK if separates else _DELETED
         if char.isspace():
             return _SPACE
-        if char in self.keep and char != "\0":
+        if char in self.keep:
             return _OTHER if punctuation else _LETTER
         if category == "Cc" or _INVISIBLE.match(char):
             return _DELETED
@@ -137,6 +146,23 @@ class Cleaner:
         return _UNSPACED if unicodedata.name(char, "").startswith(_UNSPACED_SCRIPTS) else _LETTER
 
 
+def _as_one(batch: pa.StringArray) -> str:
+    if not utf8_bytes(batch)[0].all():
+        batch = pc.replace_substring(batch, _END, _STAND_IN)
+    rows = pa.ListArray.from_arrays([0, len(batch)], batch.fill_null("") if batch.null_count else batch)
+    return f"{_END}{pc.binary_join(rows, _END)[0].as_py()}{_END}"
+
+
+def _as_rows(text: str, nulls: np.ndarray | None) -> pa.StringArray:
+    data = text.encode()
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(_END))
+    offsets = (ends - np.arange(len(ends))).astype(np.int32)
+    buffers = pa.py_buffer(offsets), pa.py_buffer(data.replace(_END.encode(), b""))
+    return pa.StringArray.from_buffers(
+        len(ends) - 1, *buffers, None if nulls is None else pa.array(~nulls).buffers()[1]
+    )
+
+
 def _punctuation_kind(char: str) -> int:
     special = ((_APOSTROPHES, _APOSTROPHE), (_JOINERS, _JOINER), (_NUMERIC_MARKS, _NUMERIC), (_OVER_A_VOWEL, _DELETED))
     return next((kind for chars, kind in special if char in chars), _BREAK)
@@ -145,6 +171,11 @@ def _punctuation_kind(char: str) -> int:
 def _close_gaps(points: np.ndarray, kinds: np.ndarray) -> np.ndarray:
     """Turn each run of white space and punctuation into one space, or into nothing where no space belongs."""
     kept = kinds < _SPACE
+    # Most runs are one plain space between two words already.
+    in_word = kept & (kinds != _ROW_END)
+    kept[1:-1] |= (kinds[1:-1] == _SPACE) & (points[1:-1] == ord(" ")) & in_word[:-2] & in_word[2:]
+    if kept.all():
+        return points
     edges = np.flatnonzero(kept[1:] != kept[:-1])
     last_before, last_inside = edges[::2], edges[1::2]
     before, after = kinds[last_before], kinds[last_inside + 1]

@@ -4,14 +4,44 @@ import re
 import warnings
 from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.text.batches import utf8_bytes
 from prep.text.extras import import_extra
 
 HAN = "\u3005\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 """Chinese characters, as the inside of a regular expression's class."""
 
 MIXED_WORD = rf"[{HAN}]|[^\s{HAN}]+"
+
+
+class Chunks(NamedTuple):
+    """A batch of rows, cut so that work on a word need be done only once however often it occurs."""
+
+    distinct: pa.StringArray
+    indices: np.ndarray
+    """Of all rows end to end."""
+    row_starts: np.ndarray
+    """Among the indices, and then where the last row ends."""
+
+
+def cut_at_spaces(batch: pa.StringArray, also_before_chinese: bool = False) -> Chunks:
+    """Each chunk keeps its space until the end, so that the chunks are only new offsets into the same bytes."""
+    data, row_starts = utf8_bytes(batch)
+    is_start = np.zeros(len(data) + 1, bool)
+    np.equal(data, ord(" "), out=is_start[1:])
+    if also_before_chinese:  # U+4E00 to U+9FFF
+        is_start[:-2] |= ((data[:-1] > 0xE4) & (data[:-1] <= 0xE9)) | ((data[:-1] == 0xE4) & (data[1:] >= 0xB8))
+    is_start[row_starts] = True
+    starts = np.flatnonzero(is_start).astype(np.int32)
+    chunks = pa.StringArray.from_buffers(len(starts) - 1, pa.py_buffer(starts), pa.py_buffer(data)).dictionary_encode()
+    return Chunks(
+        pc.ascii_rtrim(chunks.dictionary, " "), np.asarray(chunks.indices), np.searchsorted(starts, row_starts)
+    )
 
 
 def mixed_words(text: str) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.text.batches import Texts, batches, null_mask, zero_for_null
+from prep.text.batches import BATCH_BYTES, Texts, batches, null_mask, zero_for_null
 
 LABELS_TYPE = pa.list_(pa.int32())
 DESCRIPTION_FILE = "prep.json"  # in a saved tokenizer's folder; says which kind the other files are
@@ -24,6 +24,7 @@ class Tokenizer(ABC):
 
     kind: str
     """The `type` of the `tokenize` stage, or `per_language`."""
+    batch_bytes = BATCH_BYTES
 
     @property
     @abstractmethod
@@ -57,7 +58,7 @@ class Tokenizer(ABC):
         return pa.chunked_array(self.encode_batches(texts, languages), LABELS_TYPE).combine_chunks()
 
     def encode_batches(self, texts: Texts, languages: Texts | None = None) -> Iterator[pa.ListArray]:
-        for batch in batches(texts):
+        for batch in batches(texts, self.batch_bytes):
             yield as_lists(self._encode(batch), null_mask(batch))
 
     def count(self, texts: Texts, languages: Texts | None = None) -> np.ndarray:

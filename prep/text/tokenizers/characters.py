@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from prep.text.batches import CODE_POINTS, Texts, batches, character_counts, code_points, look_up, strings
+from prep.text.batches import Texts, batches, character_counts, character_lengths, code_points, joined, look_up, strings
 from prep.text.cleaning import TAG
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, json_file
 from prep.text.tokenizers.listed import ListedTokenizer
@@ -28,9 +28,9 @@ class Characters(ListedTokenizer):
     def tally(self, texts: Texts) -> Counter[str]:
         counts: Counter[str] = Counter()
         for batch in batches(texts):
-            text = " ".join(self._rows(batch))
-            if self._has_long_tokens(text):
-                text = self._long_tokens.sub("", text)
+            batch = self._as_spelt(batch)
+            if self._has_long_tokens(text := joined(batch)):
+                text = self._long_tokens.sub("", " ".join(strings(batch)))
             counts.update(character_counts(text))
         del counts[" "]
         return counts
@@ -54,23 +54,24 @@ class Characters(ListedTokenizer):
             "tokenizer_config.json": json_file(config),
         }
 
-    def _rows(self, batch: pa.StringArray) -> list[str]:
+    def _as_spelt(self, batch: pa.StringArray) -> pa.StringArray:
+        if not (self.vocabulary.upper_cases or self.trailing_delimiter):
+            return batch
         rows = strings(batch)
         if self.vocabulary.upper_cases:
             split = self._long_tokens.split
             rows = ["".join(part if n % 2 else part.upper() for n, part in enumerate(split(row))) for row in rows]
         if self.trailing_delimiter:
             rows = [row + " " if row and row[-1] != " " else row for row in rows]
-        return rows
+        return pa.array(rows, pa.string())
 
     def _encode(self, batch: pa.StringArray) -> Encoded:
-        rows = self._rows(batch)
-        text = "".join(rows)
-        ids = look_up(self._ids_by_code_point, code_points(text))
-        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        batch = self._as_spelt(batch)
+        text = joined(batch)
+        ids, lengths = look_up(self._ids_by_code_point, code_points(text)), character_lengths(batch, text)
         if not self._has_long_tokens(text):
             return ids, lengths
-        kept = np.ones(len(ids), bool)
+        rows, lengths, kept = strings(batch), lengths.copy(), np.ones(len(ids), bool)
         for row, start in enumerate((np.cumsum(lengths) - lengths).tolist()):
             for match in self._long_tokens.finditer(rows[row]):
                 ids[start + match.start()] = self._label(match[0].strip())
@@ -93,9 +94,9 @@ class Characters(ListedTokenizer):
 
     @cached_property
     def _ids_by_code_point(self) -> np.ndarray:
-        ids = np.full(CODE_POINTS, self.unknown_ids[0], np.int32)
-        for token in self.tokens:
-            if len(token) == 1:
-                ids[ord(token)] = self._label(token)
+        """The last stands for all higher code points."""
+        labels = {ord(token): self._label(token) for token in self.tokens if len(token) == 1}
+        ids = np.full(max([256, *labels]) + 2, self.unknown_ids[0], np.int32)
+        ids[list(labels)] = list(labels.values())
         ids[ord(" ")] = self.vocabulary.ids[self.vocabulary.delimiter]
         return ids

@@ -9,7 +9,7 @@ length loses by more than that margin, and rounding cannot choose it. Other rows
 
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from sentencepiece import SentencePieceProcessor
 
 from prep.text.batches import Texts, batches
 from prep.text.tokenizers.base import end_to_end
+from prep.text.words import Chunks, cut_at_spaces
 
 _SPACE = "▁"
 _STOCK_NORMALISERS = ("identity", "nfkc", "nfkc_cf", "nmt_nfkc", "nmt_nfkc_cf")
@@ -33,14 +34,6 @@ _BATCH_BYTES = 1 << 22  # one thread's share of a group
 _NEW_WORD_BYTES = 1 << 16
 
 
-class _Words(NamedTuple):
-    """A batch of rows as words."""
-
-    distinct: pa.StringArray
-    indices: np.ndarray
-    row_starts: np.ndarray
-
-
 class WordCounter:
     """A word's measure is a complex number, so that one sum adds two things: pieces, and a bound on their score."""
 
@@ -54,7 +47,7 @@ class WordCounter:
         counts = [np.zeros(0, np.int64)]
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             for group in batches(texts, _GROUP_BYTES):
-                parts = list(pool.map(_split_after_spaces, batches(group, _BATCH_BYTES)))
+                parts = list(pool.map(cut_at_spaces, batches(group, _BATCH_BYTES)))
                 counts += pool.map(_add_up, parts, self._recall([part.distinct for part in parts], pool))
         return np.concatenate(counts)
 
@@ -85,21 +78,7 @@ class WordCounter:
         return (pieces + 1j * np.where(sure, score, _MAX_ROW_SCORE)).astype(np.complex64)
 
 
-def _split_after_spaces(batch: pa.StringArray) -> _Words:
-    """Each word keeps its space, so that the words are only new offsets into the same bytes."""
-    _, offsets, data = (batch.fill_null("") if batch.null_count else batch).buffers()
-    row_starts = np.frombuffer(offsets, np.int32, len(batch) + 1)
-    starts_word = np.zeros(row_starts[-1] + 1, bool)
-    np.equal(np.frombuffer(data, np.uint8, row_starts[-1]), ord(" "), out=starts_word[1:])
-    starts_word[row_starts] = True
-    word_starts = np.flatnonzero(starts_word).astype(np.int32)
-    words = pa.StringArray.from_buffers(len(word_starts) - 1, pa.py_buffer(word_starts), data).dictionary_encode()
-    return _Words(
-        pc.ascii_rtrim(words.dictionary, " "), np.asarray(words.indices), np.searchsorted(word_starts, row_starts)
-    )
-
-
-def _add_up(words: _Words, measures: np.ndarray) -> np.ndarray:
+def _add_up(words: Chunks, measures: np.ndarray) -> np.ndarray:
     has_words = np.diff(words.row_starts) > 0
     sums = np.zeros(len(has_words), np.complex64)
     sums[has_words] = np.add.reduceat(measures.take(words.indices), words.row_starts[:-1][has_words])

@@ -15,8 +15,9 @@ _EXAMPLES = 6
 
 def unknown_counts(labels: pa.ListArray, tokenizer: Tokenizer) -> np.ndarray:
     """Each row's number of unknown tokens."""
+    ids = np.asarray(labels.flatten())
+    at = np.concatenate([np.zeros(0, int), *(np.flatnonzero(ids == unknown) for unknown in tokenizer.unknown_ids)])
     ends = np.cumsum(zero_for_null(pc.list_value_length(labels)))
-    at = np.flatnonzero(np.isin(np.asarray(labels.flatten()), tokenizer.unknown_ids))
     return np.bincount(np.searchsorted(ends, at, side="right"), minlength=len(labels))
 
 

@@ -3,18 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain
 
+import numpy as np
 import pyarrow as pa
 
-from prep.text.batches import Texts, batches, strings
-from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, end_to_end, json_file
+from prep.text.batches import Texts, batches
+from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, as_lists, end_to_end, json_file
 from prep.text.tokenizers.listed import ListedTokenizer
 from prep.text.tokenizers.vocabulary import Vocabulary
-from prep.text.words import HAN, MIXED_WORD, SPLITTERS
+from prep.text.words import HAN, MIXED_WORD, SPLITTERS, Chunks, cut_at_spaces
 
 
 class WholeWords(ListedTokenizer):
+    batch_bytes = 1 << 23  # the more rows, the fewer of their words are new
+
     def __init__(self, vocabulary: Vocabulary, kind: str) -> None:
         super().__init__(vocabulary)
         self.kind = kind
@@ -26,7 +28,12 @@ class WholeWords(ListedTokenizer):
         return WholeWords(self.vocabulary.extended(tokens), self.kind)
 
     def tally(self, texts: Texts) -> Counter[str]:
-        return Counter(chain.from_iterable(self._split(row) for batch in batches(texts) for row in strings(batch)))
+        counts: Counter[str] = Counter()
+        for chunks in map(self._chunks, batches(texts, self.batch_bytes)):
+            for chunk, count in zip(chunks.distinct.to_pylist(), np.bincount(chunks.indices).tolist(), strict=True):
+                for word in self._split(chunk):
+                    counts[word] += count
+        return counts
 
     def decode(self, ids: Sequence[int]) -> str:
         text = " ".join(self._spoken(ids))
@@ -49,6 +56,11 @@ class WholeWords(ListedTokenizer):
             "tokenizer_config.json": json_file(self.vocabulary.transformers_config() | config),
         }
 
+    def _chunks(self, batch: pa.StringArray) -> Chunks:
+        return cut_at_spaces(batch, also_before_chinese=self.kind == "mixed")
+
     def _encode(self, batch: pa.StringArray) -> Encoded:
-        label, unknown = self._labels.get, self.unknown_ids[0]
-        return end_to_end([[label(word, unknown) for word in self._split(row)] for row in strings(batch)])
+        label, unknown, chunks = self._labels.get, self.unknown_ids[0], self._chunks(batch)
+        distinct = [[label(word, unknown) for word in self._split(chunk)] for chunk in chunks.distinct.to_pylist()]
+        ids = as_lists(end_to_end(distinct)).take(chunks.indices)
+        return np.asarray(ids.values), np.diff(np.asarray(ids.offsets)[chunks.row_starts])
