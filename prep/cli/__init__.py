@@ -2,6 +2,8 @@
 
 import gc
 import sys
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
@@ -11,29 +13,52 @@ from prep.errors import PrepError
 
 app = typer.Typer(
     help="Turn speech and audio-visual corpora into versioned Arrow datasets for training.",
+    epilog="Start with `prep init CORPUS`, and then `prep run`.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(init.init)
-app.command()(run.run)
-app.command(cls=buckets.BucketsCommand)(buckets.buckets)
-app.command()(report.report)
-app.command()(show.show)
-app.command()(export.export)
-app.command()(train.train)
-app.command("eval")(eval.evaluate)
-app.command()(versions.versions)
-app.command()(diff.diff)
-app.command()(upkeep.tag)
-app.command()(upkeep.verify)
-app.command()(upkeep.gc)
-app.command()(transfer.push)
-app.command()(transfer.pull)
-app.command()(stages.stages)
-app.command()(stages.schema)
+
+
+def _print_release(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"prep {version('prep')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_release, help="Print prep's release.")] = False,
+) -> None:
+    pass
+
+
+def _add(command: Callable[..., None], name: str | None = None, **options: Any) -> None:
+    # Given a short help, the list of commands wraps it and does not cut it.
+    app.command(name, short_help=command.__doc__, **options)(command)
+
+
+_add(init.init)
+_add(run.run)
+_add(buckets.buckets, cls=buckets.BucketsCommand)
+_add(report.report)
+_add(show.show)
+_add(export.export)
+_add(train.train)
+_add(eval.evaluate, "eval")
+_add(versions.versions)
+_add(diff.diff)
+_add(upkeep.tag)
+_add(upkeep.verify)
+_add(upkeep.gc)
+_add(transfer.push)
+_add(transfer.pull)
+_add(stages.stages)
+_add(stages.schema)
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from prep.cli.common import AsJson, Store, start_arrow_without_pandas
+from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store, start_arrow_without_pandas
 from prep.cli.terminal import print_json, printable
 from prep.errors import PrepError
 
@@ -59,7 +59,7 @@ def buckets(
     context: typer.Context,
     source: Annotated[
         str, typer.Argument(metavar="INPUT", help="A manifest, an input_cfg YAML, a pipeline or a version.")
-    ],
+    ] = DEFAULT_PIPELINE,
     buckets: Annotated[int | None, _option("Input buckets; by default 30.", "-b", "--buckets")] = None,
     sub_buckets: Annotated[
         int | None, _option("Output sub-buckets for each. Without it, bins are 1D.", "-s", "--sub-buckets")

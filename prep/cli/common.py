@@ -9,6 +9,9 @@ import typer
 
 from prep.errors import PrepError
 
+DEFAULT_PIPELINE = "pipeline.yaml"
+"""What `prep init` writes, and other commands read, unless told otherwise."""
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Workers = Annotated[int | None, typer.Option(min=0, help="Processes to use. By default, one for each CPU.")]
 VersionName = Annotated[

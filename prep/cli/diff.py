@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prep.cli.common import AsJson, Store, start_arrow_without_pandas
+from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store, start_arrow_without_pandas
 from prep.cli.terminal import hours, print_json, print_table, printable
 
 if TYPE_CHECKING:
@@ -17,17 +17,22 @@ _EXAMPLES = 8
 
 
 def diff(
-    first: Annotated[str, typer.Argument(metavar="A", help="A version's folder, a pipeline file, or NAME@ID.")],
-    second: Annotated[str, typer.Argument(metavar="B", help="The version to compare it with.")],
+    first: Annotated[
+        str, typer.Argument(metavar="A", help="A version's folder, a pipeline file, or NAME@ID.")
+    ] = DEFAULT_PIPELINE,
+    second: Annotated[
+        str | None, typer.Argument(metavar="B", help="Without it, A is compared with the version made before it.")
+    ] = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what changed from one version to another."""
     start_arrow_without_pandas()
-    from prep.config.locate import find_version
+    from prep.config.locate import find_version, version_before
     from prep.store import compare
 
-    before, after = find_version(first, store), find_version(second, store)
+    after = find_version(second or first, store)
+    before = find_version(first, store) if second else version_before(after)
     before.check_whole()
     after.check_whole()
     old, new = _token_ids(before), _token_ids(after)

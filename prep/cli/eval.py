@@ -6,14 +6,17 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from prep.cli.common import AsJson, Store, VersionName
+from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store, VersionName
 from prep.cli.terminal import print_json, printable
 from prep.errors import PrepError
 
 
 def evaluate(
-    version: VersionName,
-    model: Annotated[str, typer.Option(metavar="M", help="A CTC model: a folder or a Hugging Face name.")],
+    version: VersionName = DEFAULT_PIPELINE,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="M", help="A CTC model's folder or Hugging Face name. By default prep train's."),
+    ] = None,
     split: Annotated[str | None, typer.Option(metavar="S", help="By default the only held-out split.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write each row's texts and errors here.")] = None,
     modality: Annotated[

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prep.cli.common import AsJson, Workers, start_arrow_without_pandas
+from prep.cli.common import DEFAULT_PIPELINE, AsJson, Workers, start_arrow_without_pandas
 from prep.cli.terminal import print_json, print_table, printable
 from prep.errors import PrepError
 
@@ -27,9 +27,9 @@ _LONGEST_TEXT = 300
 
 def report(
     inputs: Annotated[
-        list[str],
-        typer.Argument(metavar="VERSION|MANIFEST...", help="A version, or else manifests or a corpus's folder."),
-    ],
+        list[str] | None,
+        typer.Argument(metavar="VERSION|MANIFEST...", help=f"Or a corpus's folder. By default {DEFAULT_PIPELINE}."),
+    ] = None,
     fail_on: FailOn = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the page here.")] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="List every flagged row, for a spreadsheet.")] = None,
@@ -48,7 +48,7 @@ def report(
     from prep.report.gate import enforce, gate_names
     from prep.store.publish import REPORT
 
-    gates = gate_names(fail_on)
+    gates, inputs = gate_names(fail_on), inputs or [DEFAULT_PIPELINE]
     version = _as_version(inputs, store)
     _check_target(html, "--html", b"<!doctype html>", version)
     _check_target(csv, "--csv", '\ufeff"check","severity"'.encode(), version)
@@ -86,12 +86,12 @@ def print_findings(counts: Mapping[str, int] | None, page: Path) -> None:
 
 
 def _as_version(inputs: list[str], store: Path | None) -> "Version | None":
-    from prep.config.locate import find_version
+    from prep.config.locate import find_version, holds_versions
     from prep.store.versions import MANIFEST
 
     path = Path(inputs[0]).expanduser()
     if path.is_dir():
-        is_version = (path / MANIFEST).exists()
+        is_version = (path / MANIFEST).exists() or holds_versions(path)
     elif path.is_file():
         is_version = path.suffix.lower() in (".yaml", ".yml", ".json") and _is_pipeline(path)
     else:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from prep.cli.common import AsJson, Store, StoreOrPipeline, VersionName, start_arrow_without_pandas
+from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store, StoreOrPipeline, VersionName, start_arrow_without_pandas
 from prep.cli.terminal import print_json, print_table, printable
 from prep.errors import PrepError
 
@@ -19,7 +19,7 @@ def _megabytes(size: int) -> str:
     return f"{size / 1e6:,.1f} MB"
 
 
-def verify(version: VersionName, store: Store = None, as_json: AsJson = False) -> None:
+def verify(version: VersionName = DEFAULT_PIPELINE, store: Store = None, as_json: AsJson = False) -> None:
     """Check every byte of a version against its checksums."""
     start_arrow_without_pandas()
     from prep.config.locate import find_folder
@@ -39,9 +39,8 @@ def verify(version: VersionName, store: Store = None, as_json: AsJson = False) -
             print_table(
                 ["damaged row", "split", "column"], [[r["id"], r["split"], r["column"]] for r in rows[:_ROWS_SHOWN]]
             )
-            print(
-                f"and {len(rows) - _ROWS_SHOWN:,} more, which --json lists\n" if len(rows) > _ROWS_SHOWN else "", end=""
-            )
+        if len(rows) > _ROWS_SHOWN:
+            print(f"and {len(rows) - _ROWS_SHOWN:,} more, which --json lists")
     shelf = Shelf.holding(folder)
     if not verdict.damaged_files:
         if shelf is not None:

@@ -1,5 +1,6 @@
 """A pipeline file as written: it applies `--set`, and points at the line of a mistake."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -17,10 +18,21 @@ def stage_name(entry: Any) -> Any:
     return next(iter(entry), None) if isinstance(entry, dict) else entry
 
 
+def _read(path: Path) -> Any:
+    if not os.path.exists(path):
+        raise PrepError(f"There is no pipeline file at {path}. `prep init CORPUS` writes one.")
+    try:
+        return read_yaml(path)
+    except PrepError as error:
+        if path.suffix.lower() in (".yaml", ".yml"):
+            raise
+        raise PrepError(f"{error}\nIf it is a corpus or a manifest, `prep init` writes a pipeline for it.") from None
+
+
 class Document:
     def __init__(self, path: Path, overrides: Mapping[str, Any], top_level: Collection[str]) -> None:
         self.path = path
-        self._lines = read_yaml(path)
+        self._lines = _read(path)
         self.data = plain(self._lines)
         if not isinstance(self.data, dict):
             raise PrepError(f"{path} is not a pipeline: it needs `splits:` and `stages:`. `prep init` writes one.")

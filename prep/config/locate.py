@@ -13,6 +13,10 @@ from prep.store.versions import Version
 DEFAULT_STORE = Path("build")
 
 
+def holds_versions(folder: Path) -> bool:
+    return any(shelf.ids() for shelf in shelves(folder))
+
+
 def pipeline_shelf(path: Path, store: Path | None = None) -> Shelf:
     from prep.config.pipeline import read_settings
 
@@ -31,19 +35,26 @@ def find_shelves(where: Path | None, store: Path | None, in_bucket: bool = False
     return home, chosen or shelves(home)
 
 
+def _pipeline_in(path: Path) -> Path | None:
+    """The file in PIPELINE or PIPELINE@ID."""
+    return next((file for file in (path, path.parent / path.name.partition("@")[0]) if file.is_file()), None)
+
+
 def find_folder(version: str | os.PathLike[str], store: str | os.PathLike[str] | None = None) -> Path:
     """A version's folder, a pipeline file (its latest version), or NAME@ID in a store."""
     path = on_this_machine(Path(version)).expanduser()
     store = None if store is None else on_this_machine(Path(store)).expanduser()
+    if holds_versions(path):
+        raise PrepError(f"{path} is a store. Name a pipeline file, or a version that `prep versions {path}` lists.")
     if path.is_dir():
         return path.resolve()
     name, at, wanted = (path.name, "", "") if path.is_file() else path.name.partition("@")
     if at and not wanted:
         raise PrepError(f"{path} has nothing after the @. Give an id, a tag or {LATEST}.")
-    if (path.parent / name).is_file():
-        shelf = pipeline_shelf(path.parent / name, store)
+    if pipeline := _pipeline_in(path):
+        shelf = pipeline_shelf(pipeline, store)
     elif not at and (path.suffix in (".yaml", ".yml") or len(path.parts) > 1):
-        raise PrepError(f"There is no version folder or pipeline file at {path}.")
+        raise PrepError(f"There is no version folder or pipeline file at {path}. `prep init` writes a pipeline.")
     else:
         # STORE/NAME@ID names the store in the same breath.
         shelf = Shelf(path.parent if len(path.parts) > 1 else store or DEFAULT_STORE, name)
@@ -52,3 +63,31 @@ def find_folder(version: str | os.PathLike[str], store: str | os.PathLike[str] |
 
 def find_version(version: str | os.PathLike[str], store: str | os.PathLike[str] | None = None) -> Version:
     return Version.open(find_folder(version, store))
+
+
+def version_before(version: Version) -> Version:
+    """The newest older version of the same name that is no preview."""
+    if shelf := Shelf.holding(version.path):
+        for other in reversed(shelf.versions()[0]):
+            if other.info["created"] < version.info["created"] and not shelf.is_marked(other.id, "preview"):
+                return other
+    raise PrepError(f"No version was made before {version.name}@{version.id}. Name the one to compare it with.")
+
+
+def model_home(store: Path, name: str) -> Path:
+    """Where `prep train` puts a pipeline's model, unless `train:` has an `output`."""
+    return store / "models" / name
+
+
+def find_model(named: str | os.PathLike[str], version: Version) -> Path:
+    """The folder that `prep train` filled for a version, which was found by the name `named`."""
+    shelf = Shelf.holding(version.path)
+    folder = shelf and model_home(shelf.store, shelf.name)
+    if pipeline := _pipeline_in(Path(named).expanduser()):
+        from prep.config.pipeline import read_settings
+
+        if output := read_settings(pipeline)[0].train.get("output"):
+            folder = pipeline.parent / os.path.expanduser(str(output))
+    if not folder or not folder.is_dir():
+        raise PrepError(f"No model has been trained on {named}. Run `prep train`, or name a model with --model.")
+    return folder

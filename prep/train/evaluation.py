@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from prep.config.locate import find_version
+from prep.config.locate import find_model, find_version
 from prep.errors import PrepError
 from prep.pretrained import model_folder, need_train_extra
 from prep.progress import progress_bar
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def evaluate(
     version: str | os.PathLike[str],
-    model: str | os.PathLike[str],
+    model: str | os.PathLike[str] | None = None,
     split: str | None = None,
     *,
     store: str | os.PathLike[str] | None = None,
@@ -40,7 +40,7 @@ def evaluate(
     found = find_version(version, store)
     split = split or _only_split(found)
     positions = labelled_positions(Rows(found, split, []))
-    folder = model_folder(model)
+    folder = model_folder(find_model(version, found) if model is None else model)
 
     from prep.train.noise import Noise
     from prep.train.recognizer import Recognizer

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prep import columns
+from prep.config.locate import model_home
 from prep.config.pipeline import Pipeline, load_pipeline
 from prep.errors import PrepError, suggest
 from prep.pretrained import model_digest, model_folder, need_train_extra
@@ -69,7 +70,7 @@ def train(
     settings = _read_settings(loaded)
     need_train_extra("prep train", *_LIBRARIES)
     store = loaded.settings.output if output is None else Path(output).expanduser().absolute()
-    folder = settings.output or store / "models" / loaded.settings.name
+    folder = settings.output or model_home(store, loaded.settings.name)
     start, config = _starting_point(loaded, settings, folder)
     processes, is_first = int(os.environ.get("WORLD_SIZE", 1)), is_first_process()
     say = say if is_first else lambda message: None
