@@ -1,6 +1,7 @@
 """The JSON Schema of a pipeline file, for editors. It comes from the classes that read the file."""
 
 import json
+import string
 from typing import Any
 
 from pydantic import BaseModel
@@ -20,6 +21,14 @@ from prep.train.settings import TrainSettings
 _NULL = {"type": "null"}
 _STRING = {"type": "string"}
 _OWN_STAGE = r"^[\w.]+:\w+$"
+# As a list of types, it would make editors offer `true` and `false`.
+_SINGLE_VALUE = {"not": {"type": ["array", "object", "null"]}}
+
+
+def _in_any_case(choices: list[str]) -> str:
+    """A schema's patterns take no flags."""
+    either = {ord(letter): f"[{letter.lower()}{letter.upper()}]" for letter in string.ascii_letters}
+    return f"^({'|'.join(choices).translate(either)})$"
 
 
 class _AsWritten(GenerateJsonSchema):
@@ -27,7 +36,9 @@ class _AsWritten(GenerateJsonSchema):
 
     def function_before_schema(self, schema: Any) -> JsonSchemaValue:
         full = super().function_before_schema(schema)
-        return full if "properties" in full else {"anyOf": [full, {"type": ["string", "number", "boolean"]}]}
+        if choices := [choice for part in full.get("anyOf", [full]) for choice in part.get("enum", ())]:
+            return {"anyOf": [full, _STRING | {"pattern": _in_any_case(choices)}]}
+        return full if "properties" in full else {"anyOf": [full, _SINGLE_VALUE]}
 
     def function_plain_schema(self, schema: Any) -> JsonSchemaValue:
         return dict(_STRING)

@@ -8,20 +8,22 @@ from typing import Annotated
 
 import typer
 
-from prep.cli.common import start_arrow_without_pandas
+from prep.cli.common import DEFAULT_PIPELINE, start_arrow_without_pandas
 from prep.cli.terminal import printable
 from prep.errors import PrepError
 
 
 def init(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A corpus's folder, a manifest, or a Hub name.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write; - prints it.")] = Path("pipeline.yaml"),
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write; - prints it.")] = Path(DEFAULT_PIPELINE),
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
 ) -> None:
     """Look at a corpus and write a pipeline for it."""
     if not path.strip():
         raise PrepError("PATH is empty. Name a corpus's folder or a manifest.")
     printed = str(out) == "-"
+    if out.is_dir():
+        out /= DEFAULT_PIPELINE
     if not printed and out.exists() and not force:
         raise PrepError(f"{out} exists. Choose another file with --out, or replace it with --force.")
     start_arrow_without_pandas()
@@ -29,7 +31,8 @@ def init(
     from prep.sources.survey import survey_corpus
 
     survey = survey_corpus(path)
-    name = Path(os.path.abspath(path)).name.partition(".")[0]
+    # Two corpora may both be a train.csv, and pipelines of one name would take each other's latest version.
+    name = Path(os.path.abspath(path)).name.partition(".")[0] if printed or out.name == DEFAULT_PIPELINE else None
     text = pipeline_text(survey, name, Path(os.path.abspath(out)).parent)
     for warning in dict.fromkeys(survey.warnings):
         print(f"Warning: {printable(warning)}", file=sys.stderr)

@@ -65,17 +65,36 @@ def _stages(survey: Survey) -> list[tuple[bool, str, str]]:
         ),
         (some_text, text and fits, "tokenize: {type: char}", vocabulary),
         (timed, False, "filter_length: {min_seconds: 0.5, max_seconds: 20}", "drops training rows only"),
-        (timed, fits, "estimate_buckets: {buckets: 8}", f"length bins for batching{needs_training}"),
+        (
+            timed,
+            fits,
+            "estimate_buckets: {buckets: 8}",
+            f"for batching: 8 by duration, each parted by its labels{needs_training}",
+        ),
     ]
     return [(on, entry, comment) for applies, on, entry, comment in stages if applies]
 
 
-def pipeline_text(survey: Survey, name: str, folder: Path) -> str:
-    """`folder` is where the file will lie."""
+def _train_lines(stages: set[str]) -> list[str]:
+    if "tokenize" not in stages or not stages & {"load_audio", "load_video"}:
+        return []
+    lines = ["", "train:  # read by `prep train` only"]
+    if "load_video" in stages:
+        lines.append("  objective: audio_visual")
+    if "load_audio" not in stages:
+        return [*lines, "  video: {modality: video}"]
+    return [
+        *lines,
+        "  model: facebook/wav2vec2-base  # for English; facebook/wav2vec2-xls-r-300m for other languages",
+    ]
+
+
+def pipeline_text(survey: Survey, name: str | None, folder: Path) -> str:
+    """`folder` is where the file will lie. With no `name`, it goes by the file's."""
     lines = [
         f"# yaml-language-server: $schema={SCHEMA_FILE}",
         f"# Format: {', '.join(sorted(survey.formats))}. Paths are relative to this file.",
-        f"name: {_yaml(as_name(name), folder)}",
+        *([f"name: {_yaml(as_name(name), folder)}  # pipelines of one name share their versions"] if name else []),
         "output: build  # the store of versions and cached rows",
         "",
         "splits:",
@@ -85,6 +104,7 @@ def pipeline_text(survey: Survey, name: str, folder: Path) -> str:
         group = "speaker" if survey.all_have(columns.SPEAKER) else "id"
         lines.append(f"  # validation: {{from: train, share: 0.1, by: {group}}}  # held out by a stable hash")
     stages = _stages(survey)
-    lines += ["", "stages:" if any(on for on, _, _ in stages) else "stages: []"]
+    lines += ["", "stages:  # `prep stages` lists them all"]
     lines += [f"  {'' if on else '# '}- {entry}  # {comment}" for on, entry, comment in stages]
+    lines += _train_lines({entry.partition(":")[0] for on, entry, _ in stages if on})
     return "\n".join(lines) + "\n"

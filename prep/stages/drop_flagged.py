@@ -1,7 +1,7 @@
 """The stage `drop_flagged`."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +27,9 @@ class DropFlagged(Filter):
 
     needs_final_input: ClassVar[bool] = True
 
-    checks: tuple[str, ...] = Field(min_length=1, description="The names of the checks whose rows to reject.")
+    checks: tuple[Annotated[str, Field(examples=list(CHECKS))], ...] = Field(
+        min_length=1, description="The names of the checks whose rows to reject."
+    )
     ctc_frame_rate: PositiveFloat = Field(CTC_FRAME_RATE, description="The model's output frames per second.")
     ctc_window: NonNegativeFloat = Field(CTC_WINDOW, description="The seconds that its first frame takes.")
 

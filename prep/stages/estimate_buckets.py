@@ -29,7 +29,7 @@ _SCALE = ("unit", "token_equivalent_duration", "measure_total_length")
 
 
 class EstimateBuckets(Filter, BucketOptions):
-    """Bins are 2D where the rows have `labels` and `sub_buckets` is not null, and otherwise 1D."""
+    """Choose length bins for batching: 2D where the rows have `labels` and `sub_buckets` is not null, or else 1D."""
 
     needs_final_input: ClassVar[bool] = True
 

@@ -70,7 +70,9 @@ class LoadVideo(VideoExtractor):
         "grey", description="One channel or three."
     )
     mouth: Annotated[Mouth | None, BeforeValidator(_as_mouth)] = Field(
-        None, description="`auto` finds the mouth and crops to it. By default the whole picture is kept."
+        None,
+        examples=["auto"],
+        description="`auto` finds the mouth and crops to it. By default the whole picture is kept.",
     )
     align: bool = Field(True, description="Trim or pad the audio to the length of the video.")
     max_drift: float | None = Field(

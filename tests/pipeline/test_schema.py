@@ -57,6 +57,7 @@ def test_short_forms_that_prep_reads_fit_the_schema(validator, tmp_path):
         {"stages": [{"load_audio": {"rate": 8000}}]},
         {"stages": [{"load_audio": {"sample_rate": "high"}}]},
         {"stages": [{"clean_text": {"case": "title"}}]},
+        {"stages": [{"clean_text": {"unicode": "nfx"}}]},
         {"stages": [{"load_video": {"size": [1, 2, 3]}}]},
         {"splits": {"train": {"path": "a.csv", "colums": {}}}},
         {"splits": {"train": "a.csv", "dev": {"from": "train", "share": 2}}},

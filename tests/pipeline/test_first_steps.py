@@ -1,0 +1,89 @@
+"""What a new user types, with the usual slips."""
+
+import json
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+from corpora import ROOT, write_clips, write_pipeline
+from packaging.requirements import Requirement
+from typer.testing import CliRunner
+
+import prep
+from prep.cli import app
+from prep.config.locate import find_model, find_version
+from prep.config.pipeline import load_pipeline
+from prep.errors import PrepError, how_to_install
+from prep.train.settings import TrainSettings
+
+
+def typed(line):
+    ran = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+    assert ran.exit_code == 0, ran.output
+    return ran.stdout
+
+
+def corpus(name, count):
+    write_pipeline(Path(name), write_clips(Path(name), count)).unlink()
+    return f"{name}/train.jsonl"
+
+
+@pytest.fixture
+def built(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    typed(f"init {corpus('a', 3)}")
+    return json.loads(typed("run --workers 0 --json"))
+
+
+def test_commands_take_the_file_that_init_wrote(built):
+    assert built["version"] in typed("report")
+    assert built["version"] in typed("verify")
+    assert json.loads(typed("buckets --json"))["rows"] == 3
+    pipeline = load_pipeline("pipeline.yaml")
+    assert pipeline.document.validate(TrainSettings, pipeline.settings.train).model == "facebook/wav2vec2-base"
+
+
+def test_diff_of_one_version_looks_back_past_previews(built):
+    with pytest.raises(PrepError, match="No version was made before"):
+        typed("diff")
+    typed("run --workers 0 --limit 2")
+    last = json.loads(typed("run --workers 0 --set clean_text.case=upper --json"))
+    assert json.loads(typed("diff --json"))["versions"] == [f"train@{run['version']}" for run in (built, last)]
+
+
+def test_manifests_of_one_name_keep_their_own_versions(built):
+    typed(f"init {corpus('b', 2)} --out b.yaml")
+    prep.run("b.yaml", workers=0)
+    assert [find_version(name).splits["train"]["kept"] for name in ("pipeline.yaml", "b.yaml")] == [3, 2]
+
+
+def test_the_trained_model_is_found_where_the_pipeline_puts_it(built):
+    version = find_version("pipeline.yaml")
+    with pytest.raises(PrepError, match="Run `prep train`"):
+        find_model("pipeline.yaml", version)
+    for folder in ("build/models/train", "runs/one"):
+        Path(folder).mkdir(parents=True)
+    assert find_model("train@latest", version).samefile("build/models/train")
+    Path("pipeline.yaml").write_text(Path("pipeline.yaml").read_text() + "  output: runs/one\n")
+    assert find_model("pipeline.yaml@latest", version).samefile("runs/one")
+
+
+def test_a_path_of_the_wrong_kind_is_met_with_the_next_step(built):
+    for line in ("run a", "run a/train.jsonl", "run pipeline.yml", "verify pipeline.yml"):
+        with pytest.raises(PrepError, match="`prep init"):
+            typed(line)
+    for line in ("report build", "verify build"):
+        with pytest.raises(PrepError, match="build is a store"):
+            typed(line)
+
+
+def test_help_cuts_no_description_short():
+    assert [line for line in typed("--help").splitlines()[1:] if line.endswith("...")] == []
+    assert typed("--version") == f"prep {tomllib.loads((ROOT / 'pyproject.toml').read_text())['project']['version']}\n"
+
+
+def test_a_missing_extra_is_named_by_its_libraries():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    named = shlex.split(how_to_install("train").partition("pip install ")[2])
+    assert set(map(Requirement, named)) == set(map(Requirement, extras["train"]))
