@@ -32,7 +32,8 @@ from prep import columns
 from prep.checks import CHECKS
 from prep.checks.base import Corpus
 from prep.checks.fingerprints import find_matches
-from prep.media.audio.measures import Clipping, measure
+from prep.media.audio.clipping import Clipping
+from prep.media.audio.measures import measure
 from prep.report.findings import examine, examine_version
 from prep.report.page import draw_page
 from prep.store.versions import Version

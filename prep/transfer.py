@@ -7,7 +7,8 @@ from pathlib import Path
 from prep.config.locate import DEFAULT_STORE, find_version, pipeline_shelf
 from prep.progress import progress_bar
 from prep.settings import on_this_machine
-from prep.store import transfer
+from prep.store.pull import pull_version
+from prep.store.push import push_version
 from prep.store.transfer import Transfer
 
 Place = str | os.PathLike[str]
@@ -16,10 +17,10 @@ _show = partial(progress_bar, unit="files")
 
 def push(version: Place, remote: Place, *, store: Place | None = None, check: bool = False) -> Transfer:
     """Send a version to a store in a bucket, as `prep push` does."""
-    return transfer.push(find_version(version, store), remote, check, _show)
+    return push_version(find_version(version, store), remote, check, _show)
 
 
 def pull(remote: Place, version: str | None = None, *, store: Place | None = None) -> Transfer:
     """Fetch NAME or NAME@ID into a store, or a pipeline file's, as `prep pull` does. `prep.load` takes the result."""
     home = on_this_machine(Path(store or DEFAULT_STORE)).expanduser()
-    return transfer.pull(remote, version, pipeline_shelf(home).store if home.is_file() else home.absolute(), _show)
+    return pull_version(remote, version, pipeline_shelf(home).store if home.is_file() else home.absolute(), _show)

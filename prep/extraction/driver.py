@@ -16,7 +16,8 @@ from prep import columns
 from prep.executors import Executor
 from prep.extraction.jobs import batch_jobs, make_jobs
 from prep.extraction.losses import Losses
-from prep.extraction.tasks import KEY_DTYPE, Failure, Job, Task, cache_key, run_task, stamp_files
+from prep.extraction.tasks import KEY_DTYPE, Failure, Job, Task, cache_key
+from prep.extraction.worker import run_task, stamp_files
 from prep.progress import progress_bar
 from prep.remote.addresses import is_url
 from prep.stage import Extractor, FileExtractor, Outcome, Rejection

@@ -1,5 +1,6 @@
 """A row's media as bytes: a file, a part of an archive, or a folder of frames."""
 
+import hashlib
 import io
 import os
 import re
@@ -132,6 +133,5 @@ class MediaFile:
             hasher.update(self.data)
         else:
             with self.open() as file:
-                while block := file.read(1 << 20):
-                    hasher.update(block)
+                return hashlib.file_digest(file, xxhash.xxh3_128).digest()  # type: ignore[arg-type]
         return hasher.digest()

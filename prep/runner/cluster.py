@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from prep.errors import PrepError, Unreadable, suggest
 from prep.executors import Executor, local_executor
 from prep.executors.base import give_up
-from prep.extraction.tasks import Failure, Job, Task, TaskResult, cache_key, run_task
+from prep.extraction.tasks import Failure, Job, Task, TaskResult, cache_key
+from prep.extraction.worker import run_task
 from prep.media.files import MediaFile, stamp
 from prep.stage import Extractor
 from prep.store.disk import unique_name

@@ -1,6 +1,7 @@
 """Writing so that a crash leaves either the whole of something or none of it."""
 
 import fcntl
+import hashlib
 import os
 import re
 import shutil
@@ -31,11 +32,8 @@ def size_of(path: Path) -> int | None:
 
 
 def checksum(path: Path) -> str:
-    hasher = xxhash.xxh3_128()
     with open(path, "rb", buffering=0) as file:
-        while block := file.read(1 << 20):
-            hasher.update(block)
-    return hasher.hexdigest()
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
 
 
 def matches(path: Path, checksums: Collection[str]) -> bool:

@@ -119,7 +119,7 @@ def test_a_pack_that_is_sent_in_parts(built, bucket, proxy, tmp_path, monkeypatc
     """A real one is over 100 MB, so the sizes are scaled down to S3's least for a part."""
     from s3fs import S3FileSystem
 
-    monkeypatch.setattr(transfer, "_HELD_BYTES", 10 << 20)
+    monkeypatch.setattr("prep.store.push._HELD_BYTES", 10 << 20)
     monkeypatch.setattr(S3FileSystem._pipe_file, "__defaults__", (5 << 20, None, "overwrite"))
     large = build(tmp_path, write_clips(tmp_path, 1, seconds=60), [{"load_audio": {"sample_rate": 96000}}])
     fault = proxy.spoil("partNumber=2", "flipped", times=1)

@@ -12,7 +12,8 @@ from prep import columns
 from prep.checks import CHECKS
 from prep.checks.base import Corpus
 from prep.checks.fingerprints import NO_MATCH, find_matches
-from prep.media.audio.measures import Clipping, measure
+from prep.media.audio.clipping import Clipping
+from prep.media.audio.measures import measure
 from prep.media.video.stillness import longest_stillness
 
 # Model-written.

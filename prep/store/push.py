@@ -1,0 +1,110 @@
+"""Sending a version to a bucket."""
+
+import mmap
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import xxhash
+
+from prep.errors import PrepError
+from prep.remote import objects
+from prep.remote.ranges import open_ranges
+from prep.store import versions
+from prep.store.disk import checksum
+from prep.store.drafts import render_manifest
+from prep.store.names import check_names
+from prep.store.shelf import LATEST, Shelf
+from prep.store.transfer import Progress, RemoteFile, Transfer, in_bucket, move_each, remote_files
+from prep.store.versions import Version
+
+# Clients send anything larger in parts, so it need not be held whole.
+_HELD_BYTES = 128 << 20
+
+
+class _Replaced(PrepError):
+    """A file is not what version.json says."""
+
+
+def push_version(version: Version, remote: str | os.PathLike[str], check: bool, show: Progress) -> Transfer:
+    """With `check`, what the bucket has is read back, and sent again if it is damaged."""
+    store = in_bucket(remote)
+    if not objects.find(store.parts[0]):
+        raise PrepError(f"{store.parts[0]}: there is no such bucket.")
+    shelf = Shelf(store, version.name)
+    done = Transfer(version.name, version.id, str(store), not (shelf.folder / version.id / versions.MANIFEST).exists())
+    while True:
+        try:
+            _send_version(version, shelf, check, done, show)
+            break
+        except _Replaced:
+            # Compaction or repair may have changed it since it was opened.
+            if (now := Version.open(version.path)).info == version.info:
+                raise
+            version = now
+    _send_names(version, shelf, done)
+    return done
+
+
+def _send_version(version: Version, shelf: Shelf, check: bool, done: Transfer, show: Progress) -> None:
+    damaged = "{} is damaged, so the version was not pushed. Run `prep verify` on it, then its pipeline."
+    check_names(version.info, version.path)
+    # A file that an interrupted change left with two states is in one of them.
+    info = {**version.info, "files": dict(version.info["files"])}
+    for name, states in version.info["files"].items():
+        if len(states) > 1 and checksum(version.path / name) == states[0]["xxh3"]:
+            states = states[:1]
+        info["files"][name] = states[-1:]
+    files = {file.address(shelf.store): file for file in remote_files(info)}
+    objects.learn(files)
+
+    def send(file: RemoteFile) -> bool:
+        address = file.address(shelf.store)
+        there = objects.find(address)
+        if there and there.size == file.size and (not check or _remote_checksum(address) == file.digest):
+            return False
+        # The very bytes that are sent are checked, or damage would spread under a good name.
+        with suppress(FileNotFoundError), open(version.path / file.name, "rb") as source:
+            is_large = os.fstat(source.fileno()).st_size > _HELD_BYTES
+            data = mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) if is_large else source.read()
+            if xxhash.xxh3_128_hexdigest(data) == file.digest:
+                objects.write(address, data)
+                return True
+        raise _Replaced(damaged.format(version.path / file.name))
+
+    move_each("push", send, list(files.values()), done, show)
+    _set(shelf.folder / version.id / versions.MANIFEST, render_manifest(info))
+
+
+def _remote_checksum(address: str) -> str:
+    hasher = xxhash.xxh3_128()
+    with open_ranges(address) as source:
+        while block := source.read(8 << 20):
+            hasher.update(block)
+    return hasher.hexdigest()
+
+
+def _set(place: Path, data: bytes) -> None:
+    if not place.exists() or place.read_bytes() != data:
+        objects.write(str(place), data)
+
+
+def _send_names(version: Version, shelf: Shelf, done: Transfer) -> None:
+    """`latest` follows the local one. A tag never moves, since others may rely on it."""
+    home, pointer = Shelf.holding(version.path), f"{version.id}\n".encode()
+    mark = shelf.folder / f"{version.id}.preview"
+    if home and home.is_marked(version.id, "preview"):
+        if done.new:
+            _set(mark, b"")
+    else:
+        if mark.exists():
+            objects.delete(str(mark))
+        if shelf.latest_id() is None or (home and home.latest_id() == version.id):
+            _set(shelf.folder / LATEST, pointer)
+    theirs = shelf.tags()
+    for tag in [tag for tag, tagged in home.tags().items() if tagged == version.id] if home else ():
+        place = shelf.folder / "tags" / tag
+        if tag not in theirs:
+            _set(place, pointer)
+        elif theirs[tag] != version.id:
+            done.notes.append(f"The tag '{tag}' stays with {theirs[tag]} in the bucket. To move it, delete {place}.")
