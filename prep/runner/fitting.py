@@ -52,6 +52,7 @@ def fit(
 def _key(extractor: FittedExtractor, sample: pa.Table) -> bytes:
     kind, features = type(extractor), extractor.features()
     identity = [kind.__module__, kind.__name__, extractor.version, features.version, extractor.cached_settings()]
+    identity += [*extractor.own_code, *features.own_code]
     key = xxhash.xxh3_128(json.dumps(identity, sort_keys=True).encode())
     payload_inputs = reference_columns(sample.schema)
     for job in make_jobs(features, sample):

@@ -47,6 +47,35 @@ def test_editing_an_extractor_or_what_it_uses_runs_it_again(run, old, new):
     assert (computed, row["peak"]) == (3, 2 * before)
 
 
+FITTED = """
+import numpy as np
+from prep.stage import Extracted, FittedExtractor, RowExtractor
+
+class First(RowExtractor):
+    version = 1
+    def inputs(self): return ["audio"]
+    def payload_column(self): return "first"
+    def extract(self, values): return Extracted(values["audio"][:1])
+
+class Peak(FittedExtractor):
+    version = 1
+    learnt: int = 0
+    def inputs(self): return ["audio"]
+    def payload_column(self): return "peak"
+    def sample(self, training): return training
+    def features(self): return First()
+    def fit(self, payloads): return bytes([len(payloads) * 1])
+    def fitted(self, learnt): return Peak(learnt=learnt[0])
+    def extract(self, values): return Extracted(np.array([self.learnt]))
+"""
+
+
+def test_editing_how_an_extractor_is_fitted_fits_it_again(run):
+    code = CODE + FITTED
+    assert run(code)[1]["peak"] == [3]
+    assert run(code.replace("* 1]", "* 2]"))[1]["peak"] == [6]
+
+
 def test_comments_and_other_stages_in_its_file_do_not(run):
     assert run(SCALED)[0] == 3
     assert run("# A remark.\n" + SCALED.replace("few_words", "too_few"))[0] == 0
