@@ -18,7 +18,7 @@ import xxhash
 from prep import columns
 from prep.config.pipeline import Pipeline, load_pipeline
 from prep.config.template import as_name
-from prep.errors import PrepError, Unreadable
+from prep.errors import PrepError
 from prep.executors import Executor, local_executor
 from prep.extraction.driver import extract
 from prep.media.files import MediaFile
@@ -30,7 +30,7 @@ from prep.runner.reporting import with_noting
 from prep.runner.steps import read_rows, run_steps
 from prep.sources.records import SKIPPED
 from prep.sources.survey import Survey, survey_corpus
-from prep.stage import Extracted, Extractor, FileExtractor, Outcome, Request
+from prep.stage import Extracted, Extractor, FileExtractor, Outcome, Request, Results
 from prep.stages.load_audio import LoadAudio
 from prep.stages.load_video import LoadVideo
 from prep.store.cache import Cache
@@ -41,12 +41,12 @@ from prep.store.references import read_array
 class _KeepsOnlyHash(FileExtractor):
     """The hash stands in for the payload, so equal rows still have equal references."""
 
-    def extract(self, file: MediaFile, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | Unreadable]]:
-        for position, result in filter(None, super().extract(file, requests)):  # type: ignore[safe-super]
-            if isinstance(result, Extracted) and result.payload is not None:
+    def extract(self, file: MediaFile, requests: Sequence[Request]) -> Results:
+        for given in super().extract(file, requests):  # type: ignore[safe-super]
+            if given and isinstance(result := given[1], Extracted) and result.payload is not None:
                 digest = xxhash.xxh3_128_digest(np.ascontiguousarray(result.payload).data)
-                result = replace(result, payload=np.frombuffer(digest, np.uint8), encoding=None)
-            yield position, result
+                given = given[0], replace(result, payload=np.frombuffer(digest, np.uint8), encoding=None)
+            yield given
 
 
 class MeasureAudio(_KeepsOnlyHash, LoadAudio):
