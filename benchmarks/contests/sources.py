@@ -1,0 +1,378 @@
+"""Each layout read into the table that `prep run` starts from, beside the library that its users read it with.
+
+Where that library is not installed, or only maps the file, the floor is a bare parse of the same files.
+"""
+
+import json
+import os
+import tarfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.json
+import pyarrow.parquet
+
+from contests.inputs import Inputs
+from contests.timing import Side, Sides, contest
+from contests.utterances import (
+    Utterance,
+    clip,
+    lhotse_cut,
+    lhotse_recording,
+    lhotse_supervision,
+    nemo_record,
+    save,
+    save_lines,
+    save_records,
+    save_tar,
+    utterances,
+)
+from prep import columns
+from prep.sources.splits import Split, read_splits
+
+Rows = Sequence[Utterance]
+# Small and large, for tables, for records that are parsed one by one, and for layouts with a file for each row.
+TABLE, RECORDS, FILES = (2_000, 100_000), (1_000, 20_000), (200, 3_000)
+SHARD_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Layout:
+    source: Path | str
+    peers: dict[str, Side] = field(default_factory=dict)
+    """Each returns the transcripts."""
+    floors: dict[str, Side] = field(default_factory=dict)
+
+
+def read(source: Path | str) -> pa.ChunkedArray:
+    rows = read_splits({"train": Split.model_validate(source)}).rows
+    if columns.PROBLEM in rows.column_names:
+        raise RuntimeError(rows[columns.PROBLEM_DETAIL].drop_null()[0])
+    return rows[columns.TEXT]
+
+
+def same_texts(ours: pa.ChunkedArray, theirs: Any) -> bool:
+    return sorted(ours.to_pylist()) == sorted(map(str, theirs))
+
+
+def source(name: str, sizes: tuple[int, int]) -> Callable[[Callable[[Path, Rows], Layout]], Any]:
+    def prepare(write: Callable[[Path, Rows], Layout], inputs: Inputs) -> Sides:
+        # A few other rows first, so that no side is timed with its imports.
+        few = write(inputs.scratch / "few", rows := utterances(20, inputs.seed))
+        for number, side in enumerate([*few.peers.values(), *few.floors.values()]):
+            side(inputs.scratch / f"few-{number}")
+        if not same_texts(read(few.source), [row.text for row in rows]):
+            raise RuntimeError(f"The source {name} is misread.")
+        layout = write(inputs.scratch / "corpus", rows := utterances(inputs.pick(*sizes), inputs.seed))
+        return Sides(f"{len(rows):,} rows", lambda _: read(layout.source), layout.peers, layout.floors, same_texts)
+
+    return lambda write: contest(f"source {name}")(lambda inputs: prepare(write, inputs))
+
+
+def shards(rows: Rows) -> Iterator[tuple[int, Rows]]:
+    return enumerate(rows[start : start + SHARD_ROWS] for start in range(0, len(rows), SHARD_ROWS))
+
+
+def offline_datasets() -> Any:
+    import datasets
+
+    datasets.config.HF_HUB_OFFLINE = True
+    datasets.disable_progress_bars()
+    return datasets
+
+
+def load_dataset(builder: str, text: str = "text", **options: Any) -> dict[str, Side]:
+    load = offline_datasets().load_dataset
+    return {"datasets": lambda out: load(builder, split="train", cache_dir=str(out), **options).data[text]}
+
+
+def bare_csv(*paths: Path, delimiter: str = ",", skip_rows: int = 0) -> dict[str, Side]:
+    reading = pyarrow.csv.ReadOptions(skip_rows=skip_rows, autogenerate_column_names=True)
+    parsing = pyarrow.csv.ParseOptions(delimiter=delimiter)
+    return {"pyarrow.csv": lambda _: [pyarrow.csv.read_csv(path, reading, parsing) for path in paths]}
+
+
+def bare_texts(folder: Path) -> list[bytes]:
+    texts = []
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            if name.endswith(".txt"):
+                with open(f"{parent}/{name}", "rb") as file:
+                    texts.append(file.read())
+    return texts
+
+
+def texts_of(cuts: Iterable[Any]) -> list[str]:
+    return [cut.supervisions[0].text for cut in cuts]
+
+
+@source("table as CSV", TABLE)
+def csv_table(folder: Path, rows: Rows) -> Layout:
+    folder.mkdir()
+    pyarrow.csv.write_csv(pa.Table.from_pylist(list(map(nemo_record, rows))), path := folder / "train.csv")
+    return Layout(path, load_dataset("csv", data_files=str(path)), bare_csv(path))
+
+
+@source("table as JSON Lines", TABLE)
+def json_lines(folder: Path, rows: Rows) -> Layout:
+    path = save_records(folder / "train.jsonl", map(nemo_record, rows))
+    floor = {"pyarrow.json": lambda _: pyarrow.json.read_json(path)}
+    return Layout(path, load_dataset("json", data_files=str(path)), floor)
+
+
+@source("input_cfg", TABLE)
+def input_cfg(folder: Path, rows: Rows) -> Layout:
+    paths = [save_records(folder / f"{part}.jsonl", map(nemo_record, rows[part::4])) for part in range(4)]
+    entries = (f"- {{type: nemo, manifest_filepath: {path.name}, weight: 1, tags: {{lang: en}}}}" for path in paths)
+    floor = {"pyarrow.json": lambda _: list(map(pyarrow.json.read_json, paths))}
+    return Layout(
+        save_lines(folder / "input_cfg.yaml", entries), load_dataset("json", data_files=f"{folder}/*.jsonl"), floor
+    )
+
+
+@source("common_voice", TABLE)
+def common_voice(folder: Path, rows: Rows) -> Layout:
+    import pandas
+
+    lines = (f"{row.speaker:a>128}\t{row.id}.mp3\t{row.text}\t2\t0\ttwenties\t\ten" for row in rows)
+    header = "client_id\tpath\tsentence\tup_votes\tdown_votes\tage\tgender\tlocale"
+    path = save_lines(folder / "train.tsv", [header, *lines])
+    lines = (f"{row.id}.mp3\t{round(row.duration * 1000)}" for row in sorted(rows))
+    lengths = save_lines(folder / "clip_durations.tsv", ["clip\tduration[ms]", *lines])
+
+    def merged(_: Path) -> Any:
+        clips, durations = (pandas.read_csv(file, sep="\t", quoting=3) for file in (path, lengths))
+        return clips.merge(durations, "left", left_on="path", right_on="clip")["sentence"]
+
+    return Layout(path, {"pandas": merged}, bare_csv(path, lengths, delimiter="\t"))
+
+
+@source("fairseq", TABLE)
+def fairseq(folder: Path, rows: Rows) -> Layout:
+    lines = (f"{row.speaker}/{row.id}.flac\t{round(row.duration * 16000)}" for row in rows)
+    path = save_lines(folder / "train.tsv", [str(folder), *lines])
+    words = save_lines(folder / "train.wrd", (row.text for row in rows))
+    return Layout(path, floors=bare_csv(path, words, delimiter="\t", skip_rows=1))
+
+
+@source("auto_avsr", FILES)
+def auto_avsr(folder: Path, rows: Rows) -> Layout:
+    for row in rows:
+        save_lines(folder / f"lrs3/lrs3_text_seg16s/{row.speaker}/{row.id}.txt", [row.text])
+    lines = (
+        f"lrs3,lrs3_video_seg16s/{row.speaker}/{row.id}.mp4,75,{' '.join(map(str, row.text[::4].encode()))}"
+        for row in rows
+    )
+    path = save_lines(folder / "labels/train.csv", lines)
+    return Layout(path, floors={"os.walk and read": lambda _: (path.read_bytes(), bare_texts(folder))})
+
+
+@source("speechbrain", RECORDS)
+def speechbrain(folder: Path, rows: Rows) -> Layout:
+    entries = {
+        row.id: {"wav": f"{{data_root}}/{row.id}.wav", "length": row.duration, "spk_id": row.speaker, "words": row.text}
+        for row in rows
+    }
+    path = save(folder / "train.json", json.dumps(entries, indent=2).encode())
+    return Layout(path, floors={"json.loads": lambda _: json.loads(path.read_bytes())})
+
+
+def kaldi_folder(folder: Path, rows: Rows, entry: str) -> Layout:
+    from lhotse.kaldi import load_kaldi_data_dir
+
+    recordings = dict.fromkeys(row.recording for row in rows)
+    save_lines(folder / "wav.scp", (f"{name} {entry.format(name)}" for name in recordings))
+    save_lines(folder / "reco2dur", (f"{name} 200" for name in recordings))
+    save_lines(folder / "text", (f"{row.id} {row.text}" for row in rows))
+    save_lines(folder / "utt2spk", (f"{row.id} {row.speaker}" for row in rows))
+    return Layout(folder, {"Lhotse": lambda _: [spoken.text for spoken in load_kaldi_data_dir(folder, 16000)[1]]})
+
+
+@source("kaldi with segments", RECORDS)
+def kaldi_segments(folder: Path, rows: Rows) -> Layout:
+    lines = (f"{row.id} {row.recording} {row.start} {row.start + row.duration:.2f}" for row in rows)
+    save_lines(folder / "segments", lines)
+    return kaldi_folder(folder, rows, "audio/{}.wav")
+
+
+@source("kaldi with flac pipes", RECORDS)
+def kaldi_pipes(folder: Path, rows: Rows) -> Layout:
+    return kaldi_folder(folder, [row._replace(recording=row.id) for row in rows], "flac -c -d -s /corpus/{}.flac |")
+
+
+def long_recording(name: str) -> dict[str, Any]:
+    return lhotse_recording(name, {"type": "file", "source": f"audio/{name}.flac"}, 200.0)
+
+
+@source("lhotse cuts", RECORDS)
+def lhotse_cuts(folder: Path, rows: Rows) -> Layout:
+    from lhotse import CutSet
+
+    path = save_records(folder / "cuts.jsonl.gz", (lhotse_cut(row, long_recording(row.recording)) for row in rows))
+    return Layout(path, {"Lhotse": lambda _: texts_of(CutSet.from_file(path))})
+
+
+@source("lhotse supervisions", RECORDS)
+def lhotse_supervisions(folder: Path, rows: Rows) -> Layout:
+    from lhotse import RecordingSet, SupervisionSet
+
+    names = dict.fromkeys(row.recording for row in rows)
+    recordings = save_records(folder / "recordings.jsonl.gz", map(long_recording, names))
+    path = save_records(folder / "supervisions.jsonl.gz", map(lhotse_supervision, rows))
+
+    def joined(_: Path) -> list[str]:
+        by_id = {recording.id: recording for recording in RecordingSet.from_file(recordings)}
+        return [spoken.text for spoken in SupervisionSet.from_file(path) if by_id[spoken.recording_id]]
+
+    return Layout(path, {"Lhotse": joined})
+
+
+@source("shar", FILES)
+def shar(folder: Path, rows: Rows) -> Layout:
+    from lhotse import CutSet
+
+    for number, part in shards(rows):
+        recordings = [lhotse_recording(row.id, {"type": "shar", "source": ""}, 0.25) for row in part]
+        whole = [row._replace(start=0, duration=0.25, recording=row.id) for row in part]
+        save_records(folder / f"cuts.{number:06}.jsonl.gz", map(lhotse_cut, whole, recordings))
+        members = ({f"{one['id']}.wav": clip(), f"{one['id']}.json": json.dumps(one).encode()} for one in recordings)
+        save_tar(folder / f"recording.{number:06}.tar", (member for pair in members for member in pair.items()))
+    return Layout(folder, {"Lhotse": lambda _: texts_of(CutSet.from_shar(in_dir=folder))})
+
+
+@source("webdataset", FILES)
+def web_dataset(folder: Path, rows: Rows) -> Layout:
+    import webdataset
+
+    for number, part in shards(rows):
+        files = ({"wav": clip(), "json": json.dumps(row._asdict()).encode(), "txt": row.text.encode()} for row in part)
+        members = (
+            (f"{row.id}.{kind}", data) for row, own in zip(part, files, strict=True) for kind, data in own.items()
+        )
+        save_tar(folder / f"train-{number:06}.tar", members)
+
+    def samples(_: Path) -> list[str]:
+        tars = webdataset.WebDataset(sorted(map(str, folder.iterdir())), shardshuffle=False)
+        return [json.loads(sample["json"])["text"] for sample in tars]
+
+    return Layout(folder, {"webdataset": samples})
+
+
+@source("nemo_tarred", FILES)
+def nemo_tarred(folder: Path, rows: Rows) -> Layout:
+    records = []
+    for number, part in shards(rows):
+        save_tar(folder / f"audio_{number}.tar", ((f"{row.id}.wav", clip()) for row in part))
+        fields = {"duration": 0.25, "shard_id": number}
+        records += [{"audio_filepath": f"{row.id}.wav", "text": row.text, **fields} for row in part]
+    path = save_records(folder / "tarred_audio_manifest.json", records)
+
+    def listed(_: Path) -> list[str]:
+        names = set()
+        for file in folder.glob("*.tar"):
+            with tarfile.open(file) as tar:
+                names.update(tar.getnames())
+        entries = map(json.loads, path.read_text().splitlines())
+        return [entry["text"] for entry in entries if entry["audio_filepath"] in names]
+
+    return Layout(folder, {"tarfile and json": listed})
+
+
+@source("librispeech", FILES)
+def librispeech(folder: Path, rows: Rows) -> Layout:
+    from lhotse.recipes import librispeech
+
+    chapters: dict[Path, list[str]] = {}
+    for row in rows:
+        chapter = folder / "dev-clean" / row.recording.replace("-", "/")
+        save(chapter / f"{row.id}.flac", clip())
+        chapters.setdefault(chapter / f"{row.recording}.trans.txt", []).append(f"{row.id} {row.text}")
+    for path, lines in chapters.items():
+        save_lines(path, lines)
+
+    def recipe(_: Path) -> list[str]:
+        with mock.patch.object(librispeech, "tqdm", lambda items, **_: items):
+            manifests = librispeech.prepare_librispeech(folder, dataset_parts="dev-clean")
+        return [spoken.text for spoken in manifests["dev-clean"]["supervisions"]]
+
+    floor = {"os.walk and read": lambda _: bare_texts(folder)}
+    return Layout(folder / "dev-clean", {"Lhotse's recipe, which opens the audio too": recipe}, floor)
+
+
+@source("ljspeech", FILES)
+def ljspeech(folder: Path, rows: Rows) -> Layout:
+    from lhotse.recipes import prepare_ljspeech
+
+    for row in rows:
+        save(folder / f"wavs/{row.id}.wav", clip())
+    path = save_lines(folder / "metadata.csv", (f"{row.id}|{row.text}|{row.text}" for row in rows))
+
+    def recipe(_: Path) -> list[str]:
+        return [spoken.text for spoken in prepare_ljspeech(folder)["supervisions"]]
+
+    return Layout(folder, {"Lhotse's recipe, which opens the audio too": recipe}, bare_csv(path, delimiter="|"))
+
+
+@source("audiofolder", FILES)
+def audiofolder(folder: Path, rows: Rows) -> Layout:
+    for row in rows:
+        save(folder / f"{row.id}.wav", clip())
+    save_records(folder / "metadata.jsonl", ({"file_name": f"{row.id}.wav", "text": row.text} for row in rows))
+    load = load_dataset("audiofolder", data_dir=str(folder))["datasets"]
+
+    def without_torchcodec(out: Path) -> Any:
+        # This is what it does with a path, after an import that it has no use for.
+        with mock.patch("datasets.Audio.encode_example", lambda _, path: {"bytes": None, "path": path}):
+            return load(out)
+
+    return Layout(folder, {"datasets": without_torchcodec})
+
+
+@source("folder", FILES)
+def media_folder(folder: Path, rows: Rows) -> Layout:
+    for row in rows:
+        save(folder / f"{row.speaker}/{row.id}.wav", b"")
+        save_lines(folder / f"{row.speaker}/{row.id}.txt", [row.text])
+    return Layout(folder, floors={"os.walk and read": lambda _: bare_texts(folder)})
+
+
+def embedded(rows: Rows) -> pa.Table:
+    # No two cells are alike, or Parquet would store one.
+    cells = [{"bytes": clip() + row.id.encode(), "path": f"{row.id}.wav"} for row in rows]
+    return pa.table({"audio": cells, "id": [row.id for row in rows], "text": [row.text for row in rows]})
+
+
+def save_parquet(folder: Path, rows: Rows) -> Path:
+    folder.mkdir(parents=True)
+    pyarrow.parquet.write_table(embedded(rows), folder / "train.parquet", row_group_size=100)
+    return folder / "train.parquet"
+
+
+@source("arrow as Parquet", FILES)
+def parquet(folder: Path, rows: Rows) -> Layout:
+    path = save_parquet(folder, rows)
+    floor = {"pyarrow.parquet": lambda _: pyarrow.parquet.read_table(path, columns=["id", "text", "audio.path"])}
+    return Layout(path, load_dataset("parquet", data_files=str(path)), floor)
+
+
+@source("arrow from save_to_disk", FILES)
+def saved(folder: Path, rows: Rows) -> Layout:
+    datasets = offline_datasets()
+    datasets.Dataset(embedded(rows), fingerprint="saved").save_to_disk(folder)
+    return Layout(folder, floors={"load_from_disk, which only maps it": lambda _: datasets.load_from_disk(folder)})
+
+
+@source("hub", FILES)
+def hub(folder: Path, rows: Rows) -> Layout:
+    """A folder stands in for the Hub. `datasets` fetches for `prep`, so both find the dataset in its cache."""
+    datasets = offline_datasets()
+    datasets.config.HF_DATASETS_CACHE = folder.parent / "cache"
+    save_parquet(folder, rows)
+    datasets.load_dataset(str(folder))
+    floor = {"load_dataset, which it calls": lambda _: datasets.load_dataset(str(folder), split="train")}
+    return Layout(f"hf://datasets/{folder}", floors=floor)
