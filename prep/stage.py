@@ -49,6 +49,8 @@ class Step(Settings):
 
     needs_final_input: ClassVar[bool] = False
     """Its result describes the columns that it reads, so no later step may rewrite them."""
+    needs_final_rows: ClassVar[bool] = False
+    """Its result describes the rows as a whole, so no filter may come after it."""
 
     def reads(self) -> Sequence[str]:
         """Columns that must exist before this step. The order of a pipeline is checked before any work."""
@@ -85,6 +87,9 @@ class Filter(Stage):
     """A stage whose rejections spare evaluation rows, because a score must cover the whole set."""
 
     apply_to: Literal["training", "all"] = Field("training", description="The splits whose rows it may reject.")
+
+    def harm_from(self, earlier: Step) -> str | None:
+        return "would describe rows that are dropped after it" if earlier.needs_final_rows else None
 
 
 @dataclass(frozen=True)
