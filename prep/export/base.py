@@ -18,7 +18,7 @@ from prep.settings import Settings
 class Format(Settings):
     """A format says how one shard is written. Planning, workers, artefacts and the final rename are done for it."""
 
-    revision: ClassVar[int] = 1
+    revision: ClassVar[int] = 2
     """Raise it whenever the same version gives other files, so that older exports are redone."""
     needs: ClassVar[Sequence[str]] = (columns.AUDIO,)
     """Columns without which the format cannot be written."""

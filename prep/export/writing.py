@@ -23,6 +23,7 @@ from prep.export.shards import Job, Shard, plan_shards
 from prep.progress import progress_bar
 from prep.remote.paths import Url, absolute
 from prep.store.names import check_names
+from prep.store.publish import REPORT
 from prep.store.references import reference_columns
 from prep.store.versions import Version
 
@@ -167,7 +168,8 @@ def _choose_columns(version: Version, split: str, chosen: Format) -> tuple[dict[
 
 def _artefacts(job: Job) -> list[str]:
     """The tokenizer, the buckets and whatever else stages saved with the version."""
-    names = job.version.artefacts()
+    # The report shows rejected rows, the rows of every split, and paths on this machine.
+    names = [name for name in job.version.artefacts() if name != REPORT]
     if taken := {name.split("/")[0].lower() for name in names} & {split.lower() for split in job.splits}:
         raise PrepError(f"The split '{min(taken)}' has the name of a file that goes with the export. Rename the split.")
     return names

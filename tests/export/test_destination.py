@@ -33,6 +33,13 @@ def test_workers_change_no_byte(plain, tmp_path, name):
     assert contents(one) == contents(two)
 
 
+def test_rejected_rows_and_other_splits_stay_behind(plain, tmp_path):
+    assert b"missing.wav" in (plain.version / "report.html").read_bytes()
+    written = b"".join(contents(export(plain, tmp_path / "out", splits="test-clean").path).values())
+    assert b"the end" in written
+    assert not any(word in written for word in (b"missing.wav", b"never exported", b"hello there"))
+
+
 def test_only_a_change_is_redone(plain, hard, tmp_path):
     out = tmp_path / "out"
     out.mkdir()
