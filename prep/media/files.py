@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import time
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import BinaryIO, NamedTuple
 
 import xxhash
@@ -78,6 +78,14 @@ def stamp(path: str, member: str | None = None) -> Stamp:
     )
 
 
+def _read_whole(path: str) -> bytes:
+    file = os.open(path, os.O_RDONLY)
+    try:
+        return b"".join(iter(partial(os.read, file, 1 << 16), b""))
+    finally:
+        os.close(file)
+
+
 class MediaFile:
     """Decoders see only the bytes and never the name, so a wrong extension cannot mislead them."""
 
@@ -117,11 +125,8 @@ class MediaFile:
     @cached_property
     def frames(self) -> list[bytes]:
         """The encoded pictures of a folder, in natural order."""
-        pictures = []
-        for name in sorted(frame_names(self.path), key=natural_key):
-            with open(f"{self.path}/{name}", "rb", buffering=0) as file:
-                pictures.append(file.readall())
-        return pictures
+        # A frame is so small that a file object would cost as much as reading it.
+        return [_read_whole(f"{self.path}/{name}") for name in sorted(frame_names(self.path), key=natural_key)]
 
     def content_hash(self) -> bytes:
         hasher = xxhash.xxh3_128()
