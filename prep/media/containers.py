@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO
 
 import av
 from av.container import InputContainer
@@ -12,9 +12,6 @@ from prep.media.files import MediaFile
 
 # A playlist names other files or addresses. Their bytes are in no cache key, so none may be opened.
 _OPTIONS = {"protocol_whitelist": "none", "err_detect": "crccheck"}
-# On opening, FFmpeg decodes a little of every stream, which takes a tenth of the time of a short clip. An MP4's
-# index says all that is needed, except of these audio codecs.
-_PROBED_IN_MP4 = {"audio": "aac,aac_latm,ac3,eac3,alac,amrnb,amrwb,flac,mp2,mp3float,opus,vorbis", "video": "none"}
 # Old files have tags that are not UTF-8. PyAV 19, which needs Python 3.12, forgives them and has dropped the option.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
@@ -26,17 +23,16 @@ def _is_indexed_mp4(stream: BinaryIO) -> bool:
 
 
 @contextmanager
-def open_container(
-    file: MediaFile, options: Mapping[str, str] | None = None, wanted: Literal["audio", "video"] = "audio"
-) -> Iterator[InputContainer]:
+def open_container(file: MediaFile, options: Mapping[str, str] | None = None) -> Iterator[InputContainer]:
     """FFmpeg's errors, on opening or inside the block, become `Unreadable`. I/O errors pass through."""
     reason, problem = "undecodable", "it is not audio or video in a known format"
     try:
         with file.open() as stream:
-            chosen = {**_OPTIONS, **(options or {})}
+            chosen, known = {**_OPTIONS, **(options or {})}, None
             if _is_indexed_mp4(stream):
-                chosen["codec_whitelist"] = _PROBED_IN_MP4[wanted]
-            with av.open(stream, "r", container_options=chosen, **_ANY_TAGS) as opened:
+                # FFmpeg would try every format, and then decode a little of every stream. The index says enough.
+                chosen["codec_whitelist"], known = "none", "mov"
+            with av.open(stream, "r", known, container_options=chosen, **_ANY_TAGS) as opened:
                 reason, problem = "corrupt", "it is damaged"
                 yield opened
     except MemoryError:

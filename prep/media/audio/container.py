@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 
 import av
 import numpy as np
@@ -85,22 +86,32 @@ def _is_matroska(container: InputContainer) -> bool:
 
 
 def _frames(container: InputContainer, track: av.AudioStream) -> Iterator[av.AudioFrame]:
-    is_mp3 = container.format.name == "mp3"
+    is_mp3, decode, size = container.format.name == "mp3", track.codec_context.decode, 0
+    keep_only(container, track)
     for packet in container.demux(track):
+        size += packet.size
         # Where files were joined end to end, their tags lie between the frames.
         if not (is_mp3 and bytes(packet).startswith((b"ID3", b"TAG"))):
-            yield from packet.decode()
+            yield from decode(packet)
+    if container.format.name == "avi":
+        _check_chunks(track, size)
 
 
-def _decode(container: InputContainer, track: av.AudioStream, rate: int, channels: int) -> Blocks:
+def _check_chunks(track: av.AudioStream, size: int) -> None:
+    """FFmpeg passes over a damaged AVI chunk without counting it, which makes all later sound early."""
+    chunks = [entry.size for entry in track.index_entries if entry.size]
+    if chunks and sum(chunks) - size >= min(chunks):
+        raise Unreadable("corrupt", f"its index lists {sum(chunks):,} bytes of sound, and only {size:,} can be found")
+
+
+def _decode(container: InputContainer, frames: Iterator[av.AudioFrame], rate: int, channels: int) -> Blocks:
     # Gathering frames in C costs far less than making an array of each.
     gathered = av.AudioFifo()
     reached = 0.0
     pauses = _Pauses(rate) if _is_matroska(container) else None
     placement = _Placement(container, rate) if picture_stream(container) else pauses
     surplus = 0
-    keep_only(container, track)
-    for frame in _frames(container, track):
+    for frame in frames:
         if frame.sample_rate != rate or frame.layout.nb_channels != channels:
             raise Unreadable("corrupt", "its sample rate or channel count changes part of the way through")
         time, frame.pts = frame.time, None
@@ -142,7 +153,11 @@ def open_track(file: MediaFile, header: Header) -> Iterator[AudioStream]:
         if decoder.name == "alac" and container.format.name == "caf":
             # Its last packet is short already, and FFmpeg would cut the padding from it a second time.
             decoder.options = {"flags2": "+skip_manual"}
-        rate, channels = decoder.sample_rate, decoder.layout.nb_channels
+        decoded = _frames(container, track)
+        # An MP4's header can give half the rate and channels of HE-AAC, so the first frame decides.
+        first = list(islice(decoded, 1))
+        sample = first[0] if first else decoder
+        rate, channels = sample.sample_rate, sample.layout.nb_channels
 
         frames = None
         if track.duration and track.time_base:
@@ -153,7 +168,7 @@ def open_track(file: MediaFile, header: Header) -> Iterator[AudioStream]:
 
         def read_all() -> Blocks:
             done = 0
-            for block in _decode(container, track, rate, channels):
+            for block in _decode(container, chain(first, decoded), rate, channels):
                 done += len(block)
                 yield block
             if is_stated and frames:

@@ -53,16 +53,14 @@ def open_frames(file: MediaFile, folder_rate: float) -> Iterator[FrameSource]:
     if file.member is None and file.is_folder:
         from prep.media.video.pictures import FolderFrames
 
-        folder = FolderFrames(file.frames, folder_rate)
-        folder.stated_seconds = len(file.frames) / folder_rate
-        yield folder
+        yield FolderFrames(file.frames, folder_rate)
         return
     from prep.media.audio.matroska import check_elements
     from prep.media.containers import open_container
     from prep.media.video.stream import VideoFrames
 
     check_complete(file)
-    with open_container(file, wanted="video") as container:
+    with open_container(file) as container:
         check_mpeg_end(file, container.format.name)
         if container.format.name.startswith("matroska"):
             check_elements(file)

@@ -116,6 +116,7 @@ class FolderFrames(FrameSource):
         if not pictures:
             raise Unreadable("no_frames", "the folder has no JPEG or PNG files")
         self.rate = rate
+        self.stated_seconds = len(pictures) / rate
         self._pictures = pictures
         self._next = 0
 
