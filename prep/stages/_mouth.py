@@ -71,7 +71,7 @@ class Mouth(Settings):
 class TrackMouth(VideoExtractor):
     """Detects the face. Only the sightings are cached, so no change to the crop detects anything again."""
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     measurements: ClassVar[Mapping[str, pa.DataType]] = {
         columns.FRAMES: pa.int64(),
         columns.FACES: pa.int32(),

@@ -8,7 +8,7 @@ from video.footage import FORMATS, cut, numbered, write_folder, write_video
 
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
-from prep.media.video import clips, stream
+from prep.media.video import clips, decoders, stream
 from prep.media.video.frame import Frame
 
 
@@ -80,5 +80,5 @@ def test_frames_that_grow_past_the_limit_in_mid_stream(tmp_path, monkeypatch):
     large = write_video(tmp_path / "b.ts", frames[256], times=2 + np.arange(25) / 25)
     small.write_bytes(small.read_bytes() + large.read_bytes())
     assert len(cut(small, [(1.6, 0.2)], size=8)[0].payload) == 5
-    monkeypatch.setattr(stream, "MOST_PIXELS", 200 * 200)
+    monkeypatch.setattr(decoders, "MOST_PIXELS", 200 * 200)
     assert cut(small, [(1.6, 0.2)], size=8)[0].reason == "corrupt_frame"

@@ -1,6 +1,7 @@
 """A frame that FFmpeg decoded: its colours, its orientation and its scaling."""
 
 import math
+import threading
 
 import av
 import numpy as np
@@ -30,22 +31,22 @@ def _rows(plane: VideoPlane, height: int, width: int) -> np.ndarray:
     return np.ndarray((height, width), np.uint8, plane, 0, (plane.line_size, 1))  # type: ignore[arg-type]
 
 
-class Look:
-    """What all the frames of one video share."""
+class _Scaler(threading.local):
+    """Setting a scaler up costs as much as scaling five small frames, so one serves all files."""
 
-    def __init__(self, first: av.VideoFrame, aspect: float) -> None:
-        self.orientation = orientation_of(first)
-        self.aspect = aspect
-        self.scaler = VideoReformatter()
+    def __init__(self) -> None:
+        self.reformat = VideoReformatter().reformat
+
+
+_SCALER = _Scaler()
 
 
 class DecodedFrame(Frame):
-    def __init__(self, frame: av.VideoFrame, number: int, look: Look) -> None:
+    def __init__(self, frame: av.VideoFrame, number: int, orientation: Orientation, aspect: float) -> None:
         self.number = number
-        self.orientation = look.orientation
-        self.stored_aspect = look.aspect
+        self.orientation = orientation
+        self.stored_aspect = aspect
         self._frame = frame
-        self._scaler = look.scaler
 
     @property
     def stored_size(self) -> Size:
@@ -60,9 +61,9 @@ class DecodedFrame(Frame):
     def _convert(self, frame: av.VideoFrame, size: Size, rgb: bool) -> np.ndarray:
         height, width = size
         if not rgb and frame.colorspace in _LUMA_IS_GREY:
-            grey = self._scaler.reformat(frame, width, height, "gray", interpolation=_GREY_FLAGS, threads=1)
+            grey = _SCALER.reformat(frame, width, height, "gray", interpolation=_GREY_FLAGS, threads=1)
             return _rows(VideoPlane(grey, 0), height, width)
-        colour = self._scaler.reformat(frame, width, height, "rgb24", interpolation=_RGB_FLAGS, threads=1)
+        colour = _SCALER.reformat(frame, width, height, "rgb24", interpolation=_RGB_FLAGS, threads=1)
         pixels = _rows(colour.planes[0], height, width * 3).reshape(height, width, 3)
         return pixels if rgb else to_grey(pixels)
 

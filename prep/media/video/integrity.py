@@ -1,7 +1,6 @@
-"""Damage that FFmpeg's video decoders pass over in silence."""
+"""An MPEG file that was cut short, which FFmpeg passes over in silence."""
 
 import io
-from collections.abc import Iterator
 
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
@@ -9,11 +8,6 @@ from prep.media.files import MediaFile
 _START_CODE = b"\0\0\1"
 _PACK = b"\0\0\1\xba"
 _TAIL_BYTES = 1 << 17
-# H.264 and HEVC never have three zero bytes in a row inside a slice. Downloads and disks lose far more at a time.
-_HOLE = bytes(16)
-# VP8 and VP9 allow zeros, but only thousands of like decisions in a row would give this many.
-_VPX_HOLE = bytes(256)
-_IS_SLICE = {"h264": lambda head: 1 <= head & 31 <= 5, "hevc": lambda head: head >> 1 & 63 < 32}
 
 
 def check_mpeg_end(file: MediaFile, container_format: str) -> None:
@@ -41,23 +35,3 @@ def _ends_a_pack(tail: bytes) -> bool:
     while tail.startswith(_START_CODE, position) and tail[position + 3 : position + 4] > b"\xba":
         position += 6 + int.from_bytes(tail[position + 4 : position + 6])
     return position <= len(tail)
-
-
-def has_hole(packet: bytes, codec: str) -> bool:
-    """Whether zeros have replaced some of a frame, which often decodes with no error to a wrong picture."""
-    if codec in ("vp8", "vp9"):
-        return _VPX_HOLE in packet.rstrip(b"\0")
-    if codec not in _IS_SLICE or _HOLE not in packet:
-        return False
-    return any(unit and _IS_SLICE[codec](unit[0]) and _HOLE in unit.rstrip(b"\0") for unit in _units(packet))
-
-
-def _units(packet: bytes) -> Iterator[bytes]:
-    if packet.startswith(b"\0" + _START_CODE):
-        yield from packet.split(_START_CODE)
-        return
-    position = 0
-    while position < len(packet):
-        length = int.from_bytes(packet[position : position + 4])
-        yield packet[position + 4 : position + 4 + length]
-        position += 4 + length

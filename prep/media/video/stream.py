@@ -5,6 +5,7 @@ which others were cut before it. Reading packets costs little, and only those th
 """
 
 import bisect
+import heapq
 import math
 from collections import deque
 from collections.abc import Iterator
@@ -18,9 +19,9 @@ from av.video.frame import PictureType
 from prep.errors import Unreadable
 from prep.media.timeline import keep_only, picture_stream, start_of
 from prep.media.video.clocks import clock_for
-from prep.media.video.decoded import DecodedFrame, Look
-from prep.media.video.frame import MOST_PIXELS, Frame, FrameSource
-from prep.media.video.integrity import has_hole
+from prep.media.video.decoded import DecodedFrame, orientation_of
+from prep.media.video.decoders import decoder_for
+from prep.media.video.frame import Frame, FrameSource, Orientation
 
 # Timestamps that run back further than this, in seconds, belong to another recording.
 _MOST_JITTER = 0.5
@@ -42,19 +43,8 @@ class VideoFrames(FrameSource):
             raise Unreadable("no_video", "it has no video stream")
         if stream.codec_context is None or not stream.time_base:
             raise Unreadable("undecodable", "its video stream is damaged or in an unknown format")
-        self._decoder = stream.codec_context
-        self._decoder.thread_count = 1
-        self._codec = self._decoder.codec.canonical_name
-        pixels = self._decoder.width * self._decoder.height
-        if pixels > MOST_PIXELS:
-            size = f"{self._decoder.width} x {self._decoder.height}"
-            raise Unreadable("too_large", f"its frames are {size}, and a frame may have {MOST_PIXELS:,} pixels")
-        # A stream can change its size on the way.
-        options = {"max_pixels": str(MOST_PIXELS)}
-        if self._codec == "mjpeg":
-            # It marks no frame as damaged. Other decoders do, and with this they would stop at harmless metadata.
-            options["err_detect"] = "explode"
-        self._decoder.options = options
+        pixels = stream.codec_context.width * stream.codec_context.height
+        self._decoder = decoder_for(stream.codec_context)
         self._burst = min(_BURST_FRAMES, 1 + _BURST_PIXELS // (pixels or _BURST_PIXELS))
         self._aspect = stream.sample_aspect_ratio
         self._clock = clock = clock_for(container, stream)
@@ -69,12 +59,15 @@ class VideoFrames(FrameSource):
 
         keep_only(container, stream)
         self._packets = self._demux(container, stream)
-        self._look: Look | None = None
+        self._look: tuple[Orientation, float] | None = None
         self._undecoded: deque[tuple[av.Packet, float | None]] = deque()
         self._decoded: deque[_Timed] = deque()
         self._key_times: list[float] = []
         self._damage: list[float] = []
+        self._awaited: list[float] | None = [] if self._decoder.may_skip_frames and clock.is_exact else None
+        """A heap of the times of frames that went into the decoder and have not come out."""
         self._packets_used = self._next_number = 0
+        self._first_key = math.inf
         self._resumed_at = self._checked_until = -math.inf
         self._latest = self.start - 1 / self.rate
         self._is_drained = self._breaks_off = False
@@ -85,6 +78,7 @@ class VideoFrames(FrameSource):
                 time = self._clock.packet_time(packet)
                 if time is not None and packet.is_keyframe:
                     bisect.insort(self._key_times, time)
+                    self._first_key = self._key_times[0]
                 yield packet, time
         except av.InvalidDataError:
             self._breaks_off = True
@@ -103,18 +97,19 @@ class VideoFrames(FrameSource):
         self._undecoded += ahead
 
     def _resume_at(self, key_time: float) -> None:
-        self._packets_used += sum(not packet.is_discard for packet, _ in self._undecoded)
+        self._packets_used += sum(self._decoder.is_shown(packet) for packet, _ in self._undecoded)
         self._next_number = self._packets_used
         self._resumed_at = key_time if self._clock.is_exact else -math.inf
         self._latest = key_time - 1 / self.rate
         self._undecoded.clear()
         self._decoded.clear()
-        self._decoder.flush_buffers()
+        self._awaited = self._awaited and []
+        self._decoder.context.flush_buffers()
 
     def _decode(self, packet: av.Packet | None) -> tuple[list[av.VideoFrame] | None, int]:
         """The frames that come out, or None for a fault, and how many the decoder holds back."""
         try:
-            return self._decoder.decode(packet), self._decoder.reorder_depth
+            return self._decoder.decode(packet), self._decoder.context.reorder_depth
         except MemoryError:
             raise
         except av.FFmpegError:
@@ -128,18 +123,27 @@ class VideoFrames(FrameSource):
         # A frame that is shown before the key frame that decoding resumed at needs frames that were skipped.
         outputs = [self._decode(packet) if time is None or time >= self._resumed_at else None for packet, time in burst]
         for (packet, time), output in zip(burst, outputs, strict=True):
-            if packet is None:
-                self._is_drained = True
-            else:
-                self._packets_used += not packet.is_discard
+            is_shown = packet is not None and self._decoder.is_shown(packet)
+            self._packets_used += is_shown
+            self._is_drained = packet is None
             if output is None:
                 self._next_number += 1
                 continue
             frames, depth = output
-            if frames is None or (packet is not None and (packet.is_corrupt or has_hole(bytes(packet), self._codec))):
+            if frames is None or (
+                packet is not None and (packet.is_corrupt or self._decoder.is_damaged(bytes(packet)))
+            ):
                 self._damage.append(self._latest if time is None else time)
-            for frame in frames or ():
+            if frames is None:
+                self._next_number += is_shown
+                continue
+            # Frames before the first key frame are rightly left out.
+            if self._awaited is not None and is_shown and time is not None and time >= self._first_key:
+                heapq.heappush(self._awaited, time)
+            for frame in frames:
                 self._accept(frame, depth)
+        if self._is_drained:
+            self._damage += self._awaited or ()
 
     def _accept(self, frame: av.VideoFrame, depth: int) -> None:
         if not self._clock.is_exact and not self._is_drained:
@@ -147,6 +151,10 @@ class VideoFrames(FrameSource):
         time = self._clock.frame_time(frame, self._next_number, depth)
         if time is None:
             time = self._latest + 1 / self.rate
+        while self._awaited and self._awaited[0] <= time:
+            if (due := heapq.heappop(self._awaited)) < time:
+                self._damage.append(due)
+                self._next_number += 1
         if frame.is_corrupt or time < self._latest - _MOST_JITTER:
             self._damage.append(max(time, self._latest))
         self._latest = max(time, self._latest)
@@ -163,8 +171,9 @@ class VideoFrames(FrameSource):
         frame, time, number = decoded.popleft()
         end = decoded[0].time if decoded else time + (frame.duration * self._clock.tick or 1 / self.rate)
         if self._look is None:
-            self._look = Look(frame, float(self._aspect or self._decoder.sample_aspect_ratio or 1))
-        return DecodedFrame(frame, number, self._look), end
+            aspect = float(self._aspect or self._decoder.context.sample_aspect_ratio or 1)
+            self._look = orientation_of(self._decoder.with_metadata(frame)), aspect
+        return DecodedFrame(frame, number, *self._look), end
 
     def is_settled(self) -> bool:
         # A B-frame leans on a frame that is shown after it.

@@ -1,0 +1,170 @@
+"""Video decoders, each set up to notice all the damage that it can."""
+
+from collections.abc import Iterator
+from typing import cast
+
+import av
+
+from prep.errors import Unreadable
+from prep.media.video.frame import MOST_PIXELS
+
+_START_CODE = b"\0\0\1"
+# H.264 and HEVC never have three zero bytes in a row inside a slice. Downloads and disks lose far more at a time.
+_HOLE = bytes(16)
+# VP8 and VP9 allow zeros, but only thousands of like decisions in a row would give this many.
+_VPX_HOLE = bytes(256)
+_HEVC_PREFIX_SEI = 39
+
+
+class Decoder:
+    """Most of FFmpeg's decoders mark the frames that they patch up. With `explode` they would stop at bad metadata."""
+
+    err_detect = "0"
+    may_skip_frames = False
+    """Whether a damaged frame can go missing with no error."""
+
+    def __init__(self, context: av.VideoCodecContext) -> None:
+        if context.width * context.height > MOST_PIXELS:
+            size = f"{context.width} x {context.height}"
+            raise Unreadable("too_large", f"its frames are {size}, and a frame may have {MOST_PIXELS:,} pixels")
+        context.thread_count = 1
+        # A stream can change its size on the way.
+        context.options = {"max_pixels": str(MOST_PIXELS), "err_detect": self.err_detect}
+        self.context = context
+
+    def decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
+        return self.context.decode(packet)
+
+    def is_damaged(self, data: bytes) -> bool:
+        """Whether a packet that decodes with no error is damaged all the same."""
+        return False
+
+    def is_shown(self, packet: av.Packet) -> bool:
+        return not packet.is_discard
+
+    def with_metadata(self, frame: av.VideoFrame) -> av.VideoFrame:
+        """A frame that has the side data which applies to this one."""
+        return frame
+
+
+class _H264(Decoder):
+    # Also refuses a slice that has bits left over.
+    err_detect = "aggressive"
+
+    def is_damaged(self, data: bytes) -> bool:
+        return _HOLE in data and any(self._is_slice(unit[0]) and _HOLE in unit.rstrip(b"\0") for unit in _units(data))
+
+    def _is_slice(self, head: int) -> bool:
+        return 1 <= head & 31 <= 5
+
+
+class _Hevc(_H264):
+    # It marks no frame as damaged. Some encoders add a checksum of each picture.
+    err_detect = "explode+crccheck"
+    may_skip_frames = True
+
+    def __init__(self, context: av.VideoCodecContext) -> None:
+        super().__init__(context)
+        options = context.options
+        try:
+            context.open()
+        except av.InvalidDataError:
+            # The header has malformed metadata, which only a lenient decoder gets past.
+            context.options = {**options, "err_detect": "0"}
+
+    def decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
+        try:
+            return self.context.decode(packet)
+        except av.InvalidDataError:
+            # Malformed metadata comes before the picture, and does it no harm.
+            if packet is None or (bare := _without_sei(packet)) is None:
+                raise
+            return self.context.decode(bare)
+
+    def _is_slice(self, head: int) -> bool:
+        return head >> 1 & 63 < 32
+
+
+class _MotionJpeg(Decoder):
+    # It marks no frame as damaged.
+    err_detect = "explode"
+
+    def is_damaged(self, data: bytes) -> bool:
+        """FFmpeg does not notice data that runs out early. Spare bytes are no sign, because webcams leave them."""
+        import simplejpeg
+
+        try:
+            simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1)
+        except ValueError as error:
+            return "Corrupt JPEG data" in str(error) and "extraneous" not in str(error)
+        return False
+
+
+class _Vp9(Decoder):
+    """libvpx checks where a frame's data ends, and so notices most damage. FFmpeg's own decoder notices little."""
+
+    library = "libvpx-vp9"
+
+    def __init__(self, context: av.VideoCodecContext) -> None:
+        self._own = Decoder(context)
+        self._key_frames: list[av.VideoFrame] = []
+        name = self.library if self.library in av.codecs_available else context.name
+        super().__init__(cast(av.VideoCodecContext, av.CodecContext.create(name, "r")))
+
+    def decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
+        if packet is not None and (packet.is_keyframe or not self._key_frames):
+            # libvpx knows nothing of the container's metadata, and would allocate for any size that a header claims.
+            self._key_frames = self._own.decode(packet) or self._key_frames
+        return self.context.decode(packet)
+
+    def is_damaged(self, data: bytes) -> bool:
+        return _VPX_HOLE in data.rstrip(b"\0")
+
+    def with_metadata(self, frame: av.VideoFrame) -> av.VideoFrame:
+        return self._key_frames[0] if self._key_frames else frame
+
+
+class _Vp8(_Vp9):
+    library = "libvpx"
+
+    def is_shown(self, packet: av.Packet) -> bool:
+        # A hidden reference frame is a packet of its own.
+        return not packet.is_discard and bool(bytes(packet)[0] & 0x10)
+
+
+_DECODERS: dict[str, type[Decoder]] = {"h264": _H264, "hevc": _Hevc, "mjpeg": _MotionJpeg, "vp8": _Vp8, "vp9": _Vp9}
+
+
+def decoder_for(context: av.VideoCodecContext) -> Decoder:
+    return _DECODERS.get(context.codec.canonical_name, Decoder)(context)
+
+
+def _has_start_codes(data: bytes) -> bool:
+    return data.startswith(b"\0" + _START_CODE)
+
+
+def _units(data: bytes) -> Iterator[bytes]:
+    if _has_start_codes(data):
+        yield from filter(None, data.split(_START_CODE)[1:])
+        return
+    position = 0
+    while position < len(data):
+        length = int.from_bytes(data[position : position + 4])
+        if unit := data[position + 4 : position + 4 + length]:
+            yield unit
+        position += 4 + length
+
+
+def _without_sei(packet: av.Packet) -> av.Packet | None:
+    """None if the HEVC packet has no metadata before its picture."""
+    data = bytes(packet)
+    units = list(_units(data))
+    kept = [unit for unit in units if unit[0] >> 1 & 63 != _HEVC_PREFIX_SEI]
+    if len(kept) in (0, len(units)):
+        return None
+    joined = b"".join((_START_CODE if _has_start_codes(data) else len(unit).to_bytes(4)) + unit for unit in kept)
+    # Made from a size, a packet gets the padding that decoders read into.
+    bare = av.Packet(len(joined))
+    bare.update(joined)
+    bare.pts, bare.dts, bare.duration = packet.pts, packet.dts, packet.duration
+    return bare
