@@ -115,7 +115,7 @@ def check_scores(pipeline: Path, device: str) -> Trained:
 def check_transcripts(folder: Path, manifest: Path, model: Path, device: str) -> None:
     def heard(device: str, store: str) -> list[str]:
         stages = ["load_audio", {"transcribe": {"model": model, "device": device}}]
-        version = prep.run(write_pipeline(folder, manifest, stages, "heard"), output=folder / store, workers=2)
+        version = prep.run(write_pipeline(folder, manifest, stages, "heard"), output=folder / store, workers=0)
         return [row["hypothesis"] for row in Rows(version, "train", ["hypothesis"])]
 
     errors = sum(map(character_errors, heard("cpu", "first"), heard(device, "second")), Errors())
@@ -125,7 +125,7 @@ def check_transcripts(folder: Path, manifest: Path, model: Path, device: str) ->
 def check_units(folder: Path, manifest: Path, model: Path, device: str) -> None:
     def units(**options: object) -> tuple[Path, np.ndarray]:
         stages = ["load_audio", {"kmeans_units": {"model": model, "layer": 1, **options}}]
-        version = prep.run(write_pipeline(folder, manifest, stages, "units"), workers=2)
+        version = prep.run(write_pipeline(folder, manifest, stages, "units"), workers=0)
         return version.path, np.concatenate([row["units"] for row in Rows(version, "train", ["units"])])
 
     version, ours = units(device=device, clusters=10)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from prep.errors import PrepError
-from prep.pretrained import check_sample_rate, load_feature_extractor, load_weights
+from prep.pretrained import check_sample_rate, choose_device, load_feature_extractor, load_weights, on_one_row
 
 _WINDOW_MS, _HOP_MS = 25, 10
 _BANDS, _COEFFICIENTS, _LOWEST_HZ, _LIFTER, _PRE_EMPHASIS = 23, 13, 20, 22, 0.97
@@ -68,31 +68,19 @@ def layer_features(samples: np.ndarray, rate: int, folder: Path, digest: str, la
         return np.zeros((0, model.config.hidden_size), np.float32)
     values = extractor(samples, sampling_rate=rate, return_tensors="pt").input_values
     outputs = []
-    threads = torch.get_num_threads()
-    # Rows already run in parallel, and sums must not depend on the number of threads.
-    torch.set_num_threads(1)
-    try:
-        with (
-            torch.inference_mode(),
-            model.encoder.layers[-1].register_forward_hook(lambda *call: outputs.append(call[-1])),
-        ):
-            model(values.to(device))
-    finally:
-        torch.set_num_threads(threads)
+    with on_one_row(), model.encoder.layers[-1].register_forward_hook(lambda *call: outputs.append(call[-1])):
+        model(values.to(device))
     return (outputs[0][0] if isinstance(outputs[0], tuple) else outputs[0])[0].cpu().numpy()
 
 
 @lru_cache(maxsize=1)
 def _truncated_model(folder: Path, digest: str, layer: int, device: str) -> tuple[Any, Any]:
     """`digest` keeps a model that was saved over from being served from memory."""
-    import torch
     from transformers import AutoModel
 
-    if device == "cuda" and not torch.cuda.is_available():
-        raise PrepError("kmeans_units: `device` is cuda, and PyTorch finds no CUDA device.")
-    extractor = load_feature_extractor(folder)
+    place, extractor = choose_device(device), load_feature_extractor(folder)
     if extractor is None:
         raise PrepError(f"{folder} has no preprocessor_config.json to say whether its input is normalised.")
     model, _ = load_weights(AutoModel, folder)
     del model.encoder.layers[layer:]
-    return model.eval().to(device), extractor
+    return model.eval().to(place), extractor

@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 
 from prep.errors import PrepError
-from prep.pretrained import check_sample_rate, load_weights, loading
+from prep.pretrained import check_sample_rate, choose_device, load_weights, loading, on_one_row
 from prep.text.tokenizers.vocabulary import read_json
 
 _GENERATION = "generation_config.json"
@@ -34,40 +34,30 @@ def spelling_digest(folder: Path) -> str:
 
 
 def hear(samples: np.ndarray, rate: int, folder: Path, digest: str, language: str | None, device: str) -> str:
-    import torch
-
     model, processor = _recogniser(folder, digest, language, device)
     check_sample_rate(processor.feature_extractor, rate)
     if len(samples) < _SHORTEST_SECONDS * rate:
         return ""
     texts = []
-    threads = torch.get_num_threads()
-    # Rows already run in parallel, and sums must not depend on the number of threads.
-    torch.set_num_threads(1)
-    try:
-        for piece in np.array_split(samples, -(-len(samples) // (_PIECE_SECONDS * rate))):
+    for piece in np.array_split(samples, -(-len(samples) // (_PIECE_SECONDS * rate))):
+        with on_one_row():
             inputs = processor.feature_extractor(piece, sampling_rate=rate, return_tensors="pt").to(device)
-            with torch.inference_mode():
-                if model.config.is_encoder_decoder:
-                    with loading(f"{folder} to transcribe with"):
-                        ids = model.generate(**inputs, **({"language": language} if language else {}))[0]
-                else:
-                    ids = model(**inputs).logits[0].argmax(-1)
-            # A CTC tokenizer merges repeats itself, and needs the blanks to tell them from double letters.
-            texts.append(processor.tokenizer.decode(ids.tolist(), skip_special_tokens=model.config.is_encoder_decoder))
-    finally:
-        torch.set_num_threads(threads)
+            if model.config.is_encoder_decoder:
+                with loading(f"{folder} to transcribe with"):
+                    ids = model.generate(**inputs, **({"language": language} if language else {}))[0]
+            else:
+                ids = model(**inputs).logits[0].argmax(-1)
+        # A CTC tokenizer merges repeats itself, and needs the blanks to tell them from double letters.
+        texts.append(processor.tokenizer.decode(ids.tolist(), skip_special_tokens=model.config.is_encoder_decoder))
     return " ".join(" ".join(texts).split())
 
 
 @lru_cache(maxsize=1)
 def _recogniser(folder: Path, digest: str, language: str | None, device: str) -> tuple[Any, Any]:
     """`digest` keeps a model that was saved over from being served from memory."""
-    import torch
     import transformers
 
-    if device == "cuda" and not torch.cuda.is_available():
-        raise PrepError("transcribe: `device` is cuda, and PyTorch finds no CUDA device.")
+    place = choose_device(device)
     with loading(folder):
         generates = transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder
         processor = transformers.AutoProcessor.from_pretrained(folder)
@@ -78,4 +68,4 @@ def _recogniser(folder: Path, digest: str, language: str | None, device: str) ->
     model, _ = load_weights(
         transformers.AutoModelForSpeechSeq2Seq if generates else transformers.AutoModelForCTC, folder
     )
-    return model.eval().to(device), processor
+    return model.eval().to(place), processor

@@ -9,8 +9,7 @@ import torch
 from transformers import TrainingArguments
 
 from prep.errors import PrepError, suggest
-from prep.pretrained import first_line
-from prep.train.evaluation import choose_device
+from prep.pretrained import choose_device, first_line
 from prep.train.settings import TrainSettings
 
 _EPOCHS = 3

@@ -5,19 +5,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from prep.config.locate import find_model, find_version
 from prep.errors import PrepError
-from prep.pretrained import model_folder, need_train_extra
+from prep.pretrained import choose_device, model_folder, need_train_extra
 from prep.progress import progress_bar
 from prep.store.versions import Version
 from prep.train.rows import Rows
 from prep.train.scores import Scores, labelled_positions, score
 from prep.train.settings import Modality
-
-if TYPE_CHECKING:
-    import torch
 
 
 def evaluate(
@@ -60,14 +57,6 @@ def evaluate(
             advance(len(texts))
     scores = score(rows, hypotheses, exact)
     return Scores({"version": found.id, "split": split, **scores.summary}, scores.rows)
-
-
-def choose_device(wanted: str) -> "torch.device":
-    import torch
-
-    if wanted == "cuda" and not torch.cuda.is_available():
-        raise PrepError("The device is cuda, and PyTorch finds no CUDA device.")
-    return torch.device("cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu")
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from transformers import AutoModelForCTC
 
 from prep import columns
 from prep.errors import PrepError
-from prep.pretrained import check_sample_rate, load_weights
+from prep.pretrained import check_sample_rate, full_precision, load_weights
 from prep.train.collators import AudioVisualCollator, CtcCollator
 from prep.train.configs import make_config, make_feature_extractor
 from prep.train.ctc import least_samples, output_frames
@@ -141,11 +141,11 @@ def batches_by_length(seconds: np.ndarray, positions: np.ndarray, budget: float)
 
 @contextmanager
 def scoring(model: Any) -> Iterator[None]:
-    """No dropout, no gradients, no random numbers used up, and no TF32, whose rounding depends on the shape."""
+    """No dropout, no gradients, and no random numbers used up."""
     was_training = model.training
     model.eval()
     try:
-        with torch.no_grad(), torch.random.fork_rng([]), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with torch.no_grad(), torch.random.fork_rng([]), full_precision():
             yield
     finally:
         model.train(was_training)
