@@ -83,8 +83,7 @@ class AutoAvsr(ClipFiles):
                 stem = f"{file_name(shard.split)}/{shard.number:05d}/{shard.name(row)}"
                 clip = f"clips_video_all/{stem}"
                 self.write_clip(shard, row, f"{dataset}/{clip}.mp4", f"{dataset}/{clip}.wav")
-                with shard.create(f"{dataset}/clips_text_all/{stem}.txt") as file:
-                    file.write(words(row.get(columns.TEXT)).encode())
+                shard.save(f"{dataset}/clips_text_all/{stem}.txt", words(row.get(columns.TEXT)).encode())
                 ids = " ".join(map(str, id_map[row[columns.LABELS] or []]))
                 listing.write(f"{dataset},{clip}.mp4,{frame_count(row)},{ids}\n".encode())
 

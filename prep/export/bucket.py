@@ -7,18 +7,19 @@ each object before it is sent, so that the next export can tell what a stopped o
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from prep.errors import PrepError
 from prep.export import destination
-from prep.export.destination import LISTING, RECORD, is_litter
+from prep.export.destination import is_litter
+from prep.export.listing import LISTING, Written, files_in
 from prep.remote import objects
 from prep.remote.client import concurrently
 from prep.remote.ranges import cache_path
-from prep.remote.unfinished import NOTES, OWNER
+from prep.remote.unfinished import NOTES, OWNER, RECORD
 from prep.store.disk import unique_name
 
 # A client holds up to 100 MB of each file that it sends.
@@ -36,7 +37,6 @@ def _is_note(name: str) -> bool:
 
 class Bucket:
     shards_ahead: int | None = 2
-    sealers = 1
 
     def __init__(self, out: Path) -> None:
         self.out = out
@@ -45,6 +45,7 @@ class Bucket:
         self._token = unique_name().encode()
         self._request: Mapping[str, Any] = {}
         self._is_claimed = False
+        self._sent: dict[str, int] = {}
         self._there: Mapping[str, objects.Info] = {}
 
     def _read(self, name: str) -> dict[str, Any]:
@@ -123,8 +124,8 @@ class Bucket:
             objects.write(f"{self.out}/{name}", path)
         path.unlink()
 
-    def seal(self, names: Sequence[str]) -> dict[str, Any]:
-        """Move these files into the bucket, and return their sizes."""
+    def seal(self, names: Collection[str]) -> None:
+        """Move these files of the draft into the bucket."""
         if not self._is_claimed:
             self._claim()
         self._check_owner()
@@ -132,11 +133,12 @@ class Bucket:
         self._write(f"{NOTES}/{unique_name()}", sizes)
         list(concurrently(self._send, [name for name in names if sizes[name] <= _LARGE_BYTES]))
         list(concurrently(self._send, [name for name in names if sizes[name] > _LARGE_BYTES], _LARGE_THREADS))
-        return sizes
+        self._sent |= sizes
 
-    def put_in_place(self, record: Mapping[str, Any], sealed: Mapping[str, Any]) -> None:
+    def put_in_place(self, record: Mapping[str, Any], sealed: Mapping[str, Written]) -> None:
         """Manifests and whatever else describes the shards are sent after them, and the record last."""
-        sizes = {**sealed, **self.seal(list(destination.files_in(self.draft)))}
+        self.seal(list(files_in(self.draft)))
+        sizes = self._sent
         self._check_owner()
         self._delete([name for name in self._there if name not in sizes])
         found = objects.all_below(str(self.out))

@@ -9,6 +9,7 @@ from pydantic import Field
 from prep import columns
 from prep.errors import PrepError
 from prep.export.base import Format
+from prep.export.media import audio_file
 from prep.export.shards import Job, Row, Shard
 from prep.media.payloads import to_int16
 from prep.text.tokenizers import Tokenizer, load_tokenizer
@@ -53,13 +54,10 @@ class ClipFiles(Format):
         return notes
 
     def write_clip(self, shard: Shard, row: Row, video_name: str, audio_name: str) -> None:
-        import soundfile
-
         from prep.media.video.encoding import write_video
 
         version = shard.job.version
         with shard.create(video_name) as file:
             write_video(file, version.read(row[columns.VIDEO]), FPS, self.crf)
         if columns.AUDIO in row:
-            with shard.create(audio_name) as file:
-                soundfile.write(file, to_int16(version.read_stored(row[columns.AUDIO])), SAMPLE_RATE, format="WAV")
+            shard.save(audio_name, audio_file(to_int16(version.read_stored(row[columns.AUDIO])), SAMPLE_RATE, "wav"))

@@ -109,8 +109,7 @@ class Lhotse(AudioFiles, Rooted):
                 cut = _cut(job, row, row[columns.ID], source)
                 for column in filter(row.get, job.array_columns):
                     folder, key = f"arrays/{column}/{shard.split}/{shard.number:05d}", f"{shard.name(row)}.npy"
-                    with shard.create(f"{folder}/{key}") as array:
-                        array.write(array_bytes(job.version.read_stored(row[column])))
+                    shard.save(f"{folder}/{key}", array_bytes(job.version.read_stored(row[column])))
                     cut["custom"][_FIELDS.get(column, column)] = _array(
                         row[column], "numpy_files", str(root / folder), key
                     )

@@ -45,24 +45,27 @@ class AudioFiles(Format):
             stored = job.version.read_bytes(reference)
             if _flac_rate_and_length(stored) == (rate, sample_count(row)):
                 return stored
-        samples, file = job.version.read_stored(reference), io.BytesIO()
-        if suffix == "wav" and samples.dtype == np.int16:
-            with wave.open(file, "wb") as writer:
-                writer.setparams((1, 2, rate, len(samples), "NONE", ""))
-                writer.writeframes(samples.data)
-        else:
-            import soundfile
-
-            samples, subtype = (to_int16(samples), "PCM_16") if suffix == "flac" else (samples, "FLOAT")
-            soundfile.write(file, samples, rate, subtype, format=suffix)
-        return file.getvalue()
+        return audio_file(job.version.read_stored(reference), rate, suffix)
 
     def write_audio(self, shard: Shard, row: Row) -> str:
         """Write the row's audio as a file of its own, and return its path in the export."""
         name = f"audio/{shard.split}/{shard.number:05d}/{shard.name(row)}.{self.suffix(shard.job)}"
-        with shard.create(name) as file:
-            file.write(self.audio_bytes(shard.job, row))
+        shard.save(name, self.audio_bytes(shard.job, row))
         return name
+
+
+def audio_file(samples: np.ndarray, rate: int, suffix: str) -> bytes:
+    file = io.BytesIO()
+    if suffix == "wav" and samples.dtype == np.int16:
+        with wave.open(file, "wb") as writer:
+            writer.setparams((1, 2, rate, len(samples), "NONE", ""))
+            writer.writeframes(samples.data)
+    else:
+        import soundfile
+
+        samples, subtype = (to_int16(samples), "PCM_16") if suffix == "flac" else (samples, "FLOAT")
+        soundfile.write(file, samples, rate, subtype, format=suffix)
+    return file.getvalue()
 
 
 def _flac_rate_and_length(data: bytearray) -> tuple[int, int]:
@@ -85,10 +88,13 @@ def _as_text(value: Any) -> str:
     return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
 
 
+_STRICT = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_as_text)
+
+
 def json_line(value: Any) -> bytes:
     """Strict JSON on one line, whatever splits it. NaN and infinity become null."""
     try:
-        text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_as_text)
+        text = _STRICT.encode(value)
     except ValueError:
         return json_line(json.loads(json.dumps(value, default=_as_text), parse_constant=lambda _: None))
     for mark in _LINE_BREAKS:
@@ -98,12 +104,14 @@ def json_line(value: Any) -> bytes:
 
 @contextmanager
 def tar_writer(shard: Shard, name: str) -> Iterator[Callable[[str, bytes | bytearray], None]]:
-    """Yields a function that adds a member."""
-    with shard.create(name) as file, tarfile.TarFile(fileobj=file, mode="w", copybufsize=1 << 24) as tar:
+    """Yields a function that adds a member. `TarFile.addfile` would copy each twice, and keep every header."""
+    with shard.create(name) as file:
 
         def add(member: str, data: bytes | bytearray) -> None:
             info = tarfile.TarInfo(member)
             info.size, info.mtime = len(data), _MEMBER_TIME
-            tar.addfile(info, io.BytesIO(data))
+            file.writelines([info.tobuf(), data, bytes(-len(data) % tarfile.BLOCKSIZE)])
 
         yield add
+        file.write(bytes(2 * tarfile.BLOCKSIZE))
+        file.write(bytes(-file.tell() % tarfile.RECORDSIZE))

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from prep import columns
 from prep.export.arrays import nested_lists, portable_type, stored_type
@@ -31,6 +32,12 @@ def _type(job: Job, column: pa.Field) -> pa.DataType:
     return _AUDIO if column.name == columns.AUDIO else stored_type(job, column.name)
 
 
+def _leaves(schema: pa.Schema) -> list[str]:
+    """Parquet's own names for the columns, such as `labels.list.element`."""
+    pq.write_metadata(schema, footer := pa.BufferOutputStream())
+    return [leaf.path for leaf in pq.read_metadata(footer.getvalue()).schema]
+
+
 class Parquet(AudioFiles):
     needs: ClassVar[Sequence[str]] = ()
 
@@ -38,11 +45,12 @@ class Parquet(AudioFiles):
         return [*super().check(job), *check_hub_names(job)]
 
     def write_shard(self, shard: Shard) -> None:
-        import pyarrow.parquet as pq
-
         schema = _schema(shard.job)
         name = f"data/{hub_name(shard.split)}-{shard.number:05d}-of-{shard.count:05d}.parquet"
-        with shard.create(name) as file, pq.ParquetWriter(file, schema, write_page_index=True) as writer:
+        # Audio files neither repeat nor shrink, and trying takes longer than writing them.
+        packed = [leaf for leaf in _leaves(schema) if leaf != f"{columns.AUDIO}.bytes"]
+        options = {"use_dictionary": packed, "compression": dict.fromkeys(packed, "snappy"), "write_page_index": True}
+        with shard.create(name) as file, pq.ParquetWriter(file, schema, **options) as writer:
             for rows in shard.batches():
                 writer.write_table(pa.table([self._column(shard, rows, column) for column in schema], schema=schema))
 

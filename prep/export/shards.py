@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from prep import columns
 from prep.errors import PrepError
+from prep.export.listing import Written
 from prep.export.names import case_clashes, file_name
 from prep.store.references import REFERENCE, reference_columns
 from prep.store.versions import Version
@@ -23,6 +24,8 @@ from prep.store.versions import Version
 # Sizes count array values, so that shards do not depend on how audio is stored. 64 Mi is 70 minutes at 16 kHz.
 _SHARD_VALUES = 64 << 20
 _BATCH_VALUES = 4 << 20
+# A small split has several shards too, for the workers that write it and those that read it.
+_SMALL_SHARDS, _SMALL_SHARD_VALUES = 8, 2 << 20
 _ROW_VALUES = 1024
 
 Row = Mapping[str, Any]
@@ -79,8 +82,10 @@ class Shard:
     start: int
     stop: int
     clashing_ids: frozenset[str]
-    created: list[str] = field(default_factory=list)
+    written: dict[str, Written] = field(default_factory=dict)
+    streamed: list[str] = field(default_factory=list)
     appended: list[str] = field(default_factory=list)
+    _folders: set[str] = field(default_factory=set)
 
     def batches(self) -> Iterator[pa.Table]:
         """The rows in order, in pieces whose arrays fit in a few megabytes."""
@@ -97,13 +102,21 @@ class Shard:
         """A name for the row's files that is safe everywhere, has no dot, and is unique within the split."""
         return file_name(row[columns.ID], row[columns.ID] in self.clashing_ids)
 
+    def save(self, name: str, data: bytes | bytearray) -> None:
+        """Write a file of this shard's own, by its path in the export."""
+        self.written[name] = Written.save(self._path(name), data)
+
     def create(self, name: str) -> BinaryIO:
-        """A file of this shard's own, by its path in the export."""
+        """As `save`, for a file that is written bit by bit."""
+        self.streamed.append(name)
+        return open(self._path(name), "xb")
+
+    def _path(self, name: str) -> str:
         path = f"{self.job.folder}/{name}"  # joining a Path takes as long as creating the file
-        if not self.created or self.created[-1].rpartition("/")[0] != name.rpartition("/")[0]:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-        self.created.append(name)
-        return open(path, "xb")
+        if (folder := path.rpartition("/")[0]) not in self._folders:
+            os.makedirs(folder, exist_ok=True)
+            self._folders.add(folder)
+        return path
 
     def append(self, name: str) -> BinaryIO:
         """This shard's part of a file that the split's shards write together. The parts are joined in order."""
@@ -123,8 +136,9 @@ class Shard:
 def plan_shards(job: Job, split: str, most_rows: int | None) -> list[Shard]:
     """Shards of equal row counts, give or take one. They never depend on the number of workers."""
     rows = job.rows(split)
-    count = math.ceil(len(rows) / most_rows if most_rows else _row_sizes(rows).sum() / _SHARD_VALUES)
-    count = min(count, len(rows))
+    size = int(_row_sizes(rows).sum())
+    by_size = max(math.ceil(size / _SHARD_VALUES), min(size // _SMALL_SHARD_VALUES, _SMALL_SHARDS))
+    count = math.ceil(len(rows) / most_rows) if most_rows else min(by_size, len(rows))
     ids, clashes = rows[columns.ID], case_clashes(rows[columns.ID])
     bounds = pairwise(len(rows) * number // count for number in range(count + 1))
     return [

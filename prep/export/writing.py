@@ -19,6 +19,7 @@ from prep.export import FORMATS, format_class
 from prep.export.base import Format
 from prep.export.bucket import Bucket
 from prep.export.destination import Folder
+from prep.export.listing import Written
 from prep.export.shards import Job, Shard, plan_shards
 from prep.progress import progress_bar
 from prep.remote.paths import Url, absolute
@@ -178,32 +179,33 @@ def _artefacts(job: Job) -> list[str]:
 def _write_shard(task: tuple[Format, Shard]) -> Shard:
     chosen, shard = task
     chosen.write_shard(shard)
+    shard.written |= {name: Written.of(shard.job.folder / name) for name in shard.streamed}
     return shard
 
 
 def _write_shards(
     job: Job, name: str, chosen: Format, workers: int | None, destination: Folder | Bucket
-) -> dict[str, Any]:
+) -> dict[str, Written]:
     """Returns the files that are sealed already: waiting on the disk overlaps with writing later shards."""
     plans = {split: plan_shards(job, split, chosen.shard_rows) for split in job.splits}
     tasks = [(chosen, shard) for shards in plans.values() for shard in shards]
     total = sum(shards[-1].stop for shards in plans.values())
-    seals = []
+    seals, sealed = [], {}
     with (
-        closing(local_executor(1 if len(tasks) == 1 else workers)) as executor,
-        ThreadPoolExecutor(destination.sealers) as syncer,
+        closing(local_executor(workers)) as executor,
+        ThreadPoolExecutor(1) as sealer,
         progress_bar(f"export {name}", total) as advance,
     ):
         for shard in executor.map(_write_shard, tasks):
-            files, shard.created = shard.created, []
-            shares = (files[first :: destination.sealers] for first in range(destination.sealers))
-            seals += [syncer.submit(destination.seal, share) for share in shares]
+            seals.append(sealer.submit(destination.seal, shard.written))
+            sealed |= shard.written
             if destination.shards_ahead and len(seals) >= destination.shards_ahead:
                 seals[-destination.shards_ahead].result()
-            plans[shard.split][shard.number] = shard
+            plans[shard.split][shard.number].appended = shard.appended
             advance(shard.stop - shard.start)
-    for shards in plans.values():
-        for shard in shards:
-            shard.join_parts()
+    for seal in seals:
+        seal.result()
+    for _, shard in tasks:
+        shard.join_parts()
     chosen.finish(job, {split: len(shards) for split, shards in plans.items()})
-    return {file: line for done in seals for file, line in done.result().items()}
+    return sealed

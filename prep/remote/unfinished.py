@@ -6,15 +6,17 @@ from prep.errors import PrepError
 from prep.remote.client import Refused, concurrently
 from prep.remote.paths import Url
 
+# Hidden, so that loaders which take every JSON file in a folder for data pass over it.
+RECORD = ".prep-export.json"
 NOTES = ".prep-export-unfinished"
 OWNER = f"{NOTES}/owner"
 # How deep in an export its manifests and shards lie.
-_LEVELS = 3
+LEVELS = 3
 
 
 def refuse_unfinished(place: Url) -> None:
     """Its shards would read as a smaller corpus, with no error."""
-    folders = [place, *place.parents[:_LEVELS]]
+    folders = [place, *place.parents[:LEVELS]]
     # Credentials that may not list cannot tell that an object is absent.
     with suppress(Refused):
         for folder, is_marked in zip(folders, concurrently(Url.exists, [f / OWNER for f in folders]), strict=True):

@@ -11,13 +11,12 @@ from prep import columns
 from prep.errors import PrepError
 from prep.remote.client import Refused
 from prep.remote.paths import as_path, exists
+from prep.remote.unfinished import LEVELS, RECORD
 from prep.sources.roles import find_column
 from prep.sources.split_names import is_training_name, split_in
 from prep.sources.tables import trimmed
 
 _NAMES = ("split", "splits", "data_split", "subset", "set", "partition")
-_EXPORT_RECORD = ".prep-export.json"
-_EXPORT_DEPTH = 3
 _LISTED = 20
 
 
@@ -46,8 +45,8 @@ def find_marks(rows: pa.Table) -> tuple[str, list[str | None]]:
 def _is_exported(rows: pa.Table) -> bool:
     """An export's files are its splits, whatever the rows were marked as at first."""
     with suppress(Refused):
-        folders = as_path(rows[columns.SOURCE_FILE][0].as_py()).parents[:_EXPORT_DEPTH]
-        return any(exists(folder / _EXPORT_RECORD) for folder in folders)
+        folders = as_path(rows[columns.SOURCE_FILE][0].as_py()).parents[:LEVELS]
+        return any(exists(folder / RECORD) for folder in folders)
     return False
 
 
