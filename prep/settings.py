@@ -21,6 +21,11 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def as_pair(value: Any) -> Any:
+    """Where a height and a width are wanted, one number may stand for both."""
+    return (value, value) if isinstance(value, int) else value
+
+
 def in_lower_case(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
