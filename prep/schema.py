@@ -53,7 +53,7 @@ class _AsWritten(GenerateJsonSchema):
 
 
 def schema_text() -> str:
-    return json.dumps(pipeline_schema(), indent=1) + "\n"
+    return json.dumps(pipeline_schema()) + "\n"
 
 
 def pipeline_schema() -> dict[str, Any]:
