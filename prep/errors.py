@@ -34,7 +34,7 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 
 def how_to_install(extra: str) -> str:
-    """The sentence that follows "not installed". It names the libraries, since `prep` on PyPI is another project."""
+    """The sentence that follows "not installed". It names the libraries, since this `prep` is not on PyPI."""
     import shlex
     from importlib.metadata import requires
 

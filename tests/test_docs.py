@@ -1,15 +1,18 @@
 """The manual's examples run, in order, in a copy of the checkout's pipelines and sample corpus."""
 
+import json
 import re
 import shlex
 import shutil
 import sys
 
 import pytest
+import sentencepiece
 from corpora import ROOT
+from manual import blocks, commands, typed
 from ruamel.yaml import YAML
+from tiny_models import TINY
 from typer.main import get_command
-from typer.testing import CliRunner
 
 import prep
 from prep.cli import app
@@ -19,42 +22,50 @@ from prep.train.settings import TrainSettings
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-# These need a cluster, a bucket, a model or a NeMo config. Their like runs in other tests; here they are only parsed.
-RUN_ELSEWHERE = re.compile(r"--executor ray|s3://|^prep (train|eval|push|pull)|build/models|Qwen/|mix\.yaml")
-
-
-def blocks(page, *languages):
-    found = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-    return [(language, code) for language, code in found if language in languages]
-
-
-def commands(script):
-    lines = (line.strip() for line in script.replace("\\\n", " ").splitlines())
-    return [line for line in lines if line.startswith("prep ")]
+# tests/cluster, tests/remote/test_manual.py and tests/train have the cluster, the bucket and the models for these.
+RUN_ELSEWHERE = re.compile(r"--executor ray|s3://|from_pretrained")
+# What takes the place of a download, or of minutes of training.
+STAND_INS = {
+    "Qwen/Qwen3-1.7B": "tokenizer.model",
+    "^prep train$": "prep train --set=train.objective=ctc",
+    "^prep train": "prep train --workers=0 --set=train.steps=1 --set=train.batch_seconds=4 --set=train.model=null "
+    + shlex.quote(f"--set=train.config={json.dumps(TINY)}"),
+}
 
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
+    """With the files that docs/buckets.md expects a user of NeMo to have."""
     folder = tmp_path_factory.mktemp("checkout")
     for name in ("pipelines", "manifests"):
         shutil.copytree(ROOT / name, folder / name)
     prep.run(folder / "pipelines/av_asr.yaml", workers=0)
+
+    texts = [path.read_text().strip() for path in sorted(folder.glob("manifests/sample/text/*.txt"))]
+    rows = [{"audio_filepath": "a.wav", "duration": len(text) / 10, "text": text} for text in texts]
+    (folder / "speech.json").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (folder / "mix.yaml").write_text("- {type: nemo, manifest_filepath: speech.json}")
+    (folder / "train.yaml").write_text("train_ds:\n  batch_duration: 100\n")
+    pieces = {"model_prefix": folder / "tokenizer", "model_type": "char", "minloglevel": 2}
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(texts), **pieces)
     return folder
 
 
 @each_page
 def test_commands_and_python_examples_run(page, checkout, monkeypatch):
     monkeypatch.chdir(checkout)
+    (checkout / "pipeline.yaml").unlink(missing_ok=True)
     for language, code in blocks(page, "sh", "python"):
         if language == "python" and not RUN_ELSEWHERE.search(code):
             exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
         for line in commands(code) if language == "sh" else ():
-            _, name, *arguments = shlex.split(line, comments=True)
             if RUN_ELSEWHERE.search(line):
+                _, name, *arguments = shlex.split(line)
                 get_command(app).commands[name].make_context(name, arguments)
-            else:
-                ran = CliRunner().invoke(app, [name, *arguments], catch_exceptions=False)
-                assert ran.exit_code == 0, f"{line}\n{ran.output}"
+                continue
+            for pattern, stand_in in STAND_INS.items():
+                line = re.sub(pattern, stand_in, line)
+            typed(line.removeprefix("prep "))
 
 
 @each_page

@@ -7,21 +7,14 @@ from pathlib import Path
 
 import pytest
 from corpora import ROOT, write_clips, write_pipeline
+from manual import typed
 from packaging.requirements import Requirement
-from typer.testing import CliRunner
 
 import prep
-from prep.cli import app
 from prep.config.locate import find_model, find_version
 from prep.config.pipeline import load_pipeline
 from prep.errors import PrepError, how_to_install
 from prep.train.settings import TrainSettings
-
-
-def typed(line):
-    ran = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
-    assert ran.exit_code == 0, ran.output
-    return ran.stdout
 
 
 def corpus(name, count):
