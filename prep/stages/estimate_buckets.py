@@ -23,7 +23,8 @@ from prep.buckets.estimate import (
 from prep.buckets.units import MAX_SECONDS
 from prep.errors import PrepError
 from prep.settings import PipelinePath
-from prep.stage import Filter, Outcome, Rejection
+from prep.stage import Filter, Outcome, Rejection, Step
+from prep.text.batches import list_lengths
 
 _SCALE = ("unit", "token_equivalent_duration", "measure_total_length")
 
@@ -32,6 +33,7 @@ class EstimateBuckets(Filter, BucketOptions):
     """Choose length bins for batching: 2D where the rows have `labels` and `sub_buckets` is not null, or else 1D."""
 
     needs_final_input: ClassVar[bool] = True
+    needs_final_rows: ClassVar[bool] = True
 
     sub_buckets: Annotated[int, Field(ge=1, le=MAX_BINS)] | None = Field(
         2, description="Buckets on the labels in each bucket, on average. Null gives 1D bins."
@@ -45,6 +47,9 @@ class EstimateBuckets(Filter, BucketOptions):
 
     def reads_if_present(self) -> tuple[str, ...]:
         return () if self.sub_buckets is None else (columns.LABELS,)
+
+    def harm_from(self, earlier: Step) -> str | None:
+        return None  # its bins replace any earlier ones
 
     def check(self, rows: pa.Table) -> None:
         if self.bins is not None:
@@ -63,7 +68,7 @@ class EstimateBuckets(Filter, BucketOptions):
         seconds = _floats(rows[columns.DURATION])
         measured = (seconds > 0) & (seconds <= MAX_SECONDS)
         lengths = _lengths(rows, np.where(measured, seconds, 1.0), options, two_axes)
-        training = measured & (_floats(rows[columns.TRAINING]) == 1)
+        training = measured & np.asarray(rows[columns.TRAINING])
 
         if frozen is not None:
             fitted = lengths[training]
@@ -121,7 +126,7 @@ def _floats(column: pa.ChunkedArray) -> np.ndarray:
 def _lengths(rows: pa.Table, seconds: np.ndarray, options: BucketOptions, two_axes: bool) -> Lengths:
     inputs, outputs, weights = options.in_unit(seconds), None, None
     if columns.LABELS in rows.column_names:
-        labels = np.nan_to_num(_floats(pc.list_value_length(rows[columns.LABELS]))).astype(np.int64)
+        labels = list_lengths(rows[columns.LABELS]).astype(np.int64)
         if two_axes:
             outputs = labels
         elif options.measure_total_length:

@@ -34,6 +34,10 @@ def byte_lengths(texts: Texts) -> np.ndarray:
     return zero_for_null(pc.binary_length(texts if is_plain else texts.cast(pa.large_string())))
 
 
+def list_lengths(lists: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return zero_for_null(pc.list_value_length(lists))
+
+
 def zero_for_null(counts: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return np.asarray(counts.fill_null(0) if counts.null_count else counts)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from buckets.bucket_references import speech_lengths
+from corpora import build
 
 from prep.errors import PrepError
 from prep.stages.estimate_buckets import EstimateBuckets
@@ -93,3 +94,18 @@ def test_a_bad_file_of_bins_is_named_before_any_work(training, tmp_path, content
 def test_1d_bins_number_no_more_than_the_buckets():
     rows = table([1.0, 2.0, 3.0, 4.0, 5.0, 6.0], [1] * 6).drop_columns("labels")
     assert len(saved(EstimateBuckets(buckets=3).run(rows))["bins"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("filter_length", {"max_seconds": 1}),
+        ("filter", {"column": "duration", "max": 1}),
+        ("drop_flagged", {"checks": "speaking_rate"}),
+    ],
+)
+def test_a_filter_after_it_is_refused_before_any_work(tmp_path, name, options):
+    rows = [{"audio": f"{seconds}.wav", "duration": seconds, "text": "hello"} for seconds in (1, 2)]
+    with pytest.raises(PrepError, match=f"Put {name} before estimate_buckets"):
+        build(tmp_path, rows, ["estimate_buckets", {name: options}])
+    assert not (tmp_path / "build").exists()
