@@ -1,43 +1,43 @@
 """The data-quality checks. To add one, write a function under `@check` and list it here."""
 
 from collections.abc import Iterable
+from typing import get_args
 
 from prep import columns
 from prep.checks import characters, overlap, picture, sound, transcripts
-from prep.checks.base import Check, Corpus
+from prep.checks.base import Check, Corpus, Severity
 from prep.errors import PrepError, suggest
 
-CHECKS: dict[str, Check] = {
-    check.name: check
-    for check in (
-        overlap.audio_leak,
-        transcripts.transcript_mismatch,
-        transcripts.ctc_infeasible,
-        sound.silent,
-        picture.frozen_video,
-        characters.mixed_script,
-        overlap.text_leak,
-        overlap.speaker_leak,
-        overlap.duplicate_audio,
-        transcripts.speaking_rate,
-        transcripts.unknown_tokens,
-        picture.av_drift,
-        sound.clipped,
-        sound.upsampled,
-        sound.duration_mismatch,
-        characters.rare_characters,
-        sound.mixed_formats,
-    )
-}
+_LISTED = (
+    overlap.audio_leak,
+    transcripts.transcript_mismatch,
+    transcripts.ctc_infeasible,
+    sound.silent,
+    picture.frozen_video,
+    characters.mixed_script,
+    overlap.text_leak,
+    overlap.speaker_leak,
+    overlap.duplicate_audio,
+    transcripts.speaking_rate,
+    transcripts.unknown_tokens,
+    picture.av_drift,
+    sound.clipped,
+    sound.upsampled,
+    sound.duration_mismatch,
+    characters.rare_characters,
+    sound.mixed_formats,
+)
+CHECKS = {check.name: check for severity in get_args(Severity) for check in _LISTED if check.severity == severity}
 """By name, the gravest first."""
 
-REVISION = 1
-"""Raise it when a check's result changes, so that a rerun draws an existing version's report again."""
+REVISION = (1, *CHECKS)
+"""Raise the number when a check's result changes, so that a rerun draws an existing version's report again."""
 
 _SUPPLIED_BY = {
     columns.TEXT: "transcripts",
     columns.SPEAKER: "speakers",
     columns.AUDIO_FILE: "audio",
+    columns.VIDEO_FILE: "video",
     columns.DURATION: "durations",
     columns.STATED_DURATION: "durations in the manifest",
     columns.LABELS: "tokenize",
@@ -45,11 +45,18 @@ _SUPPLIED_BY = {
 }
 
 
+def measured_on(column: str) -> str | None:
+    """`audio` or `video`, for a column that loading them gives."""
+    media = column.partition(".")[0]
+    return media if media in (columns.AUDIO, columns.VIDEO) and column not in _SUPPLIED_BY else None
+
+
 def missing_for(check: Check, corpus: Corpus) -> str | None:
     """What the check needs and the corpus lacks, in a user's words."""
     for name in check.needs:
         if not corpus.has(name):
-            return _SUPPLIED_BY.get(name) or f"load_{name.partition('.')[0]}"
+            media = measured_on(name)
+            return f"load_{media}" if media else _SUPPLIED_BY.get(name, f"the column {name}")
     if check.is_leak and corpus.training.all() == corpus.training.any():
         return "an evaluation split" if corpus.training.any() else "a training split"
     return None

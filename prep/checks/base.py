@@ -100,12 +100,18 @@ class Check:
     advice: str
     """Why it matters, and what to do."""
     suggests_dropping: bool = True
+    sharper_with: Sequence[str] = ()
+    """Columns without which it sees less. Rows are dropped on its word only once these are final."""
     is_leak: bool = False
     """It compares training rows with evaluation rows, and so needs both."""
 
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (*self.needs, *self.sharper_with)
+
 
 def check(
-    severity: Severity, needs: Sequence[str], title: str, advice: str, **traits: bool
+    severity: Severity, needs: Sequence[str], title: str, advice: str, **traits: Any
 ) -> Callable[[Callable[[Corpus], Finding]], Check]:
     """Make a function the check of the same name."""
     return lambda find: Check(find.__name__, find, severity, needs, title, advice, **traits)

@@ -17,6 +17,8 @@ from prep.text.batches import batches, strings
 _LEAST_LETTERS = 15  # anyone may say "yes" or "thank you"
 _BATCH_ROWS = 1 << 16
 _RECORDING = (columns.AUDIO_FILE, columns.AUDIO_MEMBER, columns.AUDIO_CHANNEL)
+# load_audio writes durations, so no row is dropped before it on file names alone.
+_LOADED = [columns.DURATION]
 
 
 def _hashes(values: Iterable[bytes]) -> np.ndarray:
@@ -83,6 +85,7 @@ def _leak(corpus: Corpus, partners: np.ndarray, describe: Callable[[int, str], s
     [columns.AUDIO_FILE],
     "Duplicate audio",
     "The same samples occur more than once, and so count more than once. Dropping keeps one copy.",
+    sharper_with=_LOADED,
 )
 def duplicate_audio(corpus: Corpus) -> Finding:
     keys, counted = corpus.shared(_audio_keys)
@@ -113,6 +116,7 @@ def duplicate_audio(corpus: Corpus) -> Finding:
     [columns.AUDIO_FILE],
     "Training audio in an evaluation split",
     "Scores will be better than the model is. Dropping removes the training side, so the evaluation stays whole.",
+    sharper_with=_LOADED,
     is_leak=True,
 )
 def audio_leak(corpus: Corpus) -> Finding:

@@ -96,6 +96,7 @@ def _median(values: np.ndarray) -> float:
     [columns.TEXT, columns.DURATION],
     "Too many labels for CTC",
     "CTC needs a frame for each label, and one between equal neighbours. With fewer, the loss is infinite.",
+    sharper_with=[columns.LABELS],
 )
 def ctc_infeasible(corpus: Corpus) -> Finding:
     has_labels = corpus.has(columns.LABELS)

@@ -11,14 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep import columns
+from prep.buckets.estimate import BINS_FILE
 from prep.checks import CHECKS, missing_for
 from prep.checks.base import CTC_FRAME_RATE, CTC_WINDOW, Check, Corpus, Finding
 from prep.report.wording import plural
 from prep.store.versions import REJECTED, Version
 
-BINS_FILE = "buckets.json"
 _EXAMPLES = 3
-_AFTER_TOKENIZE = ("ctc_infeasible", "unknown_tokens")
 
 
 @dataclass(frozen=True)
@@ -136,11 +135,11 @@ class Report:
         grave = [item for item in self.flagged if item.check.severity != "note"]
         yield from (item.finding.fix for item in grave if item.finding.fix)
         names = [item.check.name for item in grave if not item.finding.fix and item.is_mended_by_dropping]
-        if early := [name for name in names if name not in _AFTER_TOKENIZE]:
+        if early := [name for name in names if columns.LABELS not in CHECKS[name].reads]:
             yield "# Before tokenize, and after the stages that load or change audio, video and text:"
             yield _drop_line(early, self.corpus)
-        if late := [name for name in names if name in _AFTER_TOKENIZE]:
-            yield "# After tokenize:"
+        if late := [name for name in names if columns.LABELS in CHECKS[name].reads]:
+            yield "# After tokenize, and before estimate_buckets:"
             yield _drop_line(late, self.corpus)
 
     def left_to_mend(self) -> str:

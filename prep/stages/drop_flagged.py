@@ -7,19 +7,13 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
-from prep import columns
-from prep.checks import CHECKS, check_names
+from prep.checks import CHECKS, check_names, measured_on
 from prep.checks.base import CTC_FRAME_RATE, CTC_WINDOW, Corpus, Finding
 from prep.errors import PrepError
+from prep.settings import as_list
 from prep.stage import Filter, Outcome, Rejection
 
 _COPIES = "duplicate_audio"
-_ALSO_READ = {
-    # load_audio writes durations, so these cannot come before it and quietly compare only file names.
-    _COPIES: columns.DURATION,
-    "audio_leak": columns.DURATION,
-    "ctc_infeasible": columns.LABELS,
-}
 
 
 class DropFlagged(Filter):
@@ -28,7 +22,7 @@ class DropFlagged(Filter):
     needs_final_input: ClassVar[bool] = True
 
     checks: tuple[Annotated[str, Field(examples=list(CHECKS))], ...] = Field(
-        min_length=1, description="The names of the checks whose rows to reject."
+        min_length=1, description=f"The checks whose rows to reject, out of {', '.join(CHECKS)}."
     )
     ctc_frame_rate: PositiveFloat = Field(CTC_FRAME_RATE, description="The model's output frames per second.")
     ctc_window: NonNegativeFloat = Field(CTC_WINDOW, description="The seconds that its first frame takes.")
@@ -37,19 +31,14 @@ class DropFlagged(Filter):
     @classmethod
     def _known_names(cls, checks: Any) -> Any:
         try:
-            return check_names(map(str, checks if isinstance(checks, list | tuple) else [checks]))
+            return check_names(map(str, as_list(checks)))
         except PrepError as error:
             raise ValueError(str(error)) from None
 
     def reads(self) -> Sequence[str]:
-        needed = [column for name in self.checks for column in (*CHECKS[name].needs, _ALSO_READ.get(name)) if column]
+        needed = [column for name in self.checks for column in CHECKS[name].reads]
         # Naming the payload makes the message about a wrong order say which stage is missing.
-        loaded = [
-            name.partition(".")[0]
-            for name in needed
-            if name.startswith(("audio.", "video.")) and name != columns.AUDIO_FILE
-        ]
-        return tuple(dict.fromkeys([*loaded, *needed]))
+        return tuple(dict.fromkeys([*filter(None, map(measured_on, needed)), *needed]))
 
     def run(self, rows: pa.Table) -> Outcome:
         corpus = Corpus(rows, self.ctc_frame_rate, self.ctc_window)
