@@ -87,28 +87,19 @@ def print_findings(counts: Mapping[str, int] | None, page: Path) -> None:
 
 def _as_version(inputs: list[str], store: Path | None) -> "Version | None":
     from prep.config.locate import find_version, holds_versions
+    from prep.config.recognition import is_pipeline
     from prep.store.versions import MANIFEST
 
     path = Path(inputs[0]).expanduser()
     if path.is_dir():
         is_version = (path / MANIFEST).exists() or holds_versions(path)
     elif path.is_file():
-        is_version = path.suffix.lower() in (".yaml", ".yml", ".json") and _is_pipeline(path)
+        is_version = is_pipeline(path)
     else:
         is_version = "://" not in inputs[0] and ("@" in path.name or path.suffix in ("", ".yaml", ".yml"))
     if is_version and len(inputs) > 1:
         raise PrepError(f"{inputs[0]} names a version, and a report is on one version, or on manifests.")
     return find_version(inputs[0], store) if is_version else None
-
-
-def _is_pipeline(path: Path) -> bool:
-    """NeMo's input_cfg and Lhotse's manifests are YAML too."""
-    import re
-
-    with open(path, "rb") as file:
-        # The key is ASCII, so whatever else an encoding adds can go.
-        start = re.sub(rb"[\0\x80-\xff]", b"", file.read(1 << 16))
-    return re.search(rb"""(?:^|[\r\n{,]) *["']?splits["']? *:""", start) is not None
 
 
 def _check_target(path: Path | None, option: str, start: bytes, version: "Version | None") -> None:

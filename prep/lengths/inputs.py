@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prep.buckets.estimate import BucketOptions
+from prep.config.recognition import is_pipeline
 from prep.errors import PrepError
 from prep.lengths.collector import Collected, Collector
 from prep.lengths.manifests import collect_source
@@ -40,15 +41,15 @@ class Input:
             return cls(find_version(path, store))
         if not exists and (written.startswith("[[") or _NEMO_SETTING.fullmatch(written)):
             return cls(_inline_leaves(written))
-        if path.suffix.lower() not in (".yaml", ".yml"):
-            return cls(Source(path=written, split=split))
-        from prep.config.pipeline import load_pipeline
-        from prep.sources.input_cfg import read_input_cfg
-        from prep.yaml_files import read_yaml
+        if is_pipeline(path):
+            from prep.config.pipeline import load_pipeline
 
-        document = read_yaml(path)
-        is_pipeline = isinstance(document, dict) and ("splits" in document or "stages" in document)
-        return cls(load_pipeline(path) if is_pipeline else read_input_cfg(path, split))
+            return cls(load_pipeline(path))
+        if path.suffix.lower() in (".yaml", ".yml"):
+            from prep.sources.input_cfg import read_input_cfg
+
+            return cls(read_input_cfg(path, split))
+        return cls(Source(path=written, split=split))
 
     def stage_options(self) -> dict[str, Any]:
         """The options of a pipeline's or version's own `estimate_buckets` stage."""

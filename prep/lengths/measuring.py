@@ -16,7 +16,7 @@ from prep.lengths.counting import TokenCounter
 from prep.lengths.options import LengthOptions
 from prep.lengths.prompts import ASSISTANT, SYSTEM, USER, Turn, load_prompt
 from prep.sources.tables import as_text
-from prep.text.batches import zero_for_null
+from prep.text.batches import list_lengths
 
 _SYSTEM_FIELD, _TARGET_LANGUAGE = "system_prompt", "target_lang"
 
@@ -68,7 +68,7 @@ class Measurer:
             for positions, turns in self._dialogs(rows, None):
                 outputs[positions] = self._prompt.count(self._as_text(turns)).total
         elif self.needs_text and columns.LABELS in rows.column_names and not self.options.tokenizer:
-            outputs = zero_for_null(pc.list_value_length(rows[columns.LABELS])).astype(np.int64)
+            outputs = list_lengths(rows[columns.LABELS]).astype(np.int64)
         elif self.needs_text:
             outputs = self._counter.count(_first_of(rows, [columns.TEXT]), self._languages(rows))
         return Measured(seconds, inputs, outputs, outputs / np.maximum(inputs, 1))

@@ -207,3 +207,11 @@ def test_a_tokenizer_that_does_not_know_the_text_is_noted(buckets, write, manife
     write("vocab.json", f'{{"<pad>": 0, "<unk>": 1, "|": 2, "{letter}": 3}}')
     notes = buckets(manifest([1, 2], [5, 8]), "-s", 2, "-t", "vocab.json")["notes"]
     assert ("About 100% of the tokens are unknown" in notes) == noted
+
+
+def test_a_pipeline_is_told_from_a_manifest_by_its_own_keys(buckets, manifest, write):
+    name = manifest([0.8, 1.6], [1, 1], "m.json", splits="a", stages="b")
+    pipeline = {"splits": {"train": name}, "stages": [{"filter_length": {"max_seconds": 1}}]}
+    assert buckets(name)["bins"] == [10, 20]
+    assert buckets(write("p.json", [pipeline]))["bins"] == [10]
+    assert buckets(write("c.yaml", f"- {{type: nemo, manifest_filepath: {name}, tags: {{stages: 2}}}}"))["rows"] == 2
