@@ -18,7 +18,7 @@ from prep.report import charts
 from prep.report.findings import Report
 from prep.report.markup import Content, Markup, tag
 from prep.report.wording import length, plural, share
-from prep.text.batches import zero_for_null
+from prep.text.batches import list_lengths
 
 _GROUPS = 8
 _REASONS, _MOST_REASONS = 4, 40
@@ -110,7 +110,7 @@ def _short_paths(paths: list[str]) -> list[str]:
 
 
 def _tokens(corpus: Corpus) -> np.ndarray:
-    return zero_for_null(pc.list_value_length(corpus.rows[columns.LABELS]))
+    return list_lengths(corpus.rows[columns.LABELS])
 
 
 def _histograms(corpus: Corpus) -> Iterator[Markup]:

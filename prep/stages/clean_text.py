@@ -9,6 +9,7 @@ from pydantic import Field, field_validator
 
 from prep import columns
 from prep.errors import suggest
+from prep.settings import as_list
 from prep.stage import Outcome, Stage
 from prep.text.batches import with_languages
 from prep.text.cleaning import Cleaner, Form
@@ -45,12 +46,12 @@ class CleanText(Stage):
 
     @field_validator("strip", mode="before")
     @classmethod
-    def _one_or_many(cls, strip: Any) -> Any:
+    def _short_forms(cls, strip: Any) -> Any:
         if strip is True or strip == "yes":
             return ["punctuation"]
         if not strip or strip in ("no", "off"):
             return []
-        return [strip] if isinstance(strip, str) else strip
+        return as_list(strip)
 
     @field_validator("strip")
     @classmethod

@@ -8,14 +8,16 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from prep import columns, stage
 from prep.errors import PrepError
+from prep.settings import as_list
 from prep.text.batches import batches, strings
 from prep.text.patterns import check_pattern
 
 Value = bool | int | float | str
+Values = Annotated[tuple[Value, ...], BeforeValidator(as_list)]
 Number = int | Annotated[float, Field(allow_inf_nan=False)]
 
 _DEMANDS = ("min", "max", "one_of", "matches")
@@ -28,8 +30,8 @@ class Filter(stage.Filter):
     column: str = Field(description="A column of the manifest, or one that an earlier stage wrote.")
     min: Number | None = Field(None, description="The lowest value to keep.")
     max: Number | None = Field(None, description="The highest value to keep.")
-    one_of: tuple[Value, ...] | None = Field(None, description="The values to keep.")
-    none_of: tuple[Value, ...] | None = Field(None, description="The values to reject.")
+    one_of: Values | None = Field(None, description="The values to keep.")
+    none_of: Values | None = Field(None, description="The values to reject.")
     matches: str | None = Field(None, description="A regular expression that must be found somewhere in the value.")
     not_matches: str | None = Field(None, description="A regular expression that must be found nowhere in the value.")
     missing: Literal["keep", "reject"] | None = Field(
@@ -39,11 +41,6 @@ class Filter(stage.Filter):
     reason: Annotated[str, Field(pattern=r"^[\w.-]+$")] = Field(
         "filtered", description="The code that rejected rows get in rejected.jsonl."
     )
-
-    @field_validator("one_of", "none_of", mode="before")
-    @classmethod
-    def _one_or_many(cls, values: Any) -> Any:
-        return [values] if isinstance(values, Value) else values
 
     @field_validator("matches", "not_matches")
     @classmethod
@@ -83,7 +80,8 @@ class Filter(stage.Filter):
     def _missing(self, values: pa.ChunkedArray) -> np.ndarray:
         if _is_numeric(values) or pa.types.is_nested(values.type):
             return np.asarray(values.is_null(nan_is_null=True))
-        return _for_each(values, lambda text: not text.strip(), bool)
+        texts = values.cast(pa.large_string())
+        return np.asarray(pc.or_(pc.equal(texts, ""), pc.utf8_is_space(texts)).fill_null(True))
 
     def _faults(self, rows: pa.Table, missing: np.ndarray, notes: list[str]) -> Iterator[tuple[np.ndarray, str]]:
         values = rows[self.column]
@@ -152,8 +150,7 @@ def _numbers(values: pa.ChunkedArray) -> np.ndarray:
 
 
 def _matching(values: pa.ChunkedArray, pattern: str) -> np.ndarray:
-    search = re.compile(pattern).search
-    return _for_each(values, lambda text: search(text) is not None, bool)
+    return _for_each(values, re.compile(pattern).search, bool)
 
 
 def _for_each(values: pa.ChunkedArray, function: Callable[[str], Any], dtype: type) -> np.ndarray:

@@ -13,7 +13,7 @@ from prep.errors import PrepError
 from prep.stage import Outcome, Stage, Step
 from prep.stages.clean_text import CleanText
 from prep.text.batches import with_languages
-from prep.text.numbers import speller, spelling_languages
+from prep.text.numbers import DIGIT, speller, spelling_languages
 
 
 class NumbersToWords(Stage):
@@ -42,15 +42,17 @@ class NumbersToWords(Stage):
 
     def run(self, rows: pa.Table) -> Outcome:
         spelt = []
-        rows_left, example = 0, ""
+        left: list[str] = []
         for batch, languages in with_languages(rows, self.language):
             has_digits = pc.match_substring_regex(batch, r"\p{Nd}").fill_null(False)
             texts = batch.filter(has_digits).to_pylist()
             for index, row in enumerate(np.flatnonzero(has_digits).tolist()):
                 if chosen := speller(languages[row] or "", self.years):
                     texts[index] = chosen.spell(texts[index])
-                if left := re.search(r"\S{0,20}\d\S{0,20}", texts[index]):
-                    rows_left, example = rows_left + 1, example or left[0]
+            left += filter(DIGIT.search, texts)
             spelt.append(pc.replace_with_mask(batch, has_digits, pa.array(texts, pa.string())) if texts else batch)
-        note = f"{rows_left:,} rows keep digits that numbers_to_words has no sure reading for, such as {example!r}."
-        return Outcome(columns={columns.TEXT: pa.chunked_array(spelt, pa.string())}, notes=[note] if rows_left else [])
+        notes = [
+            f"{len(left):,} rows keep digits that numbers_to_words has no sure reading for, such as {example!r}."
+            for example in re.findall(r"\S{0,20}\d\S{0,20}", "".join(left[:1]))[:1]
+        ]
+        return Outcome(columns={columns.TEXT: pa.chunked_array(spelt, pa.string())}, notes=notes)

@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from prep import columns
 from prep.errors import PrepError
 from prep.stage import Outcome, Stage
-from prep.text.batches import byte_lengths, zero_for_null
+from prep.text.batches import byte_lengths, list_lengths
 from prep.text.tokenizers import PerLanguage, Tokenizer
 from prep.text.tokenizers.base import LABELS_TYPE
 from prep.text.tokenizers.listed import ListedTokenizer
@@ -54,7 +54,7 @@ class Tokenize(Stage, TokenizerSettings):
     def check(self, rows: pa.Table) -> None:
         # Languages are checked only in `run`, because a stage before this one may filter or set them.
         for language, settings in self._settings().items():
-            settings.starting_point()
+            _ = settings.starting_point  # loading it shows what is wrong with it
             if settings.fits and not pc.any(rows[columns.TRAINING]).as_py():
                 raise _nothing_to_fit(language)
 
@@ -98,7 +98,7 @@ class Tokenize(Stage, TokenizerSettings):
     ) -> Iterator[str]:
         """A note for each split that has unknown tokens; or an error, where they are too many."""
         settings = self._settings()[language]
-        lengths = zero_for_null(pc.list_value_length(rows[columns.LABELS]))
+        lengths = list_lengths(rows[columns.LABELS])
         for split in pc.unique(rows[columns.SPLIT].filter(chosen & (unknown > 0))).to_pylist():
             in_split = chosen & np.asarray(pc.equal(rows[columns.SPLIT], split))
             affected = np.flatnonzero(in_split & (unknown > 0))

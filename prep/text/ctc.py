@@ -2,9 +2,8 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from prep.text.batches import zero_for_null
+from prep.text.batches import list_lengths
 
 _BATCH_ROWS = 8192
 
@@ -21,7 +20,7 @@ def frames_needed(labels: pa.ChunkedArray) -> np.ndarray:
     for chunk in labels.chunks:
         for start in range(0, len(chunk), _BATCH_ROWS):
             batch = chunk.slice(start, _BATCH_ROWS)
-            lengths = zero_for_null(pc.list_value_length(batch))
+            lengths = list_lengths(batch)
             ends = np.cumsum(lengths)
             ids = np.asarray(batch.flatten())
             repeats = np.flatnonzero(ids[1:] == ids[:-1])

@@ -11,6 +11,9 @@ _ORDINAL_DOT_LANGUAGES = ("cs", "da", "de", "fi", "hu", "is", "lv", "no", "pl", 
 _UNSPACED_LANGUAGES = ("ja", "ko", "th")  # their numbers touch the word that follows
 _ALIASES = {"kk": "kz", "nb": "no", "english": "en"}
 _LONGEST = 15  # digits
+_CONTEXT = 20  # characters before a number; more than its signs and a month take
+
+DIGIT = re.compile(r"\d")
 
 # All of 1,234.5 or 12/05/2020 or 10:30 or 5-10, so that no part of one is read alone.
 _DIGITS = r"\d+(?:(?:[-–+=×.,:/\u00a0\u202f]| (?=\d{3}(?!\d)))\d+)*"
@@ -21,6 +24,7 @@ _MONTH = (
     r"|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b"
 )
 _MONTH_BEFORE, _MONTH_AFTER = re.compile(rf"{_MONTH}\.? $", re.IGNORECASE), re.compile(rf" {_MONTH}", re.IGNORECASE)
+_YEAR, _TIME = re.compile(r"(1[1-9]|20)\d\d"), re.compile(r"([01]?\d|2[0-3]):([0-5]\d)")
 
 _CURRENCIES = {
     "$": ("dollar", "dollars", "cent", "cents"),
@@ -50,14 +54,19 @@ class Speller:
             words = self._read(match)
             if words is None:
                 return match[0]
-            words = " ".join(re.sub("[-,]", " ", words).split())
+            words = " ".join(words.replace("-", " ").replace(",", " ").split())
             before, after = (
                 " " if neighbour.isalnum() and self._base not in _UNSPACED_LANGUAGES else ""
-                for neighbour in (text[match.start() - 1 : match.start()], text[match.end() : match.end() + 1])
+                for neighbour in (
+                    match.string[match.start() - 1 : match.start()],
+                    match.string[match.end() : match.end() + 1],
+                )
             )
             return before + (words.upper() if shouted else words.lower()) + after
 
-        return self.pattern.sub(replacement, text)
+        # The pattern is slow to pass over words.
+        start = max(first.start() - _CONTEXT, 0) if (first := DIGIT.search(text)) else len(text)
+        return text[:start] + self.pattern.sub(replacement, text[start:])
 
     def _read(self, match: re.Match[str]) -> str | None:
         following = match.string[match.end() : match.end() + 3]
@@ -77,7 +86,7 @@ class Speller:
         plain = self._plain.fullmatch(digits)
         if not plain:
             return None
-        whole, fraction = re.sub(r"\D", "", plain[1]), plain[2]
+        whole, fraction = "".join(filter(str.isdecimal, plain[1])), plain[2]
         if len(whole) > _LONGEST:
             return None
         words = self._each_digit(whole) if int(whole[0]) == 0 else self._words(int(whole))
@@ -133,14 +142,14 @@ class EnglishSpeller(Speller):
         return None
 
     def _number(self, digits: str) -> str | None:
-        if re.fullmatch(r"\.\d+", digits):
+        if digits[0] == "." and digits[1:].isdecimal():
             return f"point {self._each_digit(digits[1:])}"
         return super()._number(digits)
 
     def _bare(self, digits: str) -> str | None:
-        if self._years and re.fullmatch(r"(1[1-9]|20)\d\d", digits):
+        if self._years and _YEAR.fullmatch(digits):
             return self._words(int(digits), "year")
-        if time := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", digits):
+        if time := _TIME.fullmatch(digits):
             hour, minute = int(time[1]), int(time[2])
             if not minute:
                 return self._words(hour) if 1 <= hour <= 12 else None
@@ -160,8 +169,9 @@ class EnglishSpeller(Speller):
 def _is_day(match: re.Match[str]) -> bool:
     """May 5 is spoken as "May fifth" or "May the fifth"."""
     text, start = match.string, match.start()
-    beside_month = _MONTH_BEFORE.search(text, max(0, start - 12), start) or _MONTH_AFTER.match(text, match.end())
-    return bool(beside_month and re.fullmatch(r"[0-2]?\d|3[01]", match[0]))
+    if len(match[0]) > 2 or not re.fullmatch(r"[0-2]?\d|3[01]", match[0]):
+        return False
+    return bool(_MONTH_BEFORE.search(text, max(0, start - 12), start) or _MONTH_AFTER.match(text, match.end()))
 
 
 def _library() -> ModuleType:

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,9 +49,8 @@ def mixed_words(text: str) -> list[str]:
     return re.findall(MIXED_WORD, text)
 
 
-@lru_cache(maxsize=1 << 15)  # fitting and encoding split the same rows, and jieba is slow
-def jieba_words(text: str) -> tuple[str, ...]:
-    return tuple(word for word in _jieba().cut(text) if not word.isspace())
+def jieba_words(text: str) -> list[str]:
+    return [word for word in _jieba().cut(text) if not word.isspace()]
 
 
 @cache
@@ -65,4 +64,4 @@ def _jieba() -> Any:
     return segmenter
 
 
-SPLITTERS: dict[str, Callable[[str], Any]] = {"word": str.split, "mixed": mixed_words, "jieba": jieba_words}
+SPLITTERS: dict[str, Callable[[str], list[str]]] = {"word": str.split, "mixed": mixed_words, "jieba": jieba_words}

@@ -101,6 +101,15 @@ def test_chinese(table, save, kind, text, tokens):
     assert auto_tokenizer(folder)(" ".join(tokens)).input_ids == labels(outcome)[0]
 
 
+def test_a_listed_token_stays_whole_or_is_refused(table, save):
+    outcome = Tokenize(type="jieba", tokens="<noise>").run(table(["北京<noise>大学"]))
+    tokenizer = load_tokenizer(save(outcome))
+    assert [tokenizer.tokens[index] for index in labels(outcome)[0]] == ["北京", "<noise>", "大学"]
+    assert tokenizer.encode(pa.array(["北京<noise>大学"])).to_pylist() == labels(outcome)
+    with pytest.raises(PrepError, match="cuts the token"):
+        Tokenize(type="word", tokens="[background speech]").check(table(["a"]))
+
+
 @pytest.mark.parametrize("limit", [{"size": 4}, {"min_count": 2}])
 def test_rare_tokens_can_be_left_out(table, limit):
     rows = table(["c c c b b a"])

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from prep.text.batches import BATCH_BYTES, Texts, batches, null_mask, zero_for_null
+from prep.text.batches import BATCH_BYTES, Texts, batches, list_lengths, null_mask
 
 LABELS_TYPE = pa.list_(pa.int32())
 DESCRIPTION_FILE = "prep.json"  # in a saved tokenizer's folder; says which kind the other files are
@@ -63,7 +62,7 @@ class Tokenizer(ABC):
 
     def count(self, texts: Texts, languages: Texts | None = None) -> np.ndarray:
         """Each row's number of ids, 0 where the text is null."""
-        counts = [zero_for_null(pc.list_value_length(ids)) for ids in self.encode_batches(texts, languages)]
+        counts = [list_lengths(ids) for ids in self.encode_batches(texts, languages)]
         return np.concatenate([np.zeros(0, np.int64), *counts])
 
 

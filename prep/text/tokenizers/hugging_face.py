@@ -47,6 +47,8 @@ class HuggingFace(Tokenizer):
             raise PrepError(f"Cannot load the tokenizer {name}: {str(error).strip().partition(chr(10))[0]}") from None
         if set(self.pretrained.get_vocab()) <= {*self.pretrained.all_special_tokens, "▁"}:
             raise PrepError(f"The tokenizer {name} has no vocabulary. Are some of its files missing?")
+        ours, plain = type(self.pretrained), transformers.PreTrainedTokenizerFast
+        self._is_plain = all(getattr(ours, step) is getattr(plain, step) for step in ("__call__", "_encode_plus"))
 
     @cached_property
     def tokens(self) -> Sequence[str]:
@@ -83,13 +85,16 @@ class HuggingFace(Tokenizer):
         }
 
     def _encode(self, batch: pa.StringArray) -> Encoded:
-        rows = self.pretrained(
-            strings(batch),
-            add_special_tokens=self._special_tokens,
-            padding=False,
-            truncation=False,
-            return_attention_mask=False,
-            return_token_type_ids=False,
-            verbose=False,
-        )["input_ids"]
+        texts = strings(batch)
+        if self._is_plain:
+            # This call sets up the Rust tokenizer, which then need not work out offsets and masks.
+            self._through_transformers([""])
+            encode = self.pretrained.backend_tokenizer.encode_batch_fast
+            rows = [each.ids for each in encode(texts, add_special_tokens=self._special_tokens)]
+        else:
+            rows = self._through_transformers(texts)
         return end_to_end([ids if valid else [] for ids, valid in zip(rows, batch.is_valid().to_pylist(), strict=True)])
+
+    def _through_transformers(self, texts: list[str]) -> list[list[int]]:
+        options = {"padding": False, "truncation": False, "return_attention_mask": False, "verbose": False}
+        return self.pretrained(texts, add_special_tokens=self._special_tokens, **options)["input_ids"]

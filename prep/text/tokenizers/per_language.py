@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import PrepError, suggest
-from prep.text.batches import Texts, batches, null_mask, zero_for_null
+from prep.text.batches import Texts, batches, list_lengths, null_mask, zero_for_null
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, Tokenizer, as_lists, json_file
 
 _NO_LANGUAGES = "With one tokenizer per language, every transcript needs a `lang`"
@@ -74,7 +74,7 @@ class PerLanguage(Tokenizer):
         parts = []
         for choice, (name, tokenizer) in enumerate(self.tokenizers.items()):
             encoded = tokenizer.encode(batch.filter(choices == choice))
-            lengths[choices == choice] = zero_for_null(pc.list_value_length(encoded))
+            lengths[choices == choice] = list_lengths(encoded)
             parts.append(np.asarray(encoded.flatten()) + self.offsets[name])
         owners = np.repeat(choices, lengths)
         ids = np.empty(len(owners), np.int32)

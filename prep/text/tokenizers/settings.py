@@ -4,12 +4,14 @@ import os
 import re
 import unicodedata
 from collections.abc import Container, Iterator, Mapping
+from functools import cached_property
 from typing import Any, Literal, Self
 
+import pyarrow as pa
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from prep.errors import PrepError
-from prep.settings import Settings, pipeline_folder
+from prep.settings import Settings, as_list, pipeline_folder
 from prep.text.batches import CODE_POINTS, Texts
 from prep.text.cleaning import TAG
 from prep.text.tokenizers.base import Tokenizer
@@ -17,6 +19,7 @@ from prep.text.tokenizers.characters import Characters
 from prep.text.tokenizers.listed import ListedTokenizer
 from prep.text.tokenizers.loading import is_hub_name, listed_tokenizer, load_tokenizer
 from prep.text.tokenizers.vocabulary import Vocabulary
+from prep.text.tokenizers.whole_words import WholeWords
 from prep.text.words import SPLITTERS
 
 _MANY_TWINS = 0.05
@@ -71,10 +74,10 @@ class TokenizerSettings(Settings):
 
     @field_validator("extend", "tokens", mode="before")
     @classmethod
-    def _one_or_many(cls, value: Any, info: ValidationInfo) -> Any:
+    def _short_forms(cls, value: Any, info: ValidationInfo) -> Any:
         if value is True and info.field_name == "extend":
             return ["corpus"]
-        return [value] if isinstance(value, str) else value or []
+        return as_list(value) if value or value == "" else []
 
     @field_validator("extend")
     @classmethod
@@ -118,6 +121,7 @@ class TokenizerSettings(Settings):
         """Whether it learns from the training rows."""
         return not self.vocab or "corpus" in self.extend
 
+    @cached_property
     def starting_point(self) -> Tokenizer | None:
         """The tokenizer as it is before any text is seen. None for a model that has yet to be trained."""
         if self.vocab:
@@ -139,10 +143,14 @@ class TokenizerSettings(Settings):
         if isinstance(tokenizer, ListedTokenizer):
             ranges = (char for entry in self.extend for char in _characters_in(entry))
             tokenizer = tokenizer.extended([*self.tokens, *ranges])
+        if isinstance(tokenizer, WholeWords):
+            for token in self.tokens:
+                if list(parts := tokenizer.tally(pa.array([token]))) != [token]:
+                    raise PrepError(f"tokenize: type {tokenizer.kind} cuts the token '{token}' into {list(parts)}.")
         return tokenizer
 
     def build(self, training_texts: Texts) -> Tokenizer:
-        tokenizer = self.starting_point()
+        tokenizer = self.starting_point
         if tokenizer is None:
             from prep.text.tokenizers.piece_training import train_pieces
 

@@ -4,9 +4,8 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from prep.text.batches import strings, zero_for_null
+from prep.text.batches import list_lengths, strings
 from prep.text.tokenizers.base import Tokenizer
 from prep.text.tokenizers.listed import ListedTokenizer
 
@@ -17,7 +16,7 @@ def unknown_counts(labels: pa.ListArray, tokenizer: Tokenizer) -> np.ndarray:
     """Each row's number of unknown tokens."""
     ids = np.asarray(labels.flatten())
     at = np.concatenate([np.zeros(0, int), *(np.flatnonzero(ids == unknown) for unknown in tokenizer.unknown_ids)])
-    ends = np.cumsum(zero_for_null(pc.list_value_length(labels)))
+    ends = np.cumsum(list_lengths(labels))
     return np.bincount(np.searchsorted(ends, at, side="right"), minlength=len(labels))
 
 
