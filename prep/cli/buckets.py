@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store, start_arrow_without_pandas
-from prep.cli.terminal import print_json, printable
+from prep.cli.terminal import print_json, print_notes
 from prep.errors import PrepError
 
 _LISTS = ("-t", "--tokenizer", "-a", "--langs")
@@ -146,8 +146,7 @@ def buckets(
     # What a user's stage prints must not end up in the result.
     with redirect_stdout(sys.stderr):
         result = find_buckets(source, given, budget=next(iter(budgets), None), configs=configs, store=store)
-    for note in result.notes:
-        print(f"Note: {printable(note)}", file=sys.stderr)
+    print_notes(result.notes)
     if as_json:
         print_json(result.report())
     elif quiet:

@@ -1,13 +1,12 @@
 """`prep export`."""
 
-import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from prep.cli.common import AsJson, Store, VersionName, Workers, parse_overrides, start_arrow_without_pandas
-from prep.cli.terminal import print_json, printable
+from prep.cli.terminal import print_json, print_notes, printable
 from prep.export import FORMATS
 
 if TYPE_CHECKING:
@@ -46,16 +45,11 @@ def export(
     flags = dict(raw=raw, shar=shar, tarred=tarred, audio_format=audio_format, shard_rows=shard_rows, root=root)  # noqa: C408
     chosen = parse_options(name, parse_overrides(others) | {key: value for key, value in flags.items() if value})
     result = write_export(find_version(version, store), out, name, chosen, splits, workers)
-    print_notes(result)
+    print_notes(result.notes)
     if as_json:
         print_json(asdict(result))
     else:
         print_export(result)
-
-
-def print_notes(result: "Export") -> None:
-    for note in result.notes:
-        print(f"Note: {printable(note)}", file=sys.stderr)
 
 
 def print_export(result: "Export") -> None:

@@ -2,14 +2,13 @@
 
 import os
 import shlex
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from prep.cli.common import DEFAULT_PIPELINE, start_arrow_without_pandas
-from prep.cli.terminal import printable
+from prep.cli.terminal import print_notes, printable
 from prep.errors import PrepError
 
 
@@ -34,8 +33,7 @@ def init(
     # Two corpora may both be a train.csv, and pipelines of one name would take each other's latest version.
     name = Path(os.path.abspath(path)).name.partition(".")[0] if printed or out.name == DEFAULT_PIPELINE else None
     text = pipeline_text(survey, name, Path(os.path.abspath(out)).parent)
-    for warning in dict.fromkeys(survey.warnings):
-        print(f"Warning: {printable(warning)}", file=sys.stderr)
+    print_notes(dict.fromkeys(survey.warnings), "Warning")
     if printed:
         # With no schema beside it, the first line would only puzzle an editor.
         print(text.partition("\n")[2], end="")

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, Overrides, Workers, parse_overrides, start_arrow_without_pandas
-from prep.cli.export import print_export, print_notes
+from prep.cli.export import print_export
 from prep.cli.report import FailOn, print_findings
-from prep.cli.terminal import hours, print_json, print_table, printable
+from prep.cli.terminal import hours, print_json, print_notes, print_table, printable
 
 if TYPE_CHECKING:
     from prep.runner.build import Result
@@ -48,10 +48,9 @@ def run(
             executor=executor,
             address=address,
         )
-    for note in result.notes:
-        print(f"Note: {printable(note)}", file=sys.stderr)
+    print_notes(result.notes)
     for export in result.exports:
-        print_notes(export)
+        print_notes(export.notes)
     if as_json:
         print_json(asdict(result))
     else:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,6 +14,11 @@ def printable(text: str, keep_lines: bool = False) -> str:
     if keep_lines:
         return "\n".join(map(printable, text.split("\n")))
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def print_notes(notes: Iterable[object], label: str = "Note") -> None:
+    for note in notes:
+        print(f"{label}: {printable(str(note))}", file=sys.stderr)
 
 
 def print_json(value: Any) -> None:

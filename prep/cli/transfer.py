@@ -1,7 +1,6 @@
 """`prep push` and `prep pull`."""
 
 import shlex
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from prep.cli.common import AsJson, Store, VersionName, start_arrow_without_pandas
-from prep.cli.terminal import print_json, printable
+from prep.cli.terminal import print_json, print_notes, printable
 
 if TYPE_CHECKING:
     from prep.store.transfer import Transfer
@@ -52,8 +51,7 @@ def pull(
 
 
 def _print(done: "Transfer", verb: str, moved: str, advice: str, as_json: bool) -> None:
-    for note in done.notes:
-        print(f"Note: {printable(note)}", file=sys.stderr)
+    print_notes(done.notes)
     if as_json:
         print_json(asdict(done))
         return

@@ -1,6 +1,5 @@
 """`prep verify`, `prep tag` and `prep gc`."""
 
-import sys
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Annotated
 import typer
 
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store, StoreOrPipeline, VersionName, start_arrow_without_pandas
-from prep.cli.terminal import print_json, print_table, printable
+from prep.cli.terminal import print_json, print_notes, print_table, printable
 from prep.errors import PrepError
 
 _ROWS_SHOWN = 50
@@ -109,8 +108,7 @@ def gc(
         if shelf is None or shelf.store != home.resolve():
             raise PrepError(f"{folder} is not a version in the store {home}.")
     cleared = collect(home, lambda: choose_versions(chosen, folders, keep_last, previews), dry_run)
-    for note in cleared.notes:
-        print(f"Note: {printable(note)}", file=sys.stderr)
+    print_notes(cleared.notes)
     if as_json:
         print_json({"dry_run": dry_run, **asdict(cleared)})
         return

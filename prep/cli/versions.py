@@ -1,10 +1,9 @@
 """`prep versions`."""
 
-import sys
 from typing import Any
 
 from prep.cli.common import AsJson, Store, StoreOrPipeline
-from prep.cli.terminal import hours, print_json, print_table, printable
+from prep.cli.terminal import hours, print_json, print_notes, print_table
 
 
 def versions(where: StoreOrPipeline = None, store: Store = None, as_json: AsJson = False) -> None:
@@ -14,8 +13,7 @@ def versions(where: StoreOrPipeline = None, store: Store = None, as_json: AsJson
     listed: list[dict[str, Any]] = []
     for shelf in find_shelves(where, store, in_bucket=True)[1]:
         (found, errors), tags = shelf.versions(), shelf.tags()
-        for error in errors:
-            print(f"Note: {printable(str(error))}", file=sys.stderr)
+        print_notes(errors)
         listed += [
             {
                 "name": shelf.name,
