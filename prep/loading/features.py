@@ -11,6 +11,7 @@ import pyarrow as pa
 from datasets.features.features import _FEATURE_TYPES
 
 from prep.errors import PrepError
+from prep.loading.guards import guard_datasets
 from prep.store import references
 from prep.store.references import REFERENCE
 from prep.store.versions import PACKS, Version
@@ -140,3 +141,4 @@ def _to_numpy(row: pa.Scalar) -> np.ndarray:
 
 # What `register_feature` does, without its warning on every import that it is experimental.
 _FEATURE_TYPES.update(PrepPayload=Payload, PrepWaveform=Waveform)
+guard_datasets()

@@ -117,6 +117,30 @@ def test_saving_embeds_the_samples(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "saved"]) == expected.tobytes()
 
 
+@pytest.mark.parametrize("writer", ["to_parquet", "to_json", "to_csv"])
+def test_references_are_never_saved(corpus, tmp_path, writer):
+    rows = prep.load(corpus[0])["train"].select([4, 1])
+    for derived in (rows, rows.to_iterable_dataset()):
+        with pytest.raises(prep.PrepError, match="prep export --format parquet"):
+            getattr(derived, writer)(tmp_path / "rows")
+    assert not (tmp_path / "rows").exists()
+    getattr(rows.remove_columns("audio"), writer)(tmp_path / "rows")
+    assert b"clip4" in (tmp_path / "rows").read_bytes()
+
+
+def test_a_cast_never_empties_a_column(corpus, sample):
+    rows, audio = prep.load(corpus[0])["train"], datasets.Audio(decode=False)
+    for cast in (
+        lambda: rows.cast_column("audio", audio),
+        lambda: rows.cast(datasets.Features({**rows.features, "audio": audio})),
+        lambda: next(iter(rows.to_iterable_dataset().cast_column("audio", audio))),
+        lambda: prep.load(sample).cast_column("video", datasets.Video(decode=False)),
+    ):
+        with pytest.raises(prep.PrepError, match="would empty it"):
+            cast()
+    assert rows.cast_column("id", audio)[0]["id"]["path"] == "clip0"
+
+
 def test_flatten_and_from_dict_keep_the_audio(corpus):
     rows = prep.load(corpus[0])["train"]
     assert_right_audio(rows.flatten(), corpus[1], 12)
