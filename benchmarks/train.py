@@ -3,10 +3,8 @@
     python benchmarks/train.py wer DATA       prep eval beside a plain Transformers loop, on LibriSpeech
     python benchmarks/train.py extend DATA    wav2vec2-base-960h extended to Devanagari and fine-tuned on Hindi
     python benchmarks/train.py ctc|video|hubert DATA     whether a tiny model of each objective learns
-    python benchmarks/train.py loading BENCH CORPUS [--workers 0,2]     the data path beside Lhotse and datasets
 
-DATA is the folder of real recordings that the tests read. BENCH is the folder that holds baselines.py, and
-CORPUS is the `flac` one of its make_corpus.py. For a GPU, see train_cuda.py.
+DATA is the folder of real recordings that the tests read. For a GPU, see train_cuda.py.
 """
 
 import argparse
@@ -137,27 +135,17 @@ def hubert(options: argparse.Namespace, folder: Path) -> None:
     print(train(write_pipeline(folder, splits, stages, config=config, **objective, **settings), workers=1))
 
 
-def loading(options: argparse.Namespace, folder: Path) -> None:
-    from train_loading import compare
-
-    pipeline = write_pipeline(folder, options.corpus / "manifest.jsonl", [*TEXT, "estimate_buckets"])
-    compare(prep.run(pipeline), options, folder)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    for part in (wer, extend, ctc, video, hubert, loading):
+    for part in (wer, extend, ctc, video, hubert):
         command = commands.add_parser(part.__name__)
         command.set_defaults(part=part)
-        for name in ("bench", "corpus") if part is loading else ("data",):
-            command.add_argument(name, type=lambda path: Path(path).absolute())
+        command.add_argument("data", type=lambda path: Path(path).absolute())
         command.add_argument("--work", type=Path, help="Keep what is built in this folder, and use it again.")
         command.add_argument("--steps", type=int)
-        command.add_argument("--batch-seconds", type=float, default=32 if part is wer else 200)
+    commands.choices["wer"].add_argument("--batch-seconds", type=float, default=32)
     commands.choices["hubert"].add_argument("--by", default="id", help="`speaker` holds out whole speakers.")
-    commands.choices["loading"].add_argument("--workers", default="0,2")
-    commands.choices["loading"].add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         work = (options.work or Path(folder)).absolute()

@@ -1,5 +1,6 @@
 """Finding a pretrained model's files, loading them with no weight silently left random, and where they run."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -69,8 +70,7 @@ def model_digest(folder: Path) -> str:
     digest = xxhash.xxh3_64()
     for path in [*weights, *sorted(folder.glob("config.json")), *sorted(folder.glob("*processor*.json"))]:
         with open(path, "rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
+            hashlib.file_digest(file, lambda: digest)  # type: ignore[arg-type,return-value]
     return digest.hexdigest()
 
 

@@ -1,7 +1,6 @@
 """Feeding a version to a model, and training and scoring one."""
 
-from importlib import import_module
-from typing import Any
+from prep.lazy import lazy_names
 
 # Imported on first use, because most of them need torch and the sampler does not.
 _HOMES = {
@@ -19,9 +18,4 @@ _HOMES = {
     "evaluate": "evaluation",
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'prep.train' has no attribute {name!r}")
-    return getattr(import_module(f"prep.train.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)

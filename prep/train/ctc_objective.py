@@ -15,8 +15,7 @@ from prep.text.tokenizers.base import json_file
 from prep.train.collators import CtcCollator
 from prep.train.configs import make_feature_extractor
 from prep.train.ctc import frame_rate, frames_for, least_samples, start_ctc_model, steps_for_spec_augment
-from prep.train.group_norm import ignore_padding
-from prep.train.objective import Objective
+from prep.train.objective import Objective, prepare_for_training
 from prep.train.padding import Padding
 from prep.train.recognizer import DESIGN_FILE, Recognizer, video_format
 from prep.train.rows import Rows
@@ -44,8 +43,7 @@ class CtcObjective(Objective):
         if settings.hears:
             extractor = make_feature_extractor(folder, config, version.sample_rate)
             audio, self.notes = start_ctc_model(folder, config, tokenizer)
-            audio.config.prep_version = f"{version.name}@{version.id}"
-            _prepare_for_training(audio, settings)
+            prepare_for_training(audio, version, settings, freezes=folder is not None)
         self._files, suits_pipeline = tokenizer_files(tokenizer)
         decode = decoder_for(tokenizer, blank_of(tokenizer))
         if settings.objective == "ctc":
@@ -106,15 +104,6 @@ class CtcObjective(Objective):
 
     def score(self, rows: Rows, findings: dict[int, Any]) -> Scores:
         return score(rows, findings)
-
-
-def _prepare_for_training(model: Any, settings: TrainSettings) -> None:
-    ignore_padding(model)
-    freeze = bool(settings.model) if settings.freeze_feature_encoder is None else settings.freeze_feature_encoder
-    if freeze and hasattr(model, "freeze_feature_encoder"):
-        model.freeze_feature_encoder()
-    if settings.checkpoint_activations:
-        model.activation_checkpointing_enable()
 
 
 def _audio_visual_model(settings: TrainSettings, rows: Rows, tokenizer: Tokenizer, audio: Any, extractor: Any) -> Any:

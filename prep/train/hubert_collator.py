@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from prep import columns
-from prep.train.collators import Batch, Row, column_of, write_waveform
+from prep.train.collators import Batch, Row, column_of, waveforms, write_waveform
 from prep.train.loader import random_for
 from prep.train.padding import IGNORED, Padding, stacked, true_mask, width
 
@@ -45,8 +45,9 @@ class HubertCollator:
             random = random_for(row)
             # On a whole frame, so that labels line up exactly and not to the nearest one.
             first = int(random.integers((len(samples) - length) // self.hop + 1)) if self.random_crop else 0
-            wave = np.empty(len(samples), np.float32)
-            write_waveform(samples, wave, self.normalize)
+            wave = samples
+            if self.normalize:
+                write_waveform(samples, wave := np.empty(len(samples), np.float32), normalize=True)
             waves.append(wave[first * self.hop :][:length])
             labels.append(self._frame_labels(label_sets, first + np.arange(self._frames(length))))
             masks.append(self._spans(self._frames(length), random))
@@ -55,7 +56,7 @@ class HubertCollator:
         fixed = None if seconds is None else round(seconds * self.sample_rate)
         length = width(max(lengths), fixed, self.padding.multiple, "samples")
         return {
-            "input_values": stacked(waves, length, torch.float32),
+            "input_values": waveforms(waves, length, normalize=False),
             "attention_mask": true_mask(lengths, length),
             "mask_time_indices": stacked(masks, self._frames(length), torch.bool, False),
             "labels": stacked(labels, self._frames(length), torch.int64, IGNORED),

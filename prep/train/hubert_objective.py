@@ -23,7 +23,7 @@ from prep.train.group_norm import ignore_padding
 from prep.train.hubert import HubertForMaskedPrediction
 from prep.train.hubert_collator import HubertCollator
 from prep.train.loader import RANDOM
-from prep.train.objective import Objective
+from prep.train.objective import Objective, prepare_for_training
 from prep.train.padding import IGNORED, Padding
 from prep.train.recognizer import batches_by_length, scoring, usual_batch_seconds
 from prep.train.rows import Rows
@@ -70,7 +70,7 @@ class HubertObjective(Objective):
         too_short = self.rows.table[columns.SAMPLES].to_numpy() < self._collator.window
         self.rows.refuse(too_short, "are shorter than one frame", "Reject them with `filter_length: {min_seconds: 2}`.")
         self.model = self._start_model(settings, folder, config)
-        self.model.config.prep_version = f"{version.name}@{version.id}"
+        prepare_for_training(self.model, version, settings, freezes=False)
 
     def _describe(self, labels: LabelSet, used: Sequence[Rows], tolerance: float) -> dict[str, Any]:
         """A label set's rate and size, checked against every row."""
@@ -120,11 +120,6 @@ class HubertObjective(Objective):
                 for head in model.unit_heads:
                     head.projection.reset_parameters()
                     torch.nn.init.normal_(head.units.weight, std=config.initializer_range)
-        self._is_batch_proof = ignore_padding(model)
-        if settings.freeze_feature_encoder:
-            model.freeze_feature_encoder()
-        if settings.checkpoint_activations:
-            model.activation_checkpointing_enable()
         return model
 
     def collator(self, padding: Padding) -> HubertCollator:
@@ -140,7 +135,7 @@ class HubertObjective(Objective):
         """Each row from its start, under a mask that depends only on its position."""
         collate, device = replace(self._collator, pad=True, random_crop=False), self.model.device
         positions = np.flatnonzero(rows.table[columns.SAMPLES].to_numpy() >= collate.window)[share]
-        budget = usual_batch_seconds(device) if self._is_batch_proof else 0
+        budget = usual_batch_seconds(device) if ignore_padding(self.model) else 0
         correct = np.zeros(len(self._label_sets), int)
         masked = [np.zeros(labels["clusters"], int) for labels in self._label_sets]
         for batch in batches_by_length(np.minimum(rows.seconds, collate.max_seconds), positions, budget):

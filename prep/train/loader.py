@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from prep.train.rows import Rows
 from prep.train.sampler import BucketBatchSampler
 
 RANDOM = "random_seed"
@@ -44,6 +45,11 @@ class _Seeded:
     def __getitem__(self, key: _Key) -> dict[str, Any]:
         return {**self.rows[key[-1]], RANDOM: key}
 
+    def __getitems__(self, keys: list[_Key]) -> list[dict[str, Any]]:
+        if isinstance(self.rows, Rows):
+            self.rows.read_ahead([key[-1] for key in keys])
+        return [self[key] for key in keys]
+
 
 class Loader(torch.utils.data.DataLoader):
     """For `Rows` or a split of `prep.load`. Call `set_epoch` before each pass. `options` go to `DataLoader`.
@@ -74,21 +80,22 @@ class Loader(torch.utils.data.DataLoader):
 
     def _from_threads(self, batches: Iterator[list[_Key]]) -> Iterator[Any]:
         def make(keys: list[_Key]) -> Any:
-            return self.collate_fn([self.dataset[key] for key in keys])
-
-        def take() -> Any:
-            batch = ahead.popleft().result()
-            return torch.utils.data._utils.pin_memory.pin_memory(batch) if pins else batch
+            batch = self.collate_fn(self.dataset.__getitems__(keys))
+            if device is None:
+                return batch
+            # A new thread starts on the first GPU, and pinning there would take some of its memory.
+            torch.cuda.set_device(device)
+            return torch.utils.data._utils.pin_memory.pin_memory(batch)
 
         ahead: deque[Future] = deque()
-        pins = self.pin_memory and torch.accelerator.is_available()
+        device = torch.cuda.current_device() if self.pin_memory and torch.cuda.is_available() else None
         with ThreadPoolExecutor(self._threads) as pool:
             for keys in batches:
                 ahead.append(pool.submit(make, keys))
                 if len(ahead) > self._threads:
-                    yield take()
+                    yield ahead.popleft().result()
             while ahead:
-                yield take()
+                yield ahead.popleft().result()
 
     def set_epoch(self, epoch: int) -> None:
         self._keys.epoch = epoch

@@ -7,10 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from prep.store.versions import Version
 from prep.train.collators import Batch, Row
+from prep.train.group_norm import ignore_padding
 from prep.train.padding import Padding
 from prep.train.rows import Rows
 from prep.train.scores import Scores
+from prep.train.settings import TrainSettings
+
+
+def prepare_for_training(model: Any, version: Version, settings: TrainSettings, freezes: bool) -> None:
+    """For a Transformers model. `freezes` is what becomes of its convolutions unless the settings say."""
+    model.config.prep_version = f"{version.name}@{version.id}"
+    ignore_padding(model)
+    if settings.freeze_feature_encoder is not None:
+        freezes = settings.freeze_feature_encoder
+    if freezes and hasattr(model, "freeze_feature_encoder"):
+        model.freeze_feature_encoder()
+    if settings.checkpoint_activations:
+        model.activation_checkpointing_enable()
 
 
 class Objective(ABC):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from prep.pretrained import ModelName
-from prep.settings import PipelinePath, Settings, as_list, in_lower_case
+from prep.settings import PipelinePath, Settings, as_list, as_pair, in_lower_case
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -15,10 +15,6 @@ Modality = Literal["both", "audio", "video"]
 # Changing these changes no weight, so a run may be resumed with others.
 INCIDENTAL = {"output", "eval_split", "workers", "log_every", "save_every", "eval_every", "keep_checkpoints"}
 INCIDENTAL |= {"log_batches", "device", "checkpoint_activations"}
-
-
-def _pair(value: Any) -> Any:
-    return (value, value) if isinstance(value, int) else value
 
 
 def _label_sets(value: Any) -> Any:
@@ -53,7 +49,7 @@ class VideoSettings(Settings):
     width: PositiveInt = Field(64, description="Channels of the ResNet's first stage.")
     hidden: PositiveInt = Field(1024, description="Channels of the convolution over time.")
     kernel: PositiveInt = Field(3, description="Its width, in the audio model's frames.")
-    crop: Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(_pair)] = Field(
+    crop: Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(as_pair)] = Field(
         None, description="In pixels. By default 88/96 of the frame."
     )
     flip: Share = 0.5
