@@ -13,6 +13,8 @@ DEFAULT_PIPELINE = "pipeline.yaml"
 """What `prep init` writes, and other commands read, unless told otherwise."""
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Output = Annotated[Path | None, typer.Option(metavar="DIR", help="The store, in place of the pipeline's.")]
+PipelineFile = Annotated[Path, typer.Argument(metavar="PIPELINE", help="The pipeline file.")]
 Workers = Annotated[int | None, typer.Option(min=0, help="Processes to use. By default, one for each CPU.")]
 VersionName = Annotated[
     str, typer.Argument(metavar="VERSION", help="A version's folder, a pipeline file (its latest), or NAME@ID.")

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prep.cli.common import DEFAULT_PIPELINE, AsJson, Overrides, Workers, parse_overrides, start_arrow_without_pandas
+from prep.cli.common import (
+    DEFAULT_PIPELINE,
+    AsJson,
+    Output,
+    Overrides,
+    PipelineFile,
+    Workers,
+    parse_overrides,
+    start_arrow_without_pandas,
+)
 from prep.cli.export import print_export
 from prep.cli.report import FailOn, print_findings
 from prep.cli.terminal import hours, print_json, print_notes, print_table, printable
@@ -17,8 +26,8 @@ if TYPE_CHECKING:
 
 
 def run(
-    pipeline: Annotated[Path, typer.Argument(metavar="PIPELINE", help="The pipeline file.")] = Path(DEFAULT_PIPELINE),
-    output: Annotated[Path | None, typer.Option(metavar="DIR", help="The store, in place of the pipeline's.")] = None,
+    pipeline: PipelineFile = Path(DEFAULT_PIPELINE),
+    output: Output = None,
     workers: Workers = None,
     overrides: Overrides = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Preview this many rows of each split.")] = None,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prep.cli.common import DEFAULT_PIPELINE, AsJson, Overrides, Workers, parse_overrides
+from prep.cli.common import DEFAULT_PIPELINE, AsJson, Output, Overrides, PipelineFile, Workers, parse_overrides
 from prep.cli.eval import describe_scores
 from prep.cli.terminal import print_json, printable
 
@@ -16,10 +16,8 @@ if TYPE_CHECKING:
 
 
 def train(
-    pipeline: Annotated[
-        Path, typer.Argument(metavar="PIPELINE", help="A pipeline file with a `train:` section.")
-    ] = Path(DEFAULT_PIPELINE),
-    output: Annotated[Path | None, typer.Option(metavar="DIR", help="The store, in place of the pipeline's.")] = None,
+    pipeline: PipelineFile = Path(DEFAULT_PIPELINE),
+    output: Output = None,
     workers: Workers = None,
     overrides: Overrides = None,
     stop_at: Annotated[int | None, typer.Option(metavar="STEP", min=1, help="Save and stop after this step.")] = None,
