@@ -12,11 +12,14 @@ from numpy.typing import ArrayLike
 from prep import columns
 from prep.buckets.bins import NO_BIN, Bins, rows_within
 from prep.buckets.estimate import BINS_FILE, MAX_BINS, BucketOptions, Lengths, histogram_of, least_padding
+from prep.buckets.histogram import spread_evenly
 from prep.buckets.units import audio_tokens
 from prep.errors import PrepError
 
 # Rows past the last cap get further buckets, each at most this much longer than the one before.
 _OVERFLOW_GROWTH = 1.5
+# The search takes the square of the lengths that may be caps, and more of them would hardly lower the padding.
+_CHOICES_PER_BIN = 16
 
 
 class Shape(NamedTuple):
@@ -179,7 +182,10 @@ def _covering_bins(given: int | Sequence[Any], lengths: Lengths) -> Bins:
     if isinstance(given, int):
         if not 1 <= given <= MAX_BINS:
             raise PrepError(f"The number of bins must be from 1 to {MAX_BINS}, and is {given}.")
-        options = BucketOptions()
+        options, (levels, counts) = BucketOptions(), np.unique(lengths.inputs, return_counts=True)
+        if len(levels) > (most := _CHOICES_PER_BIN * given):
+            levels = levels[spread_evenly(levels, counts, most)]
+            lengths = Lengths(levels[np.searchsorted(levels, lengths.inputs)], lengths.outputs)
         return least_padding(histogram_of(lengths, options), options, given, two_axes=lengths.outputs is not None)
     bins = Bins.from_list(given)
     reach = bins.inputs[-1] or 1
