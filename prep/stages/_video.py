@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field
 from prep import columns
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
+from prep.media.spans import Span
 from prep.stage import Extracted, FileExtractor, Request
 
 if TYPE_CHECKING:
@@ -58,11 +59,17 @@ class VideoExtractor(FileExtractor):
         """What the sink keeps of each frame."""
         return 0
 
+    def whole_frames(self) -> "tuple[Size, bool] | None":
+        """The size and whether it is RGB, if the sink only ever renders whole frames in that one way."""
+        return None
+
     def extract(self, file: MediaFile, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | Unreadable]]:
         from prep.media.video.clips import cut_clips, open_frames
 
         spans = {position: request.span for position, request in enumerate(requests)}
         with open_frames(file, self.folder_fps) as source:
+            if Span() in spans.values() and source.rate <= self.fps * 1.01 and (way := self.whole_frames()):
+                source.expect_whole(*way)
             clips = cut_clips(
                 source, spans, self.fps, lambda key: self.sink(file, requests[key], source.rate), self.frame_bytes
             )

@@ -15,6 +15,7 @@ from prep.media.files import MediaFile
 from prep.media.video.mouth import smooth_track
 from prep.media.video.numbering import numbering_fault
 from prep.media.video.stillness import longest_stillness
+from prep.settings import as_pair
 from prep.stage import Extracted, Outcome, Rejection, Request, Step
 from prep.stages import _alignment
 from prep.stages._mouth import MARKS, MARKS_FILE, TRACK, TURNS, FindMarks, Mouth, TrackMouth
@@ -32,8 +33,8 @@ _SOURCE_HEIGHT = "video.source_height"
 _SOURCE_WIDTH = "video.source_width"
 
 
-def _as_pair(size: Any) -> Any:
-    return None if size == "source" else (size, size) if isinstance(size, int) else size
+def _frame_size(size: Any) -> Any:
+    return None if size == "source" else as_pair(size)
 
 
 def _one_spelling(color: Any) -> Any:
@@ -63,7 +64,7 @@ class LoadVideo(VideoExtractor):
         _MARKS_GAP: pa.float64(),
     }
 
-    size: Annotated[tuple[Side, Side] | None, BeforeValidator(_as_pair)] = Field(
+    size: Annotated[tuple[Side, Side] | None, BeforeValidator(_frame_size)] = Field(
         (96, 96), description="[height, width], one number for a square, or `source` to resize nothing."
     )
     color: Annotated[Literal["grey", "rgb"], BeforeValidator(_one_spelling)] = Field(
@@ -132,6 +133,9 @@ class LoadVideo(VideoExtractor):
     def frame_bytes(self, source: tuple[int, int]) -> int:
         height, width = self.size or source
         return height * width * (3 if self.color == "rgb" else 1)
+
+    def whole_frames(self) -> tuple[tuple[int, int], bool] | None:
+        return (self.size, self.color == "rgb") if self.size and not self.mouth else None
 
     def describe(self, clip: "Clip") -> Extracted:
         measured = {

@@ -36,6 +36,21 @@ def test_segments_are_cut_to_the_frame_alone_or_together(tmp_path, suffix):
         assert np.array_equal(cut(path, [span])[0].payload, together.payload)
 
 
+@pytest.mark.parametrize("color", ["grey", "rgb"])
+@pytest.mark.parametrize("colorspace", [1, 2])
+def test_a_segment_is_scaled_alike_beside_the_whole_file(tmp_path, color, colorspace):
+    def prepare(stream):
+        stream.set_display_rotation(90)
+        stream.codec_context.colorspace = colorspace
+
+    path = write_video(tmp_path / "a.mp4", numbered(20), prepare=prepare)
+    [alone] = cut(path, [(0.2, 0.4)], size=[30, 10], color=color)
+    whole, together = cut(path, [(), (0.2, 0.4)], size=[30, 10], color=color)
+    assert np.array_equal(alone.payload, whole.payload[5:15])
+    assert np.array_equal(alone.payload, together.payload)
+    assert alone.measurements == together.measurements
+
+
 def test_only_the_frames_near_a_segment_are_decoded(tmp_path, monkeypatch):
     from prep.media.video import stream
 

@@ -41,35 +41,51 @@ class _Scaler(threading.local):
 _SCALER = _Scaler()
 
 
+def _convert(frame: av.VideoFrame, size: Size, rgb: bool) -> av.VideoFrame:
+    if not rgb and frame.colorspace in _LUMA_IS_GREY:
+        return _SCALER.reformat(frame, size[1], size[0], "gray", interpolation=_GREY_FLAGS, threads=1)
+    return _SCALER.reformat(frame, size[1], size[0], "rgb24", interpolation=_RGB_FLAGS, threads=1)
+
+
+def _pixels(converted: av.VideoFrame, size: Size, rgb: bool) -> np.ndarray:
+    height, width = size
+    if not rgb and converted.format.name == "gray":
+        return _rows(VideoPlane(converted, 0), height, width)
+    pixels = _rows(VideoPlane(converted, 0), height, width * 3).reshape(height, width, 3)
+    return pixels if rgb else to_grey(pixels)
+
+
 class DecodedFrame(Frame):
-    def __init__(self, frame: av.VideoFrame, number: int, orientation: Orientation, aspect: float) -> None:
-        self.number = number
+    time: float
+    """When it appears."""
+
+    def __init__(
+        self, frame: av.VideoFrame, orientation: Orientation, aspect: float, only: tuple[Size, bool] | None
+    ) -> None:
+        """With `only`, the frame is kept at that size and colour, and can be rendered in no other way."""
         self.orientation = orientation
         self.stored_aspect = aspect
-        self._frame = frame
+        self._size = frame.height, frame.width
+        self._is_converted = only is not None
+        if only:
+            size, rgb = only
+            frame = _convert(frame, (size[1], size[0]) if orientation.transpose else size, rgb)
+        self.frame = frame
 
     @property
     def stored_size(self) -> Size:
-        return self._frame.height, self._frame.width
+        return self._size
 
     def render_stored(self, size: Size, rgb: bool, box: Box | None) -> np.ndarray:
         if box is None:
-            return self._convert(self._frame, size, rgb)
+            return _pixels(self.frame if self._is_converted else _convert(self.frame, size, rgb), size, rgb)
         region, box = self._around(box, size)
-        return resample(self._convert(region, (region.height, region.width), rgb), size, box)
-
-    def _convert(self, frame: av.VideoFrame, size: Size, rgb: bool) -> np.ndarray:
-        height, width = size
-        if not rgb and frame.colorspace in _LUMA_IS_GREY:
-            grey = _SCALER.reformat(frame, width, height, "gray", interpolation=_GREY_FLAGS, threads=1)
-            return _rows(VideoPlane(grey, 0), height, width)
-        colour = _SCALER.reformat(frame, width, height, "rgb24", interpolation=_RGB_FLAGS, threads=1)
-        pixels = _rows(colour.planes[0], height, width * 3).reshape(height, width, 3)
-        return pixels if rgb else to_grey(pixels)
+        whole = region.height, region.width
+        return resample(_pixels(_convert(region, whole, rgb), whole, rgb), size, box)
 
     def _around(self, box: Box, size: Size) -> tuple[av.VideoFrame, Box]:
         """The part of the frame that `box` needs, because converting all of a large frame costs more than decoding."""
-        frame = self._frame
+        frame = self.frame
         if frame.format.name not in ("yuv420p", "yuvj420p") or frame.height % 2 or frame.width % 2:
             return frame, box
         top, bottom = _even_range(box.top, box.height, size[0], frame.height)

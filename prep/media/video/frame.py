@@ -83,6 +83,9 @@ class FrameSource(ABC):
     def read(self) -> tuple[Frame, float] | None:
         """The next frame and when it gives way to another, or None at the end."""
 
+    def expect_whole(self, size: Size, rgb: bool) -> None:  # noqa: B027
+        """Say that about every frame will be rendered, and always whole, at this size and colour."""
+
     def is_settled(self) -> bool:
         """Whether all that the last frame was decoded from has been checked for damage."""
         return True

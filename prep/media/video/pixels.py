@@ -1,5 +1,6 @@
 """Gathering one row's frames into an array."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from prep.media.video.resample import Box, Size
 
 # About 75 minutes of 96 x 96 grey at 25 frames a second.
 LARGEST_ROW_BYTES = 1 << 30
+# Room for most utterances. Growing copies the frames so far.
+_FIRST_BYTES = 2 << 20
 
 
 class Rendered(NamedTuple):
@@ -26,7 +29,8 @@ class Pixels:
         self._size = size
         self._keeps_size = size is None
         self._rgb = rgb
-        self._bytes = bytearray()
+        self._pixels = np.empty(0, np.uint8)
+        self._count = 0
 
     def box(self, frame: Frame, position: int) -> Box | None:
         """The region to keep; None for all of the frame."""
@@ -37,10 +41,20 @@ class Pixels:
         if self._keeps_size and frame.size != size:
             raise Unreadable("mixed_sizes", f"frame {frame.number + 1} differs in size from the first; set `size`")
         pixels = frame.render(size, self._rgb, self.box(frame, position))
-        if len(self._bytes) + pixels.size * repeats > LARGEST_ROW_BYTES:
+        self._count = position + repeats
+        if self._count > len(self._pixels):
+            self._grow((3 if self._rgb else 1, *size))
+        self._pixels[position : self._count] = pixels.transpose(2, 0, 1) if self._rgb else pixels
+
+    def _grow(self, shape: tuple[int, int, int]) -> None:
+        most = LARGEST_ROW_BYTES // math.prod(shape)
+        if self._count > most:
             raise Unreadable("too_large", "its frames take over 1 GiB; cut it into segments or choose a smaller `size`")
-        self._bytes += (pixels.transpose(2, 0, 1) if self._rgb else pixels).tobytes() * repeats
+        if len(self._pixels):
+            self._pixels.resize((min(most, self._count * 5 // 4), *shape), refcheck=False)
+        else:
+            self._pixels = np.empty((max(self._count, _FIRST_BYTES // math.prod(shape)), *shape), np.uint8)
 
     def finish(self, last_number: int, is_whole: bool) -> Rendered:
-        assert self._size is not None
-        return Rendered(np.frombuffer(self._bytes, np.uint8).reshape(-1, 3 if self._rgb else 1, *self._size))
+        self._pixels.resize((self._count, *self._pixels.shape[1:]), refcheck=False)
+        return Rendered(self._pixels)

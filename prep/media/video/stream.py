@@ -10,7 +10,6 @@ import math
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
 import av
 from av.container import InputContainer
@@ -22,18 +21,14 @@ from prep.media.video.clocks import clock_for
 from prep.media.video.decoded import DecodedFrame, orientation_of
 from prep.media.video.decoders import decoder_for
 from prep.media.video.frame import Frame, FrameSource, Orientation
+from prep.media.video.resample import Size
 
 # Timestamps that run back further than this, in seconds, belong to another recording.
 _MOST_JITTER = 0.5
 # The decoder and the interpreter evict each other from the CPU's caches, so small frames are decoded in bursts.
 _BURST_FRAMES = 16
 _BURST_PIXELS = 1 << 20
-
-
-class _Timed(NamedTuple):
-    frame: av.VideoFrame
-    time: float
-    number: int
+_LONGEST_BURST = 128
 
 
 class VideoFrames(FrameSource):
@@ -60,8 +55,9 @@ class VideoFrames(FrameSource):
         keep_only(container, stream)
         self._packets = self._demux(container, stream)
         self._look: tuple[Orientation, float] | None = None
+        self._only: tuple[Size, bool] | None = None
         self._undecoded: deque[tuple[av.Packet, float | None]] = deque()
-        self._decoded: deque[_Timed] = deque()
+        self._decoded: deque[DecodedFrame] = deque()
         self._key_times: list[float] = []
         self._damage: list[float] = []
         self._awaited: list[float] | None = [] if self._decoder.may_skip_frames and clock.is_exact else None
@@ -82,6 +78,12 @@ class VideoFrames(FrameSource):
                 yield packet, time
         except av.InvalidDataError:
             self._breaks_off = True
+
+    def expect_whole(self, size: Size, rgb: bool) -> None:
+        # Small frames that are scaled at once never leave the CPU's cache, and many more fit in a burst.
+        if self._burst > _BURST_FRAMES // 4:
+            self._only = size, rgb
+            self._burst = min(_LONGEST_BURST, 1 + _BURST_PIXELS // (size[0] * size[1]))
 
     def skip_to(self, seconds: float) -> None:
         ahead, self._undecoded = self._undecoded, deque()
@@ -106,14 +108,21 @@ class VideoFrames(FrameSource):
         self._awaited = self._awaited and []
         self._decoder.context.flush_buffers()
 
-    def _decode(self, packet: av.Packet | None) -> tuple[list[av.VideoFrame] | None, int]:
+    def _decode(self, packet: av.Packet | None) -> tuple[list[DecodedFrame] | None, int]:
         """The frames that come out, or None for a fault, and how many the decoder holds back."""
+        decoder = self._decoder
         try:
-            return self._decoder.decode(packet), self._decoder.context.reorder_depth
+            frames = decoder.decode(packet)
         except MemoryError:
             raise
         except av.FFmpegError:
             return None, 0
+        if not frames:
+            return [], 0
+        if self._look is None:
+            aspect = float(self._aspect or decoder.context.sample_aspect_ratio or 1)
+            self._look = orientation_of(decoder.with_metadata(frames[0])), aspect
+        return [DecodedFrame(frame, *self._look, self._only) for frame in frames], decoder.context.reorder_depth
 
     def _decode_more(self) -> None:
         self._undecoded += islice(self._packets, max(0, self._burst - len(self._undecoded)))
@@ -145,7 +154,8 @@ class VideoFrames(FrameSource):
         if self._is_drained:
             self._damage += self._awaited or ()
 
-    def _accept(self, frame: av.VideoFrame, depth: int) -> None:
+    def _accept(self, decoded: DecodedFrame, depth: int) -> None:
+        frame = decoded.frame
         if not self._clock.is_exact and not self._is_drained:
             self._next_number = max(0, self._packets_used - depth - 1)
         time = self._clock.frame_time(frame, self._next_number, depth)
@@ -157,8 +167,9 @@ class VideoFrames(FrameSource):
                 self._next_number += 1
         if frame.is_corrupt or time < self._latest - _MOST_JITTER:
             self._damage.append(max(time, self._latest))
-        self._latest = max(time, self._latest)
-        self._decoded.append(_Timed(frame, self._latest, self._next_number))
+        decoded.time = self._latest = max(time, self._latest)
+        decoded.number = self._next_number
+        self._decoded.append(decoded)
         self._next_number += 1
 
     def read(self) -> tuple[Frame, float] | None:
@@ -168,12 +179,9 @@ class VideoFrames(FrameSource):
         self._checked_until = decoded[1].time if len(decoded) > 1 else math.inf
         if not decoded:
             return None
-        frame, time, number = decoded.popleft()
-        end = decoded[0].time if decoded else time + (frame.duration * self._clock.tick or 1 / self.rate)
-        if self._look is None:
-            aspect = float(self._aspect or self._decoder.context.sample_aspect_ratio or 1)
-            self._look = orientation_of(self._decoder.with_metadata(frame)), aspect
-        return DecodedFrame(frame, number, *self._look), end
+        shown = decoded.popleft()
+        end = decoded[0].time if decoded else shown.time + (shown.frame.duration * self._clock.tick or 1 / self.rate)
+        return shown, end
 
     def is_settled(self) -> bool:
         # A B-frame leans on a frame that is shown after it.
