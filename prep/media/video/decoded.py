@@ -15,6 +15,8 @@ _GREY_FLAGS = int(Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpol
 _RGB_FLAGS = _GREY_FLAGS | int(Interpolation.FULL_CHR_H_INT | Interpolation.FULL_CHR_H_INP)
 # FFmpeg's numbers for RGB, unspecified and the two names of BT.601. Other luma, such as BT.709's, is another grey.
 _LUMA_IS_GREY = (0, 2, 5, 6)
+_FULL_RANGE = 2
+_PLAIN_YUV = ("yuv420p", "yuvj420p")
 
 
 def orientation_of(frame: av.VideoFrame) -> Orientation:
@@ -28,7 +30,9 @@ def orientation_of(frame: av.VideoFrame) -> Orientation:
 
 
 def _rows(plane: VideoPlane, height: int, width: int) -> np.ndarray:
-    return np.ndarray((height, width), np.uint8, plane, 0, (plane.line_size, 1))  # type: ignore[arg-type]
+    # Uncompressed video may be stored from the bottom up.
+    step = plane.line_size
+    return np.ndarray((height, width), np.uint8, plane, 0 if step > 0 else (1 - height) * step, (step, 1))  # type: ignore[arg-type]
 
 
 class _Scaler(threading.local):
@@ -79,6 +83,10 @@ class DecodedFrame(Frame):
     def render_stored(self, size: Size, rgb: bool, box: Box | None) -> np.ndarray:
         if box is None:
             return _pixels(self.frame if self._is_converted else _convert(self.frame, size, rgb), size, rgb)
+        frame, layout = self.frame, self.frame.format.name
+        if not rgb and frame.colorspace in _LUMA_IS_GREY and layout in _PLAIN_YUV:
+            limited = layout == "yuv420p" and frame.color_range != _FULL_RANGE
+            return resample(_rows(VideoPlane(frame, 0), *self._size), size, box, limited)
         region, box = self._around(box, size)
         whole = region.height, region.width
         return resample(_pixels(_convert(region, whole, rgb), whole, rgb), size, box)
@@ -86,7 +94,7 @@ class DecodedFrame(Frame):
     def _around(self, box: Box, size: Size) -> tuple[av.VideoFrame, Box]:
         """The part of the frame that `box` needs, because converting all of a large frame costs more than decoding."""
         frame = self.frame
-        if frame.format.name not in ("yuv420p", "yuvj420p") or frame.height % 2 or frame.width % 2:
+        if frame.format.name not in _PLAIN_YUV or frame.height % 2 or frame.width % 2:
             return frame, box
         top, bottom = _even_range(box.top, box.height, size[0], frame.height)
         left, right = _even_range(box.left, box.width, size[1], frame.width)

@@ -37,14 +37,20 @@ def _bands(available: int, start: float, length: float, count: int) -> _Bands:
     for first in range(0, count, run):
         near = centres[first : first + run]
         low, high = max(0, math.floor(near[0] - reach)), min(available, math.ceil(near[-1] + reach))
-        weights = np.maximum(0, reach - np.abs(np.arange(low, high) + 0.5 - near[:, None]))
-        weights = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+        # A moving box needs new weights for each frame, so they are made in place.
+        weights = np.arange(0.5, high - low, dtype=np.float32) - (near - low).astype(np.float32)[:, None]
+        np.subtract(reach, np.abs(weights, out=weights), out=weights)
+        np.maximum(weights, 0, out=weights)
+        weights /= (weights @ np.ones(high - low, np.float32))[:, None]
         bands.append((slice(first, first + run), slice(low, high), weights, weights.T.copy()))
     return bands
 
 
-def resample(pixels: np.ndarray, size: Size, box: Box | None = None) -> np.ndarray:
-    """Scale `box`, or else all of a uint8 picture of (height, width) or (height, width, channels)."""
+def resample(pixels: np.ndarray, size: Size, box: Box | None = None, limited: bool = False) -> np.ndarray:
+    """Scale `box`, or else all of a uint8 picture of (height, width) or (height, width, channels).
+
+    `limited` says that a box's values run from 16 to 235, as in most video.
+    """
     height, width = pixels.shape[:2]
     if box is None and size == (height, width):
         return pixels
@@ -60,6 +66,10 @@ def resample(pixels: np.ndarray, size: Size, box: Box | None = None) -> np.ndarr
         for outputs, inputs, weights, _ in down:
             short[outputs, used] = weights @ pixels[inputs, used].astype(np.float32)
         scaled = np.hstack([short[:, inputs] @ weights for _, inputs, _, weights in across])
+    if limited:
+        scaled *= 255 / 219
+        scaled -= 16 * 255 / 219
+        scaled.clip(0, 255, out=scaled)
     scaled += 0.5
     return scaled.astype(np.uint8)
 
