@@ -33,7 +33,7 @@ def spectrogram(samples: np.ndarray) -> bytes:
     size = 4 * _BINS
     padded = np.pad(samples, size // 2)
     frames = sliding_window_view(padded, size)[np.linspace(0, len(samples), _COLUMNS).astype(int)]
-    power = np.square(np.abs(np.fft.rfft(frames * (np.hanning(size) * 4 / size).astype(np.float32))[:, 1:]))
+    power = np.square(np.abs(np.fft.rfft(frames * (np.hanning(size) * 4).astype(np.float32), norm="forward")[:, 1:]))
     decibels = 10 * np.log10(power[:, 0::2] + power[:, 1::2] + 1e-20)
     shades = np.clip(1 + (decibels.T[::-1] - max(decibels.max(), _QUIETEST_TOP_DB)) / _RANGE_DB, 0, 1)
     stops = np.linspace(0, 255, len(_RAMP))

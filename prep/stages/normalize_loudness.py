@@ -22,7 +22,7 @@ GAIN = "audio.loudness_gain_db"
 class NormalizeLoudness(AudioRewriter):
     """Bring each row to one loudness by ITU-R BS.1770, with a single gain that never clips."""
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     measurements: ClassVar[Mapping[str, pa.DataType]] = {LOUDNESS: pa.float64(), GAIN: pa.float64()}
 
     lufs: float = Field(-23.0, ge=-60, le=0, description="The integrated loudness to reach.")

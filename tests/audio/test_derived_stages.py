@@ -9,6 +9,7 @@ from corpora import ROOT, build, voice, write_pipeline
 
 import prep
 from prep.media.audio.loudness import integrated_loudness
+from prep.stages import stage_class
 from prep.store.versions import Version
 
 
@@ -173,3 +174,19 @@ def test_only_what_a_change_reaches_is_computed_again(tmp_path):
 def test_mistakes(tmp_path, stages, cause):
     with pytest.raises(prep.PrepError, match=cause):
         prep.run(write_pipeline(tmp_path, write(tmp_path, [voice(0)]), ["load_audio", *stages]), workers=1)
+
+
+@pytest.mark.parametrize(
+    ("stage", "version", "shape", "total"),
+    [
+        ("trim_silence", 1, (56704,), 3175.476),
+        ("normalize_loudness", 2, (63664,), 2834.145),
+        ("log_mel", 1, (398, 80), 1819670.130),
+        ("mfcc", 1, (398, 13), 246631.000),
+    ],
+)
+def test_golden_output(stage, version, shape, total):
+    values = {"audio": speech_like(0), "audio.rate": 16000, "audio.encoding": "float32"}
+    payload = stage_class(stage)().extract(values).payload
+    assert (stage_class(stage).version, payload.shape) == (version, shape)
+    assert np.abs(payload).sum(dtype=float) == pytest.approx(total, rel=1e-5)

@@ -5,41 +5,52 @@ from functools import cache
 
 import numpy as np
 
-from prep.media.audio.frames import frame_blocks
-
 LOWEST_RATE = 8000
 _OFFSET = -0.691
 _ABSOLUTE_GATE = 10 ** ((-70 - _OFFSET) / 10)
 _RELATIVE_GATE = 0.1
-# The filter's ringing falls by 200 dB in this time, so filtering by FFT with this overlap is exact.
-_RINGING_SECONDS = 0.125
+_STEP = 32  # samples
+
+
+def _k_weighting(rate: int) -> tuple[float, np.ndarray, np.ndarray]:
+    """The standard's two biquads at any rate, as `first`, `weights` and one of each pair of `poles`.
+
+    The response to an impulse is `first`, and n + 1 samples later the real part of the sum of `weights * poles**n`.
+    """
+    k = np.tan(np.pi * np.array([1681.974450955533, 38.13547087602444]) / rate)
+    q, lift = np.array([0.7071752369554196, 0.5003270373238773]), 10 ** (3.999843853973347 / 20)
+    analogue = k * (-1 + 1j * np.sqrt(4 * q * q - 1)) / (2 * q)
+    poles = (1 + analogue) / (1 - analogue)
+    # Only the shelf is normalised.
+    shelf = np.array([lift, lift**0.4996667741545416 * k[0] / q[0], k[0] ** 2]) / (1 + k[0] / q[0] + k[0] ** 2)
+    zeros = shelf @ [(poles - 1) ** 2, poles**2 - 1, (poles + 1) ** 2] * (poles - 1) ** 2
+    others = (poles - poles.conj()) * (poles - poles[::-1]) * (poles - poles[::-1].conj())
+    return shelf.sum(), 2 * zeros / others, poles
 
 
 @cache
-def _k_weighting(rate: int, size: int) -> np.ndarray:
-    """The response at the bins of an FFT. The constants give the standard's two biquads at 48 kHz."""
-    delay = np.exp(-2j * np.pi * np.fft.rfftfreq(size))
-    high, band, low = (1 - delay) ** 2, 1 - delay**2, (1 + delay) ** 2
-
-    k, q = math.tan(math.pi * 1681.974450955533 / rate), 0.7071752369554196
-    lift = 10 ** (3.999843853973347 / 20)
-    shelf = (lift * high + lift**0.4996667741545416 * k / q * band + k * k * low) / (high + k / q * band + k * k * low)
-
-    k, q = math.tan(math.pi * 38.13547087602444 / rate), 0.5003270373238773
-    high_pass = high * (1 + k / q + k * k) / (high + k / q * band + k * k * low)
-    return (shelf * high_pass).astype(np.complex64)
+def _step_matrices(rate: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """For one step: samples to output, samples to the poles' state, state to output, and how the state decays."""
+    first, weights, poles = _k_weighting(rate)
+    at = np.arange(_STEP)
+    powers = poles ** at[:, None]
+    response = np.append(first, (powers @ weights).real)
+    direct = np.triu(response[at - at[:, None]])
+    to_state, from_state = powers[::-1].copy().view(float), (powers * weights).conj().view(float).T
+    return direct.astype(np.float32), to_state.astype(np.float32), from_state.astype(np.float32), poles**_STEP
 
 
 def _weighted_power(samples: np.ndarray, rate: int) -> np.ndarray:
-    overlap = math.ceil(_RINGING_SECONDS * rate)
-    size = 1 << (8 * overlap).bit_length()
-    response, hop = _k_weighting(rate, size), size - overlap
-    power, done = np.empty(len(samples), np.float32), 0
-    for block in frame_blocks(samples, size, hop, (overlap, -len(samples) % hop)):
-        weighted = np.fft.irfft(np.fft.rfft(block) * response)[:, overlap:].ravel()[: len(samples) - done]
-        np.square(weighted, out=power[done : done + len(weighted)])
-        done += len(weighted)
-    return power
+    """NumPy has no recursive filter, so this takes all steps at once, and then adds what each leaves to the next."""
+    direct, to_state, from_state, decay = _step_matrices(rate)
+    steps = np.pad(samples.astype(np.float32, copy=False), (0, -len(samples) % _STEP)).reshape(-1, _STEP)
+    states, reach = (steps @ to_state).view(np.complex64).T.astype(complex, order="C"), 1
+    while np.abs(decay).max() > 1e-12:
+        states[:, reach:] += decay[:, None] * states[:, :-reach]
+        decay, reach = decay**2, 2 * reach
+    weighted = steps @ direct
+    weighted[1:] += np.matmul(states.T[:-1].astype(np.complex64, order="C").view(np.float32), from_state, out=steps[1:])
+    return np.square(weighted, out=weighted).ravel()[: len(samples)]
 
 
 def integrated_loudness(samples: np.ndarray, rate: int) -> float | None:
