@@ -17,6 +17,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from contests.nemo_way import measure_cuts
 
 from prep.buckets.bins import Bins
 from prep.buckets.estimate import BucketOptions, Lengths, estimate
@@ -149,18 +150,10 @@ def time_prep(data: Path, manifest: Path) -> tuple[float, float]:
 
 def time_lhotse(data: Path, manifest: Path) -> float:
     """Seconds to make a cut of each row and tokenise it, as NeMo's script does, without imports or binning."""
-    from lhotse import AudioSource, Recording, SupervisionSegment
-    from lhotse.serialization import load_jsonl
-    from sentencepiece import SentencePieceProcessor
+    import lhotse  # noqa: F401
 
-    tokenizer, lengths = SentencePieceProcessor(model_file=str(data / MODEL)), []
     started = time.perf_counter()
-    for row in load_jsonl(manifest):
-        path, seconds = row["audio_filepath"], row["duration"]
-        cut = Recording(path, [AudioSource("file", [0], path)], 16000, round(seconds * 16000), seconds).to_cut()
-        cut.supervisions.append(SupervisionSegment(cut.id, cut.recording_id, 0, seconds, text=row["text"]))
-        cut.supervisions[0].tokens = np.asarray(tokenizer.encode(cut.supervisions[0].text))
-        lengths.append((math.ceil(cut.duration / 0.08), len(cut.supervisions[0].tokens)))
+    measure_cuts(str(manifest), str(data / MODEL))
     return time.perf_counter() - started
 
 

@@ -55,7 +55,7 @@ def clocked(owner, name):
     setattr(owner, name, call)
 
 clocked(build, "draw_report"), clocked(build, "measurements_digest")
-clocked(reporting._NoteMojibake, "run"), clocked(reporting._CountUnknown, "run")
+clocked(reporting._NoteMojibake, "run")
 atexit.register(lambda: print(sum(spent), time.perf_counter() - started))
 main()
 """
