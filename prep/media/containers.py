@@ -9,6 +9,7 @@ from av.container import InputContainer
 
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
+from prep.media.structure import check_structure
 
 # A playlist names other files or addresses. Their bytes are in no cache key, so none may be opened.
 _OPTIONS = {"protocol_whitelist": "none", "err_detect": "crccheck"}
@@ -34,6 +35,7 @@ def open_container(file: MediaFile, options: Mapping[str, str] | None = None) ->
                 chosen["codec_whitelist"], known = "none", "mov"
             with av.open(stream, "r", known, container_options=chosen, **_ANY_TAGS) as opened:
                 reason, problem = "corrupt", "it is damaged"
+                check_structure(file, opened.format.name)
                 yield opened
     except MemoryError:
         raise

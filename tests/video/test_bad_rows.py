@@ -28,10 +28,13 @@ def spoil_frame(path, number, most=64):
 
 
 def test_truncated_video(tmp_path):
+    write_video(tmp_path / "whole.mp4", numbered(5), sound=[beeps(0, 0.2, [0])])
     for suffix in FORMATS:
         path = write_video(tmp_path / f"a.{suffix}", numbered(100), sound=[beeps(0, 4, [1])])
         path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3 - 7])
     check_rejected(tmp_path, {f"a.{suffix}": "truncated" for suffix in FORMATS})
+    names = [f"a.{suffix}" for suffix in FORMATS]
+    assert Built(tmp_path, [*names, "whole.mp4"], "load_audio").reasons == dict.fromkeys(names, "truncated")
 
 
 @pytest.mark.parametrize("suffix", sorted(FORMATS.keys() - {"webm"}))

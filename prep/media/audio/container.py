@@ -9,7 +9,6 @@ import numpy as np
 from av.container import InputContainer
 
 from prep.errors import Unreadable
-from prep.media.audio.matroska import check_elements
 from prep.media.audio.stream import BLOCK_FRAMES, AudioStream, Blocks, Coding, check_length
 from prep.media.containers import open_container
 from prep.media.files import MediaFile
@@ -142,8 +141,6 @@ def open_track(file: MediaFile, header: Header) -> Iterator[AudioStream]:
     with open_container(file, options) as container:
         if not container.streams.audio:
             raise Unreadable("no_audio", "it has no audio track")
-        if _is_matroska(container):
-            check_elements(file)
         track = container.streams.audio[0]
         decoder = track.codec_context
         if decoder is None or not decoder.sample_rate:

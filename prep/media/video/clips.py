@@ -12,7 +12,6 @@ from prep.media.files import MediaFile
 from prep.media.headers import check_complete
 from prep.media.spans import MAX_ROW_SECONDS, Span, to_samples
 from prep.media.video.frame import Frame, FrameSource
-from prep.media.video.integrity import check_mpeg_end
 from prep.media.video.pixels import LARGEST_ROW_BYTES
 from prep.media.video.resample import Size
 
@@ -55,15 +54,11 @@ def open_frames(file: MediaFile, folder_rate: float) -> Iterator[FrameSource]:
 
         yield FolderFrames(file.frames, folder_rate)
         return
-    from prep.media.audio.matroska import check_elements
     from prep.media.containers import open_container
     from prep.media.video.stream import VideoFrames
 
     check_complete(file)
     with open_container(file) as container:
-        check_mpeg_end(file, container.format.name)
-        if container.format.name.startswith("matroska"):
-            check_elements(file)
         yield VideoFrames(container)
 
 

@@ -1,4 +1,4 @@
-"""Damage inside WebM and Matroska. FFmpeg skips to the next cluster, so the sound comes out short with no error."""
+"""Containers that are broken or cut short. FFmpeg skips the damage, so the media comes out short with no error."""
 
 import io
 from typing import BinaryIO
@@ -8,9 +8,19 @@ from prep.media.files import MediaFile
 
 _SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 _LONGEST_ID, _LONGEST_SIZE = 4, 8
+_START_CODE = b"\0\0\1"
+_PACK = b"\0\0\1\xba"
+_TAIL_BYTES = 1 << 17
 
 
-def check_elements(file: MediaFile) -> None:
+def check_structure(file: MediaFile, container_format: str) -> None:
+    if container_format.startswith("matroska"):
+        _check_elements(file)
+    elif container_format in ("mpeg", "mpegts"):
+        _check_mpeg_end(file, container_format)
+
+
+def _check_elements(file: MediaFile) -> None:
     """Each element must start where the last one ends. This also holds for a browser's recording, with no sizes."""
     with file.open() as stream:
         size, position = stream.seek(0, io.SEEK_END), 0
@@ -37,3 +47,28 @@ def _element(stream: BinaryIO, position: int) -> tuple[bytes, int, int | None]:
     unknown = (1 << 7 * width) - 1
     length = int.from_bytes(head[name_width : name_width + width]) & unknown
     return head[:name_width], position + name_width + width, None if length == unknown else length
+
+
+def _check_mpeg_end(file: MediaFile, container_format: str) -> None:
+    """MPEG streams state no length, but a whole one ends with a whole packet."""
+    with file.open() as stream:
+        stream.seek(max(0, stream.seek(0, io.SEEK_END) - _TAIL_BYTES))
+        tail = stream.read()
+    if not (_ends_a_pack(tail) if container_format == "mpeg" else _ends_a_transport_packet(tail)):
+        raise Unreadable("truncated", "it ends in the middle of an MPEG packet")
+
+
+def _ends_a_transport_packet(tail: bytes) -> bool:
+    # Blu-ray adds 4 bytes before each packet, and broadcasts add 16 after it.
+    return any(set(tail[-start::-size][:4]) == {0x47} for start, size in ((188, 188), (188, 192), (204, 204)))
+
+
+def _ends_a_pack(tail: bytes) -> bool:
+    position = tail.rfind(_PACK)
+    if position < 0:
+        return True
+    is_mpeg2 = tail[position + 4 : position + 5] >= b"\x40"
+    position += 14 + int.from_bytes(tail[position + 13 : position + 14]) % 8 if is_mpeg2 else 12
+    while tail.startswith(_START_CODE, position) and tail[position + 3 : position + 4] > b"\xba":
+        position += 6 + int.from_bytes(tail[position + 4 : position + 6])
+    return position <= len(tail)
