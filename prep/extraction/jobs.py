@@ -15,6 +15,7 @@ from prep.stage import Extractor, FileExtractor, Request
 # A batch is one pack, and the most work that a killed run loses on each worker.
 _SMALLEST_BATCH = 256 << 10
 _LARGEST_BATCH = 16 << 20
+_LONG_JOB = _LARGEST_BATCH // 4
 _ROW_WEIGHT = 16 << 10
 
 
@@ -47,7 +48,7 @@ def make_jobs(extractor: Extractor, rows: pa.Table) -> list[Job]:
 
 
 def batch_jobs(jobs: Sequence[Job], payload_inputs: Sequence[str], workers: int) -> Iterator[list[Job]]:
-    """Batches shrink towards the end, so that the workers finish together."""
+    """Long recordings go first and batches shrink towards the end, so that the workers finish together."""
     sharing = Counter(job.path for job in jobs)
     for job in jobs:
         payloads = (request.values[name] for request in job.requests for name in payload_inputs)
@@ -57,7 +58,8 @@ def batch_jobs(jobs: Sequence[Job], payload_inputs: Sequence[str], workers: int)
     share = max(remaining / workers, _LARGEST_BATCH)
     batch: list[Job] = []
     weight = 0.0
-    for job in (part for whole in jobs for part in _split(whole, round(whole.weight / share))):
+    parts = (part for whole in jobs for part in _split(whole, round(whole.weight / share)))
+    for job in sorted(parts, key=lambda job: -job.weight if job.weight > _LONG_JOB else 0):
         batch.append(job)
         weight += job.weight
         if weight >= min(max(remaining / (3 * workers), _SMALLEST_BATCH), _LARGEST_BATCH):

@@ -1,6 +1,7 @@
 """The worker's side of extraction. Payloads go straight into a pack; only keys and measurements come back."""
 
-import os
+import math
+import mmap
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -26,8 +27,10 @@ from prep.store.references import read_array
 _ATTEMPTS = 3
 # Bytes a second, far below any decoder: a large file gets this much longer before it counts as hung.
 _SLOWEST_RATE = 100_000
-# Decoding a row evicts the interpreter from the CPU's caches, so small jobs take each step together: a tenth faster.
-_BURST_JOBS = 12
+# Setting the alarm at each step would cost a fiftieth of a run.
+_REARM_SECONDS = 0.1
+# Decoding a row evicts the interpreter from the CPU's caches, so small jobs take each step together: a sixth faster.
+_BURST_JOBS = 24
 _BURST_WEIGHT = 4 << 20
 
 T = TypeVar("T")
@@ -72,11 +75,12 @@ class _Worker:
         self._entries: dict[bytes, dict[str, Any]] = {}
         self._result = TaskResult()
         self._number = 0
+        self._patience = self._deadline = self._armed_at = 0.0
         self._in_progress: set[bytes] = set()
 
     def run(self) -> TaskResult:
         trace = self._task.scratch / self._task.name
-        with open(trace, "wb", buffering=0) as self._trace:
+        with _mapped(trace, TRACE.pack(0, math.inf)) as self._trace:
             ahead = fetch_ahead([(job.path, job.member, job.stamp) for job in self._task.jobs])
             with closing(ahead):
                 for burst in _bursts(self._task.jobs):
@@ -89,6 +93,8 @@ class _Worker:
         return self._result
 
     def _take_turns(self, running: dict[int, Steps[Sequence[bytes | Failure]]]) -> None:
+        heaviest = max(self._task.jobs[number].weight for number in running)
+        self._patience, self._armed_at = self._task.hang_seconds + heaviest / _SLOWEST_RATE, -math.inf
         while running:
             for self._number, steps in list(running.items()):
                 self._show_life()
@@ -99,10 +105,11 @@ class _Worker:
                     del running[self._number]
 
     def _show_life(self) -> None:
-        seconds = self._task.hang_seconds + self._task.jobs[self._number].weight / _SLOWEST_RATE
-        with _store_errors(self._task.scratch):
-            os.pwrite(self._trace.fileno(), TRACE.pack(self._number, time.time() + seconds), 0)
-        die_after(seconds)
+        now = time.monotonic()
+        if now - self._armed_at > _REARM_SECONDS:
+            self._armed_at, self._deadline = now, time.time() + self._patience
+            die_after(self._patience + _REARM_SECONDS)
+        TRACE.pack_into(self._trace, 0, self._number, self._deadline)
 
     def _answer(self, job: Job, fetched: FetchedFile | None) -> Steps[Sequence[bytes | Failure]]:
         try:
@@ -119,6 +126,7 @@ class _Worker:
         for _ in range(_ATTEMPTS):
             file = self._fetch(path, job.member, fetched) if is_url(path) else MediaFile(path, job.member)
             content, fetched = file.content_hash(), None
+            yield
             keys, entries = yield from self._extract(job, file, content)
             after = stamp(path, job.member)
             if before is not None and after.digest == before.digest:
@@ -133,6 +141,7 @@ class _Worker:
         """Waiting for the network is no hang, or an outage would cost rows."""
         file = fetched or FetchedFile(url, member, self._task.scratch)
         die_after(0)
+        self._armed_at = -math.inf
         file.fetch()
         self._show_life()
         return file
@@ -165,13 +174,10 @@ class _Worker:
         requests = [Request(request.span, self._with_arrays(request.values)) for request in wanted.values()]
         try:
             for given in self._results(file, requests):
-                if given is None:
-                    yield
-                    continue
-                key = order[given[0]]
-                entries[key] = self._entry(key, given[1])
-                if len(wanted) > 1:
-                    self._show_life()
+                if given is not None:
+                    key = order[given[0]]
+                    entries[key] = self._entry(key, given[1])
+                yield
         except Unreadable as error:
             return {key: self._entry(key, error) for key in order}
         return entries
@@ -198,6 +204,13 @@ class _Worker:
         with _store_errors(self._task.scratch):
             payload = None if result.payload is None else self._pack.add(result.payload, result.encoding)
         return {KEY: key, PAYLOAD: payload, **result.measurements}
+
+
+def _mapped(path: Path, content: bytes) -> mmap.mmap:
+    """A new file that can be written without a system call."""
+    with _store_errors(path.parent), open(path, "w+b", buffering=0) as file:
+        file.write(content)
+        return mmap.mmap(file.fileno(), 0)
 
 
 @contextmanager

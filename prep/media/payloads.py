@@ -16,7 +16,9 @@ _FULL_SCALE = 32768
 def to_float32(samples: np.ndarray) -> np.ndarray:
     if samples.dtype != np.int16:
         return samples
-    return np.multiply(samples, np.float32(1 / _FULL_SCALE), dtype=np.float32, order="C")
+    scaled = samples.astype(np.float32, order="C")
+    scaled *= 1 / _FULL_SCALE
+    return scaled
 
 
 def to_int16(samples: np.ndarray) -> np.ndarray:

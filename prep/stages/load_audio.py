@@ -27,7 +27,7 @@ def _mean_is_none(channel: Any) -> Any:
 class LoadAudio(FileExtractor):
     """Decode each row's audio to mono samples at one rate."""
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
     media: ClassVar[Literal["audio", "video"]] = "audio"
     measurements: ClassVar[Mapping[str, pa.DataType]] = {
         columns.SAMPLES: pa.int64(),
@@ -66,7 +66,11 @@ class LoadAudio(FileExtractor):
 
         spans = {position: self._with_channel(request.span) for position, request in enumerate(requests)}
         target = Target(self.sample_rate, "float32" if self.dtype == "float32" else "int16")
-        for position, result in decode_audio(file, spans, target):
+        for given in decode_audio(file, spans, target):
+            if given is None:
+                yield None
+                continue
+            position, result = given
             if isinstance(result, Unreadable):
                 yield position, result
                 continue

@@ -25,10 +25,11 @@ class _HashedFile:
     def __init__(self, path: Path) -> None:
         self.file = open(path, "wb")  # noqa: SIM115
         self.hasher = xxhash.xxh3_128()
+        self.size = 0
 
     def write(self, data: bytes) -> None:
         self.hasher.update(data)
-        self.file.write(data)
+        self.size += self.file.write(data)
 
 
 class PackWriter:
@@ -55,7 +56,7 @@ class PackWriter:
         column = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(data)])
         self._writer.write_batch(pa.RecordBatch.from_arrays([column], schema=SCHEMA))
         # The payload is the batch's last buffer, followed only by its padding.
-        offset = self._sink.file.tell() - len(data) - (-len(data) % _ALIGNMENT)
+        offset = self._sink.size - len(data) - (-len(data) % _ALIGNMENT)
         self._references.append({**content, "offset": offset, "size": len(data)})
         return self._references[-1]
 

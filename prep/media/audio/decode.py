@@ -12,19 +12,25 @@ from prep.media.files import MediaFile
 from prep.media.headers import Header, check_complete
 from prep.media.spans import Span, to_samples
 
-Results = Iterator[tuple[int, Waveform | Unreadable]]
+Results = Iterator[tuple[int, Waveform | Unreadable] | None]
+_SHORT_FILE_VALUES = 1 << 19
 
 
 def decode_audio(file: MediaFile, spans: Mapping[int, Span], target: Target) -> Results:
-    """Yield each span's key and waveform. A later result for a key replaces an earlier one."""
+    """Yield each span's key and waveform. A later result for a key replaces an earlier one.
+
+    A short file also yields None between its steps, where the caller may turn to other files.
+    """
     retry = {}
-    for key, result in _decode(file, spans, target):
-        if isinstance(result, int):
-            retry[key] = replace(spans[key], channel=result)
+    for given in _decode(file, spans, target):
+        if given is None:
+            yield None
+        elif isinstance(result := given[1], int):
+            retry[given[0]] = replace(spans[given[0]], channel=result)
         else:
-            yield key, result
+            yield given[0], result
     if retry:
-        for key, again in decode_audio(file, retry, target):
+        for key, again in filter(None, decode_audio(file, retry, target)):
             yield key, replace(again, cancelled=True) if isinstance(again, Waveform) else again
 
 
@@ -53,7 +59,7 @@ def _open_track(file: MediaFile, header: Header) -> AbstractContextManager[Audio
 
 
 # An int in place of a waveform is the channel to take, because the span's channels cancel.
-_Attempts = Iterator[tuple[int, Waveform | Unreadable | int]]
+_Attempts = Iterator[tuple[int, Waveform | Unreadable | int] | None]
 
 
 def _decode(file: MediaFile, spans: Mapping[int, Span], target: Target) -> _Attempts:
@@ -129,7 +135,10 @@ def _sweep(stream: AudioStream, blocks: Blocks, spans: Mapping[int, Span], targe
         finally:
             builders.pop(key, None)
 
+    pause = [None] if len(spans) == 1 and 0 < (stream.frames or 0) * stream.channels <= _SHORT_FILE_VALUES else []
+    yield from pause
     for block in blocks:
+        yield from pause
         end = at + len(block)
         while waiting and ranges[waiting[-1]][0] < end:
             started.append(waiting.pop())
@@ -146,5 +155,6 @@ def _sweep(stream: AudioStream, blocks: Blocks, spans: Mapping[int, Span], targe
                 started.remove(key)
                 yield key, finish(key, math.inf)
         at = end
+    yield from pause
     for key in started + waiting:
         yield key, finish(key, at / stream.rate)

@@ -19,7 +19,7 @@ _BANDS = 64
 _LOWEST_HZ = 150
 # Fading the ends keeps an abrupt cut from spreading over the whole spectrum.
 _FADE = np.hanning(129)[:64].astype(np.float32)
-_PIECE_PERIODS = 8  # few enough to stay in the processor's cache
+_PIECE_PERIODS = 64  # a megabyte of floats at 16 kHz
 _ONES = np.ones(_PIECE_PERIODS + 1, np.float32)
 _LEAST_FINGERPRINTED = 0.4  # seconds; two shorter sounds can be alike by chance
 _LOUDEST_FRAMES = 3  # a tenth of a second, so that a click is not sound

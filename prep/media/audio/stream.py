@@ -9,7 +9,7 @@ import numpy as np
 from prep.errors import Unreadable
 
 # Enough for most utterances in one piece, and little memory for a recording of hours.
-BLOCK_FRAMES = 1 << 19
+BLOCK_FRAMES = 1 << 20
 
 Blocks = Iterator[np.ndarray]
 """Arrays of (frames, channels): int16 where the source has at most 16 bits, else float32."""

@@ -18,6 +18,8 @@ _CANCELLING = 0.25
 # Past either bound the recording itself is too loud.
 _OVERSHOOT_PEAK = 1.75
 _OVERSHOOT_SHARE = 0.01
+# soxr copies its input from stage to stage, and this many frames stay in the processor's cache.
+_RESAMPLED_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,12 @@ class WaveformBuilder:
             self._clipping.add(block if self._channel is None else mono[:, None])
         if self._source.coding == "float":
             self._source_peak = max(self._source_peak, _peak(mono))
-        if self._resampler is not None:
-            mono = self._resampler.resample_chunk(np.ascontiguousarray(to_float32(mono)))
-        self._keep(mono)
+        if self._resampler is None:
+            self._keep(mono)
+            return
+        for start in range(0, len(mono), _RESAMPLED_AT_ONCE):
+            piece = np.ascontiguousarray(to_float32(mono[start : start + _RESAMPLED_AT_ONCE]))
+            self._keep(self._resampler.resample_chunk(piece))
 
     def _keep(self, piece: np.ndarray) -> None:
         # Integer sources need no gain, so their final form is known at once.
@@ -82,7 +87,7 @@ class WaveformBuilder:
 
     def channel_to_take_instead(self) -> int | None:
         """The first channel that carries sound, if the channels cancelled."""
-        if not self._sum_energy < _CANCELLING * self._channel_energy.sum() < math.inf:
+        if self._channel is not None or not self._sum_energy < _CANCELLING * self._channel_energy.sum() < math.inf:
             return None
         return int(np.argmax(self._channel_energy >= 0.1 * self._channel_energy.max()))
 
@@ -92,8 +97,8 @@ class WaveformBuilder:
         if self._resampler is not None:
             self._keep(self._resampler.resample_chunk(np.empty(0, np.float32), last=True))
             # librosa rounds the length up, where soxr rounds to the nearest.
-            length = -(-self._frames * self._target.rate // self._source.rate)
-            self._keep(np.zeros(max(0, length - sum(map(len, self._pieces))), np.float32))
+            missing = -(-self._frames * self._target.rate // self._source.rate) - sum(map(len, self._pieces))
+            self._pieces.append(np.zeros(max(0, missing), self._pieces[0].dtype))
         samples = self._pieces[0] if len(self._pieces) == 1 else np.concatenate(self._pieces)
         self._pieces = []
         gain, clipped = 1.0, self._clipping.share() if self._clipping else 0.0
