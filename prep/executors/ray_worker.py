@@ -11,8 +11,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-# These shape the stored samples and pixels.
-_LIBRARIES = ("av", "miniaudio", "numpy", "pillow", "pyarrow", "simplejpeg", "soundfile", "soxr")
+# A plain value, so it travels with this module.
+from prep.media import LIBRARIES
+
 _accepted: list[Mapping[str, str]] = []
 
 
@@ -25,7 +26,7 @@ def node_name() -> str:
 def installed(modules: Sequence[str]) -> dict[str, str]:
     """The code that this machine would run. Two checkouts share a release number, so the source counts too."""
     found = {"prep": f"{_release('prep')} {_source('prep')}"}
-    found |= {library: _release(library) for library in _LIBRARIES}
+    found |= {library: _release(library) for library in LIBRARIES}
     return found | {f"the module {module}": _source(module) for module in modules}
 
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from prep import columns
 from prep.errors import PrepError
+from prep.media import LIBRARIES
 from prep.store import versions
 from prep.store.cache import Cache
 from prep.store.disk import unique_name
@@ -21,7 +22,6 @@ from prep.store.shelf import Shelf
 from prep.store.versions import NewerFormat, Version
 
 REPORT = "report.html"
-_LIBRARIES = ("prep", "av", "miniaudio", "numpy", "pillow", "pyarrow", "simplejpeg", "soundfile", "soxr")
 
 
 def publish(
@@ -83,7 +83,7 @@ def _circumstances(old: Version | None) -> dict[str, Any]:
     from importlib.metadata import version
 
     created = old.info["created"] if old else datetime.now(UTC).isoformat(timespec="milliseconds")
-    return {"created": created, "libraries": {name: version(name) for name in _LIBRARIES}}
+    return {"created": created, "libraries": {name: version(name) for name in ("prep", *LIBRARIES)}}
 
 
 def _json_lines(table: pa.Table) -> bytes:
