@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from prep.sources.records import Problem
 
+_NEEDS_SHELL = re.compile(r"[|;&<>$`*?(){}\[\]\n]")
+_QUOTING = re.compile(r"""["'\\]""")
+_FLAC_DECODES = re.compile(r"-[csf]*d[csf]*|--decode")
 _FLAC_DECODING = re.compile(r"-[cdsf]+|--(decode|stdout|silent|totally-silent|force)")
 
 
@@ -22,17 +25,17 @@ def refusal(command: str) -> Problem:
 
 def plain_read(command: str, may_run: bool = False) -> PlainRead | None:
     """The file that a command only decodes, which needs no shell."""
-    if re.search(r"[|;&<>$`*?(){}\[\]\n]", command):
+    if _NEEDS_SHELL.search(command):
         return None
     try:
-        program, *words = shlex.split(command) if re.search(r"""["'\\]""", command) else command.split()
+        program, *words = shlex.split(command) if _QUOTING.search(command) else command.split()
     except ValueError:
         return None
     # SPHERE is often compressed in ways that only sph2pipe itself undoes.
     if may_run and program.endswith("sph2pipe") and shutil.which(program):
         return None
     program = program.rpartition("/")[2]
-    if program == "flac" and any(re.fullmatch(r"-[csf]*d[csf]*|--decode", word) for word in words):
+    if program == "flac" and any(map(_FLAC_DECODES.fullmatch, words)):
         words = [word for word in words if not _FLAC_DECODING.fullmatch(word)]
     elif program == "sph2pipe":
         *options, path = words or [""]

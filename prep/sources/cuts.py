@@ -17,6 +17,7 @@ from prep.sources.spec import Source
 
 Json = dict[str, Any]
 _PLAIN = ("file", "url")
+_SPOKEN = {"text": "text", "speaker": "speaker", "language": "lang", "gender": "gender"}
 _NOT_FOR_AUDIO = ("features", "custom", "supervisions")
 _REFERENCE_KEYS = (
     {"storage_type", "storage_key"},
@@ -52,22 +53,34 @@ def _is_reference(value: Any) -> bool:
     return isinstance(value, dict) and any(keys <= value.keys() for keys in _REFERENCE_KEYS)
 
 
-def _custom(holder: Json) -> Json:
-    return {key: value for key, value in (holder.get("custom") or {}).items() if not _is_reference(value)}
-
-
 def describe(cut: Json) -> Json:
     """All but the audio. The texts of several supervisions join in order of time."""
-    spoken = [supervision for _, supervision in sorted(_supervisions(cut), key=lambda pair: pair[0])]
-    fields = (_custom(spoken[0]) if len(spoken) == 1 else {}) | _custom(cut)
-    fields = {f"custom_{key}" if key in ROLES else key: value for key, value in fields.items()}
-    if texts := [supervision["text"] for supervision in spoken if supervision.get("text") is not None]:
-        fields["text"] = " ".join(texts)
-    for theirs, ours in (("speaker", "speaker"), ("language", "lang"), ("gender", "gender")):
-        values = {supervision.get(theirs) for supervision in spoken} - {None}
-        if len(values) == 1:
-            fields[ours] = values.pop()
-    return fields | {"id": cut["id"], "duration": _duration(cut)}
+    spoken = cut.get("supervisions") or ()
+    if len(spoken) == 1 and "tracks" not in cut:
+        shared = spoken[0]
+    else:
+        shared = _merged([supervision for _, supervision in sorted(_supervisions(cut), key=lambda pair: pair[0])])
+    fields = {}
+    for custom in (shared.get("custom"), cut.get("custom")):
+        for key, value in custom.items() if custom else ():
+            if not _is_reference(value):
+                fields[f"custom_{key}" if key in ROLES else key] = value
+    for theirs, ours in _SPOKEN.items():
+        if (value := shared.get(theirs)) is not None:
+            if not isinstance(value, str) and (ours == "text" or isinstance(value, dict | list)):
+                raise TypeError(f"its {theirs} is {value!r:.80}")
+            fields[ours] = value
+    fields["id"], fields["duration"] = cut["id"], _duration(cut)
+    return fields
+
+
+def _merged(spoken: list[Json]) -> Json:
+    """One supervision with the texts of all, and whatever else they agree on."""
+    if len(spoken) == 1:
+        return spoken[0]
+    values = {key: [one[key] for one in spoken if one.get(key) is not None] for key in _SPOKEN}
+    agreed = {key: given[0] for key, given in values.items() if len(set(given)) == 1}
+    return agreed | ({"text": " ".join(values["text"])} if values["text"] else {})
 
 
 def audio_sources(node: Any) -> Iterator[Json]:
@@ -93,10 +106,12 @@ def _bare(node: Any) -> Any:
 
 def _lone_source(cut: Json) -> Json | None:
     """The one source that holds the cut's channels as they are, if there is one."""
-    recording, wanted = cut.get("recording"), channels_of(cut)
-    # load_audio resamples anyway.
-    if not recording or [step["name"] for step in recording.get("transforms") or ()] not in ([], ["Resample"]):
+    if not (recording := cut.get("recording")):
         return None
+    # load_audio resamples anyway.
+    if (steps := recording.get("transforms")) and [step["name"] for step in steps] != ["Resample"]:
+        return None
+    wanted = channels_of(cut)
     for source in recording["sources"]:
         if source["channels"] == wanted or (len(wanted) == 1 and wanted[0] in source["channels"]):
             return source
@@ -151,7 +166,7 @@ def span_of(cut: Json, audio: Json) -> Json:
     fields = {}
     if cut.get("start") or abs(cut["duration"] - cut["recording"]["duration"]) > 1e-6:
         fields["offset"] = cut.get("start", 0.0)
-    if len(wanted := channels_of(cut)) < len(audio["channels"]):
+    if len(audio["channels"]) > 1 and len(wanted := channels_of(cut)) < len(audio["channels"]):
         fields["channel"] = audio["channels"].index(wanted[0])
     return fields
 
@@ -160,11 +175,13 @@ def place(cut: Json, manifest: Path, root: Path, source: Source) -> tuple[Json, 
     """The fields and details that say where a cut's audio is. Raises `BadRow`."""
     if not (audio := _lone_source(cut)):
         return _through_lhotse(cut, manifest, root, source)
-    _check(audio, source)
     fields = span_of(cut, audio)
     if audio["type"] in _PLAIN:
-        video = {"video": audio["source"]} if audio.get("video") else {}
-        return fields | {"audio": audio["source"]} | video, {}
+        fields["audio"] = audio["source"]
+        if audio.get("video"):
+            fields["video"] = audio["source"]
+        return fields, {}
+    _check(audio, source)
     if plain := plain_read(audio["source"], source.allow_commands):
         return fields | {"audio": plain.path} | ({} if plain.channel is None else {"channel": plain.channel}), {}
     details = {columns.AUDIO_FILE: str(manifest), columns.AUDIO_MEMBER: command_output(audio["source"], str(root))}

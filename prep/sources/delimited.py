@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -128,6 +129,10 @@ class _Table:
         blank = pc.match_substring_regex(own, rf'^(\s|{self.dialect.escaped}|"")*$')
         repeats = pc.is_in(own, pa.array([f"{self.header}\n", f"\ufeff{self.header}\n"]))
         filled = ~pc.or_(blank, repeats).to_numpy()
+        if not self.dialect.quoting or not any(b'"' in chunk.buffers()[2].to_pybytes() for chunk in own.chunks):
+            # Only the number of cells can be wrong then, and Arrow checks that.
+            with suppress(pa.ArrowInvalid):
+                return self._records(own, filled, first_line, []), count
         regular = filled & pc.match_substring_regex(own, self.dialect.regular(len(self.names))).to_numpy()
 
         reader = _Irregular(lines, first_line, self.names, self.dialect, self.roles)
@@ -138,9 +143,11 @@ class _Table:
                 others.append(row)
                 end = start + taken
                 regular[start:end] = False
-        table = _parse_regular(own if regular.all() else own.filter(regular), self.names, self.dialect)
-        numbers = np.flatnonzero(regular) + first_line
-        return _as_records(self.path, table, numbers, others, self.dialect.delimiter), max(count, end)
+        return self._records(own, regular, first_line, others), max(count, end)
+
+    def _records(self, lines: pa.ChunkedArray, regular: np.ndarray, first_line: int, others: list[Row]) -> Records:
+        table = _parse_regular(lines if regular.all() else lines.filter(regular), self.names, self.dialect)
+        return _as_records(self.path, table, np.flatnonzero(regular) + first_line, others, self.dialect.delimiter)
 
 
 def read_delimited(path: Path, source: Source, quoting_by_default: bool = True) -> Iterator[Records]:

@@ -53,22 +53,22 @@ class Dialect:
 
 def find_header(path: Path, head: Sequence[str], source: Source) -> tuple[int, str]:
     """The position and delimiter of the line that names the most columns that we know."""
-    delimiters = source.delimiter or DELIMITERS
+    dialects = {mark: Dialect(mark) for mark in source.delimiter or DELIMITERS}
     head = [line[:HEADER_CHARACTERS] for line in head]
     if source.header:
-        fits = {mark: sum(len(Dialect(mark).split(line)) == len(source.header) for line in head) for mark in delimiters}
+        fits = {mark: sum(len(dialects[mark].split(line)) == len(source.header) for line in head) for mark in dialects}
         return -1, max(fits, key=fits.__getitem__)
     known = USUAL_KEYS | {name_key(name) for name in source.columns.values() if name}
     candidates = []
     for position, line in enumerate(head):
-        for mark in delimiters:
-            cells = Dialect(mark).split(line)
-            named = len(known.intersection(map(name_key, cells)))
+        for mark, dialect in dialects.items():
+            cells = dialect.split(line)
+            if not (named := len(known.intersection(map(name_key, cells)))):
+                continue
             # One word can be a title or a transcript too, but then the next line is seldom as wide.
             below = next((other for other in head[position + 1 :] if other.strip()), line)
-            candidates.append((named, len(Dialect(mark).split(below)) == len(cells), -position, len(cells), mark))
-    named, _, position, _, mark = max(candidates)
-    if not named:
+            candidates.append((named, len(dialect.split(below)) == len(cells), -position, len(cells), mark))
+    if not candidates:
         first, text = next((number, text) for number, text in enumerate(head, 1) if text.strip() or number == len(head))
         raise PrepError(
             f"{path}:{first}: found no header that names a column such as audio, path or text; the file starts with "
@@ -76,6 +76,7 @@ def find_header(path: Path, head: Sequence[str], source: Source) -> tuple[int, s
             "`columns: {audio: clip, text: words}`, or name the columns of a file without a header, as in "
             "`header: [audio, text]`."
         )
+    _, _, position, _, mark = max(candidates)
     return -position, mark
 
 

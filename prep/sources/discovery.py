@@ -1,5 +1,6 @@
 """Looking through a folder for the manifests and layouts that it holds."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -7,7 +8,7 @@ from typing import NamedTuple, NoReturn
 from prep.errors import PrepError
 from prep.remote.client import RemoteError
 from prep.sources.dialect import TITLE_LINES, Dialect, find_header
-from prep.sources.formats import FORMATS, load_format, recognise
+from prep.sources.formats import LAYOUTS, load_format, recognise
 from prep.sources.probe import Probe
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
@@ -16,9 +17,8 @@ from prep.sources.split_names import split_in
 MAX_DEPTH = 4
 # A folder with more subfolders than this holds speakers or clips, and only those named for a split are entered.
 MAX_SUBFOLDERS = 150
-_LISTING_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml")
 _MAX_LISTINGS = 500
-_LAYOUTS = [name for name in FORMATS if name != "folder"]
+_LISTED = (*LAYOUTS, "table")
 
 
 class Found(NamedTuple):
@@ -51,7 +51,7 @@ def _listing(path: Path) -> list[Found]:
     """A corpus has other tables too, about speakers or licences. A manifest names media."""
     probe = Probe(path)
     try:
-        name = recognise(probe, _LAYOUTS)
+        name = recognise(probe, _LISTED)
         if name == "table" and not {"audio", "video"} & assign_roles(table_columns(probe), {}).keys():
             return []
         return _parts(probe, name) if name else []
@@ -65,10 +65,12 @@ def _search(folder: Path, depth: int) -> Iterator[Found]:
     probe = Probe(folder)
     if "version.json" in probe.entries or (depth and (folder / "cache" / "stamps").is_dir()):
         return
-    if name := recognise(probe, _LAYOUTS):
+    if name := recognise(probe, LAYOUTS):
         yield from _parts(probe, name)
         return
-    files = [folder / name for name in probe.entries if any(suffix in name.lower() for suffix in _LISTING_SUFFIXES)]
+    suffixes = (suffix for name in _LISTED for suffix in getattr(load_format(name), "SUFFIXES", ()))
+    listing = re.compile("|".join(map(re.escape, suffixes)), re.IGNORECASE)
+    files = [folder / name for name in filter(listing.search, probe.entries)]
     if found := [part for file in files[:_MAX_LISTINGS] if file.is_file() for part in _listing(file)]:
         yield from found
         return

@@ -35,29 +35,27 @@ def _row(line: int, value: Any) -> Row:
     return Row(line, {}, problem=Problem(MALFORMED, "the record is not a JSON object"))
 
 
-def _parse_lines(block: Block) -> list[Row]:
-    rows = []
+def _parse_lines(block: Block) -> Iterator[Row]:
     for line, text in enumerate(block.data.decode().split("\n"), block.first_line):
         # Joining files with `cat` leaves their byte-order marks inside.
         if text := text.lstrip("\ufeff").strip():
             try:
-                rows.append(_row(line, from_json(text)))
+                yield _row(line, from_json(text))
             except ValueError as error:
                 cause = str(error).replace("line 1 ", "")
-                rows.append(Row(line, {}, problem=Problem(MALFORMED, f"the line is not valid JSON: {cause}")))
-    return rows
+                yield Row(line, {}, problem=Problem(MALFORMED, f"the line is not valid JSON: {cause}"))
 
 
 def _is_document(probe: Probe) -> bool:
     return bool(probe.lines) and (probe.lines[0].lstrip().startswith("[") or probe.lines[0].strip() == "{")
 
 
-def json_rows(path: Path, encoding: str | None) -> Iterator[list[Row]]:
+def json_rows(path: Path, encoding: str | None) -> Iterator[Iterator[Row]]:
     """The objects of a JSON array or of JSON Lines, some at a time."""
     if _is_document(Probe(path, encoding)):
         document = read_document(path, encoding)
         values = document if isinstance(document, list) else [document]
-        yield [_row(number, value) for number, value in enumerate(values, 1)]
+        yield (_row(number, value) for number, value in enumerate(values, 1))
     else:
         yield from map(_parse_lines, read_blocks(path, encoding))
 
@@ -96,10 +94,10 @@ def _parse_block(path: Path, block: Block) -> Records:
                 )
         except pa.ArrowException:
             pass
-    return Records.of(path, _parse_lines(block))
+    return Records.of(path, list(_parse_lines(block)))
 
 
 def read_json_records(path: Path, encoding: str | None) -> Iterator[Records]:
     if _is_document(Probe(path, encoding)):
-        return (Records.of(path, rows) for rows in json_rows(path, encoding))
+        return (Records.of(path, list(rows)) for rows in json_rows(path, encoding))
     return (_parse_block(path, block) for block in read_blocks(path, encoding))

@@ -37,7 +37,7 @@ class BadRow(Exception):
         self.problem = Problem(reason, detail)
 
 
-@dataclass
+@dataclass(slots=True)
 class Row:
     """One record, for formats that read row by row."""
 

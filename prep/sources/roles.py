@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 # For each role, the names that it usually has, the likeliest first.
 USUAL_NAMES = {
@@ -24,6 +25,7 @@ NEUTRAL_NAMES = ("path", "filename", "filepath", "file")
 _UNITS = {"": 1, "s": 1, "sec": 1, "secs": 1, "seconds": 1, "ms": 1000}
 
 
+@lru_cache(maxsize=256)
 def name_key(name: str) -> str:
     """What is left of a name when case, spaces and punctuation do not count."""
     return re.sub(r"[\W_]+", "", name.casefold())

@@ -30,11 +30,11 @@ class Block(NamedTuple):
 
     first_line: int
     data: bytes
+    breaks: np.ndarray
 
     def lines(self) -> pa.Array:
-        ends = np.flatnonzero(np.frombuffer(self.data, np.uint8) == ord("\n")) + 1
-        offsets = np.concatenate([[0], ends]).astype(np.int32)
-        return pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(self.data))
+        offsets = np.concatenate([[0], self.breaks + 1]).astype(np.int32)
+        return pa.StringArray.from_buffers(len(self.breaks), pa.py_buffer(offsets), pa.py_buffer(self.data))
 
 
 def plain_name(path: Path) -> str:
@@ -98,8 +98,9 @@ def read_blocks(
                 total += len(data)
                 if total > limits.UNPACKED_BYTES and total > limits.most_unpacked(path):
                     raise limits.unpacks_too_far(path)
-                yield Block(line, data)
-                line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+                breaks = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+                yield Block(line, data, breaks)
+                line += len(breaks)
     except UnicodeError as error:
         if isinstance(error, UnicodeEncodeError):
             line += text.count("\n", 0, error.start)

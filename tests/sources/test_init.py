@@ -75,6 +75,13 @@ def test_init_writes_a_pipeline_that_runs_and_overwrites_nothing(save, tmp_path)
     assert "--force" in again.stderr
 
 
+def test_init_finds_the_files_of_a_format_by_its_suffixes(save, tmp_path, monkeypatch):
+    monkeypatch.setattr("prep.sources.formats.table.SUFFIXES", (".lst",))
+    for split in ("train", "test"):
+        save(f"{split}.lst", f"audio,text\n{save(f'{split}_1.wav', '').name},hi\n")
+    assert survey_corpus(str(tmp_path)).splits == {s: [{"path": tmp_path / f"{s}.lst"}] for s in ("train", "test")}
+
+
 def test_init_says_when_there_is_nothing(tmp_path):
     with pytest.raises(PrepError, match="found no manifest"):
         survey_corpus(str(tmp_path))

@@ -1,11 +1,13 @@
 """Corpora that are folders of text files and media."""
 
 import json
+from functools import partial
 
 import pytest
 
 from prep import columns
 from prep.errors import PrepError
+from prep.sources import delimited
 from prep.sources.commands import plain_read
 
 
@@ -41,6 +43,13 @@ def test_common_voice_in_both_quoting_styles(read, save, tmp_path, cells, texts)
     rows = read(tmp_path)
     assert picked(rows, "text", "duration") == list(zip(texts, [1, None, 4.536], strict=True))
     assert picked(rows[:1], "speaker", "lang", columns.AUDIO_FILE) == [("c", "en", f"{tmp_path}/clips/0.mp3")]
+
+
+def test_common_voice_lengths_follow_their_clips_across_batches(read, save, tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "read_blocks", partial(delimited.read_blocks, size=1000))
+    save("train.tsv", "client_id\tpath\tsentence\n" + "".join(f"c\t{n}.mp3\thi\n" for n in range(400)))
+    save("clip_durations.tsv", "".join(f"{n}.mp3\t{n}000\n" for n in range(500, 0, -1)))
+    assert [row["duration"] for row in read(tmp_path)] == [None, *range(1, 400)]
 
 
 def test_ljspeech(read, save, tmp_path):

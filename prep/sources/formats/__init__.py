@@ -1,4 +1,4 @@
-"""One module per format. To add one, write a module with `recognises` and `read`, and name it in `FORMATS`."""
+"""One module per format. To add one, write a module with `recognises` and `read`, and name it in `LAYOUTS`."""
 
 from collections.abc import Iterator, Sequence
 from importlib import import_module
@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from prep.sources.records import Records
     from prep.sources.spec import Source
 
-# In the order in which they are asked: those that go by a name first, the most general last.
-FORMATS = (
+# In the order in which they are asked, so those that go by a name come first.
+LAYOUTS = (
     "hub",
     "arrow",
     "nemo_tarred",
@@ -27,9 +27,9 @@ FORMATS = (
     "speechbrain",
     "fairseq",
     "auto_avsr",
-    "folder",
-    "table",
 )
+# These two take any folder of media, and any file.
+FORMATS = (*LAYOUTS, "folder", "table")
 SYNONYMS = {
     **dict.fromkeys(["csv", "tsv", "jsonl", "nemo"], "table"),
     **dict.fromkeys(["parquet", "hf"], "arrow"),
@@ -40,7 +40,10 @@ SYNONYMS = {
 
 
 class Format(Protocol):
-    """A format whose paths can hold several splits also has `splits(probe)`, which gives their names."""
+    """A format whose paths can hold several splits also has `splits(probe)`, which gives their names.
+
+    One whose files have an ending of their own lists it in `SUFFIXES`, so that a search of a folder looks at them.
+    """
 
     def recognises(self, probe: "Probe") -> bool: ...
 

@@ -10,19 +10,19 @@ from prep.sources.records import Records
 from prep.sources.spec import Source
 from prep.sources.text_files import find_file
 
-_NAMES = [
-    f"{stem}.{suffix}" for stem in ("metadata", "manifest") for suffix in ("csv", "tsv", "jsonl", "json", "parquet")
-]
+_STEMS = ("metadata", "manifest")
+_SUFFIXES = ("csv", "tsv", "jsonl", "json", "parquet")
 
 
 def _listings(probe: Probe) -> list[Path]:
-    files = (find_file(probe.path, name) for name in _NAMES)
+    stems = {name.partition(".")[0].lower() for name in probe.entries}
+    files = (find_file(probe.path, f"{stem}.{suffix}") for stem in _STEMS if stem in stems for suffix in _SUFFIXES)
     # A metadata.json is as often a description of the corpus.
     return [file for file in files if file and file.name != "metadata.json"]
 
 
 def recognises(probe: Probe) -> bool:
-    return probe.is_folder and bool(_listings(probe))
+    return bool(_listings(probe))
 
 
 def read(path: Path, source: Source) -> Iterator[Records]:

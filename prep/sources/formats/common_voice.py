@@ -17,6 +17,7 @@ from prep.sources.split_names import choose_split
 from prep.sources.text_files import find_file
 
 _OFFICIAL = ("train", "dev", "test")
+_LENGTHS = "clip_durations.tsv"
 _ROLES = {"speaker": "client_id", "lang": "locale"}
 
 
@@ -39,24 +40,27 @@ def recognises(probe: Probe) -> bool:
     return bool(splits(probe)) if probe.is_folder else _is_listing(probe)
 
 
-def _clip_lengths(folder: Path) -> dict[str, str]:
-    lengths: dict[str, str] = {}
-    if file := find_file(folder, "clip_durations.tsv"):
-        for records in read_delimited(file, Source(path=str(file), header=("clip", "length"))):
-            lengths.update(zip(*(column.to_pylist() for column in records.fields.values()), strict=True))
-    return lengths
+def _with_lengths(batches: list[Records], file: Path) -> list[Records]:
+    """All batches are looked up at once, because each look-up hashes the whole file again."""
+    listed = list(read_delimited(file, Source(path=str(file), header=("clip", "length"))))
+    timed = [part for part in batches if "path" in part.fields and not find_column("duration", part.fields)]
+    lengths = _joined(listed, "length").take(pc.index_in(_joined(timed, "path"), _joined(listed, "clip")))
+    for records in timed if any(map(len, listed)) else ():
+        records.fields["duration_ms"], lengths = lengths[: len(records)], lengths[len(records) :]
+    return batches
+
+
+def _joined(batches: list[Records], name: str) -> pa.ChunkedArray:
+    return pa.chunked_array([chunk for records in batches for chunk in records.fields[name].chunks], pa.string())
 
 
 def read(path: Path, source: Source) -> Iterator[Records]:
     if path.is_dir():
         path = choose_split(splits(Probe(path, source.encoding)), source.split, path)
-    lengths = _clip_lengths(path.parent)
-    for records in read_delimited(path, source, quoting_by_default=False):
-        fields = records.fields
-        records.roles = {role: name for role, name in _ROLES.items() if find_column(name, fields)}
-        if (clips := fields.get("path")) is not None:
-            if not pc.any(pc.match_substring_regex(clips[:100], r"[/\\]")).as_py():
-                records.root = path.parent / "clips"
-            if lengths and not find_column("duration", fields):
-                fields["duration_ms"] = pa.array([lengths.get(clip) for clip in clips.to_pylist()], pa.string())
+    batches, lengths = read_delimited(path, source, quoting_by_default=False), find_file(path.parent, _LENGTHS)
+    for records in _with_lengths(list(batches), lengths) if lengths else batches:
+        records.roles = {role: name for role, name in _ROLES.items() if find_column(name, records.fields)}
+        clips = records.fields.get("path")
+        if clips is not None and not pc.any(pc.match_substring_regex(clips[:100], r"[/\\]")).as_py():
+            records.root = path.parent / "clips"
         yield records

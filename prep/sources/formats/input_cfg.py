@@ -11,9 +11,11 @@ from prep.sources.reading import manifests
 from prep.sources.records import Records
 from prep.sources.spec import Source
 
+SUFFIXES = (".yaml", ".yml")
+
 
 def recognises(probe: Probe) -> bool:
-    return probe.suffix in (".yaml", ".yml")
+    return probe.suffix in SUFFIXES
 
 
 def splits(probe: Probe) -> list[str]:

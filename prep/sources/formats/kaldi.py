@@ -1,6 +1,5 @@
 """Kaldi data folders: wav.scp, with text, segments, utt2spk and the like."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -79,8 +78,9 @@ def _read_commands(scp: _Keyed, source: Source) -> dict[str, Column]:
     found = []
     for key, entry in zip(scp.keys.take(special).to_pylist(), entries.take(special).to_pylist(), strict=True):
         command = entry.removesuffix("|").strip()
-        if archive := re.fullmatch(r"(.*):([0-9]+)", entry):
-            found.append({"audio": archive[1], columns.AUDIO_MEMBER: wave_at(int(archive[2]))})
+        if not entry.endswith("|"):
+            archive, _, offset = entry.rpartition(":")
+            found.append({"audio": archive, columns.AUDIO_MEMBER: wave_at(int(offset))})
         elif plain := plain_read(command, source.allow_commands):
             found.append({"audio": plain.path, "channel": None if plain.channel is None else str(plain.channel)})
         else:

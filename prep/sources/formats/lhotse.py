@@ -63,22 +63,26 @@ def _recordings_for(path: Path, source: Source) -> Path | None:
 
 def _cut_of_recording(recording: Json) -> Json:
     channels = sorted(channel for source in recording["sources"] for channel in source["channels"])
-    return _cut(recording["id"], 0.0, recording["duration"], channels, recording)
+    return _cut(recording["id"], 0.0, recording["duration"], channels, recording, [])
 
 
-def _cut(name: str, start: float, duration: float, channels: list[int], recording: Json | None) -> Json:
-    shape = (
-        {"type": "MonoCut", "channel": channels[0]} if len(channels) == 1 else {"type": "MultiCut", "channel": channels}
-    )
-    return {"id": name, "start": start, "duration": duration, "recording": recording, "supervisions": [], **shape}
+def _cut_of_supervision(recordings: dict[str, Json], spoken: Json) -> Json:
+    recording = recordings.get(str(spoken["recording_id"]))
+    return _cut(spoken["id"], spoken["start"], spoken["duration"], cuts.channels_of(spoken), recording, [spoken])
 
 
-def _cut_of_supervision(recordings: dict[str, Json], supervision: Json) -> Json:
-    recording = recordings.get(str(supervision["recording_id"]))
-    cut = _cut(
-        supervision["id"], supervision["start"], supervision["duration"], cuts.channels_of(supervision), recording
-    )
-    return cut | {"supervisions": [supervision]}
+def _cut(
+    name: str, start: float, duration: float, channels: list[int], recording: Json | None, spoken: list[Json]
+) -> Json:
+    return {
+        "id": name,
+        "start": start,
+        "duration": duration,
+        "recording": recording,
+        "supervisions": spoken,
+        "type": "MonoCut" if len(channels) == 1 else "MultiCut",
+        "channel": channels[0] if len(channels) == 1 else channels,
+    }
 
 
 def _add_problems(problems: dict[int, Problem], records: Records) -> None:
@@ -92,10 +96,11 @@ def read_cuts(path: Path, source: Source, as_cut: Callable[[Json], Json] = lambd
     for lines in json_rows(path, source.encoding):
         rows: list[Row] = []
         without_audio: dict[int, Problem] = {}
-        for line in lines:
-            rows.append(row := Row(line.line, {}, problem=line.problem))
+        for row in lines:
+            rows.append(row)
+            record, row.fields = row.fields, {}
             try:
-                cut = as_cut(line.fields)
+                cut = as_cut(record)
                 row.fields = cuts.describe(cut)
                 if root is None and (paths := [a["source"] for a in cuts.audio_sources(cut) if a["type"] == "file"]):
                     root = find_root(path.parent, pa.array(paths, pa.string()))

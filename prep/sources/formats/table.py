@@ -9,6 +9,9 @@ from prep.sources.probe import Probe
 from prep.sources.records import Records
 from prep.sources.spec import Source
 
+_JSON = (".json", ".jsonl", ".ndjson")
+SUFFIXES = (".csv", ".tsv", *_JSON)
+
 
 def recognises(probe: Probe) -> bool:
     return not probe.is_folder
@@ -16,7 +19,7 @@ def recognises(probe: Probe) -> bool:
 
 def read(path: Path, source: Source) -> Iterator[Records]:
     probe = Probe(path, source.encoding)
-    if probe.record or probe.suffix in (".json", ".jsonl", ".ndjson"):
+    if probe.record or probe.suffix in _JSON:
         yield from read_json_records(path, source.encoding)
     elif probe.lines:
         yield from read_delimited(path, source)

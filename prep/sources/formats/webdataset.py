@@ -32,7 +32,7 @@ def recognises(probe: Probe) -> bool:
     if not probe.is_folder:
         return bool(TAR_FILE.search(probe.path.name))
     # A corpus often lies beside the archive that it was unpacked from.
-    others = [name for name in probe.entries if not TAR_FILE.search(name)]
+    others = (name for name in probe.entries if not TAR_FILE.search(name))
     return bool(_shards(probe)) and not any(
         re.search(MEDIA_FILE, name) or (probe.path / name).is_dir() for name in others
     )
