@@ -1,16 +1,28 @@
 """`prep export`."""
 
 from dataclasses import asdict
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from prep.cli.common import AsJson, Store, VersionName, Workers, parse_overrides, start_arrow_without_pandas
 from prep.cli.terminal import print_json, print_notes, printable
-from prep.export import FORMATS
+from prep.export import FORMATS, format_class
 
 if TYPE_CHECKING:
     from prep.export.writing import Export
+
+
+def _list_formats(is_asked: bool) -> None:
+    if not is_asked:
+        return
+    for name in FORMATS:
+        kind = format_class(name)
+        print(f"{name}: {import_module(kind.__module__).__doc__}")
+        for option, field in kind.model_fields.items():
+            print(f"    {option:14}{field.description or ''}")
+    raise typer.Exit
 
 
 def export(
@@ -25,7 +37,7 @@ def export(
     ] = None,
     shard_rows: Annotated[int | None, typer.Option(min=1, help="The most rows in a shard.")] = None,
     root: Annotated[
-        str | None, typer.Option(metavar="DIR", help="lhotse, fairseq: where the reader will find OUT.")
+        str | None, typer.Option(metavar="DIR", help="Where the reader will find OUT, if its files name it.")
     ] = None,
     splits: Annotated[
         list[str] | None, typer.Option("--split", metavar="NAME", help="Export this split only. May be repeated.")
@@ -33,6 +45,9 @@ def export(
     others: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any other option of the format.")
     ] = None,
+    _: Annotated[
+        bool, typer.Option("--formats", is_eager=True, callback=_list_formats, help="List the formats and options.")
+    ] = False,
     store: Store = None,
     workers: Workers = None,
     as_json: AsJson = False,

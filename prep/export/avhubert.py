@@ -51,8 +51,7 @@ class Avhubert(ClipFiles, Rooted):
         if tokenizer and tokenizer.kind == "sentencepiece":
             counts.update(token for token in tokenizer.tokens if token not in _SPECIALS)
         else:
-            for split in (name for name, summary in job.version.splits.items() if summary["training"]):
-                for text in job.rows(split)[columns.TEXT].drop_null():
-                    counts.update(word for word in text.as_py().split() if word not in _SPECIALS)
+            for texts in job.training_values(columns.TEXT):
+                counts.update(word for word in " ".join(map(words, texts)).split() if word not in _SPECIALS)
         lines = "".join(f"{symbol} {count}\n" for symbol, count in counts.most_common())
         (job.folder / "dict.wrd.txt").write_bytes(lines.encode())

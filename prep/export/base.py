@@ -44,7 +44,7 @@ class Format(Settings):
 
     @abstractmethod
     def write_shard(self, shard: Shard) -> None:
-        """Runs in a worker. Make files with `shard.create` and `shard.append`."""
+        """Runs in a worker. Make files with `shard.save`, `shard.create` and `shard.append`."""
 
     def finish(self, job: Job, shard_counts: Mapping[str, int]) -> None:
         """Write what describes the whole export into `job.folder`, once all shards are there."""

@@ -1,7 +1,7 @@
 """fairseq's wav2vec and HuBERT layout: a tsv of audio files, and labels line by line beside it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +14,6 @@ from prep.export.media import AudioFiles, sample_count
 from prep.export.shards import Job, Shard
 
 _UNITS, _PHONES = "units", "phones"
-_COUNTED_ROWS = 10_000
 
 
 def words(text: str | None) -> str:
@@ -77,7 +76,7 @@ class Fairseq(AudioFiles, Rooted):
             if column not in job.columns or suffix == "wrd":
                 continue
             counts: Counter[str] = Counter()
-            for values in _training_values(job, column):
+            for values in job.training_values(column):
                 counts.update(" ".join(map(as_line, values)).split())
             if suffix == "km" and counts:
                 # Every cluster in order, so that cluster k has the id k + 4 as in HuBERT's recipes.
@@ -87,11 +86,3 @@ class Fairseq(AudioFiles, Rooted):
             if symbols:
                 lines = "".join(f"{symbol} {counts[symbol]}\n" for symbol in symbols)
                 (job.folder / f"dict.{suffix}.txt").write_bytes(lines.encode())
-
-
-def _training_values(job: Job, column: str) -> Iterator[list[Any]]:
-    """From the version's training splits, exported or not, so that every export has the same dictionary."""
-    for split, summary in job.version.splits.items():
-        if summary["training"]:
-            for batch in job.rows(split).select([column]).to_batches(_COUNTED_ROWS):
-                yield batch[column].to_pylist()

@@ -26,7 +26,10 @@ _SHARD_VALUES = 64 << 20
 _BATCH_VALUES = 4 << 20
 # A small split has several shards too, for the workers that write it and those that read it.
 _SMALL_SHARDS, _SMALL_SHARD_VALUES = 8, 2 << 20
+_QUICK_VALUES = 16 << 20
+# What a row costs beside its arrays.
 _ROW_VALUES = 1024
+_COUNTED_ROWS = 10_000
 
 Row = Mapping[str, Any]
 """A row's columns. Payload columns hold references, which `job.version.read` and `read_stored` take."""
@@ -57,6 +60,17 @@ class Job:
     def plain_values(self, row: Row) -> dict[str, Any]:
         """All of a row but its audio and arrays."""
         return {name: value for name, value in row.items() if name != columns.AUDIO and name not in self.array_columns}
+
+    def training_values(self, column: str) -> Iterator[list[Any]]:
+        """Some at a time. All training splits count, exported or not, so that every export has one dictionary."""
+        for split, summary in self.version.splits.items():
+            if summary["training"]:
+                for batch in self.rows(split).select([column]).to_batches(_COUNTED_ROWS):
+                    yield batch[column].to_pylist()
+
+    def needs_workers(self) -> bool:
+        """Frames may have to be encoded. A little audio is written sooner than workers start."""
+        return columns.VIDEO in self.columns or sum(_row_sizes(self.rows(s)).sum() for s in self.splits) > _QUICK_VALUES
 
     @property
     def sample_rate(self) -> int:

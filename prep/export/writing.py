@@ -23,6 +23,7 @@ from prep.export.listing import Written
 from prep.export.shards import Job, Shard, plan_shards
 from prep.progress import progress_bar
 from prep.remote.paths import Url, absolute
+from prep.store.disk import checksum
 from prep.store.names import check_names
 from prep.store.publish import REPORT
 from prep.store.references import reference_columns
@@ -127,6 +128,7 @@ def write_export(
         "format": name,
         "revision": chosen.revision,
         "options": chosen.model_dump(mode="json"),
+        "files": [checksum(value) for _, value in chosen if isinstance(value, Path) and os.path.isfile(value)],
         "splits": splits,
         "location": location and str(location),
     }
@@ -192,11 +194,11 @@ def _write_shards(
     total = sum(shards[-1].stop for shards in plans.values())
     seals, sealed = [], {}
     with (
-        closing(local_executor(workers)) as executor,
         ThreadPoolExecutor(1) as sealer,
+        closing(local_executor(workers)) as executor,
         progress_bar(f"export {name}", total) as advance,
     ):
-        for shard in executor.map(_write_shard, tasks):
+        for shard in (executor.map if job.needs_workers() else map)(_write_shard, tasks):
             seals.append(sealer.submit(destination.seal, shard.written))
             sealed |= shard.written
             if destination.shards_ahead and len(seals) >= destination.shards_ahead:

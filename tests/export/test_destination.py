@@ -6,15 +6,19 @@ import shutil
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import datasets
 import pytest
 from corpora import command, write_clips, write_pipeline
+from typer.testing import CliRunner
 
 import prep
-from prep.export import destination
+from prep.cli import app
+from prep.export import destination, shards, writing
 from prep.export.media import json_line
 from prep.export.nemo import Nemo
+from prep.settings import PipelinePath
 
 
 def contents(folder):
@@ -28,8 +32,9 @@ def export(corpus, out, name="nemo", **options):
 
 
 @pytest.mark.parametrize("name", ["nemo", "webdataset", "parquet"])
-def test_workers_change_no_byte(plain, tmp_path, name):
-    one, two = (export(plain, tmp_path / str(count), name, shard_rows=2, workers=count).path for count in (1, 2))
+def test_workers_change_no_byte(plain, tmp_path, name, monkeypatch):
+    monkeypatch.setattr(shards, "_QUICK_VALUES", 0)
+    one, two = (export(plain, tmp_path / str(count), name, shard_rows=2, workers=count).path for count in (0, 2))
     assert contents(one) == contents(two)
 
 
@@ -38,6 +43,33 @@ def test_rejected_rows_and_other_splits_stay_behind(plain, tmp_path):
     written = b"".join(contents(export(plain, tmp_path / "out", splits="test-clean").path).values())
     assert b"the end" in written
     assert not any(word in written for word in (b"missing.wav", b"never exported", b"hello there"))
+
+
+@pytest.mark.parametrize("few", [0, 1000])
+def test_every_file_is_on_disk_before_the_export_appears(plain, tmp_path, monkeypatch, few):
+    synced = set()
+
+    def sync_everything(_):
+        synced.update(tmp_path.rglob("*"))
+
+    monkeypatch.setattr(destination, "_FEW_FILES", few)
+    monkeypatch.setattr(destination, "sync", synced.add)
+    monkeypatch.setattr(destination.ctypes, "CDLL", lambda *_, **__: SimpleNamespace(syncfs=sync_everything))
+    out = export(plain, tmp_path / "out", shard_rows=3).path
+    assert {destination.draft_folder(out) / path.relative_to(out) for path in out.rglob("*")} <= synced
+
+
+def test_a_disk_that_fails_to_sync_leaves_no_export(plain, tmp_path, monkeypatch):
+    monkeypatch.setattr(destination, "_FEW_FILES", 0)
+    monkeypatch.setattr(destination.ctypes, "CDLL", lambda *_, **__: SimpleNamespace(syncfs=lambda _: -1))
+    with pytest.raises(OSError, match="draft"):
+        export(plain, tmp_path / "out")
+    assert not os.listdir(tmp_path)
+
+
+def test_a_small_split_has_several_shards(plain, tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "_SMALL_SHARD_VALUES", sum(len(row[2]) for row in plain.splits["train"]) // 2)
+    assert len(os.listdir(export(plain, tmp_path / "out", "webdataset").path / "train")) == 2
 
 
 def test_only_a_change_is_redone(plain, hard, tmp_path):
@@ -56,6 +88,18 @@ def test_only_a_change_is_redone(plain, hard, tmp_path):
 def test_a_moved_export_is_redone_only_if_it_names_its_folder(plain, tmp_path, name, is_redone):
     export(plain, tmp_path / "first", name).path.rename(tmp_path / "moved")
     assert export(plain, tmp_path / "moved", name).new == is_redone
+
+
+def test_an_edit_to_a_file_that_an_option_names_is_a_change(plain, tmp_path, monkeypatch):
+    class Noted(Nemo):
+        notice: PipelinePath
+
+    monkeypatch.setattr(writing, "format_class", lambda _: Noted)
+    is_new = []
+    for text in ("one", "one", "two"):
+        (tmp_path / "notice").write_text(text)
+        is_new.append(export(plain, tmp_path / "out", notice=tmp_path / "notice").new)
+    assert is_new == [True, False, True]
 
 
 def test_a_copy_with_new_times_is_still_the_same_export(plain, tmp_path):
@@ -177,6 +221,11 @@ def test_the_command(plain, tmp_path):
     wrong = command("export", plain.version, tmp_path / "other", "--format", "nemo", "--raw")
     assert (wrong.returncode, wrong.stdout) == (1, "")
     assert wrong.stderr.startswith("Error: The format nemo has no option 'raw'.")
+
+
+def test_the_command_lists_formats_with_their_options():
+    listed = CliRunner().invoke(app, ["export", "--formats"]).stdout
+    assert "tarred" in listed.partition("\nnemo: ")[2].partition("\nfairseq: ")[0]
 
 
 def test_a_pipeline_writes_its_exports_once_and_never_in_a_preview(tmp_path):
