@@ -137,13 +137,16 @@ def fetch(url: str) -> bytes:
     return request(url, lambda filesystem: filesystem.cat_file(url))
 
 
+def may_be_md5(url: str, tag: str) -> bool:
+    return url.split("/")[2] not in _opaque and bool(re.fullmatch("[0-9a-f]{32}", tag))
+
+
 def is_intact(url: str, tag: str, digest: str, earlier: set[str]) -> bool:
     """Whether a download with this MD5 can be trusted. One that differs from its ETag can, once it comes twice."""
-    bucket = url.split("/")[2]
-    if digest == tag or bucket in _opaque or not re.fullmatch("[0-9a-f]{32}", tag):
+    if digest == tag or not may_be_md5(url, tag):
         return True
     if digest in earlier:
-        _opaque.add(bucket)
+        _opaque.add(url.split("/")[2])
         return True
     earlier.add(digest)
     return False

@@ -89,13 +89,15 @@ def open_ranges(url: str) -> BinaryIO:
 def download(url: str, file: Any) -> None:
     """Write the object into an open file."""
     tag, earlier = objects.stat(url).tag, set[str]()
+    has_md5 = objects.may_be_md5(url, tag)
     for _ in range(objects.ATTEMPTS):
         hasher = hashlib.md5(usedforsecurity=False)
         try:
             file.seek(0)
             with open_ranges(url) as source:
                 while block := source.read(_MOST_BYTES):
-                    hasher.update(block)
+                    if has_md5:
+                        hasher.update(block)
                     file.write(block)
             file.flush()
         except OSError as error:
