@@ -1,4 +1,4 @@
-"""Times reading a large manifest, beside Lhotse loading the same rows as cuts.
+"""Time and memory of reading a million rows, beside Lhotse loading the same rows as cuts.
 
     python benchmarks/manifests.py FOLDER [--rows 1000000] [--only jsonl csv kaldi lhotse]
 
@@ -9,57 +9,25 @@ no id in JSON Lines and CSV, so prep also makes ids and proves them distinct. Lh
 
 import argparse
 import json
-import random
 import resource
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from multiprocessing import Pool
 from pathlib import Path
 
+from contests.utterances import lhotse_cut, long_recording, nemo_record, save_csv, save_kaldi, save_records, utterances
+
 PATHS = {"jsonl": "train.jsonl", "csv": "train.csv", "kaldi": "kaldi", "lhotse": "cuts.jsonl", "lazy": "cuts.jsonl"}
-SEGMENTS_PER_RECORDING = 10
 
 
-def write_manifests(folder: Path, rows: int) -> None:
-    rng = random.Random(0)
-    words = ["".join(rng.choices("etaoinshrdlcum", k=rng.randint(2, 9))) for _ in range(5000)]
-    sentences = [
-        " ".join(rng.choices(words, k=rng.randint(4, 24))) + rng.choice([".", ", then."]) for _ in range(50000)
-    ]
-    (folder / "kaldi").mkdir(parents=True, exist_ok=True)
-    names = [
-        "train.jsonl",
-        "train.csv",
-        "cuts.jsonl",
-        *(f"kaldi/{n}" for n in ("wav.scp", "segments", "text", "utt2spk")),
-    ]
-    with ExitStack() as stack:
-        jsonl, csv, cuts, scp, segments, texts, speakers = (stack.enter_context((folder / n).open("w")) for n in names)
-        csv.write("audio_filepath,offset,duration,speaker,text\n")
-        for row in range(rows):
-            if row % SEGMENTS_PER_RECORDING == 0:
-                speaker = f"s{rng.randrange(5000):04}"
-                recording = f"{speaker}-{rng.getrandbits(40):010x}"
-                path = f"audio/{speaker}/{recording}.flac"
-                scp.write(f"{recording} {path}\n")
-            name, text = f"{recording}-{row % SEGMENTS_PER_RECORDING}", rng.choice(sentences)
-            start, length = row % SEGMENTS_PER_RECORDING * 20 + rng.randrange(100) / 100, rng.randrange(100, 1900) / 100
-            jsonl.write(
-                f'{{"audio_filepath": "{path}", "offset": {start}, "duration": {length}, '
-                f'"speaker": "{speaker}", "text": "{text}"}}\n'
-            )
-            csv.write(f"{path},{start},{length},{speaker},{json.dumps(text) if ',' in text else text}\n")
-            segments.write(f"{name} {recording} {start} {start + length:.2f}\n")
-            texts.write(f"{name} {text}\n")
-            speakers.write(f"{name} {speaker}\n")
-            cuts.write(
-                f'{{"id": "{name}", "start": {start}, "duration": {length}, "channel": 0, "supervisions": '
-                f'[{{"id": "{name}", "recording_id": "{recording}", "start": 0, "duration": {length}, "channel": 0, '
-                f'"text": "{text}", "speaker": "{speaker}"}}], "recording": {{"id": "{recording}", "sources": '
-                f'[{{"type": "file", "channels": [0], "source": "{path}"}}], "sampling_rate": 16000, '
-                f'"num_samples": 3200000, "duration": 200.0, "channel_ids": [0]}}, "type": "MonoCut"}}\n'
-            )
+def write_manifests(folder: Path, count: int) -> None:
+    rows = utterances(count, seed=0)
+    save_records(folder / PATHS["jsonl"], map(nemo_record, rows))
+    save_csv(folder / PATHS["csv"], rows)
+    save_records(folder / PATHS["lhotse"], (lhotse_cut(row, long_recording(row.recording)) for row in rows))
+    save_kaldi(folder / PATHS["kaldi"], rows, "audio/{}.flac", with_segments=True)
+    (folder / "done").touch()
 
 
 def measure(reader: str, path: Path) -> dict[str, float]:
@@ -98,8 +66,9 @@ def main() -> None:
         print(json.dumps(measure(options.child, folder / PATHS[options.child])))
         return
     if not (folder / "done").exists():
-        write_manifests(folder, options.rows)
-        (folder / "done").touch()
+        # Elsewhere, because a child's peak of memory starts from its parent's.
+        with Pool(1) as pool:
+            pool.apply(write_manifests, [folder, options.rows])
     command = [sys.executable, __file__, str(options.folder), "--rows", str(options.rows), "--child"]
     results = {reader: json.loads(subprocess.check_output([*command, reader])) for reader in options.only}
     for reader, result in results.items():

@@ -11,7 +11,8 @@ import random
 import tarfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from contests.inputs import Inputs
 from contests.sources import offline_datasets
 from contests.timing import PREP, Sides, contest, process, python
 from contests.utterances import save_records
+from prep.export import format_class
 
 RATE = 16000
 # Small and large.
@@ -230,20 +232,20 @@ def bytes_in(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
+def copy(folder: Path, out: Path) -> None:
+    process("cp", "-r", folder, out)
+    os.sync()
+
+
 def similar_size(ours: Path, theirs: Path) -> bool:
     """Headers and manifests differ, but the samples are the same."""
     return 0.75 < bytes_in(ours) / bytes_in(theirs) < 1.1
 
 
-@cache
-def warm_up() -> None:
-    for module in ("av", "pyarrow.parquet", "soundfile", "webdataset"):
-        __import__(module)
-
-
 def export(name: str, inputs: Inputs) -> Sides:
     kind, options, peer_name, peer = EXPORTS[name]
-    warm_up()
+    for module in ("av", "prep.media.video.encoding", "soundfile", "webdataset"):
+        import_module(module)
     data = decoded(kind, inputs)
     write = peer(data, inputs.workers)
 
@@ -256,9 +258,9 @@ def export(name: str, inputs: Inputs) -> Sides:
         os.sync()
         return out
 
-    if not inputs.is_large:
-        ours(inputs.scratch / "warm-up")
-    return Sides(f"{inputs.pick(*ROWS[kind]):,} rows", ours, {peer_name: theirs}, agree=similar_size)
+    format_class(name.split()[0]).model_rebuild()
+    floors = {"cp -r and sync": partial(copy, data.raw)} if kind == "flac" else None
+    return Sides(f"{inputs.pick(*ROWS[kind]):,} rows", ours, {peer_name: theirs}, floors, similar_size)
 
 
 for name in EXPORTS:
@@ -329,7 +331,7 @@ def push(version: Path, buckets: Path) -> None:
 
 
 def beside_a_copy(version: Path, ours: Callable[[Path], object]) -> Sides:
-    floor = {"cp -r and sync": lambda out: (process("cp", "-r", version, out), os.sync())}
+    floor = {"cp -r and sync": partial(copy, version)}
     return Sides(f"{bytes_in(version) / 1e6:,.0f} MB, with a folder as the bucket", ours, floors=floor)
 
 

@@ -8,11 +8,13 @@ import os
 import tarfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet
@@ -25,8 +27,11 @@ from contests.utterances import (
     lhotse_cut,
     lhotse_recording,
     lhotse_supervision,
+    long_recording,
     nemo_record,
     save,
+    save_csv,
+    save_kaldi,
     save_lines,
     save_records,
     save_tar,
@@ -86,9 +91,24 @@ def offline_datasets() -> Any:
     return datasets
 
 
-def load_dataset(builder: str, text: str = "text", **options: Any) -> dict[str, Side]:
-    load = offline_datasets().load_dataset
-    return {"datasets": lambda out: load(builder, split="train", cache_dir=str(out), **options).data[text]}
+def load_dataset(builder: str, out: Path, **options: Any) -> Any:
+    return offline_datasets().load_dataset(builder, split="train", cache_dir=str(out), **options)
+
+
+def load_segments(builder: str, files: Path) -> dict[str, Side]:
+    """As `prep` does, it also gives each row its file and an id, and proves the ids distinct."""
+
+    def located(rows: pa.Table) -> pa.Table:
+        paths, *span = (rows[name].cast(pa.string()) for name in ("audio_filepath", "offset", "duration"))
+        rows = rows.append_column("id", pc.binary_join_element_wise(paths, *span, "@"))
+        return rows.append_column("file", pc.binary_join_element_wise(str(files.parent), paths, "/"))
+
+    def load(out: Path) -> Any:
+        rows = load_dataset(builder, out, data_files=str(files)).with_format("arrow")
+        rows = rows.map(located, batched=True, batch_size=50_000, keep_in_memory=True).data
+        return rows["text"] if len(pc.unique(rows["id"])) == len(rows) else []
+
+    return {"datasets' load_dataset and map": load}
 
 
 def bare_csv(*paths: Path, delimiter: str = ",", skip_rows: int = 0) -> dict[str, Side]:
@@ -113,26 +133,26 @@ def texts_of(cuts: Iterable[Any]) -> list[str]:
 
 @source("table as CSV", TABLE)
 def csv_table(folder: Path, rows: Rows) -> Layout:
-    folder.mkdir()
-    pyarrow.csv.write_csv(pa.Table.from_pylist(list(map(nemo_record, rows))), path := folder / "train.csv")
-    return Layout(path, load_dataset("csv", data_files=str(path)), bare_csv(path))
+    (folder / "audio").mkdir(parents=True)
+    path = save_csv(folder / "train.csv", rows)
+    return Layout(path, load_segments("csv", path), bare_csv(path))
 
 
 @source("table as JSON Lines", TABLE)
 def json_lines(folder: Path, rows: Rows) -> Layout:
+    (folder / "audio").mkdir(parents=True)
     path = save_records(folder / "train.jsonl", map(nemo_record, rows))
     floor = {"pyarrow.json": lambda _: pyarrow.json.read_json(path)}
-    return Layout(path, load_dataset("json", data_files=str(path)), floor)
+    return Layout(path, load_segments("json", path), floor)
 
 
 @source("input_cfg", TABLE)
 def input_cfg(folder: Path, rows: Rows) -> Layout:
+    (folder / "audio").mkdir(parents=True)
     paths = [save_records(folder / f"{part}.jsonl", map(nemo_record, rows[part::4])) for part in range(4)]
     entries = (f"- {{type: nemo, manifest_filepath: {path.name}, weight: 1, tags: {{lang: en}}}}" for path in paths)
     floor = {"pyarrow.json": lambda _: list(map(pyarrow.json.read_json, paths))}
-    return Layout(
-        save_lines(folder / "input_cfg.yaml", entries), load_dataset("json", data_files=f"{folder}/*.jsonl"), floor
-    )
+    return Layout(save_lines(folder / "input_cfg.yaml", entries), load_segments("json", folder / "*.jsonl"), floor)
 
 
 @source("common_voice", TABLE)
@@ -147,7 +167,8 @@ def common_voice(folder: Path, rows: Rows) -> Layout:
 
     def merged(_: Path) -> Any:
         clips, durations = (pandas.read_csv(file, sep="\t", quoting=3) for file in (path, lengths))
-        return clips.merge(durations, "left", left_on="path", right_on="clip")["sentence"]
+        clips = clips.merge(durations, "left", left_on="path", right_on="clip", validate="1:1")
+        return clips.assign(file=f"{folder}/clips/" + clips["path"], duration=clips["duration[ms]"] / 1000)["sentence"]
 
     return Layout(path, {"pandas": merged}, bare_csv(path, lengths, delimiter="\t"))
 
@@ -182,31 +203,15 @@ def speechbrain(folder: Path, rows: Rows) -> Layout:
     return Layout(path, floors={"json.loads": lambda _: json.loads(path.read_bytes())})
 
 
-def kaldi_folder(folder: Path, rows: Rows, entry: str) -> Layout:
+def kaldi(folder: Path, rows: Rows, entry: str, with_segments: bool) -> Layout:
     from lhotse.kaldi import load_kaldi_data_dir
 
-    recordings = dict.fromkeys(row.recording for row in rows)
-    save_lines(folder / "wav.scp", (f"{name} {entry.format(name)}" for name in recordings))
-    save_lines(folder / "reco2dur", (f"{name} 200" for name in recordings))
-    save_lines(folder / "text", (f"{row.id} {row.text}" for row in rows))
-    save_lines(folder / "utt2spk", (f"{row.id} {row.speaker}" for row in rows))
+    save_kaldi(folder, rows, entry, with_segments)
     return Layout(folder, {"Lhotse": lambda _: [spoken.text for spoken in load_kaldi_data_dir(folder, 16000)[1]]})
 
 
-@source("kaldi with segments", RECORDS)
-def kaldi_segments(folder: Path, rows: Rows) -> Layout:
-    lines = (f"{row.id} {row.recording} {row.start} {row.start + row.duration:.2f}" for row in rows)
-    save_lines(folder / "segments", lines)
-    return kaldi_folder(folder, rows, "audio/{}.wav")
-
-
-@source("kaldi with flac pipes", RECORDS)
-def kaldi_pipes(folder: Path, rows: Rows) -> Layout:
-    return kaldi_folder(folder, [row._replace(recording=row.id) for row in rows], "flac -c -d -s /corpus/{}.flac |")
-
-
-def long_recording(name: str) -> dict[str, Any]:
-    return lhotse_recording(name, {"type": "file", "source": f"audio/{name}.flac"}, 200.0)
+source("kaldi with segments", RECORDS)(partial(kaldi, entry="audio/{}.wav", with_segments=True))
+source("kaldi with flac pipes", RECORDS)(partial(kaldi, entry="flac -c -d -s /corpus/{}.flac |", with_segments=False))
 
 
 @source("lhotse cuts", RECORDS)
@@ -323,12 +328,11 @@ def audiofolder(folder: Path, rows: Rows) -> Layout:
     for row in rows:
         save(folder / f"{row.id}.wav", clip())
     save_records(folder / "metadata.jsonl", ({"file_name": f"{row.id}.wav", "text": row.text} for row in rows))
-    load = load_dataset("audiofolder", data_dir=str(folder))["datasets"]
 
     def without_torchcodec(out: Path) -> Any:
         # This is what it does with a path, after an import that it has no use for.
         with mock.patch("datasets.Audio.encode_example", lambda _, path: {"bytes": None, "path": path}):
-            return load(out)
+            return load_dataset("audiofolder", out, data_dir=str(folder)).data["text"]
 
     return Layout(folder, {"datasets": without_torchcodec})
 
@@ -357,7 +361,9 @@ def save_parquet(folder: Path, rows: Rows) -> Path:
 def parquet(folder: Path, rows: Rows) -> Layout:
     path = save_parquet(folder, rows)
     floor = {"pyarrow.parquet": lambda _: pyarrow.parquet.read_table(path, columns=["id", "text", "audio.path"])}
-    return Layout(path, load_dataset("parquet", data_files=str(path)), floor)
+    return Layout(
+        path, {"datasets": lambda out: load_dataset("parquet", out, data_files=str(path)).data["text"]}, floor
+    )
 
 
 @source("arrow from save_to_disk", FILES)

@@ -1,12 +1,13 @@
 """Made-up rows for the contests of sources, and the files that several layouts share."""
 
+import csv
 import gzip
 import io
 import json
 import random
 import tarfile
 import wave
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -77,9 +78,32 @@ def nemo_record(row: Utterance) -> dict[str, Any]:
     return {"audio_filepath": f"audio/{row.recording}.flac", **span, "speaker": row.speaker, "text": row.text}
 
 
+def save_csv(path: Path, rows: Sequence[Utterance]) -> Path:
+    writer = csv.DictWriter(text := io.StringIO(), list(nemo_record(rows[0])), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(map(nemo_record, rows))
+    return save(path, text.getvalue().encode())
+
+
+def save_kaldi(folder: Path, rows: Sequence[Utterance], entry: str, with_segments: bool) -> None:
+    """`entry` gives a line of wav.scp from a recording's name."""
+    recordings = dict.fromkeys(row.recording if with_segments else row.id for row in rows)
+    save_lines(folder / "wav.scp", (f"{name} {entry.format(name)}" for name in recordings))
+    save_lines(folder / "reco2dur", (f"{name} 200" for name in recordings))
+    save_lines(folder / "text", (f"{row.id} {row.text}" for row in rows))
+    save_lines(folder / "utt2spk", (f"{row.id} {row.speaker}" for row in rows))
+    if with_segments:
+        lines = (f"{row.id} {row.recording} {row.start} {row.start + row.duration:.2f}" for row in rows)
+        save_lines(folder / "segments", lines)
+
+
 def lhotse_recording(name: str, source: dict[str, Any], seconds: float) -> dict[str, Any]:
     length = {"sampling_rate": 16000, "num_samples": round(seconds * 16000), "duration": seconds}
     return {"id": name, "sources": [source | {"channels": [0]}], **length, "channel_ids": [0]}
+
+
+def long_recording(name: str) -> dict[str, Any]:
+    return lhotse_recording(name, {"type": "file", "source": f"audio/{name}.flac"}, 200.0)
 
 
 def lhotse_supervision(row: Utterance) -> dict[str, Any]:
