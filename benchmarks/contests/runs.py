@@ -3,23 +3,26 @@
 import sys
 from functools import partial
 from itertools import cycle
+from pathlib import Path
 
 from contests.inputs import CORPUS_ROWS, Inputs
 from contests.timing import PREP, Side, Sides, contest, process
 
+BARE_CODECS = Path(__file__).parent.with_name("bare_codecs.py")
 
-def baseline(name: str, kind: str, inputs: Inputs) -> Side:
-    command = [sys.executable, inputs.bench / "baselines.py", name, inputs.corpus(kind)]
+
+def tuned(kind: str, inputs: Inputs) -> Side:
+    command = [sys.executable, inputs.bench / "baselines.py", "tuned", inputs.corpus(kind)]
     return lambda out: process(*command, out, "--workers", inputs.workers)
 
 
 def cold_run(kind: str, inputs: Inputs) -> Sides:
-    pipeline = inputs.pipeline(kind, inputs.scratch)
+    pipeline, corpus = inputs.pipeline(kind, inputs.scratch), inputs.corpus(kind)
     return Sides(
         f"{inputs.rows(kind):,} rows",
         lambda out: process(PREP, "run", pipeline, "--output", out, "--workers", inputs.workers),
-        peers={"datasets, tuned": baseline("tuned", kind, inputs)},
-        floors={"its decoding alone": baseline("decode", kind, inputs)},
+        peers={"datasets, tuned": tuned(kind, inputs)},
+        floors={"bare codecs": lambda out: process(sys.executable, BARE_CODECS, corpus, out, inputs.workers)},
     )
 
 
@@ -36,5 +39,5 @@ def rerun(inputs: Inputs) -> Sides:
     return Sides(
         f"{inputs.rows('flac'):,} rows",
         lambda out: process(*run, "--set=clean_text.case=upper", f"--set=filter_length.max_seconds={next(limits)}"),
-        peers={"datasets, tuned": baseline("tuned", "flac", inputs)},
+        peers={"datasets, tuned": tuned("flac", inputs)},
     )
