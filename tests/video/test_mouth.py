@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from video.footage import Built, read_frames, video, write_folder, write_video
 
-from prep.errors import PrepError
+from prep.errors import PrepError, Unreadable
 from prep.media.video import faces
 from prep.media.video.marks import load_marks
 from prep.media.video.mouth import smooth_track
@@ -77,6 +77,13 @@ def test_a_line_with_no_face_keeps_its_place(no_face):
     marks = load_marks(f"x,y,w,h\n10,10,20,20\n{no_face}\n30,10,20,20\n", None, "boxes", 25)
     assert marks.regions[:, 0].tolist() == [10, 20, 30]
     assert marks.is_given.tolist() == [True, False, True]
+
+
+def test_only_numbered_lines_are_frames_where_a_table_numbers_them():
+    table = "frame,x,y,w,h\n0,10,10,20,20\n,,,,\n1,,,,\n2,30,10,20,20\n"
+    assert load_marks(table, None, "boxes", 25).is_given.tolist() == [True, False, True]
+    with pytest.raises(Unreadable, match="line 6"):
+        load_marks(f"{table}end\n", None, "boxes", 25)
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi", "mpg"])

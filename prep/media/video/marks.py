@@ -101,13 +101,14 @@ def _parse_text(text: str) -> Any:
     for number, line in enumerate(text.splitlines(), 1):
         cells = _cells(line.replace(".", "").replace(",", ".") if has_decimal_commas else line)
         if not any(cells):
-            # pandas writes a frame with no face as separators alone.
-            frames += [[]] if frames and line.strip(" ") else []
+            # pandas writes a frame with no face as separators alone, unless the first column numbers the frames.
+            frames += [[]] if frames and line.strip(" ") and (wanted is None or 0 in wanted) else []
             continue
         if not frames and sum(map(_is_number, cells)) < 2:
             wanted = _box_columns(cells, number)
             continue
-        cells = cells if wanted is None else [cells[at] if at < len(cells) else "" for at in wanted]
+        if wanted and not re.fullmatch(r"[^\s\d;,|]+", line.strip(" ")):
+            cells = [cells[at] if at < len(cells) else "" for at in wanted]
         cells = ["nan" if cell.lower() in _MISSING else cell for cell in cells]
         if not all(map(_is_number, cells)):
             raise ValueError(f"line {number} holds more than numbers")
