@@ -35,8 +35,11 @@ class Decoder:
     def decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
         return self.context.decode(packet)
 
-    def is_damaged(self, data: bytes) -> bool:
+    def is_damaged(self, packet: av.Packet) -> bool:
         """Whether a packet that decodes with no error is damaged all the same."""
+        return packet.is_corrupt or self._shows_damage(bytes(packet))
+
+    def _shows_damage(self, data: bytes) -> bool:
         return False
 
     def is_shown(self, packet: av.Packet) -> bool:
@@ -51,7 +54,7 @@ class _H264(Decoder):
     # Also refuses a slice that has bits left over.
     err_detect = "aggressive"
 
-    def is_damaged(self, data: bytes) -> bool:
+    def _shows_damage(self, data: bytes) -> bool:
         return _HOLE in data and any(self._is_slice(unit[0]) and _HOLE in unit.rstrip(b"\0") for unit in _units(data))
 
     def _is_slice(self, head: int) -> bool:
@@ -89,7 +92,7 @@ class _MotionJpeg(Decoder):
     # It marks no frame as damaged.
     err_detect = "explode"
 
-    def is_damaged(self, data: bytes) -> bool:
+    def _shows_damage(self, data: bytes) -> bool:
         """FFmpeg does not notice data that runs out early. Spare bytes are no sign, because webcams leave them."""
         import simplejpeg
 
@@ -117,7 +120,7 @@ class _Vp9(Decoder):
             self._key_frames = self._own.decode(packet) or self._key_frames
         return self.context.decode(packet)
 
-    def is_damaged(self, data: bytes) -> bool:
+    def _shows_damage(self, data: bytes) -> bool:
         return _VPX_HOLE in data.rstrip(b"\0")
 
     def with_metadata(self, frame: av.VideoFrame) -> av.VideoFrame:

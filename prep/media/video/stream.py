@@ -63,7 +63,6 @@ class VideoFrames(FrameSource):
         self._awaited: list[float] | None = [] if self._decoder.may_skip_frames and clock.is_exact else None
         """A heap of the times of frames that went into the decoder and have not come out."""
         self._packets_used = self._next_number = 0
-        self._first_key = math.inf
         self._resumed_at = self._checked_until = -math.inf
         self._latest = self.start - 1 / self.rate
         self._is_drained = self._breaks_off = False
@@ -74,7 +73,6 @@ class VideoFrames(FrameSource):
                 time = self._clock.packet_time(packet)
                 if time is not None and packet.is_keyframe:
                     bisect.insort(self._key_times, time)
-                    self._first_key = self._key_times[0]
                 yield packet, time
         except av.InvalidDataError:
             self._breaks_off = True
@@ -135,19 +133,14 @@ class VideoFrames(FrameSource):
             is_shown = packet is not None and self._decoder.is_shown(packet)
             self._packets_used += is_shown
             self._is_drained = packet is None
-            if output is None:
-                self._next_number += 1
-                continue
-            frames, depth = output
-            if frames is None or (
-                packet is not None and (packet.is_corrupt or self._decoder.is_damaged(bytes(packet)))
-            ):
+            frames, depth = output or (None, 0)
+            if output and (frames is None or (packet is not None and self._decoder.is_damaged(packet))):
                 self._damage.append(self._latest if time is None else time)
             if frames is None:
                 self._next_number += is_shown
                 continue
             # Frames before the first key frame are rightly left out.
-            if self._awaited is not None and is_shown and time is not None and time >= self._first_key:
+            if self._awaited is not None and is_shown and time is not None and bisect.bisect(self._key_times, time):
                 heapq.heappush(self._awaited, time)
             for frame in frames:
                 self._accept(frame, depth)
