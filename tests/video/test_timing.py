@@ -44,11 +44,12 @@ def test_a_segment_is_scaled_alike_beside_the_whole_file(tmp_path, color, colors
         stream.codec_context.colorspace = colorspace
 
     path = write_video(tmp_path / "a.mp4", numbered(20), prepare=prepare)
-    [alone] = cut(path, [(0.2, 0.4)], size=[30, 10], color=color)
-    whole, together = cut(path, [(), (0.2, 0.4)], size=[30, 10], color=color)
-    assert np.array_equal(alone.payload, whole.payload[5:15])
-    assert np.array_equal(alone.payload, together.payload)
-    assert alone.measurements == together.measurements
+    for source in path, write_folder(tmp_path / "a", numbered(20)):
+        [alone] = cut(source, [(0.2, 0.4)], size=[30, 10], color=color)
+        whole, together = cut(source, [(), (0.2, 0.4)], size=[30, 10], color=color)
+        assert np.array_equal(alone.payload, whole.payload[5:15])
+        assert np.array_equal(alone.payload, together.payload)
+        assert alone.measurements == together.measurements
 
 
 def test_only_the_frames_near_a_segment_are_decoded(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from av.video.plane import VideoPlane
 from av.video.reformatter import Interpolation, VideoReformatter
 
 from prep.media.video.frame import UPRIGHT, Frame, Orientation
-from prep.media.video.resample import Box, Size, resample, to_grey
+from prep.media.video.resample import Box, Size, resample, resample_planes, to_grey
 
 _GREY_FLAGS = int(Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.BITEXACT)
 _RGB_FLAGS = _GREY_FLAGS | int(Interpolation.FULL_CHR_H_INT | Interpolation.FULL_CHR_H_INP)
@@ -86,7 +86,7 @@ class DecodedFrame(Frame):
         frame, layout = self.frame, self.frame.format.name
         if not rgb and frame.colorspace in _LUMA_IS_GREY and layout in _PLAIN_YUV:
             limited = layout == "yuv420p" and frame.color_range != _FULL_RANGE
-            return resample(_rows(VideoPlane(frame, 0), *self._size), size, box, limited)
+            return resample_planes(_rows(VideoPlane(frame, 0), *self._size), size, box, limited)
         region, box = self._around(box, size)
         whole = region.height, region.width
         return resample(_pixels(_convert(region, whole, rgb), whole, rgb), size, box)

@@ -2,6 +2,8 @@
 
 import io
 import math
+from collections import deque
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -9,7 +11,7 @@ import simplejpeg
 
 from prep.errors import Unreadable
 from prep.media.video.frame import MOST_PIXELS, UPRIGHT, Frame, FrameSource, Orientation
-from prep.media.video.resample import Box, Size, resample, to_grey
+from prep.media.video.resample import Box, Size, resample, resample_planes, to_grey
 
 _EXIF_ORIENTATION = 0x112
 _ORIENTATIONS = {
@@ -23,6 +25,9 @@ _ORIENTATIONS = {
 }
 # A JPEG is decoded smaller by each factor if it is to shrink at least this many times. The filter does the rest.
 _REDUCTIONS = {8: 32, 4: 16, 2: 4}
+# Switching between decoding and scaling costs about as much as scaling a small picture, so those go in bursts.
+_BURST_FRAMES = 128
+_SMALL_PIXELS = 1 << 15
 
 
 def _may_have_exif(jpeg: bytes) -> bool:
@@ -44,6 +49,8 @@ def _reduction(stored: Size, wanted: Size) -> tuple[Size, Box | None]:
 
 class Picture(Frame):
     """An encoded picture. It is decoded only if it is rendered."""
+
+    _ready: np.ndarray | None = None
 
     def __init__(self, data: bytes, number: int) -> None:
         self.number = number
@@ -85,18 +92,38 @@ class Picture(Frame):
         return self._size
 
     def render_stored(self, size: Size, rgb: bool, box: Box | None) -> np.ndarray:
+        if self._ready is not None:
+            return self._ready
         if self._fault:
             raise self._damaged(self._fault)
         try:
-            return self._render_jpeg(size, rgb, box) if self._is_jpeg else resample(self._decode(rgb), size, box)
+            if not self._is_jpeg:
+                return resample(self._decode(rgb), size, box)
+            least, reduced = (self._size, None) if box else _reduction(self._size, size)
+            pixels = self._decode_jpeg(least, rgb)
+            return resample(pixels if rgb else pixels[..., 0], size, box or reduced)
         except (ValueError, OSError, SyntaxError) as error:
             raise self._damaged(error) from None
 
-    def _render_jpeg(self, size: Size, rgb: bool, box: Box | None) -> np.ndarray:
-        (height, width), reduced = (self._size, None) if box else _reduction(self._size, size)
+    @staticmethod
+    def render_ahead(pictures: list["Picture"], size: Size, rgb: bool) -> None:
+        """Only for small, upright JPEGs of one size. After it, they can be rendered in no other way."""
+        if not all(each._is_jpeg and not each._fault and each.orientation is UPRIGHT for each in pictures):
+            return
+        stored = pictures[0]._size
+        least, reduced = _reduction(stored, size)
+        if max(math.prod(least), math.prod(size)) > _SMALL_PIXELS or any(each._size != stored for each in pictures):
+            return
+        # A damaged picture is named when its turn comes.
+        with suppress(ValueError):
+            stack = np.array([each._decode_jpeg(least, rgb) for each in pictures])
+            scaled = resample_planes(stack.transpose(0, 3, 1, 2), size, reduced)
+            for each, pixels in zip(pictures, scaled.transpose(0, 2, 3, 1) if rgb else scaled[:, 0], strict=True):
+                each._ready = pixels
+
+    def _decode_jpeg(self, least: Size, rgb: bool) -> np.ndarray:
         # Unlike Pillow, this refuses a JPEG whose data is damaged or stops short.
-        pixels = simplejpeg.decode_jpeg(self._data, "RGB" if rgb else "GRAY", min_height=height, min_width=width)
-        return resample(pixels if rgb else pixels[..., 0], size, box or reduced)
+        return simplejpeg.decode_jpeg(self._data, "RGB" if rgb else "GRAY", min_height=least[0], min_width=least[1])
 
     def _decode(self, rgb: bool) -> np.ndarray:
         if self._image.mode == "I;16":
@@ -119,12 +146,26 @@ class FolderFrames(FrameSource):
         self.stated_seconds = len(pictures) / rate
         self._pictures = pictures
         self._next = 0
+        self._only: tuple[Size, bool] | None = None
+        self._ahead: deque[Picture] = deque()
+
+    def expect_whole(self, size: Size, rgb: bool) -> None:
+        self._only = size, rgb
 
     def skip_to(self, seconds: float) -> None:
-        self._next = max(self._next, min(math.floor(seconds * self.rate), len(self._pictures)) - 1)
+        first = min(math.floor(seconds * self.rate), len(self._pictures)) - 1
+        if first > self._next:
+            self._next = first
+            self._ahead.clear()
 
     def read(self) -> tuple[Frame, float] | None:
         if self._next == len(self._pictures):
             return None
+        if not self._ahead:
+            coming = self._pictures[self._next : self._next + (_BURST_FRAMES if self._only else 1)]
+            burst = [Picture(data, number) for number, data in enumerate(coming, self._next)]
+            if self._only:
+                Picture.render_ahead(burst, *self._only)
+            self._ahead += burst
         self._next += 1
-        return Picture(self._pictures[self._next - 1], self._next - 1), self._next / self.rate
+        return self._ahead.popleft(), self._next / self.rate

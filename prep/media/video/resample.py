@@ -46,26 +46,28 @@ def _bands(available: int, start: float, length: float, count: int) -> _Bands:
     return bands
 
 
-def resample(pixels: np.ndarray, size: Size, box: Box | None = None, limited: bool = False) -> np.ndarray:
-    """Scale `box`, or else all of a uint8 picture of (height, width) or (height, width, channels).
+def resample(pixels: np.ndarray, size: Size, box: Box | None = None) -> np.ndarray:
+    """Scale `box`, or else all of a uint8 picture of (height, width) or (height, width, channels)."""
+    if pixels.ndim == 2:
+        return resample_planes(pixels, size, box)
+    return resample_planes(pixels.transpose(2, 0, 1), size, box).transpose(1, 2, 0)
 
-    `limited` says that a box's values run from 16 to 235, as in most video.
-    """
-    height, width = pixels.shape[:2]
+
+def resample_planes(planes: np.ndarray, size: Size, box: Box | None, limited: bool = False) -> np.ndarray:
+    """The same for (..., height, width). `limited` says that a box's values run from 16 to 235, as in most video."""
+    height, width = planes.shape[-2:]
     if box is None and size == (height, width):
-        return pixels
-    if pixels.ndim == 3:
-        return np.stack([resample(pixels[..., channel], size, box) for channel in range(pixels.shape[2])], axis=-1)
+        return planes
     left, top, box_width, box_height = box or (0, 0, width, height)
     down, across = _bands(height, top, box_height, size[0]), _bands(width, left, box_width, size[1])
     if len(down) == len(across) == 1:
-        scaled = down[0][2] @ pixels[down[0][1], across[0][1]].astype(np.float32) @ across[0][3]
+        scaled = down[0][2] @ planes[..., down[0][1], across[0][1]].astype(np.float32, "C") @ across[0][3]
     else:
         used = slice(across[0][1].start, across[-1][1].stop)
-        short = np.empty((size[0], width), np.float32)
+        short = np.empty((*planes.shape[:-2], size[0], width), np.float32)
         for outputs, inputs, weights, _ in down:
-            short[outputs, used] = weights @ pixels[inputs, used].astype(np.float32)
-        scaled = np.hstack([short[:, inputs] @ weights for _, inputs, _, weights in across])
+            short[..., outputs, used] = weights @ planes[..., inputs, used].astype(np.float32, "C")
+        scaled = np.concatenate([short[..., inputs] @ weights for _, inputs, _, weights in across], axis=-1)
     if limited:
         scaled *= 255 / 219
         scaled -= 16 * 255 / 219
