@@ -11,7 +11,7 @@ from prep.pretrained import check_sample_rate, choose_device, load_feature_extra
 
 _WINDOW_MS, _HOP_MS = 25, 10
 _BANDS, _COEFFICIENTS, _LOWEST_HZ, _LIFTER, _PRE_EMPHASIS = 23, 13, 20, 22, 0.97
-_BLOCK_FRAMES = 2048
+_BLOCK_FRAMES = 128  # stay in the processor's cache
 
 
 def mfcc_hop(rate: int) -> int:
@@ -24,14 +24,17 @@ def kaldi_mfcc(samples: np.ndarray, rate: int) -> np.ndarray:
     if len(samples) < len(window):
         return np.zeros((0, 3 * _COEFFICIENTS), np.float32)
     frames = np.lib.stride_tricks.sliding_window_view(samples, len(window))[:: mfcc_hop(rate)]
-    pieces = []
+    pieces, size = [], 2 * (len(filters) - 1)
+    padded = np.zeros((_BLOCK_FRAMES, size), np.float32)
     for start in range(0, len(frames), _BLOCK_FRAMES):
         block = frames[start : start + _BLOCK_FRAMES]
         block = block - block.mean(axis=1, keepdims=True)
         # The first sample needs no emphasis, because the window is zero there.
         block[:, 1:] -= _PRE_EMPHASIS * block[:, :-1]
-        spectrum = np.fft.rfft(block * window, 2 * (len(filters) - 1))
-        energies = (np.square(spectrum.real) + np.square(spectrum.imag)) @ filters
+        np.multiply(block, window, out=padded[: len(block), : len(window)])
+        # NumPy works in doubles unless it scales, and on one frame at a time if it has to pad.
+        spectrum = np.fft.rfft(padded[: len(block)], norm="forward")
+        energies = (np.square(spectrum.real) + np.square(spectrum.imag)) @ filters * size**2
         pieces.append(np.log(np.maximum(energies, np.finfo(np.float32).eps)) @ basis)
     coefficients = np.concatenate(pieces)
     deltas = _deltas(coefficients)

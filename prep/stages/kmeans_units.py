@@ -32,7 +32,7 @@ _SHORTEST_SAMPLED = 0.1  # seconds
 class FrameSample(RowExtractor):
     """Evenly spaced frames of a row's features."""
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
 
     folder: Path | None = None
     digest: str = ""
@@ -62,7 +62,7 @@ class FrameSample(RowExtractor):
 class KmeansUnits(FittedExtractor):
     """Label each frame of audio with its nearest k-means centroid, as targets for HuBERT."""
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     needs_final_input: ClassVar[bool] = True
 
     column: str = Field("units", description="Where the labels go, as a list of numbers from 0.")

@@ -49,6 +49,15 @@ def test_units_are_the_nearest_centroids(tmp_path):
     assert short["units"] == []
 
 
+def test_golden_units(tmp_path):
+    """If these change, so must the `version` of the stage and of its sample."""
+    rows = write_clips(tmp_path, 1)
+    np.save(tmp_path / "frozen.npy", kaldi_mfcc(voice(0, 0.5), 16000)[::10].round())
+    version = build(tmp_path, rows, ["load_audio", {"kmeans_units": {"centroids": "frozen.npy"}}])
+    units = "".join(map(str, Rows(version, "train")[0]["units"]))
+    assert (KmeansUnits.version, units) == (2, "000011111111111111122222001333334444444444444444")
+
+
 def test_only_the_training_rows_content_decides_the_fit(tmp_path):
     def centroids(name, train, test, workers=1):
         rows = write_clips(tmp_path / name, 8)
