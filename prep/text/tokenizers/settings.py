@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -166,9 +166,10 @@ class TokenizerSettings(Settings):
         return tokenizer.extended(new)
 
 
-def _check_same_case(counts: Mapping[str, int], known: Container[str]) -> None:
+def _check_same_case(counts: Mapping[str, int], known: Collection[str]) -> None:
     """Extending would give each letter a second id, and leave all that a pretrained model knows of it unused."""
-    if any(token in known and token != token.swapcase() and not TAG.fullmatch(token) for token in counts):
+    cased = [token for token in known if token != token.swapcase() and not TAG.fullmatch(token)]
+    if not cased or any(token in counts for token in cased):
         return
     for case, change in (("upper", str.upper), ("lower", str.lower)):
         twins = sum(count for token, count in counts.items() if token not in known and change(token) in known)

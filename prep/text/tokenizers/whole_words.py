@@ -27,7 +27,7 @@ def _long_json_file(content: dict[str, Any]) -> bytes:
 class WholeWords(ListedTokenizer):
     batch_bytes = 1 << 23  # the more rows, the fewer of their words are new
 
-    def __init__(self, vocabulary: Vocabulary, kind: str, tallied: dict[str, str] | None = None) -> None:
+    def __init__(self, vocabulary: Vocabulary, kind: str, tallied: dict[str, str | None] | None = None) -> None:
         super().__init__(vocabulary)
         self.kind = kind
         self._split = self._around_tags if kind == "jieba" else SPLITTERS[kind]
@@ -71,7 +71,7 @@ class WholeWords(ListedTokenizer):
 
     def _around_tags(self, text: str) -> list[str]:
         """Jieba would take a listed tag, such as `<noise>`, apart."""
-        words = []
+        words: list[str] = []
         for at, part in enumerate(TAG.split(text)):
             words += [part] if at % 2 and part in self.vocabulary.ids else SPLITTERS[self.kind](part)
         return words
@@ -80,18 +80,19 @@ class WholeWords(ListedTokenizer):
         return cut_at_spaces(batch, also_before_chinese=self.kind == "mixed")
 
     def _words(self, chunks: pa.StringArray, remember: bool = False) -> pa.ListArray:
-        known, split = self._tallied, self._split
+        """Null for a chunk that has none."""
+        known, split, texts = self._tallied, self._split, chunks.to_pylist()
+        spaced = [known.get(text) or " ".join(split(text)) or None for text in texts]
         if remember:
-            known.update((chunk, " ".join(split(chunk))) for chunk in chunks.to_pylist() if chunk not in known)
-        words = [known[chunk].split() if chunk in known else split(chunk) for chunk in chunks.to_pylist()]
-        return pa.array(words, pa.list_(pa.string()))
+            known.update(zip(texts, spaced, strict=True))
+        return pc.split_pattern(pa.array(spaced, pa.string()), " ")
 
     def _encode(self, batch: pa.StringArray) -> Encoded:
         chunks, unknown = self._chunks(batch), self.unknown_ids[0]
         words = self._words(chunks.distinct)
         labels = np.array(pc.index_in(words.values, self._token_array).fill_null(unknown))
         labels[labels == self.pad_id] = unknown
-        ids = pa.ListArray.from_arrays(words.offsets, labels).take(chunks.indices)
+        ids = pa.ListArray.from_arrays(np.asarray(words.offsets), labels).take(chunks.indices)
         return np.asarray(ids.values), np.diff(np.asarray(ids.offsets)[chunks.row_starts])
 
     @cached_property
