@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from prep import columns
 from prep.buckets.bins import Bins
@@ -108,6 +108,9 @@ class EstimateBuckets(Filter, BucketOptions):
             options = BucketOptions(**self.model_dump(include=set(BucketOptions.model_fields)) | scale)
         except OSError as error:
             raise PrepError(f"estimate_buckets cannot read its bins from {self.bins}: {error.strerror}.") from None
+        except ValidationError as error:
+            mistake = error.errors()[0]
+            raise PrepError(": ".join(map(str, [self.bins, *mistake["loc"], f"{mistake['msg']}."]))) from None
         except (ValueError, KeyError, TypeError, PrepError) as error:
             raise PrepError(
                 f"{self.bins} is not a {BINS_FILE} as `prep run` or `prep buckets --json` write: {error}"

@@ -83,7 +83,7 @@ def test_rows_that_frozen_bins_miss_are_counted_and_kept():
     assert "fit no bin" in outcome.notes[-1]
 
 
-@pytest.mark.parametrize("content", [None, "", "[1]", '{"bins": [3, 2]}'])
+@pytest.mark.parametrize("content", [None, "", "[1]", '{"bins": [3, 2]}', '{"bins": [2], "unit": "x"}'])
 def test_a_bad_file_of_bins_is_named_before_any_work(training, tmp_path, content):
     if content is not None:
         (tmp_path / "old.json").write_text(content)
