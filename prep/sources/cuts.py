@@ -1,5 +1,6 @@
 """Lhotse's cuts as rows. Lhotse itself is needed only for audio that it has to mix or transform."""
 
+import math
 import shlex
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -165,7 +166,10 @@ def span_of(cut: Json, audio: Json) -> Json:
     """The cut's place in the source that holds it."""
     fields = {}
     if cut.get("start") or abs(cut["duration"] - cut["recording"]["duration"]) > 1e-6:
-        fields["offset"] = cut.get("start", 0.0)
+        fields["offset"] = float(cut.get("start", 0.0))
+        # With no offset, the row would be the whole recording.
+        if math.isnan(fields["offset"]):
+            raise ValueError("its start is not a number")
     if len(audio["channels"]) > 1 and len(wanted := channels_of(cut)) < len(audio["channels"]):
         fields["channel"] = audio["channels"].index(wanted[0])
     return fields
@@ -193,4 +197,4 @@ def malformed(error: Exception) -> Problem:
     return Problem("malformed", f"this is not a Lhotse record: {cause}")
 
 
-RECORD_ERRORS = (KeyError, TypeError, ValueError, AttributeError, IndexError)
+RECORD_ERRORS = (KeyError, OverflowError, TypeError, ValueError, AttributeError, IndexError)

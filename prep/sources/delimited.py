@@ -126,7 +126,7 @@ class _Table:
         """The records that start in the first `count` lines, and how many lines they take."""
         own = lines[:count]
         # Joined files repeat their header, and spreadsheets write an empty row as bare delimiters.
-        blank = pc.match_substring_regex(own, rf'^(\s|{self.dialect.escaped}|"")*$')
+        blank = pc.match_substring_regex(own, rf'^(\s|\x{{feff}}|{self.dialect.escaped}|"")*$')
         repeats = pc.is_in(own, pa.array([f"{self.header}\n", f"\ufeff{self.header}\n"]))
         filled = ~pc.or_(blank, repeats).to_numpy()
         if not self.dialect.quoting or not any(b'"' in chunk.buffers()[2].to_pybytes() for chunk in own.chunks):

@@ -52,6 +52,18 @@ def test_common_voice_lengths_follow_their_clips_across_batches(read, save, tmp_
     assert [row["duration"] for row in read(tmp_path)] == [None, *range(1, 400)]
 
 
+@pytest.mark.parametrize("start", ["null", "NaN", '"n/a"'])
+def test_a_cut_with_no_start_is_not_its_whole_recording(read, save, start):
+    recording = '{"id": "r", "duration": 9, "sources": [{"type": "file", "channels": [0], "source": "r.wav"}]}'
+    cut = f'{{"id": "c", "start": {start}, "duration": 2, "recording": {recording}, "type": "MonoCut"}}'
+    assert read(save("cuts.jsonl", cut))[0][columns.PROBLEM] == "malformed"
+
+
+@pytest.mark.parametrize("text", ["audio,text\n\ufeff\na.wav,hi\n", "audio\n\ufeff\na.wav\n"])
+def test_a_line_with_only_a_byte_order_mark_is_blank(read, save, text):
+    assert picked(read(save("joined.csv", text)), "id", columns.SOURCE_LINE) == [("a.wav", 3)]
+
+
 def test_ljspeech(read, save, tmp_path):
     save("metadata.csv", 'LJ001-0001|"In 1455, he|"In fourteen fifty-five, he\nLJ001-0002|only, text\n')
     assert picked(read(tmp_path), "id", "text", columns.AUDIO_PATH, columns.PROBLEM) == [
