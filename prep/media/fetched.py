@@ -1,6 +1,7 @@
 """Media that lies in a bucket. It is all fetched before a decoder starts, so no network error is taken for damage."""
 
 import tempfile
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +35,11 @@ class FetchedFile(MediaFile):
             return list(concurrently(objects.read, urls))
         if info.size <= IN_MEMORY_BYTES:
             return objects.read(self.path)
-        copy = tempfile.NamedTemporaryFile(dir=self._scratch)  # noqa: SIM115
-        download(self.path, copy)
-        return copy
+        with tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as copy:
+            # The scratch folder may be cleared first.
+            weakref.finalize(self, Path(copy.name).unlink, missing_ok=True)
+            download(self.path, copy)
+        return Path(copy.name)
 
     @property
     def is_folder(self) -> bool:
@@ -46,11 +49,11 @@ class FetchedFile(MediaFile):
     def data(self) -> bytes | None:
         if self.is_folder:
             raise Unreadable("undecodable", "it is a folder, not a file")
-        return None if hasattr(self._content, "name") else self._content
+        return None if isinstance(self._content, Path) else self._content
 
     @property
     def disk_path(self) -> str | None:
-        return getattr(self.fetch(), "name", None)
+        return str(self._content) if isinstance(self.fetch(), Path) else None
 
     @property
     def frames(self) -> list[bytes]:
