@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 .PHONY: run test lint
+.DELETE_ON_ERROR:
 
-run: $(VENV)/.base
+run: $(VENV)/.base pipelines/prep.schema.json
 	$(BIN)/prep run pipelines/av_asr.yaml
 
 test: $(VENV)/.dev
@@ -16,13 +17,15 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+pipelines/prep.schema.json: $(VENV)/.base $(wildcard prep/*.py prep/*/*.py)
+	$(BIN)/prep schema > $@
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.base: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	$(BIN)/python -m compileall -q prep
-	$(BIN)/prep schema > pipelines/prep.schema.json
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=prep.schema.json
 # CI-AVSR, Cantonese in-car commands with lip frames. Unpack it into data/ci_avsr, or point at it:
 #   prep run pipelines/ci_avsr.yaml --set splits.train=/corpora/ci_avsr/train.csv ...
 name: ci_avsr

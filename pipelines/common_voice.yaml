@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=prep.schema.json
 # One language of Common Voice. Unpack it into data/common_voice, or point at it:
 #   prep run pipelines/common_voice.yaml --set splits.train=/corpora/cv/hi/validated.tsv
 name: common_voice

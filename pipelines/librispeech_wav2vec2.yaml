@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=prep.schema.json
 # Fine-tuning wav2vec2 with CTC on LibriSpeech. Unpack the subsets into data/LibriSpeech, or point at them:
 #   prep run pipelines/librispeech_wav2vec2.yaml --set splits.train=/corpora/LibriSpeech/train-clean-100 ...
 name: librispeech_wav2vec2

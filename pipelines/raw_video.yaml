@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=prep.schema.json
 # From talking-face video to mouth crops in step with their sound. It needs the extra `faces`.
 #
 #   prep run pipelines/raw_video.yaml --set splits.train=/my/clips.jsonl

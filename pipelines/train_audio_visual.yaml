@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=prep.schema.json
 # A tiny audio-visual CTC model on the sample corpus, on a CPU: prep train pipelines/train_audio_visual.yaml
 name: train_audio_visual
 output: ../build

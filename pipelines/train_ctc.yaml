@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=prep.schema.json
 # A tiny wav2vec2 trained with CTC on the sample corpus, on a CPU: prep train pipelines/train_ctc.yaml
 name: train_ctc
 output: ../build

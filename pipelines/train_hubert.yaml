@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=prep.schema.json
 # A tiny HuBERT pretrained on the sample corpus, on a CPU: prep train pipelines/train_hubert.yaml
 # Then fine-tune it: prep train pipelines/train_ctc.yaml --restart --set train.config={} \
 #                      --set train.model=../build/models/train_hubert
