@@ -21,7 +21,8 @@ VersionName = Annotated[
 ]
 Store = Annotated[Path | None, typer.Option(metavar="DIR", help="The store that holds NAME@ID. By default ./build.")]
 StoreOrPipeline = Annotated[
-    Path | None, typer.Argument(metavar="[STORE|PIPELINE]", help="A store, or a pipeline file. By default ./build.")
+    Path | None,
+    typer.Argument(metavar="[STORE|PIPELINE]", help="A store, or a pipeline's file or name. By default ./build."),
 ]
 Overrides = Annotated[
     list[str] | None,

@@ -14,14 +14,16 @@ from prep.errors import PrepError
 
 def init(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A corpus's folder, a manifest, or a Hub name.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write; - prints it.")] = Path(DEFAULT_PIPELINE),
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A file or a folder; - prints it.")] = Path(
+        DEFAULT_PIPELINE
+    ),
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
 ) -> None:
     """Look at a corpus and write a pipeline for it."""
     if not path.strip():
         raise PrepError("PATH is empty. Name a corpus's folder or a manifest.")
     printed = str(out) == "-"
-    if out.is_dir():
+    if not printed and (out.is_dir() or not (out.suffix or out.exists())):
         out /= DEFAULT_PIPELINE
     if not printed and out.exists() and not force:
         raise PrepError(f"{out} exists. Choose another file with --out, or replace it with --force.")

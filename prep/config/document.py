@@ -1,6 +1,7 @@
 """A pipeline file as written: it applies `--set`, and points at the line of a mistake."""
 
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -88,8 +89,10 @@ class Document:
             cause += "" if cause.endswith("?") else "."
         else:
             cause = mistake["msg"].removeprefix("Input ").replace("dictionary", "mapping").replace("tuple", "list")
-            cause = f"{cause[0].lower()}{cause[1:].partition(' or instance of')[0]}, not {given!r}."
-        return f"{self.place([*keys, *where])}: {'.'.join(path) + ': ' if path else ''}{cause}"
+            cause = re.sub("( or instance of|, unable to).*", "", cause)
+            cause = f"{cause[0].lower()}{cause[1:]}, not {given!r}."
+        place, setting = self.place([*keys, *where]), ".".join(path)
+        return f"{place}: {cause}" if not setting or place == f"--set {setting}" else f"{place}: {setting}: {cause}"
 
     def _override(self, key: str, value: Any, top_level: Collection[str]) -> None:
         """A stage is named, with or without `stages.` before it, or given by its position."""
@@ -109,10 +112,11 @@ class Document:
             if not isinstance(stages[place], dict):
                 stages[place] = {names[place]: {}}
             keys = ["stages", place, names[place], *options]
-        elif rest != key or (len(parts) > 1 and parts[0] not in top_level):
+        elif rest != key or parts[0] not in top_level:
             wanted = rest.partition(".")[0]
             raise PrepError(
-                f"--set {key}: the pipeline has no stage '{wanted}'. {suggest(wanted, [*names, *top_level])}"
+                f"--set {key}: the pipeline has no stage '{wanted}', nor such a setting. "
+                f"{suggest(wanted, [*names, *top_level])} The options of a listed stage are set as STAGE.OPTION."
             )
         self._overridden[_assign(self.data, keys, value, key)] = key
 

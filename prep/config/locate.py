@@ -25,14 +25,16 @@ def pipeline_shelf(path: Path, store: Path | None = None) -> Shelf:
 
 
 def find_shelves(where: Path | None, store: Path | None, in_bucket: bool = False) -> tuple[Path, list[Shelf]]:
-    """The store that a folder or pipeline file stands for, and all its shelves or else the pipeline's."""
+    """The store that a folder, pipeline file or name stands for, and all its shelves or else the pipeline's."""
     where = where or store or DEFAULT_STORE
     where = absolute(where) if in_bucket and bucket_address(str(where)) else on_this_machine(where)
     chosen = [pipeline_shelf(where, store)] if where.is_file() else None
     home = chosen[0].store if chosen else where
-    if not any((home / part).is_dir() for part in ("cache/packs", "versions")):
-        raise PrepError(f"There is no store at {home}. Name a store or a pipeline file, or build one with `prep run`.")
-    return home, chosen or shelves(home)
+    if any((home / part).is_dir() for part in ("cache/packs", "versions")):
+        return home, chosen or shelves(home)
+    if named := [shelf for shelf in shelves(store or DEFAULT_STORE) if not chosen and shelf.name == str(where)]:
+        return named[0].store, named
+    raise PrepError(f"There is no store at {home}. Name a store or a pipeline file, or build one with `prep run`.")
 
 
 def _pipeline_in(path: Path) -> Path | None:

@@ -85,7 +85,7 @@ def _train_lines(stages: set[str]) -> list[str]:
         return [*lines, "  video: {modality: video}"]
     return [
         *lines,
-        "  model: facebook/wav2vec2-base  # for English; facebook/wav2vec2-xls-r-300m for other languages",
+        "  model: facebook/wav2vec2-base-960h  # for English; for others, facebook/wav2vec2-xls-r-300m",
     ]
 
 

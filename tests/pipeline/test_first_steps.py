@@ -34,7 +34,7 @@ def test_commands_take_the_file_that_init_wrote(built):
     assert built["version"] in typed("verify")
     assert json.loads(typed("buckets --json"))["rows"] == 3
     pipeline = load_pipeline("pipeline.yaml")
-    assert pipeline.document.validate(TrainSettings, pipeline.settings.train).model == "facebook/wav2vec2-base"
+    assert pipeline.document.validate(TrainSettings, pipeline.settings.train).model == "facebook/wav2vec2-base-960h"
 
 
 def test_diff_of_one_version_looks_back_past_previews(built):
@@ -49,6 +49,24 @@ def test_manifests_of_one_name_keep_their_own_versions(built):
     typed(f"init {corpus('b', 2)} --out b.yaml")
     prep.run("b.yaml", workers=0)
     assert [find_version(name).splits["train"]["kept"] for name in ("pipeline.yaml", "b.yaml")] == [3, 2]
+    assert [version["name"] for version in json.loads(typed("versions b --json"))["versions"]] == ["b"]
+
+
+def test_init_takes_a_folder_to_write_in(built):
+    typed("init a --out new/")
+    assert load_pipeline("new/pipeline.yaml").settings.name == "a"
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("load_audio.sample_rate=16k", "^--set load_audio.sample_rate: should be a valid integer, not '16k'.$"),
+        ("sample_rate=8000", "as STAGE.OPTION"),
+    ],
+)
+def test_slips_in_set(setting, message):
+    with pytest.raises(PrepError, match=message):
+        typed(f"run {ROOT}/pipelines/av_asr.yaml --set {setting}")
 
 
 def test_the_trained_model_is_found_where_the_pipeline_puts_it(built):
