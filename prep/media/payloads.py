@@ -13,6 +13,10 @@ AUDIO_ENCODINGS = ("pcm16", "flac")
 _FULL_SCALE = 32768
 
 
+def full_scale(samples: np.ndarray) -> int:
+    return _FULL_SCALE if samples.dtype == np.int16 else 1
+
+
 def to_float32(samples: np.ndarray) -> np.ndarray:
     if samples.dtype != np.int16:
         return samples

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from prep.media.payloads import full_scale
+
 _FULL = 0.96  # LAME turns its input down a little
 
 
@@ -20,13 +22,12 @@ class Clipping:
         """`block` is (frames, channels). The count does not depend on where blocks end."""
         if not len(block):
             return
-        full_scale = 32768 if block.dtype == np.int16 else 1
         values, starts = block.reshape(-1), np.arange(0, block.size, self._STRETCH)
         for side, extreme in enumerate((np.maximum, np.minimum)):
             extremes = extreme.reduceat(values, starts)
             first = int(extremes.argmin() if side else extremes.argmax())
             top, last = extremes[first], len(extremes) - 1 - int((extremes[::-1] == extremes[first]).argmax())
-            height, (highest, count) = float(top) / full_scale * (-1 if side else 1), self._tops[side]
+            height, (highest, count) = float(top) / full_scale(block) * (-1 if side else 1), self._tops[side]
             if height >= max(highest, self._LOWEST_TOP):
                 # Most rows reach their top once, so little is left to look at.
                 begin, end = (at * self._STRETCH // block.shape[1] for at in (first, last))

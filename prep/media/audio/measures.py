@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prep.media.payloads import full_scale
+
 FINGERPRINT_BYTES = 32
 SILENCE_DB = -120.0
 
@@ -46,14 +48,14 @@ def measure(samples: np.ndarray, rate: int) -> Measures:
     spectrum = np.fft.rfft(wrapped)
     frames -= (float(spectrum[0].real) / len(samples)) ** 2  # a constant offset is no sound
     loud = float(np.sort(frames)[-min(_LOUDEST_FRAMES, len(frames))])
-    full_scale = 32768.0 if samples.dtype == np.int16 else 1.0
-    if loud <= full_scale**2 * 10 ** (SILENCE_DB / 10):
+    loudest = full_scale(samples) ** 2
+    if loud <= loudest * 10 ** (SILENCE_DB / 10):
         return Measures(SILENCE_DB, 0.0, 0.0, None)
     parts = np.square(spectrum.view(wrapped.dtype))
     power = parts[2::2] + parts[3::2]
     is_long_enough = len(samples) >= _LEAST_FINGERPRINTED * rate
     return Measures(
-        level=10 * math.log10(loud / full_scale**2),
+        level=10 * math.log10(loud / loudest),
         sounding=np.count_nonzero(frames > loud * _SOUNDING) / len(frames),
         bandwidth=_bands_in_use(power) * rate / 2 / _BANDS,
         fingerprint=_fingerprint(power[_LOWEST_HZ * period // rate :]) if is_long_enough else None,

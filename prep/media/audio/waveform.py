@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -10,7 +11,7 @@ import soxr
 from prep.errors import Unreadable
 from prep.media.audio.clipping import Clipping, share_at_full_scale
 from prep.media.audio.stream import AudioStream
-from prep.media.payloads import to_float32, to_int16
+from prep.media.payloads import full_scale, to_float32, to_int16
 
 # Channels cancel when their sum has under this share of the energy that unrelated channels would give.
 _CANCELLING = 0.25
@@ -18,8 +19,8 @@ _CANCELLING = 0.25
 # Past either bound the recording itself is too loud.
 _OVERSHOOT_PEAK = 1.75
 _OVERSHOOT_SHARE = 0.01
-# soxr copies its input from stage to stage, and this many frames stay in the processor's cache.
-_RESAMPLED_AT_ONCE = 1 << 16
+# Downmixing and resampling copy their input several times, and this many frames stay in the processor's cache.
+_CONVERTED_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -59,17 +60,20 @@ class WaveformBuilder:
 
     def add(self, block: np.ndarray) -> None:
         self._frames += len(block)
-        mono = self._downmix(block) if self._channel is None else block[:, self._channel]
+        if self._channel is not None:
+            block = block[:, self._channel, None]
         if self._clipping is not None:
-            self._clipping.add(block if self._channel is None else mono[:, None])
-        if self._source.coding == "float":
-            self._source_peak = max(self._source_peak, _peak(mono))
-        if self._resampler is None:
+            self._clipping.add(block)
+        is_converted = self._resampler is not None or self._channel is None
+        step = _CONVERTED_AT_ONCE if is_converted else max(len(block), 1)
+        for start in range(0, len(block), step):
+            piece = block[start : start + step]
+            mono = self._downmix(piece) if self._channel is None else piece[:, 0]
+            if self._source.coding == "float":
+                self._source_peak = max(self._source_peak, _peak(mono))
+            if self._resampler is not None:
+                mono = self._resampler.resample_chunk(np.ascontiguousarray(to_float32(mono)))
             self._keep(mono)
-            return
-        for start in range(0, len(mono), _RESAMPLED_AT_ONCE):
-            piece = np.ascontiguousarray(to_float32(mono[start : start + _RESAMPLED_AT_ONCE]))
-            self._keep(self._resampler.resample_chunk(piece))
 
     def _keep(self, piece: np.ndarray) -> None:
         # Integer sources need no gain, so their final form is known at once.
@@ -77,12 +81,12 @@ class WaveformBuilder:
         self._pieces.append(to_int16(piece) if is_final else to_float32(piece))
 
     def _downmix(self, block: np.ndarray) -> np.ndarray:
-        channels = np.ascontiguousarray(to_float32(block.T))
+        channels = block.T.astype(np.float32, order="C")
         with np.errstate(invalid="ignore", over="ignore"):
-            total = channels.sum(axis=0)
-            self._channel_energy += [np.dot(channel, channel) for channel in channels]
+            total = reduce(np.add, channels)
+            self._channel_energy += np.vecdot(channels, channels)
             self._sum_energy += float(np.dot(total, total))
-        total /= len(channels)
+        total /= len(channels) * full_scale(block)
         return total
 
     def channel_to_take_instead(self) -> int | None:
