@@ -5,6 +5,7 @@ read back as float32 in [-1, 1]: `pcm16` (int16 values) and `flac` (the same val
 """
 
 import io
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -53,7 +54,7 @@ def decode(data: bytes | bytearray, encoding: str, shape: Sequence[int]) -> np.n
         values = np.frombuffer(miniaudio.flac_read_s16(bytes(data)).samples, np.int16)
     else:
         values = np.frombuffer(data, "<i2" if encoding == "pcm16" else encoding)
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     if size > len(values):
         values = np.concatenate([values, np.zeros(size - len(values), values.dtype)])
     return values[:size].reshape(shape)

@@ -10,7 +10,7 @@ import torch
 
 from prep import columns
 from prep.errors import PrepError
-from prep.media.payloads import to_float32
+from prep.media.payloads import full_scale, to_float32
 from prep.train.loader import random_for
 from prep.train.padding import IGNORED, Limits, Padding, new_batch, stacked, true_mask, width
 
@@ -33,7 +33,7 @@ def column_of(rows: Sequence[Row], name: str) -> list[np.ndarray]:
 
 def write_waveform(samples: np.ndarray, out: np.ndarray, normalize: bool) -> None:
     """As floats, and with zero mean and unit variance if asked, in place so that the row stays in the CPU's cache."""
-    unit = 1 / 32768 if samples.dtype == np.int16 else 1
+    unit = 1 / full_scale(samples)
     out[:] = samples
     if normalize and len(out):
         # These sums are three times as fast as NumPy's pairwise ones, and in blocks they are as exact.
