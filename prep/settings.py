@@ -35,6 +35,11 @@ def pipeline_folder(info: ValidationInfo) -> Path:
     return (info.context or {}).get("folder") or Path.cwd()
 
 
+def user_cache() -> Path:
+    """For what belongs to no store. Anything there may be deleted between runs."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "prep"
+
+
 def on_this_machine(path: Path) -> Path:
     """`Path` takes s3://bucket for a folder called `s3:`, which would then be made."""
     if len(path.parts) > 1 and re.fullmatch(r"[A-Za-z][A-Za-z0-9]+:", path.parts[0]):

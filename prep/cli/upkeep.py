@@ -84,6 +84,16 @@ def tag(
     print(f"{shelf.name}@{found.id} is {'no longer' if remove else 'also'} {shelf.name}@{name}")
 
 
+def _clear_downloads(dry_run: bool) -> int:
+    from prep.settings import user_cache
+
+    files = [path for kind in ("archives", "copies") for path in user_cache().glob(f"{kind}/*")]
+    freed = sum(path.stat().st_size for path in files)
+    for path in () if dry_run else files:
+        path.unlink()
+    return freed
+
+
 def gc(
     where: StoreOrPipeline = None,
     delete: Annotated[list[str] | None, typer.Option(metavar="VERSION", help="Delete this version.")] = None,
@@ -91,6 +101,9 @@ def gc(
         int | None, typer.Option(min=1, metavar="N", help="Delete all but the N newest versions of each name.")
     ] = None,
     previews: Annotated[bool, typer.Option("--previews", help="Delete the versions that --limit made.")] = False,
+    downloads: Annotated[
+        bool, typer.Option("--downloads", help="Delete the copies from buckets in ~/.cache/prep. Stop all runs first.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be freed, and change nothing.")] = False,
     store: Store = None,
     as_json: AsJson = False,
@@ -108,6 +121,8 @@ def gc(
         if shelf is None or shelf.store != home.resolve():
             raise PrepError(f"{folder} is not a version in the store {home}.")
     cleared = collect(home, lambda: choose_versions(chosen, folders, keep_last, previews), dry_run)
+    if downloads:
+        cleared.freed_bytes += _clear_downloads(dry_run)
     print_notes(cleared.notes)
     if as_json:
         print_json({"dry_run": dry_run, **asdict(cleared)})

@@ -12,6 +12,7 @@ import xxhash
 
 from prep.remote import objects
 from prep.remote.client import Changed, RemoteError, is_s3, request
+from prep.settings import user_cache
 
 _LEAST_BYTES = 16 << 10
 _MOST_BYTES = 8 << 20
@@ -109,7 +110,7 @@ def download(url: str, file: Any) -> None:
 
 def cache_path(kind: str, *key: object) -> Path:
     """A place on this machine for what was learnt of a bucket. Anything there may be deleted."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "prep" / kind
+    folder = user_cache() / kind
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -14,6 +14,7 @@ import prep
 from prep.config.locate import find_model, find_version
 from prep.config.pipeline import load_pipeline
 from prep.errors import PrepError, how_to_install
+from prep.remote.ranges import cache_path
 from prep.train.settings import TrainSettings
 
 
@@ -50,6 +51,16 @@ def test_manifests_of_one_name_keep_their_own_versions(built):
     prep.run("b.yaml", workers=0)
     assert [find_version(name).splits["train"]["kept"] for name in ("pipeline.yaml", "b.yaml")] == [3, 2]
     assert [version["name"] for version in json.loads(typed("versions b --json"))["versions"]] == ["b"]
+
+
+def test_gc_deletes_downloads_only_when_asked(built, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    copy = cache_path("copies", "s3://corpora/a.arrow")
+    copy.write_bytes(bytes(1000))
+    freed = [json.loads(typed(f"gc --json {flags}"))["freed_bytes"] for flags in ("", "--downloads --dry-run")]
+    assert (freed, copy.exists()) == ([0, 1000], True)
+    typed("gc --downloads")
+    assert not copy.exists()
 
 
 def test_init_takes_a_folder_to_write_in(built):

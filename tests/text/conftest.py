@@ -5,7 +5,7 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("prep.text.tokenizers.piece_training._cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("prep.text.tokenizers.piece_training.user_cache", lambda: tmp_path / "cache")
 
 
 @pytest.fixture(scope="session")

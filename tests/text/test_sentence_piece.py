@@ -77,7 +77,7 @@ def test_librispeech(real_data):
 def test_training_is_repeatable_and_done_once(table, prose, tmp_path, monkeypatch, algorithm):
     stage, rows = Tokenize(type="sentencepiece", size=100, algorithm=algorithm), table(prose)
     files = stage.run(rows).files
-    (cached,) = (tmp_path / "cache").iterdir()
+    (cached,) = (tmp_path / "cache/sentencepiece").iterdir()
     cached.write_bytes(cached.read_bytes()[:-9])
     assert stage.run(rows).files == files
     assert stage.run(table(prose[:200])).files != files

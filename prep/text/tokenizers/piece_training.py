@@ -8,13 +8,13 @@ import os
 import re
 import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import sentencepiece
 import xxhash
 
 from prep.errors import PrepError
+from prep.settings import user_cache
 from prep.text.batches import Texts, batches, byte_lengths, character_counts, strings
 from prep.text.tokenizers.sentence_piece import SentencePiece
 
@@ -41,7 +41,7 @@ def train_pieces(texts: Texts, size: int, algorithm: str, whole_tokens: Sequence
     }
     sentences += unsampled_characters
     key = xxhash.xxh3_128_hexdigest(json.dumps([sentencepiece.__version__, options, sentences]).encode())
-    cached = _cache_folder() / key
+    cached = user_cache() / "sentencepiece" / key
     with contextlib.suppress(OSError):
         content = cached.read_bytes()
         if xxhash.xxh3_128_digest(content[16:]) == content[:16]:
@@ -53,10 +53,6 @@ def train_pieces(texts: Texts, size: int, algorithm: str, whole_tokens: Sequence
             file.write(xxhash.xxh3_128_digest(model) + model)
         os.replace(file.name, cached)
     return SentencePiece(model)
-
-
-def _cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "prep" / "sentencepiece"
 
 
 def _sample(texts: Texts) -> tuple[list[str], list[str]]:
