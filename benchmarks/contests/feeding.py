@@ -1,12 +1,15 @@
 """From a version to a model's batches: `prep.load`, the sampler, the collators and the loader."""
 
 import json
+import os
+import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 import prep
 from contests.inputs import Inputs
@@ -15,6 +18,8 @@ from contests.timing import Side, Sides, contest
 ROWS = {"flac": (80, 800), "video": (20, 200)}
 BATCH_SECONDS = 200
 VIDEO_SIZE, CROP = 96, 88
+
+warnings.filterwarnings("ignore", "You are using DynamicBucketingSampler with an eagerly read CutSet")
 
 
 def first_rows(inputs: Inputs, kind: str, count: int) -> Path:
@@ -119,14 +124,23 @@ def reading(kind: str, walk: Callable[[Any, str, int], Iterable[np.ndarray]], in
         # One value from each cache line, since a row that is only mapped has not been read.
         return lambda out: [values.reshape(-1)[:: 64 // values.itemsize].max() for values in walk(split, column, seed)]
 
+    def bare(out: Path) -> None:
+        for reference in references:
+            with open(f"{folder}/packs/{reference['pack']}", "rb", buffering=0) as file:
+                data = os.pread(file.fileno(), reference["size"], reference["offset"])
+            xxhash.xxh3_128_digest(data)
+            if column == "audio":
+                from_bytes({"audio": [data]})
+
     column, seed = "video" if kind == "video" else "audio", inputs.seed
     peers = {"datasets, bytes": datasets.load_from_disk(saved(inputs, kind, "bytes")).with_transform(from_bytes)}
     # Frames as nested lists, or widened to int64 by this format, are no rival.
     if kind == "flac":
         peers["datasets, NumPy format"] = datasets.load_from_disk(saved(inputs, kind, "floats")).with_format("numpy")
-    split = prep.load(version(inputs, kind))["train"]
+    split = prep.load(folder := version(inputs, kind))["train"]
+    references = split.data[column].to_pylist()
     sides = {name: side(peer["train"]) for name, peer in peers.items()}
-    return warmed(Sides(f"{len(split):,} rows", side(split), sides, agree=list.__eq__))
+    return warmed(Sides(f"{len(split):,} rows", side(split), sides, {"reading and checksums": bare}, list.__eq__))
 
 
 for kind, media in (("flac", "audio"), ("video", "video")):
@@ -153,7 +167,7 @@ def sampling(inputs: Inputs) -> Sides:
     def ours(out: Path) -> list[int]:
         return [len(batch) for batch in BucketBatchSampler(seconds, budget=BATCH_SECONDS, bins=30)]
 
-    return Sides(f"{count:,} rows", ours, {"Lhotse": lhotse}, agree=lambda ours, theirs: sum(ours) == sum(theirs))
+    return warmed(Sides(f"{count:,} rows", ours, {"Lhotse": lhotse}, agree=lambda a, b: sum(a) == sum(b)))
 
 
 def usual_collator(folder: Path) -> Callable[[list[dict]], dict]:

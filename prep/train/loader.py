@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from prep.train.rows import Rows
 from prep.train.sampler import BucketBatchSampler
 
 RANDOM = "random_seed"
@@ -45,11 +44,6 @@ class _Seeded:
     def __getitem__(self, key: _Key) -> dict[str, Any]:
         return {**self.rows[key[-1]], RANDOM: key}
 
-    def __getitems__(self, keys: list[_Key]) -> list[dict[str, Any]]:
-        if isinstance(self.rows, Rows):
-            self.rows.read_ahead([key[-1] for key in keys])
-        return [self[key] for key in keys]
-
 
 class Loader(torch.utils.data.DataLoader):
     """For `Rows` or a split of `prep.load`. Call `set_epoch` before each pass. `options` go to `DataLoader`.
@@ -80,7 +74,7 @@ class Loader(torch.utils.data.DataLoader):
 
     def _from_threads(self, batches: Iterator[list[_Key]]) -> Iterator[Any]:
         def make(keys: list[_Key]) -> Any:
-            batch = self.collate_fn(self.dataset.__getitems__(keys))
+            batch = self.collate_fn([self.dataset[key] for key in keys])
             if device is None:
                 return batch
             # A new thread starts on the first GPU, and pinning there would take some of its memory.

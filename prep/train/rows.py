@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +13,6 @@ from prep import columns as names
 from prep.config.locate import find_version
 from prep.errors import PrepError, suggest
 from prep.store.references import REFERENCE
-from prep.store.versions import PACKS
 
 
 class Rows:
@@ -34,7 +32,7 @@ class Rows:
         self.version = find_version(version)
         self.version.check_whole()
         self.splits = [split] if isinstance(split, str) else list(split)
-        self._stored, self._packs = stored, str(self.version.path / PACKS)
+        self._stored = stored
         visible = [name for name in self.table.column_names if not names.is_detail(name)]
         self.columns = visible if columns is None else list(columns)
         for name in self.columns:
@@ -61,16 +59,6 @@ class Rows:
 
     def __getitem__(self, position: int) -> dict[str, Any]:
         return {name: self._value(cells[position]) for name, cells in self._cells.items()}
-
-    def read_ahead(self, positions: Sequence[int]) -> None:
-        """Have the kernel start on all of these rows. A disk serves many reads at once faster than one by one."""
-        for cells in (cells for cells in self._cells.values() if cells.type == REFERENCE):
-            for cell in (cell for cell in map(cells.__getitem__, positions) if cell.is_valid):
-                # A missing pack is for the read itself to report, and macOS has no such call.
-                with suppress(OSError, AttributeError), open(f"{self._packs}/{cell['pack']}", "rb", 0) as file:
-                    os.posix_fadvise(
-                        file.fileno(), cell["offset"].as_py(), cell["size"].as_py(), os.POSIX_FADV_WILLNEED
-                    )
 
     def _value(self, cell: pa.Scalar) -> Any:
         if not cell.is_valid:
