@@ -24,7 +24,6 @@ StoreOrPipeline = Annotated[
     Path | None,
     typer.Argument(metavar="[STORE|PIPELINE]", help="A store, or a pipeline's file or name. By default ./build."),
 ]
-Output = Annotated[Path | None, typer.Option(metavar="DIR", help="The store, in place of the pipeline's.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in load_audio.sample_rate=8000."),
