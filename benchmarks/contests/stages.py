@@ -41,8 +41,8 @@ def against_datasets(rows: pa.Table, stage: str, options: dict, peers: dict[str,
     def ours(rows: pa.Table, out: Path) -> Ledger:
         step = stage_class(stage)(**options)
         ledger = Ledger(rows, pc.unique(rows[columns.SPLIT]).to_pylist(), 0)
-        # A trained SentencePiece model would otherwise be found again.
-        with patch.dict(os.environ, XDG_CACHE_HOME=str(out)):
+        # A trained SentencePiece model would be found again, and OMP_NUM_THREADS would leave it one thread.
+        with patch.dict(os.environ, XDG_CACHE_HOME=str(out)), patch.object(pa, "cpu_count", os.cpu_count):
             step.check(rows)
             ledger.apply(stage, step.run(rows), isinstance(step, Filter))
         assert len(ledger.rows)
@@ -135,7 +135,7 @@ def tokenize_pieces(inputs: Inputs) -> Sides:
     model = str(inputs.data / PIECES)
     peers = {
         "datasets, sentencepiece": lambda dataset: mapped(
-            dataset, columns.LABELS, SentencePieceProcessor(model_file=model, num_threads=inputs.workers).encode
+            dataset, columns.LABELS, SentencePieceProcessor(model_file=model).encode
         )
     }
     rows = table(inputs, made_up(inputs, "upper case"))
@@ -150,7 +150,7 @@ def train_pieces(inputs: Inputs) -> Sides:
         texts, model = iter(dataset.data[columns.TEXT].to_pylist()), io.BytesIO()
         options = {"vocab_size": 1024, "character_coverage": 1.0, "num_threads": inputs.workers, "minloglevel": 2}
         sentencepiece.SentencePieceTrainer.train(sentence_iterator=texts, model_writer=model, **options)
-        processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue(), num_threads=inputs.workers)
+        processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
         return mapped(dataset, columns.LABELS, processor.encode)
 
     def agree(ours: Ledger, theirs: pa.ChunkedArray) -> bool:
