@@ -14,7 +14,7 @@ from prep.sources.tables import NO_TEXT, Column, positions, trimmed
 _WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
 _DECIMAL = r"^(-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?|-?[0-9](\.[0-9]+)?[eE][-+][0-9]{1,2})$"
 _EITHER_WAY = r"^[1-9][0-9]{0,2}[.,][0-9]{3}$"
-_NOT_STATED = pa.array(["na", "n/a", "#n/a", "nan", "null", "none", "-"])
+_NOT_STATED = ["na", "n/a", "#n/a", "nan", "null", "none", "-"]
 _CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5][0-9](?:\.[0-9]+)?)")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([,' \u00a0\u202f\u2019][0-9]{3})+(\.[0-9]*)?")
 _SWAP_MARKS = str.maketrans(",.", ".,")
@@ -105,7 +105,7 @@ def read_seconds(records: Records, name: str, decimal: str | None) -> np.ndarray
             raise pa.ArrowInvalid
         seconds = column.cast(pa.float64(), safe=False)
     except pa.ArrowInvalid:
-        text = pc.if_else(pc.is_in(pc.utf8_lower(column), _NOT_STATED), NO_TEXT, column)
+        text = pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(_NOT_STATED)), NO_TEXT, column)
         mark = decimal or _decimal_mark(records, name, text)
         seconds = pa.array([value and _spelled_seconds(value, mark) for value in text.to_pylist()], pa.float64())
         unread = pc.and_(pc.is_valid(text), pc.is_null(seconds))
