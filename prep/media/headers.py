@@ -11,6 +11,7 @@ from typing import BinaryIO, Literal, NamedTuple
 
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
+from prep.media.structure import SEGMENT, element_at
 
 # Writers that cannot seek back leave a placeholder near 2^31 or 2^32 as the size.
 _PLACEHOLDER_MARGIN = 1 << 17
@@ -112,13 +113,10 @@ def _mp4(stream: BinaryIO, size: int, head: bytes) -> Header:
 
 
 def _matroska(stream: BinaryIO, size: int, head: bytes) -> Header:
-    start = head.find(b"\x18\x53\x80\x67") + 4
-    if 4 <= start < len(head) - 8:
-        width = 9 - head[start].bit_length()
-        unknown = (1 << 7 * width) - 1
-        length = int.from_bytes(head[start : start + width]) & unknown
-        if length != unknown:
-            _require(start + width + length, size)
+    if 0 <= (position := head.find(SEGMENT)) < len(head) - 12:
+        _, start, length = element_at(io.BytesIO(head), position)
+        if length is not None:
+            _require(start + length, size)
             return Header("other")
     return Header("other", states_length=False)
 

@@ -6,7 +6,7 @@ from typing import BinaryIO
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
 
-_SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
+SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 _LONGEST_ID, _LONGEST_SIZE = 4, 8
 _START_CODE = b"\0\0\1"
 _PACK = b"\0\0\1\xba"
@@ -27,15 +27,15 @@ def _check_elements(file: MediaFile) -> None:
         stated_end = None
         # What follows a segment of a stated size, such as a tag, is no part of it.
         while position < size and position != stated_end:
-            name, start, length = _element(stream, position)
-            if name == _SEGMENT and length is not None:
+            name, start, length = element_at(stream, position)
+            if name == SEGMENT and length is not None:
                 stated_end = start + length
-            position = start if name in (_SEGMENT, _CLUSTER) or length is None else start + length
+            position = start if name in (SEGMENT, _CLUSTER) or length is None else start + length
         if position > size:
             raise Unreadable("truncated", "it ends in the middle of a WebM or Matroska block")
 
 
-def _element(stream: BinaryIO, position: int) -> tuple[bytes, int, int | None]:
+def element_at(stream: BinaryIO, position: int) -> tuple[bytes, int, int | None]:
     """Its name, where its content starts, and the content's length if that is stated."""
     stream.seek(position)
     head = stream.read(_LONGEST_ID + _LONGEST_SIZE).ljust(_LONGEST_ID + _LONGEST_SIZE, b"\xff")

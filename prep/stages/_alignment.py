@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from prep import columns
 from prep.media.spans import to_samples
 from prep.stage import Outcome, Rejection
-from prep.stages._video import about_file, note
+from prep.stages._remarks import about_file, note
 
 MAX_DRIFT = "video.max_drift"
 PICTURE_DELAY = "video.picture_delay"

@@ -19,7 +19,8 @@ from prep.media.spans import to_samples
 from prep.media.video.mouth import longest_gap
 from prep.settings import PipelinePath, Settings
 from prep.stage import Extracted, Outcome, Rejection, Request, Stage
-from prep.stages._video import VideoExtractor, about_file, note
+from prep.stages._remarks import about_file, note
+from prep.stages._video import VideoExtractor
 
 if TYPE_CHECKING:
     from prep.media.video.clips import Clip, Sink

@@ -5,11 +5,8 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import BeforeValidator, Field
 
-from prep import columns
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
 from prep.media.spans import Span
@@ -29,16 +26,6 @@ def _ratio_as_number(value: Any) -> Any:
 
 
 FrameRate = Annotated[float, BeforeValidator(_ratio_as_number), Field(ge=0.1, le=1000)]
-
-
-def about_file(rows: pa.Table, row: int, problem: str) -> str:
-    return f"{rows[columns.VIDEO_FILE][row].as_py()}: {problem}"
-
-
-def note(rows: pa.Table, mask: Any, remark: str) -> list[str]:
-    """A sentence for the run's summary, if any row is marked."""
-    ids = pc.filter(rows[columns.ID], mask)
-    return [f"{len(ids):,} row(s) {remark}, such as {ids[0].as_py()}."] if len(ids) else []
 
 
 class VideoExtractor(FileExtractor):

@@ -14,6 +14,7 @@ from prep.media.files import MediaFile
 from prep.media.spans import END_TOLERANCE, Span
 from prep.stage import Extracted, FileExtractor, Outcome, Request, Results
 from prep.stages import _alignment
+from prep.stages._remarks import note
 
 _SMALL_ROW_BYTES = 2 << 20
 GAIN = "audio.gain"
@@ -110,11 +111,7 @@ class LoadAudio(FileExtractor):
             remarks[f"are over {END_TOLERANCE} s longer than their manifest's duration"] = pc.greater(
                 gap, END_TOLERANCE
             )
-        notes = [
-            f"{len(ids):,} row(s) {remark}, such as {ids[0].as_py()}."
-            for remark, mask in remarks.items()
-            if len(ids := rows[columns.ID].filter(mask))
-        ]
+        notes = [line for remark, mask in remarks.items() for line in note(rows, mask, remark)]
         if _alignment.MAX_DRIFT in rows.column_names:
             aligned = _alignment.align(rows)
             return replace(aligned, notes=[*notes, *aligned.notes])

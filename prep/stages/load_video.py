@@ -19,7 +19,8 @@ from prep.settings import as_pair
 from prep.stage import Extracted, Outcome, Rejection, Request, Step
 from prep.stages import _alignment
 from prep.stages._mouth import MARKS, MARKS_FILE, TRACK, TURNS, FindMarks, Mouth, TrackMouth
-from prep.stages._video import VideoExtractor, about_file, note
+from prep.stages._remarks import about_file, note
+from prep.stages._video import VideoExtractor
 
 if TYPE_CHECKING:
     from prep.media.video.clips import Clip, Sink

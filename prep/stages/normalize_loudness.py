@@ -13,7 +13,7 @@ from prep import columns
 from prep.errors import PrepError
 from prep.stage import Extracted, Outcome
 from prep.stages._audio import AudioRewriter
-from prep.stages._video import note
+from prep.stages._remarks import note
 
 LOUDNESS = "audio.source_lufs"
 GAIN = "audio.loudness_gain_db"
