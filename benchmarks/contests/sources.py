@@ -277,15 +277,13 @@ def nemo_tarred(folder: Path, rows: Rows) -> Layout:
         records += [{"audio_filepath": f"{row.id}.wav", "text": row.text, **fields} for row in part]
     path = save_records(folder / "tarred_audio_manifest.json", records)
 
-    def listed(_: Path) -> list[str]:
-        names = set()
+    def listed(_: Path) -> None:
+        pyarrow.json.read_json(path)
         for file in folder.glob("*.tar"):
             with tarfile.open(file) as tar:
-                names.update(tar.getnames())
-        entries = map(json.loads, path.read_text().splitlines())
-        return [entry["text"] for entry in entries if entry["audio_filepath"] in names]
+                tar.getnames()
 
-    return Layout(folder, {"tarfile and json": listed})
+    return Layout(folder, floors={"tarfile and pyarrow.json": listed})
 
 
 @source("librispeech", FILES)

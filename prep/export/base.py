@@ -24,6 +24,8 @@ class Format(Settings):
     """Columns without which the format cannot be written."""
     reserved: ClassVar[Sequence[str]] = ()
     """Names that mean something in the format. A manifest's own column of such a name becomes `source_NAME`."""
+    least_shard_values: ClassVar[int] = 2 << 20
+    """A split is not cut into shards with fewer samples or pixels than this."""
 
     shard_rows: int | None = Field(None, ge=1, description="The most rows in a shard. By default they go by size.")
 

@@ -31,6 +31,8 @@ def saved_tokenizer(job: Job) -> Tokenizer | None:
 
 class ClipFiles(Format):
     needs: ClassVar[Sequence[str]] = (columns.VIDEO,)
+    # Encoding is slow, so even a few clips are worth sharing among workers.
+    least_shard_values: ClassVar[int] = 1 << 19
 
     crf: int = Field(0, ge=0, le=51, description="H.264 quality. 0 is lossless; the public recipes use about 20.")
 

@@ -25,7 +25,7 @@ from prep.store.versions import Version
 _SHARD_VALUES = 64 << 20
 _BATCH_VALUES = 4 << 20
 # A small split has several shards too, for the workers that write it and those that read it.
-_SMALL_SHARDS, _SMALL_SHARD_VALUES = 8, 2 << 20
+_SMALL_SHARDS = 8
 _QUICK_VALUES = 16 << 20
 # What a row costs beside its arrays.
 _ROW_VALUES = 1024
@@ -147,11 +147,11 @@ class Shard:
         return self.job.folder.parent / f"{self.split}.{self.number}.{self.appended.index(name)}"
 
 
-def plan_shards(job: Job, split: str, most_rows: int | None) -> list[Shard]:
+def plan_shards(job: Job, split: str, most_rows: int | None, least_values: int) -> list[Shard]:
     """Shards of equal row counts, give or take one. They never depend on the number of workers."""
     rows = job.rows(split)
     size = int(_row_sizes(rows).sum())
-    by_size = max(math.ceil(size / _SHARD_VALUES), min(size // _SMALL_SHARD_VALUES, _SMALL_SHARDS))
+    by_size = max(math.ceil(size / _SHARD_VALUES), min(size // least_values, _SMALL_SHARDS))
     count = math.ceil(len(rows) / most_rows) if most_rows else min(by_size, len(rows))
     ids, clashes = rows[columns.ID], case_clashes(rows[columns.ID])
     bounds = pairwise(len(rows) * number // count for number in range(count + 1))

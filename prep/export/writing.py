@@ -189,10 +189,11 @@ def _write_shards(
     job: Job, name: str, chosen: Format, workers: int | None, destination: Folder | Bucket
 ) -> dict[str, Written]:
     """Returns the files that are sealed already: waiting on the disk overlaps with writing later shards."""
-    plans = {split: plan_shards(job, split, chosen.shard_rows) for split in job.splits}
+    plans = {split: plan_shards(job, split, chosen.shard_rows, chosen.least_shard_values) for split in job.splits}
     tasks = [(chosen, shard) for shards in plans.values() for shard in shards]
     total = sum(shards[-1].stop for shards in plans.values())
-    seals, sealed = [], {}
+    seals = []
+    sealed: dict[str, Written] = {}
     with (
         ThreadPoolExecutor(1) as sealer,
         closing(local_executor(workers)) as executor,

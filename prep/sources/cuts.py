@@ -56,7 +56,7 @@ def _is_reference(value: Any) -> bool:
 
 def describe(cut: Json) -> Json:
     """All but the audio. The texts of several supervisions join in order of time."""
-    spoken = cut.get("supervisions") or ()
+    spoken = cut.get("supervisions") or []
     if len(spoken) == 1 and "tracks" not in cut:
         shared = spoken[0]
     else:

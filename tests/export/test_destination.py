@@ -18,6 +18,7 @@ from prep.cli import app
 from prep.export import destination, shards, writing
 from prep.export.media import json_line
 from prep.export.nemo import Nemo
+from prep.export.webdataset import Webdataset
 from prep.settings import PipelinePath
 
 
@@ -68,7 +69,7 @@ def test_a_disk_that_fails_to_sync_leaves_no_export(plain, tmp_path, monkeypatch
 
 
 def test_a_small_split_has_several_shards(plain, tmp_path, monkeypatch):
-    monkeypatch.setattr(shards, "_SMALL_SHARD_VALUES", sum(len(row[2]) for row in plain.splits["train"]) // 2)
+    monkeypatch.setattr(Webdataset, "least_shard_values", sum(len(row[2]) for row in plain.splits["train"]) // 2)
     assert len(os.listdir(export(plain, tmp_path / "out", "webdataset").path / "train")) == 2
 
 
