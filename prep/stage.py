@@ -50,7 +50,7 @@ class Step(Settings):
     needs_final_input: ClassVar[bool] = False
     """Its result describes the columns that it reads, so no later step may rewrite them."""
     needs_final_rows: ClassVar[bool] = False
-    """Its result describes the rows as a whole, so no filter may come after it."""
+    """Its result describes the rows as a whole, so it runs last, writes no column, and no filter may follow it."""
 
     def reads(self) -> Sequence[str]:
         """Columns that must exist before this step. The order of a pipeline is checked before any work."""

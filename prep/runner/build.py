@@ -108,7 +108,7 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
             if isinstance(extractor, FileExtractor):
                 decoded[extractor.media] = max(decoded[extractor.media], extraction.computed)
 
-        run_steps(with_noting(pipeline, ledger), ledger, extract_rows)
+        run_steps(with_noting(pipeline), ledger, extract_rows)
         rows, rejected, splits = _final_rows(ledger), ledger.rejected(), ledger.summary()
         info: dict[str, Any] = {
             "splits": splits,

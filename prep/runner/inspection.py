@@ -120,7 +120,7 @@ def inspect_manifests(
                 ledger.apply(name, run(name, extractor, ledger.rows, executor))
                 ledger.apply(name, extractor.conclude(ledger.rows))
 
-            run_steps(with_noting(pipeline, ledger), ledger, measure)
+            run_steps(with_noting(pipeline), ledger, measure)
 
         def media(row: int, column: str) -> np.ndarray:
             loader = LoadAudio(sample_rate=sample_rate) if column == columns.AUDIO else LoadVideo()

@@ -1,12 +1,10 @@
 """A run's part in the report: noting what later steps would hide, and drawing the page of a new version."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from prep import columns
@@ -35,38 +33,9 @@ class _NoteMojibake(Stage):
         return Outcome({columns.GARBLED: parts} if parts.null_count < len(parts) else {})
 
 
-class _CountUnknown(Stage):
-    """After tokenize, whose files say which labels stand for unknown text."""
-
-    ledger: Any
-    trust_remote_code: bool
-
-    def writes(self) -> Sequence[str]:
-        return (columns.UNKNOWN_TOKENS,)
-
-    def run(self, rows: pa.Table) -> Outcome:
-        from prep.text.tokenizers import load_tokenizer
-        from prep.text.tokenizers.unknowns import unknown_counts
-
-        with tempfile.TemporaryDirectory() as folder:
-            for name in (name for name in self.ledger.files if name.startswith("tokenizer/")):
-                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-                Path(folder, name).write_bytes(self.ledger.files[name])
-            tokenizer = load_tokenizer(Path(folder, "tokenizer"), trust_remote_code=self.trust_remote_code)
-        chunks = [unknown_counts(chunk, tokenizer).astype(np.int32) for chunk in rows[columns.LABELS].chunks]
-        return Outcome({columns.UNKNOWN_TOKENS: pa.chunked_array(chunks)} if any(map(np.any, chunks)) else {})
-
-
-def with_noting(pipeline: Pipeline, ledger: Ledger) -> Pipeline:
-    """The pipeline, and the steps that add the columns which checks need."""
-    entries = [Entry("read", _NoteMojibake(), str(pipeline.document.path))]
-    for entry in pipeline.entries:
-        entries.append(entry)
-        if entry.name == "tokenize":
-            options = entry.step.model_dump()
-            trusts = any(each and each["trust_remote_code"] for each in (options, *options["languages"].values()))
-            entries.append(replace(entry, step=_CountUnknown(ledger=ledger, trust_remote_code=trusts)))
-    return replace(pipeline, entries=tuple(entries))
+def with_noting(pipeline: Pipeline) -> Pipeline:
+    """The pipeline, after the step that adds a column which a check needs."""
+    return replace(pipeline, entries=(Entry("read", _NoteMojibake(), str(pipeline.document.path)), *pipeline.entries))
 
 
 def measurements_digest(rows: pa.Table, rejected: pa.Table, pipeline: Mapping[str, Any]) -> str:

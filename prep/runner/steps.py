@@ -94,7 +94,8 @@ def run_steps(pipeline: Pipeline, ledger: Ledger, extract: Callable[[str, Extrac
     ]
     check = CheckText()
     steps.insert(max(settled, default=0), (Entry("check_text", check, str(pipeline.document.path)), check))
-    for entry, step in steps:
+    # An extractor, or a user's stage, may reject rows too.
+    for entry, step in sorted(steps, key=lambda pair: pair[1].needs_final_rows):
         if isinstance(step, Extractor):
             extract(entry.name, step)
         else:

@@ -186,3 +186,10 @@ def test_numbers_are_not_spelt_after_their_signs_are_stripped(tmp_path):
         build(tmp_path, rows, ["clean_text", spell])
     built = build(tmp_path, rows, [{"clean_text": {"strip": "none"}}, spell, "clean_text"])
     assert prep.load(built)["train"][0]["text"] == "five percent"
+
+
+def test_bins_describe_the_kept_rows_even_when_a_later_stage_rejects_some(tmp_path):
+    rows = write_clips(tmp_path, 6)
+    rows[2]["text"] = ""
+    result = build(tmp_path, rows, ["load_audio", "estimate_buckets", "mfcc"])
+    assert json.loads((result.path / "buckets.json").read_text())["rows"] == result.splits["train"]["kept"] == 5

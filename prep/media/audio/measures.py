@@ -45,8 +45,8 @@ class Measures:
 def measure(samples: np.ndarray, rate: int) -> Measures:
     period = _PERIOD * max(1, round(rate / 16000))
     wrapped, frames = _wrap(samples, period)
-    spectrum = np.fft.rfft(wrapped)
-    frames -= (float(spectrum[0].real) / len(samples)) ** 2  # a constant offset is no sound
+    spectrum = np.fft.rfft(wrapped, norm="forward")  # with no scaling, NumPy works in double precision
+    frames -= (float(spectrum[0].real) * period / len(samples)) ** 2  # a constant offset is no sound
     loud = float(np.sort(frames)[-min(_LOUDEST_FRAMES, len(frames))])
     loudest = full_scale(samples) ** 2
     if loud <= loudest * 10 ** (SILENCE_DB / 10):
