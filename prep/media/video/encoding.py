@@ -11,6 +11,11 @@ from av.container import OutputContainer
 # Players show tiny pictures as they are, so those are enlarged to about this many pixels.
 _PLAYABLE_SIDE = 288
 _PLAYABLE_RATE = 48000
+# With nothing to lose, a better search would take twice as long to save 7%.
+_LOSSLESS = {"crf": "0", "preset": "ultrafast", "x264-params": "cabac=1"}
+# Grey in the range that every reader assumes.
+_LIMITED = np.rint(16 + np.arange(256) * 219 / 255).astype(np.uint8)
+_NO_COLOUR = 128
 
 
 def write_video(file: BinaryIO, video: np.ndarray, fps: float, crf: int) -> None:
@@ -38,18 +43,25 @@ def write_playable(file: BinaryIO, video: np.ndarray | None, fps: float, audio: 
 def _picture_packets(
     container: OutputContainer, video: np.ndarray, fps: float, crf: int, zoom: int = 1
 ) -> Iterator[av.Packet]:
-    options = {"crf": str(crf), "preset": "veryfast"}
-    stream = container.add_stream("libx264", rate=Fraction(fps).limit_denominator(1001), options=options)
+    options = {"crf": str(crf), "preset": "veryfast"} if crf else _LOSSLESS
+    stream = container.add_stream("libx264", rate=Fraction(fps).limit_denominator(1001), options=dict(options))
     encoder = stream.codec_context
     encoder.height, encoder.width = (side * zoom for side in video.shape[2:])
     encoder.pix_fmt = "yuv444p" if encoder.height % 2 or encoder.width % 2 else "yuv420p"
     encoder.thread_count = 1
     scaler = av.video.reformatter.VideoReformatter()
     for number, pixels in enumerate(video):
-        # Grey goes in as RGB, so that it is scaled to the limited range that every reader assumes.
-        rgb = np.ascontiguousarray(np.broadcast_to(pixels.transpose(1, 2, 0), (*pixels.shape[1:], 3)))
-        frame = av.VideoFrame.from_numpy_buffer(rgb, "rgb24")
-        frame = scaler.reformat(frame, encoder.width, encoder.height, encoder.pix_fmt, threads=1)
+        frame = scaler.reformat(_frame(pixels), encoder.width, encoder.height, encoder.pix_fmt, threads=1)
         frame.pts = number
         yield from stream.encode(frame)
     yield from stream.encode()
+
+
+def _frame(pixels: np.ndarray) -> av.VideoFrame:
+    if len(pixels) == 3:
+        return av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels.transpose(1, 2, 0)), "rgb24")
+    height, width = pixels.shape[1:]
+    is_even = height % 2 == width % 2 == 0
+    planes = np.full((height * 3 // 2, width) if is_even else (3, height, width), _NO_COLOUR, np.uint8)
+    planes.reshape(-1, width)[:height] = _LIMITED.take(pixels[0])
+    return av.VideoFrame.from_numpy_buffer(planes, "yuv420p" if is_even else "yuv444p")
