@@ -70,7 +70,7 @@ def model_digest(folder: Path) -> str:
     digest = xxhash.xxh3_64()
     for path in [*weights, *sorted(folder.glob("config.json")), *sorted(folder.glob("*processor*.json"))]:
         with open(path, "rb") as file:
-            hashlib.file_digest(file, lambda: digest)  # type: ignore[arg-type,return-value]
+            hashlib.file_digest(file, lambda: digest)
     return digest.hexdigest()
 
 

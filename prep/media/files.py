@@ -138,5 +138,5 @@ class MediaFile:
             hasher.update(self.data)
         else:
             with self.open() as file:
-                return hashlib.file_digest(file, xxhash.xxh3_128).digest()  # type: ignore[arg-type]
+                return hashlib.file_digest(file, xxhash.xxh3_128).digest()  # type: ignore[call-overload]
         return hasher.digest()

@@ -1,7 +1,7 @@
 """What the steps that decode video share."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
 from prep.media.spans import Span
-from prep.stage import Extracted, FileExtractor, Request
+from prep.stage import Extracted, FileExtractor, Request, Results
 
 if TYPE_CHECKING:
     from prep.media.video.clips import Clip, Sink
@@ -50,7 +50,7 @@ class VideoExtractor(FileExtractor):
         """The size and whether it is RGB, if the sink only ever renders whole frames in that one way."""
         return None
 
-    def extract(self, file: MediaFile, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | Unreadable]]:
+    def extract(self, file: MediaFile, requests: Sequence[Request]) -> Results:
         from prep.media.video.clips import cut_clips, open_frames
 
         spans = {position: request.span for position, request in enumerate(requests)}

@@ -33,7 +33,7 @@ def size_of(path: Path) -> int | None:
 
 def checksum(path: Path) -> str:
     with open(path, "rb", buffering=0) as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def matches(path: Path, checksums: Collection[str]) -> bool:
