@@ -118,29 +118,34 @@ def in_order(split: Any, column: str, seed: int) -> Iterable[np.ndarray]:
 
 
 def reading(kind: str, walk: Callable[[Any, str, int], Iterable[np.ndarray]], inputs: Inputs) -> Sides:
+    """One pass over a split that has just been opened. `datasets` is faster on a second, with its pages mapped."""
     import datasets
 
-    def side(split: Any) -> Side:
+    def side(opened: Callable[[], Any]) -> Side:
         # One value from each cache line, since a row that is only mapped has not been read.
-        return lambda out: [values.reshape(-1)[:: 64 // values.itemsize].max() for values in walk(split, column, seed)]
+        return lambda out: [
+            values.reshape(-1)[:: 64 // values.itemsize].max()
+            for values in walk(opened()["train"], column, inputs.seed)
+        ]
 
     def bare(out: Path) -> None:
         for reference in references:
             with open(f"{folder}/packs/{reference['pack']}", "rb", buffering=0) as file:
                 data = os.pread(file.fileno(), reference["size"], reference["offset"])
             xxhash.xxh3_128_digest(data)
-            if column == "audio":
+            if reference["encoding"] == "pcm16":
                 from_bytes({"audio": [data]})
 
-    column, seed = "video" if kind == "video" else "audio", inputs.seed
-    peers = {"datasets, bytes": datasets.load_from_disk(saved(inputs, kind, "bytes")).with_transform(from_bytes)}
+    column, folder, raw = "video" if kind == "video" else "audio", version(inputs, kind), saved(inputs, kind, "bytes")
+    peers = {"datasets, bytes": side(lambda: datasets.load_from_disk(raw).with_transform(from_bytes))}
     # Frames as nested lists, or widened to int64 by this format, are no rival.
     if kind == "flac":
-        peers["datasets, NumPy format"] = datasets.load_from_disk(saved(inputs, kind, "floats")).with_format("numpy")
-    split = prep.load(folder := version(inputs, kind))["train"]
-    references = split.data[column].to_pylist()
-    sides = {name: side(peer["train"]) for name, peer in peers.items()}
-    return warmed(Sides(f"{len(split):,} rows", side(split), sides, {"reading and checksums": bare}, list.__eq__))
+        floats = saved(inputs, kind, "floats")
+        peers["datasets, NumPy format"] = side(lambda: datasets.load_from_disk(floats).with_format("numpy"))
+    table = prep.load(folder)["train"].data
+    references = [reference for name in {"audio", column} for reference in table[name].to_pylist()]
+    ours, floors = side(lambda: prep.load(folder)), {"reading and checksums": bare}
+    return warmed(Sides(f"{len(table):,} rows", ours, peers, floors, list.__eq__))
 
 
 for kind, media in (("flac", "audio"), ("video", "video")):

@@ -14,6 +14,8 @@ def one_thread():
     torch.set_num_threads(1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OMP_NUM_THREADS", "1")
+        # The tests compare runs bit for bit, which a GPU does not promise.
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         yield
     torch.set_num_threads(before)
