@@ -42,7 +42,7 @@ def measure(reader: str, path: Path) -> dict[str, float]:
     else:
         import pyarrow.compute as pc
 
-        from prep.cli.common import start_arrow_without_pandas
+        from prep.arrow_start import start_arrow_without_pandas
         from prep.sources.splits import Split, read_splits
 
         start_arrow_without_pandas()

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store, start_arrow_without_pandas
+from prep.arrow_start import start_arrow_without_pandas
+from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store
 from prep.cli.terminal import print_json, print_notes
 from prep.errors import PrepError
 

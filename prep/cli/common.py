@@ -1,7 +1,5 @@
 """What several commands share."""
 
-import os
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,23 +38,3 @@ def parse_overrides(settings: list[str] | None) -> dict[str, Any]:
             raise PrepError(f"--set {setting}: write KEY=VALUE, as in load_audio.sample_rate=8000.")
         overrides[key.strip()] = plain(parse_yaml(value, f"--set {key}"))
     return overrides
-
-
-class _NoPandas:
-    @staticmethod
-    def find_spec(name: str, path: Any = None, target: Any = None) -> None:
-        if name == "pandas":
-            raise ImportError(name)
-
-
-def start_arrow_without_pandas() -> None:
-    """Arrow looks for pandas once, at its first array, and that import takes half as long as a whole rerun."""
-    # Workers are processes, so BLAS threads would only spin on their cores.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    import pyarrow
-
-    sys.meta_path.insert(0, _NoPandas)
-    try:
-        pyarrow.array([0])
-    finally:
-        sys.meta_path.remove(_NoPandas)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store, start_arrow_without_pandas
+from prep.arrow_start import start_arrow_without_pandas
+from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store
 from prep.cli.terminal import hours, print_json, print_table, printable
 
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prep.cli.common import AsJson, Store, VersionName, Workers, parse_overrides, start_arrow_without_pandas
+from prep.arrow_start import start_arrow_without_pandas
+from prep.cli.common import AsJson, Store, VersionName, Workers, parse_overrides
 from prep.cli.terminal import print_json, print_notes, printable
 from prep.export import FORMATS, format_class
 

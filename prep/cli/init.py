@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from prep.cli.common import DEFAULT_PIPELINE, start_arrow_without_pandas
+from prep.arrow_start import start_arrow_without_pandas
+from prep.cli.common import DEFAULT_PIPELINE
 from prep.cli.terminal import print_notes, printable
 from prep.errors import PrepError
 

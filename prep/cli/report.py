@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prep.cli.common import DEFAULT_PIPELINE, AsJson, Workers, start_arrow_without_pandas
+from prep.arrow_start import start_arrow_without_pandas
+from prep.cli.common import DEFAULT_PIPELINE, AsJson, Workers
 from prep.cli.terminal import print_json, print_table, printable
 from prep.errors import PrepError
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from prep.arrow_start import start_arrow_without_pandas
 from prep.cli.common import (
     DEFAULT_PIPELINE,
     AsJson,
@@ -15,7 +16,6 @@ from prep.cli.common import (
     PipelineFile,
     Workers,
     parse_overrides,
-    start_arrow_without_pandas,
 )
 from prep.cli.export import print_export
 from prep.cli.report import FailOn, print_findings

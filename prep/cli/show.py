@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from prep.cli.common import AsJson, Store, VersionName, start_arrow_without_pandas
+from prep.arrow_start import start_arrow_without_pandas
+from prep.cli.common import AsJson, Store, VersionName
 from prep.cli.terminal import print_json, printable
 
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prep.cli.common import AsJson, Store, VersionName, start_arrow_without_pandas
+from prep.arrow_start import start_arrow_without_pandas
+from prep.cli.common import AsJson, Store, VersionName
 from prep.cli.terminal import print_json, print_notes, printable
 
 if TYPE_CHECKING:

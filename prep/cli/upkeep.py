@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store, StoreOrPipeline, VersionName, start_arrow_without_pandas
+from prep.arrow_start import start_arrow_without_pandas
+from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store, StoreOrPipeline, VersionName
 from prep.cli.terminal import print_json, print_notes, print_table, printable
 from prep.errors import PrepError
 
@@ -20,7 +21,6 @@ def _megabytes(size: int) -> str:
 
 def verify(version: VersionName = DEFAULT_PIPELINE, store: Store = None, as_json: AsJson = False) -> None:
     """Check every byte of a version against its checksums."""
-    start_arrow_without_pandas()
     from prep.config.locate import find_folder
     from prep.store import verify as checks
     from prep.store.shelf import Shelf
@@ -49,8 +49,10 @@ def verify(version: VersionName = DEFAULT_PIPELINE, store: Store = None, as_json
         return
     if shelf is None:
         raise PrepError("The version is damaged. Copy it again from its store.")
+    from prep.store.repair import prepare_repair
+
     try:
-        checks.prepare_repair(shelf, folder.name, verdict)
+        prepare_repair(shelf, folder.name, verdict.damaged_files)
     except OSError as error:
         raise PrepError(f"The version is damaged, and its store cannot be written to ({error.strerror}).") from None
     raise PrepError("The version is damaged. Run its pipeline again to rebuild what is listed.")

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from importlib import metadata, util
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 # A plain value, so it travels with this module.
@@ -49,20 +48,6 @@ def _source(module: str) -> str:
     return f"(source {hashlib.sha256(b''.join(file.read_bytes() for file in files)).hexdigest()[:8]})"
 
 
-def _spare_pandas() -> None:
-    """Arrow looks for pandas once, at its first array, and that import would double a worker's start."""
-    import pyarrow
-
-    def refuse(name: str, *_: Any) -> None:
-        if name == "pandas":
-            raise ImportError(name)
-
-    finder: Any = SimpleNamespace(find_spec=refuse)
-    sys.meta_path.insert(0, finder)
-    pyarrow.array([0])
-    sys.meta_path.remove(finder)
-
-
 def _prepare(expected: Mapping[str, str], modules: Mapping[str, str]) -> str | None:
     """Make this process a worker, or say why it cannot be one."""
     sys.path += [folder for folder in dict.fromkeys(modules.values()) if folder not in sys.path]
@@ -72,7 +57,9 @@ def _prepare(expected: Mapping[str, str], modules: Mapping[str, str]) -> str | N
                 f"{name} is {here} there, but {expected[name]} on the driver. "
                 "Every node needs the same installation, and your own stages on the shared file system."
             )
-    _spare_pandas()
+    from prep.arrow_start import start_arrow_without_pandas
+
+    start_arrow_without_pandas()
     from prep.executors.base import become_worker
 
     signal.signal(signal.SIGALRM, signal.SIG_DFL)

@@ -7,11 +7,10 @@ import re
 import shutil
 import sys
 import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import pyarrow as pa
 import xxhash
 
 
@@ -60,22 +59,10 @@ def commit(temporary: Path, final: Path) -> None:
     os.replace(temporary, final)
 
 
-def replace_bytes(path: Path, data: bytes | pa.Buffer, scratch: Path) -> None:
+def replace_bytes(path: Path, data: bytes | memoryview, scratch: Path) -> None:
     temporary = scratch / unique_name()
     temporary.write_bytes(data)
     commit(temporary, path)
-
-
-def write_table(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> None:
-    """Uncompressed, in the stream format: the only kind that `datasets` maps without copying."""
-    with open(path, "wb") as file, pa.ipc.new_stream(file, schema) as writer:
-        for part in parts:
-            writer.write_table(part)
-
-
-def map_table(path: Path) -> pa.Table:
-    with pa.memory_map(str(path)) as file:
-        return pa.ipc.open_stream(file).read_all()
 
 
 @contextmanager

@@ -10,8 +10,9 @@ import pyarrow as pa
 import xxhash
 
 from prep.store import versions
-from prep.store.disk import checksum, replace_bytes, sync, unique_name, write_table
+from prep.store.disk import checksum, replace_bytes, sync, unique_name
 from prep.store.packs import link_pack
+from prep.store.tables import write_table
 
 # Few batches open fast; bounded ones keep `take` and 32-bit offsets in check.
 BATCH_ROWS = 1 << 16

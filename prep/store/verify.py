@@ -1,23 +1,13 @@
-"""Checking every byte of a version, and arranging for the next run to rebuild what is damaged."""
+"""Checking every byte of a version."""
 
-from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from prep import columns
 from prep.errors import PrepError
 from prep.store import versions
-from prep.store.cache import Cache
-from prep.store.disk import matches, working_in
-from prep.store.packs import Place, copy_payloads
-from prep.store.references import Damaged, read_bytes, reference_columns
-from prep.store.shelf import Shelf, shelves
-from prep.store.versions import NewerFormat, Version, packs_among
+from prep.store.disk import matches
+from prep.store.versions import NewerFormat, Version
 
 _THREADS = 8
 
@@ -50,55 +40,9 @@ def verify(folder: Path) -> Verdict:
         # It was compacted or repaired while we read.
         return verify(folder)
     size = sum(states[-1]["bytes"] for states in files.values())
-    return Verdict(len(files) + 1, size, damaged, _damaged_rows(version, damaged))
+    if not damaged:
+        return Verdict(len(files) + 1, size, [], [])
+    # Late, since a sound version is verified with no Arrow.
+    from prep.store.repair import damaged_rows
 
-
-def _is_readable(reference: Mapping[str, Any], packs: Path) -> bool:
-    try:
-        read_bytes(reference, packs)
-    except (Damaged, OSError):
-        return False
-    return True
-
-
-def _damaged_rows(version: Version, damaged: Collection[str]) -> list[dict[str, str]]:
-    packs = pa.array(list(packs_among(damaged)), pa.string())
-    found = []
-    for split in version.splits:
-        if not len(packs) or version.index_path(split).relative_to(version.path).as_posix() in damaged:
-            continue
-        rows = version.rows(split)
-        for column in reference_columns(rows.schema):
-            suspects = rows.select([columns.ID, column]).filter(pc.is_in(pc.struct_field(rows[column], "pack"), packs))
-            found += [
-                {"split": split, "id": row[columns.ID], "column": column}
-                for row in suspects.to_pylist()
-                if not _is_readable(row[column], version.path / versions.PACKS)
-            ]
-    return found
-
-
-def prepare_repair(shelf: Shelf, version_id: str, verdict: Verdict) -> None:
-    """Make the cache forget the damaged payloads alone, and mark each version that shares them to be rewritten."""
-    packs = packs_among(verdict.damaged_files)
-    with working_in(shelf.store, alone=True) as scratch:
-        cache = Cache(shelf.store, scratch)
-        spoilt = [name for name in packs if not matches(cache.packs / name, [Path(name).stem])]
-        moves: dict[Place, Place] = {}
-        replaced = set()
-        for name in spoilt:
-            sound = [reference for reference in cache.references_into([name]) if _is_readable(reference, cache.packs)]
-            pack, moved = copy_payloads(sound, cache.packs, scratch)
-            moves |= moved
-            if pack is not None:
-                cache.add_pack(pack)
-                # Damage between the payloads gives back the very same pack.
-                replaced.add(pack.name)
-        cache.drop_packs(set(spoilt) - replaced, moves)
-
-        shelf.set_mark(version_id, "damaged", True)
-        for other in shelves(shelf.store):
-            for version in other.versions()[0]:
-                shared = set(spoilt).intersection(version.packs())
-                if any(not matches(version.path / versions.PACKS / name, [Path(name).stem]) for name in shared):
-                    other.set_mark(version.id, "damaged", True)
+    return Verdict(len(files) + 1, size, damaged, damaged_rows(version, damaged))

@@ -3,20 +3,19 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import xxhash
 
 from prep.errors import PrepError, suggest
-from prep.store import references
-from prep.store.disk import map_table, matches, size_of
+from prep.store.disk import matches, size_of
+
+# Only reading rows imports these, which would take most of the time of listing, tagging and verifying.
+if TYPE_CHECKING:
+    import numpy as np
+    import pyarrow as pa
 
 FORMAT = 1
 MANIFEST = "version.json"
@@ -88,8 +87,10 @@ class Version:
             raise PrepError(f"{self.name}@{self.id} has no split '{split}'. {suggest(split, self.splits)}")
         return self.path / SPLITS / split / INDEX
 
-    def rows(self, split: str) -> pa.Table:
+    def rows(self, split: str) -> "pa.Table":
         """The kept rows with their details, memory-mapped. Payload columns hold references."""
+        from prep.store.tables import map_table
+
         return map_table(self.index_path(split))
 
     def artefacts(self) -> list[str]:
@@ -100,23 +101,19 @@ class Version:
         return packs_among(self.info["files"])
 
     def read_bytes(self, reference: Mapping[str, Any]) -> bytearray:
-        try:
-            return references.read_bytes(reference, self.path / PACKS)
-        except references.Damaged:
-            # Compaction or repair may have moved the payload since the caller read the index.
-            with suppress(OSError, pa.ArrowInvalid):
-                indexes = tuple((path, path.stat().st_ino) for path in map(self.index_path, self.splits))
-                for hashes, order, column in _by_hash(indexes):
-                    found = order[hashes.searchsorted(reference["hash"], sorter=order) % len(order)]
-                    if (moved := column[found].as_py()) and moved["hash"] == reference["hash"]:
-                        return references.read_bytes(moved, self.path / PACKS)
-            raise
+        from prep.store.tables import read_payload
 
-    def read(self, reference: Mapping[str, Any]) -> np.ndarray:
-        return references.user_values(reference, self.read_bytes(reference))
+        return read_payload(reference, self.path / PACKS, map(self.index_path, self.splits))
 
-    def read_stored(self, reference: Mapping[str, Any]) -> np.ndarray:
-        return references.stored_values(reference, self.read_bytes(reference))
+    def read(self, reference: Mapping[str, Any]) -> "np.ndarray":
+        from prep.store.references import user_values
+
+        return user_values(reference, self.read_bytes(reference))
+
+    def read_stored(self, reference: Mapping[str, Any]) -> "np.ndarray":
+        from prep.store.references import stored_values
+
+        return stored_values(reference, self.read_bytes(reference))
 
     def faulty_files(self, read_up_to: float = math.inf) -> list[str]:
         """Files that are gone or have another size, or another checksum if they have at most `read_up_to` bytes.
@@ -144,15 +141,3 @@ class Version:
             f"{self.path} is incomplete or damaged: {len(faulty)} file(s) are missing, cut short or changed, "
             f"such as {faulty[0]}. Copy it again, or run its pipeline to rebuild it."
         )
-
-
-@lru_cache(maxsize=8)
-def _by_hash(indexes: tuple[tuple[Path, int], ...]) -> list[tuple[np.ndarray, np.ndarray, pa.ChunkedArray]]:
-    """For each payload column of these index files: its hashes, their sorted order, and the column."""
-    found = []
-    for table in (map_table(path) for path, _ in indexes):
-        for column in (table[name] for name in references.reference_columns(table.schema)):
-            hashes = pc.struct_field(column, "hash").fill_null(bytes(16)).cast(pa.binary(16)).combine_chunks()
-            keys = np.frombuffer(hashes.buffers()[1], "S16", len(hashes), 16 * hashes.offset)
-            found.append((keys, keys.argsort(), column))
-    return found

@@ -1,0 +1,68 @@
+"""Finding the rows that damaged files hold, and arranging for the next run to rebuild them."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep import columns
+from prep.store import versions
+from prep.store.cache import Cache
+from prep.store.disk import matches, working_in
+from prep.store.packs import Place, copy_payloads
+from prep.store.references import Damaged, read_bytes, reference_columns
+from prep.store.shelf import Shelf, shelves
+from prep.store.versions import Version, packs_among
+
+
+def _is_readable(reference: Mapping[str, Any], packs: Path) -> bool:
+    try:
+        read_bytes(reference, packs)
+    except (Damaged, OSError):
+        return False
+    return True
+
+
+def damaged_rows(version: Version, damaged: Collection[str]) -> list[dict[str, str]]:
+    packs = pa.array(list(packs_among(damaged)), pa.string())
+    found = []
+    for split in version.splits:
+        if not len(packs) or version.index_path(split).relative_to(version.path).as_posix() in damaged:
+            continue
+        rows = version.rows(split)
+        for column in reference_columns(rows.schema):
+            suspects = rows.select([columns.ID, column]).filter(pc.is_in(pc.struct_field(rows[column], "pack"), packs))
+            found += [
+                {"split": split, "id": row[columns.ID], "column": column}
+                for row in suspects.to_pylist()
+                if not _is_readable(row[column], version.path / versions.PACKS)
+            ]
+    return found
+
+
+def prepare_repair(shelf: Shelf, version_id: str, damaged: Collection[str]) -> None:
+    """Make the cache forget the damaged payloads alone, and mark each version that shares them to be rewritten."""
+    packs = packs_among(damaged)
+    with working_in(shelf.store, alone=True) as scratch:
+        cache = Cache(shelf.store, scratch)
+        spoilt = [name for name in packs if not matches(cache.packs / name, [Path(name).stem])]
+        moves: dict[Place, Place] = {}
+        replaced = set()
+        for name in spoilt:
+            sound = [reference for reference in cache.references_into([name]) if _is_readable(reference, cache.packs)]
+            pack, moved = copy_payloads(sound, cache.packs, scratch)
+            moves |= moved
+            if pack is not None:
+                cache.add_pack(pack)
+                # Damage between the payloads gives back the very same pack.
+                replaced.add(pack.name)
+        cache.drop_packs(set(spoilt) - replaced, moves)
+
+        shelf.set_mark(version_id, "damaged", True)
+        for other in shelves(shelf.store):
+            for version in other.versions()[0]:
+                shared = set(spoilt).intersection(version.packs())
+                if any(not matches(version.path / versions.PACKS / name, [Path(name).stem]) for name in shared):
+                    other.set_mark(version.id, "damaged", True)
