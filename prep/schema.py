@@ -76,7 +76,8 @@ def pipeline_schema() -> dict[str, Any]:
     top["required"] = ["splits"]
     top["properties"]["stages"]["items"] = _stage(options)
     top["properties"]["exports"]["items"] = {"anyOf": [_export(name, target, take(formats[name])) for name in formats]}
-    top["properties"]["train"] = {"anyOf": [references[TrainSettings, "validation"], _NULL]}
+    train = {"anyOf": [references[TrainSettings, "validation"], _NULL]}
+    top["properties"]["train"] = train | {"description": top["properties"]["train"]["description"]}
     for name in ("stages", "exports"):
         top["properties"][name]["type"] = ["array", "null"]
     return {"$schema": "http://json-schema.org/draft-07/schema#", **top, "definitions": definitions}
@@ -89,12 +90,16 @@ def _with(schema: dict[str, Any], **properties: Any) -> dict[str, Any]:
 def _split(source: dict[str, Any], holdout: dict[str, Any]) -> dict[str, Any]:
     training = {"type": "boolean", "description": "Whether the split is for training. By default its name says."}
     given = source["properties"]
+    roles = {
+        role: {"type": ["string", "null"], "description": f"By default one of: {names.replace(' ', ', ')}."}
+        for role, names in USUAL_NAMES.items()
+    }
     source = _with(
         source,
         training=training,
         path={"type": ["string", "array"], "items": _STRING, "description": given["path"].get("description", "")},
         format=given["format"] | {"examples": list(SOURCE_FORMATS)},
-        columns=given["columns"] | {"properties": {role: {"type": ["string", "null"]} for role in USUAL_NAMES}},
+        columns=given["columns"] | {"properties": roles},
     )
     several = {"type": "array", "items": {"anyOf": [_STRING, source]}}
     return {"anyOf": [_STRING, source, several, _with(holdout, training=training)]}
@@ -113,5 +118,6 @@ def _stage(options: dict[str, Any]) -> dict[str, Any]:
 
 def _export(name: str, target: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     is_default = name == target["properties"]["format"]["default"]
-    merged = _with(options, **target["properties"] | {"format": {"const": name}})
+    chosen = {"const": name, "description": target["properties"]["format"]["description"]}
+    merged = _with(options, **target["properties"] | {"format": chosen})
     return merged | {"required": ["path"] if is_default else ["format", "path"]}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from prep import columns
 from prep.config.pipeline import FolderName, Pipeline
@@ -24,9 +24,9 @@ class Target(Settings):
 
     model_config = ConfigDict(extra="ignore")
 
-    format: str = "hf"
-    path: PipelinePlace
-    splits: Annotated[tuple[FolderName, ...], BeforeValidator(as_list)] = ()
+    format: str = Field("hf", description="The toolkit to write for.")
+    path: PipelinePlace = Field(description="A folder, on this machine or in a bucket.")
+    splits: Annotated[tuple[FolderName, ...], BeforeValidator(as_list)] = Field((), description="By default all.")
 
 
 @dataclass(frozen=True)

@@ -30,11 +30,11 @@ def _padding(value: Any) -> Any:
 
 
 class PaddingSettings(Settings):
-    multiple: PositiveInt = 1
-    label_multiple: PositiveInt = 1
-    seconds: Positive | None = None
-    labels: PositiveInt | None = None
-    buckets: bool = False
+    multiple: PositiveInt = Field(1, description="Round the input's width up to a multiple of so many samples.")
+    label_multiple: PositiveInt = Field(1, description="Round the labels' width up likewise.")
+    seconds: Positive | None = Field(None, description="One input width for every batch.")
+    labels: PositiveInt | None = Field(None, description="One label width for every batch.")
+    buckets: bool = Field(False, description="Give each batch the shape of its bin.")
 
     @model_validator(mode="after")
     def _one_width(self) -> Self:
@@ -44,7 +44,7 @@ class PaddingSettings(Settings):
 
 
 class VideoSettings(Settings):
-    modality: Modality = "both"
+    modality: Modality = Field("both", description="The streams that the model reads.")
     blocks: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = Field((2, 2, 2, 2), description="ResNet-18's.")
     width: PositiveInt = Field(64, description="Channels of the ResNet's first stage.")
     hidden: PositiveInt = Field(1024, description="Channels of the convolution over time.")
@@ -52,32 +52,36 @@ class VideoSettings(Settings):
     crop: Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(as_pair)] = Field(
         None, description="In pixels. By default 88/96 of the frame."
     )
-    flip: Share = 0.5
+    flip: Share = Field(0.5, description="The chance of mirroring a clip in training.")
     modality_dropout: Share = Field(0.0, description="The chance that a row is trained on one of its two streams.")
 
 
 class LabelSet(Settings):
-    column: str
+    column: str = Field(description="It holds each row's frame labels.")
     rate: Positive | None = Field(None, description="Labels per second. By default the stage's, or measured.")
     clusters: Annotated[int, Field(ge=2)] | None = Field(None, description="By default the stage's, or counted.")
 
 
 class HubertSettings(Settings):
     labels: Annotated[tuple[LabelSet, ...], BeforeValidator(_label_sets)] = Field(
-        (LabelSet(column="units"),), min_length=1
+        (LabelSet(column="units"),), min_length=1, description="Columns of frame labels to predict."
     )
     tolerance: Weight = Field(0.1, description="Seconds by which a row's labels and audio may differ.")
-    max_seconds: Annotated[float, Field(ge=0.1, allow_inf_nan=False)] = 15.625
-    pad: bool = False
-    random_crop: bool = True
+    max_seconds: Annotated[float, Field(ge=0.1, allow_inf_nan=False)] = Field(
+        15.625, description="Longer rows are cropped."
+    )
+    pad: bool = Field(False, description="Pad to a batch's longest row, in place of cropping to its shortest.")
+    random_crop: bool = Field(True, description="Crop at a random frame, and not from the start.")
     normalize: bool | None = Field(None, description="By default as the starting model does, or else no.")
-    mask_prob: Annotated[float, Field(gt=0, le=1)] = 0.8
-    mask_length: PositiveInt = 10
-    final_dim: PositiveInt = 256
-    temperature: Positive = 0.1
-    unmasked_weight: Weight = 0
-    feature_penalty: Weight = 10
-    feature_grad_scale: Weight = 0.1
+    mask_prob: Annotated[float, Field(gt=0, le=1)] = Field(
+        0.8, description="There are about mask_prob x frames / mask_length spans."
+    )
+    mask_length: PositiveInt = Field(10, description="Frames in a masked span.")
+    final_dim: PositiveInt = Field(256, description="The size of the projection that is compared with each unit.")
+    temperature: Positive = Field(0.1, description="Logits are cosines over this.")
+    unmasked_weight: Weight = Field(0, description="Of the loss on frames that are not masked.")
+    feature_penalty: Weight = Field(10, description="The weight of the convolutions' mean squared output in the loss.")
+    feature_grad_scale: Weight = Field(0.1, description="Scales the gradient that reaches the convolutions.")
 
 
 class IpuSettings(Settings):
@@ -89,7 +93,9 @@ class IpuSettings(Settings):
 
 
 class TrainSettings(Settings):
-    objective: Annotated[Literal["ctc", "audio_visual", "hubert"], BeforeValidator(in_lower_case)] = "ctc"
+    objective: Annotated[Literal["ctc", "audio_visual", "hubert"], BeforeValidator(in_lower_case)] = Field(
+        "ctc", description="What the model learns."
+    )
     model: ModelName | None = Field(None, description="A folder or Hugging Face name to start from.")
     config: dict[str, Any] = Field({}, description="Changes to the model's config; or, with no `model`, a new one.")
     output: PipelinePath | None = Field(None, description="By default models/NAME in the store.")
@@ -98,35 +104,43 @@ class TrainSettings(Settings):
     )
     eval_split: str | None = Field("auto", description="`auto` prefers a validation split to a test split.")
 
-    epochs: PositiveInt | None = None
-    steps: PositiveInt | None = None
+    epochs: PositiveInt | None = Field(None, description="By default 3, unless `steps` is given.")
+    steps: PositiveInt | None = Field(None, description="Updates of the weights, in place of `epochs`.")
     batch_seconds: Positive = Field(60, description="Of padded audio, in one batch of one process.")
     accumulate: PositiveInt = Field(1, description="Batches in each step.")
-    learning_rate: Positive = 1e-4
+    learning_rate: Positive = Field(1e-4, description="AdamW's, at its peak.")
     warmup: Annotated[float, Field(ge=0, lt=1)] = Field(0.1, description="A share of all steps.")
-    schedule: Literal["linear", "cosine", "constant"] = "linear"
-    weight_decay: Weight = 0
-    max_grad_norm: Weight = 1
-    seed: int = Field(0, ge=0, lt=2**31)
+    schedule: Literal["linear", "cosine", "constant"] = Field(
+        "linear", description="Of the learning rate, after the warm-up."
+    )
+    weight_decay: Weight = Field(0, description="AdamW's.")
+    max_grad_norm: Weight = Field(1, description="Longer gradients are scaled down to this.")
+    seed: int = Field(0, ge=0, lt=2**31, description="For weights, order, dropout, crops and masks.")
     freeze_feature_encoder: bool | None = Field(None, description="By default, when fine-tuning a `model` with CTC.")
-    checkpoint_activations: bool = False
+    checkpoint_activations: bool = Field(False, description="Less memory, more time.")
 
     buckets: NonNegativeInt | None = Field(None, description="Bins to fit, or 0 for none. By default the version's.")
-    padding: Annotated[PaddingSettings, BeforeValidator(_padding)] = PaddingSettings()
+    padding: Annotated[PaddingSettings, BeforeValidator(_padding)] = Field(
+        PaddingSettings(), description="`longest`, `buckets`, a multiple of samples, or fixed widths."
+    )
     workers: NonNegativeInt | None = Field(None, description="That make batches: by default 2 on CUDA, and else none.")
-    device: Annotated[Literal["auto", "cpu", "cuda", "ipu"], BeforeValidator(in_lower_case)] = "auto"
-    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], BeforeValidator(in_lower_case)] = "auto"
+    device: Annotated[Literal["auto", "cpu", "cuda", "ipu"], BeforeValidator(in_lower_case)] = Field(
+        "auto", description="`auto` takes a GPU if there is one."
+    )
+    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], BeforeValidator(in_lower_case)] = Field(
+        "auto", description="`auto` is fp32 on a CPU, and bf16 on a GPU that has it."
+    )
 
-    log_every: PositiveInt = 25
-    save_every: PositiveInt = 500
+    log_every: PositiveInt = Field(25, description="In steps.")
+    save_every: PositiveInt = Field(500, description="Steps between checkpoints.")
     eval_every: PositiveInt | None = Field(None, description="By default only at the end.")
-    keep_checkpoints: PositiveInt = 2
+    keep_checkpoints: PositiveInt = Field(2, description="Older ones are deleted.")
     log_batches: bool = Field(False, description="Write each batch's row ids and loss to batches-RANK.jsonl.")
     arguments: dict[str, Any] = Field({}, description="Further TrainingArguments, such as adam_beta2.")
 
-    video: VideoSettings = VideoSettings()
-    hubert: HubertSettings = HubertSettings()
-    ipu: IpuSettings = IpuSettings()
+    video: VideoSettings = Field(VideoSettings(), description="For `objective: audio_visual`.")
+    hubert: HubertSettings = Field(HubertSettings(), description="For `objective: hubert`.")
+    ipu: IpuSettings = Field(IpuSettings(), description="For `device: ipu`.")
 
     @property
     def hears(self) -> bool:

@@ -102,3 +102,15 @@ def test_stages_lists_every_option_with_its_default_and_meaning():
 def test_stages_in_the_terminal():
     assert "column: (required)" in command("stages", "filter").stdout
     assert "Did you mean 'tokenize'?" in command("stages", "tokenise").stderr
+
+
+def test_editors_can_explain_every_option():
+    options = []
+
+    def note(part):
+        options.extend(part.get("properties", {}).items())
+        return part
+
+    json.loads(json.dumps(pipeline_schema()), object_hook=note)
+    assert {"learning_rate", "sample_rate", "tarred"} <= {name for name, _ in options}
+    assert [name for name, option in options if not option.get("description")] == []
