@@ -1,6 +1,6 @@
 """`prep run` on two Ray nodes of one CPU each, already up on loopback, beside a local pool of two.
 
-python benchmarks/cluster.py speed CORPUS              a folder with a manifest.jsonl, as for run.py
+python benchmarks/cluster.py speed CORPUS              a folder with a manifest.jsonl
 python benchmarks/cluster.py driver ROWS [ROWS ...]    the driver's own time and memory for each row
 """
 
@@ -17,7 +17,8 @@ from typing import Any
 
 import numpy as np
 import soundfile
-from run import PREP, write_pipeline
+from contests.inputs import write_pipeline
+from contests.timing import PREP
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "cluster"))
 from loopback import ADDRESS, Cluster, Network, isolated
@@ -46,7 +47,7 @@ def speed(network: Network, folder: Path, options: argparse.Namespace) -> None:
         for runs, where in zip(times, (["--workers", 2], ON_RAY), strict=True):
             os.sync()
             started = time.perf_counter()
-            built = answer(network, *PREP, "run", pipeline, "--output", out, "--json", *where)
+            built = answer(network, PREP, "run", pipeline, "--output", out, "--json", *where)
             runs.append(time.perf_counter() - started)
             versions.add(built["version"])
             shutil.rmtree(out)

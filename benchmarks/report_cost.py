@@ -23,9 +23,9 @@ import soxr
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
+from contests.inputs import write_pipeline
 from report.planting import CODECS, CORPORA, encode, librispeech, read_corpus
 from report.spoilt import spoil
-from run import store_overhead, write_pipeline
 
 import prep
 from prep import columns
@@ -42,8 +42,9 @@ from prep.store.versions import Version
 CLOCKED_RUN = """
 import atexit, sys, time
 started, spent = time.perf_counter(), []
-from prep.cli import common, main
-common.start_arrow_without_pandas()
+from prep.arrow_start import start_arrow_without_pandas
+from prep.cli import main
+start_arrow_without_pandas()
 from prep.runner import build, reporting
 
 def clocked(owner, name):
@@ -86,8 +87,7 @@ def rerun(corpus: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         pipeline = write_pipeline(corpus, Path(folder))
         first = prep.run(pipeline)
-        print(f"{first.findings}\nThe page has {first.report.stat().st_size / 1e6:.2f} MB", end=", ")
-        print(f"and the store {store_overhead(Path(folder, 'build'), Version.open(first.path)):.3f}x the payload")
+        print(f"{first.findings}\nThe page has {first.report.stat().st_size / 1e6:.2f} MB")
         times = []
         for letter in "bwpgf":
             edit = f"clean_text.replace={json.dumps({letter.upper(): 'C', letter: 'c'})}"

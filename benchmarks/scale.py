@@ -17,7 +17,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import soxr
-from run import PREP, timed
+from contests.timing import PREP
+from footprint import timed
 
 TEXT_STAGES = ["tokenize", {"filter_length": {"min_seconds": 0.1, "max_seconds": 9}}, "estimate_buckets"]
 OPEN_ONE_ROW = """
@@ -41,7 +42,7 @@ def measure(label: str, folder: Path, rows: Iterable[dict], stages: list) -> Non
         manifest.writelines(json.dumps(row) + "\n" for row in rows)
     pipeline = folder / "scale.yaml"
     pipeline.write_text(json.dumps({"splits": {"train": "train.jsonl"}, "stages": ["clean_text", *stages]}))
-    cold, warm = (timed(*PREP, "run", pipeline, "--json") for _ in range(2))
+    cold, warm = (timed(PREP, "run", pipeline, "--json") for _ in range(2))
     built = json.loads(cold[2])
     packs = sum(path.stat().st_size for path in Path(built["path"]).glob("packs/*"))
     opening = float(timed(sys.executable, "-c", OPEN_ONE_ROW, built["path"])[2])

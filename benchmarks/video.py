@@ -124,7 +124,8 @@ def damage(options: argparse.Namespace) -> None:
 
 def prepare(rows: list[dict], workers: int) -> tuple[float, float, dict]:
     """Seconds, the peak MB of any process, and the run's result."""
-    from run import PREP, timed
+    from contests.timing import PREP
+    from footprint import timed
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -132,7 +133,7 @@ def prepare(rows: list[dict], workers: int) -> tuple[float, float, dict]:
         stages = ["load_audio", {"load_video": {"mouth": "auto"}}]
         (folder / "mouths.yaml").write_text(json.dumps({"splits": {"train": "rows.jsonl"}, "stages": stages}))
         arguments = ["--output", folder / "store", "--workers", workers, "--json"]
-        seconds, megabytes, output = timed(*PREP, "run", folder / "mouths.yaml", *arguments)
+        seconds, megabytes, output = timed(PREP, "run", folder / "mouths.yaml", *arguments)
     return seconds, megabytes, json.loads(output)
 
 

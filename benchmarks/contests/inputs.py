@@ -15,6 +15,19 @@ T = TypeVar("T")
 CORPUS_ROWS = {"flac": (150, 3600), "mp3": (150, 3600), "long": (100, 1200), "frames": (40, 720), "video": (40, 720)}
 
 
+def write_pipeline(corpus: Path, folder: Path, name: str = "pipeline") -> Path:
+    """Does the job of baselines.py, and also filters and chooses bins. Its store is `folder / "store"`."""
+    with open(corpus / "manifest.jsonl") as manifest:
+        video = json.loads(manifest.readline()).get("video_filepath")
+    stages: list[object] = ["clean_text", "load_audio"]
+    if video:
+        stages.append({"load_video": {"size": 96 if video.endswith(".mp4") else 32}})
+    stages += ["tokenize", {"filter_length": {"min_seconds": 0.5}}, "estimate_buckets"]
+    splits = {"train": str(corpus.resolve() / "manifest.jsonl")}
+    (folder / f"{name}.yaml").write_text(json.dumps({"output": "store", "splits": splits, "stages": stages}))
+    return folder / f"{name}.yaml"
+
+
 @dataclass(frozen=True)
 class Inputs:
     bench: Path
@@ -49,14 +62,7 @@ class Inputs:
         return folder
 
     def pipeline(self, kind: str, folder: Path) -> Path:
-        """Does the job of baselines.py, and also filters and chooses bins. Its store is `folder / "store"`."""
-        frame_size = {"frames": 32, "video": 96}.get(kind)
-        stages = ["clean_text", "load_audio", *([{"load_video": {"size": frame_size}}] if frame_size else [])]
-        stages += ["tokenize", {"filter_length": {"min_seconds": 0.5}}, "estimate_buckets"]
-        splits = {"train": str(self.corpus(kind) / "manifest.jsonl")}
-        path = folder / f"{kind}.yaml"
-        path.write_text(json.dumps({"output": "store", "splits": splits, "stages": stages}))
-        return path
+        return write_pipeline(self.corpus(kind), folder, kind)
 
     def version(self, kind: str) -> Version:
         """What `pipeline` builds. Contests share it, so they must leave it as it is."""

@@ -13,6 +13,9 @@ from typing import Any
 
 from contests.inputs import Inputs
 
+# Users' libraries are compiled when they are installed. Compiling them at each start would double a short command.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 PREP = str(Path(sys.executable).with_name("prep"))
 
 Side = Callable[[Path], Any]
