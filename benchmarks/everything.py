@@ -3,7 +3,8 @@
     python benchmarks/everything.py BENCH DATA FOLDER [--only PATTERN] [--size small|large] [--seed 1] [--repeats 3]
 
 BENCH holds baselines.py and make_corpus.py, and DATA the real recordings. Corpora are made in FOLDER, and kept there
-for the next run. It prints a Markdown table, and then whatever is slower than its peer.
+for the next run. It prints a Markdown table, with the small input first in each cell, and then whatever is slower than
+its peer. Each result also goes to standard error as it comes.
 """
 
 import argparse
@@ -22,7 +23,7 @@ import contests
 from contests.inputs import Inputs
 from contests.timing import CONTESTS, Sides, median_seconds
 
-HEADER = "| Job | Input | `prep` | Peer | Its time | Faster by | Floor | Its time | Over the floor |"
+HEADER = "| Job | Input | `prep` | Peer | Faster by | Floor | Over the floor |\n|---|--:|--:|---|--:|---|--:|"
 
 
 def contest_names() -> list[str]:
@@ -35,13 +36,18 @@ def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 0.1 else f"{seconds * 1000:.3g} ms"
 
 
-def table_row(name: str, sides: Sides, seconds: dict[str, float]) -> str:
+def result_cells(sides: Sides, seconds: dict[str, float]) -> list[str]:
     ours = seconds["prep"]
-    cells = [name, sides.amount, duration(ours)]
+    cells = [sides.amount, duration(ours)]
     for rivals, power in ((sides.peers, 1), (sides.floors, -1)):
         best = min(rivals or [""], key=lambda rival: seconds.get(rival, 0))
-        cells += [best, duration(seconds[best]), f"{(seconds[best] / ours) ** power:.2f}x"] if best else [""] * 3
-    return f"| {' | '.join(cells)} |"
+        cells += [best, f"{(seconds[best] / ours) ** power:.2f}x" if best else ""]
+    return cells
+
+
+def table_row(name: str, by_size: list[list[str]]) -> str:
+    cells = (" / ".join(dict.fromkeys(sizes)) for sizes in zip(*by_size, strict=True))
+    return f"| {' | '.join([name, *cells])} |"
 
 
 def main() -> None:
@@ -58,7 +64,7 @@ def main() -> None:
     names = [name for name in contest_names() if re.search(options.only, name)]
     options.folder.mkdir(exist_ok=True, parents=True)
 
-    print(HEADER, "|---|--:|--:|---|--:|--:|---|--:|--:|", sep="\n", flush=True)
+    results: dict[str, list[list[str]]] = {name: [] for name in names}
     slower = []
     for size in [options.size] if options.size else ["small", "large"]:
         with tempfile.TemporaryDirectory(dir=options.folder) as shared:
@@ -67,10 +73,12 @@ def main() -> None:
                     folders = options.bench, options.data, options.folder, Path(shared), Path(scratch)
                     sides = CONTESTS[name](Inputs(*folders, size == "large", options.seed, options.workers))
                     seconds = median_seconds(sides, Path(scratch), options.repeats, options.patience)
-                print(table_row(name, sides, seconds), flush=True)
+                results[name].append(result_cells(sides, seconds))
+                print(table_row(name, results[name][-1:]), file=sys.stderr)
                 if any(seconds[peer] < seconds["prep"] for peer in sides.peers or {}):
                     slower.append(f"{name} ({size})")
-    print(f"\nSlower than its peer: {', '.join(slower) or 'nothing'}.", file=sys.stderr)
+    print(HEADER, *(table_row(*result) for result in results.items()), sep="\n")
+    print(f"\nSlower than its peer: {', '.join(slower) or 'nothing'}.")
 
 
 if __name__ == "__main__":
