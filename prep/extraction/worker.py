@@ -174,10 +174,13 @@ class _Worker:
         requests = [Request(request.span, self._with_arrays(request.values)) for request in wanted.values()]
         try:
             for given in self._results(file, requests):
-                if given is not None:
-                    key = order[given[0]]
-                    entries[key] = self._entry(key, given[1])
-                yield
+                # Only the extractor knows where it holds little. At a result it may hold a whole video decoder.
+                if given is None:
+                    yield
+                    continue
+                key = order[given[0]]
+                entries[key] = self._entry(key, given[1])
+                self._show_life()
         except Unreadable as error:
             return {key: self._entry(key, error) for key in order}
         return entries

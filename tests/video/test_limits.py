@@ -1,10 +1,11 @@
 """A video that would decode to too much is refused at once, and its segments can still be read."""
 
 import struct
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from video.footage import FORMATS, cut, numbered, write_folder, write_video
+from video.footage import FORMATS, Built, cut, numbered, write_folder, write_video
 
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
@@ -82,3 +83,19 @@ def test_frames_that_grow_past_the_limit_in_mid_stream(tmp_path, monkeypatch):
     assert len(cut(small, [(1.6, 0.2)], size=8)[0].payload) == 5
     monkeypatch.setattr(decoders, "MOST_PIXELS", 200 * 200)
     assert cut(small, [(1.6, 0.2)], size=8)[0].reason == "corrupt_frame"
+
+
+def test_a_worker_holds_one_video_decoder_at_a_time(tmp_path, monkeypatch):
+    events, open_frames = [], clips.open_frames
+
+    @contextmanager
+    def watched(*arguments):
+        events.append("open")
+        with open_frames(*arguments) as source:
+            yield source
+        events.append("close")
+
+    monkeypatch.setattr(clips, "open_frames", watched)
+    rows = [write_video(tmp_path / f"{count}.mp4", numbered(count)).name for count in (3, 4, 5)]
+    Built(tmp_path, rows, "load_video", workers=0)
+    assert events == ["open", "close"] * 3
