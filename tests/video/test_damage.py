@@ -1,5 +1,6 @@
 """Damage that FFmpeg, left to itself, decodes to a wrong picture or sound with no error."""
 
+import base64
 import random
 
 import av
@@ -18,6 +19,17 @@ CODECS = {
     "vp8": ("libvpx", {"g": "20", "b": "400k"}),
     "mjpeg": ("mjpeg", {}),
 }
+DEEP_VP9 = """
+GkXfo59ChoEBQveBAULygQRC84EIQoKEd2VibUKHgQJChYECGFOAZwH/////////EU2bdKtNu4tTq4QVSalmU6yBoU27i1OrhBZUrmtTrIG7TbuMU6uEElTD
+Z1OsggEI7AEAAAAAAABoAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA
+AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAVSalmlSrXsYMPQkBNgIRMYXZmV0GETGF2ZhZUrmvIrgEAAAAAAAA/14EBc8WIAAAAAAAAAAGcgQAitZyD
+dW5kiIEAhoVWX1ZQOYOBASPjg4QCYloA4JCwgRC6gRCagQJVsIRVuYEBElTDZ7Bzc61jwItjxYgAAAAAAAAAAWfInEWjh0VOQ09ERVJEh49MYXZjIGxpYnZw
+eC12cDkfQ7Z1QWjngQCjo4EAAICSSYNCAAB4AHsAHBIODAAAABAAABC////2/XnQAAAAo5uBACgAlgBAkvABAAAACAAAAMn///9t6doAAACjmoEAUACWAECS
+8AEAAAAIAAAAyf///2lEQAAAo5uBAHgAlgBAkvABAAAACAAAAMn///8v1/oAAACjmoEAoACWAECS8AEAAAAIAAAAyf///yc7QAAAo6KBAMiAkkmDQgAAeAB7
+ABwSDgwAAAAQAAAQv///66/0AAAAo5qBAPAAlgBAkvABAAAACAAAAMn///2lNgAAAKOTgQEYAJYAQJLwAQAAAAgAAEEAAKOagQFAAJYAQJLwAQAAAAgAAADJ
+///9pDwAAACjmoEBaACWAECS8AEAAAAIAAAAyf///rryAAAAo6KBAZCAkkmDQgAAeAB7ABwSDgwAAAAQAAAQv///8nM8AAAAo5uBAbgAlgBAkvABAAAACAAA
+AMn///8v15AAAAA=
+"""
 
 
 @pytest.fixture
@@ -89,6 +101,33 @@ def test_whole_hevc_with_open_groups_and_malformed_metadata(write, suffix):
     assert numbers_in(cut(path, [()])[0].payload) == list(range(40))
     for first in range(8, 30, 3):
         assert numbers_in(cut(path, [(first / 25, 0.2)])[0].payload) == list(range(first, first + 5))
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "ts"])
+def test_hevc_that_was_cut_between_key_frames(write, suffix):
+    params = f"{X265}:keyint=12:open-gop=1:bframes=3:b-adapt=0:repeat-headers=1"
+    path, _ = write("hevc", 30, suffix, options={"x265-params": params})
+    with av.open(path) as source, av.open(path.with_stem("rest"), "w") as rest:
+        stream = rest.add_stream_from_template(source.streams.video[0])
+        for packet in list(source.demux())[5:-1]:
+            packet.stream = stream
+            rest.mux(packet)
+    assert sorted(set(numbers_in(cut(path.with_stem("rest"), [()])[0].payload))) == list(range(12, 30))
+
+
+def test_a_segment_of_h264_with_intra_refresh_is_the_same_alone(write):
+    path, _ = write("baseline", 40, "mp4", options={"x264-params": "intra-refresh=1:keyint=10:scenecut=0"})
+    whole = cut(path, [()])[0].payload
+    for first in (11, 22, 33):
+        assert np.array_equal(cut(path, [(first / 25, 0.2)])[0].payload, whole[first : first + 5])
+
+
+def test_vp9_of_10_bits(tmp_path):
+    """Twelve frames of 16 x 16, ever brighter, with a key frame every five. PyAV cannot encode these."""
+    (tmp_path / "deep.webm").write_bytes(base64.b64decode(DEEP_VP9))
+    [whole], [segment] = cut(tmp_path / "deep.webm", [()]), cut(tmp_path / "deep.webm", [(0.24, 0.2)])
+    assert whole.payload.mean(axis=(1, 2, 3)) == pytest.approx(np.arange(12) * 16 * 255 / 219, abs=2)
+    assert np.array_equal(segment.payload, whole.payload[6:11])
 
 
 def test_motion_jpeg_that_ends_early_but_not_a_webcams_spare_bytes(write):

@@ -229,7 +229,7 @@ def test_golden_track_of_version_2(tmp_path, spot_detector):
     """If this changes, cached tracks are stale: raise TrackMouth.version."""
     write_folder(tmp_path / "a", spots(DRIFTING[:8]), "png")
     built = Built(tmp_path, ["a"], video(mouth="auto"))
-    assert TrackMouth.version == 2
+    assert TrackMouth.version == 3
     expected = [[at, *DRIFTING[at], 48.6] for at in (0, 1, 2, 3, 4, 5, 7)]
     assert built.kept["a"]["video.track"] == pytest.approx(np.array(expected), abs=0.5)
 

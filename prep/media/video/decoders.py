@@ -1,6 +1,7 @@
 """Video decoders, each set up to notice all the damage that it can."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Container, Iterator
 from typing import cast
 
 import av
@@ -13,7 +14,9 @@ _START_CODE = b"\0\0\1"
 _HOLE = bytes(16)
 # VP8 and VP9 allow zeros, but only thousands of like decisions in a row would give this many.
 _VPX_HOLE = bytes(256)
-_HEVC_PREFIX_SEI = 39
+_HEVC_FIRST_KEY, _HEVC_PREFIX_SEI = 16, 39
+# The byte that opens a picture's first H.264 slice, where its type is P: the bits 1 1, or 1 00110.
+_PREDICTED = re.compile(rb"[\xc0-\xff\x98-\x9b]")
 
 
 class Decoder:
@@ -45,29 +48,45 @@ class Decoder:
     def is_shown(self, packet: av.Packet) -> bool:
         return not packet.is_discard
 
+    def is_key(self, packet: av.Packet) -> bool:
+        """Whether decoding gives the same frames if it starts here."""
+        return packet.is_keyframe
+
     def with_metadata(self, frame: av.VideoFrame) -> av.VideoFrame:
         """A frame that has the side data which applies to this one."""
         return frame
 
 
-class _H264(Decoder):
-    # Also refuses a slice that has bits left over.
-    err_detect = "aggressive"
+class _Sliced(Decoder):
+    slice_heads: Container[int]
+    """The first bytes of the units that hold a picture."""
+
+    def _slices(self, data: bytes) -> Iterator[bytes]:
+        return (unit for unit in _units(data) if unit[0] in self.slice_heads)
 
     def _shows_damage(self, data: bytes) -> bool:
-        return _HOLE in data and any(self._is_slice(unit[0]) and _HOLE in unit.rstrip(b"\0") for unit in _units(data))
-
-    def _is_slice(self, head: int) -> bool:
-        return 1 <= head & 31 <= 5
+        return _HOLE in data and any(_HOLE in unit.rstrip(b"\0") for unit in self._slices(data))
 
 
-class _Hevc(_H264):
+class _H264(_Sliced):
+    # Also refuses a slice that has bits left over.
+    err_detect = "aggressive"
+    slice_heads = frozenset(head for head in range(256) if 1 <= head & 31 <= 5)
+
+    def is_key(self, packet: av.Packet) -> bool:
+        """A stream with intra refresh also marks predicted frames, after which the picture mends only bit by bit."""
+        return packet.is_keyframe and not _PREDICTED.match(next(self._slices(bytes(packet)), b""), 1)
+
+
+class _Hevc(_Sliced):
     # It marks no frame as damaged. Some encoders add a checksum of each picture.
     err_detect = "explode+crccheck"
     may_skip_frames = True
+    slice_heads = frozenset(head for head in range(256) if head >> 1 & 63 < 32)
 
     def __init__(self, context: av.VideoCodecContext) -> None:
         super().__init__(context)
+        self._has_started = False
         options = context.options
         try:
             context.open()
@@ -76,6 +95,12 @@ class _Hevc(_H264):
             context.options = {**options, "err_detect": "0"}
 
     def decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
+        if packet is not None and not self._has_started:
+            # A stream that was cut from a longer one can begin with frames that lean on what was cut off.
+            kinds = [unit[0] >> 1 for unit in self._slices(bytes(packet))]
+            if kinds and max(kinds) < _HEVC_FIRST_KEY and not packet.is_keyframe:
+                return []
+            self._has_started = bool(kinds)
         try:
             return self.context.decode(packet)
         except av.InvalidDataError:
@@ -83,9 +108,6 @@ class _Hevc(_H264):
             if packet is None or (bare := _without_sei(packet)) is None:
                 raise
             return self.context.decode(bare)
-
-    def _is_slice(self, head: int) -> bool:
-        return head >> 1 & 63 < 32
 
 
 class _MotionJpeg(Decoder):
@@ -115,9 +137,15 @@ class _Vp9(Decoder):
         super().__init__(cast(av.VideoCodecContext, av.CodecContext.create(name, "r")))
 
     def decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
-        if packet is not None and (packet.is_keyframe or not self._key_frames):
+        uses_libvpx = self.context is not self._own.context
+        if uses_libvpx and packet is not None and (packet.is_keyframe or not self._key_frames):
             # libvpx knows nothing of the container's metadata, and would allocate for any size that a header claims.
-            self._key_frames = self._own.decode(packet) or self._key_frames
+            frames = self._own.decode(packet)
+            self._key_frames = frames or self._key_frames
+            # PyAV's libvpx is built for 8 bits only.
+            if frames and frames[0].format.components[0].bits > 8:
+                self.context = self._own.context
+                return frames
         return self.context.decode(packet)
 
     def _shows_damage(self, data: bytes) -> bool:

@@ -71,7 +71,7 @@ class VideoFrames(FrameSource):
         try:
             for packet in self._clock.observe(packet for packet in container.demux(stream) if packet.size):
                 time = self._clock.packet_time(packet)
-                if time is not None and packet.is_keyframe:
+                if time is not None and self._decoder.is_key(packet):
                     bisect.insort(self._key_times, time)
                 yield packet, time
         except av.InvalidDataError:
@@ -87,7 +87,7 @@ class VideoFrames(FrameSource):
         ahead, self._undecoded = self._undecoded, deque()
         while entry := (ahead.popleft() if ahead else next(self._packets, None)):
             packet, time = entry
-            if packet.is_keyframe and time is not None and self.start < time <= seconds - self._clock.margin:
+            if time is not None and self.start < time <= seconds - self._clock.margin and self._decoder.is_key(packet):
                 self._resume_at(time)
             self._undecoded.append(entry)
             # No later packet is shown before this one is decoded.
