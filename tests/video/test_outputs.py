@@ -12,6 +12,7 @@ from video.footage import Built, beeps, flashes, numbered, read_frames, video, w
 
 import prep
 from prep.errors import PrepError
+from prep.media.video import encoding
 
 IDS = ["plain", "odd id/with,\tmarks\x1b[31m"]
 
@@ -59,6 +60,17 @@ def test_show_explains_and_harms_nothing(built, tmp_path):
     before = recording.read_bytes()
     assert "part of the corpus" in command("show", built.pipeline, "plain", "--clip", cwd=recording.parent).stderr
     assert recording.read_bytes() == before
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("size", [(33, 20), (20, 33), (97, 97), (22, 18), (2, 2)])
+def test_frames_of_any_size_are_encoded(tmp_path, channels, size):
+    grey = np.random.default_rng(0).integers(0, 256, (3, 1, *size), np.uint8)
+    with open(tmp_path / "exact.mp4", "wb") as exact, open(tmp_path / "shown.mp4", "wb") as shown:
+        encoding.write_video(exact, grey.repeat(channels, 1), 25, 0)
+        encoding.write_playable(shown, grey.repeat(channels, 1), 25, np.zeros(1920, np.float32), 16000)
+    assert np.abs(read_frames(tmp_path / "exact.mp4")[..., 1].astype(int) - grey[:, 0]).max() <= 2
+    assert len(read_frames(tmp_path / "shown.mp4")) == 3
 
 
 def check_files(row, video_path, audio_path, frames):

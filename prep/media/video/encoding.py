@@ -64,4 +64,6 @@ def _frame(pixels: np.ndarray) -> av.VideoFrame:
     is_even = height % 2 == width % 2 == 0
     planes = np.full((height * 3 // 2, width) if is_even else (3, height, width), _NO_COLOUR, np.uint8)
     planes.reshape(-1, width)[:height] = _LIMITED.take(pixels[0])
-    return av.VideoFrame.from_numpy_buffer(planes, "yuv420p" if is_even else "yuv444p")
+    if is_even:
+        return av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
+    return av.VideoFrame.from_ndarray(planes, "yuv444p")  # PyAV can only copy this layout
