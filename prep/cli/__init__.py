@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from prep.cli import buckets, diff, eval, export, init, report, run, show, stages, train, transfer, upkeep, versions
+from prep.cli.common import VersionFirstCommand
 from prep.cli.terminal import printable
 from prep.errors import PrepError
 
@@ -46,16 +47,16 @@ _add(init.init)
 _add(run.run)
 _add(buckets.buckets, cls=buckets.BucketsCommand)
 _add(report.report)
-_add(show.show)
-_add(export.export)
+_add(show.show, cls=VersionFirstCommand)
+_add(export.export, cls=VersionFirstCommand)
 _add(train.train)
 _add(eval.evaluate, "eval")
 _add(versions.versions)
 _add(diff.diff)
-_add(upkeep.tag)
+_add(upkeep.tag, cls=VersionFirstCommand)
 _add(upkeep.verify)
 _add(upkeep.gc)
-_add(transfer.push)
+_add(transfer.push, cls=VersionFirstCommand)
 _add(transfer.pull)
 _add(stages.stages)
 _add(stages.schema)

@@ -1,9 +1,12 @@
 """What several commands share."""
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from prep.errors import PrepError
 
@@ -17,6 +20,13 @@ Workers = Annotated[int | None, typer.Option(min=0, help="Processes to use. By d
 VersionName = Annotated[
     str, typer.Argument(metavar="VERSION", help="A version's folder, a pipeline file (its latest), or NAME@ID.")
 ]
+FirstVersion = Annotated[
+    str,
+    typer.Argument(
+        metavar="VERSION",
+        help=f"A version's folder, a pipeline file (its latest), or NAME@ID. By default {DEFAULT_PIPELINE}.",
+    ),
+]
 Store = Annotated[Path | None, typer.Option(metavar="DIR", help="The store that holds NAME@ID. By default ./build.")]
 StoreOrPipeline = Annotated[
     Path | None,
@@ -26,6 +36,32 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in load_audio.sample_rate=8000."),
 ]
+
+
+class VersionFirstCommand(TyperCommand):
+    """For a command of VERSION and one more argument, which given alone goes with the default pipeline."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # Python allows no default before a parameter that has none.
+        self.params[0].required = False
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # The parser empties the list that it is given.
+        given, _, _ = self.make_parser(ctx).parse_args(list(args))
+        first, second = (given.get(param.name or "") for param in self.params if param.param_type_name == "argument")
+        is_alone = isinstance(first, str) and not isinstance(second, str)
+        # With a version alone it is the other argument that was forgotten, and no export should go there.
+        if is_alone and os.path.isfile(DEFAULT_PIPELINE) and not _is_like_version(str(first), given.get("store")):
+            args = [DEFAULT_PIPELINE, *args]
+        return super().parse_args(ctx, args)
+
+
+def _is_like_version(text: str, store: str | None) -> bool:
+    path, shelves = Path(text), Path(store or "build", "versions")
+    # A segment's id has an @ too, as in a.wav@2.5+1.25.
+    is_named = re.search(r"(?i)\.ya?ml$|@[^/+]*$", text) or (path.name == text and os.path.isdir(shelves / text))
+    return bool(is_named) or os.path.isfile(path / "version.json")
 
 
 def parse_overrides(settings: list[str] | None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from prep.arrow_start import start_arrow_without_pandas
-from prep.cli.common import AsJson, Store, VersionName, Workers, parse_overrides
+from prep.cli.common import AsJson, FirstVersion, Store, Workers, parse_overrides
 from prep.cli.terminal import print_json, print_notes, printable
 from prep.export import FORMATS, format_class
 
@@ -27,7 +27,7 @@ def _list_formats(is_asked: bool) -> None:
 
 
 def export(
-    version: VersionName,
+    version: FirstVersion,
     out: Annotated[str, typer.Argument(metavar="OUT", help="A new folder or an earlier export, on disk or at s3://.")],
     name: Annotated[str, typer.Option("--format", metavar="NAME", help=f"One of {', '.join(FORMATS)}.")] = "hf",
     raw: Annotated[bool, typer.Option("--raw", help="hf: int16 audio and uint8 video, not model inputs.")] = False,

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from prep.arrow_start import start_arrow_without_pandas
-from prep.cli.common import AsJson, Store, VersionName
+from prep.cli.common import AsJson, FirstVersion, Store
 from prep.cli.terminal import print_json, printable
 
 
 def show(
-    version: VersionName,
+    version: FirstVersion,
     row_id: Annotated[str, typer.Argument(metavar="ID", help="The row's id.")],
     out: Annotated[
         Path | None,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from prep.arrow_start import start_arrow_without_pandas
-from prep.cli.common import AsJson, Store, VersionName
+from prep.cli.common import AsJson, FirstVersion, Store
 from prep.cli.terminal import print_json, print_notes, printable
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ Remote = Annotated[str, typer.Argument(metavar="REMOTE", help="A store in a buck
 
 
 def push(
-    version: VersionName,
+    version: FirstVersion,
     remote: Remote,
     check: Annotated[bool, typer.Option("--check", help="Read back what is there, and mend what is damaged.")] = False,
     store: Store = None,

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from prep.arrow_start import start_arrow_without_pandas
-from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store, StoreOrPipeline, VersionName
+from prep.cli.common import DEFAULT_PIPELINE, AsJson, FirstVersion, Store, StoreOrPipeline, VersionName
 from prep.cli.terminal import print_json, print_notes, print_table, printable
 from prep.errors import PrepError
 
@@ -59,7 +59,7 @@ def verify(version: VersionName = DEFAULT_PIPELINE, store: Store = None, as_json
 
 
 def tag(
-    version: VersionName,
+    version: FirstVersion,
     name: Annotated[str, typer.Argument(metavar="TAG", help="Then the version is also NAME@TAG.")],
     remove: Annotated[bool, typer.Option("--remove", help="Take the tag off.")] = False,
     move: Annotated[bool, typer.Option("--move", help="Take the tag from the version that has it.")] = False,

@@ -9,8 +9,10 @@ import pytest
 from corpora import ROOT, write_clips, write_pipeline
 from manual import typed
 from packaging.requirements import Requirement
+from typer.testing import CliRunner
 
 import prep
+from prep.cli import app
 from prep.config.locate import find_model, find_version
 from prep.config.pipeline import load_pipeline
 from prep.errors import PrepError, how_to_install
@@ -98,6 +100,21 @@ def test_a_path_of_the_wrong_kind_is_met_with_the_next_step(built):
     for line in ("report build", "verify build"):
         with pytest.raises(PrepError, match="build is a store"):
             typed(line)
+
+
+def test_the_version_may_be_left_out_before_another_argument(built):
+    assert built["version"] in typed("export --format nemo shards")
+    assert Path("shards/train_manifest.json").is_file()
+    assert built["version"] in typed("tag first")
+    row_id = prep.load("pipeline.yaml")["train"][0]["id"]
+    assert json.loads(typed(f"show {row_id} --json"))["row"]["id"] == row_id
+
+
+def test_a_version_alone_is_not_taken_for_the_folder_to_export_to(built):
+    for version in ("pipeline.yaml", "mistyped.yml", "train", "train@latest", built["path"], ""):
+        ran = CliRunner().invoke(app, ["export", *version.split()])
+        assert ran.exit_code == 2
+        assert "Missing argument 'OUT'" in ran.output
 
 
 def test_help_cuts_no_description_short():
