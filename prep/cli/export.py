@@ -29,7 +29,9 @@ def _list_formats(is_asked: bool) -> None:
 def export(
     version: FirstVersion,
     out: Annotated[str, typer.Argument(metavar="OUT", help="A new folder or an earlier export, on disk or at s3://.")],
-    name: Annotated[str, typer.Option("--format", metavar="NAME", help=f"One of {', '.join(FORMATS)}.")] = "hf",
+    name: Annotated[
+        str | None, typer.Option("--format", metavar="NAME", help=f"One of {', '.join(FORMATS)}. By default hf.")
+    ] = None,
     raw: Annotated[bool, typer.Option("--raw", help="hf: int16 audio and uint8 video, not model inputs.")] = False,
     shar: Annotated[bool, typer.Option("--shar", help="lhotse: Shar archives, not cuts and files.")] = False,
     tarred: Annotated[bool, typer.Option("--tarred", help="nemo: a tarred set, not a manifest and files.")] = False,
@@ -58,6 +60,8 @@ def export(
     from prep.config.locate import find_version
     from prep.export.writing import parse_options, write_export
 
+    if name is None:
+        name = "nemo" if tarred else "lhotse" if shar else "hf"
     flags = dict(raw=raw, shar=shar, tarred=tarred, audio_format=audio_format, shard_rows=shard_rows, root=root)  # noqa: C408
     chosen = parse_options(name, parse_overrides(others) | {key: value for key, value in flags.items() if value})
     result = write_export(find_version(version, store), out, name, chosen, splits, workers)

@@ -117,6 +117,11 @@ def test_a_version_alone_is_not_taken_for_the_folder_to_export_to(built):
         assert "Missing argument 'OUT'" in ran.output
 
 
+@pytest.mark.parametrize(("flag", "name"), [("", "hf"), ("--tarred", "nemo"), ("--shar", "lhotse")])
+def test_a_flag_of_one_format_chooses_it(built, flag, name):
+    assert json.loads(typed(f"export out {flag} --workers 0 --json"))["format"] == name
+
+
 def test_help_cuts_no_description_short():
     assert [line for line in typed("--help").splitlines()[1:] if line.endswith("...")] == []
     assert typed("--version") == f"prep {tomllib.loads((ROOT / 'pyproject.toml').read_text())['project']['version']}\n"
