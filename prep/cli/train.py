@@ -10,6 +10,7 @@ import typer
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, Output, Overrides, PipelineFile, Workers, parse_overrides
 from prep.cli.eval import describe_scores
 from prep.cli.terminal import print_json, printable
+from prep.errors import PrepError
 
 if TYPE_CHECKING:
     from prep.train.training import Trained
@@ -27,14 +28,20 @@ def train(
     """Build or reuse a version and train on it. Running again resumes."""
     from contextlib import redirect_stdout
 
+    from prep.config.pipeline import PipelineSettings
     from prep.train import training
+    from prep.train.settings import TrainSettings
 
+    changes = parse_overrides(overrides)
+    for key in changes:
+        if key.partition(".")[0] in TrainSettings.model_fields.keys() - PipelineSettings.model_fields.keys():
+            raise PrepError(f"--set {key}: that is an option of `train:`. Write train.{key}.")
     with redirect_stdout(sys.stderr):
         result = training.train(
             pipeline,
             output=output,
             workers=workers,
-            overrides=parse_overrides(overrides),
+            overrides=changes,
             stop_at=stop_at,
             restart=restart,
             say=lambda message: print(printable(message, keep_lines=True), file=sys.stderr),

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from prep.errors import PrepError, suggest
+from prep.stages import stage_class, stage_names
 from prep.yaml_files import line_of, plain, read_yaml
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -114,11 +115,19 @@ class Document:
             keys = ["stages", place, names[place], *options]
         elif rest != key or parts[0] not in top_level:
             wanted = rest.partition(".")[0]
-            raise PrepError(
-                f"--set {key}: the pipeline has no stage '{wanted}', nor such a setting. "
-                f"{suggest(wanted, [*names, *top_level])} The options of a listed stage are set as STAGE.OPTION."
-            )
+            raise PrepError(f"--set {key}: the pipeline has no stage '{wanted}'{_advice(rest, names, top_level)}")
         self._overridden[_assign(self.data, keys, value, key)] = key
+
+
+def _advice(key: str, listed: Sequence[str], top_level: Collection[str]) -> str:
+    """The end of the message for a key that starts with no listed stage and no setting."""
+    wanted, built_in = key.partition(".")[0], stage_names()
+    if wanted in built_in:
+        return ". Add it under `stages:` first."
+    if owners := [name for name in listed if name in built_in and wanted in stage_class(name).model_fields]:
+        return f", nor such a setting. Did you mean {' or '.join(f'{name}.{key}' for name in dict.fromkeys(owners))}?"
+    nearest = suggest(wanted, [*listed, *top_level])
+    return f", nor such a setting. {nearest} The options of a listed stage are set as STAGE.OPTION."
 
 
 def _assign(node: Any, keys: Keys, value: Any, setting: str) -> tuple[str | int, ...]:

@@ -74,7 +74,9 @@ def test_init_takes_a_folder_to_write_in(built):
     ("setting", "message"),
     [
         ("load_audio.sample_rate=16k", "^--set load_audio.sample_rate: should be a valid integer, not '16k'.$"),
-        ("sample_rate=8000", "as STAGE.OPTION"),
+        ("sample_rate=8000", r"Did you mean load_audio.sample_rate\?$"),
+        ("trim_silence.top_db=30", "Add it under `stages:` first.$"),
+        ("rate=8000", "as STAGE.OPTION"),
     ],
 )
 def test_slips_in_set(setting, message):
@@ -120,6 +122,11 @@ def test_a_version_alone_is_not_taken_for_the_folder_to_export_to(built):
 @pytest.mark.parametrize(("flag", "name"), [("", "hf"), ("--tarred", "nemo"), ("--shar", "lhotse")])
 def test_a_flag_of_one_format_chooses_it(built, flag, name):
     assert json.loads(typed(f"export out {flag} --workers 0 --json"))["format"] == name
+
+
+def test_an_option_of_training_is_set_under_train():
+    with pytest.raises(PrepError, match=r"Write train\.steps\.$"):
+        typed("train --set steps=2")
 
 
 def test_help_cuts_no_description_short():
