@@ -21,8 +21,11 @@ def stage_name(entry: Any) -> Any:
 
 
 def _read(path: Path) -> Any:
-    if not os.path.exists(path):
-        raise PrepError(f"There is no pipeline file at {path}. `prep init CORPUS` writes one.")
+    if not os.path.exists(path) or os.path.isdir(path):
+        folder = path if os.path.isdir(path) else path.parent
+        near = [file for file in (folder / f"{path.stem}.yaml", folder / "pipeline.yaml") if os.path.isfile(file)]
+        advice = f"Did you mean {near[0]}? If not, " if near else ""
+        raise PrepError(f"There is no pipeline file at {path}. {advice}`prep init CORPUS` writes one.")
     try:
         return read_yaml(path)
     except PrepError as error:

@@ -129,6 +129,12 @@ def test_an_option_of_training_is_set_under_train():
         typed("train --set steps=2")
 
 
+@pytest.mark.parametrize("slip", [".", "pipeline", "pipeline.yml", "train"])
+def test_the_pipeline_file_that_is_there_is_suggested(built, slip):
+    with pytest.raises(PrepError, match=r"Did you mean pipeline\.yaml\?"):
+        typed(f"run {slip}")
+
+
 def test_help_cuts_no_description_short():
     assert [line for line in typed("--help").splitlines()[1:] if line.endswith("...")] == []
     assert typed("--version") == f"prep {tomllib.loads((ROOT / 'pyproject.toml').read_text())['project']['version']}\n"
