@@ -92,4 +92,8 @@ def find_model(named: str | os.PathLike[str], version: Version) -> Path:
             folder = pipeline.parent / os.path.expanduser(str(output))
     if not folder or not folder.is_dir():
         raise PrepError(f"No model has been trained on {named}. Run `prep train`, or name a model with --model.")
+    if (folder / "training.json").is_file() and not any(folder.glob("*.safetensors")):
+        saved = max(folder.glob("checkpoint-*/*.safetensors"), key=os.path.getmtime, default=None)
+        other = f", or score a checkpoint with --model {saved.parent}" if saved else ""
+        raise PrepError(f"The training in {folder} has not finished. Run `prep train` to go on{other}.")
     return folder

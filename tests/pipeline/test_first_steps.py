@@ -135,6 +135,19 @@ def test_the_pipeline_file_that_is_there_is_suggested(built, slip):
         typed(f"run {slip}")
 
 
+def test_eval_of_a_stopped_run_names_its_checkpoint(built):
+    version, run = find_version("pipeline.yaml"), Path("build/models/train")
+    (run / "checkpoint-1").mkdir(parents=True)
+    (run / "training.json").write_text("{}")
+    with pytest.raises(PrepError, match=r"has not finished\. Run `prep train` to go on\.$"):
+        find_model("pipeline.yaml", version)
+    (run / "checkpoint-1/model.safetensors").touch()
+    with pytest.raises(PrepError, match=r"--model .*checkpoint-1\.$"):
+        find_model("pipeline.yaml", version)
+    (run / "model.safetensors").touch()
+    assert find_model("pipeline.yaml", version).samefile(run)
+
+
 def test_help_cuts_no_description_short():
     assert [line for line in typed("--help").splitlines()[1:] if line.endswith("...")] == []
     assert typed("--version") == f"prep {tomllib.loads((ROOT / 'pyproject.toml').read_text())['project']['version']}\n"
