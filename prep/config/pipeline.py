@@ -1,7 +1,6 @@
 """The pipeline: where rows come from, the stages that they pass, and the store that they end in."""
 
 import inspect
-import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from prep.config.document import Document, stage_name
+from prep.config.names import is_name, replace_unfit
 from prep.errors import suggest
 from prep.settings import PipelinePath, Settings
 from prep.sources.splits import Split
@@ -20,7 +20,7 @@ from prep.stages import stage_class, stage_names
 
 
 def _folder_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+    if not is_name(name):
         raise ValueError(f"'{name}' names a folder, so use up to 100 letters, digits, '_', '-' and '.'")
     return name
 
@@ -68,7 +68,7 @@ def read_settings(path: Path | str, overrides: Mapping[str, Any] | None = None) 
     """The top level alone, which imports no stage."""
     document = Document(Path(path), overrides or {}, PipelineSettings.model_fields)
     given = {key: value for key, value in document.data.items() if value is not None}
-    return document.validate(PipelineSettings, {"name": re.sub(r"[^\w.-]", "_", Path(path).stem), **given}), document
+    return document.validate(PipelineSettings, {"name": replace_unfit(Path(path).stem), **given}), document
 
 
 def load_pipeline(path: Path | str, overrides: Mapping[str, Any] | None = None) -> Pipeline:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from prep import columns
+from prep.config.names import replace_unfit
 from prep.sources.survey import Entry, Survey
 
 SCHEMA_FILE = "prep.schema.json"
@@ -15,7 +16,8 @@ _YAML_WORDS = ("true", "false", "null", "yes", "no", "on", "off")
 
 def as_name(text: str) -> str:
     """Fit to name a pipeline or a split."""
-    return re.sub(r"[^\w.-]+", "_", text).strip("._-")[:100] or "corpus"
+    name = re.sub(r"[^\w.-]+", lambda found: re.sub("_+", "_", replace_unfit(found[0])), text)
+    return re.sub(r"^[\W_]+", "", name).rstrip("._-")[:100] or "corpus"
 
 
 def _yaml(value: Any, folder: Path) -> str:

@@ -148,6 +148,15 @@ def test_eval_of_a_stopped_run_names_its_checkpoint(built):
     assert find_model("pipeline.yaml", version).samefile(run)
 
 
+@pytest.mark.parametrize("name", ["हिंदी", "cafe\u0301"])
+def test_a_name_may_have_combining_marks(built, name):
+    Path("a").rename(name)
+    for out in ("pipeline.yaml", f"{name}.yaml"):
+        typed(f"init {name} --out {out} --force")
+        assert prep.run(out, workers=0).name == name
+    assert built["version"] in typed(f"verify {name}@latest")
+
+
 def test_help_cuts_no_description_short():
     assert [line for line in typed("--help").splitlines()[1:] if line.endswith("...")] == []
     assert typed("--version") == f"prep {tomllib.loads((ROOT / 'pyproject.toml').read_text())['project']['version']}\n"
