@@ -28,7 +28,7 @@ def _mean_is_none(channel: Any) -> Any:
 class LoadAudio(FileExtractor):
     """Decode each row's audio to mono samples at one rate."""
 
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
     media: ClassVar[Literal["audio", "video"]] = "audio"
     measurements: ClassVar[Mapping[str, pa.DataType]] = {
         columns.SAMPLES: pa.int64(),

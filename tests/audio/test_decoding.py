@@ -3,6 +3,7 @@
 import csv
 import json
 
+import av
 import librosa
 import numpy as np
 import pytest
@@ -148,6 +149,16 @@ def test_lossy_overshoot_is_clipped_but_a_loud_lossy_file_is_scaled(tmp_path):
     assert load_one(tmp_path / "loud.ogg")["audio.gain"] == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.parametrize("name", ["a.mp2", "a.mp4", "a.mka", "a.ts", "a.mpg"])
+def test_loud_mp2_is_scaled_and_not_clipped(tmp_path, name):
+    # The encoder drops a square wave's highest harmonics, and what is left rings past full scale.
+    square = 0.999 * np.sign(np.sin(np.arange(16000) * 0.37))
+    row = load_one(encode(tmp_path / name, square, 16000, "mp2", codec_options={"b": "32k"}))
+    clipped = decode(tmp_path / name)[0][:, 0].clip(-1, 1)
+    assert row["audio.gain"] < 0.95
+    np.testing.assert_allclose(np.clip(row["audio"] / row["audio.gain"], -1, 1), clipped, atol=1e-3)
+
+
 def test_golden_output_of_this_extractor_version(tmp_path):
     """If this must change, raise LoadAudio.version too, or caches will serve the old result."""
     from prep.stages.load_audio import LoadAudio
@@ -155,7 +166,7 @@ def test_golden_output_of_this_extractor_version(tmp_path):
     ramp = np.arange(4410) * 37 % 20000 - 10000
     soundfile.write(tmp_path / "a.wav", np.stack([ramp, ramp // 2], axis=1).astype(np.int16), 44100)
     samples = load_one(tmp_path / "a.wav")["audio"] * 32768
-    assert (LoadAudio.version, len(samples)) == (3, 1600)
+    assert (LoadAudio.version, len(samples)) == (4, 1600)
     np.testing.assert_allclose(samples[::200], [-4857, -6948, -7041, -6717, -6376, -6045, -5677, -5385], atol=1)
 
 
@@ -195,6 +206,9 @@ def test_the_sound_of_grid_videos(tmp_path, real_data):
     lines = (real_data / "grid/manifest.jsonl").read_text().splitlines()
     paths = [real_data / "grid" / json.loads(line)["video_filepath"] for line in lines]
     for path, row in zip(paths, load_rows(tmp_path, [{"video": path} for path in paths]), strict=True):
-        samples, rate = decode(path)
-        expected = librosa.resample(samples.mean(axis=1), orig_sr=rate, target_sr=16000).clip(-1, 1)
-        np.testing.assert_allclose(row["audio"], expected, atol=1.01 * STEP)
+        # PyAV's own choice of decoder clips before resampling.
+        with av.open(str(path)) as file:
+            decoder = av.CodecContext.create("mp2float", "r")
+            planes = [frame.to_ndarray() for packet in file.demux(audio=0) for frame in decoder.decode(packet)]
+        expected = librosa.resample(np.hstack(planes).mean(axis=0), orig_sr=decoder.sample_rate, target_sr=16000)
+        np.testing.assert_allclose(row["audio"], expected.clip(-1, 1), atol=1.01 * STEP)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
+from typing import cast
 
 import av
 import numpy as np
@@ -84,8 +85,18 @@ def _is_matroska(container: InputContainer) -> bool:
     return container.format.name.startswith("matroska")
 
 
+def _unclipped_decoder(track: av.AudioStream) -> av.AudioCodecContext:
+    """FFmpeg's default for MPEG layers I and II works in integers, and so clips a loud file before we see it."""
+    if track.codec_context.name not in ("mp1", "mp2"):
+        return track.codec_context
+    decoder = cast(av.AudioCodecContext, av.CodecContext.create(f"{track.codec_context.name}float", "r"))
+    # With it, a frame's time moves on when the encoder's delay is cut from its start.
+    decoder.options = {"pkt_timebase": str(track.time_base)}
+    return decoder
+
+
 def _frames(container: InputContainer, track: av.AudioStream) -> Iterator[av.AudioFrame]:
-    is_mp3, decode, size = container.format.name == "mp3", track.codec_context.decode, 0
+    is_mp3, decode, size = container.format.name == "mp3", _unclipped_decoder(track).decode, 0
     keep_only(container, track)
     for packet in container.demux(track):
         size += packet.size
