@@ -1,5 +1,6 @@
 """CSV and its kin. Arrow parses the regular lines; the others are read one by one, so that none harms the next."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from prep.sources.text_files import read_blocks
 
 # The most lines that one quoted cell may span.
 CELL_LINES = 100
+_SAMPLED_LINES = 200
 
 
 def _column_names(path: Path, line: int, cells: list[str]) -> list[str]:
@@ -53,10 +55,12 @@ def _parse_regular(lines: pa.ChunkedArray, names: list[str], dialect: Dialect) -
 class _Irregular:
     """Reads the lines that have a stray quote, a cell of several lines or another number of cells."""
 
-    def __init__(
-        self, lines: pa.ChunkedArray, first_line: int, names: list[str], dialect: Dialect, roles: dict[str, str]
-    ) -> None:
+    def __init__(self, lines: pa.ChunkedArray, first_line: int, table: "_Table") -> None:
+        names, dialect, roles = table.names, table.dialect, table.roles
         self.lines, self.first_line, self.names, self.dialect = lines, first_line, names, dialect
+        # A delimiter inside a cell also leaves a spare empty cell, in a row whose last column is empty.
+        is_last_filled = names[-1] in (roles.get(role) for role in ("audio", "video", "text", "text_file"))
+        self.most_cells = math.inf if is_last_filled else max(len(names), table.usual_cells)
         self.needed = max((names.index(name) + 1 for name in roles.values()), default=len(names))
         self.media = [names.index(roles[role]) for role in ("audio", "video", "text_file") if role in roles]
         self.opens_cell = re.compile(rf'(^|{dialect.escaped}) *"([^"]|"")*$')
@@ -91,7 +95,7 @@ class _Irregular:
         width = len(self.names)
         row = Row(self.first_line + position, dict(zip(self.names, cells + [""] * width, strict=False)))
         cut_short = len(cells) < self.needed or (len(cells) < width and self.opens_cell.match(cells[-1]))
-        if cut_short or any(cell.strip() for cell in cells[width:]):
+        if cut_short or len(cells) > self.most_cells or any(cell.strip() for cell in cells[width:]):
             detail = f"the line has {len(cells)} cells where there are {width} columns"
             if len(cells) > width:
                 detail += f"; a cell that holds {self.dialect.delimiter!r} needs quotes around it"
@@ -121,6 +125,8 @@ class _Table:
     names: list[str]
     dialect: Dialect
     roles: dict[str, str]
+    usual_cells: int
+    """More than the names, where lines end in delimiters and the header does not."""
 
     def parse(self, lines: pa.ChunkedArray, first_line: int, count: int) -> tuple[Records, int]:
         """The records that start in the first `count` lines, and how many lines they take."""
@@ -135,7 +141,7 @@ class _Table:
                 return self._records(own, filled, first_line, []), count
         regular = filled & pc.match_substring_regex(own, self.dialect.regular(len(self.names))).to_numpy()
 
-        reader = _Irregular(lines, first_line, self.names, self.dialect, self.roles)
+        reader = _Irregular(lines, first_line, self)
         others, end = [], 0
         for start in np.flatnonzero(filled & ~regular).tolist():
             if start >= end:
@@ -148,6 +154,13 @@ class _Table:
     def _records(self, lines: pa.ChunkedArray, regular: np.ndarray, first_line: int, others: list[Row]) -> Records:
         table = _parse_regular(lines if regular.all() else lines.filter(regular), self.names, self.dialect)
         return _as_records(self.path, table, np.flatnonzero(regular) + first_line, others, self.dialect.delimiter)
+
+
+def _usual_cells(lines: pa.ChunkedArray, dialect: Dialect) -> int:
+    """As many as nine in ten of the first rows have. Fewer could all be sentences with a comma."""
+    rows = (dialect.split(line[:-1]) for line in lines[:_SAMPLED_LINES].to_pylist())
+    counts = sorted(len(cells) for cells in rows if "".join(cells).strip())
+    return counts[len(counts) // 10] if counts else 0
 
 
 def read_delimited(path: Path, source: Source, quoting_by_default: bool = True) -> Iterator[Records]:
@@ -163,9 +176,8 @@ def read_delimited(path: Path, source: Source, quoting_by_default: bool = True) 
         quoting = uses_quoting(read_blocks(path, source.encoding), header, delimiter, quoting_by_default)
     dialect = Dialect(delimiter, quoting)
     names = _column_names(path, position + 1, list(source.header or dialect.split(header)))
-    table = _Table(path, header, names, dialect, assign_roles(names, source.columns))
-
     lines, first_line = lines[position + 1 :], position + 2
+    table = _Table(path, header, names, dialect, assign_roles(names, source.columns), _usual_cells(lines, dialect))
     for block in blocks:
         # The last lines wait for the next block, where a quoted cell may go on.
         if len(lines) > CELL_LINES:

@@ -234,6 +234,20 @@ def test_cells_of_several_lines_survive_the_edges_of_blocks(read, save, monkeypa
     assert set(values(rows, "code")) == {"1.50", "007"}
 
 
+@pytest.mark.parametrize("ending", ["", ",", ",,"])
+@pytest.mark.parametrize("mark", [",", "\t"])
+def test_a_delimiter_in_a_cell_never_shifts_a_row_into_an_empty_last_column(read, save, mark, ending):
+    lines = ["a.wav,yes,s1,", "b.wav,well, hello,s1,", "c.wav,no,s2,loud", *["d.wav,oh, no,s2,"] * 5]
+    text = "audio,text,speaker,notes\n" + "".join(f"{line}{ending}\n" for line in lines)
+    rows = read(save("m.csv", text.replace(",", mark)))
+    assert values(rows, columns.PROBLEM) == [None, "malformed", None, *["malformed"] * 5]
+    assert values(rows, "text")[:3] == ["yes", None, "no"]
+
+
+def test_a_stray_delimiter_after_the_transcript_is_forgiven(read, save):
+    assert values(read(save("m.csv", "audio,text\na.wav,yes\nb.wav,no,\nc.wav,so\n")), "text") == ["yes", "no", "so"]
+
+
 def test_a_split_that_chooses_nothing_is_refused(read, save):
     with pytest.raises(PrepError, match=r"where: \{split: test\}"):
         read(save("m.csv", "audio,split\na.wav,train\nb.wav,test\n"), split="test")
