@@ -9,6 +9,7 @@ import typer
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store, VersionName
 from prep.cli.terminal import print_json, printable
 from prep.errors import PrepError
+from prep.report.wording import plural
 
 
 def evaluate(
@@ -69,4 +70,6 @@ def describe_scores(summary: Mapping[str, Any]) -> str:
     ]
     missing = f"{summary['rejected']:,} rejected by the pipeline"
     missing += f" and {summary['unlabelled']:,} with no transcript" if summary.get("unlabelled") else ""
-    return printable(f"{summary['split']}: {', '.join(rates)} over {summary['rows']:,} rows (not scored: {missing})")
+    return printable(
+        f"{summary['split']}: {', '.join(rates)} over {plural(summary['rows'], 'row')} (not scored: {missing})"
+    )

@@ -11,6 +11,7 @@ from prep.cli.common import DEFAULT_PIPELINE, AsJson, Output, Overrides, Pipelin
 from prep.cli.eval import describe_scores
 from prep.cli.terminal import print_json, printable
 from prep.errors import PrepError
+from prep.report.wording import plural
 
 if TYPE_CHECKING:
     from prep.train.training import Trained
@@ -56,7 +57,7 @@ def train(
 
 
 def _print_summary(result: "Trained") -> None:
-    folder, steps = printable(str(result.path)), f"{result.steps:,} steps on {result.name}@{result.version}"
+    folder, steps = printable(str(result.path)), f"{plural(result.steps, 'step')} on {result.name}@{result.version}"
     if not result.steps:
         print(f"The job for {result.name}@{result.version} is in {folder}")
         return

@@ -24,7 +24,8 @@ def make_config(folder: Path | None, changes: Mapping[str, Any], objective: str)
     if saved and kind != saved["model_type"]:
         raise PrepError(f"`model_type` is {kind}, and the model is a {saved['model_type']}.")
     if not isinstance(kind, str) or kind not in usable:
-        raise PrepError(f"The objective {objective} cannot train a '{kind}' model. {suggest(str(kind), usable)}")
+        hint = "The stage `transcribe` runs and scores it." if kind == "whisper" else suggest(str(kind), usable)
+        raise PrepError(f"The objective {objective} can neither train nor score a '{kind}' model. {hint}")
     config_class = transformers.CONFIG_MAPPING[kind]
     _check_names(changes, config_class().to_dict())
     # A mean keeps the learning rate apart from the size of a batch, which varies.

@@ -180,6 +180,12 @@ class TerminalLog(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **others: Any) -> None:
         self._started, self._first_step = time.monotonic(), state.global_step
 
+    def on_step_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+        # On a CPU, the first entry can be ten minutes away.
+        if state.is_world_process_zero and state.global_step == self._first_step + 1 and not control.should_log:
+            took = f"took {time.monotonic() - self._started:.1f} s on {args.device.type}"
+            print(f"The first step {took}. A line follows every {args.logging_steps:,} steps.", file=sys.stderr)
+
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **others: Any) -> None:
         if not state.is_world_process_zero or "train_runtime" in logs:
             return
