@@ -9,7 +9,6 @@ import argparse
 import json
 import math
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 from contests.nemo_way import measure_cuts
+from footprint import timed
 
 from prep.buckets.bins import Bins
 from prep.buckets.estimate import BucketOptions, Lengths, estimate
@@ -142,10 +142,7 @@ def time_prep(data: Path, manifest: Path) -> tuple[float, float]:
         "--batch-duration",
         "600",
     ]
-    started = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    assert status == 0
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
+    return timed(*command)[:2]
 
 
 def time_lhotse(data: Path, manifest: Path) -> float:
