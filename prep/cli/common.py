@@ -58,10 +58,14 @@ class VersionFirstCommand(TyperCommand):
 
 
 def _is_like_version(text: str, store: str | None) -> bool:
-    path, shelves = Path(text), Path(store or "build", "versions")
+    from prep.config.locate import DEFAULT_STORE
+    from prep.store.shelf import Shelf
+    from prep.store.versions import MANIFEST
+
+    path, shelf = Path(text), Shelf(Path(store or DEFAULT_STORE), text)
     # A segment's id has an @ too, as in a.wav@2.5+1.25.
-    is_named = re.search(r"(?i)\.ya?ml$|@[^/+]*$", text) or (path.name == text and os.path.isdir(shelves / text))
-    return bool(is_named) or os.path.isfile(path / "version.json")
+    is_named = re.search(r"(?i)\.ya?ml$|@[^/+]*$", text) or (path.name == text and os.path.isdir(shelf.folder))
+    return bool(is_named) or os.path.isfile(path / MANIFEST)
 
 
 def parse_overrides(settings: list[str] | None) -> dict[str, Any]:

@@ -88,7 +88,7 @@ class Cache:
             writer.write_table(table.combine_chunks())
         data = stream.getvalue()
         path = folder / f"{xxhash.xxh3_128_hexdigest(data)}.arrow"
-        replace_bytes(path, data, self.scratch)
+        replace_bytes(path, memoryview(data), self.scratch)
         return path
 
     def references_into(self, packs: Collection[str]) -> list[dict]:

@@ -12,7 +12,7 @@ import xxhash
 from prep.errors import PrepError, suggest
 from prep.store.disk import matches, size_of
 
-# Only reading rows imports these, which would take most of the time of listing, tagging and verifying.
+# Only reading rows imports these, which would take a third of the time of listing, tagging and verifying.
 if TYPE_CHECKING:
     import numpy as np
     import pyarrow as pa
