@@ -11,7 +11,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.text.batches import CODE_POINTS, code_points, from_code_points, look_up, null_mask, strings, utf8_bytes
+from prep.text.batches import (
+    CODE_POINTS,
+    Texts,
+    batches,
+    code_points,
+    from_code_points,
+    look_up,
+    null_mask,
+    strings,
+    utf8_bytes,
+)
+from prep.text.case import has_dotless_i, to_lower, to_upper
 
 Form = Literal["NFC", "NFKC", "NFD", "NFKD"]
 
@@ -34,7 +45,6 @@ _OVER_A_VOWEL = "՛՜՞՟"  # Armenian writes its stress, exclamation and questi
 _NOT_PUNCTUATION = "၌၍၎၏۽۾\ufffd"  # Burmese and Sindhi words; and the sign of damaged text, which must stay in sight
 _INVISIBLE = re.compile("[\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\u20e3\ufe00-\ufe0f\ufeff]")
 _UNSPACED_SCRIPTS = ("CJK ", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "IDEOGRAPHIC", "BOPOMOFO")
-_DOTLESS_I_LANGUAGES = re.compile(r"(tr|tur|turkish|az|aze|azerbaijani)([-_]|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -71,20 +81,13 @@ class Cleaner:
         return _as_one(pa.array(rows, pa.string()))
 
     def _change_case(self, text: str, languages: Sequence[str | None]) -> str:
-        dotless = {language for language in set(languages) if _DOTLESS_I_LANGUAGES.match(language or "")}
-        if not dotless:
-            return self._in_case(text, False)
-        rows = zip(text.split(_END), [None, *languages, None], strict=True)
-        return _END.join(self._in_case(row, language in dotless) for row, language in rows)
+        if not any(map(has_dotless_i, set(languages))):
+            return self._in_case(text, None)
+        return _END.join(map(self._in_case, text.split(_END), [None, *languages, None]))
 
-    def _in_case(self, text: str, dotless: bool) -> str:
+    def _in_case(self, text: str, language: str | None) -> str:
         parts = TAG.split(text) if self.tags == "keep" else [text]
-        if self.case == "upper":
-            parts[::2] = [(part.replace("i", "İ") if dotless else part).upper() for part in parts[::2]]
-        else:  # Python lowers İ to i and a second dot
-            parts[::2] = [
-                (part.replace("I", "ı") if dotless else part).replace("İ", "i").lower() for part in parts[::2]
-            ]
+        parts[::2] = [(to_upper if self.case == "upper" else to_lower)(part, language) for part in parts[::2]]
         return "".join(parts)
 
     def _strip(self, text: str) -> str:
@@ -144,6 +147,19 @@ class Cleaner:
         if category == "Nd":
             return _DIGIT
         return _UNSPACED if unicodedata.name(char, "").startswith(_UNSPACED_SCRIPTS) else _LETTER
+
+
+def normalize_column(texts: Texts, language: str | Sequence[str | None] | Texts | None = None) -> pa.ChunkedArray:
+    """Clean as `clean_text` does by default, in one language or each row's. Scores and checks compare this form."""
+    cleaner, cleaned, start = Cleaner(), [], 0
+    for batch in batches(texts):
+        one = language is None or isinstance(language, str)
+        languages = [language] * len(batch) if one else language[start : start + len(batch)]
+        cleaned.append(
+            cleaner.clean(batch, languages if isinstance(languages, list | tuple) else languages.to_pylist())
+        )
+        start += len(batch)
+    return pa.chunked_array(cleaned, pa.string())
 
 
 def _as_one(batch: pa.StringArray) -> str:

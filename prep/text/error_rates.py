@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 from rapidfuzz.distance import Levenshtein
 
-from prep.text.batches import batches, strings
-from prep.text.cleaning import Cleaner
+from prep.text.batches import strings
+from prep.text.cleaning import normalize_column
 from prep.text.words import HAN, jieba_words
 
 _HAS_CHINESE = re.compile(f"[{HAN}]")
@@ -41,11 +41,9 @@ class AlignedWord(NamedTuple):
     hypothesis: str | None
 
 
-def normalize(texts: Sequence[str | None], language: str | None = None) -> list[str]:
-    """As `clean_text` does by default: NFC and lower case, with no tags or punctuation. Apply it to both sides."""
-    cleaner = Cleaner()
-    parts = batches(pa.array(texts, pa.large_string()))
-    return [text for part in parts for text in strings(cleaner.clean(part, [language] * len(part)))]
+def normalize(texts: Sequence[str | None], language: str | Sequence[str | None] | None = None) -> list[str]:
+    """Clean as `clean_text` does by default, in one language or each row's. Apply it to both sides."""
+    return strings(normalize_column(pa.array(texts, pa.large_string()), language))
 
 
 def word_errors(reference: str, hypothesis: str) -> Errors:

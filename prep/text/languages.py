@@ -1,0 +1,61 @@
+"""Resolve a language, however a manifest writes it, to its standard code."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+_DATA = Path(__file__).with_name("data")
+_NO_LANGUAGE = ("und", "mul", "mis", "zxx")
+
+
+class Language(NamedTuple):
+    code: str
+    """CLDR's, such as `tr`, `zh` or `yue`."""
+    script: str | None = None
+    """Such as `Latn`, where it was given."""
+    region: str | None = None
+    """Such as `BR`, where it was given."""
+
+
+@lru_cache(maxsize=4096)
+def parse_language(lang: str | None) -> Language | None:
+    """Read a tag (`tr-TR`, `uz_uz`, `tur_Latn`, `<|tr|>`) or a name (`Turkish`, `Türkçe`). None if it is neither."""
+    words = name_key(re.sub(r"\.utf-?8$", "", lang or "", flags=re.IGNORECASE)).split()
+    for length in range(len(words), 0, -1):
+        if tag := _tags().get(" ".join(words[:length])):
+            code, *subtags = tag.lower().split("-")
+            return _with_subtags(code, [*words[length:], *subtags])
+    if words and re.fullmatch("[a-z]{2,3}", words[0]) and words[0] not in _NO_LANGUAGE:
+        return _with_subtags(words[0], words[1:])
+    return None
+
+
+def language_code(lang: str | None) -> str | None:
+    """`tr` for `tr`, `TR`, `tr-TR`, `tur` or `Turkish`. None for no language, or an unknown name."""
+    language = parse_language(lang)
+    return language.code if language else None
+
+
+def name_key(name: str) -> str:
+    """A tag or name as it is looked up: lower-case words, without accents."""
+    letters = (char for char in unicodedata.normalize("NFKD", name.casefold()) if not unicodedata.combining(char))
+    return " ".join("".join(char if unicodedata.category(char)[0] in "LMN" else " " for char in letters).split())
+
+
+def data_rows(name: str) -> Iterator[list[str]]:
+    """The cells of each line of a file in `data`."""
+    return (line.split("\t") for line in (_DATA / name).read_text(encoding="utf-8").splitlines())
+
+
+def _with_subtags(code: str, subtags: list[str]) -> Language:
+    script = next((part.title() for part in subtags if re.fullmatch("[a-z]{4}", part)), None)
+    region = next((part.upper() for part in subtags if re.fullmatch(r"[a-z]{2}|\d{3}", part)), None)
+    return Language(code, script, region)
+
+
+@cache
+def _tags() -> dict[str, str]:
+    return {name: tag for tag, *names in data_rows("languages.tsv") for name in names}
