@@ -2,7 +2,10 @@
 
 import os
 import sys
+from contextlib import suppress
 from typing import Any
+
+_is_hidden = False
 
 
 class _NoPandas:
@@ -18,8 +21,22 @@ def start_arrow_without_pandas() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import pyarrow
 
+    global _is_hidden
+    _is_hidden = "pandas" not in sys.modules
     sys.meta_path.insert(0, _NoPandas)
     try:
         pyarrow.array([0])
     finally:
         sys.meta_path.remove(_NoPandas)
+
+
+def let_arrow_see_pandas() -> None:
+    """Undo that before a user's code runs, or Arrow would take a Series for a plain list, and its gaps for NaN."""
+    global _is_hidden
+    if _is_hidden:
+        import pyarrow
+
+        _is_hidden = False
+        # A call that cannot do without pandas makes Arrow look again.
+        with suppress(ImportError):
+            pyarrow.array([0]).to_pandas()

@@ -12,7 +12,7 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -21,12 +21,23 @@ from threadpoolctl import threadpool_limits
 from prep.errors import PrepError
 from prep.executors.base import Executor, Result, Task, become_worker, die_after, give_up
 from prep.executors.cpus import usable_cpus
+from prep.own_modules import own_folders, use_folders
+
+# Forking spares each worker the imports, and a user's script the `__main__` guard. Elsewhere it is not safe.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+_WORKER_NAME = "prep-worker"
+_UNGUARDED_EXIT = 86
+_UNGUARDED = 'Each new process imports your script again, so call prep under `if __name__ == "__main__":`.'
 
 
 def local_executor(workers: int | None) -> Executor:
     """0 workers is this process itself, where a debugger reaches, and where a crash ends the run."""
     if workers is not None and workers < 0:
         raise PrepError(f"The number of workers cannot be {workers}.")
+    process = multiprocessing.current_process()
+    if getattr(process, "_inheriting", False):
+        # A spawned process is importing the script that started it. Our own driver says so itself, once.
+        sys.exit(_UNGUARDED_EXIT if process.name == _WORKER_NAME else _UNGUARDED)
     return InProcess() if workers == 0 else LocalPool(workers or usable_cpus())
 
 
@@ -46,7 +57,7 @@ class InProcess:
         pass
 
 
-def _serve(connection: Connection, driver: int) -> None:
+def _serve(connection: Connection, driver: int, folders: Sequence[str]) -> None:
     def leave_with_driver() -> None:
         while os.getppid() == driver:
             time.sleep(0.1)
@@ -57,6 +68,8 @@ def _serve(connection: Connection, driver: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     become_worker()
+    if folders:
+        use_folders(folders)
     with suppress(EOFError, ConnectionError):
         while True:
             function, task = connection.recv()
@@ -70,13 +83,23 @@ def _serve(connection: Connection, driver: int) -> None:
             connection.send(reply)
 
 
+@contextmanager
+def _children_allowed() -> Iterator[None]:
+    """Let a worker of a `multiprocessing.Pool` start ours. Python forbids it for fear of orphans, and we leave none."""
+    process = multiprocessing.current_process()
+    was_daemon, process.daemon = process.daemon, False
+    try:
+        yield
+    finally:
+        process.daemon = was_daemon
+
+
 class LocalPool:
     """Processes that start as tasks need them, and are replaced when they die."""
 
     def __init__(self, workers: int) -> None:
         self.workers = workers
-        # Forking spares each worker the imports, and a user's script the `__main__` guard.
-        self._context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        self._context: Any = multiprocessing.get_context(START_METHOD)
         self._processes: dict[Connection, multiprocessing.Process] = {}
 
     def map(
@@ -104,7 +127,8 @@ class LocalPool:
                 try:
                     result, error = worker.recv()
                 except (EOFError, OSError):
-                    self._stop(worker)
+                    if self._stop(worker, patience=1) == _UNGUARDED_EXIT:
+                        raise PrepError(_UNGUARDED) from None
                     waiting.extendleft(reversed(on_loss(task)))
                     continue
                 if error is not None:
@@ -113,17 +137,23 @@ class LocalPool:
 
     def _start(self) -> Connection:
         ours, theirs = self._context.Pipe()
-        process = self._context.Process(target=_serve, args=(theirs, os.getpid()))
-        process.start()
+        # A forked worker has the driver's own modules, even if their files have been edited since.
+        folders = [] if self._context.get_start_method() == "fork" else own_folders()
+        process = self._context.Process(target=_serve, args=(theirs, os.getpid(), folders), name=_WORKER_NAME)
+        with _children_allowed():
+            process.start()
         self._processes[ours] = process
         theirs.close()
         return ours
 
-    def _stop(self, worker: Connection) -> None:
+    def _stop(self, worker: Connection, patience: float = 0) -> int | None:
+        """Kill a worker that has not ended within `patience` seconds, and return its exit code."""
         process = self._processes.pop(worker)
+        process.join(patience)
         process.kill()
         process.join()
         worker.close()
+        return process.exitcode
 
     def close(self) -> None:
         for worker in list(self._processes):

@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -43,6 +44,7 @@ class RayCluster:
         if limit is not None and limit < 1:
             raise PrepError(f"The number of workers on Ray cannot be {limit}.")
         self._limit = limit
+        self._run = uuid.uuid4().hex
         self._modules = _folders_of(item.__module__ for item in code)
         self._expected = ray_worker.installed(list(self._modules))
         self._running: dict[Any, Any] = {}
@@ -58,7 +60,7 @@ class RayCluster:
             self._submit(len, code)
 
     def _submit(self, function: Callable, task: Any) -> Any:
-        return self._serve.remote(self._expected, self._modules, ray.cloudpickle.dumps((function, task)))
+        return self._serve.remote(self._run, self._expected, self._modules, ray.cloudpickle.dumps((function, task)))
 
     @property
     def workers(self) -> int:

@@ -13,7 +13,7 @@ from typing import Any
 # A plain value, so it travels with this module.
 from prep.media import LIBRARIES
 
-_accepted: list[Mapping[str, str]] = []
+_accepted: set[str] = set()
 
 
 def node_name() -> str:
@@ -57,21 +57,25 @@ def _prepare(expected: Mapping[str, str], modules: Mapping[str, str]) -> str | N
                 f"{name} is {here} there, but {expected[name]} on the driver. "
                 "Every node needs the same installation, and your own stages on the shared file system."
             )
-    from prep.arrow_start import start_arrow_without_pandas
+    from prep.arrow_start import let_arrow_see_pandas, start_arrow_without_pandas
+    from prep.own_modules import use_folders
 
     start_arrow_without_pandas()
+    if modules:
+        let_arrow_see_pandas()
+        use_folders(list(modules.values()))
     from prep.executors.base import become_worker
 
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     become_worker()
-    _accepted.append(expected)
     return None
 
 
-def serve(expected: Mapping[str, str], modules: Mapping[str, str], call: bytes) -> tuple[Any, str | None]:
+def serve(run: str, expected: Mapping[str, str], modules: Mapping[str, str], call: bytes) -> tuple[Any, str | None]:
     """The result of a pickled call, or else a complaint. `modules` maps users' modules to their folders."""
-    if expected not in _accepted and (complaint := _prepare(expected, modules)):
+    if run not in _accepted and (complaint := _prepare(expected, modules)):
         return None, f"On the node {node_name()}: {complaint}"
+    _accepted.add(run)
     from prep.errors import PrepError
     from prep.executors.base import die_after
 
