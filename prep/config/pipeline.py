@@ -1,10 +1,8 @@
 """The pipeline: where rows come from, the stages that they pass, and the store that they end in."""
 
 import inspect
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from prep.config.document import Document, stage_name
 from prep.config.names import is_name, replace_unfit
 from prep.errors import suggest
+from prep.own_modules import import_own
 from prep.settings import PipelinePath, Settings
 from prep.sources.splits import Split
 from prep.stage import Step
@@ -103,9 +102,8 @@ def _own_class(document: Document, keys: tuple[str, int, str]) -> type[Step]:
     module_name, _, class_name = keys[-1].partition(":")
     if module_name in stage_names() and not class_name.isidentifier():
         raise document.error(keys, f"put a space after '{module_name}:'.")
-    sys.path += [str(folder) for folder in (document.path.absolute().parent, Path.cwd()) if str(folder) not in sys.path]
     try:
-        module = import_module(module_name)
+        module = import_own(module_name, document.path.absolute().parent)
     except (ImportError, ValueError, TypeError) as error:
         cause = f"cannot import '{module_name}' ({error}). Install it, or put it beside the pipeline file."
         raise document.error(keys, cause) from None

@@ -51,7 +51,7 @@ class Cache:
     def _index_folder(self, extractor: Extractor) -> Path:
         kind = type(extractor)
         identity = json.dumps(
-            [kind.own_code, extractor.cached_settings(), str(entry_schema(extractor))], sort_keys=True
+            [extractor.own_code, extractor.cached_settings(), str(entry_schema(extractor))], sort_keys=True
         )
         name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", kind.__name__).lower()
         return self._indexes / f"{name}-v{extractor.version}-{xxhash.xxh3_64_hexdigest(identity.encode())}"
