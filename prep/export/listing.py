@@ -3,43 +3,12 @@
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
-
-import xxhash
 
 from prep.errors import PrepError
-from prep.store.disk import checksum
+from prep.outputs import Written
 
 # Hidden, so that loaders which take every file in a folder for data pass over it.
 LISTING = ".prep-export-files"
-
-
-class Written(NamedTuple):
-    size: int
-    modified: int
-    digest: str
-
-    @classmethod
-    def of(cls, path: Path) -> "Written":
-        state = path.stat()
-        return cls(state.st_size, state.st_mtime_ns, checksum(path))
-
-    @classmethod
-    def save(cls, path: str, data: bytes | bytearray) -> "Written":
-        with open(path, "xb") as file:
-            file.write(data)
-            file.flush()
-            return cls(len(data), os.fstat(file.fileno()).st_mtime_ns, xxhash.xxh3_128_hexdigest(data))
-
-    def matches(self, path: str) -> bool:
-        """Content is only read where the time differs, as it does after an edit or a copy."""
-        try:
-            state = os.stat(path)
-        except (FileNotFoundError, NotADirectoryError):
-            return False
-        return state.st_size == self.size and (
-            state.st_mtime_ns == self.modified or checksum(Path(path)) == self.digest
-        )
 
 
 def files_in(folder: Path | str, prefix: str = "") -> Iterator[str]:
