@@ -1,0 +1,61 @@
+"""Which language rows are spoken in, as speech models need to know it."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+from prep.text.cleaning import TAG
+from prep.text.languages import parse_language
+
+# The commonest words of running text, of digit strings and of commands, less those that other languages use often.
+_ENGLISH_WORDS = re.compile(
+    r"\b(?:the|and|that|it|you|with|this|they|she|his|but|not|have|are|were|what|when|which|there|from|would|been"
+    r"|your|our|him|them|their|could|how|who|now|out|up|yes|hello|please|one|two|three|four|five|seven|eight|nine)\b"
+)
+_LEAST_ENGLISH_WORDS = 0.06  # English prose has about 0.25
+_MOST_ACCENTS = 0.005
+_MOST_OTHER_SCRIPTS = 0.2
+
+
+def spoken_code(lang: object) -> str | None:
+    """The standard code of a `lang` value, where `zh-HK` is Cantonese, as in Common Voice."""
+    language = parse_language(None if lang is None else str(lang))
+    if language is None:
+        return None
+    return "yue" if language.code == "zh" and language.region in ("HK", "MO") else language.code
+
+
+def looks_english(texts: Iterable[str | None]) -> bool:
+    """Whether these transcripts show that they are English. False where there is too little to tell."""
+    text = _spoken(texts)
+    letters = _letters(text)
+    accented = sum(count for letter, count in letters.items() if not letter.isascii())
+    common, words = len(_ENGLISH_WORDS.findall(text)), len(text.split())
+    return accented <= _MOST_ACCENTS * letters.total() and common > _LEAST_ENGLISH_WORDS * words
+
+
+def other_script(texts: Iterable[str | None]) -> str | None:
+    """The commonest script besides Latin, such as `Devanagari`, if such scripts are much of these transcripts."""
+    scripts = count_scripts(_spoken(texts))
+    total = scripts.total()
+    del scripts["Latin"]
+    return scripts.most_common(1)[0][0] if scripts.total() > _MOST_OTHER_SCRIPTS * total else None
+
+
+def count_scripts(text: str) -> Counter[str]:
+    """The number of letters in each script, by the first word of their Unicode names."""
+    scripts: Counter[str] = Counter()
+    for letter, count in _letters(text).items():
+        script = unicodedata.name(unicodedata.normalize("NFKD", letter)[0], "other").split()[0]
+        if script != "MODIFIER":
+            scripts["Chinese" if script == "CJK" else script.title()] += count
+    return scripts
+
+
+def _spoken(texts: Iterable[str | None]) -> str:
+    return TAG.sub(" ", "\n".join(filter(None, texts))).lower()
+
+
+def _letters(text: str) -> Counter[str]:
+    return Counter({char: count for char, count in Counter(text).items() if char.isalpha()})
