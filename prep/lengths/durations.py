@@ -1,6 +1,5 @@
 """Durations from file headers, for the rows whose manifest gives none."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,10 +10,11 @@ from prep.buckets.units import MAX_SECONDS
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
 from prep.media.spans import Span
+from prep.remote.paths import as_path, exists
 from prep.stage import Outcome, Rejection
 
 PROBE_COLUMNS = (columns.AUDIO_FILE, columns.AUDIO_MEMBER, columns.OFFSET)
-_THREADS = 4  # They mostly wait for the disk.
+_THREADS = 4  # They mostly wait for the disk or the network.
 
 
 def stated_seconds(rows: pa.Table) -> np.ndarray:
@@ -31,9 +31,9 @@ def header_seconds(path: str | None, member: str | None = None, offset: float | 
 
     if path is None:
         return Unreadable("no_duration", "the row has neither a duration nor an audio file")
-    if not os.path.isfile(path):
-        return Unreadable("missing", f"the row has no duration, and there is no file {path}")
     try:
+        if not (exists(path) and as_path(path).is_file()):
+            return Unreadable("missing", f"the row has no duration, and there is no file {path}")
         seconds = probe_seconds(MediaFile(path, member))
         Span(offset or 0).check_within(seconds)
     except Unreadable as error:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import struct
 import subprocess
 import tarfile
 import zlib
@@ -32,7 +31,7 @@ def packed_range(offset: int, size: int) -> str:
 
 
 def wave_at(offset: int) -> str:
-    """The member for a WAV file that starts at this byte of a Kaldi archive."""
+    """The member for the audio that starts at this byte of a Kaldi archive: a WAV file, or any that kaldiio wrote."""
     return f"riff:{offset}"
 
 
@@ -92,10 +91,17 @@ def _read_range(path: str, where: str) -> bytes:
 
 def _read_wave(path: str, where: str) -> bytes:
     with _archive(path) as file:
-        mark, size = struct.unpack("<4sI", _take(file, int(where), 8))
-        if mark != b"RIFF":
-            raise Unreadable("undecodable", f"no WAV file starts at byte {where} of the archive")
-        return _take(file, int(where), size + 8)
+        start = int(where)
+        head = _take(file, start, 8)
+        if head.startswith(b"RIFF"):
+            return _take(file, start, 8 + int.from_bytes(head[4:], "little"))
+        if head.startswith(b"AUDIO"):
+            # kaldiio's soundfile writer: a byte that gives the width of the length, the length, and then the file.
+            width = head[5]
+            return _take(file, start + 6 + width, int.from_bytes(_take(file, start + 6, width), "little"))
+    if head.startswith((b"\0B", b"NPY", b"PKL", b" [")):
+        raise Unreadable("unsupported", f"byte {where} of the archive starts features or an array, not an audio file")
+    raise Unreadable("undecodable", f"no audio file starts at byte {where} of the archive")
 
 
 @lru_cache(maxsize=4)

@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -13,10 +12,12 @@ import xxhash
 from pydantic import Field, FiniteFloat, model_validator
 
 from prep import columns
-from prep.errors import PrepError
+from prep.errors import BadAddress, PrepError
 from prep.media.files import MediaFile
 from prep.media.spans import to_samples
 from prep.media.video.mouth import longest_gap
+from prep.remote.client import concurrently
+from prep.remote.paths import Url, absolute, as_path, relative
 from prep.settings import PipelinePath, Settings
 from prep.stage import Extracted, Outcome, Rejection, Request, Stage
 from prep.stages._remarks import about_file, note
@@ -151,22 +152,35 @@ class FindMarks(Stage):
     def run(self, rows: pa.Table) -> Outcome:
         from prep.media.video.marks import digest, is_inline
 
-        digest_of = cache(lambda path: digest(path.read_bytes()))
+        def digest_of(path: Path) -> str | Exception:
+            try:
+                return digest(path.read_bytes())
+            except (OSError, ValueError) as error:
+                return error
+
         marks: list[str | None] = [None] * len(rows)
         files: list[str | None] = [None] * len(rows)
+        paths: dict[int, Path] = {}
         faults: dict[int, str] = {}
         places = rows.select([columns.VIDEO_FILE, columns.VIDEO_PATH, columns.SOURCE_FILE]).to_pylist()
         for row, (cell, place) in enumerate(zip(rows[self.column].to_pylist(), places, strict=True)):
             if is_inline(cell):
                 marks[row] = cell if isinstance(cell, str) else json.dumps(cell or [], default=str)
                 continue
-            path = _root(place) / cell.strip().replace("\\", "/")
             try:
-                marks[row] = digest_of(path)
-            except (OSError, ValueError) as error:
-                faults[row] = f"{path}: {getattr(error, 'strerror', error)}"
+                paths[row] = absolute(cell.strip().replace("\\", "/"), _root(place))
+            except BadAddress as error:
+                faults[row] = str(error)
+        distinct = list(dict.fromkeys(paths.values()))
+        is_remote = any(isinstance(path, Url) for path in distinct)
+        digests = dict(zip(distinct, (concurrently if is_remote else map)(digest_of, distinct), strict=True))
+        for row, path in paths.items():
+            if isinstance(found := digests[path], str):
+                marks[row] = found
+            else:
+                faults[row] = f"{path}: {getattr(found, 'strerror', found)}"
             # Counted from the video, so that moving the corpus changes no key.
-            files[row] = os.path.relpath(path, place[columns.VIDEO_FILE] or ".")
+            files[row] = relative(path, places[row][columns.VIDEO_FILE] or ".")
         missing = Rejection([row in faults for row in range(len(rows))], "bad_marks", faults.__getitem__, True)
         return Outcome({MARKS: pa.array(marks, pa.large_string()), MARKS_FILE: pa.array(files, pa.string())}, [missing])
 
@@ -175,5 +189,5 @@ def _root(place: Mapping[str, str | None]) -> Path:
     """The folder that the row's video path counts from."""
     file, written = place[columns.VIDEO_FILE] or "", place[columns.VIDEO_PATH] or ""
     if written and file.endswith(f"/{written}"):
-        return Path(file.removesuffix(written))
-    return Path(os.path.dirname(place[columns.SOURCE_FILE] or ""))
+        return as_path(file.removesuffix(written))
+    return as_path(os.path.dirname(place[columns.SOURCE_FILE] or ""))

@@ -1,6 +1,5 @@
 """The `load_video` stage."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
@@ -15,6 +14,9 @@ from prep.media.files import MediaFile
 from prep.media.video.mouth import smooth_track
 from prep.media.video.numbering import numbering_fault
 from prep.media.video.stillness import longest_stillness
+from prep.remote import objects
+from prep.remote.addresses import is_url
+from prep.remote.paths import absolute, as_path
 from prep.settings import as_pair
 from prep.stage import Extracted, Outcome, Rejection, Request, Step
 from prep.stages import _alignment
@@ -125,7 +127,7 @@ class LoadVideo(VideoExtractor):
         if mouth.box:
             return crops.FixedCrop(self.size, rgb, Box(*mouth.box))
         if mouth.column:
-            path = values[MARKS_FILE] and os.path.normpath(os.path.join(file.path, values[MARKS_FILE]))
+            path = values[MARKS_FILE] and str(absolute(values[MARKS_FILE], as_path(file.path)))
             marks = load_marks(values[MARKS], path, "boxes" if mouth.boxes else "landmarks", source_rate)
             return crops.MarkedCrop(self.size, rgb, marks, mouth.scale, mouth.per == "row")
         squares = smooth_track(values[TRACK][:, 0], values[TRACK][:, 1:], values[columns.FRAMES], self.fps)
@@ -176,7 +178,9 @@ def _missing_frames(rows: pa.Table) -> Rejection:
     """File names are in no cache key, so they are checked on every run."""
     files = rows[columns.VIDEO_FILE]
     faults = {}
-    for folder in pc.unique(files.filter(rows[_IS_FOLDER])).to_pylist():
+    folders = pc.unique(files.filter(rows[_IS_FOLDER])).to_pylist()
+    objects.learn(filter(is_url, folders))
+    for folder in folders:
         with suppress(OSError):
             if fault := numbering_fault(folder):
                 faults[folder] = fault

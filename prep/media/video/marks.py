@@ -16,6 +16,7 @@ import xxhash
 
 from prep.errors import Unreadable
 from prep.media.video.mouth import LAYOUTS, mouth_square, smooth_track
+from prep.remote.paths import as_path
 
 Kind = Literal["boxes", "landmarks"]
 
@@ -73,7 +74,7 @@ def digest(data: bytes) -> str:
 @lru_cache(maxsize=2)
 def load_marks(text: str, path: str | None, kind: Kind, rate: float) -> Marks:
     """`text` holds the numbers, or else the `digest` that the file at `path` must have."""
-    data = Path(path).read_bytes() if path else None
+    data = as_path(path).read_bytes() if path else None
     if data is not None and digest(data) != text:
         raise OSError(f"{path} changed during the run")
     try:

@@ -1,7 +1,8 @@
 """Noticing that a folder has lost some of its numbered frames."""
 
-import os
 import re
+
+from prep.remote.paths import names_in
 
 _NUMBERED = re.compile(r"/(?!\.)[^/]*?([0-9]+)\.(?:jpe?g|png)(?=/)", re.IGNORECASE)
 # With fewer of its numbers present than this, a folder is not numbered one by one.
@@ -10,7 +11,7 @@ _LEAST_PRESENT = 0.8
 
 def numbering_fault(folder: str) -> str | None:
     """Why the frames are not one unbroken run, if they are numbered one by one."""
-    numbers = set(map(int, _NUMBERED.findall("/".join(["", *os.listdir(folder), ""]))))
+    numbers = set(map(int, _NUMBERED.findall("/".join(["", *names_in(folder), ""]))))
     if not numbers:
         return None
     run = range(min(numbers), max(numbers) + 1)
