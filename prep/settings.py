@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
 
 from prep.errors import BadAddress
+from prep.file_names import require_utf8
 
 
 class Settings(BaseModel):
@@ -41,6 +42,12 @@ def user_cache() -> Path:
 
 
 def on_this_machine(path: Path) -> Path:
+    """A path from the command line or a caller, which must be one that prep can work in."""
+    require_utf8(path.absolute())
+    return _not_an_address(path)
+
+
+def _not_an_address(path: Path) -> Path:
     """`Path` takes s3://bucket for a folder called `s3:`, which would then be made."""
     if len(path.parts) > 1 and re.fullmatch(r"[A-Za-z][A-Za-z0-9]+:", path.parts[0]):
         raise BadAddress(
@@ -51,7 +58,9 @@ def on_this_machine(path: Path) -> Path:
 
 
 def _beside_pipeline(path: Path, info: ValidationInfo) -> Path:
-    return Path(os.path.abspath(pipeline_folder(info) / os.path.expanduser(on_this_machine(path))))
+    place = os.path.abspath(pipeline_folder(info) / os.path.expanduser(_not_an_address(path)))
+    require_utf8(place)
+    return Path(place)
 
 
 PipelinePath = Annotated[Path, AfterValidator(_beside_pipeline)]

@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` starts at once."""
 
 import gc
+import io
 import sys
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from prep.cli import buckets, diff, eval, export, init, report, run, show, stage
 from prep.cli.common import VersionFirstCommand
 from prep.cli.terminal import printable
 from prep.errors import PrepError
+from prep.file_names import restart_in_utf8_mode
 
 app = typer.Typer(
     help="Turn speech and audio-visual corpora into versioned Arrow datasets for training.",
@@ -63,6 +65,10 @@ _add(stages.schema)
 
 
 def main() -> None:
+    restart_in_utf8_mode()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that lacks a transcript's letters gets their codes.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Imports and rows make many objects and few cycles, so collecting at the usual rate costs a tenth of a rerun.
     gc.set_threshold(100_000)
     try:

@@ -9,7 +9,7 @@ from pathlib import Path
 def _quotas(cgroups: Path, membership: Path) -> list[float]:
     """The limits, in CPUs, of this process's control groups and all those above them."""
     quotas = []
-    for line in membership.read_text().splitlines() if membership.exists() else ():
+    for line in os.fsdecode(membership.read_bytes()).splitlines() if membership.exists() else ():
         _, controllers, group = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
             continue

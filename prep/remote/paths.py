@@ -11,6 +11,7 @@ from typing import Annotated, Any, BinaryIO, cast
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
+from prep.file_names import require_utf8
 from prep.remote import objects
 from prep.remote.addresses import bucket_address, is_url
 from prep.remote.client import CONCURRENCY, concurrently
@@ -116,7 +117,9 @@ def absolute(written: Any, folder: Path | None = None) -> Path:
     path = os.path.expanduser(str(written).removeprefix("file://"))
     if isinstance(folder, Url) and not os.path.isabs(path):
         return folder / path
-    return Path(os.path.abspath(path if isinstance(folder, Url | None) else folder / path))
+    path = os.path.abspath(path if isinstance(folder, Url | None) else folder / path)
+    require_utf8(path)
+    return Path(path)
 
 
 def _beside_pipeline(value: Any, info: ValidationInfo) -> Path:
