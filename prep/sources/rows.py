@@ -63,6 +63,8 @@ class RowMaker:
         self._seen.update(records.fields)
         if records.find_media and self._wants(columns.AUDIO_FILE, columns.VIDEO_FILE):
             records.find_media(records)
+            # It knows the whole batch, of which a limit may have kept only the first rows.
+            records.problems = {row: problem for row, problem in records.problems.items() if row < len(records)}
         self._narrow(records)
         roles = self._roles(records)
         remove_credentials(records)
