@@ -40,3 +40,9 @@ def let_arrow_see_pandas() -> None:
         # A call that cannot do without pandas makes Arrow look again.
         with suppress(ImportError):
             pyarrow.array([0]).to_pandas()
+
+
+def allow_nanoseconds(schema: object) -> None:
+    """Arrow needs pandas to turn times in nanoseconds, as DataFrames save them, into Python's values."""
+    if "[ns" in str(schema):
+        let_arrow_see_pandas()

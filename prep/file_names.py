@@ -4,7 +4,7 @@ import codecs
 import os
 import sys
 
-from prep.errors import BadAddress
+from prep.errors import PrepError
 
 
 def require_utf8(path: str | os.PathLike[str]) -> None:
@@ -13,7 +13,7 @@ def require_utf8(path: str | os.PathLike[str]) -> None:
     if name.isascii():
         return
     if not _names_are_utf8():
-        raise BadAddress(
+        raise PrepError(
             f"{name!a} is not plain ASCII, and this locale spells file names in {sys.getfilesystemencoding()}. "
             "Start Python with PYTHONUTF8=1."
         )
@@ -21,7 +21,7 @@ def require_utf8(path: str | os.PathLike[str]) -> None:
         name.encode()
     except UnicodeEncodeError:
         shown = os.fsencode(name).decode(errors="backslashreplace")
-        raise BadAddress(
+        raise PrepError(
             f"The name {shown} is not UTF-8. Rename it, as with: convmv -r -f latin1 -t utf8 --notest FOLDER"
         ) from None
 

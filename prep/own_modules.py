@@ -76,6 +76,11 @@ class _Finder:
 _FINDER = _Finder()
 
 
+def read_watched(path: str) -> bytes:
+    """Read a module that may be imported only later. An edit to it makes the next pipeline import all afresh."""
+    return _FINDER.sources.setdefault(path, Path(path).read_bytes())
+
+
 def own_folders() -> list[str]:
     """The folders that users' modules are imported from, for a worker that starts afresh."""
     return _FINDER.folders
@@ -92,10 +97,14 @@ def use_folders(folders: Sequence[str]) -> None:
     sys.path += _FINDER.added_to_path
     loaded = {name: spec for name, module in list(sys.modules.items()) if (spec := _spec_of(module))}
     stale = {name for name, spec in loaded.items() if "." not in name and _is_shadowed(name, spec)}
-    if stale or earlier != _FINDER.folders or any(_content(path) != was for path, was in _FINDER.sources.items()):
+    files = set()
+    if stale or any(_content(path) != was for path, was in _FINDER.sources.items()):
         # All of them, since one that is unchanged may hold names from one that is not.
-        stale |= {name.partition(".")[0] for name, spec in loaded.items() if spec.origin in _FINDER.sources}
-        _FINDER.sources.clear()
+        files = set(_FINDER.sources)
+    elif earlier != _FINDER.folders:
+        files = {path for path in _FINDER.sources if any(map(Path(path).is_relative_to, earlier))}
+    stale |= {name.partition(".")[0] for name, spec in loaded.items() if spec.origin in files}
+    _FINDER.sources = {path: source for path, source in _FINDER.sources.items() if path not in files}
     for name in loaded:
         if name.partition(".")[0] in stale:
             del sys.modules[name]
@@ -122,7 +131,7 @@ def import_own(name: str, folder: Path) -> ModuleType:
     beside, found = folder / f"{name}.py", getattr(module, "__file__", None) or "a part of Python"
     if name != "__main__" and beside.is_file() and _content(found) != beside.read_bytes():
         raise ImportError(f"{beside} has the same name as {found}, so rename it")
-    if _FINDER.top_level(name.partition(".")[0]) and (source := _content(found)) is not None:
+    if _FINDER.top_level(name.partition(".")[0]) and Path(found).is_file():
         # The caller may have imported it first.
-        _FINDER.sources.setdefault(found, source)
+        read_watched(found)
     return module

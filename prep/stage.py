@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from prep import columns
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
 from prep.media.spans import Span
-from prep.own_code import code_digest
+from prep.own_code import bytecode_digest, file_digests, source_digest
 from prep.settings import Settings
 
 
@@ -72,6 +73,10 @@ class Step(Settings):
         """What a step that stands before this one would spoil for it, as the end of a sentence."""
         return None
 
+    def adapted(self, rows: pa.Table, earlier: Sequence["Step"]) -> "Step":
+        """The step to carry out, given the rows that reach it and the steps that ran before it."""
+        return self
+
     def check(self, rows: pa.Table) -> None:
         """Raise `PrepError` if this step cannot work on the rows as read. It runs before any media is decoded."""
 
@@ -109,15 +114,20 @@ class Extractor(Step):
     """Part of the cache key: raise it whenever the same input gives another result."""
     measurements: ClassVar[Mapping[str, pa.DataType]] = {}
     """The columns that `Extracted.measurements` fills."""
-    own_code: ClassVar[tuple[str, ...]] = ()
-    """Also part of the key: the module and a hash of each class outside prep that this one is built from."""
+    source_digests: ClassVar[Mapping[type, str | None]] = {}
+    """For each class outside prep that this one is built from, a hash of its source, if it has any."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         # Now, at import: the file may be edited while this process still runs the old code.
         outside = (kind for kind in cls.__mro__ if kind not in Extractor.__mro__)
-        own = (kind for kind in outside if not kind.__module__.startswith("prep."))
-        cls.own_code = tuple(f"{kind.__module__} {code_digest(kind)}" for kind in own)
+        cls.source_digests = {kind: source_digest(kind) for kind in outside if not kind.__module__.startswith("prep.")}
+
+    @cached_property
+    def own_code(self) -> tuple[str, ...]:
+        """Also part of the key: hashes of a user's code, and of the files that its options name."""
+        code = [f"{kind.__module__} {found or bytecode_digest(kind)}" for kind, found in self.source_digests.items()]
+        return (*code, *file_digests(self.model_dump())) if code else ()
 
     def payload_column(self) -> str | None:
         """The column that refers to `Extracted.payload`, if there is one."""

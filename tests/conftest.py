@@ -17,6 +17,14 @@ def datasets_cache(tmp_path_factory):
         sys.modules["datasets"].config.HF_DATASETS_CACHE = folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def user_cache(tmp_path_factory):
+    """Keep prep's own cache out of the home folder, and pretrained models where they are."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("HF_HOME", str(cache / "huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("user-cache"))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real recordings that PREP_TEST_DATA names."""
