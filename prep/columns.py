@@ -52,6 +52,7 @@ SOURCE_SECONDS = "audio.source_seconds"  # float64
 CLIPPED = "audio.clipped"  # float32: the share of samples that are cut off
 LEVEL = "audio.level"  # float32 dBFS: the RMS of the loudest tenth of a second
 SOUNDING = "audio.sounding"  # float32: the share of the row within 35 dB of that level
+SPEECH = "audio.speech"  # float32 seconds of clear speech; null where the levels leave no doubt that there is some
 BANDWIDTH = "audio.bandwidth"  # float32 Hz
 FINGERPRINT = "audio.fingerprint"  # 32 bytes that survive gain and lossy coding; null for silence and tones
 STILL = "video.still_frames"  # int32: the longest run of frames in which nothing moves

@@ -10,10 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prep.media.audio.speech import speech_seconds
 from prep.media.payloads import full_scale
 
 FINGERPRINT_BYTES = 32
 SILENCE_DB = -120.0
+QUIET_DB = -50
+LEAST_SOUNDING = 0.1
+"""A row under either of these may hold no speech, and is searched for some."""
 
 _PERIOD = 4096  # samples for each 16 kHz of rate
 _FRAMES_PER_PERIOD = 8
@@ -26,6 +30,9 @@ _ONES = np.ones(_PIECE_PERIODS + 1, np.float32)
 _LEAST_FINGERPRINTED = 0.4  # seconds; two shorter sounds can be alike by chance
 _LOUDEST_FRAMES = 3  # a tenth of a second, so that a click is not sound
 _SOUNDING = 10 ** (-35 / 10)
+_OFFSET_POWER = 0.01  # of the loudest frames; a constant offset under it disturbs no measure
+# Hiss or hum: the loudest frames have under this many times the median's power. Louder or shorter, it may be a vowel.
+_STEADY, _LOUDEST_STEADY_DB, _LEAST_STEADY_FRAMES = 4, -35, 32
 # A band's edge: all that lies above it is this much weaker than the bands just under it, or than the strongest.
 _CLIFF, _CLIFF_BANDS, _DEPTH = 10 ** (-22 / 10), 6, 10 ** (-68 / 10)
 
@@ -40,25 +47,41 @@ class Measures:
     """In Hz."""
     fingerprint: bytes | None
     """None where the spectrum has no grain, as with silence, a click or a pure tone."""
+    speech: float | None
+    """The seconds of clear speech, which are about half of all speech. Measured only where the levels leave a doubt."""
 
 
 def measure(samples: np.ndarray, rate: int) -> Measures:
     period = _PERIOD * max(1, round(rate / 16000))
     wrapped, frames = _wrap(samples, period)
     spectrum = np.fft.rfft(wrapped, norm="forward")  # with no scaling, NumPy works in double precision
-    frames -= (float(spectrum[0].real) * period / len(samples)) ** 2  # a constant offset is no sound
-    loud = float(np.sort(frames)[-min(_LOUDEST_FRAMES, len(frames))])
+    offset, ascending = float(spectrum[0].real) * period / len(samples), np.sort(frames)
+    if offset**2 > _OFFSET_POWER * ascending[-min(_LOUDEST_FRAMES, len(frames))]:
+        # It is no sound, and the steps at its ends would drown the spectrum of a quiet row.
+        wrapped, frames = _wrap(samples - np.float32(samples.mean(dtype=np.float64)), period)
+        spectrum, ascending = np.fft.rfft(wrapped, norm="forward"), np.sort(frames)
+    loud = float(ascending[-min(_LOUDEST_FRAMES, len(frames))])
     loudest = full_scale(samples) ** 2
     if loud <= loudest * 10 ** (SILENCE_DB / 10):
-        return Measures(SILENCE_DB, 0.0, 0.0, None)
+        return Measures(SILENCE_DB, 0.0, 0.0, None, 0.0)
     parts = np.square(spectrum.view(wrapped.dtype))
     power = parts[2::2] + parts[3::2]
     is_long_enough = len(samples) >= _LEAST_FINGERPRINTED * rate
+    level, is_on = 10 * math.log10(loud / loudest), frames > loud * _SOUNDING
+    sounding = np.count_nonzero(is_on) / len(frames)
+    may_be_hiss = level < _LOUDEST_STEADY_DB and len(frames) >= _LEAST_STEADY_FRAMES
+    is_in_doubt = (
+        level < QUIET_DB
+        or sounding < LEAST_SOUNDING
+        or (may_be_hiss and loud < _STEADY * ascending[len(frames) // 2])
+        or (sounding < 0.5 and not (is_on[2:] & is_on[1:-1] & is_on[:-2]).any())  # clicks
+    )
     return Measures(
-        level=10 * math.log10(loud / loudest),
-        sounding=np.count_nonzero(frames > loud * _SOUNDING) / len(frames),
+        level=level,
+        sounding=sounding,
         bandwidth=_bands_in_use(power) * rate / 2 / _BANDS,
         fingerprint=_fingerprint(power[_LOWEST_HZ * period // rate :]) if is_long_enough else None,
+        speech=speech_seconds(samples, rate) if is_in_doubt else None,
     )
 
 
