@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import get_args
 
 from prep import columns
-from prep.checks import characters, overlap, picture, sound, transcripts
+from prep.checks import characters, holdouts, overlap, picture, scripts, sound, transcripts
 from prep.checks.base import Check, Corpus, Severity
 from prep.errors import PrepError, suggest
 
@@ -14,10 +14,12 @@ _LISTED = (
     transcripts.ctc_infeasible,
     sound.silent,
     picture.frozen_video,
-    characters.mixed_script,
+    scripts.mixed_script,
     overlap.text_leak,
     overlap.speaker_leak,
+    holdouts.language_not_held_out,
     overlap.duplicate_audio,
+    sound.long_rows,
     transcripts.speaking_rate,
     transcripts.unknown_tokens,
     picture.av_drift,
@@ -30,7 +32,7 @@ _LISTED = (
 CHECKS = {check.name: check for severity in get_args(Severity) for check in _LISTED if check.severity == severity}
 """By name, the gravest first."""
 
-REVISION = (1, *CHECKS)
+REVISION = (2, *CHECKS)
 """Raise the number when a check's result changes, so that a rerun draws an existing version's report again."""
 
 _SUPPLIED_BY = {

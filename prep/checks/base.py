@@ -1,6 +1,6 @@
 """The contract of a check: a corpus in, a finding out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeVar
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from prep import columns
 from prep.checks.letters import Letters, count_letters
+from prep.text.languages import language_code
 
 CTC_FRAME_RATE, CTC_WINDOW = 50.0, 0.025
 Severity = Literal["error", "warning", "note"]
@@ -24,6 +25,10 @@ class Corpus:
     rows: pa.Table
     ctc_frame_rate: float = CTC_FRAME_RATE
     ctc_window: float = CTC_WINDOW
+    pipeline: Mapping[str, Any] = field(default_factory=dict)
+    """As resolved in version.json. Empty for manifests, and inside a run."""
+    tokenizers: Mapping[str, str] = field(default_factory=dict)
+    """The type of each language's tokenizer, or under "" of the only one."""
     _results: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -44,6 +49,23 @@ class Corpus:
         values = pc.unique(self.rows[name])
         return np.asarray(pc.index_in(self.rows[name], values)), values
 
+    def options(self, stage: str) -> Mapping[str, Any] | None:
+        """Those of the pipeline's last stage of that name, or None if it has none."""
+        return next((entry[stage] for entry in reversed(self.pipeline.get("stages", ())) if stage in entry), None)
+
+    def holdouts(self) -> dict[str, Mapping[str, Any]]:
+        """By split, the options of the hold-outs that take evaluation rows out of training."""
+        splits = self.pipeline.get("splits", {})
+        given = {name: split["holdout"] for name, split in splits.items() if split.get("holdout")}
+        return {
+            name: holdout
+            for name, holdout in given.items()
+            if self.training[self.in_split(holdout["from"])].any() and not self.training[self.in_split(name)].any()
+        }
+
+    def in_split(self, name: str) -> np.ndarray:
+        return np.asarray(pc.equal(self.rows[columns.SPLIT], name))
+
     def name_of(self, row: int) -> str:
         return f"{self.value(columns.ID, row)} in {self.value(columns.SPLIT, row)}"
 
@@ -62,8 +84,27 @@ class Corpus:
         return self.numbers(columns.DURATION)
 
     @cached_property
+    def languages(self) -> np.ndarray:
+        """A number for each row's language, the same for `tr` and `tr-TR`."""
+        if not self.has(columns.LANG):
+            return np.zeros(len(self), np.int8)
+        codes, tags = self.groups(columns.LANG)
+        names = [language_code(tag) or tag or "" for tag in tags.cast(pa.string()).to_pylist()]
+        return np.unique(names, return_inverse=True)[1].astype(np.int32)[codes]
+
+    @cached_property
     def letters(self) -> Letters:
         return count_letters(self.rows[columns.TEXT])
+
+
+@dataclass(frozen=True)
+class Fix:
+    """Options for a stage. They join those that the pipeline gives it; a stage that it lacks is added."""
+
+    stage: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    caution: str = ""
+    """When it is right, if not always."""
 
 
 @dataclass(frozen=True)
@@ -76,8 +117,12 @@ class Finding:
     """One number for each row. The highest make the examples."""
     remark: str = ""
     """A sentence about the rows as a whole."""
-    fix: str = ""
-    """A pipeline line that mends the rows, where there is something better than dropping them."""
+    fix: Fix | None = None
+    """What mends the rows, where there is something better than dropping them. It must run on this pipeline."""
+    holdouts: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By split, options for its hold-out that may mend them. The report tries them before it advises them."""
+    note: str = ""
+    """A sentence for the report's notes, on what the check saw and let pass."""
     spared: np.ndarray | None = None
     """Flagged rows that must stay when the others are dropped, such as the first of several copies."""
     partner: Callable[[int], int] | None = None
@@ -115,6 +160,10 @@ def check(
 ) -> Callable[[Callable[[Corpus], Finding]], Check]:
     """Make a function the check of the same name."""
     return lambda find: Check(find.__name__, find, severity, needs, title, advice, **traits)
+
+
+def some_of(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def nothing(corpus: Corpus) -> Finding:

@@ -12,7 +12,15 @@ from prep.text.batches import CODE_POINTS, batches, character_lengths, code_poin
 
 _AMOUNT_BITS = 24
 # How many Latin letters' worth of speech one character stands for. Hangul comes apart into letters.
-_AMOUNTS = {"CJK": 3, "HIRAGANA": 2, "KATAKANA": 2, "ETHIOPIC": 2, "DIGIT": 4, "COMBINING": 0}
+_AMOUNTS = {"CJK": 3, "HIRAGANA": 2, "KATAKANA": 2, "ETHIOPIC": 2}
+DIGIT_AMOUNT = 4
+# Unicode's combining classes tell marks that are letters from those that only annotate one. Vowel signs, as in
+# Devanagari, have class 0, or those of Telugu, Thai, Lao and Tibetan. Accents, tones and viramas have others.
+_VOWEL_CLASSES = (0, 84, 91, 103, 118, 129, 130, 132)
+# The points of Hebrew, Arabic and Syriac, which a text may have or leave out.
+_POINT_CLASSES = range(10, 37)
+_SILENT = ("VARIATION", "COMBINING")
+_TATWEEL = "\u0640"  # it only stretches a word
 
 
 @dataclass(frozen=True)
@@ -41,13 +49,24 @@ def script_of(char: str) -> str:
 def folded(char: str) -> str:
     """What is left of it when texts are compared."""
     parts = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", char).casefold())
-    return "".join(part for part in parts if unicodedata.category(part)[0] in "LMN")
+    return "".join(part for part in parts if unicodedata.category(part)[0] in "LMN" and not _is_optional(part))
+
+
+def _is_optional(char: str) -> bool:
+    return char == _TATWEEL or unicodedata.combining(char) in _POINT_CLASSES
+
+
+def _amount(char: str) -> int:
+    category = unicodedata.category(char)
+    if category[0] == "M":
+        return int(unicodedata.combining(char) in _VOWEL_CLASSES and script_of(char) not in _SILENT)
+    return DIGIT_AMOUNT if category == "Nd" else _AMOUNTS.get(script_of(char), 1)
 
 
 def _weight(char: str) -> int:
     """A hash above an amount, so that one sum over a row gives both."""
     hashes = sum(xxhash.xxh3_64_intdigest(part.encode()) for part in folded(char))
-    amount = sum(_AMOUNTS.get(script_of(part), 1) for part in folded(char))
+    amount = sum(map(_amount, folded(char)))
     return ((hashes << _AMOUNT_BITS) + amount) % 2**64
 
 

@@ -1,6 +1,7 @@
 """Checks for what rows share: copies anywhere, and leaks between training and evaluation. All sides are flagged."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,9 +13,12 @@ from prep import columns
 from prep.checks.base import Corpus, Finding, check, nothing
 from prep.checks.fingerprints import NO_MATCH, find_matches
 from prep.checks.letters import folded
+from prep.speakers import is_named
 from prep.text.batches import batches, strings
 
 _LEAST_LETTERS = 15  # anyone may say "yes" or "thank you"
+_LEAST_READINGS = 5  # of a prompt, in training
+_FIXED_SHARE = 0.8
 _BATCH_ROWS = 1 << 16
 _RECORDING = (columns.AUDIO_FILE, columns.AUDIO_MEMBER, columns.AUDIO_CHANNEL)
 # load_audio writes durations, so no row is dropped before it on file names alone.
@@ -197,25 +201,66 @@ def text_leak(corpus: Corpus) -> Finding:
         texts = batch.take(chosen).dictionary_encode()
         keys[start + chosen] = _hashes(map(fold, strings(texts.dictionary)))[np.asarray(texts.indices)]
         start += len(batch)
-    return _leak(corpus, _partners(corpus, keys, suspects), lambda _, partner: f"it has the words of {partner}")
+    partners = _partners(corpus, keys, suspects)
+    is_prompt = _prompts(corpus, keys, partners != NO_MATCH)
+    partners[is_prompt] = NO_MATCH
+    finding = _leak(corpus, partners, lambda _, partner: f"it has the words of {partner}")
+    if count := np.count_nonzero(is_prompt & ~corpus.training):
+        note = f"text_leak passes {count:,} evaluation row(s) that read a fixed prompt, as many training rows do."
+        return replace(finding, note=f"{note} Their scores say nothing about new sentences.")
+    return finding
+
+
+def _prompts(corpus: Corpus, keys: np.ndarray, is_shared: np.ndarray) -> np.ndarray:
+    """The shared rows whose sentence is read by design: one of a closed set of commands, or by nearly every speaker."""
+    rows, is_prompt = np.flatnonzero(is_shared), np.zeros(len(corpus), bool)
+    sentences, training = np.unique(keys[rows], return_inverse=True)[1], corpus.training[rows]
+    if not (is_common := np.bincount(sentences, training) >= _LEAST_READINGS).any():
+        return is_prompt
+    every = corpus.letters.keys[corpus.training]
+    readings = np.unique(every, return_counts=True)[1]
+    if readings[readings >= _LEAST_READINGS].sum() < _FIXED_SHARE * len(every):
+        if not corpus.has(columns.SPEAKER):
+            return is_prompt
+        codes, speakers = corpus.shared(_speakers)
+        pairs = np.unique(sentences[training] * len(speakers) + codes[rows][training])
+        readers = np.bincount(pairs // len(speakers), minlength=len(is_common))
+        is_common = readers >= max(_FIXED_SHARE * len(np.unique(codes[corpus.training])), _LEAST_READINGS)
+    is_prompt[rows] = is_common[sentences]
+    return is_prompt
 
 
 def _fold(table: dict[int, str | None], text: str) -> bytes:
     return text.translate(table).encode()
 
 
+def _speakers(corpus: Corpus) -> tuple[np.ndarray, pa.Array]:
+    return corpus.groups(columns.SPEAKER)
+
+
+def among_speakers(corpus: Corpus) -> np.ndarray:
+    """The rows of a named speaker whose language has another. The only one cannot be held out of training."""
+    codes, speakers = corpus.shared(_speakers)
+    named = is_named(speakers)[codes]
+    languages, codes = corpus.languages[named], codes[named]
+    some = np.zeros(int(corpus.languages.max()) + 1, codes.dtype)
+    some[languages] = codes
+    has_several = np.zeros(len(some), bool)
+    has_several[languages[codes != some[languages]]] = True
+    return named & has_several[corpus.languages]
+
+
 @check(
     "warning",
     [columns.SPEAKER],
     "Training speakers in an evaluation split",
-    "Scores will not say how the model does on new voices. To hold out whole speakers, "
-    "write the split as `{from: train, share: 0.1, by: speaker}`.",
+    "Scores will not say how the model does on new voices. For a model of these voices alone, that may be by design.",
     is_leak=True,
 )
 def speaker_leak(corpus: Corpus) -> Finding:
-    codes, speakers = corpus.groups(columns.SPEAKER)
-    is_named = np.asarray(pc.not_equal(pc.utf8_trim_whitespace(speakers.cast(pa.string())), "").fill_null(False))
-    partners = _partners(corpus, codes, is_named[codes])
-    return _leak(
+    partners = _partners(corpus, corpus.shared(_speakers)[0], corpus.shared(among_speakers))
+    finding = _leak(
         corpus, partners, lambda row, other: f"its speaker, {corpus.value(columns.SPEAKER, row)}, also speaks {other}"
     )
+    leaking = [name for name in corpus.holdouts() if finding.mask[corpus.in_split(name)].any()]
+    return replace(finding, holdouts={name: {"by": columns.SPEAKER} for name in leaking})

@@ -3,14 +3,20 @@
 import numpy as np
 
 from prep import columns
-from prep.checks.base import Corpus, Finding, check
+from prep.checks.base import Corpus, Finding, Fix, check
+from prep.media.audio.measures import LEAST_SOUNDING, QUIET_DB
 
 _CLIPPED_SHARE = 0.0005
-_SILENT_DB = -50
-_LEAST_SOUNDING, _LEAST_QUIET_SECONDS = 0.1, 3
+_LOST_DB = -80  # 16 bits leave it a few steps of amplitude, in which Whisper finds few of the words
+_LEAST_QUIET_SECONDS = 3
+_FASTEST = 40  # letters a second; three times the usual rate
+_SPEECH_PER_CLEAR_SECOND = 3
 _BAND_SHARE = 0.81  # 11,025 Hz audio at 16 kHz has 0.69, and up to 0.8 with a resampler's gentle slope
 _WIDE_ENOUGH_HZ = 12000  # lossy codecs cut above it, and speech loses nothing
 _USUAL_RATES = (8000, 16000, 24000)
+_SET_FOR_A_RATE = ("log_mel", "mfcc", "kmeans_units")  # their options, or their model, may not suit another
+_LEAST_ROUNDED = 8  # rows whose stated durations are all whole seconds
+_LONGEST_SECONDS = 60  # a whole batch of `prep train`
 _DURATION_GAP = 0.2  # seconds; more than rounding and a codec's padding
 
 
@@ -32,17 +38,31 @@ def clipped(corpus: Corpus) -> Finding:
     "A transcript over silence teaches a model to make words up. Look for a dead microphone or the wrong channel.",
 )
 def silent(corpus: Corpus) -> Finding:
-    level, sounding = corpus.numbers(columns.LEVEL), corpus.numbers(columns.SOUNDING)
+    level, sounding, speech = map(corpus.numbers, (columns.LEVEL, columns.SOUNDING, columns.SPEECH))
     quiet_seconds = (1 - sounding) * corpus.numbers(columns.SOURCE_SECONDS)
     # A row that has since been trimmed no longer holds its silence.
-    is_empty = (sounding < _LEAST_SOUNDING) & (np.minimum(quiet_seconds, corpus.seconds) > _LEAST_QUIET_SECONDS)
+    is_cut_off = (sounding < LEAST_SOUNDING) & (np.minimum(quiet_seconds, corpus.seconds) > _LEAST_QUIET_SECONDS)
+    if is_cut_off.any():
+        # Long pauses are no fault, as long as the words fit between them.
+        is_cut_off &= corpus.has(columns.TEXT) and corpus.letters.amounts > _FASTEST * spoken_seconds(corpus)
 
     def describe(row: int) -> str:
-        if level[row] >= _SILENT_DB:
-            return f"{1 - sounding[row]:.0%} of it is silence"
-        return f"its loudest moment is at {level[row]:.0f} dBFS" if sounding[row] else "it holds no sound at all"
+        if not sounding[row]:
+            return "it holds no sound at all"
+        if level[row] < _LOST_DB:
+            return f"its loudest moment is at {level[row]:.0f} dBFS"
+        if speech[row] == 0:
+            return f"it holds only hiss, hum or clicks, at {level[row]:.0f} dBFS"
+        return f"{1 - sounding[row]:.0%} of it is silence, and its transcript cannot fit in the rest"
 
-    return Finding((level < _SILENT_DB) | is_empty, describe, -level)
+    return Finding((level < _LOST_DB) | (speech == 0) | is_cut_off, describe, -level)
+
+
+def spoken_seconds(corpus: Corpus) -> np.ndarray:
+    """Each row's length without its pauses. After a loud bang, speech is too far down to count as sound by level."""
+    by_level = corpus.numbers(columns.SOUNDING) * corpus.numbers(columns.SOURCE_SECONDS)
+    by_shape = _SPEECH_PER_CLEAR_SECOND * corpus.numbers(columns.SPEECH)
+    return np.minimum(np.where(by_shape > 2 * by_level, by_shape, by_level), corpus.seconds)
 
 
 @check(
@@ -54,8 +74,15 @@ def silent(corpus: Corpus) -> Finding:
 def upsampled(corpus: Corpus) -> Finding:
     rate, source_rate = corpus.numbers(columns.SAMPLE_RATE), corpus.numbers(columns.SOURCE_RATE)
     band = np.minimum(corpus.numbers(columns.BANDWIDTH), source_rate / 2)
-    mask = (band < np.minimum(_BAND_SHARE * rate / 2, _WIDE_ENOUGH_HZ)) & (corpus.numbers(columns.LEVEL) >= _SILENT_DB)
-    enough = next((usual for usual in _USUAL_RATES if mask.all() and band.max() <= 0.55 * usual < 0.55 * rate[0]), None)
+    # The upper frequencies of a quiet row are lost to rounding, or a codec leaves them out.
+    is_judged = corpus.numbers(columns.LEVEL) >= QUIET_DB
+    mask = is_judged & (band < _least_band(rate[0]))
+    fix = None
+    if mask.any() and mask[is_judged].all() and not any(corpus.options(name) is not None for name in _SET_FOR_A_RATE):
+        widest = band[mask].max()
+        enough = next((usual for usual in _USUAL_RATES if widest <= 0.55 * usual and usual < rate[0]), None)
+        if enough and 2 * np.count_nonzero(band[mask] < _least_band(enough)) < np.count_nonzero(mask):
+            fix = Fix("load_audio", {"sample_rate": enough}, "if the model takes that rate; no row holds more")
     return Finding(
         mask,
         lambda row: (
@@ -63,8 +90,13 @@ def upsampled(corpus: Corpus) -> Finding:
             f"that is loaded at {rate[row]:,.0f} Hz"
         ),
         -band,
-        fix=f"- load_audio: {{sample_rate: {enough}}}  # if the model takes it; no row holds more" if enough else "",
+        fix=fix,
     )
+
+
+def _least_band(rate: float) -> float:
+    """In Hz. Telephone speech that is loaded at its own rate has all the band that it should."""
+    return 0 if rate <= _USUAL_RATES[0] else min(_BAND_SHARE * rate / 2, _WIDE_ENOUGH_HZ)
 
 
 @check(
@@ -76,9 +108,26 @@ def upsampled(corpus: Corpus) -> Finding:
 def duration_mismatch(corpus: Corpus) -> Finding:
     measured, stated = corpus.numbers(columns.SOURCE_SECONDS), corpus.numbers(columns.STATED_DURATION)
     gap = np.abs(measured - stated)
-    return Finding(
-        gap > _DURATION_GAP, lambda row: f"the manifest says {stated[row]:.2f} s, and it has {measured[row]:.2f} s", gap
-    )
+    mask = gap > _DURATION_GAP
+    if mask.any() and corpus.has(columns.SOURCE_FILE):
+        # A manifest that gives whole seconds is out by up to one.
+        files = corpus.groups(columns.SOURCE_FILE)[0]
+        whole, fractional = np.bincount(files, stated % 1 == 0), np.bincount(files, stated % 1 > 0)
+        mask &= ~((whole >= _LEAST_ROUNDED) & (fractional == 0))[files] | (gap >= 1)
+    return Finding(mask, lambda row: f"the manifest says {stated[row]:.2f} s, and it has {measured[row]:.2f} s", gap)
+
+
+@check(
+    "warning",
+    [columns.DURATION],
+    "Rows too long to train on",
+    "They fit no batch, and most models hear 30 s at a time. Cut the recordings into rows: list each utterance in a "
+    "manifest, with its `offset` and `duration`. The times can come from voice activity, where you segment audio "
+    "that has no text, or from forced alignment, where you align it to its transcript. prep does neither itself.",
+)
+def long_rows(corpus: Corpus) -> Finding:
+    seconds = corpus.seconds
+    return Finding(seconds > _LONGEST_SECONDS, lambda row: f"it lasts {seconds[row] / 60:.1f} minutes", seconds)
 
 
 @check(

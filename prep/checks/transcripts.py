@@ -1,21 +1,30 @@
 """Checks on whether a transcript fits its audio and its tokenizer."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
 from prep import columns
-from prep.checks.base import Corpus, Finding, check
+from prep.checks.base import Corpus, Finding, Fix, check
+from prep.checks.letters import DIGIT_AMOUNT
+from prep.checks.sound import spoken_seconds
 from prep.text.batches import zero_for_null
 from prep.text.ctc import frames_needed, frames_within
 
-_DEVIATIONS = 3.5
+_DEVIATIONS, _USUAL_DEVIATIONS = 3.5, 2
 _MAD_TO_STD = 1.4826
 _MOST_SPREAD_UPWARDS = 0.25  # pauses widen the spread, but they only ever make a row slower
 _LEAST_GROUP = 8
 _LEAST_LACKING = 0.5  # seconds
 _PAUSES = 3.0  # seconds; any row, however few its words, may have this much before and after them
+# What is not read as it is written, with the fewest and the most letters that each match may add to a row's amount.
+_UNSURE = {
+    r"\p{Nd}": (1 - DIGIT_AMOUNT, 4),  # "a million", and "seven hundred and"
+    r"[\p{Sc}\p{Sm}%‰&@#°/]": (0, 7),
+    r"\b[A-Za-z]\b": (0, 4),  # spelling, letter by letter
+}
 
 
 class _Clock(NamedTuple):
@@ -25,6 +34,12 @@ class _Clock(NamedTuple):
     least_spread: float
     """Of the log rate. A tighter corpus has no need of a tighter limit."""
     least_left_over: float
+
+
+class _Pace(NamedTuple):
+    mask: np.ndarray
+    describe: Callable[[int], str]
+    deviations: np.ndarray
 
 
 _WHOLE = _Clock("second", 0.16, _PAUSES)
@@ -47,21 +62,23 @@ def letters_per_second(corpus: Corpus) -> np.ndarray:
 def speaking_rate(corpus: Corpus) -> Finding:
     whole = _pace(corpus, corpus.seconds, _WHOLE)
     if not corpus.has(columns.SOUNDING):
-        return whole
-    sounding = corpus.numbers(columns.SOUNDING) * corpus.numbers(columns.SOURCE_SECONDS)
-    spoken = _pace(corpus, np.minimum(sounding, corpus.seconds), _SPOKEN)
+        return Finding(*whole)
+    seconds = spoken_seconds(corpus)
+    spoken = _pace(corpus, seconds, _SPOKEN)
+    # Where the speech itself has the usual pace, the rest of the row is pauses.
+    is_odd = whole.mask & ~((spoken.deviations < _USUAL_DEVIATIONS) & (seconds < corpus.seconds / 2))
     return Finding(
-        whole.mask | spoken.mask,
-        lambda row: (whole if whole.mask[row] else spoken).describe(row),
-        np.maximum(whole.badness, spoken.badness),  # type: ignore[arg-type]
+        is_odd | spoken.mask,
+        lambda row: (whole if is_odd[row] else spoken).describe(row),
+        np.maximum(whole.deviations, spoken.deviations),
     )
 
 
-def _pace(corpus: Corpus, seconds: np.ndarray, clock: _Clock) -> Finding:
+def _pace(corpus: Corpus, seconds: np.ndarray, clock: _Clock) -> _Pace:
     """Rows whose log rate is far from their language's median, by more than a pause could explain."""
     amounts = corpus.letters.amounts
     is_timed = (seconds > 0) & (seconds < np.inf) & np.asarray(corpus.rows[columns.TEXT].is_valid())
-    languages = corpus.shared(_languages)
+    languages = corpus.languages
     deviations, usual = np.zeros(len(corpus), np.float32), np.full(len(corpus), np.nan, np.float32)
     for language in np.flatnonzero(np.bincount(languages) >= _LEAST_GROUP):
         members = np.flatnonzero((languages == language) & is_timed)
@@ -74,16 +91,27 @@ def _pace(corpus: Corpus, seconds: np.ndarray, clock: _Clock) -> Finding:
     needed = amounts / usual
     left_over = seconds - needed
     is_far = (left_over < -_LEAST_LACKING) | (left_over > np.clip(3 * needed, clock.least_left_over, _PAUSES))
+    rows = np.flatnonzero((deviations > _DEVIATIONS) & is_far)
+    if len(rows):
+        # A row is judged by the reading of its digits and signs that suits its length best.
+        counted, expected = np.maximum(amounts[rows], 0.5), usual[rows] * seconds[rows]
+        nearest = np.clip(expected, *(counted + more for more in _unsure_amounts(corpus, rows)))
+        deviations[rows] *= np.log(nearest / expected) / np.log(counted / expected)
 
     def describe(row: int) -> str:
         rate = corpus.letters.amount(row) / seconds[row]
         return f"it has {rate:.1f} letters a {clock.unit}, where {usual[row]:.1f} is usual"
 
-    return Finding((deviations > _DEVIATIONS) & is_far, describe, deviations)
+    return _Pace((deviations > _DEVIATIONS) & is_far, describe, deviations)
 
 
-def _languages(corpus: Corpus) -> np.ndarray:
-    return corpus.groups(columns.LANG)[0] if corpus.has(columns.LANG) else np.zeros(len(corpus), np.int8)
+def _unsure_amounts(corpus: Corpus, rows: np.ndarray) -> np.ndarray:
+    """The fewest and the most letters by which these rows' speech may exceed their amounts, shaped (2, rows)."""
+    chosen = np.zeros(len(corpus), bool)
+    chosen[rows] = True
+    texts = corpus.rows[columns.TEXT].filter(chosen)
+    counts = np.array([np.asarray(pc.count_substring_regex(texts, pattern)) for pattern in _UNSURE])
+    return np.array(list(_UNSURE.values())).T @ counts
 
 
 def _median(values: np.ndarray) -> float:
@@ -119,7 +147,7 @@ def ctc_infeasible(corpus: Corpus) -> Finding:
     "warning",
     [columns.LABELS],
     "Tokens outside the vocabulary",
-    "The model cannot write these. Replace them with clean_text, or add them with tokenize's `extend`.",
+    "The model cannot write these. Give the tokenizer a way to spell them, or replace them with clean_text.",
 )
 def unknown_tokens(corpus: Corpus) -> Finding:
     counts = np.nan_to_num(corpus.numbers(columns.UNKNOWN_TOKENS)).astype(np.int32)
@@ -127,7 +155,38 @@ def unknown_tokens(corpus: Corpus) -> Finding:
         counts > 0,
         lambda row: f"{counts[row]} of its {len(corpus.value(columns.LABELS, row))} labels are unknown",
         counts,
+        fix=_spelling_fix(corpus, counts > 0) if counts.any() else None,
     )
+
+
+def _spelling_fix(corpus: Corpus, mask: np.ndarray) -> Fix | None:
+    options = corpus.options("tokenize") or {}
+    if not options.get("languages"):
+        changes = _to_spell(options, corpus.tokenizers.get(""), (mask & corpus.training).any()) if options else {}
+    else:
+        from prep.text.tokenizers.per_language import choose_languages
+
+        names = list(options["languages"])
+        chosen = choose_languages(corpus.rows[columns.TEXT], corpus.rows[columns.LANG], names)
+        each = {
+            name: _to_spell(options["languages"][name] or {}, corpus.tokenizers.get(name), corpus.training[rows].any())
+            for at, name in enumerate(names)
+            if (rows := mask & (chosen == at)).any()
+        }
+        changes = {"languages": {name: each[name] for name in each if each[name]}} if any(each.values()) else {}
+    return Fix("tokenize", changes, "the vocabulary grows") if changes else None
+
+
+def _to_spell(options: Mapping[str, Any], kind: str | None, in_training: bool) -> dict[str, Any]:
+    """The options with which one tokenizer spells its unknown text, if there are any."""
+    if kind == "sentencepiece":
+        return {} if options.get("vocab") or options.get("byte_fallback") else {"byte_fallback": True}
+    # A list of tokens grows only by what training rows hold.
+    if kind in (None, "huggingface") or not in_training:
+        return {}
+    if options.get("vocab") and "corpus" not in options["extend"]:
+        return {"extend": [*options["extend"], "corpus"]}
+    return {"size": None, "min_count": 1} if options.get("size") or options.get("min_count", 1) > 1 else {}
 
 
 @check(

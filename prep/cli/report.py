@@ -147,8 +147,9 @@ def _print_report(found: "Report", page: Path | None) -> None:
         print("\nRejected by", printable(f"{each['stage']} as {each['reason']}: {plural(each['rows'], 'row')}."))
         for example in each["examples"]:
             print(printable(f"  {example['source']}: {(example['detail'] or example['id'])[:_LONGEST_TEXT]}"))
-    if fixes := list(found.fixes()):
-        print("\nTo fix them, put this under `stages:`", *fixes, sep="\n  ")
+    for key, fixes in {"splits": found.split_fixes(), "stages": list(found.fixes())}.items():
+        if fixes:
+            print(f"\nTo fix them, put this under `{key}:`", *map(printable, fixes), sep="\n  ")
     if leftover := found.left_to_mend():
         print(leftover)
     print(f"\nPassed: {', '.join(found.passed) or 'none'}.")
@@ -169,7 +170,8 @@ def _print_finding(item: "Flagged") -> None:
         print(printable(f"  {corpus.name_of(row)}: {item.finding.describe(row)}"))
         text = corpus.value(columns.TEXT, row) or ""
         if columns.MISMATCH in item.check.needs:
-            runs = word_diff(text[:_LONGEST_TEXT], corpus.value(columns.HYPOTHESIS, row)[:_LONGEST_TEXT])
+            heard = corpus.value(columns.HYPOTHESIS, row)[:_LONGEST_TEXT]
+            runs = word_diff(text[:_LONGEST_TEXT], heard, corpus.value(columns.LANG, row))
             print(printable("    " + " ".join(_DIFF_SIGNS[kind].format(words) for kind, words in runs)))
         elif text and {columns.TEXT, columns.LABELS} & set(item.check.needs):
             print(printable(f"    {text[:_LONGEST_TEXT]}{'...' * (len(text) > _LONGEST_TEXT)}"))

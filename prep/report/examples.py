@@ -43,9 +43,8 @@ class Examples:
         text = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
         words = [tag("p.transcript", _marked(text, highlight), dir="auto") if text else None]
         if with_diff:
-            words.append(
-                tag("p.transcript.diff", _diff(text, value(columns.HYPOTHESIS, row)[:_LONGEST_TEXT]), dir="auto")
-            )
+            heard = value(columns.HYPOTHESIS, row)[:_LONGEST_TEXT]
+            words.append(tag("p.transcript.diff", _diff(text, heard, value(columns.LANG, row)), dir="auto"))
         about = tag(
             "div",
             tag("p.who", tag("code", value(columns.ID, row)[:200]), tag("span", " · ".join(filter(None, facts)))),
@@ -78,21 +77,21 @@ def _marked(text: str, pattern: str) -> Content:
     return [tag("mark", part) if at % 2 else part for at, part in enumerate(parts)]
 
 
-def word_diff(text: str, heard: str) -> Iterator[tuple[str, str]]:
+def word_diff(text: str, heard: str, lang: str | None = None) -> Iterator[tuple[str, str]]:
     """Runs of words, as `equal`, `missing` from what was heard, or `added` in it."""
     from itertools import groupby
 
     from prep.text.error_rates import align_words, normalize
     from prep.text.words import mixed_words
 
-    said, heard = (" ".join(mixed_words(side)) for side in normalize([text, heard]))
+    said, heard = (" ".join(mixed_words(side)) for side in normalize([text, heard], lang))
     for is_equal, run in groupby(align_words(said, heard), lambda word: word.kind == "equal"):
         _, *sides = (" ".join(filter(None, side)) for side in zip(*run, strict=True))
         kinds = ["equal"] if is_equal else ["missing", "added"]
         yield from ((kind, words) for kind, words in zip(kinds, sides, strict=False) if words)
 
 
-def _diff(text: str, heard: str) -> Iterator[Content]:
+def _diff(text: str, heard: str, lang: str | None) -> Iterator[Content]:
     yield tag("small", "Heard: ", tag("del", "only in the transcript"), " ", tag("ins", "only in the audio"))
-    for kind, words in word_diff(text, heard):
+    for kind, words in word_diff(text, heard, lang):
         yield tag({"equal": "span", "missing": "del", "added": "ins"}[kind], words), " "

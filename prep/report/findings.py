@@ -1,6 +1,7 @@
 """Running the checks, and what follows from their findings."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,10 +15,14 @@ from prep import columns
 from prep.buckets.estimate import BINS_FILE
 from prep.checks import CHECKS, missing_for
 from prep.checks.base import CTC_FRAME_RATE, CTC_WINDOW, Check, Corpus, Finding
+from prep.media.audio.measures import LEAST_SOUNDING, QUIET_DB
+from prep.media.audio.speech import speech_seconds
+from prep.report.advice import Line, drop_lines, leaves_enough, split_lines, stage_lines
 from prep.report.wording import plural
 from prep.store.versions import REJECTED, Version
 
 _EXAMPLES = 3
+_TOKENIZER = re.compile(r"tokenizer/(?:([^/]+)/)?prep\.json")
 
 
 @dataclass(frozen=True)
@@ -42,14 +47,22 @@ class Flagged:
         return {item["values"]: item["counts"] for item in counts}
 
     @cached_property
-    def is_mended_by_dropping(self) -> bool:
-        """Not where that would take most of the training rows, or none."""
-        dropped = np.count_nonzero(self.finding.droppable(self.corpus))
-        return self.check.suggests_dropping and bool(0 < dropped <= np.count_nonzero(self.corpus.training) / 2)
+    def droppable(self) -> np.ndarray | None:
+        """The rows that its `drop_flagged` line would take, or None where dropping is not the remedy."""
+        if not self.check.suggests_dropping or self.finding.fix or self.split_lines:
+            return None
+        return rows if (rows := self.finding.droppable(self.corpus)).any() else None
 
-    @property
-    def fix(self) -> str | None:
-        return self.finding.fix or (_drop_line([self.check.name], self.corpus) if self.is_mended_by_dropping else None)
+    @cached_property
+    def split_lines(self) -> list[Line]:
+        return list(split_lines(self.finding.holdouts, self.finding.mask, self.corpus))
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        """What mends this finding alone."""
+        if self.finding.fix:
+            return list(stage_lines([self.finding.fix], self.corpus))
+        return self.split_lines or list(drop_lines(_safe_to_drop([self]), self.corpus))
 
     def worst(self, count: int = _EXAMPLES) -> list[int]:
         """Positions of rows, with no row that is already there as another's partner."""
@@ -68,11 +81,18 @@ def seconds_of(corpus: Corpus, mask: np.ndarray) -> float | None:
     return float(corpus.seconds.sum(where=known)) if known.any() else None
 
 
-def _drop_line(names: Sequence[str], corpus: Corpus) -> str:
-    options = f"checks: [{', '.join(names)}]"
-    if "ctc_infeasible" in names and (corpus.ctc_frame_rate, corpus.ctc_window) != (CTC_FRAME_RATE, CTC_WINDOW):
-        options += f", ctc_frame_rate: {corpus.ctc_frame_rate:g}, ctc_window: {corpus.ctc_window:g}"
-    return f"- drop_flagged: {{{options}}}"
+def _safe_to_drop(items: Sequence[Flagged]) -> list[str]:
+    """The checks whose rows can all go and leave most of the training data. The gravest have the first claim."""
+    names: list[str] = []
+    dropped = silent = np.False_
+    for item in items:
+        if item.droppable is not None:
+            # Dropping silence loses no audio, however long it is.
+            silent = item.droppable if item.check.name == "silent" else silent
+            if leaves_enough(item.corpus, dropped | item.droppable, np.where(silent, 0, item.corpus.seconds)):
+                names.append(item.check.name)
+                dropped = dropped | item.droppable
+    return names
 
 
 @dataclass(frozen=True)
@@ -130,27 +150,44 @@ class Report:
         order = {stage: place for place, stage in reversed(list(enumerate(["read", *self.stages])))}
         return sorted(found, key=lambda each: (order.get(each["stage"], 0.5), -each["rows"]))
 
+    @cached_property
+    def _grave(self) -> list[Flagged]:
+        return [item for item in self.flagged if item.check.severity != "note"]
+
+    @cached_property
+    def _dropped(self) -> list[str]:
+        return _safe_to_drop(self._grave)
+
     def fixes(self) -> Iterator[str]:
-        """Lines for `stages:` that deal with the errors and warnings."""
-        grave = [item for item in self.flagged if item.check.severity != "note"]
-        yield from (item.finding.fix for item in grave if item.finding.fix)
-        names = [item.check.name for item in grave if not item.finding.fix and item.is_mended_by_dropping]
-        if early := [name for name in names if columns.LABELS not in CHECKS[name].reads]:
-            yield "# Before tokenize, and after the stages that load or change audio, video and text:"
-            yield _drop_line(early, self.corpus)
-        if late := [name for name in names if columns.LABELS in CHECKS[name].reads]:
-            yield "# After tokenize, and before estimate_buckets:"
-            yield _drop_line(late, self.corpus)
+        """Lines for `stages:` that deal with the errors and warnings. Comments say where each goes."""
+        for line in stage_lines([item.finding.fix for item in self._grave if item.finding.fix], self.corpus):
+            yield f"{line.text}  # {line.place}"
+        for line in drop_lines(self._dropped, self.corpus):
+            yield f"# {line.place.capitalize()}:"
+            yield line.text
+
+    def split_fixes(self) -> list[str]:
+        """Lines for `splits:`, each in place of the split that it names."""
+        changes: dict[str, dict[str, Any]] = {}
+        for item in self._grave:
+            for name, options in item.finding.holdouts.items() if item.split_lines else ():
+                changes.setdefault(name, {}).update(options)
+        return [line.text for line in split_lines(changes, self.touched, self.corpus)]
 
     def left_to_mend(self) -> str:
-        """A sentence on the flagged rows that no line of `fixes` will remove."""
-        held_out = np.zeros(len(self.corpus), bool)
-        for item in self.flagged:
-            if item.check.severity != "note" and item.finding.partner is None and not item.finding.fix:
+        """Sentences on the flagged rows that no advised line will remove."""
+        held_out, kept, sentences = np.zeros(len(self.corpus), bool), [], []
+        for item in self._grave:
+            if item.finding.partner is None and not item.finding.fix and item.check.suggests_dropping:
                 held_out |= item.finding.mask & ~self.corpus.training
-        if not (count := int(np.count_nonzero(held_out))):
-            return ""
-        return f"Dropping spares evaluation rows, so it leaves {plural(count, 'flagged row')} to mend at the source."
+            if item.droppable is not None and item.check.name not in self._dropped:
+                kept.append(item.check.name)
+        if kept:
+            sentences.append(f"No line drops the rows of {', '.join(kept)}: too little training data would be left.")
+        if count := int(np.count_nonzero(held_out)):
+            rows = plural(count, "flagged row")
+            sentences.append(f"Dropping spares evaluation rows, so it leaves {rows} to mend at the source.")
+        return " ".join(sentences)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -158,6 +195,7 @@ class Report:
             "verdict": self.verdict(),
             "findings": [self._finding_as_json(item) for item in self.flagged],
             "fixes": list(self.fixes()),
+            "split_fixes": self.split_fixes(),
             "passed": self.passed,
             "skipped": self.skipped,
             "splits": self.splits,
@@ -171,7 +209,8 @@ class Report:
             "severity": item.check.severity,
             "title": item.check.title,
             "advice": f"{item.check.advice} {item.finding.remark}".strip(),
-            "fix": item.fix,
+            "fix": "\n".join(line.text for line in item.lines) or None,
+            "place": "\n".join(line.place for line in item.lines) or None,
             "rows": item.count,
             "seconds": item.seconds,
             "splits": item.splits,
@@ -193,9 +232,23 @@ def ctc_frames(pipeline: Mapping[str, Any]) -> tuple[float, float]:
     return next((frames for frames in given if frames != usual), usual)
 
 
-def examine(title: str, rows: pa.Table, rejected: pa.Table, info: Mapping[str, Any], bins: bytes | None) -> Report:
+def tokenizer_types(files: Mapping[str, bytes]) -> dict[str, str]:
+    """From a version's artefacts, by language, or under "" for the only tokenizer."""
+    return {found[1] or "": json.loads(files[name])["type"] for name in files if (found := _TOKENIZER.fullmatch(name))}
+
+
+def examine(
+    title: str,
+    rows: pa.Table,
+    rejected: pa.Table,
+    info: Mapping[str, Any],
+    bins: bytes | None,
+    tokenizers: Mapping[str, str] | None = None,
+) -> Report:
     """`info` has `splits`, `pipeline` and `notes`, as version.json does."""
-    corpus = Corpus(rows, *ctc_frames(info["pipeline"]))
+    # Manifests are measured by a pipeline of the report's own, which advice must not take for the user's.
+    pipeline = info["pipeline"] if "splits" in info["pipeline"] else {}
+    corpus = Corpus(rows, *ctc_frames(info["pipeline"]), pipeline, tokenizers or {})
     stages = [name for stage in info["pipeline"]["stages"] for name in stage]
     notes = list(info["notes"])
     if corpus.has(columns.AUDIO_FILE) and not corpus.has(columns.SAMPLES):
@@ -204,7 +257,10 @@ def examine(title: str, rows: pa.Table, rejected: pa.Table, info: Mapping[str, A
     for name, check in CHECKS.items():
         if missing := missing_for(check, corpus):
             report.skipped[name] = missing
-        elif (finding := check.find(corpus)).mask.any():
+            continue
+        finding = check.find(corpus)
+        notes += filter(None, [finding.note])
+        if finding.mask.any():
             report.flagged.append(Flagged(check, finding, corpus))
         else:
             report.passed.append(name)
@@ -220,6 +276,21 @@ def examine_version(version: Version) -> Report:
     if (version.path / REJECTED).stat().st_size:
         options = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
         rejected = arrow_json.read_json(version.path / REJECTED, arrow_json.ReadOptions(block_size=1 << 24), options)
-    bins = (version.path / BINS_FILE).read_bytes() if BINS_FILE in version.artefacts() else None
+    names = [name for name in version.artefacts() if name == BINS_FILE or _TOKENIZER.fullmatch(name)]
+    files = {name: (version.path / name).read_bytes() for name in names}
     rows = pa.concat_tables(map(version.rows, version.splits))
-    return examine(f"{version.name}@{version.id}", rows, rejected, version.info, bins)
+    if columns.LEVEL in rows.column_names and columns.SPEECH not in rows.column_names:
+        rows = rows.append_column(columns.SPEECH, _measure_speech(rows, version))
+    return examine(
+        f"{version.name}@{version.id}", rows, rejected, version.info, files.get(BINS_FILE), tokenizer_types(files)
+    )
+
+
+def _measure_speech(rows: pa.Table, version: Version) -> pa.Array:
+    """For a version that was stored without this measurement, on the few rows whose levels leave a doubt."""
+    corpus, seconds = Corpus(rows), np.full(len(rows), np.nan, np.float32)
+    is_in_doubt = (corpus.numbers(columns.LEVEL) < QUIET_DB) | (corpus.numbers(columns.SOUNDING) < LEAST_SOUNDING)
+    for row in np.flatnonzero(is_in_doubt).tolist():
+        samples = version.read(corpus.value(columns.AUDIO, row))
+        seconds[row] = speech_seconds(samples, corpus.value(columns.SAMPLE_RATE, row))
+    return pa.array(seconds, mask=~is_in_doubt)

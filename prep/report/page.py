@@ -86,14 +86,18 @@ def _verdict(report: Report) -> Markup:
         (share(touched, len(corpus)), "of kept rows flagged"),
         (length(seconds_of(corpus, report.touched)), "flagged"),
     ]
-    fixes = list(report.fixes())
+    advised = {"splits:": report.split_fixes(), "stages:": list(report.fixes())}
     return tag(
         f"section.card.verdict.{gravest}",
         tag("h1", report.verdict()),
         (tag("p.gap", gap) for gap in report.gaps),
         tag("div.figures", (tag("p", tag("b", figure), words) for figure, words in figures if figure)),
         _summary(report) if report.flagged else None,
-        (tag("h3", "To fix them, put this under ", tag("code", "stages:")), _lines(fixes)) if fixes else None,
+        (
+            (tag("h3", "To fix them, put this under ", tag("code", key)), _lines(lines))
+            for key, lines in advised.items()
+            if lines
+        ),
         tag("p.caption", leftover) if (leftover := report.left_to_mend()) else None,
         _others(report),
     )
@@ -151,7 +155,7 @@ def _finding(report: Report, item: Flagged, rows: list[int], examples: Examples)
         tag("h3", _pill(item), item.check.title, tag("code", item.check.name)),
         tag("p.caption", " · ".join(filter(None, extent))),
         tag("p", advice, f" {finding.remark}"),
-        _lines([item.fix]) if item.fix else None,
+        (_lines([f"# {line.place[0].upper()}{line.place[1:]}:", line.text]) for line in item.lines),
         map(example, rows),
         tag("details", tag("summary", listing), tag("p.ids", (tag("code", each) for each in ids))),
         id=item.check.name,

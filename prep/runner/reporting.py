@@ -11,7 +11,7 @@ from prep import columns
 from prep.checks import REVISION
 from prep.checks.mojibake import garbled_parts
 from prep.config.pipeline import Entry, Pipeline
-from prep.report.findings import BINS_FILE, ctc_frames, examine
+from prep.report.findings import BINS_FILE, ctc_frames, examine, tokenizer_types
 from prep.runner.ledger import Ledger
 from prep.stage import Outcome, Stage
 from prep.store.identity import version_id
@@ -53,7 +53,7 @@ def draw_report(
 
     added: dict[str, Any] = {"findings": None}
     try:
-        report = examine(title, rows, rejected, info, ledger.files.get(BINS_FILE))
+        report = examine(title, rows, rejected, info, ledger.files.get(BINS_FILE), tokenizer_types(ledger.files))
         added["findings"] = report.counts()
         return draw_page(report, lambda row, column: read_array(rows[column][row].as_py(), packs)), added
     except Exception as error:

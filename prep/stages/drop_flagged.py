@@ -36,9 +36,12 @@ class DropFlagged(Filter):
             raise ValueError(str(error)) from None
 
     def reads(self) -> Sequence[str]:
-        needed = [column for name in self.checks for column in CHECKS[name].reads]
+        needed = [column for name in self.checks for column in CHECKS[name].needs]
         # Naming the payload makes the message about a wrong order say which stage is missing.
         return tuple(dict.fromkeys([*filter(None, map(measured_on, needed)), *needed]))
+
+    def reads_if_present(self) -> Sequence[str]:
+        return tuple(column for name in self.checks for column in CHECKS[name].sharper_with)
 
     def run(self, rows: pa.Table) -> Outcome:
         corpus = Corpus(rows, self.ctc_frame_rate, self.ctc_window)

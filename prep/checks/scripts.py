@@ -1,0 +1,109 @@
+"""The check for letters of the wrong script, which must pass the words that really are written in two."""
+
+import re
+from collections.abc import Collection, Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from prep import columns
+from prep.checks.base import Corpus, Finding, check, nothing
+from prep.checks.characters import _matching as matching
+from prep.checks.characters import _one_of as one_of
+from prep.checks.letters import script_of
+from prep.checks.mojibake import MOJIBAKE, find_mojibake
+from prep.text.batches import batches, strings
+
+_SCRIPTS = ("CYRILLIC", "GREEK", "ARMENIAN")
+# Each with the Latin letter that it looks like.
+_LOOK_ALIKES = dict(
+    zip("асеіјорѕухАВСЕНІЈКМОРЅТХοΟΑΒΕΗΙΚΜΝΡΤΥΧΖօո", "aceijopsyxABCEHIJKMOPSTXoOABEHIKMNPTYXZon", strict=True)
+)
+_SYMBOLS = "αβγδεθκλμπσφχψωΓΔΘΛΠΣΦΨΩ"  # as in TNFα, μm and kΩ, and as letters of phonetic alphabets
+_WORD = re.compile(r"[^\W\d_]+")
+
+
+@check(
+    "error",
+    [columns.TEXT],
+    "Look-alike letters and mojibake",
+    "These words look right, or nearly, and get the wrong labels. Mend the manifest, or use clean_text's `replace`.",
+)
+def mixed_script(corpus: Corpus) -> Finding:
+    alphabet, texts = corpus.letters.counts, corpus.rows[columns.TEXT]
+    if "".join(alphabet).isascii():
+        return nothing(corpus)
+    mask = matching(corpus, MOJIBAKE)
+    # Cleaning disguises mojibake. It counts as mended once its first letter has left the text.
+    garbled = corpus.rows[columns.GARBLED] if corpus.has(columns.GARBLED) else pa.nulls(0)
+    for row in np.flatnonzero(np.asarray(garbled.is_valid())).tolist():
+        first = next(char for char in garbled[row].as_py() if not char.isascii())
+        mask[row] |= first.lower() in (texts[row].as_py() or "").lower()
+    latin, others = _letters_of(alphabet, ["LATIN"]), _letters_of(alphabet, _SCRIPTS)
+    pair, strays = "", {}
+    if latin and others:
+        pair = f"{one_of(latin)}{one_of(others)}|{one_of(others)}{one_of(latin)}"
+        strays = _look_alike_words(corpus, latin, others) | _mixed_words(corpus, pair, others)
+        mask[list(strays)] = True
+
+    def describe(row: int) -> str:
+        if damage := corpus.value(columns.GARBLED, row) or find_mojibake(texts[row].as_py()):
+            return f"it has '{damage}', which comes from reading text in the wrong encoding"
+        found = re.search(pair, strays[row])
+        names = [f"the {script_of(char).title()} letter {char}" for char in (found[0] if found else strays[row])]
+        return f"it has {' and '.join(names)} {'in one word' if found else 'among Latin words'}"
+
+    return Finding(mask, describe, highlight="|".join(filter(None, [pair, MOJIBAKE])))
+
+
+def _letters_of(alphabet: Iterable[str], scripts: Collection[str]) -> list[str]:
+    return [char for char in alphabet if char.isalpha() and script_of(char) in scripts]
+
+
+def _mixed_words(corpus: Corpus, pair: str, others: list[str]) -> dict[int, str]:
+    """By row, its first word that mixes scripts by mistake."""
+    suspects, is_mixed, foreign = matching(corpus, pair), re.compile(pair).search, set(others)
+    # A Latin letter is a slip only where the corpus also has the letter that it stands in for.
+    lower = {char.lower() for char in others}
+    slips = {latin.lower() for char, latin in _LOOK_ALIKES.items() if char.lower() in lower}
+    texts = (text for batch in batches(corpus.rows[columns.TEXT].filter(suspects)) for text in strings(batch))
+    found = {}
+    for row, text in zip(np.flatnonzero(suspects).tolist(), texts, strict=True):
+        words = _WORD.findall(text)
+        is_latin_row = not any(len(word) > 1 and foreign.issuperset(word) for word in words)
+        for word in filter(is_mixed, words):
+            if _is_slip(word, foreign, slips, is_latin_row):
+                found[row] = word
+                break
+    return found
+
+
+def _is_slip(word: str, foreign: set[str], slips: set[str], is_latin_row: bool) -> bool:
+    ours, theirs = ("".join(char for char in word if (char in foreign) == side) for side in (False, True))
+    if all(char in _SYMBOLS for char in theirs) and (is_latin_row or len(theirs) == 1):
+        return False
+    # A Latin name takes the endings of the language around it, as in "Facebookе".
+    if not is_latin_row and len(ours) > 2 and word == ours + theirs:
+        return False
+    if all(char.lower() in slips for char in ours):
+        return True
+    looks_latin = all(char in _LOOK_ALIKES or char.upper() in _LOOK_ALIKES for char in theirs)
+    return (looks_latin and (is_latin_row or len(ours) > len(theirs))) or (
+        is_latin_row and len(theirs) == 1 < len(ours)
+    )
+
+
+def _look_alike_words(corpus: Corpus, latin: list[str], others: list[str]) -> dict[int, str]:
+    """By row, a letter that looks Latin in a row with nothing else of its script."""
+    if not (alike := [char for char in others if char in _LOOK_ALIKES]):
+        return {}
+    ours, stray, rest = one_of(latin), one_of(alike), f"[^{one_of(others)[1:]}*"
+    suspects = matching(corpus, f"^{rest}{ours}{rest}(?:{stray}{rest})+$|^(?:{stray}{rest})+{ours}{rest}$")
+    if not suspects.any():
+        return {}
+    # In Russian, "а Windows?" is a sentence.
+    languages = corpus.languages
+    is_native = 2 * np.bincount(languages, matching(corpus, f"{one_of(others)}{{3}}")) > np.bincount(languages)
+    rows = np.flatnonzero(suspects & ~is_native[languages]).tolist()
+    word = re.compile(rf"\b{stray}+\b")
+    return {row: found[0][0] for row in rows if (found := word.search(corpus.value(columns.TEXT, row)))}
