@@ -6,7 +6,7 @@ from prep import columns
 from prep.checks.base import Corpus, Finding, Fix, check
 from prep.media.audio.measures import LEAST_SOUNDING, QUIET_DB
 
-_CLIPPED_SHARE = 0.0005
+_CLIPPED_SHARE, _CLIPPED_SECONDS = 0.0005, 0.001
 _LOST_DB = -80  # 16 bits leave it a few steps of amplitude, in which Whisper finds few of the words
 _LEAST_QUIET_SECONDS = 3
 _FASTEST = 40  # letters a second; three times the usual rate
@@ -28,7 +28,11 @@ _DURATION_GAP = 0.2  # seconds; more than rounding and a codec's padding
 )
 def clipped(corpus: Corpus) -> Finding:
     share = corpus.numbers(columns.CLIPPED)
-    return Finding(share > _CLIPPED_SHARE, lambda row: f"{share[row]:.2%} of its samples are cut off", share)
+    # In one word, the few peaks that touch the top after normalising would pass that share.
+    is_brief = share * corpus.numbers(columns.SOURCE_SECONDS) < _CLIPPED_SECONDS
+    return Finding(
+        (share > _CLIPPED_SHARE) & ~is_brief, lambda row: f"{share[row]:.2%} of its samples are cut off", share
+    )
 
 
 @check(

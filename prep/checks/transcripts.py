@@ -4,19 +4,22 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep import columns
 from prep.checks.base import Corpus, Finding, Fix, check
-from prep.checks.letters import DIGIT_AMOUNT
+from prep.checks.letters import DIGIT_AMOUNT, count_letters
 from prep.checks.sound import spoken_seconds
-from prep.text.batches import zero_for_null
+from prep.text.batches import batches, strings, zero_for_null
+from prep.text.cleaning import TAG
 from prep.text.ctc import frames_needed, frames_within
 
 _DEVIATIONS, _USUAL_DEVIATIONS = 3.5, 2
 _MAD_TO_STD = 1.4826
 _MOST_SPREAD_UPWARDS = 0.25  # pauses widen the spread, but they only ever make a row slower
 _LEAST_GROUP = 8
+_EASY_RATE = 12  # letters a second; never too fast, even among rows that are spelt out slowly
 _LEAST_LACKING = 0.5  # seconds
 _PAUSES = 3.0  # seconds; any row, however few its words, may have this much before and after them
 # What is not read as it is written, with the fewest and the most letters that each match may add to a row's amount.
@@ -90,12 +93,13 @@ def _pace(corpus: Corpus, seconds: np.ndarray, clock: _Clock) -> _Pace:
             deviations[members], usual[members] = np.abs(logs - centre) / spreads, np.exp(centre)
     needed = amounts / usual
     left_over = seconds - needed
-    is_far = (left_over < -_LEAST_LACKING) | (left_over > np.clip(3 * needed, clock.least_left_over, _PAUSES))
+    is_hurried = (left_over < -_LEAST_LACKING) & (amounts > _EASY_RATE * seconds)
+    is_far = is_hurried | (left_over > np.clip(3 * needed, clock.least_left_over, _PAUSES))
     rows = np.flatnonzero((deviations > _DEVIATIONS) & is_far)
     if len(rows):
-        # A row is judged by the reading of its digits and signs that suits its length best.
+        # A row is judged by the reading of its digits, signs and tags that suits its length best.
         counted, expected = np.maximum(amounts[rows], 0.5), usual[rows] * seconds[rows]
-        nearest = np.clip(expected, *(counted + more for more in _unsure_amounts(corpus, rows)))
+        nearest = np.clip(expected, *(np.maximum(counted + more, 0.5) for more in _unsure_amounts(corpus, rows)))
         deviations[rows] *= np.log(nearest / expected) / np.log(counted / expected)
 
     def describe(row: int) -> str:
@@ -107,11 +111,22 @@ def _pace(corpus: Corpus, seconds: np.ndarray, clock: _Clock) -> _Pace:
 
 def _unsure_amounts(corpus: Corpus, rows: np.ndarray) -> np.ndarray:
     """The fewest and the most letters by which these rows' speech may exceed their amounts, shaped (2, rows)."""
+    texts = _texts(corpus, rows)
+    counts = np.array([np.asarray(pc.count_substring_regex(texts, pattern)) for pattern in _UNSURE])
+    fewest, most = np.array(list(_UNSURE.values())).T @ counts
+    in_tags = corpus.letters.amounts[rows] - count_letters(_without_tags(texts)).amounts
+    return np.array([fewest - in_tags, most])
+
+
+def _texts(corpus: Corpus, rows: np.ndarray) -> pa.ChunkedArray:
+    # `take` would join the column's chunks first.
     chosen = np.zeros(len(corpus), bool)
     chosen[rows] = True
-    texts = corpus.rows[columns.TEXT].filter(chosen)
-    counts = np.array([np.asarray(pc.count_substring_regex(texts, pattern)) for pattern in _UNSURE])
-    return np.array(list(_UNSURE.values())).T @ counts
+    return corpus.rows[columns.TEXT].filter(chosen)
+
+
+def _without_tags(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pa.chunked_array([[TAG.sub("", text) for text in strings(batch)] for batch in batches(texts)], pa.string())
 
 
 def _median(values: np.ndarray) -> float:
@@ -131,7 +146,12 @@ def ctc_infeasible(corpus: Corpus) -> Finding:
     rows = corpus.rows
     needed = frames_needed(rows[columns.LABELS]) if has_labels else zero_for_null(pc.utf8_length(rows[columns.TEXT]))
     needed = needed.astype(np.int32, copy=False)
-    lacking = (needed - frames_within(corpus.seconds, corpus.ctc_frame_rate, corpus.ctc_window)).astype(np.float32)
+    frames = frames_within(corpus.seconds, corpus.ctc_frame_rate, corpus.ctc_window)
+    if not has_labels and len(over := np.flatnonzero(needed > frames)):
+        # Cleaning removes a tag, or it becomes one label.
+        needed = needed.copy()
+        needed[over] = zero_for_null(pc.utf8_length(_without_tags(_texts(corpus, over))))
+    lacking = (needed - frames).astype(np.float32)
     return Finding(
         lacking > 0,
         lambda row: (
