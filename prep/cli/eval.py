@@ -8,7 +8,6 @@ import typer
 
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store, VersionName
 from prep.cli.terminal import print_json, printable
-from prep.errors import PrepError
 from prep.report.wording import plural
 
 
@@ -34,8 +33,11 @@ def evaluate(
     """Score a model's word, character and mixed error rates on a split."""
     from prep.train import evaluation
 
-    if out and out.exists() and not _is_earlier_result(out):
-        raise PrepError(f"{out} exists, and `prep eval` did not write it. Name another file.")
+    if out:
+        from prep.config.locate import find_folder
+        from prep.guard.files import OutputFile
+
+        OutputFile(out, "eval", find_folder(version, store), {"--noise": noise} if noise else {}).check()
     scores = evaluation.evaluate(
         version,
         model,
@@ -51,14 +53,6 @@ def evaluate(
     print_json(scores.summary) if as_json else print(describe_scores(scores.summary))
     if out:
         scores.write_rows(out)
-
-
-def _is_earlier_result(path: Path) -> bool:
-    if not path.is_file():
-        return not path.is_dir()
-    with open(path, "rb") as file:
-        line = file.readline(1 << 20)
-    return not line or b'"wer_edits": ' in line
 
 
 def describe_scores(summary: Mapping[str, Any]) -> str:

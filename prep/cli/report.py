@@ -46,26 +46,36 @@ def report(
 ) -> None:
     """Check a version or manifests for what would spoil a training run."""
     start_arrow_without_pandas()
+    from prep.guard.files import OutputFile
+    from prep.guard.places import check_store
     from prep.report.gate import enforce, gate_names
     from prep.store.publish import REPORT
 
     gates, inputs = gate_names(fail_on), inputs or [DEFAULT_PIPELINE]
     version = _as_version(inputs, store)
-    _check_target(html, "--html", b"<!doctype html>", version)
-    _check_target(csv, "--csv", '\ufeff"check","severity"'.encode(), version)
+    folder, reads = version and version.path, {f"the input {name}": name for name in inputs}
+    page_file = html and OutputFile(html, "report --html", folder, reads)
+    list_file = csv and OutputFile(csv, "report --csv", folder, reads)
+    for file in filter(None, (page_file, list_file)):
+        file.check()
+    if page_file and list_file and page_file.target == list_file.target:
+        raise PrepError(f"--html and --csv both name {html}. Give each a file of its own.")
+    if version is None and store:
+        check_store(store)
     if version is None:
         from prep.runner.inspection import inspect_manifests
 
         examined = inspect_manifests(inputs, decode, store, workers, sample_rate)
     with _examined(version) if version else examined as (found, media):
-        if html:
+        if page_file:
             from prep.report.page import draw_page
 
-            html.write_bytes(draw_page(found, media))
-    if csv:
+            page_file.write(draw_page(found, media))
+    if list_file:
         from prep.report.spreadsheet import write_csv
 
-        write_csv(found, csv)
+        with list_file.open() as stream:
+            write_csv(found, stream)
     page = html or (version.path / REPORT if version and REPORT in version.info["files"] else None)
     if as_json:
         print_json(found.as_json() | {"page": page})
@@ -101,21 +111,6 @@ def _as_version(inputs: list[str], store: Path | None) -> "Version | None":
     if is_version and len(inputs) > 1:
         raise PrepError(f"{inputs[0]} names a version, and a report is on one version, or on manifests.")
     return find_version(inputs[0], store) if is_version else None
-
-
-def _check_target(path: Path | None, option: str, start: bytes, version: "Version | None") -> None:
-    """`--csv train.csv` is a short slip from naming the manifest, so only an earlier report is replaced."""
-    if path is None:
-        return
-    if version and path.resolve().is_relative_to(version.path):
-        raise PrepError(f"{option} {path}: a version's folder never changes. Name a file outside it.")
-    if path.is_dir():
-        raise PrepError(f"{option} {path}: this is a folder. Name a file.")
-    if path.is_file():
-        with open(path, "rb") as file:
-            if file.read(len(start)) not in (start, b""):
-                raise PrepError(f"{option} {path}: the file exists and is not an earlier report. Name another.")
-    path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _examined(version: "Version") -> AbstractContextManager[tuple["Report", "Media"]]:

@@ -14,8 +14,11 @@ from typing import Any
 
 from prep.errors import PrepError
 from prep.export import destination
-from prep.export.destination import is_litter
-from prep.export.listing import LISTING, Written, files_in
+from prep.export.destination import LISTING
+from prep.guard.listing import files_in, is_litter
+from prep.guard.places import check_place
+from prep.guard.readers import check_unread
+from prep.outputs import Written
 from prep.remote import objects
 from prep.remote.client import concurrently
 from prep.remote.ranges import cache_path
@@ -38,8 +41,8 @@ def _is_note(name: str) -> bool:
 class Bucket:
     shards_ahead: int | None = 2
 
-    def __init__(self, out: Path) -> None:
-        self.out = out
+    def __init__(self, out: Path, version: Path | None = None) -> None:
+        self.out, self._version = out, version
         self._local = cache_path("exports", str(out))
         self.draft = destination.draft_folder(self._local)
         self._token = unique_name().encode()
@@ -61,6 +64,7 @@ class Bucket:
         objects.forget()
         if not objects.find(self.out.parts[0]):
             raise PrepError(f"{self.out.parts[0]}: there is no such bucket.")
+        check_place(self.out)
         if self.out.is_file():
             raise PrepError(f"{self.out} is a file. An export needs a folder of its own.")
         found = {name: info for name, info in objects.all_below(str(self.out)).items() if not is_litter(name)}
@@ -68,7 +72,7 @@ class Bucket:
             raise PrepError(f"{self.out} is not empty and is not an export, so it is left alone. Name a new folder.")
         return found
 
-    def check_free(self) -> None:
+    def check_free(self, stores: Collection[Path] = ()) -> None:
         self._look()
 
     def holds(self, request: Mapping[str, Any]) -> bool:
@@ -78,8 +82,10 @@ class Bucket:
         return all(name in found and found[name].tag == tag for name, tag in self._read(LISTING).items())
 
     def _replaceable(self) -> dict[str, objects.Info]:
-        """What is there now. Raises if any of it was added or edited by someone else."""
+        """What is there now. Raises if someone added or edited any of it, or a version was built from it."""
         found = self._look()
+        if RECORD in found:
+            check_unread(self.out, self._version)
         notes = [name for name in found if _is_note(name) and name != OWNER]
         ours = {RECORD, LISTING, OWNER, *notes}.union(*concurrently(self._read, notes))
         listed = self._read(LISTING) if LISTING in found else {}

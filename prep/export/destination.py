@@ -4,7 +4,6 @@ import ctypes
 import fcntl
 import json
 import os
-import re
 import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -12,18 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from prep.errors import PrepError
-from prep.export.listing import LISTING, Written, files_in, read_listing, write_listing
+from prep.guard.listing import files_in, foreign_file, is_litter, list_files, read_listing
+from prep.guard.places import check_place, real
+from prep.guard.readers import check_unread, stores_of
+from prep.outputs import Written
 from prep.remote.unfinished import RECORD
 from prep.store.disk import sync
-from prep.store.versions import MANIFEST
 
+# Hidden, so that loaders which take every file in a folder for data pass over it.
+LISTING = ".prep-export-files"
 _FEW_FILES = 16
-# What `datasets` and file browsers leave behind, and make again when they need it.
-_LITTER = re.compile(r"cache-\w+\.arrow|\.DS_Store|Thumbs\.db")
-
-
-def is_litter(name: str) -> bool:
-    return bool(_LITTER.fullmatch(os.path.basename(name)))
 
 
 def would_be_lost(path: object, is_listed: bool) -> PrepError:
@@ -33,8 +30,6 @@ def would_be_lost(path: object, is_listed: bool) -> PrepError:
 
 def read_record(out: Path) -> Mapping[str, Any] | None:
     """What the export in `out` holds, or None if `out` is free. Raises if it is neither."""
-    if any((parent / MANIFEST).is_file() and (parent / "splits").is_dir() for parent in out.parents):
-        raise PrepError(f"{out} lies inside a version, which never changes. Choose a folder outside it.")
     if not out.exists():
         return None
     if not out.is_dir():
@@ -50,21 +45,15 @@ def read_record(out: Path) -> Mapping[str, Any] | None:
     return None
 
 
-def check_replaceable(out: Path) -> None:
-    """Raise if replacing `out` would lose a file that someone added or edited."""
+def check_replaceable(out: Path, version: Path | None) -> None:
+    """Raise if replacing `out` would lose a file that someone added or edited, or that a version was built from."""
     if read_record(out) is None:
         return
-    # Both come in one order, so that millions of names need not be held at once.
-    listed = read_listing(out)
-    known = next(listed, None)
-    for name in files_in(out):
-        while known and known[0].split("/") < name.split("/"):
-            known = next(listed, None)
-        if name in (RECORD, LISTING) or is_litter(name):
-            continue
-        is_listed = known is not None and known[0] == name
-        if not (known and is_listed and known[1].matches(f"{out}/{name}")):
-            raise would_be_lost(out / name, is_listed)
+    # A copy has newer times than its listing, which keeps those of the export itself.
+    first = next((file.modified / 1e9 for _, file in read_listing(out / LISTING)), 0)
+    check_unread(out, version, written=min(first, os.path.getmtime(out / RECORD)))
+    if foreign := foreign_file(out / LISTING, [RECORD]):
+        raise would_be_lost(*foreign)
 
 
 def _sync_all(folder: Path, names: Collection[str]) -> None:
@@ -116,19 +105,24 @@ class Folder:
     shards_ahead: int | None = None
     """How many written shards may wait to be sealed."""
 
-    def __init__(self, out: Path) -> None:
-        self.out, self.draft = out, draft_folder(out)
+    def __init__(self, given: Path, version: Path | None = None) -> None:
+        self.out, self._given, self._version = real(given), given, version
+        if not self.out.name:
+            raise PrepError(f"{given} is the root folder. An export needs a folder of its own.")
+        self.draft = draft_folder(self.out)
 
-    def check_free(self) -> None:
+    def check_free(self, stores: Collection[Path] = ()) -> None:
+        check_place(self._given, [*stores, *stores_of(self._version)], among_models=False)
         read_record(self.out)
 
     def holds(self, request: Mapping[str, Any]) -> bool:
+        self.check_free()
         if (record := read_record(self.out)) is None or record["request"] != request:
             return False
-        return all(file.matches(f"{self.out}/{name}") for name, file in read_listing(self.out))
+        return all(file.matches(f"{self.out}/{name}") for name, file in read_listing(self.out / LISTING))
 
     def drafting(self, request: Mapping[str, Any]) -> AbstractContextManager[None]:
-        check_replaceable(self.out)
+        check_replaceable(self.out, self._version)
         return drafting(self.out)
 
     def seal(self, names: Collection[str]) -> None:
@@ -137,12 +131,13 @@ class Folder:
 
     def put_in_place(self, record: Mapping[str, Any], sealed: Mapping[str, Written]) -> None:
         out, draft = self.out, self.draft
-        write_listing(draft, sealed)
+        with open(draft / LISTING, "wb") as listing:
+            listing.writelines(list_files(draft, sealed, [LISTING]))
         (draft / RECORD).write_text(json.dumps(record, indent=2) + "\n")
         folders = [folder for folder, _, _ in os.walk(draft)]
         self.seal([*(name for name in files_in(draft) if name not in sealed), *folders])
-        # Once more, because writing can take long enough for someone to put a file there.
-        check_replaceable(out)
+        # Once more, because writing can take long enough for someone to put a file there, or to build from it.
+        check_replaceable(out, self._version)
         replaced = draft.with_name("replaced")
         if out.exists():
             out.rename(replaced)

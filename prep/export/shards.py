@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 
 from prep import columns
 from prep.errors import PrepError
-from prep.export.listing import Written
 from prep.export.names import case_clashes, file_name
+from prep.outputs import Written
 from prep.store.references import REFERENCE, reference_columns
 from prep.store.versions import Version
 

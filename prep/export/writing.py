@@ -19,8 +19,8 @@ from prep.export import FORMATS, format_class
 from prep.export.base import Format
 from prep.export.bucket import Bucket
 from prep.export.destination import Folder
-from prep.export.listing import Written
 from prep.export.shards import Job, Shard, plan_shards
+from prep.outputs import Written
 from prep.progress import progress_bar
 from prep.remote.paths import Url, absolute
 from prep.store.disk import checksum
@@ -91,9 +91,10 @@ def check_needs(name: str, chosen: Format, available: Collection[str]) -> None:
             raise PrepError(f"The {name} export needs the column '{column}', which is not there.{advice}")
 
 
-def destination_at(out: str | os.PathLike[str]) -> Folder | Bucket:
-    place = absolute(out)
-    return Bucket(place) if isinstance(place, Url) else Folder(Path(out).expanduser().resolve())
+def destination_at(out: str | os.PathLike[str], version: Path | None = None) -> Folder | Bucket:
+    if isinstance(place := absolute(out), Url):
+        return Bucket(place, version)
+    return Folder(Path(os.fspath(out).removeprefix("file://")), version)
 
 
 def write_export(
@@ -104,7 +105,7 @@ def write_export(
     splits: Sequence[str] | None,
     workers: int | None,
 ) -> Export:
-    destination = destination_at(where)
+    destination = destination_at(where, version.path)
     out = destination.out
     check_names(version.info, version.path)
     version.check_whole()

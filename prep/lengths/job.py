@@ -1,8 +1,7 @@
 """All that `prep buckets` does between its flags and its printing."""
 
-import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,10 +12,12 @@ from prep.buckets import comparison
 from prep.buckets.estimate import BucketOptions, Estimate, estimate
 from prep.buckets.nemo_config import Budget, TrainingConfig, batch_sizes, nemo_settings
 from prep.errors import PrepError
+from prep.guard.files import OutputFile
 from prep.lengths.collector import Collected
 from prep.lengths.inputs import Input
 from prep.lengths.options import LengthOptions
 from prep.settings import Settings
+from prep.store.versions import Version
 
 Options = TypeVar("Options", bound=Settings)
 
@@ -62,10 +63,11 @@ def find_buckets(
     store: Path | None = None,
 ) -> Result:
     """`given` holds options of either kind, and `lower` and `upper` in the unit in use. `configs` is from and to."""
-    if configs and configs[1].exists():
-        for name, path in (("--source-config", configs[0]), ("INPUT", written)):
-            if os.path.exists(path) and configs[1].samefile(path):
-                raise PrepError(f"--output-config must be another file than {name}, which is never changed.")
+    reads = {"--source-config": configs[0], "INPUT": written} if configs else {}
+    reads |= {f"the tokenizer {name}": name for name in given.get("tokenizer", ())}
+    out = configs and OutputFile(configs[1], "buckets", reads=reads)
+    if out:
+        out.check_place()
     config = TrainingConfig.read(configs[0]) if configs else None
     source = Input.open(written, given.get("split"), store)
     options, notes = _with_defaults(dict(given), source, config)
@@ -77,14 +79,13 @@ def find_buckets(
     sizes = batch_sizes(found, budget) if budget else config.batch_sizes(found) if config else None
     settings = nemo_settings(found, sizes)
     notes += collected.notes + _cautions(found, sizes)
-    if config and configs:
+    if config and out:
         measuring = {name: options[name] for name in _FROM_CONFIG if options.get(name) not in (None, inf, -inf)}
         if measuring.get("prompt_format") in ("chat-template", "hf"):  # NeMo has its own name for each template.
             del measuring["prompt_format"]
-        text = config.patched(measuring | settings)
-        configs[1].parent.mkdir(parents=True, exist_ok=True)
-        configs[1].write_bytes(text.encode())
-        notes.append(f"Wrote {configs[1]}.")
+        version = source.rows.path if isinstance(source.rows, Version) else None
+        replace(out, version=version).write(config.patched(measuring | settings).encode())
+        notes.append(f"Wrote {out.path}.")
     return Result(found, collected, settings, notes)
 
 

@@ -13,6 +13,9 @@ import pyarrow.compute as pc
 from prep import columns
 from prep.errors import PrepError
 from prep.export.names import file_name
+from prep.guard.files import OutputFile
+from prep.guard.places import real
+from prep.guard.readers import Replaced
 from prep.store.references import REFERENCE
 from prep.store.versions import REJECTED, Version
 
@@ -64,10 +67,16 @@ def write_preview(version: Version, row: Row, out: Path | None, clip: bool) -> P
         if out or clip:
             raise PrepError("The row has nothing to show: the pipeline has neither load_audio nor load_video.")
         return None
+    out = out and out.expanduser()
     if out is None or out.is_dir():
         suffix = ".png" if not clip else ".wav" if video is None else ".mp4"
         out = (out or Path()) / (file_name(row[columns.ID]) + suffix)
-    _check_target(version, row, out)
+    recordings = [row[name] for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if row.get(name)]
+    file = OutputFile(out, "show", version.path)
+    # A clip can equal its recording byte for byte, and writing would then seem to have replaced it.
+    if any(map(Replaced(out).holds, recordings)) and out.exists():
+        file.check()
+    _check_not_a_frame(version, out)
     suffix, rate, fps = out.suffix.lower(), version.sample_rate or 0, row.get(columns.FPS, 0)
     data = io.BytesIO()
     if suffix in _PICTURES and not clip:
@@ -85,17 +94,17 @@ def write_preview(version: Version, row: Row, out: Path | None, clip: bool) -> P
     else:
         allowed = [*(() if clip else _PICTURES), *_CLIPS[: 1 if audio is None else 2]]
         raise PrepError(f"Cannot write this row as {out.name}. End the name with one of {', '.join(allowed)}.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_bytes(data.getbuffer())
+    file.write(data.getbuffer())
     return out
 
 
-def _check_target(version: Version, row: Row, out: Path) -> None:
-    """A row's id is often its file's name, so ID.mp4 in the corpus's folder would be the recording itself."""
-    target = out.resolve()
-    sources = [Path(row[name]).resolve() for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if row.get(name)]
-    is_among_sources = target.exists() and any(
-        (target.parent, target.suffix) == (source.parent, source.suffix) for source in sources
-    )
-    if is_among_sources or any(target.is_relative_to(place) for place in (version.path, *sources)):
-        raise PrepError(f"{out} is part of the corpus or the version. Name another file with --out.")
+def _check_not_a_frame(version: Version, out: Path) -> None:
+    """A picture in a folder of frames would be read as one more frame."""
+    folder = real(out).parent
+    names = {f"/{folder.name}", f"/{out.absolute().parent.name}"}
+    for rows in map(version.rows, version.splits):
+        if columns.VIDEO_FILE in rows.column_names:
+            files = pc.unique(rows[columns.VIDEO_FILE]).drop_null()
+            named = (file for name in names for file in files.filter(pc.ends_with(files, name)).to_pylist())
+            if any(real(Path(file)) == folder for file in named):
+                raise PrepError(f"{out} would be part of the corpus, in a folder of frames. Name another with --out.")

@@ -1,7 +1,8 @@
 """Every flagged row as CSV, to sort and work through in a spreadsheet."""
 
+import codecs
 import csv
-from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -28,17 +29,16 @@ def _as_text(value: object) -> object:
     return value
 
 
-def write_csv(report: Report, path: Path) -> None:
+def write_csv(report: Report, file: BinaryIO) -> None:
     fields = {title: name for title, name in _FIELDS.items() if report.corpus.has(name)}
     rows = report.corpus.rows.select(list(fields.values()))
     # The mark tells Excel that it is UTF-8. Quotes keep a cell whole where semicolons part the columns.
-    with open(path, "w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(["check", "severity", "detail", *fields])
-        for item in report.flagged:
-            for start in range(0, len(rows), _BATCH_ROWS):
-                mask = item.finding.mask[start : start + _BATCH_ROWS]
-                chosen = rows.slice(start, _BATCH_ROWS).filter(mask).to_pylist()
-                for row, values in zip((start + np.flatnonzero(mask)).tolist(), chosen, strict=True):
-                    cells = [item.check.name, item.check.severity, item.finding.describe(row), *values.values()]
-                    writer.writerow(map(_as_text, cells))
+    writer = csv.writer(codecs.getwriter("utf-8-sig")(file), quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(["check", "severity", "detail", *fields])
+    for item in report.flagged:
+        for start in range(0, len(rows), _BATCH_ROWS):
+            mask = item.finding.mask[start : start + _BATCH_ROWS]
+            chosen = rows.slice(start, _BATCH_ROWS).filter(mask).to_pylist()
+            for row, values in zip((start + np.flatnonzero(mask)).tolist(), chosen, strict=True):
+                cells = [item.check.name, item.check.severity, item.finding.describe(row), *values.values()]
+                writer.writerow(map(_as_text, cells))

@@ -2,22 +2,45 @@
 
 import fcntl
 import json
+import re
 import shutil
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from prep.errors import PrepError
+from prep.guard.listing import files_in, foreign_file, is_litter, list_files
+from prep.guard.places import check_place, free_name
+from prep.guard.readers import check_unread, reader_of
+from prep.outputs import TRAINING_RECORD, is_training_run
 from prep.store.disk import locked, replace_bytes, sync
 from prep.text.tokenizers.base import json_file
 
-RECORD = "training.json"
+RECORD = TRAINING_RECORD
 TENSORBOARD = "tensorboard"
 BATCH_LOG = "batches-{}.jsonl"
 _SEAL = "complete"
+_UNFINISHED = re.compile("[0-9a-f]{32}")
+# What the end of a run writes.
+_SAVED = re.compile(
+    r"(\w+_)?config\.json|model.*\.safetensors.*|training_args\.bin|eval-.*\.jsonl|audio_visual\.json|"
+    r"tokenizer(\.\w+)?|vocab\.\w+|merges\.txt|(special_tokens_map|added_tokens|normalizer|prep)\.json"
+)
 _AT_ONCE = fcntl.LOCK_EX | fcntl.LOCK_NB
+
+
+def check_output(folder: Path, stores: Collection[Path] = ()) -> None:
+    """Raise unless the folder is new, empty or a run's."""
+    check_place(folder, stores)
+    if not folder.exists() or is_training_run(folder):
+        return
+    if not folder.is_dir():
+        raise PrepError(f"{folder} is a file, and a run needs a folder. Name another `output`.")
+    if any(not (is_litter(path.name) or _UNFINISHED.fullmatch(path.name)) for path in folder.iterdir()):
+        damaged = f", or its {RECORD} is damaged" if (folder / RECORD).exists() else ""
+        raise PrepError(f"{folder} has files that `prep train` did not write{damaged}. Name another `output`.")
 
 
 class Output:
@@ -26,13 +49,9 @@ class Output:
     def __init__(self, folder: Path, identity: Mapping[str, Any], restart: bool) -> None:
         self.folder, self.identity, self._restart = folder, json.loads(json.dumps(identity)), restart
         self._record: dict[str, Any] = {}
-        try:
+        check_output(folder)
+        if is_training_run(folder):
             self._record = json.loads((folder / RECORD).read_bytes())
-        except FileNotFoundError:
-            if folder.exists() and any(folder.iterdir()):
-                raise PrepError(f"{folder} has files that `prep train` did not write. Name another `output`.") from None
-        except ValueError:
-            raise PrepError(f"{folder / RECORD} is damaged. Name another `output`, or move that folder.") from None
         self._has_work = "result" in self._record or any(folder.glob("checkpoint-*")) or any(folder.glob("ipu/run/*"))
         changes = list(_differences({name: self._record.get(name) for name in identity}, self.identity))
         if changes and self._has_work and not restart:
@@ -40,6 +59,12 @@ class Output:
                 f"{folder} holds another run: {'; '.join(changes[:3])}. "
                 "Name another `output`, or pass --restart to move that run aside."
             )
+        if restart and self._has_work:
+            self._check_unread()
+
+    def _check_unread(self) -> None:
+        """A stage may have used the model or its tokenizer."""
+        check_unread(self.folder, written=min(path.lstat().st_mtime for path in self.folder.iterdir()))
 
     @property
     def result(self) -> dict[str, Any] | None:
@@ -62,13 +87,23 @@ class Output:
                 raise PrepError(f"Another `prep train` is writing to {self.folder}.") from None
             notes = []
             if self._restart and self._has_work:
-                names = (self.folder.with_name(f"{self.folder.name}.old{number}") for number in count(1))
-                aside = self.folder.rename(next(name for name in names if not name.exists()))
+                aside = self.folder.rename(free_name(self.folder))
                 notes.append(f"The earlier run is now in {aside}.")
             self.folder.mkdir(exist_ok=True)
+            notes += self._spare_saved()
             self._write(self.identity)
             self._forget_after(self.last_checkpoint())
             yield notes
+
+    def _spare_saved(self) -> list[str]:
+        """Move aside what the run's end would write over. Someone may have put it there, or edited it."""
+        if not (found := sorted(path for path in self.folder.iterdir() if _SAVED.fullmatch(path.name))):
+            return []
+        self._check_unread()
+        (spare := free_name(self.folder / "files")).mkdir()
+        for path in found:
+            path.rename(spare / path.name)
+        return [f"The run will write {found[0].name}, so {len(found)} earlier file(s) are now in {spare}."]
 
     def finish(self, result: Mapping[str, Any]) -> None:
         for path in filter(Path.is_file, self.folder.iterdir()):
@@ -82,7 +117,8 @@ class Output:
         """Steps after the checkpoint will be taken again."""
         step = steps_in(checkpoint)
         if not step:
-            shutil.rmtree(self.folder / TENSORBOARD, ignore_errors=True)
+            for path in (self.folder / TENSORBOARD).glob("events.out.tfevents.*"):
+                path.unlink()
         for path in self.folder.glob(BATCH_LOG.format("*")):
             kept = []
             with suppress(ValueError):
@@ -99,11 +135,28 @@ def seal(checkpoint: Path, keep: int) -> None:
     """Mark a checkpoint as whole once it is all on disk, and only then delete the oldest."""
     for path in checkpoint.rglob("*"):
         sync(path)
-    (checkpoint / _SEAL).touch()
+    replace_bytes(checkpoint / _SEAL, b"".join(list_files(checkpoint, {}, [_SEAL])), checkpoint)
     sync(checkpoint)
-    for old in _sealed(checkpoint.parent)[:-keep]:
-        (old / _SEAL).unlink()
-        shutil.rmtree(old)
+    surplus = _sealed(checkpoint.parent)[:-keep]
+    for old in surplus:
+        if not (cause := _reason_to_keep(old)):
+            (old / _SEAL).unlink()
+            shutil.rmtree(old)
+        elif old == surplus[-1]:
+            print(f"Note: {old} is kept, because {cause}.", file=sys.stderr)
+
+
+def _reason_to_keep(checkpoint: Path) -> str | None:
+    sealed = (checkpoint / _SEAL).stat()
+    if reader := reader_of(checkpoint, written=sealed.st_mtime):
+        return f"{reader.name}@{reader.id} was built from it"
+    if sealed.st_size:
+        foreign = foreign_file(checkpoint / _SEAL)
+        changed = foreign and foreign[0]
+    else:  # A seal with no listing leaves only the times to go by.
+        files = (checkpoint / name for name in files_in(checkpoint) if not is_litter(name))
+        changed = next((path for path in files if path.lstat().st_mtime_ns > sealed.st_mtime_ns), None)
+    return f"{changed.name} was added to it or edited" if changed else None
 
 
 def _sealed(folder: Path) -> list[Path]:

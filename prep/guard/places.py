@@ -1,0 +1,62 @@
+"""Where no output may go: into a version, or a part of a store."""
+
+import os
+from collections.abc import Collection
+from itertools import count
+from pathlib import Path
+
+from prep.errors import PrepError
+from prep.outputs import BUCKET_STORE_PARTS, STORE_PARTS, is_store, is_version
+from prep.remote.paths import Url, exists, within
+from prep.remote.unfinished import RECORD
+
+MODELS = "models"
+
+
+def real(path: Path) -> Path:
+    """With `~`, `..` and links resolved."""
+    return path if isinstance(path, Url) else Path(os.path.realpath(path.expanduser()))
+
+
+def check_place(path: Path, stores: Collection[Path] = (), among_models: bool = True) -> None:
+    """Raise if a path lies in a version or in a part of any store.
+
+    `stores` are those that the command works with. They need not exist yet, and their parts may be links.
+    """
+    if isinstance(path, Url):
+        parts, spellings = BUCKET_STORE_PARTS, [path]
+    else:
+        parts = STORE_PARTS if among_models else (*STORE_PARTS, MODELS)
+        spellings = [real(path), Path(os.path.abspath(path.expanduser()))]
+        if any(map(is_version, spellings[0].parents)):
+            raise PrepError(f"{path} lies inside a version, which never changes. Name a place outside it.")
+        if is_version(spellings[0]):
+            raise PrepError(f"{path} is a version, which never changes, and not an export or another output.")
+    places = {place for spelling in spellings for place in (spelling, *spelling.parents) if place.name.lower() in parts}
+    for store in {*stores, *(place.parent for place in places if is_store(place.parent))}:
+        for part in parts:
+            if within(spellings[0], real(store / part)) or any(_is_part(place, store, part) for place in places):
+                raise PrepError(
+                    f"{path} lies in `{part}` of the store {store}, which prep manages. Name another place."
+                )
+
+
+def _is_part(place: Path, store: Path, part: str) -> bool:
+    """Letter case is ignored, as some file systems do."""
+    return place.parent == store and place.name.lower() == part
+
+
+def check_store(store: Path) -> None:
+    """Raise if a new store would lie inside another output. It may share a folder with the user's files."""
+    if is_store(store):
+        return
+    check_place(store)
+    for folder in (real(store), *real(store).parents):
+        if exists(folder / RECORD):
+            raise PrepError(f"The store {store} would lie in the export {folder}. Name another folder for the store.")
+
+
+def free_name(path: Path) -> Path:
+    """The first NAME.oldN that nothing has, to move something aside to."""
+    names = (path.with_name(f"{path.name}.old{number}") for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))

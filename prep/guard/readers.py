@@ -1,0 +1,176 @@
+"""Finding the versions that were built from a file or folder."""
+
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import xxhash
+
+from prep import columns
+from prep.errors import PrepError
+from prep.guard.places import real
+from prep.remote.addresses import is_url
+from prep.remote.paths import Url, as_path, within
+from prep.settings import user_cache
+from prep.store.disk import replace_bytes
+from prep.store.shelf import Shelf, shelves
+from prep.store.versions import MANIFEST, Version
+
+_NOTES = "readers"
+_FILE_COLUMNS = (columns.SOURCE_FILE, columns.AUDIO_FILE, columns.VIDEO_FILE)
+# The clocks of two file servers may differ.
+_SLACK_SECONDS = 120
+
+
+class _Build(NamedTuple):
+    version: Path
+    time: float
+    places: list[str] | None = None
+    """What the run read. None leaves it to version.json."""
+
+
+def places_in(settings: Any) -> Iterator[str]:
+    """The paths and addresses among resolved settings: sources, vocabularies, models, bins and the like."""
+    if isinstance(settings, str | Path | Url):
+        if (place := str(settings)).startswith("/") or is_url(place):
+            yield place
+    elif isinstance(settings, Mapping | list | tuple):
+        for value in settings.values() if isinstance(settings, Mapping) else settings:
+            yield from places_in(value)
+
+
+def _places_read(info: Mapping[str, Any]) -> list[str]:
+    return sorted(set(places_in([info.get("pipeline"), info.get("inputs")])))
+
+
+def note_build(version: Path, info: Mapping[str, Any]) -> None:
+    """Note what a run read in the user's cache, so that commands which work with other stores spare it too."""
+    note = json.dumps({"version": str(version), "places": _places_read(info)}).encode()
+    folder = user_cache() / _NOTES
+    # Without a writable home, only the stores near an output are known.
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        if (path := folder / xxhash.xxh3_128_hexdigest(note)).exists():
+            path.touch()
+        else:
+            replace_bytes(path, note, folder)
+
+
+def stores_of(version: Path | None) -> list[Path]:
+    shelf = Shelf.holding(version) if version else None
+    return [shelf.store] if shelf else []
+
+
+def _builds(target: Path, version: Path | None, stores: Collection[Path], since: float) -> Iterator[_Build]:
+    """The versions in the stores at hand and near the target, and those that the user has built `since`."""
+    near = [Path.cwd(), *(() if isinstance(target, Url) else target.parents)]
+    homes = {*stores, *stores_of(version), *near, *(folder / "build" for folder in near)}
+    folders = [version] if version else []
+    for home in homes:
+        with suppress(OSError):
+            folders += [shelf.folder / name for shelf in shelves(home) for name in shelf.ids()]
+    for folder in dict.fromkeys(folders):
+        with suppress(OSError):
+            yield _Build(folder, os.path.getmtime(folder / MANIFEST))
+    with suppress(OSError):
+        for entry in list(os.scandir(user_cache() / _NOTES)):
+            with suppress(OSError, ValueError, KeyError):
+                if (time := entry.stat().st_mtime) >= since:
+                    note = json.loads(Path(entry).read_bytes())
+                    yield _Build(Path(note["version"]), time, note["places"])
+
+
+class Replaced:
+    """A file or folder that is about to be replaced, which knows itself under any other name."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = real(path)
+        self._holds_folder = cache(self.holds)
+        self._identity = None if isinstance(path, Url) else _identity(self.path)
+
+    def holds(self, place: str) -> bool:
+        """Whether a path, or all that a pattern can match, is this or lies in it."""
+        if is_url(place) or isinstance(self.path, Url):
+            return within(as_path(place), self.path)
+        if "\0" in place:
+            return False
+        found = real(Path(place))
+        is_same = self._identity and self._identity in map(_identity, (found, *found.parents))
+        return bool(is_same) or found.is_relative_to(self.path)
+
+    def holds_rows_of(self, version: Version) -> bool:
+        """Whether any row has its manifest or media here. Each folder is listed once, and no file is looked at."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        for rows in map(version.rows, version.splits):
+            for name in set(_FILE_COLUMNS) & set(rows.column_names):
+                files = pc.unique(rows[name].cast(pa.string())).drop_null()
+                folders = pc.unique(pc.replace_substring_regex(files, "/[^/]*$", "")).to_pylist()
+                if any(map(self._holds_folder, folders)):
+                    return True
+                leading_here = pa.array([path for folder in folders for path in self._entries_of(folder)], pa.string())
+                if pc.any(pc.is_in(leading_here, files)).as_py():
+                    return True
+        return False
+
+    def _entries_of(self, folder: str) -> Iterator[str]:
+        """Those in a folder outside the target that are the target, or links into it."""
+        if is_url(folder) or isinstance(self.path, Url):
+            return
+        with suppress(OSError), os.scandir(folder or "/") as entries:
+            for entry in entries:
+                path = entry.path
+                if entry.is_symlink():
+                    path = os.path.join(folder, os.readlink(path))
+                    path = os.path.realpath(path) if os.path.islink(path) else path
+                elif entry.name != self.path.name:
+                    continue
+                parent, name = os.path.split(path)
+                if self._holds_folder(parent) or (name == self.path.name and self.holds(path)):
+                    yield entry.path
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        state = os.stat(path)
+    except OSError:
+        return None
+    return state.st_dev, state.st_ino
+
+
+def reader_of(
+    path: Path, version: Path | None = None, stores: Collection[Path] = (), written: float = 0, media: bool = True
+) -> Version | None:
+    """A version that was built from a file, or from anything in a folder.
+
+    `version` and `stores` are those that the command works with. Rows are looked through only where the path may hold
+    `media`, and only in versions that were built after it was `written`.
+    """
+    target, since = Replaced(path), written - _SLACK_SECONDS
+    scanned = set()
+    for build in _builds(target.path, version, stores, since):
+        with suppress(PrepError, OSError):
+            found = Version.open(build.version)
+            if any(map(target.holds, _places_read(found.info) if build.places is None else build.places)):
+                return found
+            if media and build.time >= since and found.path not in scanned:
+                scanned.add(found.path)
+                if target.holds_rows_of(found):
+                    return found
+    return None
+
+
+def check_unread(
+    path: Path, version: Path | None = None, stores: Collection[Path] = (), written: float = 0, media: bool = True
+) -> None:
+    """Raise if `reader_of` finds a version."""
+    if reader := reader_of(path, version, stores, written, media):
+        raise PrepError(
+            f"{path} is a source, or part of the corpus: the version {reader.path} was built from it, so it is not "
+            "replaced. Name another place, or move it away yourself if that version no longer needs it."
+        )
