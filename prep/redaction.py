@@ -35,8 +35,8 @@ _IN_TEXT = (
     r"(?i)\bhttps?://(?P<secret>[\w.~%-]+)@",
     rf"(?P<secret>{_ISSUED})",
 )
-MAY_HOLD_SECRET = r"(?i)auth|cookie|key|token|secret|pass|curl|http|hf_|sk-|gh[opsu]_|AKIA|ASIA|AIza"
-"""A pattern for Arrow. `redacted` changes no text that lacks both this and an address."""
+MAY_HOLD_SECRET = r"(?i)://|auth|cookie|key|token|secret|pass|curl|hf_|sk-|gh[opsu]_|AKIA|ASIA|AIza"
+"""A pattern that Arrow takes too. In a text without it, `redacted` finds only the secrets that it is given."""
 # The keys of these options are words of transcripts.
 _KEYED_BY_TEXT = ("replace",)
 

@@ -29,11 +29,11 @@ def diff(
 ) -> None:
     """Show what changed from one version to another."""
     start_arrow_without_pandas()
-    from prep.config.locate import find_version, version_before
+    from prep.config.locate import find_version, history_of, version_before
     from prep.store import compare
 
     after = find_version(second or first, store)
-    before = find_version(first, store) if second else version_before(after)
+    before = find_version(first, store) if second else version_before(after, history_of(first, store))
     before.check_whole()
     after.check_whole()
     old, new = _token_ids(before), _token_ids(after)

@@ -66,20 +66,25 @@ def tag(
     store: Store = None,
 ) -> None:
     """Name a version, and keep `prep gc` from ever deleting it."""
-    from prep.config.locate import find_version
+    from prep.config.locate import find_version, history_of
     from prep.store.disk import working_in
-    from prep.store.shelf import Shelf
+    from prep.store.shelf import Shelf, as_tag
 
     found = find_version(version, store)
     shelf = Shelf.holding(found.path)
     if shelf is None:
         raise PrepError(f"{found.path} is in no store, so it cannot have tags.")
     with working_in(shelf.store) as scratch, shelf.changing():
-        holder = shelf.tags().get(name)
+        holder = shelf.tags().get(as_tag(name))
         if not found.path.exists():
             raise PrepError(f"{shelf.name}@{found.id} has just been deleted.")
         if remove and holder != found.id:
             raise PrepError(f"{shelf.name}@{found.id} has no tag '{name}'.")
+        if holder and (own := history_of(version, store)) and (owner := own.owner_of(holder)):
+            raise PrepError(
+                f"{owner} is also called '{shelf.name}', and one of its versions has the tag '{name}'. "
+                "Choose another tag, or give each file a `name` of its own."
+            )
         if holder not in (None, found.id) and not move:
             raise PrepError(f"{shelf.name}@{holder} has the tag '{name}'. Add --move to take it from there.")
         shelf.set_tag(name, None if remove else found.id, scratch)
@@ -100,7 +105,7 @@ def gc(
     where: StoreOrPipeline = None,
     delete: Annotated[list[str] | None, typer.Option(metavar="VERSION", help="Delete this version.")] = None,
     keep_last: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Delete all but the N newest versions of each name.")
+        int | None, typer.Option(min=1, metavar="N", help="Delete all but the N newest versions of each pipeline.")
     ] = None,
     previews: Annotated[bool, typer.Option("--previews", help="Delete the versions that --limit made.")] = False,
     downloads: Annotated[
@@ -113,16 +118,24 @@ def gc(
     """Free the cached media that no version needs. No version is deleted unless asked for."""
     start_arrow_without_pandas()
     from prep.config.locate import find_folder, find_shelves
-    from prep.store.collect import choose_versions, collect
+    from prep.store.collect import collect
     from prep.store.shelf import Shelf
 
-    home, chosen = find_shelves(where, store)
+    home, chosen, own = find_shelves(where, store)
     folders = [find_folder(name, None if Path(name).is_file() else home) for name in delete or ()]
     for folder in folders:
         shelf = Shelf.holding(folder)
         if shelf is None or shelf.store != home.resolve():
             raise PrepError(f"{folder} is not a version in the store {home}.")
-    cleared = collect(home, lambda: choose_versions(chosen, folders, keep_last, previews), dry_run)
+
+    def choose() -> tuple[list[Path], list[str]]:
+        if not (folders or keep_last or previews):
+            return [], []
+        from prep.config.retention import choose_versions
+
+        return choose_versions(home, chosen, own and own.path, folders, keep_last, previews)
+
+    cleared = collect(home, choose, dry_run)
     if downloads:
         cleared.freed_bytes += _clear_downloads(dry_run)
     print_notes(cleared.notes)

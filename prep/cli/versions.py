@@ -1,5 +1,6 @@
 """`prep versions`."""
 
+import os
 from typing import Any
 
 from prep.cli.common import AsJson, Store, StoreOrPipeline
@@ -8,40 +9,53 @@ from prep.cli.terminal import hours, print_json, print_notes, print_table
 
 def versions(where: StoreOrPipeline = None, store: Store = None, as_json: AsJson = False) -> None:
     """List the versions in a store, oldest first."""
-    from prep.config.locate import find_shelves
+    from prep.config.locate import describe_change, find_shelves
+    from prep.store.records import read_records
 
     listed: list[dict[str, Any]] = []
-    for shelf in find_shelves(where, store, in_bucket=True)[1]:
+    _, shelves, own = find_shelves(where, store, in_bucket=True)
+    if own and (change := describe_change(own)):
+        print_notes([change])
+    for shelf in shelves:
         (found, errors), tags = shelf.versions(), shelf.tags()
         print_notes(errors)
+        files = {path: record for record in read_records(shelf) if (path := record.path(shelf))}
+        latest = {own.latest} if own else {shelf.latest_id(), *(record.latest for record in files.values())}
         listed += [
             {
                 "name": shelf.name,
                 "version": version.id,
                 "path": version.path,
                 "created": version.info["created"],
-                "latest": version.id == shelf.latest_id(),
+                "latest": version.id in latest,
                 "preview": shelf.is_marked(version.id, "preview"),
                 "damaged": shelf.is_marked(version.id, "damaged"),
                 "tags": [tag for tag, tagged in tags.items() if tagged == version.id],
+                "pipelines": [path for path, record in files.items() if version.id in record.ids],
                 "splits": version.splits,
             }
             for version in found
+            if own is None or version.id in own.ids
         ]
     if as_json:
         print_json({"versions": listed})
     elif listed:
-        print_table(["version", "created (UTC)", "kept", "rejected", "hours", ""], map(_cells, listed), right=[2, 3, 4])
+        # Files are shown where a name does not tell them apart.
+        files_and_names = {(path, version["name"]) for version in listed for path in version["pipelines"]}
+        is_shared = own is None and len(files_and_names) > len({name for _, name in files_and_names})
+        rows = [_cells(version, is_shared) for version in listed]
+        print_table(["version", "created (UTC)", "kept", "rejected", "hours", ""], rows, right=[2, 3, 4])
     else:
         print("No versions yet. `prep run PIPELINE` builds one.")
 
 
-def _cells(version: dict[str, Any]) -> list[str]:
+def _cells(version: dict[str, Any], with_files: bool) -> list[str]:
+    files = [f"from {os.path.relpath(path)}" for path in version["pipelines"] if with_files]
     splits = version["splits"].values()
     return [
         f"{version['name']}@{version['version']}",
         version["created"][:19].replace("T", " "),
         *(f"{sum(split[count] for split in splits):,}" for count in ("kept", "rejected")),
         hours(sum(split["seconds"] or 0 for split in splits) or None),
-        ", ".join([mark for mark in ("latest", "preview", "damaged") if version[mark]] + version["tags"]),
+        ", ".join([mark for mark in ("latest", "preview", "damaged") if version[mark]] + version["tags"] + files),
     ]

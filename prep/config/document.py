@@ -9,6 +9,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from prep.errors import PrepError, suggest
+from prep.redaction import HIDDEN, is_secret, redacted, secrets_in, without_secret_options
 from prep.stages import stage_class, stage_names
 from prep.yaml_files import line_of, plain, read_yaml
 
@@ -29,9 +30,11 @@ def _read(path: Path) -> Any:
     try:
         return read_yaml(path)
     except PrepError as error:
+        # The parser quotes both values of a repeated key, which may be secrets.
+        message = re.sub(r'(?s)(duplicate key "[^"]*") with value .*', r"\1.", str(error))
         if path.suffix.lower() in (".yaml", ".yml"):
-            raise
-        raise PrepError(f"{error}\nIf it is a corpus or a manifest, `prep init` writes a pipeline for it.") from None
+            raise PrepError(message) from None
+        raise PrepError(f"{message}\nIf it is a corpus or a manifest, `prep init` writes a pipeline for it.") from None
 
 
 class Document:
@@ -41,6 +44,7 @@ class Document:
         self.data = plain(self._lines)
         if not isinstance(self.data, dict):
             raise PrepError(f"{path} is not a pipeline: it needs `splits:` and `stages:`. `prep init` writes one.")
+        self.unchanged, self.overrides = plain(self._lines), list(overrides)
         self._overridden: dict[tuple[str | int, ...], str] = {}
         for key, value in overrides.items():
             self._override(key, value, top_level)
@@ -75,10 +79,13 @@ class Document:
             mistakes = sorted(error.errors(), key=lambda mistake: mistake["type"] == "missing")
             if any(mistake["type"] == "extra_forbidden" for mistake in mistakes):
                 mistakes = [mistake for mistake in mistakes if mistake["type"] != "missing"]
-            raise PrepError("\n".join(self._explain(model, keys, mistake) for mistake in mistakes)) from None
+            message = "\n".join(self._explain(model, keys, mistake) for mistake in mistakes)
+            raise PrepError(redacted(message, secrets_in(value))) from None
 
     def _explain(self, model: type[BaseModel], keys: Keys, mistake: Mapping[str, Any]) -> str:
-        where, kind, given = mistake["loc"], mistake["type"], mistake["input"]
+        where, kind, given = mistake["loc"], mistake["type"], without_secret_options(mistake["input"])
+        if any(is_secret(key, given) for key in where) or _is_secret_field(model, where):
+            given = HIDDEN
         # Pydantic adds the names of types to a location; only keys of the file mean anything to its author.
         path = [key for key in (*keys[2:], *where) if isinstance(key, str) and key.replace("-", "_").isidentifier()]
         if kind == "extra_forbidden":
@@ -155,6 +162,11 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield annotation
     for argument in get_args(annotation):
         yield from _models_in(argument)
+
+
+def _is_secret_field(model: type[BaseModel], where: Keys) -> bool:
+    field = model.model_fields.get(str(where[0])) if where else None
+    return field is not None and "Secret" in str(field.annotation)
 
 
 def _options(model: type[BaseModel], where: Keys) -> set[str]:

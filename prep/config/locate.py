@@ -1,39 +1,72 @@
 """From what a user types as VERSION to a version."""
 
 import os
+import shlex
+import sys
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from prep.errors import PrepError
 from prep.remote.addresses import bucket_address
 from prep.remote.paths import absolute
 from prep.settings import on_this_machine
+from prep.store.disk import working_in
+from prep.store.records import read_records
 from prep.store.shelf import LATEST, Shelf, shelves
+from prep.store.uses import MODELS, TRAINING_RECORD, note_user, trained_on
 from prep.store.versions import Version
 
+if TYPE_CHECKING:
+    from prep.config.history import History
+    from prep.config.pipeline import PipelineSettings
+
+Place = str | os.PathLike[str]
 DEFAULT_STORE = Path("build")
+
+
+class OutOfDate(UserWarning):
+    """A name stands for a version that may not be the one that was meant."""
+
+
+def say(doubt: str) -> None:
+    print(f"Note: {''.join(char if char.isprintable() else ascii(char)[1:-1] for char in doubt)}", file=sys.stderr)
+
+
+def warn(doubt: str) -> None:
+    # From the line that called `prep.load`.
+    warnings.warn(doubt, OutOfDate, stacklevel=4)
+
+
+def _refuse(doubt: str) -> None:
+    raise PrepError(doubt)
 
 
 def holds_versions(folder: Path) -> bool:
     return any(shelf.ids() for shelf in shelves(folder))
 
 
-def pipeline_shelf(path: Path, store: Path | None = None) -> Shelf:
-    from prep.config.pipeline import read_settings
+def _history(path: Path, store: Path | None) -> "History":
+    # Late, since a version that is named in any other way needs neither pydantic's models nor Arrow.
+    from prep.config.history import History
 
-    settings, _ = read_settings(path)
-    return Shelf(store or settings.output, settings.name)
+    return History.open(path, store)
 
 
-def find_shelves(where: Path | None, store: Path | None, in_bucket: bool = False) -> tuple[Path, list[Shelf]]:
-    """The store that a folder, pipeline file or name stands for, and all its shelves or else the pipeline's."""
+def find_shelves(
+    where: Path | None, store: Path | None, in_bucket: bool = False
+) -> tuple[Path, list[Shelf], "History | None"]:
+    """The store that a folder, pipeline file or name stands for, its shelves or the pipeline's, and the file's part."""
     where = where or store or DEFAULT_STORE
     where = absolute(where) if in_bucket and bucket_address(str(where)) else on_this_machine(where)
-    chosen = [pipeline_shelf(where, store)] if where.is_file() else None
-    home = chosen[0].store if chosen else where
+    own = _history(where, store) if where.is_file() else None
+    home = own.shelf.store if own else where
     if any((home / part).is_dir() for part in ("cache/packs", "versions")):
-        return home, chosen or shelves(home)
-    if named := [shelf for shelf in shelves(store or DEFAULT_STORE) if not chosen and shelf.name == str(where)]:
-        return named[0].store, named
+        return home, [own.shelf] if own else shelves(home), own
+    if named := [shelf for shelf in shelves(store or DEFAULT_STORE) if not own and shelf.name == str(where)]:
+        return named[0].store, named, None
     raise PrepError(f"There is no store at {home}. Name a store or a pipeline file, or build one with `prep run`.")
 
 
@@ -42,8 +75,17 @@ def _pipeline_in(path: Path) -> Path | None:
     return next((file for file in (path, path.parent / path.name.partition("@")[0]) if file.is_file()), None)
 
 
-def find_folder(version: str | os.PathLike[str], store: str | os.PathLike[str] | None = None) -> Path:
-    """A version's folder, a pipeline file (its latest version), or NAME@ID in a store."""
+def history_of(version: Place, store: Place | None) -> "History | None":
+    """That of the pipeline file in a VERSION, if it has one."""
+    pipeline = _pipeline_in(Path(version).expanduser())
+    return pipeline and _history(pipeline, None if store is None else Path(store).expanduser())
+
+
+def find_folder(version: Place, store: Place | None = None, on_doubt: Callable[[str], None] = say) -> Path:
+    """A version's folder, a pipeline file (its latest version), or NAME@ID in a store.
+
+    `on_doubt` is told if the file has changed since its run, or if the name stands for several files.
+    """
     path = on_this_machine(Path(version)).expanduser()
     store = None if store is None else on_this_machine(Path(store)).expanduser()
     if holds_versions(path):
@@ -53,46 +95,117 @@ def find_folder(version: str | os.PathLike[str], store: str | os.PathLike[str] |
     name, at, wanted = (path.name, "", "") if path.is_file() else path.name.partition("@")
     if at and not wanted:
         raise PrepError(f"{path} has nothing after the @. Give an id, a tag or {LATEST}.")
-    if pipeline := _pipeline_in(path):
-        shelf = pipeline_shelf(pipeline, store)
+    wanted = wanted or LATEST
+    if own := history_of(path, store):
+        folder, doubt = own.find(wanted), describe_change(own) if wanted == LATEST else None
+        if wanted == LATEST and not doubt and on_doubt is not warn and own.run and own.run["effective"] != own.written:
+            for key in own.run["set"][:1]:
+                say(f"The latest version of {own.path}, {own.shelf.name}@{folder.name}, was built with --set {key}.")
     elif not at and (path.suffix in (".yaml", ".yml") or len(path.parts) > 1):
         raise PrepError(f"There is no version folder or pipeline file at {path}. `prep init` writes a pipeline.")
     else:
         # STORE/NAME@ID names the store in the same breath.
         shelf = Shelf(path.parent if len(path.parts) > 1 else store or DEFAULT_STORE, name)
-    return shelf.find(wanted or LATEST).resolve()
+        folder, doubt = shelf.find(wanted), _describe_sharing(shelf) if wanted == LATEST else None
+    if doubt:
+        on_doubt(doubt)
+    return folder.resolve()
 
 
-def find_version(version: str | os.PathLike[str], store: str | os.PathLike[str] | None = None) -> Version:
-    return Version.open(find_folder(version, store))
+def describe_change(own: "History") -> str | None:
+    if not (change := own.change()):
+        return None
+    path = shlex.quote(str(own.path))
+    return (
+        f"{own.path} has changed since it was run ({change}), and its latest version is from before that. "
+        f"Run `prep run {path}`, or name that version as {path}@{own.latest}."
+    )
 
 
-def version_before(version: Version) -> Version:
-    """The newest older version of the same name that is no preview."""
+def _describe_sharing(shelf: Shelf) -> str | None:
+    files = {}
+    records = [record for record in read_records(shelf) if record.latest]
+    for record in records if len(records) > 1 else ():
+        with suppress(PrepError):
+            if (path := record.path(shelf)) and _history(path, None).shelf.name == shelf.name:
+                files[record.latest] = str(path)
+    if len(files) < 2:
+        return None
+    return (
+        f"'{shelf.name}' is the name of {' and '.join(sorted(files.values()))}, and {shelf.name}@{LATEST} is the "
+        "version of whichever ran last. Name the file, or an id."
+    )
+
+
+def find_version(version: Place, store: Place | None = None, must_be_current: bool = False) -> Version:
+    """With `must_be_current`, what `find_folder` would only note is an error."""
+    return Version.open(find_folder(version, store, _refuse if must_be_current else say))
+
+
+def version_before(version: Version, own: "History | None") -> Version:
+    """The newest older version of the same pipeline file that is no preview."""
     if shelf := Shelf.holding(version.path):
+        records = read_records(shelf)
+        ours = own.ids if own else set().union(*(record.ids for record in records if version.id in record.ids))
+        ours = ours or set(shelf.ids()).difference(*(record.versions for record in records))
         for other in reversed(shelf.versions()[0]):
-            if other.info["created"] < version.info["created"] and not shelf.is_marked(other.id, "preview"):
+            is_older = other.info["created"] < version.info["created"]
+            if is_older and other.id in ours and not shelf.is_marked(other.id, "preview"):
                 return other
     raise PrepError(f"No version was made before {version.name}@{version.id}. Name the one to compare it with.")
 
 
-def model_home(store: Path, name: str) -> Path:
+def _history_as(pipeline: Path, shelf: Shelf) -> "History":
+    """On a shelf that `--set name` or `--output` may have chosen."""
+    from prep.config.document import Document
+    from prep.config.history import History
+
+    return History(Document(pipeline, {}, ()), shelf)
+
+
+def model_home(store: Path, name: str, pipeline: Path | None = None) -> Path:
     """Where `prep train` puts a pipeline's model, unless `train:` has an `output`."""
-    return store / "models" / name
+    return _history_as(pipeline, Shelf(store, name)).model_home() if pipeline else store / MODELS / name
 
 
-def find_model(named: str | os.PathLike[str], version: Version) -> Path:
+def note_training(pipeline: Path, version: Version, folder: Path) -> None:
+    """Note that a model is being trained on a version, so that gc spares it and no other file takes the folder."""
+    note_user(version.path, folder)
+    if shelf := Shelf.holding(version.path):
+        with working_in(shelf.store) as scratch, shelf.changing():
+            if (own := _history_as(pipeline, shelf)).model_home().resolve() == folder.resolve():
+                own.claim_model(scratch)
+
+
+def trains_in(settings: "PipelineSettings", pipeline: Path) -> Path | None:
+    """The `output` under a file's `train:`."""
+    output = settings.train.get("output")
+    return pipeline.parent / os.path.expanduser(str(output)) if output else None
+
+
+def _default_model(version: Version, pipeline: Path | None) -> Path | None:
+    if not (shelf := Shelf.holding(version.path)):
+        return None
+    if pipeline:
+        return model_home(shelf.store, shelf.name, pipeline)
+    records, models = read_records(shelf), shelf.store / MODELS
+    homes = [models / record.model for record in records if record.model and version.id in record.ids]
+    if homes or any(record.model == shelf.name and record.path(shelf) for record in records):
+        return max(homes, key=lambda home: trained_on(home) == version.id, default=None)
+    return models / shelf.name
+
+
+def find_model(named: Place, version: Version) -> Path:
     """The folder that `prep train` filled for a version, which was found by the name `named`."""
-    shelf = Shelf.holding(version.path)
-    folder = shelf and model_home(shelf.store, shelf.name)
+    folder = None
     if pipeline := _pipeline_in(Path(named).expanduser()):
         from prep.config.pipeline import read_settings
 
-        if output := read_settings(pipeline)[0].train.get("output"):
-            folder = pipeline.parent / os.path.expanduser(str(output))
+        folder = trains_in(read_settings(pipeline)[0], pipeline)
+    folder = folder or _default_model(version, pipeline)
     if not folder or not folder.is_dir():
         raise PrepError(f"No model has been trained on {named}. Run `prep train`, or name a model with --model.")
-    if (folder / "training.json").is_file() and not any(folder.glob("*.safetensors")):
+    if (folder / TRAINING_RECORD).is_file() and not any(folder.glob("*.safetensors")):
         saved = max(folder.glob("checkpoint-*/*.safetensors"), key=os.path.getmtime, default=None)
         other = f", or score a checkpoint with --model {saved.parent}" if saved else ""
         raise PrepError(f"The training in {folder} has not finished. Run `prep train` to go on{other}.")

@@ -9,13 +9,14 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from prep.config.document import Document, stage_name
-from prep.config.names import is_name, replace_unfit
 from prep.errors import suggest
 from prep.own_modules import import_own
+from prep.redaction import secrets_in, without_secret_options
 from prep.settings import PipelinePath, Settings
 from prep.sources.splits import Split
 from prep.stage import Step
 from prep.stages import stage_class, stage_names
+from prep.store.names import is_name, replace_unfit
 
 
 def _folder_name(name: str) -> str:
@@ -56,10 +57,18 @@ class Pipeline:
     entries: tuple[Entry, ...]
     document: Document
 
+    @property
+    def secrets(self) -> frozenset[str]:
+        """The values of its stages' secret options."""
+        return frozenset(secrets_in([entry.step.model_dump() for entry in self.entries]))
+
     def resolved(self) -> dict[str, Any]:
-        """Every setting that shapes a version, with the defaults filled in."""
+        """Every setting that shapes a version, with the defaults filled in and the secrets left out."""
         settings = self.settings.model_dump(mode="json", by_alias=True, include={"name", "splits", "max_unreadable"})
-        stages = [{entry.name: entry.step.model_dump(mode="json", by_alias=True)} for entry in self.entries]
+        stages = [
+            {entry.name: without_secret_options(entry.step.model_dump(mode="json", by_alias=True))}
+            for entry in self.entries
+        ]
         return {**settings, "stages": stages}
 
 

@@ -9,7 +9,7 @@ import xxhash
 from datasets.table import MemoryMappedTable
 
 from prep import columns
-from prep.config.locate import find_version
+from prep.config.locate import find_folder, warn
 from prep.loading.features import Payload, Waveform, add_version
 from prep.store.references import reference_columns
 from prep.store.versions import MANIFEST, Version
@@ -29,7 +29,7 @@ def load(
     path = Path(version)
     if not (path / MANIFEST).exists() and any((path / name).exists() for name in ("dataset_dict.json", "state.json")):
         return datasets.load_from_disk(path)
-    found = find_version(version, store)
+    found = Version.open(find_folder(version, store, warn))
     found.check_whole(read_up_to=_CHECKED_BYTES)
     add_version(found)
     return datasets.DatasetDict({split: _open_split(found, split, details) for split in found.splits})

@@ -1,7 +1,7 @@
 """`prep.run`: from a pipeline file to a published version."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,16 +15,20 @@ from prep.config.pipeline import Pipeline, load_pipeline
 from prep.errors import PrepError
 from prep.executors import Executor
 from prep.extraction.driver import extract
+from prep.redaction import redacted, secrets_in_environment
 from prep.runner.cluster import choose_executor
 from prep.runner.fitting import fit
 from prep.runner.ledger import Ledger
+from prep.runner.recording import Recorder
 from prep.runner.reporting import draw_report, measurements_digest, with_noting
+from prep.runner.secrets import redacted_files, redacting_errors
 from prep.runner.steps import read_rows, run_steps
 from prep.settings import on_this_machine
 from prep.stage import Extractor, FileExtractor, FittedExtractor
 from prep.store.cache import Cache
 from prep.store.disk import working_in
 from prep.store.publish import REPORT, publish
+from prep.store.secrets import redacted_column
 from prep.store.shelf import Shelf
 from prep.store.versions import Version
 
@@ -81,8 +85,9 @@ def run(
         from prep.export.listed import read_exports
 
         exports = read_exports(loaded, store)
-    with closing(choose_executor(executor, address, workers, loaded)) as chosen:
-        result = _build(loaded, store, chosen, limit)
+    secrets = loaded.secrets | secrets_in_environment()
+    with redacting_errors(secrets), closing(choose_executor(executor, address, workers, loaded)) as chosen:
+        result = _build(loaded, store, chosen, limit, secrets)
     # Exports are written on this machine, which a cluster's count of workers would swamp.
     workers = workers if executor == "local" else None
     if exports and result.preview:
@@ -90,8 +95,10 @@ def run(
     return replace(result, exports=[export.write(Version.open(result.path), workers) for export in exports])
 
 
-def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | None) -> Result:
+def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | None, secrets: Collection[str]) -> Result:
     ledger, reading = read_rows(pipeline, limit)
+    shelf, preview = Shelf(store, pipeline.settings.name), limit is not None
+    recorder = Recorder(pipeline, shelf, reading.inputs, ledger.rows)
     decoded = {"audio": 0, "video": 0}
     computed: dict[str, int] = {}
     with working_in(store) as scratch:
@@ -109,7 +116,9 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
                 decoded[extractor.media] = max(decoded[extractor.media], extraction.computed)
 
         run_steps(with_noting(pipeline), ledger, extract_rows)
-        rows, rejected, splits = _final_rows(ledger), ledger.rejected(), ledger.summary()
+        rows, splits = _final_rows(ledger), ledger.summary()
+        rejected, files = redacted_column(ledger.rejected(), "detail", secrets), redacted_files(ledger.files, pipeline.secrets)
+        ledger.notes[:] = [redacted(note, secrets) for note in ledger.notes]
         info: dict[str, Any] = {
             "splits": splits,
             "sample_rate": rows[columns.SAMPLE_RATE][0].as_py() if columns.SAMPLE_RATE in rows.column_names else None,
@@ -119,8 +128,8 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
         }
         info["measurements"] = measurements_digest(rows, rejected, info["pipeline"])
         draw = partial(draw_report, rows, rejected, info, ledger, cache.packs)
-        shelf, preview = Shelf(store, pipeline.settings.name), limit is not None
-        version, is_new = publish(shelf, cache, rows, rejected, ledger.files, info, preview, draw)
+        record = partial(recorder.record, scratch)
+        version, is_new = publish(shelf, cache, rows, rejected, files, info, preview, draw, record)
     return Result(
         name=shelf.name,
         version=version.id,

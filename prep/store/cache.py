@@ -10,11 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from prep.redaction import has_secret_name, secrets_in, secrets_in_environment
 from prep.stage import Extractor
 from prep.store.disk import commit, matches, named_by_checksum, replace_bytes, size_of
 from prep.store.packs import Place
 from prep.store.references import REFERENCE, pack_names, repoint
+from prep.store.secrets import redacted_column
 
+CACHED_PACKS = "cache/packs"
 KEY, REASON, DETAIL, PAYLOAD = "cache.key", "cache.reason", "cache.detail", "cache.payload"
 _STAMPS = pa.schema([("stamp", pa.binary()), ("content", pa.binary())])
 _PACK_SIZES = b"pack_sizes"
@@ -42,7 +45,7 @@ def _in_packs(entries: pa.Table, names: Collection[str]) -> pa.ChunkedArray:
 class Cache:
     def __init__(self, store: Path, scratch: Path) -> None:
         self.scratch = scratch
-        self.packs = store / "cache" / "packs"
+        self.packs = store / CACHED_PACKS
         self._indexes = store / "cache" / "index"
         self._stamps = store / "cache" / "stamps"
         for folder in (self.packs, self._indexes, self._stamps):
@@ -50,9 +53,13 @@ class Cache:
 
     def _index_folder(self, extractor: Extractor) -> Path:
         kind = type(extractor)
-        identity = json.dumps(
-            [extractor.own_code, extractor.cached_settings(), str(entry_schema(extractor))], sort_keys=True
-        )
+        # A new password is no reason to work again. Any option that may be something else stays in the key.
+        settings = {
+            name: value
+            for name, value in extractor.cached_settings().items()
+            if not (has_secret_name(name) and isinstance(value, str | None))
+        }
+        identity = json.dumps([extractor.own_code, settings, str(entry_schema(extractor))], sort_keys=True)
         name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", kind.__name__).lower()
         return self._indexes / f"{name}-v{extractor.version}-{xxhash.xxh3_64_hexdigest(identity.encode())}"
 
@@ -75,6 +82,8 @@ class Cache:
         """Renaming the index file is the commit, and the pack is on disk before it."""
         if pack is not None:
             self.add_pack(pack)
+        if entries[DETAIL].null_count < len(entries):
+            entries = redacted_column(entries, DETAIL, secrets_in(extractor.model_dump()) | secrets_in_environment())
         self._write_entries(self._index_folder(extractor), entries)
 
     def _write_entries(self, folder: Path, entries: pa.Table) -> Path:

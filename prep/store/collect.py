@@ -1,7 +1,7 @@
 """Freeing what no kept version needs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,12 +10,14 @@ import pyarrow.compute as pc
 
 from prep.errors import PrepError
 from prep.store import versions
-from prep.store.cache import Cache
-from prep.store.disk import named_by_checksum, unique_name, working_in
+from prep.store.cache import CACHED_PACKS, Cache
+from prep.store.disk import looking_at, named_by_checksum, unique_name, working_in
 from prep.store.drafts import Draft
 from prep.store.packs import Place, copy_payloads
+from prep.store.records import forget_version
 from prep.store.references import Damaged, pack_names, reference_columns, repoint
 from prep.store.shelf import Shelf, shelves
+from prep.store.uses import forget_users
 from prep.store.versions import Version
 
 # Rewriting a pack is worth it once this share of it is of use to no version.
@@ -34,42 +36,21 @@ class Cleared:
     notes: list[str] = field(default_factory=list)
 
 
-def choose_versions(chosen: list[Shelf], named: Collection[Path], keep_last: int | None, previews: bool) -> list[Path]:
-    """The folders to delete. `keep_last` and `previews` spare the latest version, and nothing takes a tagged one."""
-    doomed = set(named)
-    for folder in named:
-        shelf = _shelf_of(folder)
-        if tag := next((tag for tag, version_id in shelf.tags().items() if version_id == folder.name), None):
-            raise PrepError(
-                f"{shelf.name}@{folder.name} has the tag '{tag}'. Remove that first, with prep tag --remove."
-            )
-    for shelf in chosen:
-        # A version that is only linked from here may be another store's, and have tags there.
-        folder = shelf.store.resolve() / "versions" / shelf.name
-        ids = [version.id for version in shelf.versions()[0] if version.path == folder / version.id]
-        full = [name for name in ids if not shelf.is_marked(name, "preview")]
-        unwanted = (full[:-keep_last] if keep_last else []) + [name for name in ids if previews and name not in full]
-        spared = {shelf.latest_id(), *shelf.tags().values()}
-        doomed |= {folder / name for name in unwanted if name not in spared}
-    return sorted(doomed)
-
-
 def _shelf_of(folder: Path) -> Shelf:
     shelf = Shelf.holding(folder)
     assert shelf is not None
     return shelf
 
 
-def collect(store: Path, choose: Callable[[], list[Path]], dry_run: bool) -> Cleared:
-    """`choose` gives the versions to delete. It is asked once nothing else can change the store."""
+def collect(store: Path, choose: Callable[[], tuple[list[Path], list[str]]], dry_run: bool) -> Cleared:
+    """`choose` gives the versions to delete, and notes. It is asked once nothing else can change the store."""
     store = store.resolve()
-    with working_in(store, alone=True) as scratch:
-        leaving = choose()
-        done = Cleared(deleted=[f"{folder.parent.name}@{folder.name}" for folder in leaving])
+    with looking_at(store) if dry_run else working_in(store, alone=True) as scratch:
+        leaving, notes = choose()
+        done = Cleared(deleted=[f"{folder.parent.name}@{folder.name}" for folder in leaving], notes=notes)
         folders = [shelf.folder / name for shelf in shelves(store) for name in shelf.ids()]
         kept, pinned = _sort_out([folder for folder in folders if folder not in leaving], done.notes)
 
-        cache = Cache(store, scratch)
         holders = {name: version for version in kept for name in version.packs()}
         live = _live_payloads(kept)
         used = defaultdict(int, _used_bytes(live))
@@ -77,7 +58,7 @@ def collect(store: Path, choose: Callable[[], list[Path]], dry_run: bool) -> Cle
         savings = {name: size - used[name] for name, size in sizes.items() if used[name] and name not in pinned}
         sparse = {name: saved for name, saved in savings.items() if saved > _WASTE * sizes[name]}
         needed = pinned | {name for name in holders if used[name]}
-        unneeded = [path for path in named_by_checksum(cache.packs) if path.name not in needed]
+        unneeded = [path for path in named_by_checksum(store / CACHED_PACKS) if path.name not in needed]
 
         leaving_files = [path for folder in leaving for path in folder.rglob("*") if path.is_file()]
         garbage = {
@@ -85,9 +66,10 @@ def collect(store: Path, choose: Callable[[], list[Path]], dry_run: bool) -> Cle
         }
         done.dropped_packs, done.compacted_packs = len(unneeded), len(sparse)
         done.freed_bytes = sum(garbage.values()) + sum(sparse.values())
-        if dry_run:
+        if scratch is None:
             return done
 
+        cache = Cache(store, scratch)
         # What needs no room goes first, in case the disk is full.
         for path in unneeded:
             path.unlink()
@@ -152,13 +134,12 @@ def _used_bytes(live: pa.Table) -> dict[str, int]:
 
 
 def _delete(shelf: Shelf, version_id: str, scratch: Path) -> None:
-    if shelf.latest_id() == version_id:
-        others = [v.id for v in shelf.versions()[0] if v.id != version_id and not shelf.is_marked(v.id, "preview")]
-        shelf.set_latest(others[-1] if others else None, scratch)
+    forget_version(shelf, version_id, scratch)
     # The rename takes it away whole, and the scratch folder is deleted at the end.
     (shelf.folder / version_id).rename(scratch / unique_name())
     shelf.set_mark(version_id, "preview", False)
     shelf.set_mark(version_id, "damaged", False)
+    forget_users(shelf, version_id)
 
 
 def _follow(version: Version, moves: dict[Place, Place], cache: Cache) -> None:
@@ -172,7 +153,8 @@ def _follow(version: Version, moves: dict[Place, Place], cache: Cache) -> None:
             draft.add_index(split, rows)
         needed |= pack_names(rows)
     listed = version.packs()
-    if needed != listed or needed != {path.name for path in version.path.glob(f"{versions.PACKS}/*")} or needed & moved:
+    there = {path.name for path in named_by_checksum(version.path / versions.PACKS)}
+    if needed != listed or needed != there or needed & moved:
         draft.add_packs(needed - listed, cache.packs)
         dropped = {f"{versions.PACKS}/{name}" for name in listed - needed}
         draft.amend(version.path, version.info, version.info["files"], set(version.info["files"]) - dropped)

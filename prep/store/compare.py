@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from prep import columns
 from prep.store.references import CONTENT_FIELDS, REFERENCE
+from prep.store.secrets import without_stored_secrets
 from prep.store.versions import REJECTED, Version
 
 _BATCH_ROWS = 1 << 18
@@ -34,6 +35,10 @@ class SplitChanges:
 
 
 def compare_settings(before: Version, after: Version) -> dict[str, tuple[Any, Any]]:
+    return compare_pipelines(*(without_stored_secrets(version.info)["pipeline"] for version in (before, after)))
+
+
+def compare_pipelines(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
     """By the key that `--set` takes. A stage or split that only one has is a single entry."""
 
     def differences(key: str, old: Any, new: Any) -> Iterator[tuple[str, tuple[Any, Any]]]:
@@ -45,11 +50,11 @@ def compare_settings(before: Version, after: Version) -> dict[str, tuple[Any, An
         elif old != new:
             yield key, (old, new)
 
-    old, new = (_by_stage(version.info["pipeline"]) for version in (before, after))
+    old, new = _by_stage(before), _by_stage(after)
     found = dict(differences("", old, new))
     orders = [[name for name in one if name in other] for one, other in ((old, new), (new, old))]
     if orders[0] != orders[1]:
-        stages = ([name for name in order if name not in before.info["pipeline"]] for order in orders)
+        stages = ([name for name in order if name not in before] for order in orders)
         found["stages"] = (next(stages), next(stages))
     return found
 

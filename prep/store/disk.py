@@ -66,9 +66,9 @@ def replace_bytes(path: Path, data: bytes | memoryview, scratch: Path) -> None:
 
 
 @contextmanager
-def locked(path: Path, operation: int = fcntl.LOCK_EX, waiting_for: str | None = None) -> Iterator[None]:
+def locked(path: Path, operation: int = fcntl.LOCK_EX, waiting_for: str | None = None, mode: str = "a+b") -> Iterator[None]:
     """The kernel drops the lock when its holder dies, so none is ever stale."""
-    with open(path, "a+b") as file:
+    with open(path, mode) as file:
         try:
             fcntl.flock(file, operation | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -77,6 +77,15 @@ def locked(path: Path, operation: int = fcntl.LOCK_EX, waiting_for: str | None =
             if waiting_for:
                 print(f"Waiting for {waiting_for} to finish.", file=sys.stderr, flush=True)
             fcntl.flock(file, operation)
+        yield
+
+
+@contextmanager
+def looking_at(store: Path) -> Iterator[None]:
+    """Keep whatever takes from a store away while it is read. This writes nothing, so the store may be read-only."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.enter_context(locked(store / "lock", fcntl.LOCK_SH, f"the upkeep in {store}", "rb"))
         yield
 
 

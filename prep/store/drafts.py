@@ -10,7 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from prep.store import versions
-from prep.store.disk import checksum, replace_bytes, sync, unique_name
+from prep.store.disk import checksum, named_by_checksum, replace_bytes, sync, unique_name
 from prep.store.packs import link_pack
 from prep.store.tables import write_table
 
@@ -96,6 +96,6 @@ class Draft:
             move_in(changing)
         final = {name: old[name] for name in kept} | new
         record(final)
-        for pack in folder.glob(f"{versions.PACKS}/*"):
+        for pack in named_by_checksum(folder / versions.PACKS):
             if f"{versions.PACKS}/{pack.name}" not in final:
                 pack.unlink()

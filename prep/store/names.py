@@ -1,13 +1,30 @@
-"""A version may come from anyone, so the names in its version.json are checked before they become paths."""
+"""The names of pipelines, splits and tags, which become the names of files and folders."""
 
+import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 from prep.errors import PrepError
 
 
+def replace_unfit(text: str) -> str:
+    """With `_` for each character that a name cannot have."""
+    # Python's \w leaves out combining marks and joiners, without which Hindi, Thai and Persian cannot be spelt.
+    return re.sub(
+        r"[^\w.\u200c\u200d-]", lambda found: found[0] if unicodedata.category(found[0])[0] == "M" else "_", text
+    )
+
+
+def is_name(text: str) -> bool:
+    return bool(re.match(r"\w", text)) and len(text) <= 100 and replace_unfit(text) == text
+
+
 def check_names(info: Mapping[str, Any], origin: object) -> None:
-    """Raise unless every file lies inside the version, and its name, id and splits are each one folder's name."""
+    """Raise unless every file lies inside the version, and its name, id and splits are each one folder's name.
+
+    A version may come from anyone.
+    """
     folders = [info["name"], info["id"], *info["splits"]]
     for name in [*folders, *info["files"]]:
         parts = name.split("/")

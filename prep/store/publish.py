@@ -18,6 +18,7 @@ from prep.store.disk import unique_name
 from prep.store.drafts import BATCH_ROWS, Draft
 from prep.store.identity import version_id
 from prep.store.references import pack_names
+from prep.store.secrets import without_stored_secrets
 from prep.store.shelf import Shelf
 from prep.store.versions import NewerFormat, Version
 
@@ -33,10 +34,12 @@ def publish(
     info: Mapping[str, Any],
     preview: bool,
     draw_report: Callable[[str], tuple[bytes, Mapping[str, Any]]],
+    record: Callable[[str, bool], None],
 ) -> tuple[Version, bool]:
     """The version, and whether it had to be written, as one that is new or damaged has.
 
     `draw_report` takes the version's full name, and gives the page and more fields for version.json.
+    `record` takes its id and whether it becomes the latest, and notes that for the pipeline's file.
     """
     identity = version_id(rows, rejected, files)
     folder = shelf.folder / identity
@@ -44,6 +47,8 @@ def publish(
     with shelf.changing():
         old = _open_if_possible(folder)
         is_sound = old is not None and not old.faulty_files() and not shelf.is_marked(identity, "damaged")
+        # Before the version is there, so that it is never seen without an owner.
+        record(identity, False)
         draft = Draft(cache.scratch)
         draft.path(versions.REJECTED).write_bytes(rejected_lines)
         # Mending a manifest's durations, say, changes no id, and the report must not go on flagging them.
@@ -61,11 +66,14 @@ def publish(
                 shelf.set_mark(identity, "preview", preview)
                 draft.become(folder, info)
             shelf.set_mark(identity, "damaged", False)
-        elif old is not None and (folder / versions.REJECTED).read_bytes() != rejected_lines:
-            # The same rows were rejected, but their files or lines have moved.
-            draft.amend(folder, old.info, old.info["files"], kept=old.info["files"])
+        elif old is not None and (
+            (folder / versions.REJECTED).read_bytes() != rejected_lines or without_stored_secrets(old.info) != old.info
+        ):
+            # The same rows were rejected, but their files or lines have moved. Or version.json holds a secret.
+            draft.amend(folder, without_stored_secrets(old.info), old.info["files"], kept=old.info["files"])
         if not preview:
             shelf.set_mark(identity, "preview", False)
+            record(identity, True)
             shelf.set_latest(identity, cache.scratch)
     return Version.open(folder), not is_sound
 

@@ -14,6 +14,8 @@ from prep.store import versions
 from prep.store.disk import checksum
 from prep.store.drafts import render_manifest
 from prep.store.names import check_names
+from prep.store.records import read_records
+from prep.store.secrets import without_stored_secrets
 from prep.store.shelf import LATEST, Shelf
 from prep.store.transfer import Progress, RemoteFile, Transfer, in_bucket, move_each, remote_files
 from prep.store.versions import Version
@@ -42,6 +44,11 @@ def push_version(version: Version, remote: str | os.PathLike[str], check: bool, 
             if (now := Version.open(version.path)).info == version.info:
                 raise
             version = now
+    if without_stored_secrets(version.info) != version.info:
+        done.notes.append(
+            f"{version.path / versions.MANIFEST} holds a secret option, which was not sent. "
+            "Running its pipeline takes it out here too."
+        )
     _send_names(version, shelf, done)
     return done
 
@@ -50,7 +57,7 @@ def _send_version(version: Version, shelf: Shelf, check: bool, done: Transfer, s
     damaged = "{} is damaged, so the version was not pushed. Run `prep verify` on it, then its pipeline."
     check_names(version.info, version.path)
     # A file that an interrupted change left with two states is in one of them.
-    info = {**version.info, "files": dict(version.info["files"])}
+    info = {**without_stored_secrets(version.info), "files": dict(version.info["files"])}
     for name, states in version.info["files"].items():
         if len(states) > 1 and checksum(version.path / name) == states[0]["xxh3"]:
             states = states[:1]
@@ -89,6 +96,11 @@ def _set(place: Path, data: bytes) -> None:
         objects.write(str(place), data)
 
 
+def _latest_ids(home: Shelf) -> set[str | None]:
+    """Each pipeline file of the name has its own."""
+    return {home.latest_id(), *(record.latest for record in read_records(home) if record.path(home))}
+
+
 def _send_names(version: Version, shelf: Shelf, done: Transfer) -> None:
     """`latest` follows the local one. A tag never moves, since others may rely on it."""
     home, pointer = Shelf.holding(version.path), f"{version.id}\n".encode()
@@ -99,7 +111,7 @@ def _send_names(version: Version, shelf: Shelf, done: Transfer) -> None:
     else:
         if mark.exists():
             objects.delete(str(mark))
-        if shelf.latest_id() is None or (home and home.latest_id() == version.id):
+        if shelf.latest_id() is None or (home and version.id in _latest_ids(home)):
             _set(shelf.folder / LATEST, pointer)
     theirs = shelf.tags()
     for tag in [tag for tag, tagged in home.tags().items() if tagged == version.id] if home else ():

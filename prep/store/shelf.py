@@ -1,20 +1,40 @@
 """The versions of one pipeline name in a store, and what is noted beside them: the latest, tags and marks."""
 
 import re
+import unicodedata
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Literal
 
 from prep.errors import PrepError, suggest
 from prep.store.disk import locked, replace_bytes
+from prep.store.names import is_name
 from prep.store.versions import Version
 
 LATEST = "latest"
 _ID = re.compile("[0-9a-f]{16}")
-_TAG = re.compile(r"\w[\w.-]{0,99}")
 # With fewer digits, a mistyped or removed tag such as `2` would often name some other version.
 _SHORTEST_ID = 4
 Mark = Literal["preview", "damaged"]
+
+
+def as_tag(text: str) -> str:
+    """One spelling, whether a keyboard or a file system gave the accents composed or apart."""
+    return unicodedata.normalize("NFC", text)
+
+
+def _id_in(pointer: Path) -> str | None:
+    """None for a file of the user's, in a `versions` folder that was there before the store."""
+    found = pointer.read_bytes().strip().decode("latin-1") if pointer.is_file() else ""
+    return found if _ID.fullmatch(found) else None
+
+
+def _point(pointer: Path, version_id: str, scratch: Path) -> None:
+    # One that was cut short or changed by a bit is ours, and is mended.
+    data = pointer.read_bytes() if pointer.is_file() else b""
+    if pointer.is_dir() or len(data) > 17 or len(re.findall(rb"[^0-9a-f\0\n]", data)) > 1:
+        raise PrepError(f"{pointer} is in the way, and prep did not write it. Move it, or use another store.")
+    replace_bytes(pointer, f"{version_id}\n".encode(), scratch)
 
 
 class Shelf:
@@ -38,14 +58,13 @@ class Shelf:
         return sorted(path.name for path in self.folder.glob("*") if _ID.fullmatch(path.name))
 
     def latest_id(self) -> str | None:
-        pointer = self.folder / LATEST
-        return pointer.read_text().strip() if pointer.is_file() else None
+        return _id_in(self.folder / LATEST)
 
     def set_latest(self, version_id: str | None, scratch: Path) -> None:
         if version_id is None:
             (self.folder / LATEST).unlink(missing_ok=True)
         elif self.latest_id() != version_id:
-            replace_bytes(self.folder / LATEST, f"{version_id}\n".encode(), scratch)
+            _point(self.folder / LATEST, version_id, scratch)
 
     def is_marked(self, version_id: str, mark: Mark) -> bool:
         return (self.folder / f"{version_id}.{mark}").exists()
@@ -59,20 +78,22 @@ class Shelf:
 
     def tags(self) -> dict[str, str]:
         """Version ids by tag."""
-        paths = (path for path in sorted(self._tags.glob("*")) if _TAG.fullmatch(path.name))
-        return {path.name: path.read_text().strip() for path in paths}
+        paths = (path for path in sorted(self._tags.glob("*")) if is_name(path.name))
+        return {as_tag(path.name): version_id for path in paths if (version_id := _id_in(path))}
 
     def set_tag(self, tag: str, version_id: str | None, scratch: Path) -> None:
         """None removes the tag."""
-        if not _TAG.fullmatch(tag) or tag == LATEST or _ID.fullmatch(tag):
+        if not is_name(tag) or tag == LATEST or _ID.fullmatch(tag):
             raise PrepError(
                 f"'{tag}' cannot be a tag. Use up to 100 letters, digits, '_', '-' and '.', but not {LATEST} or an id."
             )
+        spellings = [path for path in self._tags.glob("*") if as_tag(path.name) == as_tag(tag)]
+        pointer = spellings[0] if spellings else self._tags / as_tag(tag)
         if version_id is None:
-            (self._tags / tag).unlink()
+            pointer.unlink()
         else:
             self._tags.mkdir(exist_ok=True)
-            replace_bytes(self._tags / tag, f"{version_id}\n".encode(), scratch)
+            _point(pointer, version_id, scratch)
 
     def find(self, wanted: str) -> Path:
         """The folder for `latest`, a tag, an id, or the start of one."""
@@ -80,11 +101,8 @@ class Shelf:
             names = [shelf.name for shelf in shelves(self.store) if shelf.ids()]
             hint = suggest(self.name, names) if names else "Build one with `prep run`, or name another store."
             raise PrepError(f"The store {self.store} has no version of '{self.name}'. {hint}")
-        named = self.latest_id() if wanted == LATEST else self.tags().get(wanted)
-        if named and named not in self.ids():
-            raise PrepError(f"{self.name}@{wanted} is {named}, which was moved or deleted from {self.folder}.")
-        if named:
-            return self.folder / named
+        if named := self.latest_id() if wanted == LATEST else self.tags().get(as_tag(wanted)):
+            return self.named(wanted, named)
         if wanted == LATEST:
             if full := [known for known in self.ids() if not self.is_marked(known, "preview")]:
                 raise PrepError(f"No version of '{self.name}' is the latest. Name one, such as {self.name}@{full[0]}.")
@@ -96,6 +114,12 @@ class Shelf:
             choices = [*self.ids(), *self.tags(), LATEST]
             raise PrepError(f"'{self.name}' has no version {wanted}. {suggest(wanted, choices)}")
         return self.folder / matches[0]
+
+    def named(self, label: str, version_id: str) -> Path:
+        """The folder of the version that `latest` or a tag stands for."""
+        if version_id not in self.ids():
+            raise PrepError(f"{self.name}@{label} is {version_id}, which was moved or deleted from {self.folder}.")
+        return self.folder / version_id
 
     def versions(self) -> tuple[list[Version], list[PrepError]]:
         """Those that open, oldest first, and why each of the others does not."""

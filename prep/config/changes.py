@@ -1,0 +1,129 @@
+"""Whether a pipeline file still describes the version that it built."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from prep.config.document import stage_name
+from prep.config.pipeline import PipelineSettings
+from prep.config.stamps import first_changed
+from prep.redaction import HIDDEN, without_secret_options
+from prep.stages import stage_class, stage_names
+from prep.store.compare import compare_pipelines
+
+Written = dict[str, Any]
+"""`splits` and `stages` as a file has them, less its secrets. Nothing else in it shapes a version."""
+
+# The order of their keys decides token ids, and which rule applies first.
+_ORDERED = ("languages", "replace")
+_SHOWN = 3
+
+
+def as_written(data: Mapping[str, Any], secrets: frozenset[str] = frozenset()) -> Written:
+    stages = []
+    for item in data.get("stages") or ():
+        options = next(iter(item.values()), None) if isinstance(item, dict) else None
+        stages.append({str(stage_name(item)): without_secret_options(options or {}, secrets)})
+    return json.loads(json.dumps({"splits": data["splits"], "stages": stages}, default=str))
+
+
+def _resolve(written: Written, folder: Path, **how: bool) -> dict[str, Any]:
+    """As in version.json, so that a default or another spelling is no change. It imports no user's code."""
+
+    def dump(model: Any, value: Any) -> Any:
+        with suppress(ValidationError):
+            return model.model_validate(value, context={"folder": folder}).model_dump(mode="json", by_alias=True, **how)
+        return value
+
+    stages = [
+        {name: dump(stage_class(name), options) if name in stage_names() else options}
+        for stage in written["stages"]
+        for name, options in stage.items()
+    ]
+    return {"splits": dump(PipelineSettings, {"name": "_", "splits": written["splits"]})["splits"], "stages": stages}
+
+
+def _in_order(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: json.dumps(item) if key in _ORDERED and item else _in_order(item) for key, item in value.items()}
+    return [_in_order(item) for item in value] if isinstance(value, list) else value
+
+
+def _describe(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+    changes = [
+        f"{key} was {'added' if before is None else 'removed' if after is None else 'edited'}"
+        for key, (before, after) in compare_pipelines(_in_order(old), _in_order(new)).items()
+        # A secret that only its stage's class can tell is one.
+        if not (isinstance(before, str) and HIDDEN in before and after is not None)
+    ]
+    return ", ".join(changes[:_SHOWN]) + (", and more" if len(changes) > _SHOWN else "") or None
+
+
+def _settings_change(old: Written, new: Written, folder: Path) -> str | None:
+    return None if json.dumps(old) == json.dumps(new) else _describe(_resolve(old, folder), _resolve(new, folder))
+
+
+def change_since(run: Mapping[str, Any], now: Written, folder: Path) -> str | None:
+    """What differs from a recorded run. The file may read as it did then, or as `--set` made it read."""
+    change = _settings_change(run["written"], now, folder)
+    if change and (not run["set"] or _settings_change(run["effective"], now, folder)):
+        return change
+    changed = first_changed(run["files"], folder)
+    return changed and f"{changed} was edited"
+
+
+def source_paths(pipeline: Mapping[str, Any]) -> list[str]:
+    """Of resolved settings."""
+    return [source["path"] for split in pipeline["splits"].values() for source in split["sources"]]
+
+
+class Described:
+    """A file's settings, for comparing with the version.json of a version whose run has no record."""
+
+    def __init__(self, written: Written, folder: Path) -> None:
+        self.resolved = _resolve(written, folder)
+        self._given = _resolve(written, folder, exclude_defaults=True)
+
+    def change_from(self, pipeline: Mapping[str, Any], move: tuple[str, str] | None) -> str | None:
+        """`move` is where the project lay then and lies now. Without it, only the stages are compared."""
+        old = {"splits": pipeline["splits"], "stages": without_secret_options(pipeline["stages"])}
+        if move is None:
+            old["splits"] = self.resolved["splits"]
+        written = {name: options for stage in self.resolved["stages"] for name, options in stage.items()}
+        old["stages"] = [
+            # The defaults of a user's stage are in code that is not run here.
+            {name: {key: options.get(key) for key in written[name]} if ":" in name and name in written else options}
+            for stage in _moved(old["stages"], move)
+            for name, options in stage.items()
+        ]
+        old["splits"] = _moved(old["splits"], move)
+        return _describe(old, _without_later_options(self.resolved, old, self._given))
+
+
+def _moved(value: Any, move: tuple[str, str] | None) -> Any:
+    if isinstance(value, dict):
+        return {key: _moved(item, move) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_moved(item, move) for item in value]
+    if move and isinstance(value, str) and f"{value}/".startswith(f"{move[0]}/"):
+        return move[1] + value.removeprefix(move[0])
+    return value
+
+
+def _without_later_options(new: Any, old: Any, given: Any) -> Any:
+    """An option that an earlier release lacked is a change only if the file sets it."""
+
+    def kept() -> Iterator[tuple[str, Any]]:
+        for key, item in new.items():
+            if key in old or key in (given or {}):
+                yield key, _without_later_options(item, old.get(key), (given or {}).get(key))
+
+    if isinstance(new, dict) and isinstance(old, dict):
+        return dict(kept())
+    if isinstance(new, list) and isinstance(old, list) and isinstance(given, list):
+        return [*map(_without_later_options, new, old, given), *new[min(len(old), len(given)) :]]
+    return new

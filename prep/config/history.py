@@ -1,0 +1,178 @@
+"""The versions that one pipeline file names. Other files of its name may keep theirs on the same shelf."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from prep.config.changes import Described, as_written, change_since, source_paths
+from prep.config.document import Document
+from prep.config.pipeline import PipelineSettings, read_settings
+from prep.config.stamps import all_there
+from prep.errors import PrepError
+from prep.store.records import Record, key_of, point_to, read_records
+from prep.store.shelf import LATEST, Shelf
+from prep.store.uses import MODELS, trained_on
+from prep.store.versions import Version
+
+
+class History:
+    """What the store says of a file, as read when this was made."""
+
+    def __init__(self, document: Document, shelf: Shelf) -> None:
+        self.path, self.shelf = document.path, shelf
+        self.folder = Path(os.path.abspath(self.path)).parent
+        self.written = as_written(document.unchanged)
+        self._file = self.folder.resolve() / self.path.name
+        records = read_records(shelf)
+        self.record = self._own(records)
+        self._others = [record for record in records if record is not self.record]
+
+    @classmethod
+    def open(cls, path: Path, store: Path | None = None) -> "History":
+        return cls.of(*read_settings(path), store)
+
+    @classmethod
+    def of(cls, settings: PipelineSettings, document: Document, store: Path | None = None) -> "History":
+        return cls(document, Shelf(store or settings.output, settings.name))
+
+    def _own(self, records: list[Record]) -> Record | None:
+        """Its own record, or else that of a file which is gone, and which read the same from the same manifests."""
+        places = [(record.path(self.shelf), record) for record in records]
+        for place, record in places:
+            if place and place.name == self._file.name and place.parent.samefile(self._file.parent):
+                return record
+        for place, record in places:
+            run = None if place else record.run
+            if run and all_there(run["files"], self.folder) and not change_since(run, self.written, self.folder):
+                return record
+        return None
+
+    @cached_property
+    def _described(self) -> Described:
+        return Described(self.written, self.folder)
+
+    def _move(self, version: Version) -> tuple[str, str] | None:
+        """Where the project lay when this version was built, and lies now. None if it has other sources."""
+        old, new = source_paths(version.info["pipeline"]), source_paths(self._described.resolved)
+        if set(old) & set(new):
+            return "", ""
+        store = os.path.abspath(self.shelf.store)
+        for path in filter(os.path.isabs, new):
+            root = os.path.commonpath([path, store, self.folder])
+            for was in (was for was in old if was.endswith(path.removeprefix(root))):
+                then = was.removesuffix(path.removeprefix(root))
+                twin = Path(then, os.path.relpath(store, root), "versions", self.shelf.name, version.id)
+                # A corpus that is still there is another pipeline's, unless the store was copied along with it.
+                is_gone = not os.path.exists(then) and not Path(root, os.path.basename(then), path[len(root) + 1 :]).exists()
+                if is_gone or (twin.is_dir() and twin.resolve() != version.path):
+                    return then, root
+        return None
+
+    @cached_property
+    def _unrecorded(self) -> list[Version]:
+        """Versions from its sources whose run left no record, because they were pulled or are older than records."""
+        taken = {name for record in self._others for name in record.versions if name not in record.inherited}
+        taken |= set(self.record.versions if self.record else ())
+        if not set(self.shelf.ids()) - taken:
+            return []
+        return [version for version in self.shelf.versions()[0] if version.id not in taken and self._move(version)]
+
+    @property
+    def ids(self) -> set[str]:
+        return {version.id for version in self._unrecorded} | (self.record.ids if self.record else set())
+
+    @cached_property
+    def latest(self) -> str | None:
+        newest = self.shelf.latest_id()
+        if self.record and self.record.latest and any(newest in record.ids for record in [self.record, *self._others]):
+            return self.record.latest
+        full = [version for version in self._unrecorded if not self.shelf.is_marked(version.id, "preview")]
+        full.sort(key=lambda version: version.id == newest)
+        alike = [version.id for version in full if not self._change_from(version)]
+        if self.record and self.record.latest and newest not in alike:
+            return self.record.latest
+        return alike[-1] if alike else full[-1].id if full else None
+
+    def _change_from(self, version: Version) -> str | None:
+        return self._described.change_from(version.info["pipeline"], self._move(version))
+
+    @property
+    def run(self) -> Mapping[str, Any] | None:
+        """What its latest version was built from, if that was recorded."""
+        return self.record.run if self.record and self.record.latest == self.latest else None
+
+    def change(self) -> str | None:
+        """What was changed since its latest version was built, in a few words."""
+        if self.run:
+            return change_since(self.run, self.written, self.folder)
+        try:
+            return self.latest and self._change_from(Version.open(self.shelf.folder / self.latest))
+        except PrepError:
+            # Whoever opens the version says that it is damaged.
+            return None
+
+    def owner_of(self, version_id: str) -> Path | None:
+        """Another file that is still there, if the version is that one's and not this one's."""
+        if version_id in self.ids:
+            return None
+        paths = (record.path(self.shelf) for record in self._others if version_id in record.versions)
+        return next(filter(None, paths), None)
+
+    def find(self, wanted: str) -> Path:
+        """The folder for `latest`, a tag, an id, or the start of one."""
+        shelf, name = self.shelf, self.shelf.name
+        if wanted != LATEST or not shelf.ids():
+            folder = shelf.find(wanted)
+            if owner := self.owner_of(folder.name):
+                raise PrepError(
+                    f"{name}@{wanted} was built by {owner}, and is no version of {self.path}. "
+                    f"`prep versions {self.path}` lists those."
+                )
+            return folder
+        if self.latest:
+            return shelf.named(LATEST, self.latest)
+        if self.ids & set(shelf.ids()):
+            raise PrepError(f"{self.path} has only previews in {shelf.store}. Run it without --limit.")
+        raise PrepError(
+            f"{self.path} has built no version in {shelf.store}: those called '{name}' there came from another file "
+            f"or other sources. Run `prep run {self.path}`, or name one that `prep versions {shelf.store}` lists."
+        )
+
+    def model_home(self) -> Path:
+        """Where `prep train` puts its model: models/NAME, unless that is another file's."""
+        models, name = self.shelf.store / MODELS, self.shelf.name
+        if self.record and self.record.model:
+            return models / self.record.model
+        there = trained_on(models / name)
+        is_taken = any(record.model == name for record in self._others) or (
+            there in self.shelf.ids() and there not in self.ids
+        )
+        return models / (f"{name}+{self._updated().key[:6]}" if is_taken else name)
+
+    def _updated(self) -> Record:
+        pointer = point_to(self._file, self.shelf.store.resolve())
+        key = key_of(pointer)
+        while any(record.key == key for record in self._others):
+            key = key_of([key])
+        record = self.record or Record(key, pointer)
+        record.file = pointer
+        record.inherited = sorted({*record.inherited, *(version.id for version in self._unrecorded)})
+        return record
+
+    def add(self, version_id: str, scratch: Path, is_latest: bool, run: dict[str, Any] | None = None) -> None:
+        """Record a version as this file's. The caller has held `shelf.changing()` since before this was made."""
+        latest, record = self.latest, self._updated()
+        record.versions = sorted({*record.versions, version_id})
+        if is_latest and (run or version_id != record.latest):
+            record.latest, record.run = version_id, run
+        elif latest != record.latest:
+            record.latest, record.run = latest, None
+        record.save(self.shelf, scratch)
+
+    def claim_model(self, scratch: Path) -> None:
+        """Keep `model_home` for this file. The caller holds `shelf.changing()`, as for `add`."""
+        home, record = self.model_home(), self._updated()
+        record.model = home.name
+        record.save(self.shelf, scratch)

@@ -1,0 +1,110 @@
+"""Which versions `prep gc` deletes, and which it spares."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from prep.config.changes import source_paths
+from prep.config.history import History
+from prep.config.locate import trains_in
+from prep.config.pipeline import read_settings
+from prep.config.recognition import is_pipeline
+from prep.errors import PrepError
+from prep.store.records import read_records
+from prep.store.shelf import Shelf, shelves
+from prep.store.uses import models_in, noted_users, trained_on, versions_named_in, with_earlier_runs
+from prep.store.versions import MANIFEST, Version
+
+# Left by file managers, and by `datasets` in a version whose splits were opened with `load_from_disk`.
+_LITTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|cache-\w+\.arrow|[0-9a-f]{32}\.arrow")
+
+
+def choose_versions(
+    store: Path,
+    chosen: list[Shelf],
+    pipeline: Path | None,
+    named: Collection[Path],
+    keep_last: int | None,
+    previews: bool,
+) -> tuple[list[Path], list[str]]:
+    """The folders to delete, and notes on those that are spared. Given a `pipeline`, only its own are chosen."""
+    store = store.resolve()
+    own = pipeline and History.open(pipeline, store)
+    files = _pipeline_files(store, own)
+    unwanted = {folder for shelf in chosen for folder in _unwanted(Shelf(store, shelf.name), files, keep_last, previews)}
+    unwanted = {folder for folder in unwanted if own is None or folder.name in own.ids} | set(named)
+    uses = dict(_uses(store, files, unwanted))
+    notes = []
+    for folder in sorted(unwanted):
+        shelf = Shelf(store, folder.parent.name)
+        tag = next((tag for tag, version_id in shelf.tags().items() if version_id == folder.name), None)
+        label, use = f"{shelf.name}@{folder.name}", uses.get(folder.name) or _foreign_file(folder)
+        if folder in named and tag:
+            raise PrepError(f"{label} has the tag '{tag}'. Remove that first, with prep tag --remove.")
+        if folder in named and use:
+            raise PrepError(f"{label} is needed: {use}. Move or delete that first.")
+        if tag or use:
+            unwanted.remove(folder)
+            notes += [] if tag else [f"{label} is kept: {use}."]
+    return sorted(unwanted), notes
+
+
+def _pipeline_files(store: Path, own: History | None) -> list[History]:
+    """The files known to use the store, and those beside it, which may have run there without leaving a record."""
+    paths = [record.path(shelf) for shelf in shelves(store) for record in read_records(shelf)]
+    paths += [path for pattern in ("*.y*ml", "*/*.y*ml") for path in store.parent.glob(pattern)]
+    files = [own] if own else []
+    for path in dict.fromkeys(filter(None, paths)):
+        with suppress(PrepError, OSError):
+            if is_pipeline(path):
+                files.append(History.open(path))
+    return files
+
+
+def _unwanted(shelf: Shelf, files: list[History], keep_last: int | None, previews: bool) -> Iterator[Path]:
+    # A version that is only linked from here may be another store's, and have tags there.
+    versions = [version for version in shelf.versions()[0] if version.path == shelf.folder / version.id]
+    full = [version for version in versions if not shelf.is_marked(version.id, "preview")]
+    owners = [*read_records(shelf), *(file for file in files if file.shelf.folder.resolve() == shelf.folder)]
+    groups = [owner.ids for owner in owners]
+    # Of the rest, those from the same sources count as one pipeline's.
+    by_sources = defaultdict(set)
+    for version in full:
+        if not any(version.id in group for group in groups):
+            by_sources[json.dumps(source_paths(version.info["pipeline"]))].add(version.id)
+    kept = {shelf.latest_id(), *(owner.latest for owner in owners)}
+    for group in [*groups, *by_sources.values()]:
+        kept.update([version.id for version in full if version.id in group][-(keep_last or 0) :])
+    for version in versions:
+        if version.id not in kept and (previews or not shelf.is_marked(version.id, "preview")):
+            yield version.path
+
+
+def _uses(store: Path, files: list[History], unwanted: Collection[Path]) -> Iterator[tuple[str | None, str]]:
+    """Ids, each with something that rests on it."""
+    users = [user for folder in unwanted for user in noted_users(Shelf(store, folder.parent.name), folder.name)]
+    for version in (version for shelf in shelves(store) for version in shelf.versions()[0]):
+        for folder in () if version.path in unwanted else versions_named_in(version.info["pipeline"]):
+            yield folder.name, f"{version.name}@{version.id} was built with its files"
+    models = [user for user in users if not user.is_file()]
+    for path in dict.fromkeys([*filter(Path.is_file, users), *(file.path for file in files)]):
+        with suppress(PrepError):
+            settings, document = read_settings(path)
+            models += filter(None, [trains_in(settings, path)])
+            for folder in versions_named_in(document.data):
+                yield folder.name, f"{path} reads its files"
+    for model in [*(run for model in models for run in with_earlier_runs(model)), *models_in(store)]:
+        yield trained_on(model), f"the model in {os.path.normpath(model)} was trained on it"
+
+
+def _foreign_file(folder: Path) -> str | None:
+    with suppress(PrepError):
+        listed = {MANIFEST, *Version.open(folder).info["files"]}
+        for path in sorted(folder.rglob("*")):
+            if not (path.is_dir() or path.relative_to(folder).as_posix() in listed or _LITTER.fullmatch(path.name)):
+                return f"it holds {path}, which prep did not write"
+    return None

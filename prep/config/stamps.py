@@ -1,0 +1,77 @@
+"""Stamps of the files that a run read, by which a later command can tell that one has changed."""
+
+import ast
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from stat import S_ISREG
+from typing import Any
+
+import xxhash
+
+from prep.store.disk import checksum
+from prep.store.records import follow, point_to
+
+Stamp = dict[str, Any]
+"""`file`, a pointer from the pipeline's folder; `bytes`; `times`; and `hash`, or None if only its size is known."""
+
+# Every command that takes a pipeline file may pay for these.
+MOST_FILES = 1000
+_MOST_HASHED_BYTES = 512 << 20
+
+
+def _code_hash(source: bytes) -> str:
+    """Comments and layout do not count."""
+    with suppress(SyntaxError, ValueError):
+        source = ast.unparse(ast.parse(source)).encode()
+    return xxhash.xxh3_128_hexdigest(source)
+
+
+def _times(status: os.stat_result) -> list[int]:
+    return [status.st_mtime_ns, status.st_ctime_ns]
+
+
+def stamp_code(sources: Mapping[str, bytes], folder: Path) -> list[Stamp]:
+    return [{"file": point_to(path, folder), "code": _code_hash(source)} for path, source in sorted(sources.items())]
+
+
+def stamp_files(paths: Iterable[str], folder: Path, earlier: Iterable[Stamp]) -> list[Stamp]:
+    """Of those paths that are files on this machine. The `earlier` stamps spare hashing what is unchanged."""
+    known = {stamp["file"][1]: stamp for stamp in earlier if stamp.get("hash")}
+    stamps: list[Stamp] = []
+    room = _MOST_HASHED_BYTES
+    for path in dict.fromkeys(paths):
+        if len(stamps) == MOST_FILES:
+            break
+        with suppress(OSError, ValueError):
+            if not S_ISREG((status := os.stat(path)).st_mode):
+                continue
+            stamp = {"file": point_to(path, folder), "bytes": status.st_size, "times": _times(status), "hash": None}
+            if status.st_size <= room:
+                room -= status.st_size
+                is_known = path in known and known[path] | {"hash": None} == stamp
+                stamp["hash"] = known[path]["hash"] if is_known else checksum(Path(path))
+            stamps.append(stamp)
+    return stamps
+
+
+def _has_changed(stamp: Stamp, path: Path) -> bool:
+    if "code" in stamp:
+        return _code_hash(path.read_bytes()) != stamp["code"]
+    if (status := path.stat()).st_size != stamp["bytes"]:
+        return True
+    return _times(status) != stamp["times"] and stamp["hash"] is not None and checksum(path) != stamp["hash"]
+
+
+def first_changed(stamps: Iterable[Stamp], folder: Path) -> Path | None:
+    """A file that is gone or closed to this user has not changed: a version outlives its corpus."""
+    for stamp in stamps:
+        with suppress(OSError):
+            if (path := follow(stamp["file"], folder)) and _has_changed(stamp, path):
+                return path
+    return None
+
+
+def all_there(stamps: Iterable[Stamp], folder: Path) -> bool:
+    return all(follow(stamp["file"], folder) for stamp in stamps)

@@ -1,0 +1,98 @@
+"""What a run notes in the store about its pipeline file and the files that it read."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep import columns
+from prep.config.changes import as_written
+from prep.config.history import History
+from prep.config.pipeline import Pipeline
+from prep.config.stamps import MOST_FILES, Stamp, stamp_code, stamp_files
+from prep.own_modules import own_sources
+from prep.store.shelf import Shelf
+from prep.store.uses import note_user, versions_named_in
+
+_KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2dur", "utt2lang")
+_FAIRSEQ_LABELS = (".wrd", ".ltr", ".phn", ".km")
+_TRANSCRIPTS = (".txt", ".lab")
+# Enough to tell one corpus from another where no manifest does.
+_MEDIA_FILES = 4
+
+
+class Recorder:
+    """Made as soon as the manifests are read, so that one which is edited during a long run counts as changed."""
+
+    def __init__(self, pipeline: Pipeline, shelf: Shelf, inputs: Sequence[Mapping[str, Any]], rows: pa.Table) -> None:
+        self._pipeline, self._shelf = pipeline, shelf
+        history = History(pipeline.document, shelf)
+        self._folder = history.folder
+        self._earlier: list[Stamp] = history.record.run["files"] if history.record and history.record.run else []
+        splits = (split.model_dump() for split in pipeline.settings.splits.values())
+        read = chain(_manifests(inputs, rows), _paths_in(list(splits), None))
+        self._stamps = stamp_files(read, self._folder, self._earlier)
+        if any(":" in entry.name for entry in pipeline.entries):
+            self._stamps += stamp_code(own_sources(), self._folder)
+
+    def record(self, scratch: Path, version_id: str, is_latest: bool) -> None:
+        """The caller holds the shelf's lock."""
+        document = self._pipeline.document
+        History(document, self._shelf).add(version_id, scratch, is_latest, self._run() if is_latest else None)
+        for folder in versions_named_in(self._pipeline.resolved()) if is_latest else ():
+            note_user(folder.resolve(), document.path.absolute())
+
+    def _run(self) -> dict[str, Any]:
+        pipeline, document = self._pipeline, self._pipeline.document
+        # Only now, since a user's stage may also write to a file that it names.
+        named = (
+            _paths_in(entry.step.model_dump(), self._folder if ":" in entry.name else None)
+            for entry in pipeline.entries
+        )
+        written, effective = (as_written(data, pipeline.secrets) for data in (document.unchanged, document.data))
+        return {
+            "written": written,
+            "set": document.overrides if effective != written else [],
+            "effective": effective,
+            "files": self._stamps + stamp_files(chain(*named), self._folder, self._earlier),
+        }
+
+
+def _manifests(inputs: Sequence[Mapping[str, Any]], rows: pa.Table) -> Iterator[str]:
+    paths = [read["path"] for read in inputs]
+    yield from paths
+    for read in inputs:
+        if read["format"] == "kaldi":
+            folder = read["path"] if os.path.isdir(read["path"]) else os.path.dirname(read["path"])
+            yield from (os.path.join(folder, name) for name in _KALDI_FILES)
+        elif read["format"] == "fairseq":
+            yield from (os.path.splitext(read["path"])[0] + suffix for suffix in _FAIRSEQ_LABELS)
+    if all(map(os.path.isfile, paths)) and not any(read["format"] == "input_cfg" for read in inputs):
+        return
+    yield from pc.unique(rows[columns.SOURCE_FILE]).drop_null()[:MOST_FILES].to_pylist()
+    for column in {columns.AUDIO_FILE, columns.VIDEO_FILE}.intersection(rows.column_names):
+        media = rows[column][:MOST_FILES].drop_null().to_pylist()
+        yield from media[:_MEDIA_FILES]
+        if any(read["format"] == "folder" for read in inputs):
+            yield from (os.path.splitext(path)[0] + suffix for path in media for suffix in _TRANSCRIPTS)
+
+
+def _paths_in(value: Any, folder: Path | None, key: str = "") -> Iterator[str]:
+    """The files that options name. Given a `folder`, any text may be a path from there."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _paths_in(item, folder, name)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _paths_in(item, folder, key)
+    elif isinstance(value, Path) or (isinstance(value, str) and (folder or os.path.isabs(value))):
+        path = os.path.normpath(os.path.join(folder or "", value))
+        # A version's files change only in where its rows lie.
+        if not any(versions_named_in(path)):
+            yield path
+            if key in ("vocab", "model") and os.path.isdir(path):
+                yield from sorted(entry.path for entry in islice(os.scandir(path), MOST_FILES))

@@ -1,0 +1,86 @@
+"""What a store notes about each pipeline file that ran in it, since several files may have one name."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from prep.store.disk import replace_bytes
+from prep.store.shelf import Shelf
+
+Pointer = list[str]
+"""A path from some folder, and from the root. One of them survives a move of either end, or of both together."""
+
+
+def point_to(path: Path | str, base: Path) -> Pointer:
+    return [os.path.relpath(path, base), str(path)]
+
+
+def follow(pointer: Pointer, base: Path) -> Path | None:
+    paths = (Path(os.path.normpath(base / written)) for written in pointer)
+    return next(filter(os.path.exists, paths), None)
+
+
+def key_of(pointer: Pointer) -> str:
+    return xxhash.xxh3_64_hexdigest(os.fsencode(pointer[0]))
+
+
+@dataclass
+class Record:
+    key: str
+    file: Pointer
+    """From the store."""
+    latest: str | None = None
+    versions: list[str] = field(default_factory=list)
+    """Those that it built, or that were pulled for it."""
+    inherited: list[str] = field(default_factory=list)
+    """Those that no record listed, and that were built from its sources."""
+    run: dict[str, Any] | None = None
+    """What `latest` was built from, if that is known. `prep.config.changes` writes and reads it."""
+    model: str | None = None
+    """Its folder in the store's models/, once it has trained there."""
+
+    @property
+    def ids(self) -> set[str]:
+        return {*self.versions, *self.inherited}
+
+    def path(self, shelf: Shelf) -> Path | None:
+        """None if the file was moved or deleted."""
+        return follow(self.file, shelf.store.resolve())
+
+    def save(self, shelf: Shelf, scratch: Path) -> None:
+        """The caller holds `shelf.changing()`."""
+        path, data = shelf.folder / "pipelines" / f"{self.key}.json", json.dumps(asdict(self)).encode()
+        if not path.is_file() or path.read_bytes() != data:
+            path.parent.mkdir(exist_ok=True)
+            replace_bytes(path, data, scratch)
+
+
+def read_records(shelf: Shelf) -> list[Record]:
+    records = []
+    for path in sorted(shelf.folder.glob(f"pipelines/{'[0-9a-f]' * 16}.json")):
+        # A damaged one costs a run of its pipeline, which writes it again.
+        with suppress(ValueError, TypeError):
+            records.append(Record(**json.loads(path.read_bytes())))
+    return records
+
+
+def forget_version(shelf: Shelf, version_id: str, scratch: Path) -> None:
+    """Take a version that is about to be deleted out of every record, and out of the shelf's `latest`."""
+
+    def newest(among: set[str]) -> str | None:
+        ids = [version.id for version in shelf.versions()[0] if version.id in among - {version_id}]
+        return next((name for name in reversed(ids) if not shelf.is_marked(name, "preview")), None)
+
+    if shelf.latest_id() == version_id:
+        shelf.set_latest(newest(set(shelf.ids())), scratch)
+    for record in read_records(shelf):
+        if record.latest == version_id:
+            record.latest, record.run = newest(record.ids), None
+        record.versions = [name for name in record.versions if name != version_id]
+        record.inherited = [name for name in record.inherited if name != version_id]
+        record.save(shelf, scratch)
