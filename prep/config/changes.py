@@ -14,6 +14,7 @@ from prep.config.stamps import first_changed
 from prep.redaction import HIDDEN, without_secret_options
 from prep.stages import stage_class, stage_names
 from prep.store.compare import compare_pipelines
+from prep.store.secrets import without_stored_secrets
 
 Written = dict[str, Any]
 """`splits` and `stages` as a file has them, less its secrets. Nothing else in it shapes a version."""
@@ -21,6 +22,8 @@ Written = dict[str, Any]
 # The order of their keys decides token ids, and which rule applies first.
 _ORDERED = ("languages", "replace")
 _SHOWN = 3
+# What an earlier release wrote into version.json for an option that the file left out.
+_FORMER_DEFAULTS = {("transcribe", "model"): "facebook/wav2vec2-base-960h"}
 
 
 def as_written(data: Mapping[str, Any], secrets: frozenset[str] = frozenset()) -> Written:
@@ -90,18 +93,18 @@ class Described:
 
     def change_from(self, pipeline: Mapping[str, Any], move: tuple[str, str] | None) -> str | None:
         """`move` is where the project lay then and lies now. Without it, only the stages are compared."""
-        old = {"splits": pipeline["splits"], "stages": without_secret_options(pipeline["stages"])}
-        if move is None:
-            old["splits"] = self.resolved["splits"]
-        written = {name: options for stage in self.resolved["stages"] for name, options in stage.items()}
-        old["stages"] = [
-            # The defaults of a user's stage are in code that is not run here.
-            {name: {key: options.get(key) for key in written[name]} if ":" in name and name in written else options}
-            for stage in _moved(old["stages"], move)
-            for name, options in stage.items()
-        ]
-        old["splits"] = _moved(old["splits"], move)
+        splits = _moved(pipeline["splits"], move) if move else self.resolved["splits"]
+        stages = _moved(without_stored_secrets({"pipeline": pipeline})["pipeline"]["stages"], move)
+        old = {"splits": splits, "stages": [self._comparable(*item) for stage in stages for item in stage.items()]}
         return _describe(old, _without_later_options(self.resolved, old, self._given))
+
+    def _comparable(self, name: str, options: dict[str, Any]) -> dict[str, Any]:
+        now, given = (next((s[name] for s in each["stages"] if name in s), {}) for each in (self.resolved, self._given))
+        if ":" in name:
+            # The defaults of a user's stage are in code that is not run here.
+            return {name: {key: options.get(key) for key in now}}
+        former = [key for key in now if key not in given and _FORMER_DEFAULTS.get((name, key), ...) == options.get(key)]
+        return {name: options | {key: now[key] for key in former}}
 
 
 def _moved(value: Any, move: tuple[str, str] | None) -> Any:

@@ -65,7 +65,9 @@ class History:
                 then = was.removesuffix(path.removeprefix(root))
                 twin = Path(then, os.path.relpath(store, root), "versions", self.shelf.name, version.id)
                 # A corpus that is still there is another pipeline's, unless the store was copied along with it.
-                is_gone = not os.path.exists(then) and not Path(root, os.path.basename(then), path[len(root) + 1 :]).exists()
+                is_gone = (
+                    not os.path.exists(then) and not Path(root, os.path.basename(then), path[len(root) + 1 :]).exists()
+                )
                 if is_gone or (twin.is_dir() and twin.resolve() != version.path):
                     return then, root
         return None

@@ -35,7 +35,9 @@ def choose_versions(
     store = store.resolve()
     own = pipeline and History.open(pipeline, store)
     files = _pipeline_files(store, own)
-    unwanted = {folder for shelf in chosen for folder in _unwanted(Shelf(store, shelf.name), files, keep_last, previews)}
+    unwanted = {
+        folder for shelf in chosen for folder in _unwanted(Shelf(store, shelf.name), files, keep_last, previews)
+    }
     unwanted = {folder for folder in unwanted if own is None or folder.name in own.ids} | set(named)
     uses = dict(_uses(store, files, unwanted))
     notes = []
@@ -97,7 +99,7 @@ def _uses(store: Path, files: list[History], unwanted: Collection[Path]) -> Iter
             models += filter(None, [trains_in(settings, path)])
             for folder in versions_named_in(document.data):
                 yield folder.name, f"{path} reads its files"
-    for model in [*(run for model in models for run in with_earlier_runs(model)), *models_in(store)]:
+    for model in [*(run for folder in models for run in with_earlier_runs(folder)), *models_in(store)]:
         yield trained_on(model), f"the model in {os.path.normpath(model)} was trained on it"
 
 

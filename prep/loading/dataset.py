@@ -11,6 +11,7 @@ from datasets.table import MemoryMappedTable
 from prep import columns
 from prep.config.locate import find_folder, warn
 from prep.loading.features import Payload, Waveform, add_version
+from prep.loading.meanings import meanings_of
 from prep.store.references import reference_columns
 from prep.store.versions import MANIFEST, Version
 
@@ -44,6 +45,9 @@ def _open_split(version: Version, split: str, details: bool) -> datasets.Dataset
     features = datasets.Features.from_arrow_schema(table.schema)
     for name in reference_columns(table.schema):
         features[name] = Waveform(sampling_rate=version.sample_rate) if name == columns.AUDIO else Payload()
+    for name, meaning in meanings_of(version).items():
+        if isinstance(features.get(name), Payload | datasets.List):
+            features[name].id = meaning
     return datasets.Dataset(table, datasets.DatasetInfo(features=features), fingerprint=fingerprint)
 
 

@@ -141,4 +141,4 @@ def _to_numpy(row: pa.Scalar) -> np.ndarray:
 
 # What `register_feature` does, without its warning on every import that it is experimental.
 _FEATURE_TYPES.update(PrepPayload=Payload, PrepWaveform=Waveform)
-guard_datasets()
+guard_datasets(_versions.values())

@@ -1,18 +1,25 @@
-"""Refusing the calls of `datasets` that would save or cast a reference in place of its samples.
+"""Refusing the calls of `datasets` that would save or cast a reference in place of its samples, or join rows
+that do not belong together.
 
 They ask a feature nothing, and `select` and `map` return a plain `Dataset`, so a subclass could not guard them.
-On rows that hold no references, they do what they did.
+On rows that are not from a version, they do what they did.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from copy import copy
 from functools import wraps
 from typing import Any
 
 import datasets
 import pyarrow as pa
+from datasets.arrow_dataset import update_metadata_with_features
 
 from prep.errors import PrepError
+from prep.loading.meanings import check_joinable, keeps_meaning, meaning_in
 from prep.store.references import REFERENCE, pack_names
+from prep.store.versions import Version
+
+_SAMPLED_ROWS = 32
 
 
 def _guarded_writer(write: Callable) -> Callable:
@@ -41,7 +48,49 @@ def _guarded_cast(cast: Callable) -> Callable:
     return guarded
 
 
-def guard_datasets() -> None:
+def _with_id(feature: Any, mark: str | None) -> Any:
+    feature = copy(feature)
+    feature.id = mark
+    return feature
+
+
+def _without_meaning(feature: Any) -> Any:
+    return _with_id(feature, None) if meaning_in(feature) else feature
+
+
+def _guarded_join(check: Callable, opened: Iterable[Version]) -> Callable:
+    @wraps(check)
+    def guarded(features_list: list[datasets.Features]) -> None:
+        for column in dict.fromkeys(column for features in features_list for column in features):
+            check_joinable(column, [features[column] for features in features_list if column in features], opened)
+        check([{name: _without_meaning(feature) for name, feature in each.items()} for each in features_list])
+
+    return guarded
+
+
+def _guarded_map(apply: Callable) -> Callable:
+    @wraps(apply)
+    def guarded(self: datasets.Dataset, *arguments: Any, **options: Any) -> datasets.Dataset:
+        mapped = apply(self, *arguments, **options)
+        for name, feature in self.features.items():
+            made = mapped.features.get(name)
+            if mapped is not self and meaning_in(feature) and type(made) is type(feature):
+                before, after = (each.with_format("arrow")[:_SAMPLED_ROWS][name] for each in (self, mapped))
+                # Rows that were split or merged cannot be compared.
+                is_kept = len(self) != len(mapped) or keeps_meaning(before, after)
+                mapped.info.features[name] = _with_id(made, feature.id if is_kept else None)
+                mapped._data = update_metadata_with_features(mapped._data, mapped.info.features)
+        return mapped
+
+    return guarded
+
+
+def guard_datasets(opened: Iterable[Version]) -> None:
+    """`opened` is a live view of the versions that this process has opened."""
+    # Concatenating and interleaving both call this, however they were imported.
+    for module in (datasets.arrow_dataset, datasets.iterable_dataset):
+        module._check_if_features_can_be_aligned = _guarded_join(module._check_if_features_can_be_aligned, opened)
+    datasets.Dataset.map = _guarded_map(datasets.Dataset.map)
     for name in ("to_parquet", "to_json", "to_csv", "to_sql"):
         setattr(datasets.Dataset, name, _guarded_writer(getattr(datasets.Dataset, name)))
     for feature in (datasets.Audio, datasets.Video, datasets.Image):

@@ -117,7 +117,10 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
 
         run_steps(with_noting(pipeline), ledger, extract_rows)
         rows, splits = _final_rows(ledger), ledger.summary()
-        rejected, files = redacted_column(ledger.rejected(), "detail", secrets), redacted_files(ledger.files, pipeline.secrets)
+        rejected, files = (
+            redacted_column(ledger.rejected(), "detail", secrets),
+            redacted_files(ledger.files, pipeline.secrets),
+        )
         ledger.notes[:] = [redacted(note, secrets) for note in ledger.notes]
         info: dict[str, Any] = {
             "splits": splits,

@@ -1,8 +1,10 @@
-"""Keeping the passwords and signatures in a manifest's addresses out of its rows."""
+"""Keeping the passwords and signatures in a manifest's addresses and commands out of its rows."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep import columns
+from prep.redaction import MAY_HOLD_SECRET, redacted
 from prep.remote.addresses import SECRETS, without_secrets
 from prep.sources.records import Records
 from prep.sources.tables import Column
@@ -36,6 +38,15 @@ def _cleaned(column: Column) -> Column | None:
     return None if clean.equals(column) else clean
 
 
+def _cleaned_commands(members: Column) -> Column | None:
+    """None if no command holds a password or token."""
+    if members.type != pa.string() or not pc.any(pc.match_substring(members, "command")).as_py():
+        return None
+    suspects = pc.unique(members.filter(pc.match_substring_regex(members, MAY_HOLD_SECRET)))
+    clean = pa.array(map(redacted, suspects.to_pylist()), pa.string())
+    return None if clean.equals(suspects) else pc.coalesce(clean.take(pc.index_in(members, suspects)), members)
+
+
 def remove_credentials(records: Records) -> None:
     for name, column in records.fields.items():
         if (clean := _cleaned(column)) is not None:
@@ -43,7 +54,11 @@ def remove_credentials(records: Records) -> None:
             records.notes.append(f"Passwords and signatures were taken out of the addresses in the column '{name}'.")
     for name, column in records.details.items():
         # A command is kept with its row, and would not work without them.
-        if (clean := _cleaned(column)) is not None:
-            detail = "its command holds a password or signature. Have it take that from an environment variable."
+        clean = _cleaned_commands(column) if name == columns.AUDIO_MEMBER else None
+        if clean is not None or (clean := _cleaned(column)) is not None:
+            detail = "its command holds a password, token or signature. Have it take that from an environment variable."
             records.flag(pc.not_equal(clean, column), "has_credentials", detail)
             records.details[name] = clean
+    for position, problem in records.problems.items():
+        if problem.reason == "needs_command":
+            records.problems[position] = problem._replace(detail=redacted(problem.detail))

@@ -66,7 +66,9 @@ def replace_bytes(path: Path, data: bytes | memoryview, scratch: Path) -> None:
 
 
 @contextmanager
-def locked(path: Path, operation: int = fcntl.LOCK_EX, waiting_for: str | None = None, mode: str = "a+b") -> Iterator[None]:
+def locked(
+    path: Path, operation: int = fcntl.LOCK_EX, waiting_for: str | None = None, mode: str = "a+b"
+) -> Iterator[None]:
     """The kernel drops the lock when its holder dies, so none is ever stale."""
     with open(path, mode) as file:
         try:

@@ -26,5 +26,7 @@ def redacted_column(table: pa.Table, name: str, secrets: Collection[str]) -> pa.
 def without_stored_secrets(info: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a version.json. Not every release left secret options out of it."""
     pipeline = info["pipeline"]
-    stages = [{name: without_secret_options(options) for name, options in stage.items()} for stage in pipeline["stages"]]
+    stages = [
+        {name: without_secret_options(options) for name, options in stage.items()} for stage in pipeline["stages"]
+    ]
     return {**info, "pipeline": {**pipeline, "stages": stages}}

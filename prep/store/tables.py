@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep.arrow_start import allow_nanoseconds
 from prep.store import references
 
 
@@ -22,7 +23,9 @@ def write_table(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> Non
 
 def map_table(path: Path) -> pa.Table:
     with pa.memory_map(str(path)) as file:
-        return pa.ipc.open_stream(file).read_all()
+        table = pa.ipc.open_stream(file).read_all()
+    allow_nanoseconds(table.schema)
+    return table
 
 
 def read_payload(reference: Mapping[str, Any], packs: Path, indexes: Iterable[Path]) -> bytearray:
