@@ -1,10 +1,12 @@
 """Keeping the passwords and signatures in a manifest's addresses and commands out of its rows."""
 
+import re
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep import columns
-from prep.redaction import MAY_HOLD_SECRET, redacted
+from prep.redaction import MAY_HOLD_SECRET, redacted, secrets_in_environment, without_secret_options
 from prep.remote.addresses import SECRETS, without_secrets
 from prep.sources.records import Records
 from prep.sources.tables import Column
@@ -38,24 +40,32 @@ def _cleaned(column: Column) -> Column | None:
     return None if clean.equals(column) else clean
 
 
-def _cleaned_commands(members: Column) -> Column | None:
-    """None if no command holds a password or token."""
-    if members.type != pa.string() or not pc.any(pc.match_substring(members, "command")).as_py():
-        return None
+def _cleaned_command(command: str) -> str:
+    # What the shell fills in from the environment is not stored.
+    literal = re.sub(r"(?:[?&][\w-]+=|[\w${}]+:)\$\{?\w+\}?@?", lambda found: "?" * found[0].startswith("?"), command)
+    return command if redacted(literal) == literal else redacted(command)
+
+
+def _cleaned_members(members: Column) -> Column | None:
+    """None if no command among them holds a password or token."""
+    if members.type != pa.string() or not pc.any(pc.starts_with(members, "command:")).as_py():
+        return _cleaned(members)
     suspects = pc.unique(members.filter(pc.match_substring_regex(members, MAY_HOLD_SECRET)))
-    clean = pa.array(map(redacted, suspects.to_pylist()), pa.string())
+    clean = pa.array(map(_cleaned_command, suspects.to_pylist()), pa.string())
     return None if clean.equals(suspects) else pc.coalesce(clean.take(pc.index_in(members, suspects)), members)
 
 
 def remove_credentials(records: Records) -> None:
+    if records.tags:
+        # An input_cfg can fill its tags from the environment.
+        records.tags = without_secret_options(records.tags, secrets_in_environment())
     for name, column in records.fields.items():
         if (clean := _cleaned(column)) is not None:
             records.fields[name] = clean
             records.notes.append(f"Passwords and signatures were taken out of the addresses in the column '{name}'.")
     for name, column in records.details.items():
         # A command is kept with its row, and would not work without them.
-        clean = _cleaned_commands(column) if name == columns.AUDIO_MEMBER else None
-        if clean is not None or (clean := _cleaned(column)) is not None:
+        if (clean := (_cleaned_members if name == columns.AUDIO_MEMBER else _cleaned)(column)) is not None:
             detail = "its command holds a password, token or signature. Have it take that from an environment variable."
             records.flag(pc.not_equal(clean, column), "has_credentials", detail)
             records.details[name] = clean
