@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep import columns
-from prep.redaction import MAY_HOLD_SECRET, redacted, secrets_in_environment, without_secret_options
+from prep.redaction import MAY_HOLD_SECRET, redacted
 from prep.remote.addresses import SECRETS, without_secrets
 from prep.sources.records import Records
 from prep.sources.tables import Column
@@ -56,9 +56,6 @@ def _cleaned_members(members: Column) -> Column | None:
 
 
 def remove_credentials(records: Records) -> None:
-    if records.tags:
-        # An input_cfg can fill its tags from the environment.
-        records.tags = without_secret_options(records.tags, secrets_in_environment())
     for name, column in records.fields.items():
         if (clean := _cleaned(column)) is not None:
             records.fields[name] = clean
