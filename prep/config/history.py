@@ -20,8 +20,8 @@ from prep.store.versions import Version
 class History:
     """What the store says of a file, as read when this was made."""
 
-    def __init__(self, document: Document, shelf: Shelf) -> None:
-        self.path, self.shelf = document.path, shelf
+    def __init__(self, document: Document, shelf: Shelf, just_built: str | None = None) -> None:
+        self.path, self.shelf, self._just_built = document.path, shelf, just_built
         self.folder = Path(os.path.abspath(self.path)).parent
         self.written = as_written(document.unchanged)
         self._file = self.folder.resolve() / self.path.name
@@ -76,7 +76,7 @@ class History:
     def _unrecorded(self) -> list[Version]:
         """Versions from its sources whose run left no record, because they were pulled or are older than records."""
         taken = {name for record in self._others for name in record.versions if name not in record.inherited}
-        taken |= set(self.record.versions if self.record else ())
+        taken |= {*(self.record.versions if self.record else ()), *filter(None, [self._just_built])}
         if not set(self.shelf.ids()) - taken:
             return []
         return [version for version in self.shelf.versions()[0] if version.id not in taken and self._move(version)]

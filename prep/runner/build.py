@@ -131,7 +131,7 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
         }
         info["measurements"] = measurements_digest(rows, rejected, info["pipeline"])
         draw = partial(draw_report, rows, rejected, info, ledger, cache.packs)
-        record = partial(recorder.record, scratch)
+        record = partial(recorder.record, scratch, preview)
         version, is_new = publish(shelf, cache, rows, rejected, files, info, preview, draw, record)
     return Result(
         name=shelf.name,

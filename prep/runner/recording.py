@@ -39,11 +39,12 @@ class Recorder:
         if any(":" in entry.name for entry in pipeline.entries):
             self._stamps += stamp_code(_FINDER.sources, self._folder)
 
-    def record(self, scratch: Path, version_id: str, is_latest: bool) -> None:
+    def record(self, scratch: Path, preview: bool, version_id: str, is_new: bool) -> None:
         """The caller holds the shelf's lock."""
         document = self._pipeline.document
-        History(document, self._shelf).add(version_id, scratch, is_latest, self._run() if is_latest else None)
-        for folder in versions_named_in(self._pipeline.resolved()) if is_latest else ():
+        history = History(document, self._shelf, version_id if is_new else None)
+        history.add(version_id, scratch, not preview, None if preview else self._run())
+        for folder in versions_named_in(self._pipeline.resolved()):
             note_user(folder.resolve(), document.path.absolute())
 
     def _run(self) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def publish(
     """The version, and whether it had to be written, as one that is new or damaged has.
 
     `draw_report` takes the version's full name, and gives the page and more fields for version.json.
-    `record` takes its id and whether it becomes the latest, and notes that for the pipeline's file.
+    `record` takes its id and whether the store lacked it, and notes that for the pipeline's file.
     """
     identity = version_id(rows, rejected, files)
     folder = shelf.folder / identity
@@ -47,8 +47,7 @@ def publish(
     with shelf.changing():
         old = _open_if_possible(folder)
         is_sound = old is not None and not old.faulty_files() and not shelf.is_marked(identity, "damaged")
-        # Before the version is there, so that it is never seen without an owner.
-        record(identity, False)
+        is_new = not folder.exists()
         draft = Draft(cache.scratch)
         draft.path(versions.REJECTED).write_bytes(rejected_lines)
         # Mending a manifest's durations, say, changes no id, and the report must not go on flagging them.
@@ -71,9 +70,9 @@ def publish(
         ):
             # The same rows were rejected, but their files or lines have moved. Or version.json holds a secret.
             draft.amend(folder, without_stored_secrets(old.info), old.info["files"], kept=old.info["files"])
+        record(identity, is_new)
         if not preview:
             shelf.set_mark(identity, "preview", False)
-            record(identity, True)
             shelf.set_latest(identity, cache.scratch)
     return Version.open(folder), not is_sound
 
