@@ -19,7 +19,6 @@ _DEVIATIONS, _USUAL_DEVIATIONS = 3.5, 2
 _MAD_TO_STD = 1.4826
 _MOST_SPREAD_UPWARDS = 0.25  # pauses widen the spread, but they only ever make a row slower
 _LEAST_GROUP = 8
-_EASY_RATE = 12  # letters a second; never too fast, even among rows that are spelt out slowly
 _LEAST_LACKING = 0.5  # seconds
 _PAUSES = 3.0  # seconds; any row, however few its words, may have this much before and after them
 # What is not read as it is written, with the fewest and the most letters that each match may add to a row's amount.
@@ -37,6 +36,8 @@ class _Clock(NamedTuple):
     least_spread: float
     """Of the log rate. A tighter corpus has no need of a tighter limit."""
     least_left_over: float
+    easy_rate: float
+    """Letters a second that are never too fast, even among rows that are spelt out slowly."""
 
 
 class _Pace(NamedTuple):
@@ -45,9 +46,9 @@ class _Pace(NamedTuple):
     deviations: np.ndarray
 
 
-_WHOLE = _Clock("second", 0.16, _PAUSES)
+_WHOLE = _Clock("second", 0.16, _PAUSES, 12)
 # Pauses vary more than speech does, so this shows smaller faults. But noise in a pause counts as sound.
-_SPOKEN = _Clock("second of sound", 0.24, _PAUSES / 2)
+_SPOKEN = _Clock("second of sound", 0.24, _PAUSES / 2, 20)
 
 
 def letters_per_second(corpus: Corpus) -> np.ndarray:
@@ -93,7 +94,7 @@ def _pace(corpus: Corpus, seconds: np.ndarray, clock: _Clock) -> _Pace:
             deviations[members], usual[members] = np.abs(logs - centre) / spreads, np.exp(centre)
     needed = amounts / usual
     left_over = seconds - needed
-    is_hurried = (left_over < -_LEAST_LACKING) & (amounts > _EASY_RATE * seconds)
+    is_hurried = (left_over < -_LEAST_LACKING) & (amounts > clock.easy_rate * seconds)
     is_far = is_hurried | (left_over > np.clip(3 * needed, clock.least_left_over, _PAUSES))
     rows = np.flatnonzero((deviations > _DEVIATIONS) & is_far)
     if len(rows):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+import scipy.ndimage
 import scipy.signal
 import soundfile
 import soxr
@@ -125,14 +126,29 @@ class Planting:
     def silent(self) -> tuple[dict, str]:
         samples, rate = soundfile.read((row := self.take())["audio"])
         hiss = self.rng.normal(0, 10 ** (self.rng.uniform(-90, -58) / 20), len(samples))
+        loudest = scipy.ndimage.uniform_filter1d(samples**2, rate // 10).max() ** 0.5
+        phases = 2 * np.pi * self.pick([50, 60]) * np.arange(len(samples)) / rate
+        hum = sum(np.sin(harmonic * phases) / harmonic for harmonic in range(1, 12))
+        clicks = np.zeros(len(samples))
+        clicks[self.rng.integers(len(samples), size=1 + len(samples) // rate)] = self.rng.uniform(0.005, 0.05)
         kinds = {
             "zeros": 0 * samples,
             "hiss": hiss,
             "hiss on an offset": hiss + self.rng.uniform(-0.05, 0.05),
-            "55 to 70 dB down": samples * 10 ** (self.rng.uniform(-70, -55) / 20),
+            "hum": hum * 10 ** (self.rng.uniform(-70, -40) / 20) + hiss / 10,
+            "clicks": clicks + hiss,
+            # Louder than this, Whisper still reads most of the words.
+            "speech lost to rounding": samples / loudest * 10 ** (self.rng.uniform(-100, -82) / 20),
         }
         self.save(row, kinds[kind := self.pick(kinds)], rate)
         return row, kind
+
+    def long_rows(self) -> tuple[dict, str]:
+        samples, rate = soundfile.read((row := self.take())["audio"])
+        times = int(self.rng.uniform(62, 90) * rate / len(samples)) + 1
+        row["text"] = " ".join([row["text"]] * times)
+        self.save(row, np.tile(samples, times), rate)
+        return row, f"{times} times"
 
     def upsampled(self) -> tuple[dict, str]:
         samples, rate = soundfile.read((row := self.take())["audio"])
