@@ -8,8 +8,7 @@ import pyarrow as pa
 
 from prep import columns
 from prep.checks.base import Corpus, Finding, check, nothing
-from prep.checks.characters import _matching as matching
-from prep.checks.characters import _one_of as one_of
+from prep.checks.characters import matching, one_of
 from prep.checks.letters import script_of
 from prep.checks.mojibake import MOJIBAKE, find_mojibake
 from prep.text.batches import batches, strings

@@ -81,7 +81,11 @@ def stage_lines(fixes: Sequence[Fix], corpus: Corpus) -> Iterator[Line]:
         for fix in (fix for fix in fixes if fix.stage == name):
             options = _merged(options, fix.options)
             cautions += filter(None, [fix.caution])
-        given = stage_class(name).model_validate(options).model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        try:
+            stage = stage_class(name).model_validate(options)
+        except ValueError:  # a version from another release may record options that this one refuses
+            continue
+        given = stage.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         text = f"- {name}: {_in_one_line(given)}" if given else f"- {name}"
         yield Line(text, "; ".join([_place_of(name, _stage_names(corpus)), *dict.fromkeys(cautions)]))
 
