@@ -90,7 +90,7 @@ class Corpus:
             return np.zeros(len(self), np.int8)
         codes, tags = self.groups(columns.LANG)
         names = [language_code(tag) or tag or "" for tag in tags.cast(pa.string()).to_pylist()]
-        return np.unique(names, return_inverse=True)[1].astype(np.int32)[codes]
+        return np.asarray(pa.array(names, pa.string()).dictionary_encode().indices)[codes]
 
     @cached_property
     def letters(self) -> Letters:

@@ -258,7 +258,10 @@ def among_speakers(corpus: Corpus) -> np.ndarray:
     is_leak=True,
 )
 def speaker_leak(corpus: Corpus) -> Finding:
-    partners = _partners(corpus, corpus.shared(_speakers)[0], corpus.shared(among_speakers))
+    codes = corpus.shared(_speakers)[0]
+    partners = _partners(corpus, codes, np.ones(len(corpus), bool))
+    if (partners != NO_MATCH).any():
+        partners = _partners(corpus, codes, corpus.shared(among_speakers))
     finding = _leak(
         corpus, partners, lambda row, other: f"its speaker, {corpus.value(columns.SPEAKER, row)}, also speaks {other}"
     )

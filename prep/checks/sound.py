@@ -10,7 +10,7 @@ _CLIPPED_SHARE, _CLIPPED_SECONDS = 0.0005, 0.001
 _LOST_DB = -80  # 16 bits leave it a few steps of amplitude, in which Whisper finds few of the words
 _LEAST_QUIET_SECONDS = 3
 _FASTEST = 40  # letters a second; three times the usual rate
-_SPEECH_PER_CLEAR_SECOND = 3
+_SPEECH_PER_CLEAR_SECOND = 2
 _BAND_SHARE = 0.81  # 11,025 Hz audio at 16 kHz has 0.69, and up to 0.8 with a resampler's gentle slope
 _WIDE_ENOUGH_HZ = 12000  # lossy codecs cut above it, and speech loses nothing
 _USUAL_RATES = (8000, 16000, 24000)
@@ -65,8 +65,8 @@ def silent(corpus: Corpus) -> Finding:
 def spoken_seconds(corpus: Corpus) -> np.ndarray:
     """Each row's length without its pauses. After a loud bang, speech is too far down to count as sound by level."""
     by_level = corpus.numbers(columns.SOUNDING) * corpus.numbers(columns.SOURCE_SECONDS)
-    by_shape = _SPEECH_PER_CLEAR_SECOND * corpus.numbers(columns.SPEECH)
-    return np.minimum(np.where(by_shape > 2 * by_level, by_shape, by_level), corpus.seconds)
+    clear = corpus.numbers(columns.SPEECH)
+    return np.minimum(np.where(clear > by_level, _SPEECH_PER_CLEAR_SECOND * clear, by_level), corpus.seconds)
 
 
 @check(

@@ -10,7 +10,7 @@ import soundfile
 import soxr
 from corpora import build, voice
 from encoders import encode
-from report.spoilt import findings
+from report.spoilt import SAMPLE, findings
 from report.test_checks import flagged
 
 from prep.checks.letters import count_letters
@@ -133,7 +133,7 @@ def test_telephone_speech_at_its_own_rate_is_not_upsampled(tmp_path):
 
 
 def test_a_word_that_was_normalised_and_coded_is_not_clipped(tmp_path):
-    word = soxr.resample(voice(3, 0.4, level=1) * np.hanning(6400), 16000, 48000)
+    word = soxr.resample(*soundfile.read(SAMPLE / "audio/train_14.wav"), 48000)
     for name, gain in (("full", 1), ("over", 2)):
         encode(tmp_path / f"{name}.opus", np.clip(gain * word / np.abs(word).max(), -1, 1), 48000, "libopus")
     assert findings(build(tmp_path, [{"audio": "full.opus"}, {"audio": "over.opus"}]))["clipped"] == ["over.opus"]
