@@ -20,8 +20,8 @@ from prep.arrow_start import let_arrow_see_pandas
 
 @cache
 def _library_folders() -> list[Path]:
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), Path(__file__).parent]
-    return [Path(folder).resolve() for folder in folders]
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return [Path(folder).resolve() for folder in folders] + [Path(__file__).parent.resolve()]
 
 
 def is_library(spec: ModuleSpec) -> bool:
