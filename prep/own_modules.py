@@ -7,7 +7,7 @@ Python imports a name once in a process. A script or notebook would otherwise gi
 import site
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module, invalidate_caches
@@ -81,6 +81,11 @@ def read_watched(path: str) -> bytes:
     return _FINDER.sources.setdefault(path, Path(path).read_bytes())
 
 
+def own_sources() -> Mapping[str, bytes]:
+    """The users' modules that are in use: what each file held when it was imported."""
+    return _FINDER.sources
+
+
 def own_folders() -> list[str]:
     """The folders that users' modules are imported from, for a worker that starts afresh."""
     return _FINDER.folders
@@ -112,7 +117,8 @@ def use_folders(folders: Sequence[str]) -> None:
 
 def _spec_of(module: object) -> ModuleSpec | None:
     # Not by attribute, which would wake a lazy module.
-    return object.__getattribute__(module, "__dict__").get("__spec__") if isinstance(module, ModuleType) else None
+    is_module = issubclass(type(module), ModuleType)
+    return object.__getattribute__(module, "__dict__").get("__spec__") if is_module else None
 
 
 def _is_shadowed(name: str, spec: ModuleSpec) -> bool:
