@@ -19,6 +19,7 @@ _LOOK_ALIKES = dict(
     zip("асеіјорѕухАВСЕНІЈКМОРЅТХοΟΑΒΕΗΙΚΜΝΡΤΥΧΖօո", "aceijopsyxABCEHIJKMOPSTXoOABEHIKMNPTYXZon", strict=True)
 )
 _SYMBOLS = "αβγδεθκλμπσφχψωΓΔΘΛΠΣΦΨΩ"  # as in TNFα, μm and kΩ, and as letters of phonetic alphabets
+_SAMPLED_ROWS = 20_000
 _WORD = re.compile(r"[^\W\d_]+")
 
 
@@ -32,18 +33,22 @@ def mixed_script(corpus: Corpus) -> Finding:
     alphabet, texts = corpus.letters.counts, corpus.rows[columns.TEXT]
     if "".join(alphabet).isascii():
         return nothing(corpus)
-    mask = matching(corpus, MOJIBAKE)
+    latin, others = _letters_of(alphabet, ["LATIN"]), _letters_of(alphabet, _SCRIPTS)
+    pair, apart = _mixtures(latin, others)
+    # One pass over the corpus finds the few rows that are worth a closer look.
+    mask = matching(corpus, "|".join(filter(None, [pair, apart, MOJIBAKE])))
+    strays: dict[int, str] = {}
+    if pair and mask.any():
+        rows, suspects = np.flatnonzero(mask), Corpus(corpus.rows.select([columns.TEXT]).filter(mask))
+        found = _look_alike_words(suspects, apart, _is_written_in(corpus, others)[rows]) if apart else {}
+        strays = {int(rows[at]): stray for at, stray in (found | _mixed_words(suspects, pair, others)).items()}
+        mask[rows] = matching(suspects, MOJIBAKE)
+        mask[list(strays)] = True
     # Cleaning disguises mojibake. It counts as mended once its first letter has left the text.
     garbled = corpus.rows[columns.GARBLED] if corpus.has(columns.GARBLED) else pa.nulls(0)
     for row in np.flatnonzero(np.asarray(garbled.is_valid())).tolist():
         first = next(char for char in garbled[row].as_py() if not char.isascii())
         mask[row] |= first.lower() in (texts[row].as_py() or "").lower()
-    latin, others = _letters_of(alphabet, ["LATIN"]), _letters_of(alphabet, _SCRIPTS)
-    pair, strays = "", {}
-    if latin and others:
-        pair = f"{one_of(latin)}{one_of(others)}|{one_of(others)}{one_of(latin)}"
-        strays = _look_alike_words(corpus, latin, others) | _mixed_words(corpus, pair, others)
-        mask[list(strays)] = True
 
     def describe(row: int) -> str:
         if damage := corpus.value(columns.GARBLED, row) or find_mojibake(texts[row].as_py()):
@@ -57,6 +62,16 @@ def mixed_script(corpus: Corpus) -> Finding:
 
 def _letters_of(alphabet: Iterable[str], scripts: Collection[str]) -> list[str]:
     return [char for char in alphabet if char.isalpha() and script_of(char) in scripts]
+
+
+def _mixtures(latin: list[str], others: list[str]) -> tuple[str, str]:
+    """Patterns for two scripts that touch, and for look-alikes in a Latin row with nothing else of their script."""
+    if not latin or not others:
+        return "", ""
+    ours, theirs, alike = one_of(latin), one_of(others), [char for char in others if char in _LOOK_ALIKES]
+    rest = f"[^{theirs[1:]}*"
+    strays = f"(?:{one_of(alike)}{rest})+"
+    return f"{ours}{theirs}|{theirs}{ours}", f"^{rest}{ours}{rest}{strays}$|^{strays}{ours}{rest}$" if alike else ""
 
 
 def _mixed_words(corpus: Corpus, pair: str, others: list[str]) -> dict[int, str]:
@@ -92,17 +107,16 @@ def _is_slip(word: str, foreign: set[str], slips: set[str], is_latin_row: bool) 
     )
 
 
-def _look_alike_words(corpus: Corpus, latin: list[str], others: list[str]) -> dict[int, str]:
-    """By row, a letter that looks Latin in a row with nothing else of its script."""
-    if not (alike := [char for char in others if char in _LOOK_ALIKES]):
-        return {}
-    ours, stray, rest = one_of(latin), one_of(alike), f"[^{one_of(others)[1:]}*"
-    suspects = matching(corpus, f"^{rest}{ours}{rest}(?:{stray}{rest})+$|^(?:{stray}{rest})+{ours}{rest}$")
-    if not suspects.any():
-        return {}
-    # In Russian, "а Windows?" is a sentence.
-    languages = corpus.languages
-    is_native = 2 * np.bincount(languages, matching(corpus, f"{one_of(others)}{{3}}")) > np.bincount(languages)
-    rows = np.flatnonzero(suspects & ~is_native[languages]).tolist()
-    word = re.compile(rf"\b{stray}+\b")
+def _look_alike_words(corpus: Corpus, apart: str, is_native: np.ndarray) -> dict[int, str]:
+    """By row, a word of letters that look Latin, among Latin words. But in Russian, "а Windows?" is a sentence."""
+    rows = np.flatnonzero(matching(corpus, apart) & ~is_native).tolist()
+    word = re.compile(rf"\b{one_of(_LOOK_ALIKES)}+\b")
     return {row: found[0][0] for row in rows if (found := word.search(corpus.value(columns.TEXT, row)))}
+
+
+def _is_written_in(corpus: Corpus, letters: list[str]) -> np.ndarray:
+    """For each row, whether most rows of its language have words of these letters."""
+    is_sampled = np.arange(len(corpus)) % -(-len(corpus) // _SAMPLED_ROWS) == 0
+    has_words = matching(Corpus(corpus.rows.select([columns.TEXT]).filter(is_sampled)), f"{one_of(letters)}{{3}}")
+    votes = np.bincount(corpus.languages[is_sampled], 2 * has_words - 1, int(corpus.languages.max()) + 1)
+    return (votes > 0)[corpus.languages]

@@ -25,17 +25,39 @@ class Line(NamedTuple):
     """Where it goes, as in "before tokenize"."""
 
 
-def leaves_enough(corpus: Corpus, dropped: np.ndarray, seconds: np.ndarray) -> bool:
-    """Whether each training split, and each of its languages, keeps half of its rows and of these `seconds`."""
+class _Parts(NamedTuple):
+    """The training rows, by split or by language."""
+
+    codes: np.ndarray
+    rows: np.ndarray
+    seconds: np.ndarray
+    least_rows: int
+
+
+def _training_parts(corpus: Corpus) -> list[_Parts]:
     groupings = [(corpus.groups(columns.SPLIT)[0], 1)]
     if corpus.has(columns.LANG):
         has_own_tokenizer = (corpus.options("tokenize") or {}).get("languages")
         groupings.append((corpus.languages, 1 if has_own_tokenizer else _LEAST_LANGUAGE))
-    for groups, least in groupings:
-        counts = np.bincount(groups, corpus.training)
-        for weights in (corpus.training, np.where(corpus.training, np.nan_to_num(seconds, posinf=0), 0)):
-            if ((2 * np.bincount(groups, weights * dropped) > np.bincount(groups, weights)) & (counts >= least)).any():
-                return False
+    seconds = np.nan_to_num(corpus.seconds, posinf=0) * corpus.training
+    return [
+        _Parts(codes, np.bincount(codes, corpus.training), np.bincount(codes, seconds), least)
+        for codes, least in groupings
+    ]
+
+
+def leaves_enough(corpus: Corpus, dropped: np.ndarray, silent: np.ndarray) -> bool:
+    """Whether each training split, and each language, keeps half of its rows and of its audio. Silence is no audio."""
+    rows = np.flatnonzero(dropped)
+    seconds, is_silent = np.nan_to_num(corpus.seconds[rows], posinf=0), silent[rows]
+    for parts in corpus.shared(_training_parts):
+        lost, audio, silence = (
+            np.bincount(parts.codes[rows], weights, len(parts.rows))
+            for weights in (None, seconds * ~is_silent, seconds * is_silent)
+        )
+        is_gutted = (2 * lost > parts.rows) | (2 * audio > parts.seconds - silence + 1e-6)
+        if (is_gutted & (parts.rows >= parts.least_rows)).any():
+            return False
     return True
 
 

@@ -84,12 +84,11 @@ def seconds_of(corpus: Corpus, mask: np.ndarray) -> float | None:
 def _safe_to_drop(items: Sequence[Flagged]) -> list[str]:
     """The checks whose rows can all go and leave most of the training data. The gravest have the first claim."""
     names: list[str] = []
-    dropped = silent = np.False_
+    dropped = silent = np.zeros(len(items[0].corpus) if items else 0, bool)
     for item in items:
         if item.droppable is not None:
-            # Dropping silence loses no audio, however long it is.
             silent = item.droppable if item.check.name == "silent" else silent
-            if leaves_enough(item.corpus, dropped | item.droppable, np.where(silent, 0, item.corpus.seconds)):
+            if leaves_enough(item.corpus, dropped | item.droppable, silent):
                 names.append(item.check.name)
                 dropped = dropped | item.droppable
     return names
