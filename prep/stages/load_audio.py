@@ -28,7 +28,7 @@ def _mean_is_none(channel: Any) -> Any:
 class LoadAudio(FileExtractor):
     """Decode each row's audio to mono samples at one rate."""
 
-    version: ClassVar[int] = 4
+    version: ClassVar[int] = 5
     media: ClassVar[Literal["audio", "video"]] = "audio"
     measurements: ClassVar[Mapping[str, pa.DataType]] = {
         columns.SAMPLES: pa.int64(),
@@ -42,6 +42,7 @@ class LoadAudio(FileExtractor):
         columns.CLIPPED: pa.float32(),
         columns.LEVEL: pa.float32(),
         columns.SOUNDING: pa.float32(),
+        columns.SPEECH: pa.float32(),
         columns.BANDWIDTH: pa.float32(),
         columns.FINGERPRINT: pa.binary(),
     }
@@ -91,6 +92,7 @@ class LoadAudio(FileExtractor):
                 columns.CLIPPED: result.clipped,
                 columns.LEVEL: measures.level,
                 columns.SOUNDING: measures.sounding,
+                columns.SPEECH: measures.speech,
                 columns.BANDWIDTH: measures.bandwidth,
                 columns.FINGERPRINT: measures.fingerprint,
             }

@@ -166,7 +166,7 @@ def test_golden_output_of_this_extractor_version(tmp_path):
     ramp = np.arange(4410) * 37 % 20000 - 10000
     soundfile.write(tmp_path / "a.wav", np.stack([ramp, ramp // 2], axis=1).astype(np.int16), 44100)
     samples = load_one(tmp_path / "a.wav")["audio"] * 32768
-    assert (LoadAudio.version, len(samples)) == (4, 1600)
+    assert (LoadAudio.version, len(samples)) == (5, 1600)
     np.testing.assert_allclose(samples[::200], [-4857, -6948, -7041, -6717, -6376, -6045, -5677, -5385], atol=1)
 
 
