@@ -20,6 +20,8 @@ BINS_FILE = "buckets.json"
 MAX_BINS = 1000
 Method = Literal["optimal", "nemo"]
 
+_FAR_RATIO = 3
+
 
 class BucketOptions(Settings):
     buckets: int = Field(30, ge=1, le=MAX_BINS, description="The number of buckets on the input length.")
@@ -111,6 +113,23 @@ class Estimate:
     @cached_property
     def outliers(self) -> np.ndarray:
         return self.scores > self.options.threshold
+
+    @cached_property
+    def hidden_outliers(self) -> int:
+        """Rows with several times the usual output that the Z-score misses and `mad` finds.
+
+        They may be wrong transcripts or a rarer language, so the user decides.
+        """
+        options = self.options
+        if self.lengths.outputs is None or options.outlier_score == "mad" or options.method == "nemo":
+            return 0
+        ratios = self.lengths.ratios(options.unit)
+        far = ~self.outliers & (ratios > _FAR_RATIO * np.median(ratios))
+        # Rarer than this, they neither share a small bucket nor hide each other.
+        if np.count_nonzero(far) * 1000 < len(far):
+            return 0
+        scores = outlier_scores(self.lengths.inputs, ratios, self.lengths.weights, options.buckets, "mad")
+        return int(np.count_nonzero(far & (scores > options.threshold)))
 
     @cached_property
     def kept(self) -> Lengths:

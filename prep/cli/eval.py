@@ -35,9 +35,10 @@ def evaluate(
 
     if out:
         from prep.config.locate import find_folder
+        from prep.config.reads import pipeline_reads
         from prep.guard.files import OutputFile
 
-        OutputFile(out, "eval", find_folder(version, store), {"--noise": noise} if noise else {}).check()
+        OutputFile(out, "eval", find_folder(version, store), pipeline_reads(version)).check()
     scores = evaluation.evaluate(
         version,
         model,

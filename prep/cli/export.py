@@ -58,13 +58,15 @@ def export(
     """Write a self-contained copy of a version for another toolkit."""
     start_arrow_without_pandas()
     from prep.config.locate import find_version
+    from prep.config.reads import pipeline_reads
     from prep.export.writing import parse_options, write_export
 
     if name is None:
         name = "nemo" if tarred else "lhotse" if shar else "hf"
     flags = dict(raw=raw, shar=shar, tarred=tarred, audio_format=audio_format, shard_rows=shard_rows, root=root)  # noqa: C408
     chosen = parse_options(name, parse_overrides(others) | {key: value for key, value in flags.items() if value})
-    result = write_export(find_version(version, store), out, name, chosen, splits, workers)
+    found = find_version(version, store, must_be_current=True)
+    result = write_export(found, out, name, chosen, splits, workers, pipeline_reads(version))
     print_notes(result.notes)
     if as_json:
         print_json(asdict(result))

@@ -46,6 +46,7 @@ def report(
 ) -> None:
     """Check a version or manifests for what would spoil a training run."""
     start_arrow_without_pandas()
+    from prep.config.reads import pipeline_reads
     from prep.guard.files import OutputFile
     from prep.guard.places import check_store
     from prep.report.gate import enforce, gate_names
@@ -53,7 +54,9 @@ def report(
 
     gates, inputs = gate_names(fail_on), inputs or [DEFAULT_PIPELINE]
     version = _as_version(inputs, store)
-    folder, reads = version and version.path, {f"the input {name}": name for name in inputs}
+    folder, reads = None, {f"the input {name}": name for name in inputs}
+    if version and (html or csv):
+        folder, reads = version.path, reads | pipeline_reads(inputs[0])
     page_file = html and OutputFile(html, "report --html", folder, reads)
     list_file = csv and OutputFile(csv, "report --csv", folder, reads)
     for file in filter(None, (page_file, list_file)):

@@ -27,11 +27,12 @@ def show(
     """Print one row, and write a picture of its frames over its waveform, or a playable clip."""
     start_arrow_without_pandas()
     from prep.config.locate import find_version
+    from prep.config.reads import pipeline_reads
     from prep.preview.rows import find_row, printable_values, write_preview
 
     found = find_version(version, store)
     row = find_row(found, row_id, split)
-    path = write_preview(found, row, out, clip)
+    path = write_preview(found, row, out, clip, pipeline_reads(version))
     values = printable_values(row)
     if as_json:
         print_json({"row": values, "path": path})

@@ -14,7 +14,7 @@ from prep.errors import PrepError, suggest
 from prep.export import FORMATS, format_class
 from prep.export.base import Format
 from prep.export.writing import Export, check_needs, destination_at, write_export
-from prep.guard.readers import Replaced, places_in
+from prep.guard.readers import check_not_read, places_in
 from prep.remote.paths import PipelinePlace, within
 from prep.settings import Settings, as_list
 from prep.store.versions import Version
@@ -69,11 +69,8 @@ def read_exports(pipeline: Pipeline, store: Path) -> list[Listed]:
                 if within(listed.path, other.path) or within(other.path, listed.path):
                     raise PrepError(f"{listed.path} overlaps the export at {other.place}. Give each its own folder.")
             destination_at(listed.path).check_free([store])
-            if source := next(filter(Replaced(listed.path).holds, places_in(pipeline.resolved())), None):
-                raise PrepError(
-                    f"{listed.path} is a source: this pipeline reads {source}, which the export would replace. "
-                    "Give the export a folder of its own."
-                )
+            reads = {f"{place}, which this pipeline reads": place for place in places_in(pipeline.resolved())}
+            check_not_read(listed.path, reads, "folder")
         exports.append(listed)
     return exports
 

@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import ValidationError
 
 from prep import columns
 from prep.config.locate import find_version
+from prep.config.reads import pipeline_reads
 from prep.errors import PrepError, suggest
 from prep.executors import local_executor
 from prep.export import FORMATS, format_class
@@ -20,6 +23,7 @@ from prep.export.base import Format
 from prep.export.bucket import Bucket
 from prep.export.destination import Folder
 from prep.export.shards import Job, Shard, plan_shards
+from prep.guard.readers import check_not_read
 from prep.outputs import Written
 from prep.progress import progress_bar
 from prep.remote.paths import Url, absolute
@@ -65,7 +69,8 @@ def export_version(
     """Write a self-contained copy of a version, as `prep export` does. `options` are the format's."""
     chosen = parse_options(format, options)
     splits = [splits] if isinstance(splits, str) else splits
-    return write_export(find_version(version, store), out, format, chosen, splits, workers)
+    found = find_version(version, store, must_be_current=True)
+    return write_export(found, out, format, chosen, splits, workers, pipeline_reads(version))
 
 
 def parse_options(name: str, options: Mapping[str, Any]) -> Format:
@@ -104,7 +109,9 @@ def write_export(
     chosen: Format,
     splits: Sequence[str] | None,
     workers: int | None,
+    reads: Mapping[str, str] | None = None,
 ) -> Export:
+    """`reads` has the sources of the pipeline file that named the version."""
     destination = destination_at(where, version.path)
     out = destination.out
     check_names(version.info, version.path)
@@ -120,6 +127,8 @@ def write_export(
     notes += [f"The column '{old}' is written as '{new}'." for old, new in renamed.items()]
     if left_out:
         notes.append(f"The {name} format has no place for these columns, which are left out: {', '.join(left_out)}.")
+    if any(_is_weighted(version.rows(split)) for split in splits):
+        notes.append("The sources' weights are not exported: a reader will draw every row equally often.")
 
     location = chosen.location(out)
     if isinstance(location, Url) and location is out:
@@ -134,6 +143,7 @@ def write_export(
         "location": location and str(location),
     }
     if is_new := not destination.holds(request):
+        check_not_read(out, reads or {}, "folder")
         with destination.drafting(request):
             sealed = _write_shards(job, name, chosen, workers, destination)
             for artefact in artefacts:
@@ -143,6 +153,10 @@ def write_export(
             record = {"request": request, "rows": counts, "sample_rate": version.sample_rate, "left_out": left_out}
             destination.put_in_place(record, sealed)
     return Export(version.name, version.id, name, out, counts, left_out, notes, is_new)
+
+
+def _is_weighted(rows: pa.Table) -> bool:
+    return columns.WEIGHT in rows.column_names and len(pc.unique(rows[columns.WEIGHT])) > 1
 
 
 def _choose_columns(version: Version, split: str, chosen: Format) -> tuple[dict[str, str], list[str]]:

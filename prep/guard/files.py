@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from prep.errors import PrepError
 from prep.guard.places import check_place, real
-from prep.guard.readers import Replaced, check_unread, stores_of
+from prep.guard.readers import check_not_read, check_unread, stores_of
 from prep.outputs import LEDGER, Entry, Written, checksum, command_by_content, read_ledger
 from prep.settings import on_this_machine
 from prep.store.disk import commit
@@ -69,9 +69,8 @@ class OutputFile:
         for place in (folder, target) if target.exists() else (folder,):
             if not os.access(place, os.W_OK):
                 raise PrepError(f"{self.path} cannot be written, because {place} is read-only.")
-        for name, source in self.reads.items():
-            if target.exists() and Replaced(target).holds(str(source) if "://" in str(source) else _absolute(source)):
-                raise PrepError(f"{self.path} is read by this command. Name another file than {name}.")
+        if target.exists():
+            check_not_read(self.path, self.reads, "file")
 
     def check(self) -> None:
         """Raise if writing would lose anything. Commands call this before their work, and writing does again."""
@@ -80,9 +79,11 @@ class OutputFile:
         if self.is_stream() or not target.exists():
             return
         entries = [entry for entry in read_ledger(target.parent) if entry[:2] == (target.name, self.command)]
-        own = next((entry.file for entry in entries if entry.file.matches(target)), None)
+        digest = entries and checksum(target)
+        own = next((entry.file for entry in entries if entry.file.digest == digest), None)
         is_media = own is None or self.command in _MEDIA_WRITERS
-        check_unread(self.path, self.version, written=own.modified / 1e9 if own else 0, media=is_media)
+        role = "part of the corpus" if self.command in _MEDIA_WRITERS else "a source"
+        check_unread(self.path, self.version, role, written=own.modified / 1e9 if own else 0, media=is_media)
         # Scripts often make an empty file first, with mktemp.
         if own or not target.stat().st_size or (not entries and _looks_unedited(target, self.command)):
             return
@@ -124,10 +125,6 @@ class OutputFile:
 
 def is_equal(one: Path, other: Path) -> bool:
     return one.stat().st_size == other.stat().st_size and checksum(one) == checksum(other)
-
-
-def _absolute(path: str | Path) -> str:
-    return str(Path(path).expanduser().absolute())
 
 
 def _looks_unedited(path: Path, command: str) -> bool:

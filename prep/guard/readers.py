@@ -65,10 +65,10 @@ def stores_of(version: Path | None) -> list[Path]:
     return [shelf.store] if shelf else []
 
 
-def _builds(target: Path, version: Path | None, stores: Collection[Path], since: float) -> Iterator[_Build]:
-    """The versions in the stores at hand and near the target, and those that the user has built `since`."""
+def _builds(target: Path, version: Path | None, since: float) -> Iterator[_Build]:
+    """The versions in the command's store and those near the target, and those that the user has built `since`."""
     near = [Path.cwd(), *(() if isinstance(target, Url) else target.parents)]
-    homes = {*stores, *stores_of(version), *near, *(folder / "build" for folder in near)}
+    homes = {*stores_of(version), *near, *(folder / "build" for folder in near)}
     folders = [version] if version else []
     for home in homes:
         with suppress(OSError):
@@ -144,19 +144,25 @@ def _identity(path: Path) -> tuple[int, int] | None:
 
 
 def reader_of(
-    path: Path, version: Path | None = None, stores: Collection[Path] = (), written: float = 0, media: bool = True
+    path: Path,
+    version: Path | None = None,
+    *,
+    written: float = 0,
+    media: bool = True,
+    staying: Collection[Path] = (),
 ) -> Version | None:
-    """A version that was built from a file, or from anything in a folder.
+    """A version that was built from a file, or from anything in a folder but what is `staying`.
 
-    `version` and `stores` are those that the command works with. Rows are looked through only where the path may hold
-    `media`, and only in versions that were built after it was `written`.
+    `version` is the one that the command works on. Rows are looked through only where the path may hold `media`, and
+    only in versions that were built after it was `written`.
     """
     target, since = Replaced(path), written - _SLACK_SECONDS
-    scanned = set()
-    for build in _builds(target.path, version, stores, since):
+    others, scanned = list(map(Replaced, staying)), set()
+    for build in _builds(target.path, version, since):
         with suppress(PrepError, OSError):
             found = Version.open(build.version)
-            if any(map(target.holds, _places_read(found.info) if build.places is None else build.places)):
+            places = filter(target.holds, _places_read(found.info) if build.places is None else build.places)
+            if any(not any(other.holds(place) for other in others) for place in places):
                 return found
             if media and build.time >= since and found.path not in scanned:
                 scanned.add(found.path)
@@ -165,12 +171,18 @@ def reader_of(
     return None
 
 
-def check_unread(
-    path: Path, version: Path | None = None, stores: Collection[Path] = (), written: float = 0, media: bool = True
-) -> None:
-    """Raise if `reader_of` finds a version."""
-    if reader := reader_of(path, version, stores, written, media):
+def check_unread(path: Path, version: Path | None = None, role: str = "a source", **options: Any) -> None:
+    """Raise if `reader_of`, which takes the options, finds a version."""
+    if reader := reader_of(path, version, **options):
         raise PrepError(
-            f"{path} is a source, or part of the corpus: the version {reader.path} was built from it, so it is not "
-            "replaced. Name another place, or move it away yourself if that version no longer needs it."
+            f"{path} is {role}: the version {reader.path} was built from it, so it is not replaced. "
+            "Name another place, or move it away yourself if that version no longer needs it."
         )
+
+
+def check_not_read(path: Path, reads: Mapping[str, str | Path], noun: str) -> None:
+    """Raise if a file or folder holds one of a command's own inputs, which `reads` gives by the user's name for it."""
+    replaced = Replaced(path)
+    for name, place in reads.items():
+        if replaced.holds(str(place)):
+            raise PrepError(f"{path} is a source, so it is not replaced. Name another {noun} than {name}.")

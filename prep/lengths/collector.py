@@ -22,6 +22,8 @@ class Collected:
     rejected: dict[str, int]
     """By reason. Rows that `num_examples` passes over are read but not rejected."""
     notes: list[str]
+    unsampled: Lengths | None = None
+    """The rows that `num_examples` passed over."""
 
 
 @dataclass
@@ -101,11 +103,16 @@ class Collector:
             None if self.buckets.sub_buckets is None else np.concatenate([part.outputs for part in parts]),
             _weights(parts),
         )
+        unsampled = None
         if (chosen := self._chosen(lengths)) is not None:
             drawn = 0 < self.options.num_examples < len(lengths)
+            if drawn:
+                is_left = np.ones(len(lengths), bool) if lengths.weights is None else lengths.weights > 0
+                is_left[chosen] = False
+                unsampled = lengths[is_left]
             lengths, seconds = lengths[chosen], None if seconds is None else seconds[chosen]
             lengths = Lengths(lengths.inputs, lengths.outputs) if drawn else lengths
-        return Collected(lengths, seconds, self.read, rejected, self.notes)
+        return Collected(lengths, seconds, self.read, rejected, self.notes, unsampled)
 
     def _check_readable(self) -> None:
         for reason, example in self._unreadable.items():

@@ -6,10 +6,12 @@ from math import inf
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from pydantic import ValidationError
 
 from prep.buckets import comparison
-from prep.buckets.estimate import BucketOptions, Estimate, estimate
+from prep.buckets.bins import NO_BIN
+from prep.buckets.estimate import BucketOptions, Estimate, Lengths, estimate
 from prep.buckets.nemo_config import Budget, TrainingConfig, batch_sizes, nemo_settings
 from prep.errors import PrepError
 from prep.guard.files import OutputFile
@@ -78,7 +80,7 @@ def find_buckets(
     found = estimate(collected.lengths, buckets, top)
     sizes = batch_sizes(found, budget) if budget else config.batch_sizes(found) if config else None
     settings = nemo_settings(found, sizes)
-    notes += collected.notes + _cautions(found, sizes)
+    notes += collected.notes + _cautions(found, sizes, collected.unsampled)
     if config and out:
         measuring = {name: options[name] for name in _FROM_CONFIG if options.get(name) not in (None, inf, -inf)}
         if measuring.get("prompt_format") in ("chat-template", "hf"):  # NeMo has its own name for each template.
@@ -121,11 +123,17 @@ def _validated(kind: type[Options], options: Mapping[str, Any]) -> Options:
         raise PrepError(f"{flag}{mistake['msg'].removeprefix('Value error, ')}.") from None
 
 
-def _cautions(found: Estimate, sizes: list[int] | None) -> list[str]:
+def _cautions(found: Estimate, sizes: list[int] | None, others: Lengths | None) -> list[str]:
+    """`others` are the rows that a sample passed over."""
+    unsampled = np.count_nonzero(found.bins.assign(others.inputs, others.outputs) == NO_BIN) if others else 0
     is_2d, is_nemo = found.bins.outputs is not None, found.options.method == "nemo"
     cautions = {
         f"{found.unassigned:,} row(s) that are not outliers fit no bin, and NeMo drops them without a word. "
         "--method optimal leaves none.": found.unassigned,
+        f"{found.hidden_outliers:,} row(s) have far more output than rows of their length, but hide from the Z-score "
+        "and stretch the bins. --outlier-score mad leaves them out.": found.hidden_outliers,
+        f"{unsampled:,} row(s) outside the sample fit no bin, and NeMo would drop them without a word. "
+        "Without -n, only outliers have none.": unsampled,
         "NeMo's method gives weights no effect on the bins unless -n draws a sample.": (
             is_nemo and found.lengths.weights is not None
         ),

@@ -58,8 +58,8 @@ def printable_values(row: Row) -> dict[str, Any]:
     return {name: plain(value) for name, value in row.items() if not isinstance(value, bytes)}
 
 
-def write_preview(version: Version, row: Row, out: Path | None, clip: bool) -> Path | None:
-    """Returns the file written, or None for a row with no media."""
+def write_preview(version: Version, row: Row, out: Path | None, clip: bool, reads: Mapping[str, str]) -> Path | None:
+    """Returns the file written, or None for a row with no media. It replaces none of `reads`."""
     audio, video = (
         version.read(row[name]) if _is_reference(row.get(name)) else None for name in (columns.AUDIO, columns.VIDEO)
     )
@@ -72,7 +72,7 @@ def write_preview(version: Version, row: Row, out: Path | None, clip: bool) -> P
         suffix = ".png" if not clip else ".wav" if video is None else ".mp4"
         out = (out or Path()) / (file_name(row[columns.ID]) + suffix)
     recordings = [row[name] for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if row.get(name)]
-    file = OutputFile(out, "show", version.path)
+    file = OutputFile(out, "show", version.path, reads)
     # A clip can equal its recording byte for byte, and writing would then seem to have replaced it.
     if any(map(Replaced(out).holds, recordings)) and out.exists():
         file.check()

@@ -157,6 +157,11 @@ def _notes(found: Estimate) -> list[str]:
     notes = [
         f"With {len(found.bins)} bin{'s' * (len(found.bins) > 1)}, padding is {padding.input:.1%} of input{output}."
     ]
+    if found.hidden_outliers:
+        notes.append(
+            f"{found.hidden_outliers:,} training row(s) have far more text than rows of their length, but hide from "
+            "the Z-score. If their transcripts are wrong, `outlier_score: mad` rejects them."
+        )
     if found.unassigned:
         notes.append(f"{found.unassigned} training rows fit no bin. They are kept, but NeMo would drop them.")
     return notes

@@ -62,9 +62,10 @@ class Output:
         if restart and self._has_work:
             self._check_unread()
 
-    def _check_unread(self) -> None:
+    def _check_unread(self, staying: Collection[Path] = ()) -> None:
         """A stage may have used the model or its tokenizer."""
-        check_unread(self.folder, written=min(path.lstat().st_mtime for path in self.folder.iterdir()))
+        written = min(path.lstat().st_mtime for path in self.folder.iterdir())
+        check_unread(self.folder, role="a stage's input", written=written, staying=staying)
 
     @property
     def result(self) -> dict[str, Any] | None:
@@ -99,7 +100,7 @@ class Output:
         """Move aside what the run's end would write over. Someone may have put it there, or edited it."""
         if not (found := sorted(path for path in self.folder.iterdir() if _SAVED.fullmatch(path.name))):
             return []
-        self._check_unread()
+        self._check_unread(staying=set(self.folder.iterdir()) - set(found))
         (spare := free_name(self.folder / "files")).mkdir()
         for path in found:
             path.rename(spare / path.name)
@@ -120,6 +121,8 @@ class Output:
             for path in (self.folder / TENSORBOARD).glob("events.out.tfevents.*"):
                 path.unlink()
         for path in self.folder.glob(BATCH_LOG.format("*")):
+            if not path.stem.partition("-")[2].isdecimal():
+                continue
             kept = []
             with suppress(ValueError):
                 for line in path.read_bytes().splitlines(keepends=True):
