@@ -1,6 +1,7 @@
 """The pipeline file that `prep init` writes."""
 
 import json
+import math
 import os
 import re
 from pathlib import Path
@@ -8,7 +9,9 @@ from typing import Any
 
 from prep import columns
 from prep.config.names import replace_unfit
+from prep.config.pipeline import Pipeline
 from prep.sources.survey import Entry, Survey
+from prep.text.default_models import starting_model
 
 SCHEMA_FILE = "prep.schema.json"
 _YAML_WORDS = ("true", "false", "null", "yes", "no", "on", "off")
@@ -77,7 +80,7 @@ def _stages(survey: Survey) -> list[tuple[bool, str, str]]:
     return [(on, entry, comment) for applies, on, entry, comment in stages if applies]
 
 
-def _train_lines(stages: set[str]) -> list[str]:
+def _train_lines(stages: set[str], survey: Survey) -> list[str]:
     if "tokenize" not in stages or not stages & {"load_audio", "load_video"}:
         return []
     lines = ["", "train:  # read by `prep train` only"]
@@ -85,10 +88,16 @@ def _train_lines(stages: set[str]) -> list[str]:
         lines.append("  objective: audio_visual")
     if "load_audio" not in stages:
         return [*lines, "  video: {modality: video}"]
-    return [
-        *lines,
-        "  model: facebook/wav2vec2-base-960h  # for English; for others, facebook/wav2vec2-xls-r-300m",
-    ]
+    texts = list(filter(None, survey.training_values(columns.TEXT)))
+    model, reason = starting_model(survey.training_values(columns.LANG), texts)
+    return [*lines, f"  model: {model}  # {reason}"]
+
+
+def _tolerance_lines(survey: Survey) -> list[str]:
+    if survey.without_text <= Pipeline.model_fields["max_unreadable"].default:
+        return []
+    share = math.ceil(100 * survey.without_text) / 100
+    return [f"max_unreadable: {share}  # this share of a split's media has no transcript"]
 
 
 def pipeline_text(survey: Survey, name: str | None, folder: Path) -> str:
@@ -96,8 +105,9 @@ def pipeline_text(survey: Survey, name: str | None, folder: Path) -> str:
     lines = [
         f"# yaml-language-server: $schema={SCHEMA_FILE}",
         f"# Format: {', '.join(sorted(survey.formats))}. Paths are relative to this file.",
-        *([f"name: {_yaml(as_name(name), folder)}  # pipelines of one name share their versions"] if name else []),
+        *([f"name: {_yaml(as_name(name), folder)}"] if name else []),
         "output: build  # the store of versions and cached rows",
+        *_tolerance_lines(survey),
         "",
         "splits:",
         *(line for split, entries in survey.splits.items() for line in _split_lines(split, entries, folder)),
@@ -108,5 +118,5 @@ def pipeline_text(survey: Survey, name: str | None, folder: Path) -> str:
     stages = _stages(survey)
     lines += ["", "stages:  # `prep stages` lists them all"]
     lines += [f"  {'' if on else '# '}- {entry}  # {comment}" for on, entry, comment in stages]
-    lines += _train_lines({entry.partition(":")[0] for on, entry, _ in stages if on})
+    lines += _train_lines({entry.partition(":")[0] for on, entry, _ in stages if on}, survey)
     return "\n".join(lines) + "\n"

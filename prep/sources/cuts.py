@@ -19,6 +19,8 @@ from prep.sources.spec import Source
 Json = dict[str, Any]
 _PLAIN = ("file", "url")
 _SPOKEN = {"text": "text", "speaker": "speaker", "language": "lang", "gender": "gender"}
+# Seconds by which a supervision may cross a cut's edge: rounding and padding, and less than a word.
+_SLACK = 0.1 + 1e-6
 _NOT_FOR_AUDIO = ("features", "custom", "supervisions")
 _REFERENCE_KEYS = (
     {"storage_type", "storage_key"},
@@ -36,10 +38,47 @@ def channels_of(holder: Json) -> list[int]:
     return channel if isinstance(channel, list) else [channel]
 
 
+def _on_channels(cut: Json) -> list[Json]:
+    """Where some supervisions are on the cut's channels, those on others are speech that it does not hold."""
+    spoken, own = cut.get("supervisions") or [], set(channels_of(cut))
+    if len(spoken) < 2 or "channel" not in cut:
+        return spoken
+    return [one for one in spoken if "channel" not in one or own.intersection(channels_of(one))] or spoken
+
+
+def _held(cut: Json) -> list[Json]:
+    """The supervisions whose speech lies in a cut. Raises `BadRow` if it holds only some of one's words."""
+    spoken, length = _on_channels(cut), cut["duration"]
+    whole, partial, is_trimmed = [], [], False
+    for one in spoken:
+        start = one.get("start", 0.0)
+        end = start + one.get("duration", length - start)
+        if start >= -_SLACK and end <= length + _SLACK and start < length and end >= 0:
+            whole.append(one)
+            is_trimmed |= start <= _SLACK and end >= length - _SLACK
+        elif len(spoken) == 1 and start == cut.get("start") and abs(end - start - length) <= _SLACK:
+            # Manifests that Lhotse did not write often count from the recording's start.
+            whole.append(one)
+        elif not one.get("text"):
+            whole += [one] if start < length and end > 0 else []
+        elif min(end, length) - max(start, 0.0) > _SLACK:
+            partial.append(one)
+    # A cut that was trimmed to one supervision is that utterance, whoever else is heard in it.
+    if partial and not is_trimmed:
+        raise BadRow(
+            "partial_transcript",
+            f"the cut holds only part of supervision '{partial[0].get('id')}', so its words are unknown. "
+            "Lhotse's trim_to_supervisions() makes cuts that hold whole ones",
+        )
+    if spoken and not whole:
+        raise BadRow("partial_transcript", "the cut's supervisions lie outside it")
+    return whole
+
+
 def _supervisions(cut: Json, shift: float = 0.0) -> Iterator[tuple[float, Json]]:
     for track in cut.get("tracks", ()):
         yield from _supervisions(track["cut"], shift + track.get("offset", 0.0))
-    for supervision in cut.get("supervisions") or ():
+    for supervision in _held(cut) if cut.get("supervisions") else ():
         yield shift + supervision.get("start", 0.0), supervision
 
 
@@ -54,13 +93,13 @@ def _is_reference(value: Any) -> bool:
     return isinstance(value, dict) and any(keys <= value.keys() for keys in _REFERENCE_KEYS)
 
 
-def describe(cut: Json) -> Json:
+def describe(cut: Json) -> tuple[Json, Problem | None]:
     """All but the audio. The texts of several supervisions join in order of time."""
-    spoken = cut.get("supervisions") or []
-    if len(spoken) == 1 and "tracks" not in cut:
-        shared = spoken[0]
-    else:
-        shared = _merged([supervision for _, supervision in sorted(_supervisions(cut), key=lambda pair: pair[0])])
+    try:
+        spoken, problem = list(_supervisions(cut)), None
+    except BadRow as error:
+        spoken, problem = [], error.problem
+    shared = spoken[0][1] if len(spoken) == 1 else _merged([one for _, one in sorted(spoken, key=lambda pair: pair[0])])
     fields = {}
     for custom in (shared.get("custom"), cut.get("custom")):
         for key, value in custom.items() if custom else ():
@@ -72,13 +111,11 @@ def describe(cut: Json) -> Json:
                 raise TypeError(f"its {theirs} is {value!r:.80}")
             fields[ours] = value
     fields["id"], fields["duration"] = cut["id"], _duration(cut)
-    return fields
+    return fields, problem
 
 
 def _merged(spoken: list[Json]) -> Json:
     """One supervision with the texts of all, and whatever else they agree on."""
-    if len(spoken) == 1:
-        return spoken[0]
     values = {key: [one[key] for one in spoken if one.get(key) is not None] for key in _SPOKEN}
     agreed = {key: given[0] for key, given in values.items() if len(set(given)) == 1}
     return agreed | ({"text": " ".join(values["text"])} if values["text"] else {})

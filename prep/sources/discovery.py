@@ -6,9 +6,13 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from prep.errors import PrepError
+from prep.file_names import require_utf8
+from prep.outputs import is_output_file, is_output_folder, is_version
 from prep.remote.client import RemoteError
+from prep.remote.paths import exists
 from prep.sources.dialect import TITLE_LINES, Dialect, find_header
 from prep.sources.formats import LAYOUTS, load_format, recognise
+from prep.sources.paths import MEDIA_FILE
 from prep.sources.probe import Probe
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
@@ -18,6 +22,9 @@ MAX_DEPTH = 4
 # A folder with more subfolders than this holds speakers or clips, and only those named for a split are entered.
 MAX_SUBFOLDERS = 150
 _MAX_LISTINGS = 500
+_FEW_TEXTS = 4
+_LIST_NAME = re.compile(r"(?i)list|meta|transcript|manifest|label|data|^all")
+_ABOUT_CORPUS = re.compile(r"(?i)^(readme|licen[cs]e)")
 _LISTED = (*LAYOUTS, "table")
 
 
@@ -47,30 +54,61 @@ def _parts(probe: Probe, name: str) -> list[Found]:
     return [Found(probe.path, name, split) for split in splits]
 
 
-def _listing(path: Path) -> list[Found]:
+def is_keyed_table(probe: Probe) -> bool:
+    """Whether a table gives transcripts by id, for media that lies around it, and names no file."""
+    lines = probe.lines[:TITLE_LINES]
+    if not lines or re.search(rf"{MEDIA_FILE.removesuffix('$')}(?![a-z])", "\n".join(lines)):
+        return False
+    try:
+        roles = assign_roles(table_columns(probe), {})
+    except PrepError:
+        return False
+    if "text" not in roles or not roles.keys() & {"id", "audio"} or roles.keys() & {"video", "offset", "text_file"}:
+        return False
+    cells = filter(None, (cell.strip(' "./') for cell in re.split(r'[\t,;|"]', lines[-1])))
+    if any("/" in cell or exists(probe.path.parent / cell) for cell in cells if " " not in cell):
+        return False
+    return load_format("folder").recognises(Probe(probe.path.parent))
+
+
+def _is_manifest(probe: Probe, name: str) -> bool:
     """A corpus has other tables too, about speakers or licences. A manifest names media."""
+    if name == "table":
+        return bool({"audio", "video"} & assign_roles(table_columns(probe), {}).keys()) and not is_keyed_table(probe)
+    return getattr(load_format(name), "stands_alone", lambda _: True)(probe)
+
+
+def _listing(path: Path) -> list[Found]:
     probe = Probe(path)
     try:
         name = recognise(probe, _LISTED)
-        if name == "table" and not {"audio", "video"} & assign_roles(table_columns(probe), {}).keys():
+        if not name or not _is_manifest(probe, name) or is_output_file(path):
             return []
-        return _parts(probe, name) if name else []
     except RemoteError:
         raise
     except PrepError:
         return []
+    require_utf8(path)
+    return _parts(probe, name)
+
+
+def _candidates(probe: Probe) -> list[str]:
+    """The names in a folder that a manifest could have. Most .txt files are one row's transcript, or prose."""
+    suffixes = (suffix for name in _LISTED for suffix in getattr(load_format(name), "SUFFIXES", ()))
+    names = list(filter(re.compile("|".join(map(re.escape, suffixes)), re.IGNORECASE).search, probe.entries))
+    texts = [name for name in names if name.lower().endswith(".txt")]
+    skipped = {name for name in texts if len(texts) > _FEW_TEXTS and not (split_in(name) or _LIST_NAME.search(name))}
+    return [name for name in names if name not in skipped and not _ABOUT_CORPUS.search(name)]
 
 
 def _search(folder: Path, depth: int) -> Iterator[Found]:
     probe = Probe(folder)
-    if "version.json" in probe.entries or (depth and (folder / "cache" / "stamps").is_dir()):
+    if is_output_folder(folder) if depth else is_version(folder):
         return
     if name := recognise(probe, LAYOUTS):
         yield from _parts(probe, name)
         return
-    suffixes = (suffix for name in _LISTED for suffix in getattr(load_format(name), "SUFFIXES", ()))
-    listing = re.compile("|".join(map(re.escape, suffixes)), re.IGNORECASE)
-    files = [folder / name for name in filter(listing.search, probe.entries)]
+    files = [folder / name for name in _candidates(probe)]
     if found := [part for file in files[:_MAX_LISTINGS] if file.is_file() for part in _listing(file)]:
         yield from found
         return
@@ -90,9 +128,12 @@ def refuse_version(place: Path) -> NoReturn:
 
 
 def refuse_empty(folder: Path) -> NoReturn:
-    if "version.json" in Probe(folder).entries:
+    if is_version(folder):
         refuse_version(folder)
-    raise PrepError(f"{folder}: found no manifest, and no audio or video, in this folder or below it.")
+    message = f"{folder}: found no manifest, and no audio or video, in this folder or below it."
+    if own := next(filter(is_output_folder, Probe(folder).subfolders if folder.is_dir() else ()), None):
+        message += f" {own.name} is prep's own output, which is read only where it is named itself."
+    raise PrepError(message)
 
 
 def find_manifests(folder: Path) -> list[Found]:

@@ -5,10 +5,13 @@ import os
 import re
 from collections.abc import Sequence
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from prep.errors import PrepError, suggest
+from prep.file_names import require_utf8
 from prep.media.files import natural_key
+from prep.outputs import without_outputs
 from prep.remote.client import concurrently
 from prep.remote.paths import Url, as_path, exists, names_in
 
@@ -56,8 +59,23 @@ def matching_paths(pattern: str | Path) -> list[Path]:
     for name, matches in zip(names, each(partial(_matches, folder), names), strict=True):
         if not matches:
             raise PrepError(_not_found(folder, name))
-        found += in_natural_order(matches)
+        found += in_natural_order(_not_outputs(folder, name, matches))
     return found
+
+
+def _not_outputs(folder: Path, name: str, matches: list[Path]) -> list[Path]:
+    """A wildcard never leads into an export or a store. The folders before it were named, and may be one."""
+    if not glob.has_magic(name) or matches == [folder / name]:
+        return matches
+    named = "/".join(takewhile(lambda part: not glob.has_magic(part), name.split("/")))
+    if not (kept := without_outputs(matches, folder / named)):
+        raise PrepError(
+            f"{folder / name}: the pattern matches only prep's own outputs, such as {matches[0]}. "
+            "To read an export, name its folder without a wildcard."
+        )
+    for path in kept:
+        require_utf8(path)
+    return kept
 
 
 def _matches(folder: Path, name: str) -> list[Path]:

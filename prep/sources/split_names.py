@@ -24,9 +24,9 @@ def split_in(name: str) -> str | None:
     name = _words(name)
     if not (word := re.search(_SPLIT_WORD, name)):
         return None
-    shard_or_suffix = r"([-_.][0-9]{4,}.*|[-_][0-9]+\.tar.*|(\.(?!clean|other)[a-z][a-z0-9]*)+)$"
+    shard_or_suffix = r"([-_.][0-9]{4,}.*|[-_][0-9]+\.tar.*|(\.(?!clean(?!ed)|other)[a-z][a-z0-9]*)+)$"
     name = re.sub(shard_or_suffix, "", name[word.start() :])
-    return re.sub(r"[-_.](manifest|cuts|supervisions|recordings|metadata)", "", name)
+    return re.sub(r"[-_.](manifest|cuts|supervisions|recordings|metadata|(file_?)?list(?![a-z]))", "", name)
 
 
 def group_by_split(folder: Path, files: Iterable[Path]) -> dict[str, list[Path]]:

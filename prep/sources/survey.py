@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prep import columns
 from prep.errors import PrepError, Unreadable
@@ -22,6 +23,7 @@ from prep.sources.spec import HUB, Source
 from prep.sources.split_names import is_training_name, split_in
 from prep.sources.tables import trimmed
 from prep.sources.text_files import plain_name
+from prep.sources.unused_text import UnusedText
 
 SAMPLE_ROWS = 200
 Entry = dict[str, Any]
@@ -36,6 +38,14 @@ class Survey:
     """The first rows of each source."""
     training_samples: list[pa.Table] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    without_text: float = 0.0
+    """The largest share of a small source's media that is known to lack a transcript."""
+
+    def training_values(self, column: str) -> list[str | None]:
+        """Of the sampled rows, with None where a source has no such column."""
+        samples = self.training_samples or self.samples
+        parts = (rows[column].to_pylist() if column in rows.column_names else [None] * len(rows) for rows in samples)
+        return [value for part in parts for value in part]
 
     def any_has(self, column: str) -> bool:
         return any(_count(rows, column) for rows in self.samples)
@@ -98,6 +108,19 @@ def _by_column(name: str | None, entry: Entry, sample: pa.Table, survey: Survey)
     return [(split, entry | {"where": {column: values}}) for split, values in parts]
 
 
+def _repeats(found: Found, name: str | None, listed: dict[tuple[Path, bool], list[Path]]) -> bool:
+    """TTS toolkits keep a list again with phonemes for its text, shuffled, or cut short. `listed` has those so far."""
+    if found.format != "ljspeech" or found.path.is_dir():
+        return False
+    earlier = listed.setdefault((found.path.parent, is_training_name(name or "train")), [])
+    if earlier:
+        own, *others = (read_source(path, [columns.AUDIO_FILE])[columns.AUDIO_FILE] for path in (found.path, *earlier))
+        if any(2 * pc.sum(pc.is_in(own, other)).as_py() > len(own) for other in others):
+            return True
+    earlier.append(found.path)
+    return False
+
+
 def _named_entries(path: str, survey: Survey) -> list[tuple[str | None, Entry]]:
     source = Source(path=path if path.startswith("hf://") else bucket_address(path) or path)
     if source.path.startswith(HUB):
@@ -111,6 +134,7 @@ def _named_entries(path: str, survey: Survey) -> list[tuple[str | None, Entry]]:
     has_named_training = any(name and is_training_name(name) for name, _ in candidates)
     entries: list[tuple[str | None, Entry]] = []
     taken = set()
+    listed: dict[tuple[Path, bool], list[Path]] = {}
     for name, found in candidates:
         # all.csv beside train.csv and test.csv, or train.json beside train.csv, would repeat their rows.
         twin = (
@@ -118,7 +142,7 @@ def _named_entries(path: str, survey: Survey) -> list[tuple[str | None, Entry]]:
             found.path.name if found.path.is_dir() else Path(plain_name(found.path)).stem,
             found.split,
         )
-        if (name is None and has_named_training) or twin in taken:
+        if (name is None and has_named_training) or twin in taken or _repeats(found, name, listed):
             survey.warnings.append(f"Left out {found.path}, which may repeat the rows of other manifests.")
             continue
         taken.add(twin)
@@ -129,7 +153,29 @@ def _named_entries(path: str, survey: Survey) -> list[tuple[str | None, Entry]]:
 def _sample(entry: Entry, survey: Survey) -> pa.Table:
     manifest = next(manifests(Source.model_validate(entry)))
     survey.formats.add(manifest.format)
-    return manifest.table(limit=SAMPLE_ROWS)
+    try:
+        rows = manifest.table(limit=SAMPLE_ROWS)
+    except UnusedText as error:
+        survey.warnings.append(f"{error} Until then, `prep run` stops.")
+        return _sample(entry | {"columns": {"text": None}}, survey)
+    if manifest.format == "folder":
+        survey.warnings += manifest.notes
+        _count_gaps(entry, rows, survey)
+    return rows
+
+
+def _count_gaps(entry: Entry, rows: pa.Table, survey: Survey) -> None:
+    """Corpora ship some media without text. In a small part of one, that can be more than a run lets pass."""
+    if columns.PROBLEM in rows.column_names and len(rows) < SAMPLE_ROWS:
+        gaps = rows.filter(pc.equal(rows[columns.PROBLEM], "missing_transcript"))
+        if 0 < 2 * len(gaps) <= len(rows):
+            survey.without_text = max(survey.without_text, len(gaps) / len(rows))
+            survey.warnings.append(
+                f"{len(gaps)} of {len(rows)} files in {entry['path']} have no transcript and will be rejected, "
+                f"such as {gaps[columns.ID][0]}."
+            )
+    if "mic" in rows.column_names and len(pc.unique(rows["mic"])) > 1:
+        survey.warnings.append("Each utterance is there once for each microphone. `where: {mic: mic1}` takes one.")
 
 
 def _check_media(entry: Entry, rows: pa.Table, survey: Survey) -> None:

@@ -1,16 +1,71 @@
 """Files that hold one row's transcript."""
 
+import json
+import posixpath
 import re
 
-_PAUSES = ("sil", "sp")
+from prep.sources.text_files import decode, read_small
+
+_PAUSES = ("sil", "sp", "pau", "h#", "<sil>")
+_TIME = r"[0-9]+(?:\.[0-9]+)?"
+_TIMED = re.compile(rf"({_TIME})\s+({_TIME})(?:\s+(.*))?")
+# A quarter of a second, at 16 kHz.
+_FEWEST_SAMPLES = 4000
+
+
+def _without_times(name: str, lines: list[str]) -> list[str] | None:
+    """The labels of lines that open with a start and an end: TIMIT's and HTK's integers, or Audacity's seconds."""
+    spans = [match for line in lines if (match := _TIMED.fullmatch(line))]
+    labels = [span[3] for span in spans if span[3]]
+    if len(spans) < len(lines) or not any(re.search(r"[^\W\d]", label) for label in labels):
+        return None
+    start, end = float(spans[0][1]), float(spans[-1][2])
+    if any(float(span[1]) > float(span[2]) for span in spans):
+        return None
+    in_seconds = all("." in span[2] for span in spans) and (len(spans) > 1 or "\t" in lines[0])
+    is_timit = re.search(r"(?i)(^|/)s[aix][0-9]+\.[^/]*$", name)
+    in_samples = end - start >= _FEWEST_SAMPLES and (spans[0][1] == "0" or is_timit or len(spans) > 1)
+    return labels if in_seconds or in_samples else None
+
+
+def holds_phones(text: str) -> bool:
+    """Whether a label file has a timed phone on each line, as Festival's and HTS's have."""
+    labels = [span[3] or "" for line in text.splitlines() if (span := _TIMED.fullmatch(line.strip()))]
+    if len(labels) < 3:
+        return False
+    return all(len(label) <= 3 for label in labels) or all("-" in label and "+" in label for label in labels)
+
+
+def _text_of_json(text: str) -> str:
+    record = json.loads(text)
+    words = record.get("text") if isinstance(record, dict) else None
+    if not isinstance(words, str):
+        raise ValueError("it has no `text`")
+    return words.strip()
 
 
 def parse_transcript(name: str, text: str) -> str:
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    """The words in a transcript's file. Raises `ValueError` or `OSError` if it has none to give."""
+    if name.endswith(".json"):
+        return _text_of_json(text)
+    if not (lines := [line.strip() for line in text.splitlines() if line.strip()]):
+        return ""
     if name.endswith(".align"):
         # GRID: start, end and word on each line.
         return " ".join(word for word in (line.split()[-1] for line in lines) if word not in _PAUSES)
+    if name.endswith(".wav.trn"):
+        # THCHS-30: words, pinyin and phones on a line each, or the path of the file that has them.
+        if lines[0].endswith(f"/{posixpath.basename(name)}"):
+            other = posixpath.join(posixpath.dirname(name), lines[0])
+            return decode(read_small(other), None).strip().partition("\n")[0].strip()
+        return lines[0]
     if len(lines) > 1 and lines[0].startswith("Text:") and re.match(r"Conf:\s", lines[1]):
         # LRS2 and LRS3: the lines below the first are about the face track.
         return lines[0].removeprefix("Text:").strip()
+    if lines[0][0].isdigit() and (labels := _without_times(name, lines)):
+        return " ".join(label for label in labels if label not in _PAUSES)
+    first, *rest = lines[0].split(maxsplit=1)
+    if rest and len(first) > 3 and first == name.rpartition("/")[2].rpartition(".")[0] and re.search(r"\D\d", first):
+        # A line that was cut from a list still starts with its id.
+        lines[0] = rest[0]
     return " ".join(lines)

@@ -21,6 +21,8 @@ LAYOUTS = (
     "kaldi",
     "librispeech",
     "common_voice",
+    "fleurs",
+    "gigaspeech",
     "ljspeech",
     "audiofolder",
     "lhotse",
@@ -36,6 +38,9 @@ SYNONYMS = {
     "lhotse_shar": "shar",
     "av_hubert": "fairseq",
     "commonvoice": "common_voice",
+    "list": "ljspeech",
+    "wenetspeech": "gigaspeech",
+    **dict.fromkeys(["timit", "vctk", "aishell", "mls", "libritts"], "folder"),
 }
 
 

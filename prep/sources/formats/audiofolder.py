@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from prep.errors import PrepError
+from prep.sources.discovery import is_keyed_table
 from prep.sources.probe import Probe
 from prep.sources.reading import manifests
 from prep.sources.records import Records
@@ -22,7 +23,7 @@ def _listings(probe: Probe) -> list[Path]:
 
 
 def recognises(probe: Probe) -> bool:
-    return bool(_listings(probe))
+    return any(not is_keyed_table(Probe(file, probe.encoding)) for file in _listings(probe))
 
 
 def read(path: Path, source: Source) -> Iterator[Records]:

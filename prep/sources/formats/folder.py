@@ -1,76 +1,228 @@
-"""Media files in a folder, each with its transcript in a file of the same name."""
+"""Media files in a folder, with their transcripts beside them, in another folder or in lists."""
 
-import os
 import re
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from prep.errors import PrepError
-from prep.media.files import natural_key
-from prep.remote.paths import names_in, relative, walk
-from prep.sources.paths import MEDIA_FILE, VIDEO_FILE
+from prep.remote.paths import open_binary, relative
+from prep.sources.archives import TAR_FILE
+from prep.sources.discovery import find_manifests
+from prep.sources.keyed_text import KeyedText
+from prep.sources.known_corpora import add_known_columns
+from prep.sources.media_tree import MEDIA, MediaTree, holds_bare_media, listings, of_files, scan, surroundings
+from prep.sources.pairing import Pairing, Pairs, Utterance, utterances_in
+from prep.sources.paths import VIDEO_FILE
 from prep.sources.patterns import matching_paths
 from prep.sources.probe import Probe
-from prep.sources.records import Records, Row
+from prep.sources.records import MEDIA_DETAILS, Records
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split, is_training_name, split_in
+from prep.sources.tables import concatenate
+from prep.sources.unused_text import listed, refusal, unused_text
 
-TRANSCRIPT_SUFFIXES = (".txt", ".normalized.txt", ".lab", ".align", ".TXT")
-_MEDIA, _VIDEO = re.compile(MEDIA_FILE), re.compile(VIDEO_FILE)
-
-
-def _media_under(root: Path) -> Iterator[tuple[str, list[str]]]:
-    """Each folder that has media, as a prefix of paths from the root, and its files, in natural order."""
-    seen = set()
-    for parent, folders, names in walk(root):
-        seen.add(os.path.realpath(parent))
-        fresh = (name for name in folders if name[0] != "." and os.path.realpath(f"{parent}/{name}") not in seen)
-        folders[:] = sorted(fresh, key=lambda name: natural_key(f"{name}."))
-        if media := [name for name in names if name[0] != "." and _MEDIA.search(name)]:
-            yield f"{relative(parent, root)}/".removeprefix("./"), sorted(media, key=natural_key)
+_VIDEO = re.compile(VIDEO_FILE)
+_COMPARED_BYTES = 1 << 16
 
 
 def recognises(probe: Probe) -> bool:
-    return probe.is_media or (probe.is_folder and next(_media_under(probe.path), None) is not None)
+    if not probe.is_folder:
+        return probe.is_media
+    tars = []
+    for prefix, names in listings(probe.path):
+        if any(map(MEDIA.search, names)):
+            return True
+        tars += [probe.path / (prefix + name) for name in names if TAR_FILE.search(name)]
+    return any(map(holds_bare_media, tars))
 
 
-def splits(probe: Probe) -> dict[str, list[str]]:
-    """Media below a folder that is named for evaluation is that split's. All the rest is `train`."""
-    groups: dict[str, list[str]] = {}
-    for prefix, names in _media_under(probe.path):
-        named = filter(None, map(split_in, prefix.split("/")))
-        split = next((name for name in named if not is_training_name(name)), "train")
-        groups.setdefault(split, []).extend(prefix + name for name in names)
-    return groups
+def _split_of(folder: str) -> str | None:
+    named = list(filter(None, map(split_in, folder.split("/"))))
+    return next((name for name in named if not is_training_name(name)), "train" if named else None)
 
 
-def _rows(files: Iterable[str], root: Path) -> Iterator[dict[str, str | None]]:
-    """A video and the one audio file of the same name are one row."""
-    by_stem: dict[str, list[str]] = {}
-    for name in files:
-        by_stem.setdefault(name.rpartition(".")[0], []).append(name)
-    beside = cache(lambda folder: frozenset(names_in(root / folder)))
-    for stem, names in by_stem.items():
-        media = [{"video" if _VIDEO.search(name) else "audio": name} for name in names]
+def _head(path: Path) -> bytes:
+    with open_binary(path) as file:
+        return file.read(_COMPARED_BYTES)
+
+
+def _leave_out_copies(tree: MediaTree) -> list[str]:
+    """THCHS-30 has all its files in data/, and again in train/, dev/ and test/. Returns the folders that lost files."""
+    loose = [folder for folder in tree.media if not _split_of(folder)]
+    if tree.members or len(loose) in (0, len(tree.media)):
+        return []
+    sorted_out = {name: folder for folder, names in tree.media.items() if _split_of(folder) for name in names}
+    narrowed = []
+    for folder in loose:
+        twins = [name for name in tree.media[folder] if name in sorted_out]
+        heads = (
+            (_head(tree.root / (folder + name)), _head(tree.root / (sorted_out[name] + name)))
+            for name in twins[:: max(1, len(twins) // 3)]
+        )
+        if twins and all(one and one == other for one, other in heads):
+            tree.media[folder] = [name for name in tree.media[folder] if name not in sorted_out]
+            narrowed.append(folder)
+    tree.media = {folder: names for folder, names in tree.media.items() if names}
+    return narrowed
+
+
+@dataclass
+class _Corpus:
+    tree: MediaTree
+    source: Source
+
+    @cached_property
+    def files(self) -> dict[Utterance, list[str]]:
+        found = (utterances_in(folder, names) for folder, names in self.tree.media.items())
+        return {utterance: names for part in found for utterance, names in part.items()}
+
+    @cached_property
+    def pairing(self) -> Pairing:
+        return Pairing(self.tree, self.source)
+
+    @cached_property
+    def all_pairs(self) -> Pairs:
+        return self.pairing.pair(list(self.files))
+
+    def splits(self) -> dict[str, list[Utterance]]:
+        """Media is the split's that its folder is named for, or else its list. All the rest is `train`."""
+        by_folder = {folder: _split_of(folder) for folder in self.tree.media}
+        names = (name for names in self.tree.others.values() for name in names)
+        lines = self.all_pairs.lines if not any(by_folder.values()) and any(map(split_in, names)) else {}
+        groups: dict[str, list[Utterance]] = {}
+        for utterance in self.files:
+            split = by_folder[utterance.folder]
+            if (line := lines.get(utterance)) and line.table.is_for_evaluation:
+                split = line.table.split
+            groups.setdefault(split or "train", []).append(utterance)
+        return groups
+
+    def pairs(self, wanted: list[Utterance]) -> Pairs:
+        return self.all_pairs if len(wanted) == len(self.files) else self.pairing.pair(wanted)
+
+
+def splits(probe: Probe) -> list[str]:
+    _leave_out_copies(tree := scan(probe.path))
+    return list(_Corpus(tree, Source(path=str(probe.path), encoding=probe.encoding)).splits())
+
+
+def _media_records(corpus: _Corpus, wanted: list[Utterance]) -> tuple[Records, list[Utterance]]:
+    """A video and the one audio file of the same name are one row. Also returns each row's utterance."""
+    tree, owners = corpus.tree, []
+    paths: dict[str, list[str | None]] = {"audio": [], "video": []}
+    for utterance in wanted:
+        media = [
+            {"video" if _VIDEO.search(name) else "audio": utterance.folder + name} for name in corpus.files[utterance]
+        ]
         if len(media) == 2 and len(both := media[0] | media[1]) == 2:
             media = [both]
-        folder, _, leaf = stem.rpartition("/")
-        text = next((stem + suffix for suffix in TRANSCRIPT_SUFFIXES if leaf + suffix in beside(folder)), None)
-        yield from ({**fields, "text_file": text} for fields in media)
+        for row in media:
+            owners.append(utterance)
+            for role, column in paths.items():
+                column.append(row.get(role))
+    fields = {role: pa.array(column, pa.string()) for role, column in paths.items() if any(column)}
+    records = Records(tree.root, np.arange(len(owners)) + 1, fields, root=tree.root)
+    for role in fields if tree.members else ():
+        for side, name in enumerate(MEDIA_DETAILS[role]):
+            records.details[name] = pa.array([path and tree.members[path][side] for path in paths[role]], pa.string())
+    add_known_columns(records, tree.root, pc.coalesce(*fields.values()), corpus.source)
+    return records, owners
+
+
+def _add_text(records: Records, owners: list[Utterance], pairs: Pairs, way_up: str = "") -> None:
+    if pairs.files:
+        files = (pairs.files.get(utterance) for utterance in owners)
+        records.fields["text_file"] = pa.array([file and way_up + file for file in files], pa.string())
+    if pairs.lines:
+        starts: dict[KeyedText, int] = dict.fromkeys((line.table for line in pairs.lines.values()), 0)
+        starts = dict(zip(starts, np.cumsum([0, *(len(table.rows) for table in starts)]).tolist(), strict=False))
+        lines = map(pairs.lines.get, owners)
+        index = pa.array([line and starts[line.table] + line.position for line in lines], pa.int64())
+        rows = concatenate([table.rows.drop_columns("key") for table in starts]).take(index)
+        records.fields = records.fields | dict(zip(rows.column_names, rows.columns, strict=True))
+        records.roles = {role: role for role in ("audio", "video", "text", "text_file")}
+        records.roles |= dict.fromkeys(["id", "offset", "duration", "end", "channel"])
+        used = {table.file for table in starts}
+        records.notes += [
+            f"{count:,} line(s) of {file} name media that is not there."
+            for file, count in pairs.unmatched.items()
+            if file in used
+        ]
+    lacking = np.array([utterance not in pairs.files and utterance not in pairs.lines for utterance in owners])
+    cause = "no list has a line for it" if pairs.lines else "there is no text file of the same name"
+    records.flag(lacking, "missing_transcript", lambda row: pairs.clashes.get(owners[row], cause))
+
+
+def _add_text_from_above(records: Records, owners: list[Utterance], corpus: _Corpus) -> None:
+    """For a source that is a corpus's wav/ folder. What lies outside a source never stops it."""
+    if not (found := surroundings(corpus.tree)):
+        return
+    wider, way = found
+    owners = [Utterance(way + folder, stem) for folder, stem in owners]
+    pairs = Pairing(wider, corpus.source).pair(list(dict.fromkeys(owners)))
+    used = list(dict.fromkeys([*pairs.files.values(), *(line.table.file for line in pairs.lines.values())]))
+    has_splits = any(line.table.split for line in pairs.lines.values())
+    if 2 * (len(pairs.files) + len(pairs.lines)) > len(set(owners)) and not has_splits:
+        _add_text(records, owners, pairs, "../" * way.count("/"))
+        records.notes.append(
+            f"The transcripts of {corpus.tree.root} come from {wider.root / used[0]}"
+            f"{' and other files' if used[1:] else ''}. `columns: {{text: null}}` on the source reads none."
+        )
+    elif used:
+        records.notes.append(
+            f"{corpus.tree.root} is read without transcripts, though {wider.root} has some in {listed(used)}. "
+            "To use them, run `prep init` on that folder."
+        )
+
+
+def _wants_text(source: Source) -> bool:
+    return all(source.columns.get(role, role) for role in ("text", "text_file"))
+
+
+def _leave_out_manifests(tree: MediaTree) -> None:
+    """`format: folder` asks for the media without them."""
+    for found in find_manifests(tree.root):
+        folder, slash, name = relative(found.path, tree.root).removeprefix(".").rpartition("/")
+        if found.path.is_dir():
+            folder = f"{folder}{slash}{name}/".removeprefix("/")
+            tree.others[folder] = [name for name in tree.others.get(folder, ()) if not re.match("meta|manifest", name)]
+        elif name in tree.others.get(folder + slash, ()):
+            tree.others[folder + slash].remove(name)
 
 
 def read(path: Path, source: Source) -> Iterator[Records]:
-    if path.is_dir():
-        if not (groups := splits(Probe(path))):
+    if is_folder := path.is_dir():
+        tree = scan(path)
+        if not tree.media:
             raise PrepError(f"{path}: found no audio or video file in this folder.")
-        root, files = path, choose_split(groups, source.split, path)
+        if source.format:
+            _leave_out_manifests(tree)
     else:
         root = next(parent for parent in path.parents if parent.exists())
-        files = [relative(file, root) for file in matching_paths(path)]
-    records = Records.of(root, [Row(*numbered) for numbered in enumerate(_rows(files, root), 1)], root=root)
-    if (transcripts := records.fields["text_file"]).null_count == len(records):
-        del records.fields["text_file"]
-    elif source.columns.get("text_file", "text_file"):
-        records.flag(transcripts.is_null(), "missing_transcript", "there is no .txt of the same name beside it")
+        tree = of_files(root, [relative(file, root) for file in matching_paths(path)])
+    copies = _leave_out_copies(tree) if is_folder else []
+    corpus = _Corpus(tree, source)
+    wanted = choose_split(corpus.splits(), source.split, path) if is_folder else list(corpus.files)
+    records, owners = _media_records(corpus, wanted)
+    records.notes += [f"Left out the files in {path / folder} that the splits' folders hold too." for folder in copies]
+    if _wants_text(source):
+        if pairs := corpus.pairs(wanted):
+            _add_text(records, owners, pairs)
+            records.notes += [str(error) for error in pairs.unreadable.values() if records.problems]
+        elif not corpus.all_pairs:
+            if left := _left_over(corpus, is_folder):
+                raise refusal(tree, corpus.all_pairs, left)
+            _add_text_from_above(records, owners, corpus)
     yield records
+
+
+def _left_over(corpus: _Corpus, is_folder: bool) -> list[str]:
+    """A glob chooses some files of many, so only text that is named like them counts."""
+    left = unused_text(corpus.tree, corpus.all_pairs)
+    return left if is_folder else [file for file in left if corpus.pairing.is_known(file.rpartition(".")[0])]

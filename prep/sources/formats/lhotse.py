@@ -68,7 +68,8 @@ def _cut_of_recording(recording: Json) -> Json:
 
 def _cut_of_supervision(recordings: dict[str, Json], spoken: Json) -> Json:
     recording = recordings.get(str(spoken["recording_id"]))
-    return _cut(spoken["id"], spoken["start"], spoken["duration"], cuts.channels_of(spoken), recording, [spoken])
+    own = [spoken | {"start": 0.0}]
+    return _cut(spoken["id"], spoken["start"], spoken["duration"], cuts.channels_of(spoken), recording, own)
 
 
 def _cut(
@@ -101,7 +102,7 @@ def read_cuts(path: Path, source: Source, as_cut: Callable[[Json], Json] = lambd
             record, row.fields = row.fields, {}
             try:
                 cut = as_cut(record)
-                row.fields = cuts.describe(cut)
+                row.fields, row.problem = cuts.describe(cut)
                 if root is None and (paths := [a["source"] for a in cuts.audio_sources(cut) if a["type"] == "file"]):
                     root = find_root(path.parent, pa.array(paths, pa.string()))
                 fields, row.details = cuts.place(cut, path, root or path.parent, source)

@@ -1,67 +1,104 @@
-"""LJSpeech and its many imitators: `id|text|normalised text` with no header, and the audio in wavs/."""
+"""Lists without a header, as LJSpeech and the TTS toolkits have them: `file|text`, `file|speaker|text` and the like."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import pyarrow.compute as pc
-
 from prep.errors import PrepError
-from prep.sources.delimited import read_delimited
-from prep.sources.dialect import TITLE_LINES
-from prep.sources.paths import MEDIA_FILE
+from prep.sources.known_corpora import add_known_columns
+from prep.sources.list_columns import Naming
+from prep.sources.listed_media import MediaFinder
+from prep.sources.lists import Layout, find_layout, read_list, refuse_doubt
+from prep.sources.media_tree import MEDIA
 from prep.sources.probe import Probe
 from prep.sources.records import Records
+from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
-from prep.sources.tables import Column, trimmed
+from prep.sources.split_names import choose_split, is_training_name, split_in
+from prep.sources.tables import trimmed
 from prep.sources.text_files import find_file
 
 METADATA = "metadata.csv"
+SUFFIXES = (".txt", ".list", ".lst", ".psv")
+
+
+def _layout(probe: Probe, source: Source | None = None) -> Layout | None:
+    return find_layout(probe.lines, source or Source(path=str(probe.path)))
+
+
+def _is_list(probe: Probe, layout: Layout) -> bool:
+    if layout.delimiter == "|":
+        cells = (cell.strip('" ') for line in probe.lines[:20] for cell in line.split("|"))
+        is_usual = probe.name.startswith("metadata") or (probe.path.parent / "wavs").is_dir()
+        if is_usual or any(map(MEDIA.search, cells)):
+            return True
+    # Commas are for tables, which have a header.
+    return layout.naming.has_sentences and layout.delimiter not in (",", ";") and probe.suffix != ".csv"
 
 
 def recognises(probe: Probe) -> bool:
     if probe.is_folder:
         file = find_file(probe.path, METADATA)
         return file is not None and recognises(Probe(file, probe.encoding))
-    rows = [line.rstrip("| ").split("|") for line in probe.lines[:TITLE_LINES]]
-    names = [cells[0] for cells in rows if len(cells) in (2, 3) and re.fullmatch(r"[^\t,;{\[]+", cells[0])]
-    if 2 * len(names) <= len(rows) or probe.has_header:
+    layout = None if probe.has_header else _layout(probe)
+    return layout is not None and _is_list(probe, layout)
+
+
+def stands_alone(probe: Probe) -> bool:
+    """Whether a list that was come upon is a manifest. Others are paired with the media around them."""
+    if not (layout := _layout(probe)):
         return False
-    return (
-        probe.name.startswith("metadata")
-        or (probe.path.parent / "wavs").is_dir()
-        or bool(re.search(MEDIA_FILE, names[-1]))
-    )
+    cells = [cell.strip('" ') for cell in re.split(r"[|\t]", probe.lines[-1])]
+    files = list(filter(MEDIA.search, cells))
+    if layout.delimiter != "|":
+        return any("/" in file or "\\" in file for file in files)
+    places = (f"{folder}/{cells[0]}.wav" for folder in ("wavs", "wav"))
+    return bool(files) or probe.name.startswith("metadata") or any((probe.path.parent / at).exists() for at in places)
 
 
-def _audio_paths(names: Column) -> Column:
-    files = pc.if_else(
-        pc.match_substring_regex(names, MEDIA_FILE), names, pc.binary_join_element_wise(names, ".wav", "")
+def splits(probe: Probe) -> dict[str, Path]:
+    """For `prep init`: the lists that divide the rows of a folder's metadata.csv."""
+    folders = [probe.path, probe.path / "filelists"] if probe.is_folder else []
+    files = (
+        folder / name for folder in folders for name in Probe(folder).entries if name.endswith((".csv", *SUFFIXES))
     )
-    return pc.if_else(pc.match_substring_regex(names, r"[/\\]"), files, pc.binary_join_element_wise("wavs/", files, ""))
+    named = {split: file for file in reversed(list(files)) if (split := split_in(file.name))}
+    lists = {split: file for split, file in reversed(named.items()) if recognises(Probe(file, probe.encoding))}
+    return lists if any(map(is_training_name, lists)) else {}
+
+
+def _chosen_layout(path: Path, source: Source) -> Layout | None:
+    probe = Probe(path, source.encoding)
+    layout = _layout(probe, source)
+    if source.header:
+        if layout and layout.pattern and len(source.header) == 2:
+            return layout
+        delimiter = source.delimiter or (layout and layout.delimiter) or "|"
+        return Layout(Naming(source.header), delimiter, quoting=layout.quoting if layout else source.quoting)
+    if probe.lines and not layout:
+        raise PrepError(
+            f"{path}:1: found no column of file names beside one of text. Name the columns, as in "
+            "`header: [audio, speaker, text]`."
+        )
+    if layout:
+        refuse_doubt(path, layout.naming)
+    return layout
 
 
 def read(path: Path, source: Source) -> Iterator[Records]:
-    if path.is_dir():
+    if path.is_dir() and source.split:
+        path = choose_split(splits(Probe(path, source.encoding)), source.split, path)
+    elif path.is_dir():
         path = find_file(path, METADATA) or path / METADATA
-    lines = Probe(path, source.encoding).lines
-    middles = [cells[1] for cells in (line.split("|") for line in lines) if len(cells) == 3]
-    if not source.header and middles and all(map(str.isdigit, middles)):
-        raise PrepError(
-            f"{path}:1: the second column holds numbers. Name the columns, "
-            "as in `header: [audio, speaker, text]`, with `format: ljspeech`."
-        )
-    layout = {
-        "header": source.header or ("id", "raw_text", "text"),
-        "delimiter": "|",
-        "quoting": all(line.startswith('"') for line in lines) if source.quoting is None else source.quoting,
-        # The third column is often left out, and a row is rejected only for lacking a column that has a role.
-        "columns": {"text": "raw_text"},
-    }
-    for records in read_delimited(path, source.model_copy(update=layout)):
+    if not (layout := _chosen_layout(path, source)):
+        return
+    finder = MediaFinder(path, source)
+    for records in read_list(path, layout, source):
         fields = records.fields
-        if not source.header:
-            fields["text"] = pc.coalesce(trimmed(fields["text"]), fields["raw_text"])
-        if "audio" not in fields and "id" in fields:
-            fields["audio"] = _audio_paths(trimmed(fields["id"]))
+        if not source.header and layout.delimiter == "|" and len(fields) == 2:
+            fields["raw_text"] = fields["text"]
+        roles = assign_roles(fields, source.columns)
+        if (name := roles.get("audio") or ("video" not in roles and roles.get("id"))) and len(records):
+            written = finder.place(records, trimmed(fields[name]), roles.get("audio", "audio"))
+            add_known_columns(records, records.root or path.parent, written, source)
         yield records

@@ -57,14 +57,15 @@ def _read_shard(shard: Path, source: Source) -> Iterator[Records]:
     for line in (line for lines in json_rows(shard, source.encoding) for line in lines):
         cut = line.fields
         try:
-            fields = cuts.describe(cut | {"custom": (cut.get("custom") or {}) | added.get(str(cut["id"]), {})})
+            custom = (cut.get("custom") or {}) | added.get(str(cut["id"]), {})
+            fields, problem = cuts.describe(cut | {"custom": custom})
             if recording := cut.get("recording"):
                 fields |= cuts.span_of(cut, recording["sources"][0])
             # An id that makes no member's name is exported so. Others' `original_id` may mean anything.
             if [fields.get("original_id")] == [spoken.get("id", "") for spoken in cut.get("supervisions") or ()]:
                 fields["id"] = fields.pop("original_id")
             cut_ids[line.line] = str(cut["id"])
-            rows.append(Row(line.line, fields))
+            rows.append(Row(line.line, fields, problem=problem))
         except cuts.RECORD_ERRORS as error:
             rows.append(Row(line.line, {}, problem=line.problem or cuts.malformed(error)))
     attach = partial(_attach_audio, tar, cut_ids)

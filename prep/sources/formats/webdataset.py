@@ -1,14 +1,14 @@
-"""WebDataset tars: consecutive members that share a name up to its first dot are one row."""
+"""WebDataset tars: members that share a name up to its first dot are one row."""
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
 
 from prep.sources.archives import TAR_FILE, Entry, tar_entries
+from prep.sources.media_tree import MEDIA, has_transcripts_near, holds_bare_media
 from prep.sources.paths import MEDIA_FILE, VIDEO_FILE
 from prep.sources.patterns import in_natural_order
 from prep.sources.probe import Probe
@@ -20,7 +20,7 @@ from prep.sources.text_files import decode
 from prep.sources.transcripts import parse_transcript
 
 _TEXT_MEMBER = r"(?i)\.(json|txt|text|transcript|wrd|lab|cls|spk|speaker|lang)$"
-_TRANSCRIPTS = ("txt", "lab")
+_TRANSCRIPTS = ("txt", "lab", "normalized.txt", "wav.txt", "flac.txt", "mp3.txt")
 
 
 def _shards(probe: Probe) -> dict[str, list[Path]]:
@@ -33,9 +33,11 @@ def recognises(probe: Probe) -> bool:
         return bool(TAR_FILE.search(probe.path.name))
     # A corpus often lies beside the archive that it was unpacked from.
     others = (name for name in probe.entries if not TAR_FILE.search(name))
-    return bool(_shards(probe)) and not any(
-        re.search(MEDIA_FILE, name) or (probe.path / name).is_dir() for name in others
-    )
+    shards = _shards(probe)
+    if not shards or any(re.search(MEDIA_FILE, name) or (probe.path / name).is_dir() for name in others):
+        return False
+    # AISHELL-1 and MLS pack their audio alone, and keep the transcripts outside.
+    return not (has_transcripts_near(probe.path) and holds_bare_media(next(iter(shards.values()))[0]))
 
 
 def splits(probe: Probe) -> list[str]:
@@ -45,6 +47,40 @@ def splits(probe: Probe) -> list[str]:
 def _key(entry: Entry) -> str:
     folder, slash, name = entry.name.rpartition("/")
     return folder + slash + name.partition(".")[0]
+
+
+def _by_whole_name(key: str, entries: list[Entry], source: Source) -> dict[str, list[Entry]]:
+    """Names may have dots of their own, as `talk_1.50.wav` has. Those of `a.mic1.wav` beside `a.txt` are kinds."""
+    stems = {entry.name.rpartition(".")[0] for entry in entries if MEDIA.search(entry.name)}
+    chosen = {f"{key}.{kind}".rpartition(".")[0] for role in MEDIA_DETAILS if (kind := source.columns.get(role))}
+    if stems <= {key} or stems & (chosen - {key}):
+        return {key: entries}
+    samples: dict[str, list[Entry]] = {}
+    for entry in entries:
+        stem = entry.name
+        while stem not in stems and stem != key:
+            stem = stem.rpartition(".")[0]
+        samples.setdefault(stem, []).append(entry)
+    if key in samples and key not in stems:
+        return {key: entries}
+    are_kinds = all(re.fullmatch(r"(\.(mic[0-9]|[a-z]+))?", stem[len(key) :]) for stem in stems)
+    has_own_text = len(samples) > 1 and all(len(own) > 1 for own in samples.values())
+    return {key: entries} if are_kinds and not has_own_text else samples
+
+
+def _samples(tar: Path, source: Source) -> list[tuple[str, list[Entry]]]:
+    """`tar` packs a folder's files in any order, so those of one name belong together wherever they stand."""
+    groups: list[tuple[str, list[Entry]]] = []
+    latest: dict[str, tuple[list[Entry], set[str]]] = {}
+    for entry in tar_entries(tar, _TEXT_MEMBER):
+        key = _key(entry)
+        # A name that comes again starts another sample.
+        if key not in latest or entry.name in latest[key][1]:
+            latest[key] = ([], set())
+            groups.append((key, latest[key][0]))
+        latest[key][0].append(entry)
+        latest[key][1].add(entry.name)
+    return [sample for group in groups for sample in _by_whole_name(*group, source).items()]
 
 
 def _choose_text(fields: dict[str, Any], own: dict[str, str], source: Source) -> None:
@@ -90,6 +126,6 @@ def _read_sample(number: int, key: str, entries: Iterable[Entry], tar: Path, sou
 
 def read(path: Path, source: Source) -> Iterator[Records]:
     for tar in choose_split(_shards(Probe(path)), source.split, path) if path.is_dir() else [path]:
-        samples = groupby(tar_entries(tar, _TEXT_MEMBER), _key)
+        samples = _samples(tar, source)
         rows = [_read_sample(number, *sample, tar, source) for number, sample in enumerate(samples, 1)]
         yield Records.of(tar, rows, roles={**ALREADY_CUT, "audio": "audio", "video": "video"}, root=tar.parent)

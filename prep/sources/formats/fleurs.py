@@ -1,0 +1,69 @@
+"""FLEURS: a TSV without a header for each language and split, and the audio in audio/SPLIT/ or audio/SPLIT.tar.gz."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep import columns
+from prep.remote.paths import absolute
+from prep.sources.delimited import read_delimited
+from prep.sources.media_tree import media_in_tar
+from prep.sources.probe import Probe
+from prep.sources.records import Records
+from prep.sources.spec import Source
+from prep.sources.split_names import choose_split
+from prep.sources.tables import trimmed
+from prep.sources.text_files import find_file
+
+_HEADER = ("sentence_id", "audio", "raw_text", "text", "characters", "num_samples", "gender")
+_LINE = re.compile(r"[0-9]+\t[^\t/]+\.wav\t([^\t]*\t){3}[0-9]+\t[A-Za-z]*\s*")
+_LOCALE = re.compile(r"([a-z]{2,3})(?:_([a-z]{4}))?_([a-z]{2}|[0-9]{3})")
+
+
+def _is_listing(probe: Probe) -> bool:
+    return 2 * sum(bool(_LINE.fullmatch(line)) for line in probe.lines[:20]) > len(probe.lines[:20])
+
+
+def splits(probe: Probe) -> dict[str, Path]:
+    files = {name: find_file(probe.path, f"{name}.tsv") for name in ("train", "dev", "test") if probe.is_folder}
+    return {name: file for name, file in files.items() if file and _is_listing(Probe(file, probe.encoding))}
+
+
+def recognises(probe: Probe) -> bool:
+    return bool(splits(probe)) if probe.is_folder else _is_listing(probe)
+
+
+def _language(folder: Path) -> str | None:
+    """`cmn-Hans-CN` for the folder `cmn_hans_cn`."""
+    if not (locale := _LOCALE.fullmatch(folder.name)):
+        return None
+    return "-".join(filter(None, (locale[1], (locale[2] or "").title(), locale[3].upper())))
+
+
+def _attach_audio(tar: Path, records: Records) -> None:
+    members = {name.rpartition("/")[2]: member for name, member in media_in_tar(tar).items()}
+    found = pa.array(map(members.get, trimmed(records.fields["audio"]).to_pylist()), pa.string())
+    records.details |= {columns.AUDIO_FILE: pa.repeat(str(tar), len(records)), columns.AUDIO_MEMBER: found}
+    records.flag(found.is_null(), "missing", f"{tar.name} has no file of this name")
+
+
+def read(path: Path, source: Source) -> Iterator[Records]:
+    if path.is_dir():
+        path = choose_split(splits(Probe(path, source.encoding)), source.split, path)
+    folder, split = path.parent, path.name.partition(".")[0]
+    # The last is where Lhotse's download puts them.
+    places = (f"audio/{split}", split, f"../../{folder.name}/{split}")
+    loose = next((place for place in places if (folder / place).is_dir()), None)
+    tar = None if loose or source.root else find_file(folder, f"audio/{split}.tar") or find_file(folder, f"{split}.tar")
+    options = source.model_copy(update={"header": _HEADER, "delimiter": "\t"})
+    for records in read_delimited(path, options, quoting_by_default=False):
+        del records.fields["characters"]
+        records.fields["id"] = pc.replace_substring_regex(records.fields["audio"], r"\.wav$", "")
+        records.root = absolute(loose or "audio", folder)
+        records.tags = {"lang": language} if (language := _language(folder)) else {}
+        records.find_media = partial(_attach_audio, tar) if tar else None
+        yield records

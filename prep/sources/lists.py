@@ -1,0 +1,173 @@
+"""Lists without a header that give each media file's transcript on a line, as corpora and TTS toolkits write them."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from prep.errors import PrepError
+from prep.sources.delimited import read_delimited
+from prep.sources.dialect import Dialect
+from prep.sources.list_columns import Naming, name_columns
+from prep.sources.records import MALFORMED, Records
+from prep.sources.spec import Source
+from prep.sources.tables import Column, trimmed
+from prep.sources.text_files import filled_lines
+
+LJSPEECH = ("id", "raw_text", "text")
+_SAMPLED_LINES = 400
+_KEY = r"[^\s,;:|()\"]+"
+# Lines whose text may hold any mark.
+_PATTERNS = (
+    rf'^\(\s*(?P<id>{_KEY})\s+"(?P<text>.*)"\s*\)$',  # Festival, as in CMU ARCTIC
+    rf"^(?P<id>{_KEY})\s*[:,;|]\s*(?P<text>.*)$",  # JSUT
+    rf"^(?:<s>)?(?P<text>.*?)(?:</s>)?\s*\((?P<id>{_KEY})\)$",  # sclite and Sphinx
+    rf"^(?P<id>{_KEY})(?:\s+|$)(?P<text>.*)$",  # Kaldi, as in AISHELL-1
+)
+_COMMENT = r"^[#;](\s|[#;]|$)"
+# AISHELL-3 follows each character with its pinyin.
+_WITH_PINYIN = r"^(\p{Han}+ [a-z]+[1-5] ?)+$"
+# GPT-SoVITS and Bert-VITS2 write countries for these.
+_COUNTRY_CODES = {"jp": "ja", "kr": "ko"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    naming: Naming
+    delimiter: str | None = None
+    pattern: str | None = None
+    """With the groups `id` and `text`, where no delimiter parts the cells."""
+    quoting: bool | None = None
+
+
+def _delimited(
+    lines: Sequence[str], mark: str, source: Source, is_known: Callable[[str], bool] | None
+) -> Layout | None:
+    quoting = source.quoting
+    if quoting is None and (mark in ",;" or all(line.startswith('"') for line in lines)):
+        quoting = True
+    split = Dialect(mark, bool(quoting)).split
+    rows = [[cell.strip() for cell in split(line.rstrip(f"{mark} "))] for line in lines]
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+    if 2 * widths.total() <= len(rows):
+        return None
+
+    def naming(width: int) -> Naming | None:
+        return name_columns([(cells + [""] * width)[:width] for cells in rows if 1 < len(cells) <= width], is_known)
+
+    usual = max(widths, key=lambda width: (widths[width], width))
+    found = naming(usual)
+    if mark in ",;" and (len(widths) > 1 or (found and found.doubt)) and not any(f'{mark}"' in line for line in lines):
+        # The marks are the sentences' own.
+        return None
+    # LJSpeech's imitators leave the third column out where it would repeat the second.
+    if usual == 2 and widths[3] and (wider := naming(3)) and wider.names == LJSPEECH:
+        found = wider
+    return found and Layout(found, mark, quoting=quoting)
+
+
+def _matched(lines: Sequence[str], pattern: str, is_known: Callable[[str], bool] | None) -> Layout | None:
+    found = filter(None, map(re.compile(pattern).match, map(str.strip, lines)))
+    rows = [(match["id"], match["text"].strip()) for match in found]
+    if 2 * len(rows) <= len(lines) or not (naming := name_columns(rows, is_known)) or naming.names != ("id", "text"):
+        return None
+    # The first words of a prose's lines are no names of files.
+    is_keyed = 2 * sum(bool(re.search(r"[0-9_/]|\.\w", key)) for key, _ in rows) > len(rows)
+    if not (is_keyed or (is_known and 2 * sum(is_known(key) for key, _ in rows) > len(rows))):
+        return None
+    if 2 * sum(bool(re.match(r"(\S+ )?([0-9]+\.[0-9]+\s+){2}", text)) for _, text in rows) > len(rows):
+        naming = naming._replace(doubt="its numbers may be the start and the end or length of a segment")
+    return Layout(naming, pattern=pattern)
+
+
+def find_layout(lines: Sequence[str], source: Source, is_known: Callable[[str], bool] | None = None) -> Layout | None:
+    """How a list with these first lines is written. None if it is no list of files and text."""
+    lines = [line for line in lines[:_SAMPLED_LINES] if not re.match(_COMMENT, line) and line.strip("|,; \t")]
+    if not lines or re.match(r"\s*[{[<](?!s>)", lines[0]):
+        return None
+    has_tabs = 2 * sum("\t" in line.strip() for line in lines) >= len(lines)
+    for mark in source.delimiter or ("|\t" if has_tabs else "|,;"):
+        layout = _delimited(lines, mark, source, is_known)
+        if layout and mark == "\t" and layout.naming.names == ("id", "text") and not all("\t" in line for line in lines):
+            # Someone has typed a space for a tab.
+            return _matched(lines, _PATTERNS[-1], is_known) or layout
+        if layout and (mark == "\t" or source.delimiter or not _has_text_in_key(lines, layout)):
+            return layout
+    if has_tabs or source.delimiter:
+        return None
+    return next(filter(None, (_matched(lines, pattern, is_known) for pattern in _PATTERNS)), None)
+
+
+def _has_text_in_key(lines: Sequence[str], layout: Layout) -> bool:
+    """As in `utt1 one, two`, where the mark belongs to the sentence."""
+    if layout.naming.names[0] != "id":
+        return False
+    keys = [line.partition(layout.delimiter or "")[0].strip() for line in lines]
+    sign = r"\t|^\S*[0-9]\S*( \S+){3}" if layout.delimiter == "|" else r"\s|\w:\w\w"
+    return 2 * sum(bool(re.search(sign, key)) and not re.search(r"^[^\t]*\.\w{2,4}\"?$", key) for key in keys) > len(
+        keys
+    )
+
+
+class UnclearColumns(PrepError):
+    """A list of transcripts whose data does not tell which column is which."""
+
+
+def refuse_doubt(path: Path, naming: Naming) -> None:
+    if naming.doubt:
+        guess = ", ".join("audio" if name == "id" and "audio" not in naming.names else name for name in naming.names)
+        raise UnclearColumns(
+            f"{path}:1: the list has no header, and {naming.doubt}. Make this file the source, and name its columns "
+            f"in their order, as in `header: [{guess}]`. Other names are speaker, start, end and duration."
+        )
+
+
+def _read_matching(path: Path, pattern: str, encoding: str | None) -> Records:
+    numbers, lines = filled_lines(path, encoding)
+    # Python's \s, by which the pattern was chosen, takes in the spaces of other scripts.
+    parts = pc.extract_regex(lines, pattern.replace(r"\s+", r"[\s\p{Z}]+").replace(r"[^\s", r"[^\s\p{Z}"))
+    records = Records(path, numbers, {name: pc.struct_field(parts, name) for name in ("id", "text")})
+    records.flag(pc.is_null(parts), MALFORMED, "the line is not a file's name and its transcript")
+    return records
+
+
+def _without_comments(records: Records, path: Path, encoding: str | None) -> None:
+    """A comment has too few cells or none that fit, so only a list with such rows is looked at again."""
+    if records.problems or pc.any(pc.match_substring_regex(next(iter(records.fields.values())), "^[#;]")).as_py():
+        numbers, lines = filled_lines(path, encoding)
+        comments = numbers[pc.match_substring_regex(lines, _COMMENT).to_numpy()]
+        records.keep(np.flatnonzero(~np.isin(records.lines, comments)))
+
+
+def _language_codes(written: Column) -> Column:
+    codes = pc.replace_substring(pc.utf8_lower(written), "_", "-")
+    for country, language in _COUNTRY_CODES.items():
+        codes = pc.replace_substring_regex(codes, f"^ *{country} *$", language)
+    return codes
+
+
+def read_list(path: Path, layout: Layout, source: Source) -> Iterator[Records]:
+    """The list's rows, under the layout's names."""
+    names = layout.naming.names
+    if layout.pattern:
+        batches = iter([_read_matching(path, layout.pattern, source.encoding)])
+    else:
+        # A row is rejected only for lacking a column that has a role.
+        needed = {"text": "raw_text"} if "raw_text" in names else {}
+        options = {"header": names, "delimiter": layout.delimiter, "quoting": layout.quoting, "columns": needed}
+        batches = read_delimited(path, source.model_copy(update=options), quoting_by_default=False)
+    for records in batches:
+        _without_comments(records, path, source.encoding)
+        fields = records.fields
+        if not source.header:
+            if "raw_text" in fields:
+                fields["text"] = pc.coalesce(trimmed(fields["text"]), fields["raw_text"])
+            if "lang" in fields:
+                fields["lang"] = _language_codes(fields["lang"])
+            if pc.all(pc.match_substring_regex(fields["text"][:20], _WITH_PINYIN)).as_py():
+                fields["text"] = pc.replace_substring_regex(fields["text"], r" [a-z]+[1-5] ?", "")
+        yield records

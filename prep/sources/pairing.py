@@ -1,0 +1,232 @@
+"""Finding each media file's transcript: beside it, in another folder, or on a line of a list.
+
+A text file serves only the media that its folders allow. `txt/anna/1.txt` is not the transcript of `wav/ben/1.wav`,
+because `anna` is the name of other media's folder.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from prep.errors import PrepError
+from prep.outputs import is_output_file
+from prep.remote.client import RemoteError
+from prep.sources.keyed_text import KeyedText, is_list_name, read_keyed
+from prep.sources.media_tree import MEDIA, MEDIA_FOLDER, TEXT_NAME, MediaTree, composed
+from prep.sources.spec import Source
+from prep.sources.text_files import decode, read_small
+from prep.sources.transcripts import holds_phones, parse_transcript
+
+TRANSCRIPT_SUFFIXES = (
+    *(".txt", ".normalized.txt", ".lab", ".align", ".TXT", ".original.txt", ".transcription.txt", ".trans.txt"),
+    *(".wav.txt", ".mp3.txt", ".flac.txt", ".wav.trn", ".json"),
+)
+NOT_TRANSCRIPTS = re.compile(r"(?i)translat|phon(e|ic)|pinyin|lexicon|(?<![a-z])(hyp|pred)")
+_SUFFIX = re.compile(f"({'|'.join(map(re.escape, TRANSCRIPT_SUFFIXES))})$")
+_SURELY_TEXT = re.compile(r"(?i)transcri|(?<![a-z])(trans|te?xts?|content|metadata)(?![a-z])")
+_SAME_UTTERANCE = re.compile(rf"{MEDIA.pattern}|[-_]mic[0-9]$")
+
+
+class Utterance(NamedTuple):
+    """The media files of one name in one folder."""
+
+    folder: str
+    stem: str
+
+
+class Line(NamedTuple):
+    table: KeyedText
+    position: int
+
+
+@dataclass
+class Pairs:
+    files: dict[Utterance, str] = field(default_factory=dict)
+    """Paths from the tree's root."""
+    lines: dict[Utterance, Line] = field(default_factory=dict)
+    clashes: dict[Utterance, str] = field(default_factory=dict)
+    """Why it is unclear which transcript is the utterance's."""
+    unreadable: dict[str, PrepError] = field(default_factory=dict)
+    """The lists that could not be read, and why."""
+    unmatched: dict[str, int] = field(default_factory=dict)
+    """For each list of sentences, how many of its lines name no media."""
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.lines)
+
+
+def utterances_in(folder: str, names: Iterable[str]) -> dict[Utterance, list[str]]:
+    found: dict[Utterance, list[str]] = {}
+    for name in names:
+        found.setdefault(Utterance(folder, name.rpartition(".")[0]), []).append(name)
+    return found
+
+
+@cache
+def _parts(folder: str) -> frozenset[str]:
+    return frozenset(folder.split("/")) - {""}
+
+
+def _words(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text.casefold())
+
+
+class Pairing:
+    def __init__(self, tree: MediaTree, source: Source) -> None:
+        self.tree, self.source = tree, source
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[Utterance]]:
+        index: dict[str, list[Utterance]] = {}
+        for folder, names in self.tree.media.items():
+            for utterance in utterances_in(folder, names):
+                index.setdefault(stem := composed(utterance.stem), []).append(utterance)
+                if shorter := _SAME_UTTERANCE.search(stem):
+                    index.setdefault(stem[: shorter.start()], []).append(utterance)
+        return index
+
+    @cached_property
+    def _parting_names(self) -> set[str]:
+        """The names of folders that tell media apart, such as those of splits, speakers and chapters."""
+        names = {name for folder in self.tree.media for name in _parts(folder)} | self.tree.unread
+        steps = {(folder[: cut.start()], cut[0]) for folder in self.tree.others for cut in re.finditer("[^/]+", folder)}
+        steps = {(parent, name) for parent, name in steps if not (TEXT_NAME.search(name) or MEDIA_FOLDER.search(name))}
+        # Where text is sorted by speaker, a speaker who has no audio is one too.
+        parents = {parent for parent, name in steps if name in names}
+        return names | {name for parent, name in steps if parent in parents}
+
+    def _scope(self, folder: str, stem: str = "") -> frozenset[str]:
+        """The folders that media must lie in for this file to serve it. A list may be named after one."""
+        names = _parts(folder).union([stem], re.split(r"[-_.]", stem)) if stem else _parts(folder)
+        return frozenset(names & self._parting_names)
+
+    def is_known(self, key: str) -> bool:
+        return MEDIA.sub("", re.split(r"[/\\]", composed(key))[-1]) in self._by_stem
+
+    def _named(self, key: str, scope: frozenset[str]) -> list[Utterance]:
+        """The utterances that a key may stand for."""
+        if "/" in key or "\\" in key:
+            folder, _, key = key.replace("\\", "/").rpartition("/")
+            scope |= {name for name in self._scope(folder) if not MEDIA_FOLDER.search(name)}
+        found = self._by_stem.get(key := composed(key)) or self._by_stem.get(MEDIA.sub("", key), [])
+        return [utterance for utterance in found if scope <= _parts(utterance.folder)] if scope else found
+
+    @staticmethod
+    def _are_rivals(found: list[Utterance]) -> bool:
+        """Copies in wav/ and video/ are one utterance. Files of one name in two speakers' folders are not."""
+        folders = [_parts(utterance.folder) for utterance in found]
+        return not all(map(MEDIA_FOLDER.search, frozenset.union(*folders) - frozenset.intersection(*folders)))
+
+    def _text_in(self, file: str) -> str | None:
+        try:
+            text = decode(read_small(str(self.tree.root / file)), self.source.encoding)
+            return None if holds_phones(text) else parse_transcript(str(self.tree.root / file), text)
+        except (OSError, ValueError):
+            return None
+
+    @cached_property
+    def _suffixes(self) -> list[str]:
+        """Those that occur. A .lab may hold phones and a .json anything, so the first of each is looked at."""
+        first: dict[str, str] = {}
+        for folder, names in self.tree.others.items():
+            for name in names:
+                found = _SUFFIX.search(name)
+                if not found or found[0] in first:
+                    continue
+                if found[0] not in (".lab", ".json") or name[: found.start()] in self._by_stem:
+                    first[found[0]] = folder + name
+        unfit = [suffix for suffix in (".lab", ".json") if suffix in first and self._text_in(first[suffix]) is None]
+        return [
+            suffix for suffix in TRANSCRIPT_SUFFIXES if suffix not in unfit and (suffix in first or suffix == ".txt")
+        ]
+
+    def _beside(self, wanted: list[Utterance], pairs: Pairs) -> None:
+        names, suffixes = cache(lambda folder: frozenset(self.tree.others.get(folder, ()))), self._suffixes
+        for utterance in wanted:
+            folder, stem = utterance
+            for suffix in suffixes:
+                if stem + suffix in names(folder):
+                    pairs.files[utterance] = folder + stem + suffix
+                    break
+
+    def _own_files(self) -> Iterator[tuple[str, str, str]]:
+        """The folder, stem and suffix of each text file that is named like some media."""
+        for folder, names in self.tree.others.items():
+            for found in filter(None, map(_SUFFIX.search, () if NOT_TRANSCRIPTS.search(folder) else names)):
+                if found[0] in self._suffixes and composed(stem := found.string[: found.start()]) in self._by_stem:
+                    yield folder, stem, found[0]
+
+    def _elsewhere(self, wanted: set[Utterance], pairs: Pairs) -> None:
+        best: dict[Utterance, tuple[tuple[int, ...], str]] = {}
+        for folder, stem, suffix in self._own_files():
+            file, found = folder + stem + suffix, self._named(stem, scope := self._scope(folder))
+            if near := [utterance for utterance in found if utterance.folder == folder]:
+                found = near
+            rank = (len(scope), bool(_SURELY_TEXT.search(folder)), -self._suffixes.index(suffix))
+            for utterance in filter(wanted.__contains__, found):
+                earlier, other = best.get(utterance, ((), ""))
+                if rank > earlier:
+                    best[utterance] = (rank, file)
+                    pairs.clashes.pop(utterance, None)
+                    if len(found) > 1 and self._are_rivals(found):
+                        pairs.clashes[utterance] = f"{file} fits media of that name in several folders"
+                elif rank == earlier and _words(self._text_in(file) or "") != _words(self._text_in(other) or ""):
+                    pairs.clashes[utterance] = f"both {other} and {file} could be its transcript"
+        pairs.files |= {utterance: file for utterance, (_, file) in best.items() if utterance not in pairs.clashes}
+
+    def _lists(self, wanted: set[Utterance], pairs: Pairs) -> Iterator[tuple[KeyedText, frozenset[str]]]:
+        folders = {_parts(utterance.folder) for utterance in wanted}
+        serves = cache(lambda scope: any(scope <= parts for parts in folders))
+        for folder, names in self.tree.others.items():
+            lists = [name for name in names if is_list_name(name) and name.partition(".")[0] not in self._by_stem]
+            # Hundreds of files in a folder are each one row's.
+            for name in lists if len(lists) < 500 else [name for name in lists if TEXT_NAME.search(name[:-4])]:
+                file, scope = folder + name, self._scope(folder, name.partition(".")[0])
+                if NOT_TRANSCRIPTS.search(file) or not serves(scope) or is_output_file(self.tree.root / file):
+                    continue
+                try:
+                    if table := read_keyed(self.tree.root, file, self.source, self.is_known):
+                        yield table, scope
+                except RemoteError:
+                    raise
+                except PrepError as error:
+                    pairs.unreadable[file] = error
+
+    def _listed(self, wanted: set[Utterance], pairs: Pairs) -> None:
+        ranked = [
+            ((len(scope), bool(_SURELY_TEXT.search(table.file.rpartition(".")[0] or table.file))), table, scope)
+            for table, scope in self._lists(wanted, pairs)
+        ]
+        ranks: dict[KeyedText, tuple[int, bool]] = {table: rank for rank, table, _ in ranked}
+        unmatched = Counter[str]()
+        for rank, table, scope in sorted(ranked, key=lambda entry: entry[0], reverse=True):
+            for position, key in enumerate(table.keys):
+                found = self._named(key, scope) if key else []
+                if not found:
+                    unmatched[table.file] += 1
+                are_rivals = len(found) > 1 and self._are_rivals(found)
+                for utterance in filter(wanted.__contains__, found):
+                    line = Line(table, position)
+                    earlier = pairs.lines.setdefault(utterance, line)
+                    if earlier is line and are_rivals:
+                        pairs.clashes[utterance] = f"{table.place(position)} fits media of that name in several folders"
+                    elif earlier is not line and ranks[earlier.table] == rank:
+                        if _words(earlier.table.text(earlier.position)) != _words(table.text(position)):
+                            places = f"{earlier.table.place(earlier.position)} and {table.place(position)}"
+                            pairs.clashes[utterance] = f"{places} give it different transcripts"
+                        elif table.split:
+                            pairs.lines[utterance] = earlier if earlier.table.is_for_evaluation else line
+        for utterance in pairs.clashes:
+            pairs.lines.pop(utterance, None)
+        pairs.unmatched = dict(unmatched)
+
+    def pair(self, wanted: list[Utterance]) -> Pairs:
+        pairs = Pairs()
+        self._beside(wanted, pairs)
+        for step in (self._elsewhere, self._listed):
+            if len(pairs.files) < len(wanted) and self.tree.others:
+                step(set(wanted).difference(pairs.files, pairs.clashes), pairs)
+        return pairs

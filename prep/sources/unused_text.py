@@ -1,0 +1,75 @@
+"""Text files that look like transcripts and were paired with no media."""
+
+import os
+import re
+
+from prep.errors import PrepError
+from prep.outputs import is_output_file
+from prep.sources.keyed_text import ABOUT_CORPUS, is_list_name
+from prep.sources.lists import UnclearColumns
+from prep.sources.media_tree import MediaTree
+from prep.sources.pairing import NOT_TRANSCRIPTS, Pairs
+from prep.sources.probe import Probe
+
+_FOR_SPEECH = (".srt", ".vtt", ".ass", ".sbv", ".textgrid", ".stm", ".ctm", ".trs", ".trn", ".eaf", ".cha", ".wrd")
+_DOCUMENTS = (".txt", ".lab", ".doc", ".docx", ".odt", ".rtf", ".xml")
+_NAMED_FOR_TEXT = re.compile(r"(?i)transcri|(?<![a-z])(trans|te?xts?|prompts?|sentences?|scripts?)(?![a-z])")
+_SHOWN = 5
+
+
+class UnusedText(PrepError):
+    """Media has no transcripts, though text files lie with it."""
+
+
+def _has_a_line_for_each(tree: MediaTree, file: str, count: int) -> bool:
+    try:
+        lines = Probe(tree.root / file).lines
+    except PrepError:
+        return False
+    return len(lines) == count > 1 and all(" " in line.strip() and not re.search("[\t/]", line) for line in lines)
+
+
+def unused_text(tree: MediaTree, pairs: Pairs) -> list[str]:
+    """Paths from the root. A README, a licence or a table of speakers is none of them."""
+    stems = {name.partition(".")[0] for names in tree.media.values() for name in names}
+    count = sum(map(len, tree.media.values()))
+    sure, plain = list(pairs.unmatched), []
+    for folder, names in tree.others.items():
+        for name in names:
+            stem, suffix = os.path.splitext(name.lower())
+            is_document, is_twin = suffix in _DOCUMENTS, name.partition(".")[0] in stems
+            if NOT_TRANSCRIPTS.search(folder + name) or (ABOUT_CORPUS.search(name) and not is_twin):
+                continue
+            is_named = _NAMED_FOR_TEXT.search(folder + stem) and (is_document or is_list_name(name))
+            if suffix in _FOR_SPEECH or is_named or (is_document and is_twin and suffix != ".xml"):
+                sure.append(folder + name)
+            elif suffix == ".txt":
+                plain.append(folder + name)
+    if len(plain) >= max(3, count / 2):
+        sure += plain
+    else:
+        sure += [file for file in plain[:50] if _has_a_line_for_each(tree, file, count)]
+    sure += [file for file, error in pairs.unreadable.items() if isinstance(error, UnclearColumns)]
+    sure = list(dict.fromkeys(sure))
+    return [file for file in sure[:100] if not is_output_file(tree.root / file)] + sure[100:]
+
+
+def listed(files: list[str]) -> str:
+    return ", ".join(files[:_SHOWN]) + (f" and {len(files) - _SHOWN:,} more" if len(files) > _SHOWN else "")
+
+
+def refusal(tree: MediaTree, pairs: Pairs, files: list[str]) -> UnusedText:
+    causes = [*(str(pairs.unreadable[file]) for file in files if file in pairs.unreadable), *pairs.clashes.values()]
+    folder, names = next(iter(tree.media.items()))
+    cause = (
+        causes[0].rstrip(".")
+        if causes
+        else (
+            f"{folder}{names[0]} needs a .txt of its name, or a line in a list that starts with its name"
+        )
+    )
+    return UnusedText(
+        f"{tree.root}: the media has no transcripts, and these text files could not be paired with it: "
+        f"{listed(files)}. {cause}. If the media is meant to be unlabelled, write `columns: {{text: null}}` on the "
+        "source."
+    )

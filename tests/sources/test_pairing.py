@@ -1,0 +1,134 @@
+"""Pairing media with text that lies elsewhere, and what is said of text that is left."""
+
+import json
+
+import pytest
+from shipped import ENGLISH, init, lines, rows_of, summary, write
+
+from prep import columns
+from prep.errors import PrepError
+from prep.sources.transcripts import parse_transcript
+
+ONE, TWO, THREE = ENGLISH[:3]
+AUDIO = {"wav/a1.wav": None, "wav/a2.wav": None}
+
+
+def texts(rows):
+    return [row.get(columns.PROBLEM) or row.get("text") for row in rows]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"said/a1.txt": ONE, "said/a2.txt": TWO},
+        {"txt/a1.txt": ONE, "txt/a2.txt": TWO, "translations/a1.txt": THREE, "other/a2.txt": THREE},
+        {"wav/a1.wav.txt": ONE, "wav/a2.wav.txt": TWO},
+        {"wav/a1.json": json.dumps({"text": ONE}), "wav/a2.json": json.dumps({"text": TWO})},
+        {"text": f"a2 {TWO}\na1 {ONE}\n"},
+        {"all.txt": f"# A comment\n\na2.wav\t{TWO}\r\na1.wav {ONE}\r\n"},
+        {"all.csv": f"a2,{TWO}\na1,{ONE}\n"},
+        {"all.csv": f'a2;"{TWO}"\na1;"{ONE}"\n'},
+        {"metadata.csv": f'id,text\na2,"{TWO}"\na1,{ONE}\n'},
+        {"all.tsv": f"file_name\tsentence\na2\t{TWO}\na1\t{ONE}\n"},
+        {"all.tsv": f"UtteranceID\tTranscription\na2.wav\t{TWO}\na1.wav\t{ONE}\n"},
+        {"all.jsonl": lines(json.dumps({"key": key, "text": text}) for key, text in [("a2", TWO), ("a1", ONE)])},
+        {"transcripts.json": json.dumps({"a2.wav": TWO, "a1.wav": ONE}, indent=1)},
+        {"one.txt": f"a1 {ONE}\n", "two.txt": f"a2 {TWO}\n"},
+    ],
+)
+def test_text_is_found_wherever_it_lies(tmp_path, files):
+    pipeline, warnings = init(write(tmp_path / "c", AUDIO | files), tmp_path)
+    assert (texts(rows_of(pipeline)), warnings) == ([ONE, TWO], [])
+
+
+def test_names_pair_in_either_unicode_form(tmp_path, read):
+    write(tmp_path, {"wav/e\u0301te\u03011.wav": None, "text": f"\u00e9t\u00e91 {ONE}\n"})
+    assert texts(read(tmp_path)) == [ONE]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"txt/anna/1.txt": ONE, "txt/anna/2.txt": THREE},
+        {"txt/anna/1.txt": ONE, "txt/carl/2.txt": THREE},
+        {"wav/anna/1.txt": ONE, "wav/anna/2.txt": THREE},
+        {"transcripts/anna.txt": f"1 {ONE}\n2 {THREE}\n"},
+        {"text.txt": f"anna/1 {ONE}\nanna/2 {THREE}\n"},
+    ],
+)
+def test_no_file_gets_another_speakers_text(tmp_path, read, files):
+    write(tmp_path, dict.fromkeys(["wav/anna/1.wav", "wav/ben/1.wav", "wav/ben/2.wav"]) | files)
+    assert texts(read(tmp_path)) == [ONE, "missing_transcript", "missing_transcript"]
+
+
+def test_an_id_with_two_transcripts_is_rejected_with_both_lines(tmp_path, read):
+    rows = read(write(tmp_path, AUDIO | {"text": f"a1 {ONE}\na2 {TWO}\na2 {THREE}\na1 {ONE}\n"}))
+    assert texts(rows) == [ONE, "missing_transcript"]
+    assert "text:2 and text:3" in rows[1][columns.PROBLEM_DETAIL]
+
+
+def test_lists_that_are_named_for_splits_divide_the_media(tmp_path):
+    corpus = write(tmp_path / "c", AUDIO | {"train.txt": f"a1 {ONE}\n", "test.txt": f"a2 {TWO}\n"})
+    assert summary(rows_of(init(corpus, tmp_path)[0]), "text") == [("a1", "train", ONE), ("a2", "test", TWO)]
+
+
+def test_a_split_may_come_without_text(tmp_path):
+    corpus = write(tmp_path / "c", {"train/a1.wav": None, "test/a2.wav": None, "transcripts.txt": f"a1 {ONE}\n"})
+    assert summary(rows_of(init(corpus, tmp_path)[0]), "text") == [("a1", "train", ONE), ("a2", "test", None)]
+
+
+@pytest.mark.parametrize("path", ["wav", "wav/s1", "wav/*/*.wav", "*/s1/*.wav"])
+def test_the_text_beside_a_folder_of_audio_is_found(tmp_path, read, path):
+    write(tmp_path, {"wav/s1/1.wav": None, "txt/s0/1.txt": TWO, "txt/s1/1.txt": ONE})
+    assert texts(read(tmp_path / path)) == [ONE]
+    assert texts(read(tmp_path / path, columns={"text": None})) == [None]
+
+
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        ({"txt/first.txt": ONE, "txt/second.txt": TWO}, "txt/first.txt, txt/second.txt"),
+        ({"all.txt": f"b1 {ONE}\nb2 {TWO}\n"}, "all.txt"),
+        ({"said.txt": f"{ONE}\n{TWO}\n"}, "said.txt"),
+        ({"wav/a1.srt": "1\n00:00:00,000 --> 00:00:01,000\nHello\n"}, "wav/a1.srt"),
+        ({"grids/a1.TextGrid": 'File type = "ooTextFile"'}, "grids/a1.TextGrid"),
+        ({"transcripts.docx": "PK"}, "transcripts.docx"),
+        ({"wav/b/a1.wav": None, "wav/c/a1.wav": None, "txt/a1.txt": ONE}, "txt/a1.txt.*several folders"),
+        ({"all.txt": f"a1 0.0 0.5 {ONE}\na1 0.5 1.0 {TWO}\n"}, "all.txt.*start and the end"),
+    ],
+)
+def test_text_that_is_left_stops_the_run(tmp_path, read, files, named):
+    pipeline, warnings = init(corpus := write(tmp_path / "c", AUDIO | files), tmp_path)
+    assert "could not be paired" in warnings[0]
+    with pytest.raises(PrepError, match=rf"paired with it: {named}.*columns: \{{text: null\}}"):
+        rows_of(pipeline)
+    assert set(texts(read(corpus, columns={"text": None}))) == {None}
+
+
+def test_files_about_a_corpus_raise_no_alarm(tmp_path):
+    files = {
+        **dict.fromkeys(["README.txt", "LICENSE", "license_text.txt", "docs/notes.txt", "story.txt"], f"{ONE} {TWO}"),
+        "speakers.csv": "id,age\na1,30\n",
+        "genres.txt": "a1 blues\na2 jazz\n",
+        "ANNOTATIONS": "a1 blues N Some Band\na2 jazz Y Other Band\n",
+        "files.txt": "wav/a1.wav\nwav/a2.wav\n",
+        "trials.txt": "1 wav/a1.wav wav/a2.wav\n0 wav/a2.wav wav/a1.wav\n",
+        "wav/a1.json": '{"title": "A talk"}',
+    }
+    pipeline, warnings = init(write(tmp_path / "c", AUDIO | files), tmp_path)
+    assert (texts(rows_of(pipeline)), warnings) == ([None, None], [])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "text"),
+    [
+        ("a.txt", "0 32000 the kettle\n", "the kettle"),
+        ("a.txt", "0.0\t1.5\tthe kettle\n1.5\t2.0\tis on\n", "the kettle is on"),
+        ("a.lab", "0 2000000 sil\n2000000 5000000 hello\n", "hello"),
+        ("utt_01.txt", "utt_01 the kettle", "the kettle"),
+        *(("a.txt", text, text) for text in ["1 2 3 go", "0 1 is the score", "10 20000 people", "0 7700 900123"]),
+        ("1984.txt", "1984 is a novel", "1984 is a novel"),
+    ],
+)
+def test_times_and_ids_are_no_part_of_a_transcript(name, content, text):
+    assert parse_transcript(name, content) == text
