@@ -9,7 +9,7 @@ from typing import Any
 
 from prep import columns
 from prep.config.names import replace_unfit
-from prep.config.pipeline import Pipeline
+from prep.config.pipeline import PipelineSettings
 from prep.sources.survey import Entry, Survey
 from prep.text.default_models import starting_model
 
@@ -94,7 +94,7 @@ def _train_lines(stages: set[str], survey: Survey) -> list[str]:
 
 
 def _tolerance_lines(survey: Survey) -> list[str]:
-    if survey.without_text <= Pipeline.model_fields["max_unreadable"].default:
+    if survey.without_text <= PipelineSettings.model_fields["max_unreadable"].default:
         return []
     share = math.ceil(100 * survey.without_text) / 100
     return [f"max_unreadable: {share}  # this share of a split's media has no transcript"]

@@ -8,7 +8,7 @@ import soundfile
 from corpora import voice
 
 from prep import columns
-from prep.config.pipeline import load_pipeline
+from prep.config.pipeline import read_settings
 from prep.config.template import pipeline_text
 from prep.sources.splits import read_splits
 from prep.sources.survey import survey_corpus
@@ -60,7 +60,7 @@ def init(corpus, folder):
 
 
 def rows_of(pipeline):
-    return read_splits(load_pipeline(pipeline).splits).rows.to_pylist()
+    return read_splits(read_settings(pipeline)[0].splits).rows.to_pylist()
 
 
 def stem(row):
