@@ -21,7 +21,14 @@ ENGLISH = [
     "Her train leaves before noon.",
     "Is the soup still warm?",
 ]
-CHINESE = ["今天 天气 很 好", "我们 去 公园 散步", "他 买 了 三 本 书", "火车 马上 就 到", "请 把 窗户 关上", "明天 可能 下雨"]
+CHINESE = [
+    "今天 天气 很 好",
+    "我们 去 公园 散步",
+    "他 买 了 三 本 书",
+    "火车 马上 就 到",
+    "请 把 窗户 关上",
+    "明天 可能 下雨",
+]
 _FORMATS = {"wav": "WAV", "WAV": "NIST", "flac": "FLAC", "opus": "OGG"}
 
 

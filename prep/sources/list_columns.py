@@ -78,6 +78,10 @@ class _Column:
         return self.variety <= 0.5
 
     @cached_property
+    def has_letters(self) -> bool:
+        return any(re.search(r"[^\W\d_]", value) for value in self.values)
+
+    @cached_property
     def is_latin(self) -> bool:
         return self.mostly(lambda value: 2 * len(re.findall("[A-Za-z]", value)) > len(re.findall(r"\w", value)))
 
@@ -118,7 +122,7 @@ def _key_column(columns: list[_Column], is_known: Callable[[str], bool] | None) 
 def _text_columns(free: list[_Column], keys: _Column) -> list[_Column]:
     """The columns that could be the transcript, narrowed by each test that leaves one."""
     tests: list[Callable[[_Column], bool]] = [
-        lambda column: any(re.search(r"[^\W\d_]", value) for value in column.values),
+        lambda column: column.has_letters,
         lambda column: not column.only(_CODE),
         lambda column: not column.mostly(_is_name),
         lambda column: not any(map(column.only, (_LANGUAGE, _GENDER, _EMOTION))),
@@ -171,7 +175,7 @@ def name_columns(rows: Sequence[Sequence[str]], is_known: Callable[[str], bool] 
     if not free:
         return None
 
-    wordy = [column for column in free if not column.only(_CODE) and not column.only(_NUMBER)]
+    wordy = [column for column in free if column.has_letters and not column.only(_CODE)]
     pairs = (pair for pair in pairwise(wordy) if not (pair[0].repeats and pair[0].mostly(_is_name)))
     raw, spelt = next((pair for pair in pairs if _normalises(*pair)), (None, None))
     text, *rivals = [spelt] if spelt else _text_columns(free, keys)

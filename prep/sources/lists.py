@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -40,8 +41,22 @@ class Layout:
     naming: Naming
     delimiter: str | None = None
     pattern: str | None = None
-    """With the groups `id` and `text`, where no delimiter parts the cells."""
+    """With a group for each column, where no delimiter is enough to part the cells."""
     quoting: bool | None = None
+
+
+def _ending_in_text(
+    lines: Sequence[str], rows: list[list[str]], mark: str, is_known: Callable[[str], bool] | None
+) -> Layout | None:
+    """Codes, and then a sentence whose commas are its own."""
+    cells = zip(*(cells[:-1] for cells in rows if cells[1:]), strict=False)
+    codes = max(1, len(list(takewhile(lambda column: all(re.fullmatch(r"\S*[0-9_.]\S*", c) for c in column), cells))))
+    split = [[cell.strip() for cell in line.split(mark, codes)] for line in lines]
+    naming = name_columns([cells for cells in split if len(cells) > codes], is_known)
+    if not naming or naming.names[-1] != "text" or "raw_text" in naming.names:
+        return None
+    groups = "".join(rf"(?P<{name}>[^{mark}]*?)\s*{mark}\s*" for name in naming.names[:-1])
+    return Layout(naming, mark, f"^{groups}(?P<text>.*)$")
 
 
 def _delimited(
@@ -61,9 +76,10 @@ def _delimited(
 
     usual = max(widths, key=lambda width: (widths[width], width))
     found = naming(usual)
-    if mark in ",;" and (len(widths) > 1 or (found and found.doubt)) and not any(f'{mark}"' in line for line in lines):
-        # The marks are the sentences' own.
-        return None
+    if mark in ",;" and not any(f'{mark}"' in line for line in lines):
+        goes_on = re.compile(rf"\w \w[^{mark}]*{mark} +[^\W\d]")
+        if len(widths) > 1 or (found and found.doubt) or any(map(goes_on.search, lines)):
+            return _ending_in_text(lines, rows, mark, is_known)
     # LJSpeech's imitators leave the third column out where it would repeat the second.
     if usual == 2 and widths[3] and (wider := naming(3)) and wider.names == LJSPEECH:
         found = wider
@@ -90,11 +106,11 @@ def find_layout(lines: Sequence[str], source: Source, is_known: Callable[[str], 
     if not lines or re.match(r"\s*[{[<](?!s>)", lines[0]):
         return None
     has_tabs = 2 * sum("\t" in line.strip() for line in lines) >= len(lines)
+    if has_tabs and not source.delimiter and {line.strip().count("\t") for line in lines} == {0, 1}:
+        # Someone has typed a space for a tab.
+        return _matched(lines, _PATTERNS[-1], is_known)
     for mark in source.delimiter or ("|\t" if has_tabs else "|,;"):
         layout = _delimited(lines, mark, source, is_known)
-        if layout and mark == "\t" and layout.naming.names == ("id", "text") and not all("\t" in line for line in lines):
-            # Someone has typed a space for a tab.
-            return _matched(lines, _PATTERNS[-1], is_known) or layout
         if layout and (mark == "\t" or source.delimiter or not _has_text_in_key(lines, layout)):
             return layout
     if has_tabs or source.delimiter:
@@ -130,7 +146,7 @@ def _read_matching(path: Path, pattern: str, encoding: str | None) -> Records:
     numbers, lines = filled_lines(path, encoding)
     # Python's \s, by which the pattern was chosen, takes in the spaces of other scripts.
     parts = pc.extract_regex(lines, pattern.replace(r"\s+", r"[\s\p{Z}]+").replace(r"[^\s", r"[^\s\p{Z}"))
-    records = Records(path, numbers, {name: pc.struct_field(parts, name) for name in ("id", "text")})
+    records = Records(path, numbers, {name: pc.struct_field(parts, name) for name in re.compile(pattern).groupindex})
     records.flag(pc.is_null(parts), MALFORMED, "the line is not a file's name and its transcript")
     return records
 

@@ -14,25 +14,33 @@ from prep.sources.probe import Probe
 _FOR_SPEECH = (".srt", ".vtt", ".ass", ".sbv", ".textgrid", ".stm", ".ctm", ".trs", ".trn", ".eaf", ".cha", ".wrd")
 _DOCUMENTS = (".txt", ".lab", ".doc", ".docx", ".odt", ".rtf", ".xml")
 _NAMED_FOR_TEXT = re.compile(r"(?i)transcri|(?<![a-z])(trans|te?xts?|prompts?|sentences?|scripts?)(?![a-z])")
-_SHOWN = 5
+_SENTENCE = re.compile(r"([^\W\d]+[,']? ){3}[^\W\d]|[\u0e00-\u0eff\u3040-\u9fff]{5}")
+_SHOWN, _OPENED = 5, 50
 
 
 class UnusedText(PrepError):
     """Media has no transcripts, though text files lie with it."""
 
 
-def _has_a_line_for_each(tree: MediaTree, file: str, count: int) -> bool:
+def _speaks_of(tree: MediaTree, file: str, stems: set[str]) -> bool:
+    """Whether a file has sentences beside the media's names, or one sentence for each file."""
     try:
-        lines = Probe(tree.root / file).lines
+        lines = Probe(tree.root / file).lines[:1000]
     except PrepError:
         return False
-    return len(lines) == count > 1 and all(" " in line.strip() and not re.search("[\t/]", line) for line in lines)
+    sentences = list(filter(_SENTENCE.search, lines))
+    if 2 * sum(not stems.isdisjoint(re.findall(r"[\w-]*[0-9_][\w-]*", line)) for line in sentences) > len(lines):
+        return not _describes_media(lines[0])
+    return len(sentences) == len(lines) == len(stems) > 1 and file.endswith(".txt")
+
+
+def _describes_media(header: str) -> bool:
+    return bool(re.search(r"(?i)(^|[,;\t\"])(title|description|comments?|notes?|artist)([,;\t\"]|$)", header))
 
 
 def unused_text(tree: MediaTree, pairs: Pairs) -> list[str]:
     """Paths from the root. A README, a licence or a table of speakers is none of them."""
     stems = {name.partition(".")[0] for names in tree.media.values() for name in names}
-    count = sum(map(len, tree.media.values()))
     sure, plain = list(pairs.unmatched), []
     for folder, names in tree.others.items():
         for name in names:
@@ -43,12 +51,11 @@ def unused_text(tree: MediaTree, pairs: Pairs) -> list[str]:
             is_named = _NAMED_FOR_TEXT.search(folder + stem) and (is_document or is_list_name(name))
             if suffix in _FOR_SPEECH or is_named or (is_document and is_twin and suffix != ".xml"):
                 sure.append(folder + name)
-            elif suffix == ".txt":
+            elif is_list_name(name):
                 plain.append(folder + name)
-    if len(plain) >= max(3, count / 2):
-        sure += plain
-    else:
-        sure += [file for file in plain[:50] if _has_a_line_for_each(tree, file, count)]
+    numbered = [file for file in plain if re.search(r"[0-9][^/]*\.txt$", file)]
+    sure += numbered if len(numbered) >= max(2, len(stems) / 2) else ()
+    sure += [file for file in plain[:_OPENED] if not file.endswith(".json") and _speaks_of(tree, file, stems)]
     sure += [file for file, error in pairs.unreadable.items() if isinstance(error, UnclearColumns)]
     sure = list(dict.fromkeys(sure))
     return [file for file in sure[:100] if not is_output_file(tree.root / file)] + sure[100:]
@@ -64,9 +71,7 @@ def refusal(tree: MediaTree, pairs: Pairs, files: list[str]) -> UnusedText:
     cause = (
         causes[0].rstrip(".")
         if causes
-        else (
-            f"{folder}{names[0]} needs a .txt of its name, or a line in a list that starts with its name"
-        )
+        else (f"{folder}{names[0]} needs a .txt of its name, or a line in a list that starts with its name")
     )
     return UnusedText(
         f"{tree.root}: the media has no transcripts, and these text files could not be paired with it: "

@@ -97,7 +97,9 @@ def test_the_lists_of_splits_win_over_the_whole_and_its_copies(tmp_path):
     corpus = corpus_with(tmp_path, "metadata.csv", "u{n}|{text}")
     for split, numbers in {"train": range(4), "val": [4, 5]}.items():
         write(corpus, {f"filelists/a_{split}_filelist.txt": lines(f"DUMMY/u{n}.wav|{ENGLISH[n]}" for n in numbers)})
-        write(corpus, {f"filelists/a_{split}_filelist.txt.cleaned": lines(f"DUMMY/u{n}.wav|{PHONES[n]}" for n in numbers)})
+        write(
+            corpus, {f"filelists/a_{split}_filelist.txt.cleaned": lines(f"DUMMY/u{n}.wav|{PHONES[n]}" for n in numbers)}
+        )
     expected = [(f"u{n}", "train" if n < 4 else "val", ENGLISH[n]) for n in range(6)]
     assert summary(rows_of(init(corpus, tmp_path)[0]), "text") == expected
     (corpus / "metadata.csv").unlink()
@@ -105,6 +107,12 @@ def test_the_lists_of_splits_win_over_the_whole_and_its_copies(tmp_path):
 
 
 def test_a_missing_file_is_not_taken_from_another_speaker(tmp_path, read):
-    listing = lines(f"{path}|{text}" for path, text in zip(["x/a/1.wav", "x/b/1.wav", "x/b/2.wav"], ENGLISH, strict=False))
+    listing = lines(
+        f"{path}|{text}" for path, text in zip(["x/a/1.wav", "x/b/1.wav", "x/b/2.wav"], ENGLISH, strict=False)
+    )
     write(tmp_path, {"wav/a/1.wav": None, "wav/b/2.wav": None, "list.txt": listing})
-    assert [row[columns.AUDIO_PATH] for row in read(tmp_path / "list.txt")] == ["wav/a/1.wav", "x/b/1.wav", "wav/b/2.wav"]
+    assert [row[columns.AUDIO_PATH] for row in read(tmp_path / "list.txt")] == [
+        "wav/a/1.wav",
+        "x/b/1.wav",
+        "wav/b/2.wav",
+    ]

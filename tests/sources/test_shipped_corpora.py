@@ -68,8 +68,12 @@ def test_vctk(tmp_path, recipes, mics):
     pipeline, warnings = init(corpus := write(tmp_path / "VCTK", files), tmp_path)
     parts = [{"train": recipes.prepare_vctk(corpus, use_edinburgh_vctk_url=is_new, mic_id=mic)} for mic in mics]
     rows = rows_of(pipeline)
-    assert summary(rows, "text", "speaker") == sorted(row for part in parts for row in reference(part, "text", "speaker"))
-    assert {(row["speaker"], row[columns.PROBLEM]) for row in rows if not row["text"]} == {("p315", "missing_transcript")}
+    assert summary(rows, "text", "speaker") == sorted(
+        row for part in parts for row in reference(part, "text", "speaker")
+    )
+    assert {(row["speaker"], row[columns.PROBLEM]) for row in rows if not row["text"]} == {
+        ("p315", "missing_transcript")
+    }
     assert "p315_001" in warnings[0]
     assert len(built(pipeline)["train"]) == 4 * len(mics)
 
@@ -84,7 +88,10 @@ def test_aishell(tmp_path, recipes, packed):
     speakers = {"S0002": "train", "S0003": "train", "S0724": "dev", "S0764": "test"}
     names = {f"BAC009{speaker}W0122": f"{split}/{speaker}" for speaker, split in speakers.items()}
     listing = lines(f"{name} {text}  " for name, text in zip([*names, "BAC009S0002W0999"], CHINESE, strict=False))
-    text = {"data_aishell/transcript/aishell_transcript_v0.8.txt": listing, "resource_aishell/lexicon.txt": "好 h ao3\n"}
+    text = {
+        "data_aishell/transcript/aishell_transcript_v0.8.txt": listing,
+        "resource_aishell/lexicon.txt": "好 h ao3\n",
+    }
     loose = write(tmp_path / "a", text | {f"data_aishell/wav/{at}/{name}.wav": None for name, at in names.items()})
     tars = {f"data_aishell/wav/{at[-5:]}.tar.gz": {f"{at}/{name}.wav": None} for name, at in names.items()}
     pipeline, warnings = init(write(tmp_path / "b", text | tars) if packed else loose, tmp_path)
@@ -129,7 +136,11 @@ def test_fleurs(tmp_path, recipes, layout):
 
 @pytest.mark.parametrize("suffix", ["flac", "opus"])
 def test_mls(tmp_path, recipes, through_init, suffix):
-    files = {"metainfo.txt": lines(["SPEAKER | GENDER | PARTITION", *(f"{n}7 | F | train | 1.5 | 4 | A Title" for n in "123")])}
+    files = {
+        "metainfo.txt": lines(
+            ["SPEAKER | GENDER | PARTITION", *(f"{n}7 | F | train | 1.5 | 4 | A Title" for n in "123")]
+        )
+    }
     for number, split in enumerate(["train", "dev", "test"], 1):
         name = f"{number}7_40_000000"
         files[f"{split}/audio/{number}7/40/{name}.{suffix}"] = None
@@ -160,7 +171,9 @@ def test_libritts(tmp_path, recipes, through_init, own_files):
         if own_files:
             files |= {f"{folder}/{name}.original.txt": raw, f"{folder}/{name}.normalized.txt": spelt}
     theirs = recipes.prepare_libritts(corpus := write(tmp_path / "LibriTTS_R", files), list(subsets))
-    expected = [row for subset, split in subsets.items() for row in reference({split: theirs[subset]}, "text", "speaker")]
+    expected = [
+        row for subset, split in subsets.items() for row in reference({split: theirs[subset]}, "text", "speaker")
+    ]
     assert summary(through_init(corpus), "text", "speaker") == expected
 
 
@@ -229,13 +242,18 @@ def test_cmu_arctic_takes_each_speakers_prompts_and_not_their_phones(tmp_path, r
     assert summary(through_init(corpus), "text", "speaker") == reference({"train": theirs}, "text", "speaker")
 
 
-def test_aishell_3_loses_its_pinyin(tmp_path, recipes, through_init):
+def test_aishell_3_loses_its_pinyin(tmp_path, through_init):
     files = {"spk-info.txt": "# speakers\nSSB0005\tB\tfemale\tnorth\n"}
     files["train/label_train-set.txt"] = "# labels\nSSB00050001|ni3 hao3 % ma5 $|你好%吗$\n"
-    for split, name, text in [("train", "SSB00050001", "你 ni3 好 hao3 吗 ma5"), ("test", "SSB00090002", "再 zai4 见 jian4")]:
+    for split, name, text in [
+        ("train", "SSB00050001", "你 ni3 好 hao3 吗 ma5"),
+        ("test", "SSB00090002", "再 zai4 见 jian4"),
+    ]:
         files |= {f"{split}/wav/{name[:7]}/{name}.wav": None, f"{split}/content.txt": f"{name}.wav\t{text}\n"}
-    theirs = recipes.prepare_aishell3(corpus := write(tmp_path / "c", files))
-    assert summary(through_init(corpus), "text", "speaker") == reference(theirs, "text", "speaker")
+    assert summary(through_init(write(tmp_path / "c", files)), "text", "speaker") == [
+        ("SSB00050001", "train", "你好吗", "SSB0005"),
+        ("SSB00090002", "test", "再见", "SSB0009"),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def _by_whole_name(key: str, entries: list[Entry], source: Source) -> dict[str, 
     if key in samples and key not in stems:
         return {key: entries}
     are_kinds = all(re.fullmatch(r"(\.(mic[0-9]|[a-z]+))?", stem[len(key) :]) for stem in stems)
-    has_own_text = len(samples) > 1 and all(len(own) > 1 for own in samples.values())
+    has_own_text = all(any(entry.name == f"{stem}.txt" for entry in own) for stem, own in samples.items())
     return {key: entries} if are_kinds and not has_own_text else samples
 
 
