@@ -89,7 +89,7 @@ def test_the_text_beside_a_folder_of_audio_is_found(tmp_path, read, path):
     [
         ({"txt/first.txt": ONE, "txt/second.txt": TWO}, "txt/first.txt, txt/second.txt"),
         ({"all.txt": f"b1 {ONE}\nb2 {TWO}\n"}, "all.txt"),
-        ({"all.csv": f"clip,said\na1,{ONE}\na2,{THREE}\nb,c,d\n"}, "all.csv"),
+        ({"all.txt": f"<u id=a1>{ONE}</u>\n<u id=a2>{THREE}</u>\n"}, "all.txt"),
         ({"said.txt": f"{ONE}\n{TWO}\n"}, "said.txt"),
         ({"wav/a1.srt": "1\n00:00:00,000 --> 00:00:01,000\nHello\n"}, "wav/a1.srt"),
         ({"grids/a1.TextGrid": 'File type = "ooTextFile"'}, "grids/a1.TextGrid"),
