@@ -160,7 +160,7 @@ def kaldi_reads_back(draw, folder):
 _NEMO = [{"audio_filepath": f"{name}.wav", "duration": 1.5, "offset": 0, "text": name, "n": [1]} for name in "ab"]
 _SOURCE = {"type": "file", "channels": [0, 1], "source": "x/a.wav"}
 _RECORDING = {"id": "r", "sources": [_SOURCE], "sampling_rate": 16000, "duration": 2.0}
-_SPOKEN = {"id": "s", "recording_id": "r", "start": 0.5, "duration": 1, "channel": 0, "text": "hi", "custom": {"a": 1}}
+_SPOKEN = {"id": "s", "recording_id": "r", "start": 0.1, "duration": 1, "channel": 0, "text": "hi", "custom": {"a": 1}}
 _CUT = {"id": "a", "start": 0, "duration": 1, "channel": 0, "supervisions": [_SPOKEN], "recording": _RECORDING}
 _ENTRY = {"type": "nemo", "manifest_filepath": "m.jsonl", "weight": 1, "tags": {"lang": "en"}, "text_field": "text"}
 _GROUP = {"type": "group", "weight": 2, "input_cfg": [_ENTRY, {"manifest_filepath": [["m.jsonl", 1]], "weight": 1}]}

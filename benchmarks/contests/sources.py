@@ -48,13 +48,13 @@ SHARD_ROWS = 1000
 
 @dataclass(frozen=True)
 class Layout:
-    source: Path | str
+    source: Path | str | dict[str, Any]
     peers: dict[str, Side] = field(default_factory=dict)
     """Each returns the transcripts."""
     floors: dict[str, Side] = field(default_factory=dict)
 
 
-def read(source: Path | str) -> pa.ChunkedArray:
+def read(source: Path | str | dict[str, Any]) -> pa.ChunkedArray:
     rows = read_splits({"train": Split.model_validate(source)}).rows
     if columns.PROBLEM in rows.column_names:
         raise RuntimeError(rows[columns.PROBLEM_DETAIL].drop_null()[0])
@@ -341,6 +341,37 @@ def media_folder(folder: Path, rows: Rows) -> Layout:
         save(folder / f"{row.speaker}/{row.id}.wav", b"")
         save_lines(folder / f"{row.speaker}/{row.id}.txt", [row.text])
     return Layout(folder, floors={"os.walk and read": lambda _: bare_texts(folder)})
+
+
+@source("folder with one list", FILES)
+def listed_folder(folder: Path, rows: Rows) -> Layout:
+    for row in rows:
+        save(folder / f"wav/{row.speaker}/{row.id}.wav", b"")
+    path = save_lines(folder / "transcript/all.txt", (f"{row.id} {row.text}" for row in rows))
+    return Layout(folder, floors={"os.walk and read": lambda _: (path.read_bytes(), bare_texts(folder / "wav"))})
+
+
+@source("fleurs", TABLE)
+def fleurs(folder: Path, rows: Rows) -> Layout:
+    lines = (
+        f"{number // 3}\t{row.id}.wav\t{row.text}.\t{row.text}\t{' '.join(row.text.replace(' ', '|'))}\t16000\tMALE"
+        for number, row in enumerate(rows)
+    )
+    path = save_lines(folder / "en_us/train.tsv", lines)
+    return Layout(path, floors=bare_csv(path, delimiter="\t"))
+
+
+@source("gigaspeech", RECORDS)
+def gigaspeech(folder: Path, rows: Rows) -> Layout:
+    segments: dict[str, list[dict[str, Any]]] = {}
+    for row in rows:
+        span = {"begin_time": row.start, "end_time": row.start + row.duration}
+        segment = {"sid": row.id, "speaker": "N/A", **span, "text_tn": row.text, "subsets": ["{XL}", "{L}"]}
+        segments.setdefault(row.recording, []).append(segment)
+    audios = [{"aid": name, "path": f"audio/{name}.opus", "segments": own} for name, own in segments.items()]
+    path = save(folder / "GigaSpeech.json", json.dumps({"language": "EN", "audios": audios}, indent=2).encode())
+    floor = {"json.loads, which holds it all": lambda _: json.loads(path.read_bytes())}
+    return Layout({"path": folder, "split": "XL"}, floors=floor)
 
 
 def embedded(rows: Rows) -> pa.Table:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
@@ -43,6 +43,8 @@ class Layout:
     pattern: str | None = None
     """With a group for each column, where no delimiter is enough to part the cells."""
     quoting: bool | None = None
+    has_header: bool = False
+    """Whether the first line names the columns, in words that give no roles."""
 
 
 def _ending_in_text(
@@ -67,6 +69,14 @@ def _delimited(
         quoting = True
     split = Dialect(mark, bool(quoting)).split
     rows = [[cell.strip() for cell in split(line.rstrip(f"{mark} "))] for line in lines]
+    is_file = re.compile(r"[0-9./]").search
+    has_header = (
+        len(rows) > 1
+        and all(re.fullmatch(r"[^\W\d]+( [^\W\d]+)?", cell) for cell in rows[0])
+        and all(any(map(is_file, cells[:2])) for cells in rows[1:])
+        and not (is_known and any(map(is_known, rows[0])))
+    )
+    rows, lines = rows[has_header:], lines[has_header:]
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     if 2 * widths.total() <= len(rows):
         return None
@@ -79,11 +89,12 @@ def _delimited(
     if mark in ",;" and not any(f'{mark}"' in line for line in lines):
         goes_on = re.compile(rf"\w \w[^{mark}]*{mark} +[^\W\d]")
         if len(widths) > 1 or (found and found.doubt) or any(map(goes_on.search, lines)):
-            return _ending_in_text(lines, rows, mark, is_known)
+            layout = _ending_in_text(lines, rows, mark, is_known)
+            return layout and replace(layout, has_header=has_header)
     # LJSpeech's imitators leave the third column out where it would repeat the second.
     if usual == 2 and widths[3] and (wider := naming(3)) and wider.names == LJSPEECH:
         found = wider
-    return found and Layout(found, mark, quoting=quoting)
+    return found and Layout(found, mark, quoting=quoting, has_header=has_header)
 
 
 def _matched(lines: Sequence[str], pattern: str, is_known: Callable[[str], bool] | None) -> Layout | None:
@@ -176,8 +187,10 @@ def read_list(path: Path, layout: Layout, source: Source) -> Iterator[Records]:
         needed = {"text": "raw_text"} if "raw_text" in names else {}
         options = {"header": names, "delimiter": layout.delimiter, "quoting": layout.quoting, "columns": needed}
         batches = read_delimited(path, source.model_copy(update=options), quoting_by_default=False)
-    for records in batches:
+    for number, records in enumerate(batches):
         _without_comments(records, path, source.encoding)
+        if layout.has_header and not number:
+            records.keep(np.arange(1, len(records)))
         fields = records.fields
         if not source.header:
             if "raw_text" in fields:

@@ -1,6 +1,5 @@
 """Which text a Lhotse cut gets, which members are one WebDataset row, and a limit on any format."""
 
-import fuzzing
 import pytest
 import soundfile
 from corpora import voice

@@ -116,3 +116,10 @@ def test_a_missing_file_is_not_taken_from_another_speaker(tmp_path, read):
         "x/b/1.wav",
         "wav/b/2.wav",
     ]
+
+
+@pytest.mark.parametrize("options", [{}, {"columns": {"audio": "aufnahme", "text": "satz"}}])
+def test_a_header_in_other_words_is_no_row(tmp_path, read, options):
+    path = corpus_with(tmp_path, "list.tsv", "wavs/u{n}.wav\t{text}") / "list.tsv"
+    path.write_text("aufnahme\tsatz\n" + path.read_text())
+    assert [row["text"] for row in read(path, **options)] == ENGLISH

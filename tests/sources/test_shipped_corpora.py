@@ -23,12 +23,12 @@ def through_init(tmp_path):
 
 def reference(parts, *names):
     """As `summary`, from a recipe's manifests by split."""
-    return sorted(
-        (part["recordings"][spoken.recording_id].sources[0].source.rpartition("/")[2].partition(".")[0], split)
-        + tuple(getattr(spoken, name) for name in names)
-        for split, part in parts.items()
-        for spoken in part["supervisions"]
-    )
+    rows = []
+    for split, part in parts.items():
+        for spoken in part["supervisions"]:
+            file = part["recordings"][spoken.recording_id].sources[0].source
+            rows.append((file.rpartition("/")[2].partition(".")[0], split, *(getattr(spoken, name) for name in names)))
+    return sorted(rows)
 
 
 def built(pipeline):

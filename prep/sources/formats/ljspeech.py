@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from prep.errors import PrepError
+from prep.sources.dialect import TITLE_LINES
+from prep.sources.formats import load_format
 from prep.sources.known_corpora import add_known_columns
 from prep.sources.list_columns import Naming
 from prep.sources.listed_media import MediaFinder
@@ -12,7 +14,7 @@ from prep.sources.lists import Layout, find_layout, read_list, refuse_doubt
 from prep.sources.media_tree import MEDIA
 from prep.sources.probe import Probe
 from prep.sources.records import Records
-from prep.sources.roles import assign_roles
+from prep.sources.roles import assign_roles, name_key
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split, is_training_name, split_in
 from prep.sources.tables import trimmed
@@ -67,6 +69,14 @@ def splits(probe: Probe) -> dict[str, Path]:
     return lists if any(map(is_training_name, lists)) else {}
 
 
+def _is_table(probe: Probe, source: Source) -> bool:
+    """The source's options can show that what looked like a list is a table."""
+    if source.header:
+        return "audio" not in assign_roles(source.header, source.columns) or "|" not in "".join(probe.lines[:2])
+    cells = {name_key(cell) for line in probe.lines[:TITLE_LINES] for cell in re.split(r"[\t|,;]", line)}
+    return any(name_key(name) in cells for name in source.columns.values() if name)
+
+
 def _chosen_layout(path: Path, source: Source) -> Layout | None:
     probe = Probe(path, source.encoding)
     layout = _layout(probe, source)
@@ -90,6 +100,9 @@ def read(path: Path, source: Source) -> Iterator[Records]:
         path = choose_split(splits(Probe(path, source.encoding)), source.split, path)
     elif path.is_dir():
         path = find_file(path, METADATA) or path / METADATA
+    if not source.format and _is_table(Probe(path, source.encoding), source):
+        yield from load_format("table").read(path, source)
+        return
     if not (layout := _chosen_layout(path, source)):
         return
     finder = MediaFinder(path, source)
