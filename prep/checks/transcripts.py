@@ -1,6 +1,7 @@
 """Checks on whether a transcript fits its audio and its tokenizer."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep import columns
-from prep.checks.base import Corpus, Finding, Fix, check
+from prep.checks.base import Corpus, Finding, Fix, check, nothing
 from prep.checks.letters import DIGIT_AMOUNT, count_letters
 from prep.checks.sound import spoken_seconds
 from prep.text.batches import batches, strings, zero_for_null
@@ -153,6 +154,10 @@ def ctc_infeasible(corpus: Corpus) -> Finding:
         needed = needed.copy()
         needed[over] = zero_for_null(pc.utf8_length(_without_tags(_texts(corpus, over))))
     lacking = (needed - frames).astype(np.float32)
+    # Whisper spends several labels on each letter of some scripts, and its decoder needs no frame for any.
+    if (corpus.options("tokenize") or {}).get("special_tokens") and (count := np.count_nonzero(lacking > 0)):
+        note = f"{count:,} row(s) have too many labels for CTC. They pass, as special tokens are for a decoder."
+        return replace(nothing(corpus), note=note)
     return Finding(
         lacking > 0,
         lambda row: (

@@ -278,7 +278,9 @@ def test_the_lines_for_manifests_run_in_a_pipeline_that_is_written_later(spoilt,
 def test_lines_that_are_safe_alone_are_not_advised_together_if_they_take_most_rows(tmp_path):
     rows = listed(8, duration=0.1) + listed(8, 8, text="the c\u0430t sat there") + listed(4, 16)
     report = examine_version(Version.open(prep.run(write_pipeline(tmp_path, rows, []), workers=0).path))
-    assert [line for line in report.fixes() if line[0] != "#"] == ["- drop_flagged: {checks: [speaking_rate, ctc_infeasible]}"]
+    assert [line for line in report.fixes() if line[0] != "#"] == [
+        "- drop_flagged: {checks: [speaking_rate, ctc_infeasible]}"
+    ]
     assert "No line drops the rows of mixed_script" in report.left_to_mend()
 
 

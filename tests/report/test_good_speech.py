@@ -13,6 +13,8 @@ from encoders import encode
 from report.spoilt import SAMPLE, findings
 from report.test_checks import flagged
 
+from prep.checks import CHECKS
+from prep.checks.base import Corpus
 from prep.checks.letters import count_letters
 from prep.report.findings import examine_version
 from prep.store.versions import Version
@@ -122,6 +124,13 @@ def test_a_sentence_leaks_with_other_vowel_marks_or_in_turkish_capitals(pair):
 )
 def test_words_that_are_written_in_two_scripts_are_not_look_alikes(good, bad):
     assert flagged("mixed_script", text=[*good, bad]) == [len(good)]
+
+
+@pytest.mark.parametrize("is_for_a_decoder", [True, False])
+def test_labels_for_a_decoder_need_no_frames(is_for_a_decoder):
+    rows = pa.table({"text": ["မင်္ဂလာပါ"], "duration": [0.5], "labels": pa.array([range(30)], pa.list_(pa.int32()))})
+    corpus = Corpus(rows, pipeline={"stages": [{"tokenize": {"special_tokens": is_for_a_decoder}}]})
+    assert CHECKS["ctc_infeasible"].find(corpus).mask.tolist() == [not is_for_a_decoder]
 
 
 def test_telephone_speech_at_its_own_rate_is_not_upsampled(tmp_path):
