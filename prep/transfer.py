@@ -6,12 +6,13 @@ from pathlib import Path
 
 from prep.config.history import History
 from prep.config.locate import DEFAULT_STORE, find_version
+from prep.guard.places import check_place, check_store
 from prep.progress import progress_bar
 from prep.settings import on_this_machine
 from prep.store.disk import working_in
 from prep.store.pull import pull_version
 from prep.store.push import push_version
-from prep.store.transfer import Transfer
+from prep.store.transfer import Transfer, in_bucket
 
 Place = str | os.PathLike[str]
 _show = partial(progress_bar, unit="files")
@@ -19,17 +20,18 @@ _show = partial(progress_bar, unit="files")
 
 def push(version: Place, remote: Place, *, store: Place | None = None, check: bool = False) -> Transfer:
     """Send a version to a store in a bucket, as `prep push` does."""
-    return push_version(find_version(version, store, must_be_current=True), remote, check, _show)
+    found = find_version(version, store, must_be_current=True)
+    check_place(in_bucket(remote))
+    return push_version(found, remote, check, _show)
 
 
 def pull(remote: Place, version: str | None = None, *, store: Place | None = None) -> Transfer:
     """Fetch NAME or NAME@ID into a store, or a pipeline file's, as `prep pull` does. `prep.load` takes the result."""
     home = on_this_machine(Path(store or DEFAULT_STORE)).expanduser()
-    if not home.is_file():
-        return pull_version(remote, version, home.absolute(), _show)
-    shelf = History.open(home).shelf
-    done = pull_version(remote, version, shelf.store, _show)
-    if done.name == shelf.name:
+    shelf = History.open(home).shelf if home.is_file() else None
+    check_store(folder := shelf.store if shelf else home.absolute())
+    done = pull_version(remote, version, folder, _show)
+    if shelf and done.name == shelf.name:
         with working_in(shelf.store) as scratch, shelf.changing():
             History.open(home).add(done.version, scratch, is_latest=shelf.latest_id() == done.version)
     return done

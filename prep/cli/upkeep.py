@@ -21,11 +21,11 @@ def _megabytes(size: int) -> str:
 
 def verify(version: VersionName = DEFAULT_PIPELINE, store: Store = None, as_json: AsJson = False) -> None:
     """Check every byte of a version against its checksums."""
-    from prep.config.locate import find_folder
+    from prep.config.locate import find_folder, say
     from prep.store import verify as checks
     from prep.store.shelf import Shelf
 
-    folder = find_folder(version, store)
+    folder = find_folder(version, store, say)
     verdict = checks.verify(folder)
     if as_json:
         print_json({"path": folder, "ok": not verdict.damaged_files, **asdict(verdict)})
@@ -117,25 +117,31 @@ def gc(
 ) -> None:
     """Free the cached media that no version needs. No version is deleted unless asked for."""
     start_arrow_without_pandas()
-    from prep.config.locate import find_folder, find_shelves
+    from prep.config.locate import find_folder, find_shelves, refuse, say
     from prep.store.collect import collect
     from prep.store.shelf import Shelf
 
     home, chosen, own = find_shelves(where, store)
-    folders = [find_folder(name, None if Path(name).is_file() else home) for name in delete or ()]
+    folders = [
+        find_folder(name, None, say) if Path(name).is_file() else find_folder(name, home, refuse)
+        for name in delete or ()
+    ]
     for folder in folders:
         shelf = Shelf.holding(folder)
         if shelf is None or shelf.store != home.resolve():
             raise PrepError(f"{folder} is not a version in the store {home}.")
 
-    def choose() -> tuple[list[Path], list[str]]:
+    spared: list[str] = []
+
+    def choose() -> list[Path]:
         if not (folders or keep_last or previews):
-            return [], []
+            return []
         from prep.config.retention import choose_versions
 
-        return choose_versions(home, chosen, own and own.path, folders, keep_last, previews)
+        return choose_versions(home, chosen, own.path if own else None, folders, keep_last, previews, spared)
 
     cleared = collect(home, choose, dry_run)
+    cleared.notes += spared
     if downloads:
         cleared.freed_bytes += _clear_downloads(dry_run)
     print_notes(cleared.notes)

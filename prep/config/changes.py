@@ -12,6 +12,7 @@ from prep.config.document import stage_name
 from prep.config.pipeline import PipelineSettings
 from prep.config.stamps import first_changed
 from prep.redaction import HIDDEN, without_secret_options
+from prep.settings import as_list
 from prep.stages import stage_class, stage_names
 from prep.store.compare import compare_pipelines
 from prep.store.secrets import without_stored_secrets
@@ -28,10 +29,10 @@ _FORMER_DEFAULTS = {("transcribe", "model"): "facebook/wav2vec2-base-960h"}
 
 def as_written(data: Mapping[str, Any], secrets: frozenset[str] = frozenset()) -> Written:
     stages = []
-    for item in data.get("stages") or ():
+    for item in as_list(data.get("stages") or []):
         options = next(iter(item.values()), None) if isinstance(item, dict) else None
         stages.append({str(stage_name(item)): without_secret_options(options or {}, secrets)})
-    return json.loads(json.dumps({"splits": data["splits"], "stages": stages}, default=str))
+    return json.loads(json.dumps({"splits": data.get("splits") or {}, "stages": stages}, default=str))
 
 
 def _resolve(written: Written, folder: Path, **how: bool) -> dict[str, Any]:
@@ -66,17 +67,17 @@ def _describe(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
     return ", ".join(changes[:_SHOWN]) + (", and more" if len(changes) > _SHOWN else "") or None
 
 
-def _settings_change(old: Written, new: Written, folder: Path) -> str | None:
+def settings_change(old: Written, new: Written, folder: Path) -> str | None:
     return None if json.dumps(old) == json.dumps(new) else _describe(_resolve(old, folder), _resolve(new, folder))
 
 
 def change_since(run: Mapping[str, Any], now: Written, folder: Path) -> str | None:
     """What differs from a recorded run. The file may read as it did then, or as `--set` made it read."""
-    change = _settings_change(run["written"], now, folder)
-    if change and (not run["set"] or _settings_change(run["effective"], now, folder)):
+    change = settings_change(run["written"], now, folder)
+    if change and (not run["set"] or settings_change(run["effective"], now, folder)):
         return change
     changed = first_changed(run["files"], folder)
-    return changed and f"{changed} was edited"
+    return f"{changed} was edited" if changed else None
 
 
 def source_paths(pipeline: Mapping[str, Any]) -> list[str]:

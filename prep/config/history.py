@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from prep.config.changes import Described, as_written, change_since, source_paths
+from prep.config.changes import Described, as_written, change_since, settings_change, source_paths
 from prep.config.document import Document
 from prep.config.pipeline import PipelineSettings, read_settings
 from prep.config.stamps import all_there
@@ -114,6 +114,11 @@ class History:
         except PrepError:
             # Whoever opens the version says that it is damaged.
             return None
+
+    def overridden(self) -> list[str]:
+        """The keys of `--set` that its latest version was built with, unless the file has come to say the same."""
+        run = self.run
+        return run["set"] if run and settings_change(run["effective"], self.written, self.folder) else []
 
     def owner_of(self, version_id: str) -> Path | None:
         """Another file that is still there, if the version is that one's and not this one's."""

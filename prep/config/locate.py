@@ -40,7 +40,7 @@ def warn(doubt: str) -> None:
     warnings.warn(doubt, OutOfDate, stacklevel=4)
 
 
-def _refuse(doubt: str) -> None:
+def refuse(doubt: str) -> None:
     raise PrepError(doubt)
 
 
@@ -78,10 +78,10 @@ def _pipeline_in(path: Path) -> Path | None:
 def history_of(version: Place, store: Place | None) -> "History | None":
     """That of the pipeline file in a VERSION, if it has one."""
     pipeline = _pipeline_in(Path(version).expanduser())
-    return pipeline and _history(pipeline, None if store is None else Path(store).expanduser())
+    return _history(pipeline, None if store is None else Path(store).expanduser()) if pipeline else None
 
 
-def find_folder(version: Place, store: Place | None = None, on_doubt: Callable[[str], None] = say) -> Path:
+def find_folder(version: Place, store: Place | None = None, on_doubt: Callable[[str], None] | None = None) -> Path:
     """A version's folder, a pipeline file (its latest version), or NAME@ID in a store.
 
     `on_doubt` is told if the file has changed since its run, or if the name stands for several files.
@@ -97,18 +97,20 @@ def find_folder(version: Place, store: Place | None = None, on_doubt: Callable[[
         raise PrepError(f"{path} has nothing after the @. Give an id, a tag or {LATEST}.")
     wanted = wanted or LATEST
     if own := history_of(path, store):
-        folder, doubt = own.find(wanted), describe_change(own) if wanted == LATEST else None
-        if wanted == LATEST and not doubt and on_doubt is not warn and own.run and own.run["effective"] != own.written:
-            for key in own.run["set"][:1]:
-                say(f"The latest version of {own.path}, {own.shelf.name}@{folder.name}, was built with --set {key}.")
+        folder = own.find(wanted)
+        if on_doubt and wanted == LATEST:
+            if change := describe_change(own):
+                on_doubt(change)
+            elif on_doubt is not warn and (keys := own.overridden()):
+                say(f"The latest version of {own.path} was built with --set {', '.join(keys)}.")
     elif not at and (path.suffix in (".yaml", ".yml") or len(path.parts) > 1):
         raise PrepError(f"There is no version folder or pipeline file at {path}. `prep init` writes a pipeline.")
     else:
         # STORE/NAME@ID names the store in the same breath.
         shelf = Shelf(path.parent if len(path.parts) > 1 else store or DEFAULT_STORE, name)
-        folder, doubt = shelf.find(wanted), _describe_sharing(shelf) if wanted == LATEST else None
-    if doubt:
-        on_doubt(doubt)
+        folder = shelf.find(wanted)
+        if on_doubt and wanted == LATEST and (sharing := _describe_sharing(shelf)):
+            on_doubt(sharing)
     return folder.resolve()
 
 
@@ -139,7 +141,7 @@ def _describe_sharing(shelf: Shelf) -> str | None:
 
 def find_version(version: Place, store: Place | None = None, must_be_current: bool = False) -> Version:
     """With `must_be_current`, what `find_folder` would only note is an error."""
-    return Version.open(find_folder(version, store, _refuse if must_be_current else say))
+    return Version.open(find_folder(version, store, refuse if must_be_current else say))
 
 
 def version_before(version: Version, own: "History | None") -> Version:

@@ -30,17 +30,17 @@ def choose_versions(
     named: Collection[Path],
     keep_last: int | None,
     previews: bool,
-) -> tuple[list[Path], list[str]]:
-    """The folders to delete, and notes on those that are spared. Given a `pipeline`, only its own are chosen."""
+    notes: list[str],
+) -> list[Path]:
+    """The folders to delete. Given a `pipeline`, only its own are chosen. `notes` gets why any is spared."""
     store = store.resolve()
-    own = pipeline and History.open(pipeline, store)
+    own = History.open(pipeline, store) if pipeline else None
     files = _pipeline_files(store, own)
     unwanted = {
         folder for shelf in chosen for folder in _unwanted(Shelf(store, shelf.name), files, keep_last, previews)
     }
     unwanted = {folder for folder in unwanted if own is None or folder.name in own.ids} | set(named)
     uses = dict(_uses(store, files, unwanted))
-    notes = []
     for folder in sorted(unwanted):
         shelf = Shelf(store, folder.parent.name)
         tag = next((tag for tag, version_id in shelf.tags().items() if version_id == folder.name), None)
@@ -52,7 +52,7 @@ def choose_versions(
         if tag or use:
             unwanted.remove(folder)
             notes += [] if tag else [f"{label} is kept: {use}."]
-    return sorted(unwanted), notes
+    return sorted(unwanted)
 
 
 def _pipeline_files(store: Path, own: History | None) -> list[History]:

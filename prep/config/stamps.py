@@ -10,7 +10,7 @@ from typing import Any
 
 import xxhash
 
-from prep.store.disk import checksum
+from prep.outputs import checksum
 from prep.store.records import follow, point_to
 
 Stamp = dict[str, Any]

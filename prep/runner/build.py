@@ -15,6 +15,8 @@ from prep.config.pipeline import Pipeline, load_pipeline
 from prep.errors import PrepError
 from prep.executors import Executor
 from prep.extraction.driver import extract
+from prep.guard.places import check_store
+from prep.guard.readers import note_build
 from prep.redaction import redacted, secrets_in_environment
 from prep.runner.cluster import choose_executor
 from prep.runner.fitting import fit
@@ -80,6 +82,7 @@ def run(
         raise PrepError(f"The limit must be at least 1, not {limit}.")
     loaded = load_pipeline(Path(pipeline), overrides)
     store = loaded.settings.output if output is None else on_this_machine(Path(output)).expanduser().absolute()
+    check_store(store)
     exports = []
     if loaded.settings.exports:
         from prep.export.listed import read_exports
@@ -133,6 +136,7 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
         draw = partial(draw_report, rows, rejected, info, ledger, cache.packs)
         record = partial(recorder.record, scratch, preview)
         version, is_new = publish(shelf, cache, rows, rejected, files, info, preview, draw, record)
+    note_build(version.path, info)
     return Result(
         name=shelf.name,
         version=version.id,

@@ -42,12 +42,12 @@ def _shelf_of(folder: Path) -> Shelf:
     return shelf
 
 
-def collect(store: Path, choose: Callable[[], tuple[list[Path], list[str]]], dry_run: bool) -> Cleared:
-    """`choose` gives the versions to delete, and notes. It is asked once nothing else can change the store."""
+def collect(store: Path, choose: Callable[[], list[Path]], dry_run: bool) -> Cleared:
+    """`choose` gives the versions to delete. It is asked once nothing else can change the store."""
     store = store.resolve()
     with looking_at(store) if dry_run else working_in(store, alone=True) as scratch:
-        leaving, notes = choose()
-        done = Cleared(deleted=[f"{folder.parent.name}@{folder.name}" for folder in leaving], notes=notes)
+        leaving = choose()
+        done = Cleared(deleted=[f"{folder.parent.name}@{folder.name}" for folder in leaving])
         folders = [shelf.folder / name for shelf in shelves(store) for name in shelf.ids()]
         kept, pinned = _sort_out([folder for folder in folders if folder not in leaving], done.notes)
 

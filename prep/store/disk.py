@@ -1,7 +1,6 @@
 """Writing so that a crash leaves either the whole of something or none of it."""
 
 import fcntl
-import hashlib
 import os
 import re
 import shutil
@@ -11,7 +10,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import xxhash
+from prep.outputs import checksum
 
 
 def unique_name() -> str:
@@ -28,11 +27,6 @@ def size_of(path: Path) -> int | None:
         return path.stat().st_size
     except (FileNotFoundError, NotADirectoryError):
         return None
-
-
-def checksum(path: Path) -> str:
-    with open(path, "rb", buffering=0) as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def matches(path: Path, checksums: Collection[str]) -> bool:

@@ -9,8 +9,9 @@ from typing import Any
 import pyarrow as pa
 import xxhash
 
+from prep.outputs import checksum
 from prep.store import versions
-from prep.store.disk import checksum, named_by_checksum, replace_bytes, sync, unique_name
+from prep.store.disk import named_by_checksum, replace_bytes, sync, unique_name
 from prep.store.packs import link_pack
 from prep.store.tables import write_table
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import xxhash
 
 from prep.errors import PrepError
+from prep.outputs import checksum
 from prep.remote import objects
 from prep.remote.ranges import open_ranges
 from prep.store import versions
-from prep.store.disk import checksum
 from prep.store.drafts import render_manifest
 from prep.store.names import check_names
 from prep.store.records import read_records
