@@ -46,7 +46,7 @@ def _open_split(version: Version, split: str, details: bool) -> datasets.Dataset
     for name in reference_columns(table.schema):
         features[name] = Waveform(sampling_rate=version.sample_rate) if name == columns.AUDIO else Payload()
     for name, meaning in meanings_of(version).items():
-        if isinstance(features.get(name), Payload | datasets.List):
+        if isinstance(features.get(name), Payload | datasets.List | datasets.LargeList):
             features[name].id = meaning
     return datasets.Dataset(table, datasets.DatasetInfo(features=features), fingerprint=fingerprint)
 

@@ -14,7 +14,7 @@ from prep.config.changes import as_written
 from prep.config.history import History
 from prep.config.pipeline import Pipeline
 from prep.config.stamps import MOST_FILES, Stamp, stamp_code, stamp_files
-from prep.own_modules import _FINDER
+from prep.own_modules import own_sources
 from prep.store.shelf import Shelf
 from prep.store.uses import note_user, versions_named_in
 
@@ -37,7 +37,7 @@ class Recorder:
         read = chain(_manifests(inputs, rows), _paths_in(list(splits), None))
         self._stamps = stamp_files(read, self._folder, self._earlier)
         if any(":" in entry.name for entry in pipeline.entries):
-            self._stamps += stamp_code(_FINDER.sources, self._folder)
+            self._stamps += stamp_code(own_sources(), self._folder)
 
     def record(self, scratch: Path, preview: bool, version_id: str, is_new: bool) -> None:
         """The caller holds the shelf's lock."""

@@ -58,7 +58,7 @@ def test_what_still_joins(pair, tmp_path):
     assert len(concatenate_datasets([rows.remove_columns("labels") for rows in pair])) == 4
     anew = [rows.map(lambda row: {"labels": list(row["text"].encode())}) for rows in pair]
     assert [bytes(labels) for labels in concatenate_datasets(anew)["labels"]][1:3] == [b"abcab", b"zzxy"]
-    plain = datasets.Features({"labels": datasets.List(datasets.Value("int32"))})
+    plain = datasets.Features({"labels": type(one.features["labels"])(datasets.Value("int32"))})
     own = datasets.Dataset.from_dict({"labels": [[1]]}, plain)
     for order in ([one, own], [own, one]):
         assert len(joined := concatenate_datasets(order)) == 3

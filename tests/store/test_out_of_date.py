@@ -6,7 +6,7 @@ import warnings
 
 import pytest
 from corpora import write_clips
-from projects import LONG_ONLY, call, edit, exported, ids, project, run
+from store.projects import LONG_ONLY, call, edit, exported, ids, project, run
 
 import prep
 from prep.config.locate import OutOfDate, find_version
@@ -85,7 +85,7 @@ def test_an_edit_that_gives_a_stored_version(tmp_path):
     first = run(file)
     for stages in (["load_audio", LONG_ONLY], ["load_audio", {"filter_length": {"max_seconds": 9}}]):
         edit(file, stages=stages)
-        run(file, limit=2)
+        run(file, limit=3)
         assert change(file)
         run(file)
         assert change(file) is None

@@ -9,13 +9,14 @@ import warnings
 
 import pytest
 from corpora import PREP, ROOT, write_clips, write_pipeline
-from projects import LONG_ONLY, call, call_json, edit, exported, ids, listed, project, run
+from store.projects import LONG_ONLY, call, call_json, edit, exported, ids, listed, project, run
 
 import prep
 from prep.config.locate import OutOfDate, find_model, model_home, note_training
 from prep.store.versions import Version
 
 RELEASED = "78d2be9"
+TWO = (("public", 0), ("private", 7))
 
 
 @pytest.fixture(params=[None, "corpus"])
@@ -25,13 +26,10 @@ def two(tmp_path, request):
     return public, private, run(public), run(private)
 
 
-TWO = (("public", 0), ("private", 10))
-
-
 def test_each_file_names_its_own_rows(two, tmp_path):
     public, private, first, second = two
     assert first.name == second.name
-    assert (ids(public), ids(private)) == ([0, 1, 2], [10, 11, 12])
+    assert (ids(public), ids(private)) == ([0, 1, 2], [7, 8, 9])
     assert exported(public, tmp_path / "out") == [0, 1, 2]
     assert ids(f"{public}@latest") == [0, 1, 2]
     assert (listed(public), listed(private)) == ([first.version], [second.version])
@@ -43,12 +41,12 @@ def test_each_file_names_its_own_rows(two, tmp_path):
 
 def test_a_shared_name_alone_is_not_exported(two, tmp_path):
     *_, first, second = two
-    name = tmp_path / "p/build" / first.name
+    name = tmp_path / "p/build" / f"{first.name}@latest"
     with pytest.raises(prep.PrepError, match=r"private.* and .*public"):
         exported(name, tmp_path / "out")
     with pytest.warns(OutOfDate, match="whichever ran last"):
-        assert ids(name) == [10, 11, 12]
-    assert exported(f"{name}@{first.version}", tmp_path / "out") == [0, 1, 2]
+        assert ids(name) == [7, 8, 9]
+    assert exported(name.with_name(f"{first.name}@{first.version}"), tmp_path / "out") == [0, 1, 2]
     assert "from " in call("versions", name.parent).stdout
 
 
@@ -114,8 +112,8 @@ def test_a_file_that_never_ran_names_nothing(tmp_path):
     for file in (public, copy):
         with pytest.raises(prep.PrepError, match="has built no version"):
             prep.load(file)
-    assert ids(run(copy)) == ids(copy) == [12]
-    assert ids(private) == [10, 11, 12]
+    assert ids(run(copy)) == ids(copy) == [9]
+    assert ids(private) == [7, 8, 9]
     shutil.rmtree(tmp_path / "private")
     with pytest.raises(prep.PrepError, match="has built no version"):
         prep.load(public)
@@ -167,7 +165,7 @@ def test_a_store_of_the_first_release(released_project, tmp_path):
         folder = shutil.copytree(released_project, tmp_path / "copy") if copied else released_project
         public, private = (folder / name / "pipeline.yaml" for name, _ in TWO)
         with warnings.catch_warnings(action="error", category=OutOfDate):
-            assert (ids(public), ids(private)) == ([0, 1, 2], [10, 11, 12])
+            assert (ids(public), ids(private)) == ([0, 1, 2], [7, 8, 9])
         assert exported(public, tmp_path / f"out{copied}") == [0, 1, 2]
         older, newer = listed(public)
         assert call_json("gc", folder / "build", "--keep-last", 1, "--dry-run")["deleted"] == [f"pipeline@{older}"]
@@ -178,7 +176,7 @@ def test_a_store_of_the_first_release(released_project, tmp_path):
     newest = run(public).version
     assert listed(public) == [older, newer, newest]
     assert len(call_json("gc", folder / "build", "--keep-last", 1)["deleted"]) == 2
-    assert (ids(public), ids(private)) == ([2], [10, 11, 12])
+    assert (ids(public), ids(private)) == ([2], [7, 8, 9])
 
 
 def test_versions_with_no_record_after_a_move(tmp_path):
@@ -190,4 +188,4 @@ def test_versions_with_no_record_after_a_move(tmp_path):
     shutil.rmtree(tmp_path / "p/build/versions/corpus/pipelines")
     moved = (tmp_path / "p").rename(tmp_path / "q")
     assert call_json("gc", moved / "build", "--keep-last", 1)["deleted"] == []
-    assert [ids(moved / file.relative_to(tmp_path / "p")) for file in files] == [[0, 1, 2], [10, 11, 12], [2]]
+    assert [ids(moved / file.relative_to(tmp_path / "p")) for file in files] == [[0, 1, 2], [7, 8, 9], [2]]

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 from corpora import rejected
-from projects import call, call_json, project, run
+from store.projects import call, call_json, project, run
 
 import prep
 from prep.config.locate import find_version
@@ -101,7 +101,7 @@ def test_the_options_of_a_users_stages(tmp_path):
     file = project(tmp_path / "a", stages=stages, max_unreadable=1)
     file.with_name("secret_stages.py").write_text(OWN_STAGES)
     first = run(file)
-    assert rejected(first)["clip0"]["detail"] == "*** *** {'X-Api-Key': '***'}"
+    assert rejected(first)["clip0"]["detail"].endswith(": *** *** {'X-Api-Key': '***'}")
     assert "Signed in with ***." in first.notes
     assert run(file, overrides={"secret_stages:Ask.api_key": "another"}).computed == {"secret_stages:Ask": 0}
     file.write_text(file.read_text().replace("0pen", "other"))

@@ -8,7 +8,7 @@ import unicodedata
 
 import pytest
 from corpora import PREP
-from projects import LONG_ONLY, call, call_json, edit, ids, listed, project, run
+from store.projects import LONG_ONLY, call, call_json, edit, ids, listed, project, run
 
 import prep
 from prep.config.locate import note_training
@@ -122,7 +122,7 @@ def test_a_read_only_store(tmp_path):
     try:
         if (denied and not shutil.which("setpriv")) or subprocess.call([*denied, "ls", store]):
             pytest.skip("root cannot give up writing here")
-        assert subprocess.call([*denied, "touch", store / "lock"])
+        assert subprocess.call([*denied, "touch", store / "new"])
         commands = [["versions", file], ["verify", file], ["diff", file], ["report", file], ["show", file, "clip2"]]
         commands += [["export", file, tmp_path / "out", "--format=nemo", "--workers=0"]]
         commands += [["gc", store, "--keep-last=1", "--dry-run"]]
