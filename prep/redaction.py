@@ -35,7 +35,10 @@ _IN_TEXT = (
     r"(?i)\bhttps?://(?P<secret>[\w.~%-]+)@",
     rf"(?P<secret>{_ISSUED})",
 )
-MAY_HOLD_SECRET = r"(?i)://|auth|cookie|key|token|secret|pass|curl|hf_|sk-|gh[opsu]_|AKIA|ASIA|AIza"
+MAY_HOLD_SECRET = (
+    r"(?i)://[^\s/]*[:@]|://\S*\?|(?:authorization|cookie|key|token):|(?:key|token|secret|passw(?:or)?d|passphrase)="
+    r"|--[\w-]*(?:key|token|secret|pass|bearer)|sshpass|curl|(?:hf_|sk-|gh[opsu]_|AIza)[\w-]{30}|A[KS]IA[A-Z0-9]{16}"
+)
 """A pattern that Arrow takes too. In a text without it, `redacted` finds only the secrets that it is given."""
 # The keys of these options are words of transcripts.
 _KEYED_BY_TEXT = ("replace",)

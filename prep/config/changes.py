@@ -94,8 +94,8 @@ class Described:
 
     def change_from(self, pipeline: Mapping[str, Any], move: tuple[str, str] | None) -> str | None:
         """`move` is where the project lay then and lies now. Without it, only the stages are compared."""
-        splits = _moved(pipeline["splits"], move) if move else self.resolved["splits"]
-        stages = _moved(without_stored_secrets({"pipeline": pipeline})["pipeline"]["stages"], move)
+        splits = moved(pipeline["splits"], move) if move else self.resolved["splits"]
+        stages = moved(without_stored_secrets({"pipeline": pipeline})["pipeline"]["stages"], move)
         old = {"splits": splits, "stages": [self._comparable(*item) for stage in stages for item in stage.items()]}
         return _describe(old, _without_later_options(self.resolved, old, self._given))
 
@@ -108,11 +108,12 @@ class Described:
         return {name: options | {key: now[key] for key in former}}
 
 
-def _moved(value: Any, move: tuple[str, str] | None) -> Any:
+def moved(value: Any, move: tuple[str, str] | None) -> Any:
+    """Settings whose paths follow a folder from one place to another."""
     if isinstance(value, dict):
-        return {key: _moved(item, move) for key, item in value.items()}
+        return {key: moved(item, move) for key, item in value.items()}
     if isinstance(value, list):
-        return [_moved(item, move) for item in value]
+        return [moved(item, move) for item in value]
     if move and isinstance(value, str) and f"{value}/".startswith(f"{move[0]}/"):
         return move[1] + value.removeprefix(move[0])
     return value

@@ -1,12 +1,13 @@
 """The versions that one pipeline file names. Other files of its name may keep theirs on the same shelf."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from prep.config.changes import Described, as_written, change_since, settings_change, source_paths
+from prep.config.changes import Described, as_written, change_since, moved, settings_change, source_paths
 from prep.config.document import Document
 from prep.config.pipeline import PipelineSettings, read_settings
 from prep.config.stamps import all_there
@@ -55,22 +56,24 @@ class History:
 
     def _move(self, version: Version) -> tuple[str, str] | None:
         """Where the project lay when this version was built, and lies now. None if it has other sources."""
-        old, new = source_paths(version.info["pipeline"]), source_paths(self._described.resolved)
-        if set(old) & set(new):
-            return "", ""
-        store = os.path.abspath(self.shelf.store)
-        for path in filter(os.path.isabs, new):
-            root = os.path.commonpath([path, store, self.folder])
-            for was in (was for was in old if was.endswith(path.removeprefix(root))):
-                then = was.removesuffix(path.removeprefix(root))
-                twin = Path(then, os.path.relpath(store, root), "versions", self.shelf.name, version.id)
-                # A corpus that is still there is another pipeline's, unless the store was copied along with it.
-                is_gone = (
-                    not os.path.exists(then) and not Path(root, os.path.basename(then), path[len(root) + 1 :]).exists()
-                )
-                if is_gone or (twin.is_dir() and twin.resolve() != version.path):
-                    return then, root
+        old, new = source_paths(version.info["pipeline"]), set(source_paths(self._described.resolved))
+        for move in chain([("", "")], self._possible_moves(version, old, new)):
+            # Sources may have been added or removed since. A test set in common is not enough.
+            if new and ((now := set(moved(old, move))) <= new or new <= now):
+                return move
         return None
+
+    def _possible_moves(self, version: Version, old: list[str], new: set[str]) -> Iterator[tuple[str, str]]:
+        store = os.path.abspath(self.shelf.store)
+        for path in filter(os.path.isabs, sorted(new)):
+            root = os.path.commonpath([path, store, self.folder])
+            ending = path.removeprefix(root)
+            for then in (was.removesuffix(ending) for was in old if was.endswith(ending)):
+                # A corpus that is still there is another pipeline's, unless the store was copied along with it.
+                twin = Path(then, os.path.relpath(store, root), "versions", self.shelf.name, version.id)
+                is_gone = not any(map(os.path.exists, (then, f"{root}/{os.path.basename(then)}{ending}")))
+                if is_gone or (twin.is_dir() and twin.resolve() != version.path):
+                    yield then, root
 
     @cached_property
     def _unrecorded(self) -> list[Version]:

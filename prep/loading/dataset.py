@@ -11,7 +11,7 @@ from datasets.table import MemoryMappedTable
 from prep import columns
 from prep.config.locate import find_folder, warn
 from prep.loading.features import Payload, Waveform, add_version
-from prep.loading.meanings import meanings_of
+from prep.loading.meanings import meanings_of, with_meaning
 from prep.store.references import reference_columns
 from prep.store.versions import MANIFEST, Version
 
@@ -46,8 +46,8 @@ def _open_split(version: Version, split: str, details: bool) -> datasets.Dataset
     for name in reference_columns(table.schema):
         features[name] = Waveform(sampling_rate=version.sample_rate) if name == columns.AUDIO else Payload()
     for name, meaning in meanings_of(version).items():
-        if isinstance(features.get(name), Payload | datasets.List | datasets.LargeList):
-            features[name].id = meaning
+        if name in features:
+            features[name] = with_meaning(features[name], meaning)
     return datasets.Dataset(table, datasets.DatasetInfo(features=features), fingerprint=fingerprint)
 
 

@@ -6,7 +6,6 @@ On rows that are not from a version, they do what they did.
 """
 
 from collections.abc import Callable, Iterable
-from copy import copy
 from functools import wraps
 from typing import Any
 
@@ -15,7 +14,7 @@ import pyarrow as pa
 from datasets.arrow_dataset import update_metadata_with_features
 
 from prep.errors import PrepError
-from prep.loading.meanings import check_joinable, keeps_meaning, meaning_in
+from prep.loading.meanings import check_joinable, keeps_meaning, meaning_in, with_meaning
 from prep.store.references import REFERENCE, pack_names
 from prep.store.versions import Version
 
@@ -48,14 +47,8 @@ def _guarded_cast(cast: Callable) -> Callable:
     return guarded
 
 
-def _with_id(feature: Any, mark: str | None) -> Any:
-    feature = copy(feature)
-    feature.id = mark
-    return feature
-
-
 def _without_meaning(feature: Any) -> Any:
-    return _with_id(feature, None) if meaning_in(feature) else feature
+    return with_meaning(feature, {}) if meaning_in(feature) else feature
 
 
 def _guarded_join(check: Callable, opened: Iterable[Version]) -> Callable:
@@ -64,6 +57,20 @@ def _guarded_join(check: Callable, opened: Iterable[Version]) -> Callable:
         for column in dict.fromkeys(column for features in features_list for column in features):
             check_joinable(column, [features[column] for features in features_list if column in features], opened)
         check([{name: _without_meaning(feature) for name, feature in each.items()} for each in features_list])
+
+    return guarded
+
+
+def _keeping_meanings(align: Callable) -> Callable:
+    """A joined column takes its feature from the first dataset, which may be the user's own."""
+
+    @wraps(align)
+    def guarded(features_list: list[datasets.Features]) -> list[datasets.Features]:
+        known = {name: meaning for each in features_list for name in each if (meaning := meaning_in(each[name]))}
+        aligned = align(features_list)
+        for each in aligned:
+            each.update({name: with_meaning(each[name], known[name]) for name in known if name in each})
+        return aligned
 
     return guarded
 
@@ -78,7 +85,7 @@ def _guarded_map(apply: Callable) -> Callable:
                 before, after = (each.with_format("arrow")[:_SAMPLED_ROWS][name] for each in (self, mapped))
                 # Rows that were split or merged cannot be compared.
                 is_kept = len(self) != len(mapped) or keeps_meaning(before, after)
-                mapped.info.features[name] = _with_id(made, feature.id if is_kept else None)
+                mapped.info.features[name] = with_meaning(made, meaning_in(feature) if is_kept else {})
                 mapped._data = update_metadata_with_features(mapped._data, mapped.info.features)
         return mapped
 
@@ -87,9 +94,10 @@ def _guarded_map(apply: Callable) -> Callable:
 
 def guard_datasets(opened: Iterable[Version]) -> None:
     """`opened` is a live view of the versions that this process has opened."""
-    # Concatenating and interleaving both call this, however they were imported.
+    # Concatenating and interleaving both call these, however they were imported.
     for module in (datasets.arrow_dataset, datasets.iterable_dataset):
         module._check_if_features_can_be_aligned = _guarded_join(module._check_if_features_can_be_aligned, opened)
+        module._align_features = _keeping_meanings(module._align_features)
     datasets.Dataset.map = _guarded_map(datasets.Dataset.map)
     for name in ("to_parquet", "to_json", "to_csv", "to_sql"):
         setattr(datasets.Dataset, name, _guarded_writer(getattr(datasets.Dataset, name)))

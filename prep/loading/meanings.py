@@ -5,6 +5,7 @@ A column's meaning is JSON in its feature's `id`, which `datasets` carries throu
 
 import json
 from collections.abc import Iterable, Mapping
+from copy import copy
 from typing import Any
 
 import pyarrow as pa
@@ -32,7 +33,7 @@ def _checksum(version: Version, prefix: str) -> str | None:
     return xxhash.xxh3_64_hexdigest(" ".join(files[name] for name in sorted(files)).encode()) if files else None
 
 
-def meanings_of(version: Version) -> dict[str, str]:
+def meanings_of(version: Version) -> dict[str, dict[str, Any]]:
     """By column. It reads version.json alone."""
     found: dict[str, dict[str, Any]] = {}
     if vocabulary := _checksum(version, "tokenizer/"):
@@ -47,7 +48,7 @@ def meanings_of(version: Version) -> dict[str, str]:
         elif name == "load_video":
             found[columns.VIDEO] = {key: options.get(key) for key in ("fps", "size", "color")}
             found[columns.VIDEO]["mouth"] = options.get("mouth") not in (None, False)
-    return {column: _PREFIX + json.dumps(meaning) for column, meaning in found.items()}
+    return found
 
 
 def _spectral_settings(options: Mapping[str, Any], rate: int) -> dict[str, Any]:
@@ -63,8 +64,18 @@ def _spectral_settings(options: Mapping[str, Any], rate: int) -> dict[str, Any]:
     }
 
 
+def with_meaning(feature: Any, meaning: Mapping[str, Any]) -> Any:
+    feature = copy(feature)
+    # `datasets` rebuilds a list's feature without its id, and keeps that of its items.
+    if hasattr(feature, "feature"):
+        feature.feature = with_meaning(feature.feature, meaning)
+    elif hasattr(feature, "id"):
+        feature.id = _PREFIX + json.dumps(meaning) if meaning else None
+    return feature
+
+
 def meaning_in(feature: Any) -> dict[str, Any]:
-    mark = getattr(feature, "id", None)
+    mark = getattr(getattr(feature, "feature", feature), "id", None)
     return json.loads(mark.removeprefix(_PREFIX)) if isinstance(mark, str) and mark.startswith(_PREFIX) else {}
 
 

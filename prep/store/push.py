@@ -15,7 +15,7 @@ from prep.store import versions
 from prep.store.drafts import render_manifest
 from prep.store.names import check_names
 from prep.store.records import read_records
-from prep.store.secrets import without_stored_secrets
+from prep.store.secrets import cleaned_artefact, without_stored_secrets
 from prep.store.shelf import LATEST, Shelf
 from prep.store.transfer import Progress, RemoteFile, Transfer, in_bucket, move_each, remote_files
 from prep.store.versions import Version
@@ -56,6 +56,13 @@ def push_version(version: Version, remote: str | os.PathLike[str], check: bool, 
 def _send_version(version: Version, shelf: Shelf, check: bool, done: Transfer, show: Progress) -> None:
     damaged = "{} is damaged, so the version was not pushed. Run `prep verify` on it, then its pipeline."
     check_names(version.info, version.path)
+    for name in version.artefacts():
+        with suppress(OSError, ValueError):
+            if cleaned_artefact(version.path / name):
+                raise PrepError(
+                    f"{version.path / name} holds a secret option, so the version was not pushed. "
+                    "Run its pipeline again, which gives a version without it."
+                )
     # A file that an interrupted change left with two states is in one of them.
     info = {**without_stored_secrets(version.info), "files": dict(version.info["files"])}
     for name, states in version.info["files"].items():
@@ -96,9 +103,18 @@ def _set(place: Path, data: bytes) -> None:
         objects.write(str(place), data)
 
 
-def _latest_ids(home: Shelf) -> set[str | None]:
-    """Each pipeline file of the name has its own."""
-    return {home.latest_id(), *(record.latest for record in read_records(home) if record.path(home))}
+def _send_latest(version_id: str, home: Shelf | None, shelf: Shelf, done: Transfer) -> None:
+    """Each pipeline file of the name has its own latest version here, and the bucket has one for them all."""
+    files = {path: record for record in read_records(home) if (path := record.path(home))} if home else {}
+    before = shelf.latest_id()
+    if before is None or version_id in {home and home.latest_id(), *(record.latest for record in files.values())}:
+        _set(shelf.folder / LATEST, f"{version_id}\n".encode())
+        for path, record in files.items():
+            if before in record.versions and version_id not in record.ids:
+                done.notes.append(
+                    f"{shelf.name}@{LATEST} in the bucket was a version of {path}, which has the same name. "
+                    "Give each file a `name` of its own, or pull by id."
+                )
 
 
 def _send_names(version: Version, shelf: Shelf, done: Transfer) -> None:
@@ -111,8 +127,7 @@ def _send_names(version: Version, shelf: Shelf, done: Transfer) -> None:
     else:
         if mark.exists():
             objects.delete(str(mark))
-        if shelf.latest_id() is None or (home and version.id in _latest_ids(home)):
-            _set(shelf.folder / LATEST, pointer)
+        _send_latest(version.id, home, shelf, done)
     theirs = shelf.tags()
     for tag in [tag for tag, tagged in home.tags().items() if tagged == version.id] if home else ():
         place = shelf.folder / "tags" / tag

@@ -1,6 +1,8 @@
-"""Keeping secrets out of a store's tables, and taking them out of a version.json that holds some."""
+"""Keeping secrets out of a store's tables, and taking them out of a version that holds some."""
 
+import json
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -30,3 +32,14 @@ def without_stored_secrets(info: Mapping[str, Any]) -> dict[str, Any]:
         {name: without_secret_options(options) for name, options in stage.items()} for stage in pipeline["stages"]
     ]
     return {**info, "pipeline": {**pipeline, "stages": stages}}
+
+
+def cleaned_artefact(path: Path) -> bytes | None:
+    """A version's file less its secrets, or None if it has none. Transformers saves options that it does not know."""
+    if path.name != "tokenizer_config.json":
+        return None
+    config = json.loads(path.read_bytes())
+    clean = without_secret_options(config)
+    # Its other keys may be tokens of the vocabulary.
+    clean |= {key: value for key, value in config.items() if key in clean and key not in ("headers", "proxies")}
+    return None if clean == config else json.dumps(clean, indent=2, ensure_ascii=False).encode()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from corpora import build, command, write_clips
+from store.projects import ids, project, run
 
 import prep
 from prep.cli import upkeep, versions
@@ -15,6 +16,7 @@ from prep.store.collect import collect
 from prep.store.drafts import render_manifest
 from prep.store.shelf import Shelf
 from prep.store.verify import verify
+from prep.store.versions import Version
 
 STAGES = ["load_audio", "tokenize"]
 
@@ -208,3 +210,30 @@ def test_a_store_is_never_taken_to_be_a_folder_called_s3(built, tmp_path, monkey
         with pytest.raises(PrepError, match="prep pull"):
             call()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_secret_that_a_version_holds_is_not_pushed(bucket, tmp_path):
+    version = Version.open(build(tmp_path, write_clips(tmp_path, 1), ["load_audio", "tokenize"]).path)
+    info = json.loads(json.dumps(version.info))
+    info["pipeline"]["stages"][1]["tokenize"]["options"] = {"token": "open-sesame"}
+    (version.path / "version.json").write_bytes(render_manifest(info))
+    assert "was not sent" in prep.push(version, bucket.url).notes[0]
+    assert not [name for name in bucket.names() if b"sesame" in bucket.get(name)]
+    assert prep.pull(bucket.url, "corpus", store=tmp_path / "pulled").version == version.id
+
+    (version.path / "tokenizer/tokenizer_config.json").write_text('{"use_auth_token": "open-sesame"}')
+    with pytest.raises(prep.PrepError, match="holds a secret option"):
+        prep.push(version, bucket.url)
+
+
+def test_each_file_pushes_and_pulls_its_own_version(bucket, tmp_path):
+    public, private = project(tmp_path / "public"), project(tmp_path / "private", 7)
+    ours = run(public)
+    run(private)
+    prep.push(private, bucket.url)
+    pushed = prep.push(public, bucket.url)
+    assert pushed.version == ours.version
+    assert "has the same name" in pushed.notes[0]
+    elsewhere = project(tmp_path / "far/away", splits={"train": "/not/here.csv"})
+    prep.pull(bucket.url, "pipeline", store=elsewhere)
+    assert ids(elsewhere) == [0, 1, 2]

@@ -95,7 +95,8 @@ def test_video(sample):
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_versions_of_two_stores_joined_in_a_data_loader(corpus, tmp_path, start):
     rows = [{**row, "speaker": "x", "votes": 0} for row in write_clips(tmp_path, 3, first=20)]
-    other = prep.load(build(tmp_path, rows, ["clean_text", "load_audio", "tokenize"]))["train"]
+    stages = ["clean_text", "load_audio", {"tokenize": {"vocab": corpus[0].path}}]
+    other = prep.load(build(tmp_path, rows, stages))["train"]
     samples = corpus[1] | {row["id"]: soundfile.read(tmp_path / row["audio"])[0] for row in rows}
     joined = datasets.concatenate_datasets([prep.load(corpus[0])["train"], other]).shuffle(seed=0)
     loader = torch.utils.data.DataLoader(joined, batch_size=None, num_workers=1, multiprocessing_context=start)

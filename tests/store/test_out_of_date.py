@@ -44,7 +44,13 @@ def test_a_filter_that_was_never_run(tmp_path):
         with pytest.raises(prep.PrepError, match=f"filter_length was added.*prep run.*@{old.version}"):
             refused()
     assert not (tmp_path / "out").exists()
-    for command in (["report", file], ["verify", file], ["versions", file], ["show", file, "clip0"], ["tag", file, "x"]):
+    for command in (
+        ["report", file],
+        ["verify", file],
+        ["versions", file],
+        ["show", file, "clip0"],
+        ["tag", file, "x"],
+    ):
         assert call(*command).stderr.count("has changed since it was run") == 1, command
     with pytest.warns(OutOfDate, match="filter_length was added") as caught:
         assert len(prep.load(file)["train"]) == 3
@@ -112,7 +118,12 @@ def test_the_files_that_a_run_read(tmp_path):
     code.write_text(OWN_STAGE)
     words.write_text("one")
     run(file)
-    for path, old, new in ((manifest, "Clip", "Clap"), (vocab, "l\ni", "i\nl"), (code, "one", "two"), (words, "e", "o")):
+    for path, old, new in (
+        (manifest, "Clip", "Clap"),
+        (vocab, "l\ni", "i\nl"),
+        (code, "one", "two"),
+        (words, "e", "o"),
+    ):
         text, status = path.read_text(), path.stat()
         path.write_text(text.replace(old, new))
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

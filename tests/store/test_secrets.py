@@ -186,5 +186,10 @@ def test_what_is_no_secret():
         "path": "abfss://box@account.dfs.core.windows.net/a",
     }
     assert without_secret_options(options) == options
-    for text in ("sox -u a:b.wav -t wav -", "the token: is unknown", "flac -cds token=a/secret.flac", "cookie.wav: gone"):
+    for text in (
+        "sox -u a:b.wav -t wav -",
+        "the token: is unknown",
+        "flac -cds token=a/secret.flac",
+        "cookie.wav: gone",
+    ):
         assert redacted(text) == text
