@@ -10,7 +10,9 @@ import pyarrow.compute as pc
 
 from prep import columns
 from prep.errors import PrepError
+from prep.sources.column_types import ColumnTypes
 from prep.sources.prefixes import suggest_swap
+from prep.sources.tables import with_column
 from prep.stage import Outcome, Rejection
 
 _POSITION, _UNREADABLE = "position", "unreadable"
@@ -24,6 +26,10 @@ def _counts(values: pa.ChunkedArray) -> Counter[str]:
 
 
 def _as_column(values: Any, length: int, what: str) -> pa.Array | pa.ChunkedArray:
+    # pandas matches values to rows by their index, which sorting and grouping shuffle.
+    if type(values).__module__.startswith("pandas") and hasattr(values, "sort_index"):
+        in_order = values.sort_index()
+        values = in_order if np.array_equal(in_order.index, np.arange(length)) else values
     column = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
     if len(column) != length:
         raise PrepError(f"{what} has {len(column):,} values for {length:,} rows.")
@@ -43,8 +49,11 @@ def _drain(chunks: list[pa.Array], keep: pa.Array, kind: pa.DataType) -> pa.Chun
 
 
 class Ledger:
-    def __init__(self, rows: pa.Table, splits: list[str], max_unreadable: float) -> None:
+    def __init__(
+        self, rows: pa.Table, splits: list[str], max_unreadable: float, types: ColumnTypes | None = None
+    ) -> None:
         self._rows = rows
+        self._types = types or ColumnTypes()
         self._to_keep: np.ndarray | None = None
         self.files: dict[str, bytes] = {}
         self.notes: list[str] = []
@@ -63,11 +72,17 @@ class Ledger:
             old = [(column.chunks, column.type) for column in self._rows.columns]
             self._rows, self._to_keep = None, None
             self._rows = pa.table([_drain(chunks, keep, kind) for chunks, kind in old], schema=schema)
+            for name, column in self._types.of_rows(self._positions):
+                self._rows = with_column(self._rows, name, column)
         return self._rows
 
     @rows.setter
     def rows(self, rows: pa.Table) -> None:
         self._rows = rows
+
+    def rename(self, name: str, new: str) -> None:
+        self.rows = self.rows.rename_columns({name: new})
+        self._types.rename(name, new)
 
     def apply(self, stage: str, outcome: Outcome, training_only: bool = False) -> None:
         """Take a stage's outcome. Raises if a split is left empty or too much of it is unreadable."""
@@ -83,10 +98,8 @@ class Ledger:
                 dropped |= mask
         for name, values in outcome.columns.items():
             column = _as_column(values, count, f"{stage}: the column '{name}'")
-            if name in self.rows.column_names:
-                self.rows = self.rows.set_column(self.rows.column_names.index(name), name, column)
-            else:
-                self.rows = self.rows.append_column(name, column)
+            self.rows = with_column(self.rows, name, column)
+            self._types.cells.pop(name, None)
         self.files.update(outcome.files)
         self.notes += outcome.notes
         if dropped.any():

@@ -16,6 +16,7 @@ from prep.sources.splits import Reading, read_splits
 from prep.stage import Extractor, Filter, Outcome, Rejection, Stage, Step
 
 _OURS = (columns.TEXT, columns.DURATION, columns.OFFSET, columns.SPEAKER, columns.LANG, columns.ID)
+_SHOWN_DOUBTS = 5
 
 
 class CheckText(Filter):
@@ -46,11 +47,16 @@ def _at(entry: Entry) -> Iterator[None]:
         raise PrepError(f"{entry.place}: {error}") from None
 
 
-def read_rows(pipeline: Pipeline, limit: int | None = None) -> tuple[Ledger, Reading]:
-    """Read the manifests, and check all that can be checked before any media is touched."""
+def read_rows(pipeline: Pipeline, limit: int | None = None, strict: bool = True) -> tuple[Ledger, Reading]:
+    """Read the manifests, and check all that can be checked before any media is decoded.
+
+    Unless `strict`, doubts about the columns' roles are left in the reading and stop nothing.
+    """
     settings = pipeline.settings
     reading = read_splits(settings.splits, limit)
-    ledger, reading.rows = Ledger(reading.rows, list(settings.splits), settings.max_unreadable), None
+    if strict and reading.doubts:
+        raise PrepError("\n".join(dict.fromkeys(doubt.message for doubt in reading.doubts[:_SHOWN_DOUBTS])))
+    ledger, reading.rows = Ledger(reading.rows, list(settings.splits), settings.max_unreadable, reading.types), None
     ledger.notes += reading.notes
     if columns.PROBLEM in ledger.rows.column_names:
         ledger.apply("read", _unread_rows(ledger.rows))
@@ -80,7 +86,7 @@ def _set_aside_clashes(ledger: Ledger, steps: Sequence[Step]) -> None:
         seen.update(step.reads())
         for name in step.writes():
             if name in ledger.rows.column_names and name not in seen and not columns.is_detail(name):
-                ledger.rows = ledger.rows.rename_columns({name: f"source_{name}"})
+                ledger.rename(name, f"source_{name}")
                 ledger.notes.append(f"The manifest's column '{name}' is kept as 'source_{name}'.")
             seen.add(name)
 
@@ -95,7 +101,11 @@ def run_steps(pipeline: Pipeline, ledger: Ledger, extract: Callable[[str, Extrac
     check = CheckText()
     steps.insert(max(settled, default=0), (Entry("check_text", check, str(pipeline.document.path)), check))
     # An extractor, or a user's stage, may reject rows too.
-    for entry, step in sorted(steps, key=lambda pair: pair[1].needs_final_rows):
+    done: list[Step] = []
+    for entry, planned in sorted(steps, key=lambda pair: pair[1].needs_final_rows):
+        with _at(entry):
+            step = planned.adapted(ledger.rows, done)
+        done.append(planned)
         if isinstance(step, Extractor):
             extract(entry.name, step)
         else:

@@ -1,7 +1,7 @@
 """Cells that do not hold what their column's name suggests: objects, lists, counts and paths of transcripts."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -9,12 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import PrepError
+from prep.sources.paths import MEDIA_FILE
 from prep.sources.records import MALFORMED, Problem, Records
 from prep.sources.roles import assign_roles, name_key
 from prep.sources.tables import replaced, trimmed
 
 Content = Literal["transcripts", "paths", "other"]
 _SAMPLE = 64
+_ID_SAMPLE = 200
+# A score, a flag or a sentence.
+_NO_LANGUAGE = re.compile(r"(?i)-?[0-9]*\.[0-9]+|true|false|(\S+\s+){5}.*")
 _PLAIN_FILE = re.compile(r"(?i)\w\.(txt|lab|align)$")
 _OTHER_FILE = re.compile(r"(?i)\w\.(textgrid|srt|vtt|stm|ctm|trn|trs|wrd|phn|eaf|cha|xml|json|csv|tsv|docx?|pdf)$")
 _COUNT = re.compile(r"[0-9]+(\.0)?")
@@ -46,6 +50,46 @@ def text_content(records: Records, name: str, is_chosen: bool) -> Content | None
     if not is_chosen and name_key(name) in _MAY_COUNT:
         return "other" if all(map(_COUNT.fullmatch, texts)) else "transcripts"
     return "transcripts"
+
+
+def _names_media(values: list[str]) -> bool:
+    return 2 * sum(bool(re.search(MEDIA_FILE, value)) for value in values) > len(values)
+
+
+def _are_distinct(values: list[str]) -> bool:
+    return 2 * len(set(values)) > len(values)
+
+
+def _may_be_languages(values: list[str]) -> bool:
+    return 2 * sum(bool(_NO_LANGUAGE.fullmatch(value)) for value in values) <= len(values)
+
+
+def misnamed(records: Records, roles: Mapping[str, str], chosen: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Other columns, or none, for the roles whose likeliest column holds something else."""
+
+    def first_values(name: str) -> list[str]:
+        column = records.fields[name]
+        return [] if pa.types.is_nested(column.type) else trimmed(column[:_ID_SAMPLE]).drop_null().to_pylist()
+
+    better: dict[str, str | None] = {}
+    for role, fits in {"audio": _names_media, "id": _are_distinct, "lang": _may_be_languages}.items():
+        name = roles.get(role)
+        if not name or role in chosen or not (values := first_values(name)) or fits(values):
+            continue
+        # Audio in an archive, or a file with no ending, has any name.
+        if role == "audio" and (records.details or any("/" in value or "." in value for value in values)):
+            continue
+        rest = [other for other in records.fields if other not in roles.values()]
+        while (other := assign_roles(rest, {}).get(role)) and not fits(first_values(other) or values):
+            rest.remove(other)
+        if other or role == "lang":
+            better[role] = other
+            taken = f"'{other}' is taken for the {role}" if other else f"it is not taken for the {role}"
+            records.notes.append(
+                f"The column '{name}' holds values such as {values[0]!r:.40}, so {taken}. "
+                f"`columns: {{{role}: {name}}}` takes it all the same."
+            )
+    return better
 
 
 def _is_words(value: Any) -> bool:

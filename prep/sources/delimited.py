@@ -28,7 +28,7 @@ CELL_LINES = 100
 _SAMPLED_LINES = 200
 
 
-def _column_names(path: Path, line: int, cells: list[str]) -> list[str]:
+def column_names(path: Path, line: int, cells: list[str]) -> list[str]:
     """In lower case with underscores, so that how a header was typed does not count."""
     check_width(path, line, len(cells))
     names = [re.sub(r"\s+", "_", cell.strip().lower()) or f"#{number}" for number, cell in enumerate(cells, 1)]
@@ -103,7 +103,7 @@ class _Irregular:
         return row, taken
 
 
-def _as_records(path: Path, table: pa.Table, numbers: np.ndarray, others: list[Row], delimiter: str) -> Records:
+def as_records(path: Path, table: pa.Table, numbers: np.ndarray, others: list[Row], delimiter: str) -> Records:
     if others:
         numbers = np.concatenate([numbers, [row.line for row in others]])
         table = pa.concat_tables([table, pa.Table.from_pylist([row.fields for row in others], table.schema)])
@@ -153,7 +153,7 @@ class _Table:
 
     def _records(self, lines: pa.ChunkedArray, regular: np.ndarray, first_line: int, others: list[Row]) -> Records:
         table = _parse_regular(lines if regular.all() else lines.filter(regular), self.names, self.dialect)
-        return _as_records(self.path, table, np.flatnonzero(regular) + first_line, others, self.dialect.delimiter)
+        return as_records(self.path, table, np.flatnonzero(regular) + first_line, others, self.dialect.delimiter)
 
 
 def _usual_cells(lines: pa.ChunkedArray, dialect: Dialect) -> int:
@@ -175,7 +175,7 @@ def read_delimited(path: Path, source: Source, quoting_by_default: bool = True) 
     if quoting is None:
         quoting = uses_quoting(read_blocks(path, source.encoding), header, delimiter, quoting_by_default)
     dialect = Dialect(delimiter, quoting)
-    names = _column_names(path, position + 1, list(source.header or dialect.split(header)))
+    names = column_names(path, position + 1, list(source.header or dialect.split(header)))
     lines, first_line = lines[position + 1 :], position + 2
     table = _Table(path, header, names, dialect, assign_roles(names, source.columns), _usual_cells(lines, dialect))
     for block in blocks:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
+from prep.arrow_start import allow_nanoseconds
 from prep.errors import PrepError, Unreadable
 from prep.media.cells import is_parquet, open_arrow, open_parquet
 from prep.media.members import read_member, table_cell
@@ -134,6 +135,7 @@ def _embed(file: _File, name: str, role: str, roles: dict[str, str], records: Re
 
 def _read(path: Path, source: Source) -> Records:
     file = _File(path)
+    allow_nanoseconds(file.schema)
     if any({"pack", "encoding", "shape"} <= set(_children(field.type)) for field in file.schema):
         refuse_version(path)
     roles = assign_roles(file.schema.names, source.columns)

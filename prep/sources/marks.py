@@ -42,7 +42,7 @@ def find_marks(rows: pa.Table) -> tuple[str, list[str | None]]:
     return "", []
 
 
-def _is_exported(rows: pa.Table) -> bool:
+def is_exported(rows: pa.Table) -> bool:
     """An export's files are its splits, whatever the rows were marked as at first."""
     with suppress(Refused):
         folders = as_path(rows[columns.SOURCE_FILE][0].as_py()).parents[:LEVELS]
@@ -53,7 +53,7 @@ def _is_exported(rows: pa.Table) -> bool:
 def misplaced(marks: Sequence[str | None], rows: pa.Table, training: bool) -> list[str]:
     """Those of several marks that are for evaluation in a training split, or the reverse."""
     wrong = [mark for mark in marks if mark and split_in(mark) and is_training_name(mark) != training]
-    return wrong if wrong and len(marks) > 1 and not _is_exported(rows) else []
+    return wrong if wrong and len(marks) > 1 and not is_exported(rows) else []
 
 
 def refuse_mixed(rows: pa.Table, path: str, chosen: Collection[str], split: str, training: bool) -> None:

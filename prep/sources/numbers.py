@@ -2,19 +2,25 @@
 
 import re
 import unicodedata
+from decimal import Decimal
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import PrepError
-from prep.sources.records import Records
-from prep.sources.tables import NO_TEXT, Column, positions, trimmed
+from prep.sources.tables import NO_TEXT, Column, positions, replaced, trimmed
+
+if TYPE_CHECKING:
+    from prep.sources.records import Records
 
 _WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
 _DECIMAL = r"^(-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?|-?[0-9](\.[0-9]+)?[eE][-+][0-9]{1,2})$"
 _EITHER_WAY = r"^[1-9][0-9]{0,2}[.,][0-9]{3}$"
-_NOT_STATED = ["na", "n/a", "#n/a", "nan", "null", "none", "-"]
+_FRACTION = r"^-?(0|[1-9][0-9]*)([.,][0-9]+|(\.[0-9]+)?[eE][-+][0-9]{1,2})$"
+_NO_NUMBER = ["na", "n/a", "#n/a", "nan", "null"]
+NOT_STATED = [*_NO_NUMBER, "none", "-"]
 _CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5][0-9](?:\.[0-9]+)?)")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([,' \u00a0\u202f\u2019][0-9]{3})+(\.[0-9]*)?")
 _SWAP_MARKS = str.maketrans(",.", ".,")
@@ -42,14 +48,49 @@ def _would_change(text: Column, mark: str, is_stated: bool, is_likely: bool) -> 
     return has_zeros and len(pc.unique(decimals)) > 1
 
 
+def in_one_spelling(text: pa.Array) -> pa.Array:
+    """Writes 1.0, 1,00 and 1e+0 as 1. Other text, such as 007, stays."""
+    rows = positions(pc.match_substring_regex(text, _FRACTION))
+    values = (f"{Decimal(value.replace(',', '.')):f}" for value in text.take(rows).to_pylist())
+    return replaced(text, rows, [value.rstrip("0").rstrip(".") if "." in value else value for value in values])
+
+
+def _ungrouped(text: Column, mark: str, is_stated: bool) -> Column | None:
+    """Without separators of thousands, as in 1,250.75. None if a cell is no number, or if 1,250 could be 1.25."""
+    separator = "[,' \u00a0\u202f\u2019]" if mark == "." else "[.' \u00a0\u202f\u2019]"
+    grouped = rf"^-?[1-9][0-9]{{0,2}}({separator}[0-9]{{3}}){{1,4}}([{mark}][0-9]+)?$"
+    if not _all_match(text, grouped + "|" + _DECIMAL.replace(r"\.", f"[{mark}]")):
+        return None
+    # Without decimals anywhere, 555 123 456 is as likely a telephone's number, and 1,250 a list.
+    proof = pc.match_substring(text, mark)
+    if not is_stated:
+        proof = pc.and_(proof, pc.invert(pc.match_substring_regex(text, _EITHER_WAY)))
+    if not pc.any(proof).as_py() or not pc.any(pc.match_substring_regex(text, separator)).as_py():
+        return None
+    return pc.replace_substring_regex(text, separator, "")
+
+
 def plain_numbers(column: Column, stated: str | None, likely: str | None) -> Column:
-    """Cells as numbers if each is plainly one, so that "007" stays text. Empty cells become null.
+    """Cells as numbers if each is plainly one, so that "007" stays text. Empty cells and NA among numbers are null.
 
     The decimal mark may be stated on the source, or be likely from the file's delimiter.
     """
     text = trimmed(column)
-    if text.null_count == len(text):
+    if (numbers := _numbers(text, stated, likely)) is not None:
+        return numbers
+    if not _all_match(text[:64], rf"(?i)[0-9]$|^({'|'.join(_NO_NUMBER)})$"):
         return text
+    known = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(_NO_NUMBER)), NO_TEXT, text)
+    numbers = _numbers(known, stated, likely) if known.null_count > text.null_count else None
+    for mark in stated or ".,":
+        if numbers is None and (plain := _ungrouped(known, mark, mark == stated)) is not None:
+            numbers = _numbers(plain, stated, mark)
+    return text if numbers is None else numbers
+
+
+def _numbers(text: Column, stated: str | None, likely: str | None) -> Column | None:
+    if text.null_count == len(text):
+        return None
     if _all_match(text, _WHOLE):
         return text.cast(pa.int64())
     usual = stated or likely or "."
@@ -57,10 +98,10 @@ def plain_numbers(column: Column, stated: str | None, likely: str | None) -> Col
         is_numeric = _all_match(text, _DECIMAL.replace(r"\.", f"[{mark}]"))
         if is_numeric and not _would_change(text, mark, mark == stated, mark == usual):
             return pc.replace_substring(text, ",", ".").cast(pa.float64())
-    return text
+    return None
 
 
-def _decimal_mark(records: Records, name: str, text: Column) -> str:
+def _decimal_mark(records: "Records", name: str, text: Column) -> str:
     """The mark that the column's own values prove, where 1,234 alone proves nothing."""
     open_to_doubt = pc.match_substring_regex(text, _EITHER_WAY)
     plain = text.filter(pc.invert(open_to_doubt))
@@ -93,7 +134,17 @@ def _spelled_seconds(value: str, decimal: str) -> float | None:
         return None
 
 
-def read_seconds(records: Records, name: str, decimal: str | None) -> np.ndarray:
+def rough_seconds(column: Column, decimal: str | None = None) -> np.ndarray:
+    """A few cells as times, to judge what their column is. NaN where a cell is none."""
+    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type) or pa.types.is_duration(column.type):
+        return np.full(len(column), np.nan)
+    texts = trimmed(column).to_pylist()
+    seconds = {text: _spelled_seconds(text, decimal or ".") for text in set(texts) if text and len(text) < 40}
+    values = np.array([seconds.get(text) for text in texts], float)
+    return np.where(np.isinf(values), np.nan, values)
+
+
+def read_seconds(records: "Records", name: str, decimal: str | None) -> np.ndarray:
     """A column of times as floats. Rows where it is no number get a problem; they and empty cells are NaN."""
     column = records.fields[name]
     if pa.types.is_duration(column.type):
@@ -105,7 +156,7 @@ def read_seconds(records: Records, name: str, decimal: str | None) -> np.ndarray
             raise pa.ArrowInvalid
         seconds = column.cast(pa.float64(), safe=False)
     except pa.ArrowInvalid:
-        text = pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(_NOT_STATED)), NO_TEXT, column)
+        text = pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(NOT_STATED)), NO_TEXT, column)
         mark = decimal or _decimal_mark(records, name, text)
         seconds = pa.array([value and _spelled_seconds(value, mark) for value in text.to_pylist()], pa.float64())
         unread = pc.and_(pc.is_valid(text), pc.is_null(seconds))

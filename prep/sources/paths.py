@@ -14,13 +14,20 @@ import pyarrow.compute as pc
 from prep.remote.addresses import is_url
 from prep.remote.client import Refused
 from prep.remote.paths import Url, exists, relative, within
+from prep.sources.spellings import on_disk
 from prep.sources.tables import Column, positions, replaced, trimmed
 
-AUDIO_SUFFIXES = ("wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "aac", "sph", "aif", "aiff", "au", "wma", "amr")
+AUDIO_SUFFIXES = (
+    *("wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "aac", "sph", "aif", "aiff", "au", "wma", "amr"),
+    *("aifc", "awb", "3ga", "m4b", "mka", "weba", "mp2", "mpga", "spx", "caf", "w64", "rf64", "bwf", "wave", "snd"),
+    *("ac3", "eac3", "ec3", "dts", "thd", "mlp", "wv", "tta", "ape", "shn", "gsm", "voc", "sox", "ra", "wv1", "wv2"),
+)
 VIDEO_SUFFIXES = (
     *("mp4", "mpg", "mpeg", "avi", "mkv", "mov", "webm", "m4v", "flv", "wmv"),
     *("ts", "mts", "m2ts", "vob", "3gp", "ogv", "mxf"),
+    *("3g2", "asf", "nut", "f4v", "ismv", "wtv", "dv", "rm", "rmvb", "m2v", "ivf", "y4m", "h264", "hevc"),
 )
+SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 VIDEO_FILE = rf"(?i)\.({'|'.join(VIDEO_SUFFIXES)})$"
 MEDIA_FILE = rf"(?i)\.({'|'.join(AUDIO_SUFFIXES + VIDEO_SUFFIXES)})$"
 
@@ -34,7 +41,9 @@ class Located(NamedTuple):
     files: Column
     """Absolute."""
     names: Column
-    """Relative to the root."""
+    """Relative to the root, or absolute as written."""
+    short: Column | None = None
+    """The folder and file of each name that is absolute. None if no name is."""
 
 
 def tidy(path: str) -> str:
@@ -72,7 +81,17 @@ def locate_one(written: str, root: Path, swaps: Mapping[str, Path]) -> tuple[str
     return f"{swap[0]}/{swap[1]}" if swap else file, path
 
 
-def locate(written: Column, root: Path, swaps: Mapping[str, Path]) -> Located:
+def _place(folder: str, root: Path, swaps: Mapping[str, Path], is_rooted: bool) -> tuple[str, str, str | None]:
+    """What the file, the name and the short name of each path in this folder start with."""
+    written = tidy(f"{folder}/*"[1:])
+    file, name = locate_one(written, root, swaps)
+    if is_rooted or not re.match(_ABSOLUTE, written):
+        return file[:-1], name[:-1], None
+    return file[:-1], written[:-1], "/".join(written.split("/")[-2:])[:-1].lstrip("/")
+
+
+def locate(written: Column, root: Path, swaps: Mapping[str, Path], is_rooted: bool = True) -> Located:
+    """Unless the source names its root, an absolute path is not made relative, since the manifest may lie anywhere."""
     paths = trimmed(written)
     base = str(root).rstrip("/") + "/"
     if not swaps and not pc.any(pc.match_substring_regex(paths, f"{_ABSOLUTE}|{_UNTIDY}")).as_py():
@@ -84,9 +103,10 @@ def locate(written: Column, root: Path, swaps: Mapping[str, Path]) -> Located:
     parts = pc.split_pattern(pc.binary_replace_slice(paths, 0, 0, "/"), "/", max_splits=1, reverse=True)
     folders, leaves = pc.list_element(parts, 0), pc.list_element(parts, 1)
     distinct = pc.unique(folders).drop_null()
-    places = [locate_one(f"{folder}/*"[1:], root, swaps) for folder in distinct.to_pylist()]
+    places = [_place(folder, root, swaps, is_rooted) for folder in distinct.to_pylist()]
+    sides = range(3 if any(place[2] is not None for place in places) else 2)
     index = pc.index_in(folders, distinct)
-    prefixes = (pa.array([place[side][:-1] for place in places], pa.string()) for side in (0, 1))
+    prefixes = (pa.array([place[side] for place in places], pa.string()) for side in sides)
     return Located(*(pc.binary_join_element_wise(prefix.take(index), leaves, "") for prefix in prefixes))
 
 
@@ -96,9 +116,9 @@ def find_root(folder: Path, written: Column) -> Path:
     with suppress(Refused):
         for path in map(tidy, trimmed(written[:20]).drop_null().to_pylist()):
             top, nested, _ = path.partition("/")
-            if not nested or re.match(_ABSOLUTE, path) or exists(folder / top):
+            if not nested or re.match(_ABSOLUTE, path) or exists(on_disk(str(folder / top))):
                 break
             for candidate in (*folder.parents, Path.cwd()):
-                if exists(candidate / path):
+                if exists(on_disk(str(candidate / path))):
                     return candidate
     return folder

@@ -1,7 +1,7 @@
 """Reading one source: finding its files, telling their format and making rows."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,16 +15,21 @@ from prep.remote import objects
 from prep.remote.paths import Url, as_path, relative
 from prep.remote.unfinished import refuse_unfinished
 from prep.sources.discovery import find_manifests, refuse_empty
+from prep.sources.doubts import Doubt, Inferred
 from prep.sources.formats import load_format, recognise
-from prep.sources.paths import MEDIA_FILE
+from prep.sources.marks import is_exported
+from prep.sources.paths import MEDIA_FILE, SPREADSHEETS
 from prep.sources.patterns import matching_paths
 from prep.sources.probe import Probe
 from prep.sources.records import Records
 from prep.sources.rows import RowMaker, in_order
+from prep.sources.span_doubts import doubt_spans
 from prep.sources.spec import HUB, Source
+from prep.sources.spellings import on_disk
 from prep.sources.tables import concatenate
+from prep.sources.text_doubts import doubt_text
 
-_NOT_READ = dict.fromkeys([".xlsx", ".xls", ".ods"], "Save it as CSV.") | dict.fromkeys([".zip", ".7z"], "Unpack it.")
+_NOT_READ = dict.fromkeys([".zip", ".7z"], "Unpack it.") | {".numbers": "Export it as CSV or .xlsx."}
 
 
 @dataclass
@@ -35,6 +40,8 @@ class Manifest:
     path: Path
     format: str
     notes: list[str] = field(default_factory=list)
+    maker: RowMaker = field(init=False)
+    """That of the last reading."""
 
     def records(self) -> Iterator[Records]:
         try:
@@ -55,12 +62,35 @@ class Manifest:
 
     def tables(self, wanted: Collection[str] | None = None) -> Iterator[pa.Table]:
         """A batch at a time."""
-        maker = RowMaker(self.source, wanted)
-        return map(maker.with_numbers, self._rows(maker, None))
+        self.maker = maker = RowMaker(self.source, wanted)
+        yield from map(maker.with_numbers, self._rows(maker, None))
+        self.notes += [doubt.message for doubt in maker.times.doubts]
+
+    def as_written(self, wanted: Collection[str] | None = None, limit: int | None = None) -> pa.Table:
+        """All the rows. Where the format has no types, the columns that pass through are still text."""
+        self.maker = RowMaker(self.source, wanted)
+        return join_tables(list(self._rows(self.maker, limit)))
 
     def table(self, wanted: Collection[str] | None = None, limit: int | None = None) -> pa.Table:
-        maker = RowMaker(self.source, wanted)
-        return maker.with_numbers(join_tables(list(self._rows(maker, limit))))
+        rows = self.as_written(wanted, limit)
+        return self.maker.with_numbers(rows)
+
+    def doubts(self, rows: pa.Table) -> list[Doubt]:
+        """About the first rows, as `table` just gave them."""
+        return find_doubts([self], rows, is_whole=False, notes=[])
+
+
+def find_doubts(read: Sequence[Manifest], rows: pa.Table, is_whole: bool, notes: list[str]) -> list[Doubt]:
+    """What the rows of a source's manifests say against the roles that their columns were given."""
+    inferred = Inferred()
+    for manifest in read:
+        inferred.update(manifest.maker.inferred)
+    inferred.others = {label: name for label, name in inferred.others.items() if label in rows.column_names}
+    doubts = [doubt for manifest in read for doubt in manifest.maker.times.doubts]
+    if len(rows):
+        doubts += filter(None, [doubt_text(rows, inferred, is_whole), doubt_spans(rows, inferred, notes)])
+    # The rows of an export were checked when their version was built.
+    return [] if doubts and is_exported(rows) else doubts
 
 
 def _read_ahead(batches: Iterator[Records]) -> Iterator[Records]:
@@ -77,6 +107,8 @@ def manifests(source: Source) -> Iterator[Manifest]:
         yield Manifest(source, Path(source.path.removeprefix(HUB)), "hub")
         return
     objects.forget()
+    if (spelled := on_disk(source.path)) != source.path:
+        source = source.model_copy(update={"path": spelled})
     if isinstance(place := as_path(source.path), Url):
         refuse_unfinished(place)
     paths = matching_paths(source.path)
@@ -88,7 +120,11 @@ def manifests(source: Source) -> Iterator[Manifest]:
             name = source.format or _format_of(path, source)
         except OSError as error:
             raise PrepError(f"{path}: cannot be read: {error.strerror or error}") from None
-        if source.split and not (hasattr(load_format(name), "splits") and (path.is_dir() or name == "input_cfg")):
+        is_workbook = path.suffix.lower() in SPREADSHEETS
+        if source.sheet and not is_workbook:
+            raise PrepError(f"{path} is no workbook, so `sheet: {source.sheet}` chooses nothing.")
+        holds_several = path.is_dir() or is_workbook or name in ("input_cfg", "gigaspeech")
+        if source.split and not (hasattr(load_format(name), "splits") and holds_several):
             raise PrepError(
                 f"{path} is one split, so `split: {source.split}` chooses nothing. "
                 f"To take the rows that a column marks, write `where: {{split: {source.split}}}`."
@@ -99,6 +135,10 @@ def manifests(source: Source) -> Iterator[Manifest]:
 def _format_of(path: Path, source: Source) -> str:
     if advice := _NOT_READ.get(path.suffix.lower()):
         raise PrepError(f"{path}: prep does not read {path.suffix} files. {advice}")
+    if path.suffix.lower() in SPREADSHEETS:
+        return "table"
+    if source.header:
+        return recognise(Probe(path, source.encoding), ["ljspeech"]) or "table"
     name = recognise(Probe(path, source.encoding))
     # Reading the bare media of a corpus that has manifests would lose its transcripts and mix its splits.
     if name in (None, "folder") and (found := find_manifests(path) if path.is_dir() else None):

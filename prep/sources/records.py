@@ -1,6 +1,6 @@
 """What a format hands over: rows under the manifest's own column names."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from prep import columns
 from prep.remote.addresses import without_secrets
+from prep.sources.column_types import Notation
 from prep.sources.limits import check_width
 from prep.sources.tables import Column, columns_of, positions
 
@@ -54,6 +55,15 @@ def _flattened(rows: Sequence[Row], name: str, column: Column) -> dict[int, Any]
     return {row.line: row.fields[name] for row in map(rows.__getitem__, bracketed) if type(row.fields[name]) is not str}
 
 
+def _numbers_among_text(rows: Sequence[Row], fields: Mapping[str, Column]) -> Iterator[tuple[str, Notation]]:
+    for name, column in fields.items():
+        if column.type == pa.string():
+            # Most columns of text have no cell that could have been a number.
+            ends = positions(pc.match_substring_regex(column, r"^-?[0-9][0-9.e+-]*$")).tolist()
+            if kinds := {type(rows[row].fields[name]) for row in ends} & {int, float}:
+                yield name, Notation(".", has_floats=float in kinds)
+
+
 @dataclass
 class Records:
     """Some consecutive rows of one manifest."""
@@ -75,6 +85,8 @@ class Records:
     """Whether the format cannot tell numbers from text."""
     decimal: str | None = None
     """The decimal mark to assume where the numbers themselves leave it open."""
+    notations: dict[str, Notation] = field(default_factory=dict)
+    """For the columns of text in which the format had some cells as numbers."""
     flattened: dict[str, dict[int, Any]] = field(default_factory=dict)
     """By column and line: the objects and lists that became text because other rows have other types."""
     notes: list[str] = field(default_factory=list)
@@ -94,6 +106,7 @@ class Records:
             fields,
             columns_of([row.details for row in rows]),
             {position: row.problem for position, row in enumerate(rows) if row.problem},
+            notations=dict(_numbers_among_text(rows, fields)),
             flattened={name: _flattened(rows, name, column) for name, column in fields.items()},
             **options,
         )

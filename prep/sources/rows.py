@@ -12,17 +12,20 @@ from prep.errors import PrepError, suggest
 from prep.remote import objects
 from prep.remote.addresses import is_url
 from prep.remote.client import concurrently
-from prep.sources.cells import Content, text_content, unwrap_paths, unwrap_texts
+from prep.sources.cells import Content, misnamed, text_content, unwrap_paths, unwrap_texts
+from prep.sources.column_types import Notation, as_numbers, readable
 from prep.sources.credentials import remove_credentials
-from prep.sources.ids import fill_ids
-from prep.sources.numbers import plain_numbers
-from prep.sources.paths import VIDEO_FILE, find_root, locate
+from prep.sources.doubts import Inferred
+from prep.sources.ids import SHORT_PATH, fill_ids
+from prep.sources.paths import VIDEO_FILE, Located, find_root, locate
 from prep.sources.records import SKIPPED, Problem, Records
 from prep.sources.roles import NEUTRAL_NAMES, USUAL_NAMES, assign_roles, find_column, name_key
 from prep.sources.spans import holds_channels, read_channel, read_span
 from prep.sources.spec import Source
+from prep.sources.spellings import Speller, in_nfc
 from prep.sources.tables import Column, as_text, column_of, positions, replaced, trimmed
 from prep.sources.text_files import decode, read_small
+from prep.sources.time_columns import ROWS, Media, TimeColumns
 from prep.sources.transcripts import parse_transcript
 
 OURS = [value for name, value in vars(columns).items() if name.isupper() and isinstance(value, str)]
@@ -52,8 +55,12 @@ class RowMaker:
         self.source = source
         self.wanted = wanted
         self.notes: dict[str, None] = {}
-        self.untyped: dict[str, str | None] = {}
-        """The columns that are still text for want of a type, and their likely decimal mark."""
+        self.notations: dict[str, Notation] = {}
+        """For the columns that are or may be numbers."""
+        self.inferred = Inferred(settled={*source.columns, *source.tags})
+        self.times = TimeColumns(source)
+        self._overruled: dict[str, str | None] | None = None
+        self._speller = Speller()
         self._roots: dict[Path, Path] = {}
         self._are_channels: dict[str, bool | None] = {}
         self._contents: dict[str, Content | None] = {}
@@ -66,18 +73,26 @@ class RowMaker:
             # It knows the whole batch, of which a limit may have kept only the first rows.
             records.problems = {row: problem for row, problem in records.problems.items() if row < len(records)}
         self._narrow(records)
-        roles = self._roles(records)
         remove_credentials(records)
+        roles = self._roles(records)
+        if any(records.flattened.values()):
+            # Paths and texts that were taken out of objects come as they were written.
+            remove_credentials(records)
+        self.inferred.roles |= roles
         self._mark_skipped(records)
         row: dict[str, Column] = {
             columns.SOURCE_LINE: pa.array(records.lines, pa.int64()),
-            **read_span(records, roles, self.source),
+            **read_span(records, roles, self.source, self.times.divisor),
         }
         if self._wants(columns.SOURCE_FILE):
             row[columns.SOURCE_FILE] = pa.repeat(str(records.file), len(records))
         for role in (columns.ID, columns.SPEAKER, columns.LANG):
             if role in roles:
-                row[role] = trimmed(records.fields[roles[role]])
+                row[role] = (
+                    in_nfc(trimmed(records.fields[roles[role]]))
+                    if role == columns.SPEAKER
+                    else trimmed(records.fields[roles[role]])
+                )
         if "channel" in roles:
             row[columns.AUDIO_CHANNEL] = read_channel(records, roles["channel"])
         if "text" in roles:
@@ -97,9 +112,9 @@ class RowMaker:
     def with_numbers(self, table: pa.Table) -> pa.Table:
         """Whether a column is all numbers shows only when all its rows are there."""
         for position, name in enumerate(table.column_names):
-            if name in self.untyped:
-                numbers = plain_numbers(table[name], self.source.decimal, self.untyped[name])
-                table = table.set_column(position, name, numbers)
+            if name in self.notations and table[name].type == pa.string():
+                numbers = as_numbers(pc.if_else(readable(table), table[name], None), self.notations[name])
+                table = table if numbers.type == pa.string() else table.set_column(position, name, numbers)
         return table
 
     def check_columns(self, file: Path) -> None:
@@ -115,7 +130,10 @@ class RowMaker:
         for wanted, values in self.source.where.items():
             name = find_column(wanted, records.fields)
             cells = trimmed(records.fields[name] if name else pa.nulls(len(records)))
-            allowed = as_text(column_of(values if isinstance(values, list) else [values]))
+            listed = values if isinstance(values, list) else [values]
+            # pandas writes 1.0 in a column that has gaps.
+            listed = [*listed, *(f"{value:.1f}" for value in listed if type(value) in (int, float) and value % 1 == 0)]
+            cells, allowed = in_nfc(cells), in_nfc(as_text(column_of(listed)))
             # A line that could not be parsed may have belonged here, so it is counted here.
             unparsed = [row for row in records.problems if not cells[row].is_valid]
             records.keep(np.union1d(positions(pc.is_in(cells, allowed)), unparsed).astype(np.int64))
@@ -129,6 +147,14 @@ class RowMaker:
         roles = assign_roles(records.fields, chosen)
         for name in filter(None, map(roles.get, _MEDIA)):
             unwrap_paths(records, name)
+        if self._overruled is None and len(records):
+            self._overruled = misnamed(records, roles, chosen)
+            roles = assign_roles(records.fields, chosen | self._overruled)
+            self.times.decide(records, roles, chosen, lambda: self._first_media(records, roles))
+            self._overruled |= self.times.roles
+        if self._overruled:
+            chosen |= self._overruled
+            roles = assign_roles(records.fields, chosen)
         others = list(records.fields)
         while "channel" not in chosen and (name := roles.get("channel", "")):
             self._are_channels[name] = holds_channels(records, name, self._are_channels.get(name))
@@ -184,9 +210,23 @@ class RowMaker:
                 self.notes[f"The paths in {records.file.name} start from {root}, not from its own folder."] = None
         return self._roots[records.file]
 
+    def _locate(self, records: Records, written: Column, outside: Column | None = None) -> Located:
+        """`outside` are those of the paths that name files."""
+        root = self._root(records, written if outside is None else outside)
+        located = locate(written, root, self.source.swap_prefix, is_rooted=self.source.root is not None)
+        return located._replace(files=self._speller.paths(located.files))
+
+    def _first_media(self, records: Records, roles: dict[str, str]) -> list[Media]:
+        role = "audio" if "audio" in roles else "video"
+        none = pa.nulls(min(len(records), ROWS), pa.string())
+        file, member = (records.details.get(name, none)[:ROWS].cast(pa.string()) for name in _MEDIA[role][1:])
+        if role in roles and file.null_count:
+            written = records.fields[roles[role]]
+            file = pc.coalesce(file, self._locate(records, written[:ROWS]).files)
+        return list(zip(file.to_pylist(), member.to_pylist(), strict=True))
+
     def _read_transcripts(self, records: Records, name: str, inline: Column | None) -> Column:
-        written = records.fields[name]
-        files = locate(written, self._root(records, written), self.source.swap_prefix).files
+        files = self._locate(records, records.fields[name]).files
         texts = pa.nulls(len(records), pa.string()) if inline is None else inline
         needed = positions(pc.and_(pc.is_valid(files), pc.is_null(trimmed(texts))))
         names = files.take(needed).to_pylist()
@@ -211,7 +251,11 @@ class RowMaker:
                 written = records.fields[roles[role]]
                 # The name of embedded media says nothing of where files lie.
                 outside = written.filter(pc.is_null(row[file])) if file in row else written
-                files, row[path] = locate(written, self._root(records, outside), self.source.swap_prefix)
+                files, row[path], short = self._locate(records, written, outside)
+                if short is not None and role == "video" and columns.AUDIO_PATH in row:
+                    short = pc.if_else(pc.is_null(row[columns.AUDIO_PATH]), short, None)
+                if short is not None:
+                    row[SHORT_PATH] = pc.coalesce(row.get(SHORT_PATH, short), short)
                 row[file] = pc.coalesce(row[file], files) if file in row else files
         audio = row.get(columns.AUDIO_FILE, pa.nulls(len(records), pa.string()))
         if columns.VIDEO_PATH in row and audio.null_count:
@@ -234,7 +278,19 @@ class RowMaker:
             while label in OURS or columns.is_detail(label) or (label != name and label in records.fields):
                 label = f"source_{label.replace('.', '_')}"
             if self._wants(label):
-                if records.untyped and name not in self.source.tags:
-                    self.untyped[label] = records.decimal
+                if name not in self.source.tags:
+                    self.inferred.others[label] = name
+                    column = self._note_numbers(records, name, label)
                 passed[label] = as_text(column) if column.type == pa.null() else column
         return passed
+
+    def _note_numbers(self, records: Records, name: str, label: str) -> Column:
+        """The column. Numbers are noted even where they are typed, since other rows may turn them to text."""
+        column, notation = records.fields[name], records.notations.get(name)
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            notation = Notation(".", has_floats=pa.types.is_floating(column.type))
+        elif records.untyped:
+            column, notation = trimmed(column), notation or Notation(self.source.decimal, records.decimal)
+        if notation and not self.notations.get(label, notation._replace(has_floats=False)).has_floats:
+            self.notations[label] = notation
+        return column

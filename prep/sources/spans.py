@@ -1,6 +1,6 @@
 """Each row's offset, duration and channel."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -8,14 +8,17 @@ import pyarrow.compute as pc
 
 from prep import columns
 from prep.errors import PrepError
+from prep.sources.column_types import readable
 from prep.sources.numbers import read_seconds
 from prep.sources.records import Records
-from prep.sources.roles import TIME_ROLES, units_per_second
+from prep.sources.roles import TIME_ROLES
 from prep.sources.spec import Source
-from prep.sources.tables import Column, positions, trimmed
+from prep.sources.tables import Column, by_name, positions, trimmed
 
-# Milliseconds, then sample rates.
-_USUAL_UNITS = np.array([1000, 8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 96000])
+SAMPLE_RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 96000)
+# True for a segment that says it reaches its recording's end. The column lasts until the splits are made.
+TO_END = "row.to_end"
+_USUAL_UNITS = np.array([1000, *SAMPLE_RATES])
 # Seconds by which rounding may put the end of a segment past the end of its file.
 _OVERHANG = 0.1
 # pandas writes 1.0 in a column that has gaps.
@@ -41,22 +44,24 @@ def _units_of_span(records: Records, lengths: np.ndarray, seconds: np.ndarray | 
     return nearest
 
 
-def read_span(records: Records, roles: Mapping[str, str], source: Source) -> dict[str, Column]:
-    times = {
-        role: read_seconds(records, roles[role], source.decimal) / units_per_second(roles[role])
-        for role in TIME_ROLES
-        if role in roles
-    }
-    offset, duration, end = (times.get(role) for role in TIME_ROLES)
+def read_span(
+    records: Records, roles: Mapping[str, str], source: Source, divisor: Callable[[Records, str], float | None]
+) -> dict[str, Column]:
+    """`divisor` turns a column into seconds, where its unit is known."""
+    divisors = {role: divisor(records, roles[role]) for role in TIME_ROLES if role in roles}
+    written = {role: read_seconds(records, roles[role], _mark(records, roles[role], source)) for role in divisors}
+    offset, duration, end = (written[role] / (divisors[role] or 1) if role in written else None for role in TIME_ROLES)
+    span = {}
     if end is not None:
         start = np.zeros(len(end)) if offset is None else offset
         records.flag(np.isnan(start) & (end > 0), "bad_span", "the segment has an end but no start")
         # Kaldi's -1 reaches to the end of the recording.
-        lengths = np.where(end == -1, np.nan, end - start)
-        units = source.sample_rate or _units_of_span(records, lengths, duration)
+        if (to_end := written["end"] == -1).any():
+            span[TO_END] = pa.array(to_end)
+        lengths = np.where(to_end, np.nan, end - start)
+        units = 1.0 if divisors["end"] else source.sample_rate or _units_of_span(records, lengths, duration)
         offset, lengths = start / units, np.round(lengths / units, 9)
         duration = lengths if duration is None else np.where(np.isnan(lengths), duration, lengths)
-    span = {}
     if offset is not None:
         records.flag(offset < 0, "bad_span", lambda row: f"the offset is negative: {offset[row]:g} s")
         span[columns.OFFSET] = pa.array(offset + 0.0, mask=np.isnan(offset))
@@ -69,27 +74,77 @@ def read_span(records: Records, roles: Mapping[str, str], source: Source) -> dic
     return span
 
 
+def _mark(records: Records, name: str, source: Source) -> str | None:
+    return records.notations[name].stated if name in records.notations and records.untyped else source.decimal
+
+
+def recordings(rows: pa.Table, by_channel: bool = False) -> Column | None:
+    """A key for each row's file and member."""
+    row = by_name(rows)
+    if not (files := [row[name] for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in row]):
+        return None
+    parts = [row[name] for name in (columns.AUDIO_MEMBER, columns.VIDEO_MEMBER) if name in row]
+    parts = [pc.coalesce(*parts, "")] if parts else []
+    if by_channel:
+        # Several videos may share one soundtrack, and a call has a speaker on each channel.
+        others = (columns.AUDIO_CHANNEL, columns.VIDEO_FILE)
+        parts += [pc.fill_null(row[name].cast(pa.string()), "") for name in others if name in row]
+    return pc.binary_join_element_wise(pc.coalesce(*files), *parts, "\0") if parts else pc.coalesce(*files)
+
+
+def _files_of(rows: pa.Table, chosen: np.ndarray) -> tuple[np.ndarray, int]:
+    """A number for each row's file. Files that have no chosen row all get the count of those that do."""
+    if (keys := recordings(rows)) is None:
+        return np.zeros(len(rows), int), 0
+    shared = pc.unique(keys.filter(chosen)).drop_null()
+    return pc.fill_null(pc.index_in(keys, shared), len(shared)).to_numpy(), len(shared)
+
+
+def _times(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    lengths = rows[columns.DURATION].to_numpy() if columns.DURATION in rows.column_names else np.full(len(rows), np.nan)
+    return rows[columns.OFFSET].to_numpy(), lengths
+
+
 def lacks_offset(rows: pa.Table) -> np.ndarray | None:
-    """Which rows have no offset, and cannot be whole files either, as other rows reach further into their file."""
-    names = rows.column_names
-    if columns.OFFSET not in names or columns.DURATION not in names or not rows[columns.OFFSET].null_count:
+    """Which rows have no offset and cannot be whole files, as other rows of their file reach further or say more."""
+    if columns.OFFSET not in rows.column_names or not rows[columns.OFFSET].null_count:
         return None
-    files = [rows[name] for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in names]
-    offsets, lengths = rows[columns.OFFSET].to_numpy(), rows[columns.DURATION].to_numpy()
-    usable = pc.is_null(rows[columns.PROBLEM]).to_numpy() if columns.PROBLEM in names else True
-    segments, wholes = ~np.isnan(offsets) & usable, np.isnan(offsets) & (lengths > 0) & usable
-    if not (files and segments.any() and wholes.any()):
+    (offsets, lengths), usable = _times(rows), readable(rows)
+    segments, wholes = ~np.isnan(offsets) & usable, np.isnan(offsets) & usable
+    if not (segments.any() and wholes.any()):
         return None
-    keys = pc.coalesce(*files)
-    if members := [rows[name] for name in (columns.AUDIO_MEMBER, columns.VIDEO_MEMBER) if name in names]:
-        keys = pc.binary_join_element_wise(keys, pc.coalesce(*members, ""), "\0")
-    # Only files with rows of both kinds count, so the rarer kind names them all. The last place is for the others.
-    shared = pc.unique(keys.filter(min(segments, wholes, key=np.count_nonzero))).drop_null()
-    file = pc.fill_null(pc.index_in(keys, shared), len(shared)).to_numpy()
-    reach, is_cut = np.zeros(len(shared) + 1), np.zeros(len(shared) + 1, bool)
+    # Only files with rows of both kinds count, so the rarer kind names them all.
+    file, others = _files_of(rows, min(segments, wholes, key=np.count_nonzero))
+    reach, cuts = np.zeros(others + 1), np.bincount(file[segments], minlength=others + 1)
     np.maximum.at(reach, file, (np.nan_to_num(offsets) + np.nan_to_num(lengths)) * usable)
-    is_cut[file[segments]], is_cut[-1] = True, False
-    lacking = wholes & is_cut[file] & (lengths + _OVERHANG < reach[file])
+    cuts[others] = 0
+    lacking = wholes & (cuts[file] > 0) & (lengths > 0) & (lengths + _OVERHANG < reach[file])
+    if columns.TEXT in rows.column_names:
+        sizes = pc.fill_null(pc.binary_length(rows[columns.TEXT]), 0).to_numpy()
+        said = np.bincount(file[segments], sizes[segments], others + 1)
+        lacking |= wholes & ~(lengths > 0) & (cuts[file] > 2) & (sizes > 0) & (2 * sizes < said[file])
+    return lacking if lacking.any() else None
+
+
+def lacks_end(rows: pa.Table) -> np.ndarray | None:
+    """Which segments have no length where one is due: other segments have theirs, or begin later in the same file."""
+    names = rows.column_names
+    if columns.OFFSET not in names or (columns.DURATION in names and not rows[columns.DURATION].null_count):
+        return None
+    offsets, lengths = _times(rows)
+    segments = ~np.isnan(offsets)
+    open_ended = segments & np.isnan(lengths) & readable(rows)
+    if TO_END in names:
+        open_ended &= ~pc.fill_null(rows[TO_END], False).to_numpy()
+    if not open_ended.any():
+        return None
+    file, others = _files_of(rows, open_ended)
+    latest = np.zeros(others + 1)
+    np.maximum.at(latest, file[segments], offsets[segments])
+    latest[others] = 0
+    stated = segments & ~np.isnan(lengths)
+    is_cut = np.bincount(file[stated], minlength=others + 1) > 0
+    lacking = open_ended & ((offsets < latest[file]) | is_cut[file] | ((offsets > 0) & stated.any()))
     return lacking if lacking.any() else None
 
 

@@ -87,7 +87,11 @@ class Source(Settings):
     header: tuple[str, ...] | None = Field(
         None, min_length=1, description="The column names of a table that has no header row."
     )
+    sheet: str | None = Field(None, description="The sheet to read, in a workbook that has several manifests.")
     sample_rate: PositiveInt | None = Field(None, description="Turns counts of samples into seconds.")
+    time_unit: Literal["s", "cs", "ms", "us", "samples"] | None = Field(
+        None, description="Of offsets, ends and durations whose column's name gives none. Samples need `sample_rate`."
+    )
     allow_commands: bool = Field(False, description="Whether shell commands in the manifest may run.")
     tars: Annotated[tuple[PipelinePlace, ...], BeforeValidator(as_list)] = Field(
         (), description="The archives of a NeMo tarred set."
@@ -99,7 +103,7 @@ class Source(Settings):
         default_factory=dict,
         description="For a fairseq tsv: each column of frame labels, with its .km file or the folder that holds it.",
     )
-    split: str | None = Field(None, description="The split to take from a Hugging Face dataset that has several.")
+    split: str | None = Field(None, description="The split to take from a path that holds several.")
     subset: str | None = Field(None, description="A Hub dataset's configuration.")
     revision: str | None = Field(None, description="A Hub dataset's branch, tag or commit.")
 
@@ -110,8 +114,8 @@ class Source(Settings):
             return {"path": value}
         if isinstance(value, Mapping):
             refuse_unknown(value, cls.model_fields, "source option")
-            if not value.get("format") and (value.get("tars") or value.get("header")):
-                return {**value, "format": "nemo_tarred" if value.get("tars") else "table"}
+            if not value.get("format") and value.get("tars"):
+                return {**value, "format": "nemo_tarred"}
             if value.get("units"):
                 if value.get("format") not in (None, "fairseq"):
                     raise ValueError("`units` names the label files of a fairseq tsv")
@@ -119,6 +123,11 @@ class Source(Settings):
         elif not isinstance(value, cls):
             raise ValueError("a source is a path, or a mapping with `path:`")
         return value
+
+    @field_validator("sheet", mode="before")
+    @classmethod
+    def _sheet_as_text(cls, name: Any) -> Any:
+        return str(name) if isinstance(name, int) else name
 
     @field_validator("path", mode="before")
     @classmethod

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import TypeAdapter, ValidationInfo, model_validator
@@ -11,18 +12,28 @@ from pydantic import TypeAdapter, ValidationInfo, model_validator
 from prep import columns
 from prep.errors import PrepError, suggest
 from prep.settings import Settings
+from prep.sources.column_types import ColumnTypes, Notation
+from prep.sources.doubts import Doubt
 from prep.sources.holdout import Holdout
-from prep.sources.ids import make_unique
+from prep.sources.ids import SHORT_PATH, lengthen_short_paths, make_unique
 from prep.sources.marks import refuse_mixed
-from prep.sources.reading import join_tables, manifests
+from prep.sources.reading import Manifest, find_doubts, join_tables, manifests
 from prep.sources.records import SKIPPED
 from prep.sources.rows import lacks_media
-from prep.sources.spans import lacks_offset
+from prep.sources.spans import TO_END, lacks_end, lacks_offset
 from prep.sources.spec import HUB, Source, refuse_unknown
 from prep.sources.split_names import is_training_name
+from prep.sources.tables import by_name, with_column
 
-_HOLDOUT_KEYS = ("from", "share", "by", "seed")
-_NO_OFFSET = "it has no offset, and other rows show that its file is longer than its duration"
+_HOLDOUT_KEYS = ("from", "share", "by", "per", "seed")
+_NO_OFFSET = "it has no offset, and the other rows of its file show that it is not the whole file"
+_NO_END = (
+    "the segment has no duration and no end. An end of -1 reaches to the file's end, "
+    "and `columns: {end: NAME}` names a column of ends"
+)
+_MANIFEST = "row.manifest"
+# Files under fewer short paths than this are told apart by longer ones, or a hold-out would have too few groups.
+_FEW_PATHS = 20
 
 
 def _without_training(entry: Any) -> Any:
@@ -80,6 +91,10 @@ class Reading:
     inputs: list[dict[str, Any]] = field(default_factory=list)
     """For each file or folder that was read: its path, format, split and number of rows."""
     notes: list[str] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
+    notations: list[Mapping[str, Notation]] = field(default_factory=list)
+    """For each input."""
+    types: ColumnTypes = field(default_factory=ColumnTypes)
 
 
 def _holdouts(splits: Mapping[str, Split]) -> dict[str, dict[str, Holdout]]:
@@ -101,14 +116,20 @@ def _holdouts(splits: Mapping[str, Split]) -> dict[str, dict[str, Holdout]]:
 
 def _read_source(name: str, source: Source, limit: int | None, reading: Reading) -> pa.Table:
     tables: list[pa.Table] = []
+    read: list[Manifest] = []
     for manifest in manifests(source):
-        tables.append(rows := manifest.table(limit=limit))
+        rows = manifest.as_written(limit=limit)
+        tables.append(rows.append_column(_MANIFEST, pa.array(np.full(len(rows), len(reading.inputs), np.int32))))
+        read.append(manifest)
+        reading.notations.append(manifest.maker.notations)
         path = source.path if source.path.startswith(HUB) else str(manifest.path)
         reading.inputs.append({"path": path, "format": manifest.format, "split": name, "rows": len(rows)})
         reading.notes += manifest.notes if len(rows) else [f"{path} has no rows for split '{name}'."]
         if limit is not None and (limit := limit - len(rows)) <= 0:
             break
     rows = join_tables(tables)
+    reading.doubts += find_doubts(read, rows, limit is None or limit > 0, reading.notes)
+    rows = _flag(rows, lacks_end(rows), "bad_span", _NO_END)
     return _flag(rows, lacks_offset(rows), "bad_span", _NO_OFFSET)
 
 
@@ -122,23 +143,17 @@ def _read_split(name: str, split: Split, limit: int | None, reading: Reading) ->
     return join_tables(tables)
 
 
-def _with_column(rows: pa.Table, name: str, column: Any) -> pa.Table:
-    if name in rows.column_names:
-        return rows.set_column(rows.column_names.index(name), name, column)
-    return rows.append_column(name, column)
-
-
 def _flag(rows: pa.Table, mask: Any, reason: str, detail: str) -> pa.Table:
     if mask is None:
         return rows
     for name, value in ((columns.PROBLEM, reason), (columns.PROBLEM_DETAIL, detail)):
         earlier = [rows[name]] if name in rows.column_names else []
-        rows = _with_column(rows, name, pc.coalesce(*earlier, pc.if_else(mask, value, None)))
+        rows = with_column(rows, name, pc.coalesce(*earlier, pc.if_else(mask, value, None)))
     return rows
 
 
 def _flag_rows_without_media(rows: pa.Table) -> pa.Table:
-    lacking = lacks_media(dict(zip(rows.column_names, rows.columns, strict=True)))
+    lacking = lacks_media(by_name(rows))
     return _flag(rows, lacking, "no_media", "the row names no media file")
 
 
@@ -147,10 +162,18 @@ def _finish_split(name: str, split: Split, rows: pa.Table, notes: list[str]) -> 
     if renamed:
         notes.append(f"Split '{name}': {len(renamed):,} repeated id(s) got a suffix, as in {renamed[0]}.")
     if columns.PROBLEM in rows.column_names and (skipped := pc.sum(pc.equal(rows[columns.PROBLEM], SKIPPED)).as_py()):
-        notes.append(f"Split '{name}': the manifest marks {skipped:,} row(s) with _skipme.")
-    rows = _with_column(rows, columns.ID, ids)
+        notes.append(f"Split '{name}': the manifest marks {skipped:,} row(s) to be skipped.")
+    rows = with_column(rows, columns.ID, ids)
     rows = rows.append_column(columns.SPLIT, pa.repeat(name, len(rows)))
     return rows.append_column(columns.TRAINING, pa.repeat(split.is_training(name), len(rows)))
+
+
+def _with_distinct_paths(tables: dict[str, pa.Table]) -> dict[str, pa.Table]:
+    """Across all splits, so that one id never names two files."""
+    if not any(SHORT_PATH in rows.column_names for rows in tables.values()):
+        return tables
+    rows, ends = lengthen_short_paths(join_tables(list(tables.values()))), np.cumsum([*map(len, tables.values())])
+    return {name: rows[end - len(part) : end] for (name, part), end in zip(tables.items(), ends, strict=True)}
 
 
 def read_splits(splits: Mapping[str, Split], limit: int | None = None) -> Reading:
@@ -163,14 +186,18 @@ def read_splits(splits: Mapping[str, Split], limit: int | None = None) -> Readin
         if split.sources
     }
     for parent, children in holdouts.items():
-        share_left = 1.0
+        share_left, rows = 1.0, tables[parent]
+        if SHORT_PATH in rows.column_names and pc.count_distinct(rows[SHORT_PATH]).as_py() < _FEW_PATHS:
+            tables[parent] = lengthen_short_paths(rows)
         for name, holdout in children.items():
             rows = tables[parent]
-            if unknown := holdout.keys(name, rows).null_count:
-                reading.notes.append(f"Split '{name}': {unknown:,} row(s) have no {holdout.by} and stay in '{parent}'.")
-            chosen = holdout.choose(name, rows, share_left)
+            chosen = holdout.choose(name, rows, share_left, reading.notes)
             tables[name], tables[parent] = rows.filter(chosen), rows.filter(~chosen)
             share_left -= holdout.share
-    finished = [_finish_split(name, split, tables[name][:limit], reading.notes) for name, split in splits.items()]
-    reading.rows = _flag_rows_without_media(join_tables(finished))
+    tables = _with_distinct_paths({name: tables[name][:limit] for name in splits})
+    finished = [_finish_split(name, split, tables[name], reading.notes) for name, split in splits.items()]
+    rows = _flag_rows_without_media(join_tables(finished))
+    numbers = rows[_MANIFEST].to_numpy()
+    rows = rows.drop_columns([name for name in (_MANIFEST, SHORT_PATH, TO_END) if name in rows.column_names])
+    reading.rows, reading.types = ColumnTypes.apply(rows, numbers, reading.notations)
     return reading

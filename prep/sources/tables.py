@@ -1,6 +1,7 @@
 """Columns and tables out of values whose types need not agree."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, TypeAlias
@@ -16,6 +17,9 @@ NO_TEXT = pa.nulls(1, pa.string())[0]
 
 
 def _text(value: Any) -> str | None:
+    if isinstance(value, float):
+        # As Arrow spells it, so that a value reads the same whatever else its column holds.
+        return None if math.isnan(value) else repr(value).removesuffix(".0")
     if value is None:
         return None
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
@@ -48,6 +52,9 @@ def columns_of(rows: Sequence[Mapping[str, Any]]) -> dict[str, Column]:
 def as_text(column: Column) -> Column:
     if pa.types.is_nested(column.type):
         return pa.array([_text(value) for value in column.to_pylist()], pa.string())
+    if pa.types.is_floating(column.type):
+        # Python and pandas write NaN for a missing value of any type.
+        column = pc.if_else(pc.is_nan(column), None, column)
     return column.cast(pa.string())
 
 
@@ -70,6 +77,16 @@ def replaced(column: Column, where: np.ndarray, values: Sequence[Any]) -> Column
     mask = np.zeros(len(column), bool)
     mask[where] = True
     return pc.replace_with_mask(column, pa.array(mask), pa.array(values, column.type))
+
+
+def by_name(rows: pa.Table) -> dict[str, Column]:
+    return dict(zip(rows.column_names, rows.columns, strict=True))
+
+
+def with_column(rows: pa.Table, name: str, column: Any) -> pa.Table:
+    if name in rows.column_names:
+        return rows.set_column(rows.column_names.index(name), name, column)
+    return rows.append_column(name, column)
 
 
 def split_cells(lines: Column, count: int, delimiter: str | None = None) -> list[Column]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -22,6 +23,9 @@ Number = int | Annotated[float, Field(allow_inf_nan=False)]
 
 _DEMANDS = ("min", "max", "one_of", "matches")
 _BANS = ("none_of", "not_matches")
+# Whoever names a row or a speaker wants them gone, also from evaluation.
+_IDENTITIES = (columns.ID, columns.SPEAKER)
+_OTHER_CONDITIONS = (*_DEMANDS, "not_matches", "missing")
 
 
 class Filter(stage.Filter):
@@ -31,7 +35,9 @@ class Filter(stage.Filter):
     min: Number | None = Field(None, description="The lowest value to keep.")
     max: Number | None = Field(None, description="The highest value to keep.")
     one_of: Values | None = Field(None, description="The values to keep.")
-    none_of: Values | None = Field(None, description="The values to reject.")
+    none_of: Values | None = Field(
+        None, description="The values to reject. For `id` and `speaker` it applies to every split."
+    )
     matches: str | None = Field(None, description="A regular expression that must be found somewhere in the value.")
     not_matches: str | None = Field(None, description="A regular expression that must be found nowhere in the value.")
     missing: Literal["keep", "reject"] | None = Field(
@@ -41,6 +47,17 @@ class Filter(stage.Filter):
     reason: Annotated[str, Field(pattern=r"^[\w.-]+$")] = Field(
         "filtered", description="The code that rejected rows get in rejected.jsonl."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _names_apply_to_all(cls, options: Any) -> Any:
+        if not isinstance(options, dict) or options.get("column") not in _IDENTITIES or options.get("none_of") is None:
+            return options
+        return (
+            options
+            if any(options.get(name) is not None for name in _OTHER_CONDITIONS)
+            else {"apply_to": "all"} | options
+        )
 
     @field_validator("matches", "not_matches")
     @classmethod
@@ -61,6 +78,13 @@ class Filter(stage.Filter):
 
     def reads(self) -> Sequence[str]:
         return (self.column,)
+
+    def parts(self) -> Sequence[stage.Step]:
+        """Beside other conditions, a list of ids or speakers is a step of its own, for every split."""
+        if self.column not in _IDENTITIES or self.none_of is None or "apply_to" in self.model_fields_set:
+            return (self,)
+        named = Filter(column=self.column, none_of=self.none_of, reason=self.reason)
+        return named, self.model_copy(update={"none_of": None})
 
     def run(self, rows: pa.Table) -> stage.Outcome:
         values = rows[self.column]
@@ -105,20 +129,27 @@ class Filter(stage.Filter):
         if self.one_of is not None:
             yield ~self._among(values, self.one_of, notes), "which one_of does not list"
         if self.none_of is not None:
-            yield self._among(values, self.none_of, notes), "which none_of lists"
+            listed = self._among(values, self.none_of, notes)
+            if "apply_to" not in self.model_fields_set and (spared := (listed & ~_is_training(rows)).sum()):
+                notes.append(
+                    f"filter: {spared:,} evaluation row(s) have a {self.column} that none_of lists, and stay. "
+                    "`apply_to: all` rejects them."
+                )
+            yield listed, "which none_of lists"
         if self.matches is not None:
             yield ~_matching(values, self.matches), f"which does not match {self.matches}"
         if self.not_matches is not None:
             yield _matching(values, self.not_matches), f"which matches {self.not_matches}"
 
     def _among(self, values: pa.ChunkedArray, listed: Sequence[Value], notes: list[str]) -> np.ndarray:
-        """A number or truth value in the list matches however a cell spells it. Text matches exactly."""
+        """A number or truth value in the list matches however a cell spells it. Text matches in either Unicode form."""
         numeric = _is_numeric(values)
-        keys = [_number(str(value)) if numeric or not isinstance(value, str) else value for value in listed]
+        keys = [_number(str(value)) if numeric or not isinstance(value, str) else _nfc(value) for value in listed]
         positions = {key: index for index, key in enumerate(keys)}
         by_number = not all(isinstance(key, str) for key in keys)
 
         def position(text: str) -> int:
+            text = _nfc(text)
             return positions.get(_number(text) if by_number and text not in positions else text, -1)
 
         found = _for_each(values, position, int)
@@ -126,6 +157,14 @@ class Filter(stage.Filter):
         if unused := [value for value, key in zip(listed, keys, strict=True) if positions.get(key) not in used]:
             notes.append(f"filter: no row has {self.column} {', '.join(map(repr, unused[:10]))}.")
         return found >= 0
+
+
+def _is_training(rows: pa.Table) -> np.ndarray:
+    return np.asarray(rows[columns.TRAINING])
+
+
+def _nfc(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
 
 
 def _is_numeric(values: pa.ChunkedArray) -> bool:

@@ -180,7 +180,8 @@ def test_absolute_paths_name_rows_the_same_wherever_the_corpus_lies(read, save, 
     swapped = read(
         save("three/lists/m.csv", "audio\nD:\\old\\wav\\a.wav\n"), swap_prefix={"D:\\old": tmp_path / "three"}
     )
-    assert content(here) == content(there) == content(swapped) == [{"id": "wav/a.wav", "audio_path": "../wav/a.wav"}]
+    assert values(here + there + swapped, "id") == ["wav/a.wav"] * 3
+    assert values(here + swapped, "audio_path") == [f"{tmp_path}/one/wav/a.wav", "D:/old/wav/a.wav"]
     assert swapped[0][columns.AUDIO_FILE] == f"{tmp_path}/three/wav/a.wav"
 
 

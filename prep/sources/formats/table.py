@@ -1,25 +1,35 @@
-"""CSV, TSV, JSON Lines (NeMo's manifests among them) and JSON arrays."""
+"""CSV, TSV, spreadsheets, JSON Lines (NeMo's manifests among them) and JSON arrays."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from prep.sources.delimited import read_delimited
 from prep.sources.json_files import read_json_records
+from prep.sources.paths import SPREADSHEETS
 from prep.sources.probe import Probe
 from prep.sources.records import Records
 from prep.sources.spec import Source
+from prep.sources.spreadsheets import manifest_sheets, read_workbook
 
 _JSON = (".json", ".jsonl", ".ndjson")
-SUFFIXES = (".csv", ".tsv", *_JSON)
+SUFFIXES = (".csv", ".tsv", *_JSON, *SPREADSHEETS)
 
 
 def recognises(probe: Probe) -> bool:
     return not probe.is_folder
 
 
+def splits(probe: Probe) -> list[str]:
+    """The sheets of a workbook that has several manifests."""
+    sheets = manifest_sheets(probe.path) if probe.suffix in SPREADSHEETS else []
+    return sheets if len(sheets) > 1 else []
+
+
 def read(path: Path, source: Source) -> Iterator[Records]:
     probe = Probe(path, source.encoding)
-    if probe.record or probe.suffix in _JSON:
+    if probe.suffix in SPREADSHEETS:
+        yield from read_workbook(path, source)
+    elif probe.record or probe.suffix in _JSON:
         yield from read_json_records(path, source.encoding)
     elif probe.lines:
         yield from read_delimited(path, source)

@@ -1,0 +1,92 @@
+"""The types of a manifest's own columns, told from the rows that are kept."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep import columns
+from prep.sources.numbers import plain_numbers
+from prep.sources.tables import Column, concatenate, with_column
+
+_SAMPLE = 64
+
+
+class Notation(NamedTuple):
+    """How one manifest writes the numbers of a column that is held as text."""
+
+    stated: str | None = None
+    """The decimal mark, where it is certain."""
+    likely: str | None = None
+    has_floats: bool = False
+    """The file typed some cells as floats, so 1 stands for 1.0."""
+
+
+def as_numbers(text: Column, notation: Notation) -> Column:
+    column = plain_numbers(text, notation.stated, notation.likely)
+    return column.cast(pa.float64(), safe=False) if notation.has_floats and column.type == pa.int64() else column
+
+
+def readable(rows: pa.Table) -> np.ndarray:
+    has_problems = columns.PROBLEM in rows.column_names
+    return rows[columns.PROBLEM].is_null().to_numpy() if has_problems else np.ones(len(rows), bool)
+
+
+@dataclass
+class ColumnTypes:
+    """Keeps the cells as written, so that a column can become numbers once the rows that prevent it are rejected."""
+
+    manifests: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
+    """Each row's manifest, as a position in `notations`."""
+    notations: Sequence[Mapping[str, Notation]] = ()
+    cells: dict[str, Column] = field(default_factory=dict)
+    """The columns that may yet change their type."""
+
+    @classmethod
+    def apply(
+        cls, rows: pa.Table, manifests: np.ndarray, notations: Sequence[Mapping[str, Notation]]
+    ) -> tuple[pa.Table, "ColumnTypes"]:
+        """The rows with numbers where every readable row has one. The other rows get null there."""
+        names = {name for each in notations for name in each}.intersection(rows.column_names)
+        types = cls(manifests, notations, {name: rows[name] for name in names if rows[name].type == pa.string()})
+        usable = readable(rows)
+        places = pa.array(np.cumsum(usable) - 1, mask=~usable)
+        for name, column in types.of_rows(np.flatnonzero(usable)):
+            rows = with_column(rows, name, column if usable.all() else column.take(places))
+        return rows, types
+
+    def of_rows(self, kept: np.ndarray) -> Iterator[tuple[str, Column]]:
+        """The columns that are numbers in the rows at these positions."""
+        for name, cells in list(self.cells.items()):
+            # A column of words shows at once, before all its rows are copied.
+            if _has_words(cells.take(kept[:_SAMPLE])):
+                continue
+            column = self._typed(name, cells if len(kept) == len(cells) else cells.take(kept), self.manifests[kept])
+            if column.type != pa.string():
+                yield name, column
+            if column.type == pa.int64():
+                del self.cells[name]
+
+    def rename(self, name: str, new: str) -> None:
+        if name in self.cells:
+            self.cells[new] = self.cells.pop(name)
+            self.notations = [{**each, new: each[name]} if name in each else each for each in self.notations]
+
+    def _typed(self, name: str, text: Column, manifests: np.ndarray) -> Column:
+        kinds = list(dict.fromkeys(each.get(name) for each in self.notations))
+        if len(kinds) == 1 and kinds[0] is not None:
+            return as_numbers(text, kinds[0])
+        by_row = np.array([kinds.index(each.get(name)) for each in self.notations])[manifests]
+        parts = [(kind, text.filter(by_row == number)) for number, kind in enumerate(kinds)]
+        typed = [part if kind is None else as_numbers(part, kind) for kind, part in parts]
+        if any(part.type == pa.string() and part.null_count < len(part) for part in typed):
+            return text
+        joined = concatenate([pa.table([part], [name]) for part in typed])[name]
+        return joined.take(np.argsort(np.argsort(by_row, kind="stable")))
+
+
+def _has_words(text: Column) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, r"\pL{5}")).as_py())
