@@ -54,8 +54,8 @@ class Fairseq(AudioFiles, Rooted):
             text = job.rows(split)[columns.TEXT]
             if count := pc.sum(pc.match_substring_regex(text, r"[\t-\r\x1c-\x1f\x85\x{2028}\x{2029}]")).as_py():
                 notes.append(f"{count:,} transcript(s) in {split} have tabs or line breaks, which become spaces.")
-            if 0 < text.null_count < len(text):
-                notes.append(f"{text.null_count:,} row(s) in {split} have no transcript, and get empty labels.")
+            if 0 < (count := pc.sum(pc.equal(text.fill_null(""), "")).as_py()) < len(text):
+                notes.append(f"{count:,} row(s) in {split} have no transcript, and get empty labels.")
             if count := pc.sum(pc.match_substring(text, "|")).as_py():
                 notes.append(f"{count:,} transcript(s) in {split} have a '|', which ends a word in {split}.ltr.")
         return notes

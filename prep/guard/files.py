@@ -72,23 +72,30 @@ class OutputFile:
         if target.exists():
             check_not_read(self.path, self.reads, "file")
 
+    def _states(self) -> list[Written]:
+        """Each state in which this command has left the file."""
+        target = self.target
+        return [entry.file for entry in read_ledger(target.parent) if entry[:2] == (target.name, self.command)]
+
+    def _own_state(self) -> Written | None:
+        digest = (states := self._states()) and checksum(self.target)
+        return next((state for state in states if state.digest == digest), None)
+
     def check(self) -> None:
         """Raise if writing would lose anything. Commands call this before their work, and writing does again."""
         self.check_place()
         target = self.target
         if self.is_stream() or not target.exists():
             return
-        entries = [entry for entry in read_ledger(target.parent) if entry[:2] == (target.name, self.command)]
-        digest = entries and checksum(target)
-        own = next((entry.file for entry in entries if entry.file.digest == digest), None)
+        own, is_listed = self._own_state(), bool(self._states())
         is_media = own is None or self.command in _MEDIA_WRITERS
         role = "part of the corpus" if self.command in _MEDIA_WRITERS else "a source"
         check_unread(self.path, self.version, role, written=own.modified / 1e9 if own else 0, media=is_media)
         # Scripts often make an empty file first, with mktemp.
-        if own or not target.stat().st_size or (not entries and _looks_unedited(target, self.command)):
+        if own or not target.stat().st_size or (not is_listed and _looks_unedited(target, self.command)):
             return
         name = self.command.split()[0]
-        if entries:
+        if is_listed:
             raise PrepError(
                 f"{self.path} has changed since `prep {name}` wrote it, and would be lost. "
                 "Move or delete it, or name another file."
@@ -108,15 +115,19 @@ class OutputFile:
             return
         target = self.target
         with drafting(target) as draft:
-            with open(draft, "xb") as file:
+            with open(draft, "wb") as file:
                 yield file
-            # An equal file may be the user's own, so it is neither touched nor listed as an output.
-            if target.is_file() and is_equal(draft, target):
+            is_there = target.is_file() and is_equal(draft, target)
+            if not is_there:
+                self.check()
+            elif target.suffix.lower() == ".wav" or self._own_state():
+                # An equal WAV file may be the user's recording, which must not come to count as an output.
                 return
-            self.check()
             # Listed first, so that both the old file and the new one are known after a kill.
-            _append(target.parent / LEDGER, Entry(target.name, self.command, Written.of(draft)).line())
-            put_in_place(draft, target)
+            entry = Entry(target.name, self.command, Written.of(target if is_there else draft))
+            _append(target.parent / LEDGER, entry.line())
+            if not is_there:
+                put_in_place(draft, target)
 
     def write(self, data: bytes | memoryview) -> None:
         with self.open() as file:
@@ -158,19 +169,30 @@ def _without_following(path: str, flags: int) -> int:
 
 @contextmanager
 def drafting(target: Path) -> Iterator[Path]:
-    """Yield a free, hidden name beside a file. What a killed command left under it is cleared."""
+    """Hold a hidden file beside the target, to write over. It may be one that a killed command left."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name[:60]}.prep-draft")
-    folder = os.open(target.parent, os.O_RDONLY)
+    while True:
+        with open(draft, "a+b", opener=_without_following) as held:
+            # Some cluster file systems have no locks.
+            with suppress(OSError):
+                fcntl.flock(held, fcntl.LOCK_EX)
+            # A command that held the lock before has renamed or deleted the file that was waited for.
+            if not _is_at(draft, held):
+                continue
+            try:
+                yield draft
+            finally:
+                if _is_at(draft, held):
+                    draft.unlink()
+            return
+
+
+def _is_at(path: Path, file: BinaryIO) -> bool:
     try:
-        # Some network file systems lock no folders.
-        with suppress(OSError):
-            fcntl.flock(folder, fcntl.LOCK_EX)
-        draft.unlink(missing_ok=True)
-        yield draft
-    finally:
-        draft.unlink(missing_ok=True)
-        os.close(folder)
+        return os.path.samestat(os.fstat(file.fileno()), path.lstat())
+    except FileNotFoundError:
+        return False
 
 
 def put_in_place(draft: Path, target: Path) -> None:

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from PIL import Image
 
 import prep
 from prep.errors import PrepError
+from prep.guard.files import OutputFile
 from prep.train.scores import Scores
 
 BUCKETS = "buckets train.jsonl --source-config in.yaml"
@@ -219,3 +221,21 @@ def test_init_renews_its_own_schema_and_no_other(cli):
     schema.write_text('{"mine": true}')
     assert "left alone" in cli("init train.jsonl --out c.yaml").stderr
     assert schema.read_text() == '{"mine": true}'
+
+
+def test_an_equal_file_with_no_ledger_is_taken_for_the_commands_own(cli):
+    first, second = (f"{line} out.yaml" for line in WRITERS["out.yaml"])
+    cli(first)
+    before = Path("out.yaml").read_text()
+    Path(".prep-outputs").unlink()
+    cli(first)
+    cli(second)
+    assert Path("out.yaml").read_text() != before
+
+
+def test_commands_that_write_one_file_at_once_take_turns():
+    contents = [bytes([number]) * 100_000 for number in range(16)]
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(OutputFile(Path("new/out.yaml"), "buckets").write, contents))
+    assert Path("new/out.yaml").read_bytes() in contents
+    assert sorted(os.listdir("new")) == [".prep-outputs", "out.yaml"]
