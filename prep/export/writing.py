@@ -31,6 +31,7 @@ from prep.store.disk import checksum
 from prep.store.names import check_names
 from prep.store.publish import REPORT
 from prep.store.references import reference_columns
+from prep.store.secrets import cleaned_artefact
 from prep.store.versions import Version
 
 _LOADED_BY = {columns.AUDIO: "load_audio", columns.VIDEO: "load_video", columns.LABELS: "tokenize"}
@@ -142,6 +143,9 @@ def write_export(
         "splits": splits,
         "location": location and str(location),
     }
+    cleaned = {name: data for name in artefacts if (data := cleaned_artefact(version.path / name)) is not None}
+    if cleaned:  # so that an earlier export which holds the secret is written again
+        request["cleaned"] = list(cleaned)
     if is_new := not destination.holds(request):
         check_not_read(out, reads or {}, "folder")
         with destination.drafting(request):
@@ -149,7 +153,7 @@ def write_export(
             for artefact in artefacts:
                 (job.folder / artefact).parent.mkdir(parents=True, exist_ok=True)
                 with open(version.path / artefact, "rb") as source, open(job.folder / artefact, "xb") as copy:
-                    shutil.copyfileobj(source, copy)
+                    copy.write(cleaned[artefact]) if artefact in cleaned else shutil.copyfileobj(source, copy)
             record = {"request": request, "rows": counts, "sample_rate": version.sample_rate, "left_out": left_out}
             destination.put_in_place(record, sealed)
     return Export(version.name, version.id, name, out, counts, left_out, notes, is_new)

@@ -70,7 +70,8 @@ class OutputFile:
             if not os.access(place, os.W_OK):
                 raise PrepError(f"{self.path} cannot be written, because {place} is read-only.")
         if target.exists():
-            check_not_read(self.path, self.reads, "file")
+            remark = "" if self._states() else f", and `prep {self.command}` did not write it"
+            check_not_read(self.path, self.reads, "file", remark)
 
     def _states(self) -> list[Written]:
         """Each state in which this command has left the file."""

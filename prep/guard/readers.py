@@ -180,9 +180,9 @@ def check_unread(path: Path, version: Path | None = None, role: str = "a source"
         )
 
 
-def check_not_read(path: Path, reads: Mapping[str, str | Path], noun: str) -> None:
+def check_not_read(path: Path, reads: Mapping[str, str | Path], noun: str, remark: str = "") -> None:
     """Raise if a file or folder holds one of a command's own inputs, which `reads` gives by the user's name for it."""
     replaced = Replaced(path)
     for name, place in reads.items():
         if replaced.holds(str(place)):
-            raise PrepError(f"{path} is a source, so it is not replaced. Name another {noun} than {name}.")
+            raise PrepError(f"{path} is a source{remark}, so it is not replaced. Name another {noun} than {name}.")

@@ -15,6 +15,7 @@ from prep.guard.listing import files_in, foreign_file, is_litter, list_files
 from prep.guard.places import check_place, free_name
 from prep.guard.readers import check_unread, reader_of
 from prep.outputs import TRAINING_RECORD, is_training_run
+from prep.redaction import without_secret_options
 from prep.store.disk import locked, replace_bytes, sync
 from prep.text.tokenizers.base import json_file
 
@@ -51,9 +52,10 @@ class Output:
         self._record: dict[str, Any] = {}
         check_output(folder)
         if is_training_run(folder):
-            self._record = json.loads((folder / RECORD).read_bytes())
+            self._record = without_secret_options(json.loads((folder / RECORD).read_bytes()))
         self._has_work = "result" in self._record or any(folder.glob("checkpoint-*")) or any(folder.glob("ipu/run/*"))
-        changes = list(_differences({name: self._record.get(name) for name in identity}, self.identity))
+        before = {name: self._record.get(name) for name in identity}
+        changes = list(_differences(before, without_secret_options(self.identity)))
         if changes and self._has_work and not restart:
             raise PrepError(
                 f"{folder} holds another run: {'; '.join(changes[:3])}. "

@@ -124,10 +124,10 @@ def test_no_store_is_made_inside_another_output(shards, refused, store):
 
 def test_an_export_says_what_its_reader_will_not_know(project):
     rows = [json.loads(line) for line in Path("train.jsonl").read_text().splitlines()]
-    write_pipeline(project, {"a": rows[:1], "b": [*rows[1:3], {"audio": "3.wav"}]})
+    write_pipeline(project, {"a": rows[:1], "b": rows[1:3], "test": [rows[3], {"audio": "0.wav"}]})
     mix = [{"type": "nemo", "manifest_filepath": str(project / f"{name}.jsonl"), "weight": 1} for name in "ab"]
     Path("input_cfg.yaml").write_text(json.dumps(mix))
-    prep.run(reader("mix.yaml", "input_cfg.yaml"), workers=0)
-    notes = " ".join(prep.export_version("mix.yaml", "out", "fairseq", workers=0).notes)
+    mixed = prep.run(reader("mix.yaml", "input_cfg.yaml"), overrides={"splits.test": "test.jsonl"}, workers=0)
+    notes = " ".join(prep.export_version(mixed, "out", "fairseq", workers=0).notes)
     assert "weights are not exported" in notes
-    assert "1 row(s) in train have no transcript" in notes
+    assert "1 row(s) in test have no transcript" in notes
