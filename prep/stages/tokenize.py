@@ -13,14 +13,24 @@ from prep import columns
 from prep.errors import PrepError
 from prep.stage import Outcome, Stage
 from prep.text.batches import byte_lengths, list_lengths
+from prep.text.language_sample import LanguageSample
 from prep.text.tokenizers import PerLanguage, Tokenizer
+from prep.text.tokenizers.advice import advice_for_unknown, advice_to_accept
 from prep.text.tokenizers.base import LABELS_TYPE
 from prep.text.tokenizers.listed import ListedTokenizer
 from prep.text.tokenizers.per_language import choose_languages
+from prep.text.tokenizers.row_languages import check_languages, depends_on_language, for_languages, has_language_tokens
 from prep.text.tokenizers.settings import TokenizerSettings
-from prep.text.tokenizers.unknowns import better_case, commonest_missing, unknown_counts
+from prep.text.tokenizers.unknowns import (
+    better_case,
+    character_occurrences,
+    commonest_missing,
+    lost_characters,
+    unknown_counts,
+)
 
 _DIAGNOSED_ROWS = 500
+_SHOWN_TOKENS = 6
 
 
 class Tokenize(Stage, TokenizerSettings):
@@ -48,40 +58,68 @@ class Tokenize(Stage, TokenizerSettings):
     def reads(self) -> Sequence[str]:
         return (columns.TEXT, columns.LANG) if self.languages else (columns.TEXT,)
 
+    def reads_if_present(self) -> Sequence[str]:
+        return (columns.LANG,) if self.vocab else ()
+
     def writes(self) -> Sequence[str]:
         return (columns.LABELS, columns.UNKNOWN_TOKENS)
 
     def check(self, rows: pa.Table) -> None:
-        # Languages are checked only in `run`, because a stage before this one may filter or set them.
+        # The rows' languages are checked only in `run`, because a stage before this one may filter or set them.
         for language, settings in self._settings().items():
             _ = settings.starting_point  # loading it shows what is wrong with it
             if settings.fits and not pc.any(rows[columns.TRAINING]).as_py():
                 raise _nothing_to_fit(language)
+        self._check_pretrained()
 
     def run(self, rows: pa.Table) -> Outcome:
+        self._check_pretrained()
         texts, training = rows[columns.TEXT], np.asarray(rows[columns.TRAINING])
         chosen = self._rows_by_language(rows)
         built = {}
+        notes: list[str] = []
         for language, settings in self._settings().items():
+            if depends_on_language(settings.starting_point):
+                settings, remarks = for_languages(settings, _language_sample(rows, chosen[language]))
+                notes += remarks
             training_texts = _select(texts, training & chosen[language] & settings.fits)
             if settings.fits and not byte_lengths(training_texts).any():
                 raise _nothing_to_fit(language)
-            built[language] = settings.build(training_texts)
+            built[language] = settings.build(training_texts, _select(texts, chosen[language] & settings.fits))
         tokenizer = PerLanguage(built) if self.languages else built[""]
 
         languages = rows[columns.LANG] if columns.LANG in rows.column_names else None
         labels = pa.chunked_array(tokenizer.encode_batches(texts, languages), LABELS_TYPE)
         unknown = np.concatenate([np.zeros(0, int), *(unknown_counts(chunk, tokenizer) for chunk in labels.chunks)])
-        measured = rows.select([columns.TEXT, columns.SPLIT, columns.TRAINING]).append_column(columns.LABELS, labels)
-        notes: list[str] = []
+        lengths = list_lengths(labels)
         for language, part in built.items():
             notes += _growth_note(part)
+            own = _select(texts, chosen[language] & bool(self._settings()[language].vocab))
+            if lost := lost_characters(own, part):
+                unknown[chosen[language]] += character_occurrences(own, lost)
             if unknown[chosen[language]].any():
-                notes += self._judge_unknown(measured, unknown, chosen[language], language, part)
+                counts = unknown, np.maximum(lengths, unknown)
+                notes += self._judge_unknown(rows, *counts, chosen[language], language, part, lost)
         files = {f"tokenizer/{name}": content for name, content in tokenizer.files().items()}
         return Outcome(
             {columns.LABELS: labels, columns.UNKNOWN_TOKENS: unknown.astype(np.int32)}, files=files, notes=notes
         )
+
+    def _check_pretrained(self) -> None:
+        """Refuse languages that a tokenizer lacks, and ids that its model would have no output for."""
+        seen = set()
+        for language, settings in self._settings().items():
+            check_languages(settings)
+            tokenizer = settings.starting_point
+            is_shared = tokenizer and tokenizer.kind == "huggingface" and not depends_on_language(tokenizer)
+            if len(self.languages) > 1 and (has_language_tokens(tokenizer) or (is_shared and settings.vocab in seen)):
+                special = ", special_tokens: true" if has_language_tokens(tokenizer) else ""
+                raise PrepError(
+                    "tokenize: `languages` gives each language its own range of ids, which would run past the "
+                    f"vocabulary of {settings.vocab}, the tokenizer for {language}. It serves every language at once: "
+                    f"write `tokenize: {{vocab: {settings.vocab}{special}}}`."
+                )
+            seen.add(settings.vocab)
 
     def _settings(self) -> dict[str, TokenizerSettings]:
         """By language, or under "" for the only tokenizer."""
@@ -94,29 +132,50 @@ class Tokenize(Stage, TokenizerSettings):
         return {language: choices == choice for choice, language in enumerate(self.languages)}
 
     def _judge_unknown(
-        self, rows: pa.Table, unknown: np.ndarray, chosen: np.ndarray, language: str, tokenizer: Tokenizer
+        self,
+        rows: pa.Table,
+        unknown: np.ndarray,
+        lengths: np.ndarray,
+        chosen: np.ndarray,
+        language: str,
+        tokenizer: Tokenizer,
+        lost: Sequence[str],
     ) -> Iterator[str]:
         """A note for each split that has unknown tokens; or an error, where they are too many."""
-        settings = self._settings()[language]
-        lengths = list_lengths(rows[columns.LABELS])
+        settings, training = self._settings()[language], np.asarray(rows[columns.TRAINING])
         for split in pc.unique(rows[columns.SPLIT].filter(chosen & (unknown > 0))).to_pylist():
             in_split = chosen & np.asarray(pc.equal(rows[columns.SPLIT], split))
             affected = np.flatnonzero(in_split & (unknown > 0))
             share = unknown[in_split].sum() / lengths[in_split].sum()
             spread = affected[:: -(-len(affected) // _DIAGNOSED_ROWS)].tolist()
             examples = pa.array([rows[columns.TEXT][row].as_py() for row in spread], pa.string())
-            missing = ", ".join(map(repr, commonest_missing(examples, tokenizer)))
+            missing = commonest_missing(examples, tokenizer, lost)
+            shown = ", ".join(map(repr, missing[:_SHOWN_TOKENS]))
             finding = (
-                f"{share:.2%} of the {language + ' ' if language else ''}tokens in {split} are unknown, "
-                f"in {len(affected):,} of {in_split.sum():,} rows{f' (commonest: {missing})' if missing else ''}."
+                f"{share:.2%} of the {language + ' ' if language else ''}tokens in {split} are unknown"
+                f"{' or lost by the tokenizer' if set(lost) & set(missing) else ''}, "
+                f"in {len(affected):,} of {in_split.sum():,} rows{f' (commonest: {shown})' if shown else ''}."
             )
+            advice = advice_for_unknown(settings, tokenizer, missing, training[spread[0]], training[chosen].any())
             if share > self.max_unknown:
-                case = better_case(examples, tokenizer)
-                # Held-out text always has tokens that a small training set lacks, and no setting mends that.
-                held_out = settings.fits and not rows[columns.TRAINING][spread[0]].as_py()
+                spoken = [
+                    rows[columns.LANG][row].as_py() if columns.LANG in rows.column_names else None for row in spread
+                ]
+                if case := better_case(examples, spoken, tokenizer):
+                    advice = f"The vocabulary is {case} case: put `clean_text: {{case: {case}}}` before tokenize."
+                # Held-out text always has tokens that a small training set lacks.
+                held_out = settings.fits and not training[spread[0]]
                 if not held_out or (case and share > 0.5):
-                    raise PrepError(f"tokenize: {finding} {_fix(case, settings, tokenizer)}")
-            yield finding
+                    parts = finding, advice, None if case else advice_to_accept(share)
+                    raise PrepError(f"tokenize: {' '.join(filter(None, parts))}")
+            yield " ".join(filter(None, [finding, advice]))
+
+
+def _language_sample(rows: pa.Table, chosen: np.ndarray) -> LanguageSample:
+    """Of the chosen rows that have a transcript, since the others need no language."""
+    names = [name for name in (columns.TEXT, columns.LANG) if name in rows.column_names]
+    chosen = chosen & np.asarray(rows[columns.TEXT].is_valid())
+    return LanguageSample(rows.select(names) if chosen.all() else rows.select(names).filter(chosen))
 
 
 def _select(texts: pa.ChunkedArray, mask: np.ndarray) -> pa.ChunkedArray:
@@ -130,18 +189,6 @@ def _nothing_to_fit(language: str) -> PrepError:
         f"tokenize has no training transcripts{f' in {language}' if language else ''} to fit a vocabulary on. "
         "Give it a frozen one with `vocab`, such as the tokenizer folder of the version that the model was trained on."
     )
-
-
-def _fix(case: str | None, settings: TokenizerSettings, tokenizer: Tokenizer) -> str:
-    if case:
-        return f"The vocabulary is {case} case: put `clean_text: {{case: {case}}}` before tokenize."
-    if settings.fits:
-        mend = "Raise `size` or lower `min_count`"
-    elif isinstance(tokenizer, ListedTokenizer):
-        mend = "Add them with `extend: corpus`, or remove them with clean_text"
-    else:
-        mend = "Remove them with clean_text, or choose a tokenizer made for this text"
-    return f"{mend}. To accept them, raise `max_unknown`."
 
 
 def _growth_note(tokenizer: Tokenizer) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from prep.text.cleaning import TAG
-from prep.text.languages import parse_language
+from prep.text.languages import data_rows, language_code, parse_language
 
 # The commonest words of running text, of digit strings and of commands, less those that other languages use often.
 _ENGLISH_WORDS = re.compile(
@@ -15,7 +15,12 @@ _ENGLISH_WORDS = re.compile(
 )
 _LEAST_ENGLISH_WORDS = 0.06  # English prose has about 0.25
 _MOST_ACCENTS = 0.005
-_MOST_OTHER_SCRIPTS = 0.2
+_LARGE_SCRIPTS = {
+    "Hans": ("Chinese",),
+    "Hant": ("Chinese",),
+    "Jpan": ("Chinese", "Hiragana", "Katakana"),
+    "Kore": ("Chinese", "Hangul"),
+}
 
 
 def spoken_code(lang: object) -> str | None:
@@ -35,12 +40,21 @@ def looks_english(texts: Iterable[str | None]) -> bool:
     return accented <= _MOST_ACCENTS * letters.total() and common > _LEAST_ENGLISH_WORDS * words
 
 
-def other_script(texts: Iterable[str | None]) -> str | None:
-    """The commonest script besides Latin, such as `Devanagari`, if such scripts are much of these transcripts."""
+def main_script(texts: Iterable[str | None]) -> str | None:
+    """The script of most of these transcripts' letters, such as `Devanagari`. Latin only where it has over half."""
     scripts = count_scripts(_spoken(texts))
-    total = scripts.total()
-    del scripts["Latin"]
-    return scripts.most_common(1)[0][0] if scripts.total() > _MOST_OTHER_SCRIPTS * total else None
+    if scripts.pop("Latin", 0) > scripts.total():
+        return "Latin"
+    return scripts.most_common(1)[0][0] if scripts else None
+
+
+def scripts_of(lang: str) -> set[str]:
+    """The scripts that a language is written in, as `count_scripts` names them. Empty if CLDR does not say."""
+    found: set[str] = set()
+    for code, _, script, letters, *_ in data_rows("alphabets.tsv"):
+        if code == language_code(lang):
+            found.update(_LARGE_SCRIPTS.get(script) or count_scripts(letters))
+    return found
 
 
 def count_scripts(text: str) -> Counter[str]:

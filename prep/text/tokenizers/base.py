@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -19,7 +19,7 @@ Encoded = tuple[np.ndarray, np.ndarray]
 
 
 class Tokenizer(ABC):
-    """Text to ids, with no BOS or EOS added. `languages`, one per row, matters only to `PerLanguage`."""
+    """Text to ids, with no BOS or EOS added. `languages`, one per row, chooses its tokenizer or language token."""
 
     kind: str
     """The `type` of the `tokenize` stage, or `per_language`."""
@@ -60,6 +60,10 @@ class Tokenizer(ABC):
         for batch in batches(texts, self.batch_bytes):
             yield as_lists(self._encode(batch), null_mask(batch))
 
+    def encode_alone(self, texts: Sequence[str]) -> list[list[int]]:
+        """The ids of a few texts, with no special tokens around them."""
+        return self.encode(pa.array(texts, pa.string())).to_pylist()
+
     def count(self, texts: Texts, languages: Texts | None = None) -> np.ndarray:
         """Each row's number of ids, 0 where the text is null."""
         counts = [list_lengths(ids) for ids in self.encode_batches(texts, languages)]
@@ -72,6 +76,24 @@ def as_lists(encoded: Encoded, nulls: np.ndarray | None = None) -> pa.ListArray:
     np.cumsum(lengths, out=offsets[1:])
     mask = None if nulls is None else pa.array(nulls)
     return pa.ListArray.from_arrays(offsets, ids.astype(np.int32, copy=False), LABELS_TYPE, mask=mask)
+
+
+def encode_in_groups(
+    texts: Texts, groups: np.ndarray, encode: Callable[[int, pa.StringArray], Encoded], size: int = BATCH_BYTES
+) -> Iterator[pa.ListArray]:
+    """Each batch's ids, where `groups` has a number for each row and `encode` takes one group's rows at a time."""
+    start = 0
+    for batch in batches(texts, size):
+        chosen, lengths = groups[start : start + len(batch)], np.zeros(len(batch), np.int64)
+        parts = {}
+        for group in np.unique(chosen).tolist():
+            parts[group], lengths[chosen == group] = encode(group, batch.filter(chosen == group))
+        owners = np.repeat(chosen, lengths)
+        ids = np.empty(len(owners), np.int32)
+        for group, part in parts.items():
+            ids[owners == group] = part
+        yield as_lists((ids, lengths), null_mask(batch))
+        start += len(batch)
 
 
 def end_to_end(rows: Sequence[Sequence[int]]) -> Encoded:

@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from prep.text.batches import Texts, batches, character_counts, character_lengths, code_points, joined, look_up, strings
+from prep.text.case import to_lower
 from prep.text.cleaning import TAG
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, json_file
 from prep.text.tokenizers.listed import ListedTokenizer
@@ -25,6 +27,12 @@ class Characters(ListedTokenizer):
     def extended(self, tokens: Sequence[str]) -> "Characters":
         return Characters(self.vocabulary.extended(tokens), self.trailing_delimiter)
 
+    def with_delimiter(self, delimiter: str) -> "Characters":
+        """The same ids, with another token standing for the space."""
+        tokens = (delimiter if token == self.vocabulary.delimiter else token for token in self.tokens)
+        vocabulary = replace(self.vocabulary, tokens=tuple(dict.fromkeys(tokens)), delimiter=delimiter)
+        return Characters(vocabulary, self.trailing_delimiter)
+
     def tally(self, texts: Texts) -> Counter[str]:
         counts: Counter[str] = Counter()
         for batch in batches(texts):
@@ -39,12 +47,14 @@ class Characters(ListedTokenizer):
         spelling = {self.vocabulary.delimiter: " ", self.vocabulary.unknown: self.vocabulary.unknown}
         parts = (spelling.get(token, f" {token} " if TAG.fullmatch(token) else token) for token in self._spoken(ids))
         text = " ".join("".join(parts).split())
-        return text.lower() if self.vocabulary.upper_cases else text
+        return to_lower(text) if self.vocabulary.upper_cases else text
 
     def files(self) -> dict[str, bytes]:
+        delimiter = self.vocabulary.delimiter
         config = self.vocabulary.transformers_config() | {
             "tokenizer_class": "Wav2Vec2CTCTokenizer",
-            "word_delimiter_token": self.vocabulary.delimiter,
+            # Given as a plain string, another delimiter is ignored by Transformers 5.
+            "word_delimiter_token": "|" if delimiter == "|" else {"__type": "AddedToken", "content": delimiter},
             "do_lower_case": self.vocabulary.upper_cases,
             "clean_up_tokenization_spaces": False,
         }

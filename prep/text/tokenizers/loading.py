@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from prep.errors import PrepError
+from prep.redaction import redacted, secrets_in
 from prep.text.cleaning import TAG
+from prep.text.language_choice import LanguageChoice
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Tokenizer
 from prep.text.tokenizers.characters import Characters
 from prep.text.tokenizers.listed import ListedTokenizer
@@ -15,6 +17,7 @@ from prep.text.tokenizers.per_language import PerLanguage
 from prep.text.tokenizers.vocabulary import Vocabulary, read_json, read_vocabulary
 from prep.text.tokenizers.whole_words import WholeWords
 
+FETCH_OPTIONS = ("token", "revision", "cache_dir", "force_download", "local_files_only")
 _MODEL_SUFFIXES = (".model", ".spm")
 _CTC_CLASSES = ("Wav2Vec2CTCTokenizer", "Wav2Vec2Tokenizer")
 _TELLING_FILES = ["*token*.json", "vocab.json", "merges.txt", DESCRIPTION_FILE]
@@ -33,10 +36,11 @@ def load_tokenizer(
     `kind` is a `type` of the `tokenize` stage; by default the files tell. The other arguments go to Transformers.
     """
     path = Path(name)
+    options = {"token" if key == "use_auth_token" else key: value for key, value in (options or {}).items()}
     if not path.exists():
         if not is_hub_name(str(name), Path.cwd()):
             raise PrepError(f"The tokenizer {name} does not exist.")
-        path = _download(str(name))
+        path = _download(str(name), options)
     elif (path / "tokenizer" / DESCRIPTION_FILE).is_file():  # a version or an export
         name = path = path / "tokenizer"
     saved = read_json(path / DESCRIPTION_FILE, optional=True)
@@ -52,8 +56,12 @@ def load_tokenizer(
         from prep.text.tokenizers.hugging_face import HuggingFace
 
         special_tokens = saved.get("special_tokens", False) if special_tokens is None else special_tokens
-        return HuggingFace(str(name), trust_remote_code, special_tokens, options)
-    vocabulary = read_vocabulary(path)
+        tokenizer = HuggingFace(str(name), trust_remote_code, special_tokens, options)
+        if special_tokens and "language" in saved:
+            choice = LanguageChoice(str(name), tokenizer.language_codes, saved["language"], saved["language_codes"])
+            tokenizer.use_languages(choice)
+        return tokenizer
+    vocabulary = read_vocabulary(path, options.get("target_lang"))
     return listed_tokenizer(kind or _unit_of(vocabulary, path), vocabulary, saved.get("trailing_delimiter", False))
 
 
@@ -70,16 +78,17 @@ def is_hub_name(name: str, folder: Path) -> bool:
     )
 
 
-def _download(name: str) -> Path:
+def _download(name: str, options: Mapping[str, Any]) -> Path:
     """A folder with enough of the repository to tell its kind, and all of a character vocabulary."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
+    fetching = {key: value for key, value in options.items() if key in FETCH_OPTIONS}
     try:
         with disable_progress_bars():
-            return Path(snapshot_download(name, allow_patterns=_TELLING_FILES))
+            return Path(snapshot_download(name, allow_patterns=_TELLING_FILES, **fetching))
     except Exception as error:  # those of the HTTP client share no base with the Hub's own
-        cause = str(error).strip().partition("\n")[0]
+        cause = redacted(str(error).strip().partition("\n")[0], secrets_in(options))
         raise PrepError(
             f"The tokenizer {name} is no file or folder here, and fetching it from Hugging Face failed: {cause}"
         ) from None

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import PrepError, suggest
-from prep.text.batches import Texts, batches, list_lengths, null_mask, zero_for_null
-from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, Tokenizer, as_lists, json_file
+from prep.text.batches import Texts, list_lengths
+from prep.text.language_choice import matching_codes
+from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, Tokenizer, encode_in_groups, json_file
 
 _NO_LANGUAGES = "With one tokenizer per language, every transcript needs a `lang`"
 
@@ -54,10 +55,13 @@ class PerLanguage(Tokenizer):
 
     def encode_batches(self, texts: Texts, languages: Texts | None = None) -> Iterator[pa.ListArray]:
         choices = choose_languages(texts, languages, list(self.tokenizers))
-        start = 0
-        for batch in batches(texts):
-            yield as_lists(self._encode_mixed(batch, choices[start : start + len(batch)]), null_mask(batch))
-            start += len(batch)
+        parts, offsets = list(self.tokenizers.values()), list(self.offsets.values())
+
+        def encode(choice: int, batch: pa.StringArray) -> Encoded:
+            encoded = parts[choice].encode(batch)
+            return np.asarray(encoded.flatten()) + offsets[choice], list_lengths(encoded)
+
+        yield from encode_in_groups(texts, choices, encode)
 
     def count(self, texts: Texts, languages: Texts | None = None) -> np.ndarray:
         choices = choose_languages(texts, languages, list(self.tokenizers))
@@ -69,29 +73,21 @@ class PerLanguage(Tokenizer):
     def _encode(self, batch: pa.StringArray) -> Encoded:
         raise PrepError(f"{_NO_LANGUAGES}.")
 
-    def _encode_mixed(self, batch: pa.StringArray, choices: np.ndarray) -> Encoded:
-        lengths = np.zeros(len(batch), np.int64)
-        parts = []
-        for choice, (name, tokenizer) in enumerate(self.tokenizers.items()):
-            encoded = tokenizer.encode(batch.filter(choices == choice))
-            lengths[choices == choice] = list_lengths(encoded)
-            parts.append(np.asarray(encoded.flatten()) + self.offsets[name])
-        owners = np.repeat(choices, lengths)
-        ids = np.empty(len(owners), np.int32)
-        for choice, part in enumerate(parts):
-            ids[owners == choice] = part
-        return ids, lengths
-
 
 def choose_languages(texts: Texts, languages: Texts | None, names: Sequence[str]) -> np.ndarray:
-    """Each row's position in `names`. A row with no transcript needs no language."""
+    """Each row's position in `names`, however either spells the language. A row with no text needs none."""
     if languages is None:
         raise PrepError(f"{_NO_LANGUAGES}.")
-    choices = pc.index_in(languages.cast(pa.string()), pa.array(names, pa.string()))
-    strays = languages.filter(pc.and_(choices.is_null(), texts.is_valid()))
-    if strays.null_count:
-        raise PrepError(f"{_NO_LANGUAGES}, and {strays.null_count:,} have none.")
-    if len(strays):
-        stray = str(strays[0].as_py())
-        raise PrepError(f"There is no tokenizer for the language '{stray}'. {suggest(stray, names)}")
-    return zero_for_null(choices)
+    spelt = languages.cast(pa.string())
+    needed = spelt.filter(texts.is_valid())
+    if needed.null_count:
+        raise PrepError(f"{_NO_LANGUAGES}, and {needed.null_count:,} have none.")
+    values, positions = pc.unique(needed), [0]
+    for lang in values.to_pylist():
+        found = matching_codes(lang, names)
+        if len(found) > 1:
+            raise PrepError(f"The language '{lang}' could be {' or '.join(found)}. Give it a tokenizer of its own.")
+        if not found:
+            raise PrepError(f"There is no tokenizer for the language '{lang}'. {suggest(lang, names)}")
+        positions.append(names.index(found[0]))
+    return np.array(positions)[np.asarray(pc.index_in(spelt, values).fill_null(-1)) + 1]

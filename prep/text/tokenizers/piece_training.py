@@ -18,11 +18,17 @@ from prep.settings import user_cache
 from prep.text.batches import Texts, batches, byte_lengths, character_counts, strings
 from prep.text.tokenizers.sentence_piece import SentencePiece
 
+_BYTES = 256
 _SAMPLE_BYTES = 12_000_000  # the unigram trainer needs over 20 times its text in memory
 
 
-def train_pieces(texts: Texts, size: int, algorithm: str, whole_tokens: Sequence[str]) -> SentencePiece:
-    """A model of at most `size` pieces that knows every character of `texts`. `<pad>` is 0 and `<unk>` is 1."""
+def train_pieces(
+    texts: Texts, size: int, algorithm: str, whole_tokens: Sequence[str], byte_fallback: bool = False
+) -> SentencePiece:
+    """A model of at most `size` pieces that knows every character of `texts`. `<pad>` is 0 and `<unk>` is 1.
+
+    With `byte_fallback` it also has a piece for each byte, with which it spells any other character.
+    """
     sentences, unsampled_characters = _sample(texts)
     options: dict[str, Any] = {
         "model_type": algorithm,
@@ -39,6 +45,8 @@ def train_pieces(texts: Texts, size: int, algorithm: str, whole_tokens: Sequence
         "num_threads": 4,  # fixed, because it decides the order in which floats are added
         "minloglevel": 2,
     }
+    if byte_fallback:
+        options |= {"byte_fallback": True, "vocab_size": size + _BYTES}
     sentences += unsampled_characters
     key = xxhash.xxh3_128_hexdigest(json.dumps([sentencepiece.__version__, options, sentences]).encode())
     cached = user_cache() / "sentencepiece" / key
@@ -78,9 +86,10 @@ def _train(sentences: list[str], options: dict[str, Any]) -> bytes:
         sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(sentences), model_writer=model, **options)
     except (RuntimeError, ValueError) as error:
         if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            apart = _BYTES if options.get("byte_fallback") else 0
             raise PrepError(
-                f"tokenize: `size` is {options['vocab_size']}, but the text's characters and the special tokens "
-                f"alone take {needed[1]}. Raise it."
+                f"tokenize: `size` is {options['vocab_size'] - apart}, but the text's characters and the special "
+                f"tokens alone take {int(needed[1]) - apart}. Raise it."
             ) from None
         raise PrepError(f"SentencePiece could not train on these transcripts: {error}") from None
     return model.getvalue()

@@ -13,28 +13,36 @@ from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_
 from prep.errors import PrepError
 from prep.settings import Settings, as_list, pipeline_folder
 from prep.text.batches import CODE_POINTS, Texts
+from prep.text.case import to_lower, to_upper
 from prep.text.cleaning import TAG
 from prep.text.tokenizers.base import Tokenizer
 from prep.text.tokenizers.characters import Characters
+from prep.text.tokenizers.language_tokens import stated_language
 from prep.text.tokenizers.listed import ListedTokenizer
-from prep.text.tokenizers.loading import is_hub_name, listed_tokenizer, load_tokenizer
+from prep.text.tokenizers.loading import FETCH_OPTIONS, is_hub_name, listed_tokenizer, load_tokenizer
+from prep.text.tokenizers.unknowns import has_bars
 from prep.text.tokenizers.vocabulary import Vocabulary
 from prep.text.tokenizers.whole_words import WholeWords
 from prep.text.words import SPLITTERS
 
 _MANY_TWINS = 0.05
 _DEFAULT_PIECES = 1024
+_OTHER_DELIMITER = "▁"
 _RANGE = re.compile(r"U\+([0-9A-F]{4,6})(?:\s*(?:-|–|\.\.)\s*(?:U\+)?([0-9A-F]{4,6}))?", re.IGNORECASE)
 _LISTED = ("char", *SPLITTERS)
+_FITTING = ("size", "min_count", "algorithm", "byte_fallback")
+_CHAR_OPTIONS = {"target_lang", "use_auth_token", *FETCH_OPTIONS}
 _TYPES_OF_OPTION = {
     "extend": _LISTED,
     "min_count": _LISTED,
     "size": (*_LISTED, "sentencepiece"),
     "tokens": (*_LISTED, "sentencepiece"),
     "algorithm": ("sentencepiece",),
+    "byte_fallback": ("sentencepiece",),
     "trailing_delimiter": ("char",),
     "special_tokens": ("huggingface",),
     "options": ("huggingface",),
+    "language_codes": ("huggingface", "char"),
     "trust_remote_code": ("huggingface",),
 }
 
@@ -55,13 +63,22 @@ class TokenizerSettings(Settings):
     size: PositiveInt | None = Field(None, description="The most tokens that a fitted vocabulary may have.")
     min_count: PositiveInt = Field(1, description="How often a token must occur to be listed.")
     algorithm: Literal["unigram", "bpe"] = Field("unigram", description="For training SentencePiece.")
+    byte_fallback: bool = Field(
+        False, description="Give a SentencePiece model 256 more pieces, which spell any character by its bytes."
+    )
     trailing_delimiter: bool | None = Field(
         None, description="End each row with the word delimiter, as fairseq's .ltr files do."
     )
     special_tokens: bool | None = Field(
-        None, description="Whether a Hugging Face tokenizer adds its own, as Whisper's labels need."
+        None,
+        description="Whether a Hugging Face tokenizer adds its own, as Whisper's labels need. "
+        "By default only where `options` names a language or task.",
     )
     options: dict[str, Any] = Field(default_factory=dict, description="Passed to `AutoTokenizer.from_pretrained`.")
+    language_codes: dict[str, str] = Field(
+        default_factory=dict,
+        description="The tokenizer's language for a value of `lang` that it lacks, such as `{yue: zh}`.",
+    )
     trust_remote_code: bool = Field(False, description="Let a Hugging Face tokenizer run its own code.")
 
     @field_validator("vocab", mode="before")
@@ -99,6 +116,8 @@ class TokenizerSettings(Settings):
     def _options_apply(self) -> Self:
         if self.type == "huggingface" and not self.vocab:
             raise ValueError("type huggingface needs `vocab`: the tokenizer's name, folder or tokenizer.json")
+        if self.language_codes and not self.vocab:
+            raise ValueError("`language_codes` applies to a pretrained tokenizer, which `vocab` names")
         if (self.type or not self.vocab) and (complaint := self._misplaced_option(self.type or "char")):
             raise ValueError(complaint)
         return self
@@ -109,9 +128,11 @@ class TokenizerSettings(Settings):
 
     def _misplaced_option(self, kind: str) -> str | None:
         for option in self.changed_options():
+            if option == "options" and kind == "char" and self.vocab and self.options.keys() <= _CHAR_OPTIONS:
+                continue
             if kind not in _TYPES_OF_OPTION.get(option, (kind,)):
                 return f"`{option}` applies to type {' or '.join(_TYPES_OF_OPTION[option])}, and this is {kind}"
-            fitting = option in ("size", "min_count", "algorithm") or (option == "tokens" and kind == "sentencepiece")
+            fitting = option in _FITTING or (option == "tokens" and kind == "sentencepiece")
             if fitting and not self.fits:
                 return f"`{option}` applies to a vocabulary that is fitted, and `vocab` gives a frozen one"
         return None
@@ -125,11 +146,12 @@ class TokenizerSettings(Settings):
     def starting_point(self) -> Tokenizer | None:
         """The tokenizer as it is before any text is seen. None for a model that has yet to be trained."""
         if self.vocab:
+            names_prefix = bool(stated_language(self.options) or self.options.get("task"))
             tokenizer = load_tokenizer(
                 self.vocab,
                 self.type,
                 trust_remote_code=self.trust_remote_code,
-                special_tokens=self.special_tokens,
+                special_tokens=(names_prefix or None) if self.special_tokens is None else self.special_tokens,
                 options=self.options,
             )
             if complaint := self._misplaced_option(tokenizer.kind):
@@ -149,12 +171,21 @@ class TokenizerSettings(Settings):
                     raise PrepError(f"tokenize: type {tokenizer.kind} cuts the token '{token}' into {list(parts)}.")
         return tokenizer
 
-    def build(self, training_texts: Texts) -> Tokenizer:
+    def with_options(self, **options: Any) -> "TokenizerSettings":
+        """A copy with these added to `options`. It loads its tokenizer afresh."""
+        values = {name: getattr(self, name) for name in TokenizerSettings.model_fields}
+        return TokenizerSettings.model_construct(**values | {"options": self.options | options})
+
+    def build(self, training_texts: Texts, all_texts: Texts) -> Tokenizer:
+        """The tokenizer fitted on the training rows, with a word delimiter that no split's text holds."""
         tokenizer = self.starting_point
+        if not self.vocab and isinstance(tokenizer, Characters) and has_bars(all_texts):
+            tokenizer = tokenizer.with_delimiter(_OTHER_DELIMITER)
         if tokenizer is None:
             from prep.text.tokenizers.piece_training import train_pieces
 
-            return train_pieces(training_texts, self.size or _DEFAULT_PIECES, self.algorithm, self.tokens)
+            size = self.size or _DEFAULT_PIECES
+            return train_pieces(training_texts, size, self.algorithm, self.tokens, self.byte_fallback)
         if not (self.fits and isinstance(tokenizer, ListedTokenizer)):
             return tokenizer
         counts, known = tokenizer.tally(training_texts), tokenizer.vocabulary.ids
@@ -171,7 +202,7 @@ def _check_same_case(counts: Mapping[str, int], known: Collection[str]) -> None:
     cased = [token for token in known if token != token.swapcase() and not TAG.fullmatch(token)]
     if not cased or any(token in counts for token in cased):
         return
-    for case, change in (("upper", str.upper), ("lower", str.lower)):
+    for case, change in (("upper", to_upper), ("lower", to_lower)):
         twins = sum(count for token, count in counts.items() if token not in known and change(token) in known)
         if twins > _MANY_TWINS * sum(counts.values()):
             raise PrepError(

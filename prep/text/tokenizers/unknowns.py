@@ -1,15 +1,18 @@
 """How much of a text a vocabulary misses, and why."""
 
+import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from prep.text.batches import list_lengths, strings
+from prep.text.batches import Texts, batches, character_counts, joined, list_lengths, strings, utf8_bytes, zero_for_null
+from prep.text.case import to_lower, to_upper
 from prep.text.tokenizers.base import Tokenizer
+from prep.text.tokenizers.characters import Characters
 from prep.text.tokenizers.listed import ListedTokenizer
-
-_EXAMPLES = 6
 
 
 def unknown_counts(labels: pa.ListArray, tokenizer: Tokenizer) -> np.ndarray:
@@ -20,21 +23,56 @@ def unknown_counts(labels: pa.ListArray, tokenizer: Tokenizer) -> np.ndarray:
     return np.bincount(np.searchsorted(ends, at, side="right"), minlength=len(labels))
 
 
-def better_case(texts: pa.StringArray, tokenizer: Tokenizer) -> str | None:
+def lost_characters(texts: Texts, tokenizer: Tokenizer) -> list[str]:
+    """Those that a frozen tokenizer drops or changes without giving its unknown token, as uncased BERT does accents."""
+    if isinstance(tokenizer, ListedTokenizer):
+        is_bar = isinstance(tokenizer, Characters) and tokenizer.vocabulary.delimiter == "|"
+        return ["|"] if is_bar and has_bars(texts) else []
+    found: set[str] = set()
+    for batch in batches(texts):
+        found.update(character_counts(joined(batch)))
+    visible = sorted(char for char in found if unicodedata.category(char)[0] in "LMNPS")
+    lost = []
+    for char, ids in zip(visible, tokenizer.encode_alone(visible) if visible else [], strict=True):
+        if set(ids).isdisjoint(tokenizer.unknown_ids):
+            back = _folded(tokenizer.decode(ids)).strip()
+            # One quotation mark may well stand for another.
+            if not back or (unicodedata.category(char)[0] in "LMN" and _folded(char).strip() not in back):
+                lost.append(char)
+    return lost
+
+
+def _folded(text: str) -> str:
+    return to_lower(unicodedata.normalize("NFKC", text)).casefold().replace("i\u0307", "i")
+
+
+def has_bars(texts: Texts) -> bool:
+    return any((utf8_bytes(batch)[0] == ord("|")).any() for batch in batches(texts))
+
+
+def character_occurrences(texts: Texts, characters: Sequence[str]) -> np.ndarray:
+    """How many of these each row has."""
+    pattern = "".join(f"\\x{{{ord(char):X}}}" for char in characters)
+    return zero_for_null(pc.count_substring_regex(texts, f"[{pattern}]"))
+
+
+def better_case(texts: pa.StringArray, languages: Sequence[str | None], tokenizer: Tokenizer) -> str | None:
     """`lower` or `upper`, if that change would mend most of these texts' unknown tokens."""
 
     def unknown(rows: list[str]) -> int:
-        return unknown_counts(tokenizer.encode(pa.array(rows, pa.string())), tokenizer).sum()
+        return sum(index in tokenizer.unknown_ids for ids in tokenizer.encode_alone(rows) for index in ids)
 
     rows = strings(texts)
-    left = {"lower": unknown([row.lower() for row in rows]), "upper": unknown([row.upper() for row in rows])}
+    changes = {"lower": to_lower, "upper": to_upper}
+    left = {case: unknown(list(map(change, rows, languages))) for case, change in changes.items()}
     best = min(left, key=left.__getitem__)
-    return best if left[best] <= unknown(rows) / 2 else None
+    return best if left[best] <= (before := unknown(rows)) / 2 and before else None
 
 
-def commonest_missing(texts: pa.StringArray, tokenizer: Tokenizer) -> list[str]:
+def commonest_missing(texts: pa.StringArray, tokenizer: Tokenizer, lost: Sequence[str] = ()) -> list[str]:
+    """The tokens or characters of these texts that are unknown or `lost`, commonest first."""
     if isinstance(tokenizer, ListedTokenizer):
         counts, known = tokenizer.tally(texts), set(tokenizer.tokens)
     else:
         counts, known = Counter("".join(strings(texts))), {" ", *"".join(tokenizer.tokens)}
-    return [unit for unit, _ in counts.most_common() if unit not in known][:_EXAMPLES]
+    return [unit for unit, _ in counts.most_common() if unit not in known or unit in lost]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from prep.errors import PrepError
+from prep.text.language_choice import LanguageChoice
 
 _FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 _UNKNOWN_NAMES = ("<unk>", "[UNK]", "<UNK>", "[unk]")
@@ -26,6 +27,10 @@ class Vocabulary:
     """Wav2Vec2's `do_lower_case`, which despite its name upper-cases text before encoding it."""
     frozen: int = 0
     """How many of the tokens came from a file."""
+    languages: tuple[str, ...] = ()
+    """Those of a file that holds a vocabulary for each, as MMS's does."""
+    language: str | None = None
+    """The one of them that this is."""
 
     @cached_property
     def ids(self) -> dict[str, int]:
@@ -43,8 +48,12 @@ class Vocabulary:
         return {"unk_token": self.unknown, "pad_token": self.pad, "bos_token": self.bos, "eos_token": self.eos}
 
 
-def read_vocabulary(path: Path) -> Vocabulary:
-    """From a tokenizer's folder, a `vocab.json`, a fairseq dictionary, or a list of tokens with or without ids."""
+def read_vocabulary(path: Path, language: str | None = None) -> Vocabulary:
+    """From a tokenizer's folder, a `vocab.json`, a fairseq dictionary, or a list of tokens with or without ids.
+
+    `language` chooses among the vocabularies of a file that holds several.
+    """
+    languages: tuple[str, ...] = ()
     if path.is_dir():
         path = path / "vocab.json"
     config: dict[str, Any] = {}
@@ -54,11 +63,14 @@ def read_vocabulary(path: Path) -> Vocabulary:
         config = read_json(path.with_name("special_tokens_map.json"), optional=True)
         config |= read_json(path.with_name("tokenizer_config.json"), optional=True)
         ids = read_json(path)
-        ids = (
-            ids[config["target_lang"]] if config.get("target_lang") in ids else ids
-        )  # MMS keeps one vocabulary per language
         added = {token["content"]: int(index) for index, token in config.get("added_tokens_decoder", {}).items()}
-        tokens = _in_id_order(ids | (added | read_json(path.with_name("added_tokens.json"), optional=True)), path)
+        added |= read_json(path.with_name("added_tokens.json"), optional=True)
+        if ids and all(isinstance(each, dict) for each in ids.values()):
+            languages, saved = tuple(ids), config.get("target_lang")
+            language = LanguageChoice(str(path), languages).resolve(str(language or saved or languages[0]))
+            # The added tokens' ids are those of the language that was saved.
+            ids, added = ids[language], added if language == saved else {}
+        tokens = _in_id_order(ids | added, path)
     else:
         tokens = _in_id_order(read_json(path), path)
     if not tokens:
@@ -78,6 +90,8 @@ def read_vocabulary(path: Path) -> Vocabulary:
         eos=special("eos_token", "</s>"),
         upper_cases=bool(config.get("do_lower_case")),
         frozen=len(tokens),
+        languages=languages,
+        language=language if languages else None,
     )
     return vocabulary.extended([vocabulary.unknown, vocabulary.pad])
 
