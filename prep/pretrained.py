@@ -64,6 +64,16 @@ def _download(name: str, patterns: list[str]) -> Path:
         ) from None
 
 
+def fetch_file(name: str, folder: Path, file: str) -> Path:
+    """A file of a model that `model_folder` does not download. `folder` is what that gave for `name`."""
+    if not (folder / file).is_file():
+        if not Path(name).is_dir():
+            _download(name, [file])
+        if not (folder / file).is_file():
+            raise PrepError(f"{name} has no {file}.")
+    return folder / file
+
+
 def model_digest(folder: Path) -> str:
     """Changes when the model does, even where it is saved over the old one."""
     weights = next(files for pattern in _WEIGHTS if (files := sorted(folder.glob(pattern))))
@@ -116,6 +126,12 @@ def load_weights(kind: Any, folder: Path, heads: tuple[str, ...] = (), **options
             "Its config, or a change to it, describes another model."
         )
     return model, not fresh
+
+
+def load_adapter(model: Any, code: str) -> None:
+    """Give an MMS model one language's adapter and output layer."""
+    with loading(f"the adapter for {code} of {model.name_or_path}"):
+        model.load_adapter(code)
 
 
 def load_feature_extractor(folder: Path) -> Any | None:

@@ -8,52 +8,46 @@ import numpy as np
 import xxhash
 
 from prep.errors import PrepError
-from prep.pretrained import check_sample_rate, choose_device, load_weights, loading, on_one_row
-from prep.text.tokenizers.vocabulary import read_json
+from prep.pretrained import check_sample_rate, choose_device, load_adapter, load_weights, loading, on_one_row
+from prep.stages._model_languages import GENERATION_FILE
 
-_GENERATION = "generation_config.json"
 # All that Whisper takes, and as much as attention has memory for.
 _PIECE_SECONDS = 30
 _SHORTEST_SECONDS = 0.1  # convolutions refuse less than their window
 
 
-def fetch_generation_config(name: str, folder: Path) -> None:
-    """It holds Whisper's languages, and is not among the files that `model_folder` downloads."""
-    generates = read_json(folder / "config.json", optional=True).get("is_encoder_decoder")
-    if generates and not Path(name).is_dir() and not (folder / _GENERATION).exists():
-        from huggingface_hub import hf_hub_download
-
-        with loading(f"{_GENERATION} of {name}"):
-            hf_hub_download(name, _GENERATION)
-
-
 def spelling_digest(folder: Path) -> str:
     """Of the files that turn a model's output into text, which can be edited without touching its weights."""
-    paths = {path for pattern in ("vocab.*", "*token*", _GENERATION) for path in folder.glob(pattern)}
+    paths = {path for pattern in ("vocab.*", "*token*", GENERATION_FILE) for path in folder.glob(pattern)}
     return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sorted(paths) if path.is_file()))
 
 
 def hear(samples: np.ndarray, rate: int, folder: Path, digest: str, language: str | None, device: str) -> str:
-    model, processor = _recogniser(folder, digest, language, device)
+    """Transcribe one row. `language` is the model's own code: Whisper's token, or the name of an MMS adapter."""
+    model, processor = _recogniser(folder, digest, device)
     check_sample_rate(processor.feature_extractor, rate)
     if len(samples) < _SHORTEST_SECONDS * rate:
         return ""
+    generates = model.config.is_encoder_decoder
+    if language and not generates and model.target_lang != language:
+        load_adapter(model, language)
+        processor.tokenizer.set_target_lang(language)
     texts = []
     for piece in np.array_split(samples, -(-len(samples) // (_PIECE_SECONDS * rate))):
         with on_one_row():
             inputs = processor.feature_extractor(piece, sampling_rate=rate, return_tensors="pt").to(device)
-            if model.config.is_encoder_decoder:
+            if generates:
                 with loading(f"{folder} to transcribe with"):
                     ids = model.generate(**inputs, **({"language": language} if language else {}))[0]
             else:
                 ids = model(**inputs).logits[0].argmax(-1)
         # A CTC tokenizer merges repeats itself, and needs the blanks to tell them from double letters.
-        texts.append(processor.tokenizer.decode(ids.tolist(), skip_special_tokens=model.config.is_encoder_decoder))
+        texts.append(processor.tokenizer.decode(ids.tolist(), skip_special_tokens=generates))
     return " ".join(" ".join(texts).split())
 
 
 @lru_cache(maxsize=1)
-def _recogniser(folder: Path, digest: str, language: str | None, device: str) -> tuple[Any, Any]:
+def _recogniser(folder: Path, digest: str, device: str) -> tuple[Any, Any]:
     """`digest` keeps a model that was saved over from being served from memory."""
     import transformers
 
@@ -63,8 +57,6 @@ def _recogniser(folder: Path, digest: str, language: str | None, device: str) ->
         processor = transformers.AutoProcessor.from_pretrained(folder)
     if not hasattr(processor, "tokenizer"):
         raise PrepError(f"transcribe: {folder} has no tokenizer to turn the model's output into text.")
-    if language and not generates:
-        raise PrepError(f"transcribe: `language` is for models such as Whisper, and {folder} is a CTC model.")
     model, _ = load_weights(
         transformers.AutoModelForSpeechSeq2Seq if generates else transformers.AutoModelForCTC, folder
     )

@@ -1,21 +1,44 @@
 """The stage `transcribe`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field
+import pyarrow.compute as pc
+import xxhash
+from pydantic import Field, PrivateAttr
 
 from prep import columns
+from prep.errors import PrepError
 from prep.pretrained import ModelName, model_digest, model_folder, need_train_extra
 from prep.stage import Extracted, Outcome, RowExtractor, Stage, Step
-from prep.stages._hearing import fetch_generation_config, hear, spelling_digest
-from prep.text.batches import batches, strings
+from prep.stages._hearing import hear, spelling_digest
+from prep.stages._model_languages import ModelLanguages
+from prep.stages._scoring import TextStage, comparable, row_languages, text_stages
+from prep.stages.numbers_to_words import NumbersToWords
+from prep.text.batches import Texts, batches, strings
+from prep.text.default_models import transcribing_model
+from prep.text.language_choice import distinct_languages, is_unstated, matching_codes
+from prep.text.language_sample import LanguageSample
+from prep.text.speech_languages import looks_english, spoken_code
 
 _RATES = (columns.WER, columns.CER, columns.MER)
+_FEW_ROWS = 10
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """The model for a run's rows, and what each is told of its language."""
+
+    folder: Path
+    digest: str
+    codes: Mapping[str | None, str | None]
+    """The model's code for each value of `lang`."""
+    notes: Sequence[str] = ()
 
 
 class Transcribe(RowExtractor):
@@ -24,34 +47,104 @@ class Transcribe(RowExtractor):
     version: ClassVar[int] = 1
     measurements: ClassVar[Mapping[str, pa.DataType]] = {columns.HYPOTHESIS: pa.string()}
 
-    model: ModelName = Field("facebook/wav2vec2-base-960h", description="A CTC or Whisper model's name or folder.")
-    language: str | None = Field(None, description="For Whisper, such as `hi`. By default it detects each row's.")
+    model: ModelName | None = Field(
+        None, description="A CTC or Whisper model's name or folder. By default one that knows the rows' languages."
+    )
+    language: str | None = Field(
+        None, description="Of rows that have no `lang`, such as `hi`. By default Whisper detects each one's."
+    )
+    language_codes: dict[str, str] = Field(
+        default_factory=dict, description="The model's language for a value of `lang` that it lacks, as in `{yue: zh}`."
+    )
     device: Literal["cpu", "cuda"] = Field("cpu", description="Where each worker runs the model.")
     max_cer: float = Field(0.5, ge=0, description="A row above it is a `transcript_mismatch`.")
 
+    _plan: _Plan = PrivateAttr()
+    _reads_lang: bool = PrivateAttr(False)
+
     def parts(self) -> Sequence[Step]:
-        return self, _Score(max_cer=self.max_cer)
+        return self, _Score(max_cer=self.max_cer, language=self.language)
 
     def inputs(self) -> Sequence[str]:
-        return (columns.AUDIO, columns.SAMPLE_RATE)
+        return (columns.AUDIO, columns.SAMPLE_RATE, *([columns.LANG] if self._reads_lang else []))
 
-    @cached_property
-    def _files(self) -> tuple[Path, str]:
-        need_train_extra("transcribe", "torch", "transformers")
-        folder = model_folder(self.model)
-        fetch_generation_config(self.model, folder)
-        return folder, f"{model_digest(folder)}-{spelling_digest(folder)}"
+    def reads_if_present(self) -> Sequence[str]:
+        return (columns.LANG,)
 
     def check(self, rows: pa.Table) -> None:
-        self.cached_settings()
+        # The rows' languages are checked later, because a stage before this one may filter or set them.
+        need_train_extra("transcribe", "torch", "transformers")
+        if self.model is None:
+            return
+        known = self._given
+        if self.language and not (known.codes or known.generates or known.knows_only_english):
+            raise PrepError(f"transcribe: `language` is for models such as Whisper, and {self.model} is a CTC model.")
+        for name in filter(None, [self.language, *self.language_codes.values()]) if known.codes else ():
+            known.choice().resolve(name)
+
+    @cached_property
+    def _given(self) -> ModelLanguages:
+        return ModelLanguages(str(self.model), model_folder(str(self.model)))
+
+    def adapted(self, rows: pa.Table, earlier: Sequence[Step]) -> Self:
+        sample = LanguageSample(rows)
+        name = self.model or transcribing_model(map(self._spoken, sample), sample.unstated_texts())
+        # A default model's weights are fetched only once it is known to suit the rows.
+        known = self._given if self.model else ModelLanguages(name, model_folder(name, weights=False))
+        codes = self._codes(known, sample)
+        folder = known.folder if self.model else model_folder(name)
+        digest = f"{model_digest(folder)}-{spelling_digest(folder)}"
+        for code in sorted(set(codes.values())) if known.has_adapters else ():
+            digest += f"-{xxhash.xxh3_64_hexdigest(known.adapter(str(code)).read_bytes())}"
+        notes = [] if self.model else [f"transcribe used {name}, its default for these rows."]
+        if self.language and len(used := sorted(set(map(str, codes.values())))) > 1:
+            notes.append(
+                f"Each row was transcribed in its own language ({', '.join(used)}), not always '{self.language}'."
+            )
+        ready = self.model_copy()
+        ready._plan = _Plan(folder, digest, codes, notes)
+        ready._reads_lang = bool(known.codes) and columns.LANG in rows.column_names
+        return ready
+
+    def _spoken(self, lang: str | None) -> str | None:
+        """The language that rows with this `lang` are taken to be in."""
+        if renamed := matching_codes(lang or "", list(self.language_codes)):
+            return self.language_codes[renamed[0]]
+        return lang if spoken_code(lang) else self.language
+
+    def _codes(self, known: ModelLanguages, rows: LanguageSample) -> dict[str | None, str | None]:
+        if self.language:
+            rows.check_script(self.language)
+        if not known.codes:
+            if cause := known.cannot_read(rows, self.language, self.language_codes):
+                raise PrepError(f"transcribe: {known.name} {cause}. Leave `model` out, to get one that suits the rows.")
+            return {None: self.language if known.generates and not known.knows_only_english else None}
+        choice = known.choice(self.language, self.language_codes)
+        # A value that names no language, such as `mixed`, leaves it to be detected.
+        stated = {lang: lang if spoken_code(lang) or self._spoken(lang) != self.language else None for lang in rows}
+        chosen = choice.for_rows(list(stated.values()))
+        codes = {lang: chosen[value] for lang, value in stated.items()}
+        if known.has_adapters and None in codes.values():
+            if not looks_english(rows.unstated_texts()):
+                raise PrepError(f"transcribe: {known.name} cannot detect a language. Name it with `language: CODE`.")
+            codes = {lang: code or choice.resolve("en") for lang, code in codes.items()}
+        return codes
 
     def cached_settings(self) -> dict[str, Any]:
         # Not the device: rows that a GPU heard must still be known on a machine that has none.
-        return {"model": self._files[1], "language": self.language}
+        renames = {"language_codes": self.language_codes} if self.language_codes and self._reads_lang else {}
+        return {"model": self._plan.digest, "language": self.language, **renames}
 
     def extract(self, values: Mapping[str, Any]) -> Extracted:
-        heard = hear(values[columns.AUDIO], values[columns.SAMPLE_RATE], *self._files, self.language, self.device)
+        plan, lang = self._plan, values.get(columns.LANG)
+        language = plan.codes[None if lang is None else str(lang)]
+        heard = hear(
+            values[columns.AUDIO], values[columns.SAMPLE_RATE], plan.folder, plan.digest, language, self.device
+        )
         return Extracted(None, {columns.HYPOTHESIS: heard})
+
+    def conclude(self, rows: pa.Table) -> Outcome:
+        return Outcome(notes=self._plan.notes)
 
 
 class _Score(Stage):
@@ -60,6 +153,9 @@ class _Score(Stage):
     needs_final_input: ClassVar[bool] = True
 
     max_cer: float
+    language: str | None = None
+    cleaning: tuple[TextStage, ...] = ()
+    """The stages that the transcripts have passed."""
 
     def reads(self) -> Sequence[str]:
         return (columns.HYPOTHESIS,)
@@ -70,17 +166,57 @@ class _Score(Stage):
     def writes(self) -> Sequence[str]:
         return (*_RATES, columns.MISMATCH)
 
-    def run(self, rows: pa.Table) -> Outcome:
-        from prep.text.error_rates import character_errors, mixed_errors, normalize, word_errors
+    def adapted(self, rows: pa.Table, earlier: Sequence[Step]) -> Self:
+        return self.model_copy(update={"cleaning": text_stages(earlier)})
 
+    def run(self, rows: pa.Table) -> Outcome:
         if columns.TEXT not in rows.column_names:
             return Outcome()
-        rates, start = np.empty((len(_RATES), len(rows))), 0
-        for batch in batches(rows[columns.TEXT]):
-            heard = normalize(rows[columns.HYPOTHESIS].slice(start, len(batch)).to_pylist())
-            for row, pair in enumerate(zip(normalize(strings(batch)), heard, strict=True), start):
-                rates[:, row] = [errors(*pair).rate for errors in (word_errors, character_errors, mixed_errors)]
-            start += len(batch)
-        unlabelled = np.asarray(rows[columns.TEXT].is_null())
-        scores = {name: pa.array(values, mask=unlabelled) for name, values in zip(_RATES, rates, strict=True)}
-        return Outcome({**scores, columns.MISMATCH: (rates[1] > self.max_cer) & ~unlabelled})
+        languages = row_languages(rows, self.cleaning, self.language)
+        said = comparable(rows[columns.TEXT], languages, ())
+        heard = comparable(rows[columns.HYPOTHESIS], languages, self.cleaning)
+        rates = _error_rates(said, heard)
+        labelled = np.asarray(rows[columns.TEXT].is_valid())
+        mismatched = (rates[1] > self.max_cer) & labelled
+        if mismatched.any():
+            sides = (texts.filter(mismatched) for texts in (said, heard, languages))
+            mismatched[mismatched.copy()] = self._differ_when_spelt(*sides)
+        scores = {name: pa.array(values, mask=~labelled) for name, values in zip(_RATES, rates, strict=True)}
+        notes = list(_doubts(languages.filter(labelled), mismatched[labelled]))
+        return Outcome({**scores, columns.MISMATCH: mismatched}, notes=notes)
+
+    def _differ_when_spelt(self, said: Texts, heard: Texts, languages: Texts) -> np.ndarray:
+        """One side may write `$5` where the other has `five dollars`, and neither is wrong."""
+        numeric = pc.or_(*(pc.match_substring_regex(side, r"[^\pL\pM\s']") for side in (said, heard)))
+        differ, numeric = np.ones(len(said), bool), np.asarray(numeric)
+        if numeric.any():
+            need_train_extra("transcribe", "num2words")
+            # With no language, English is the likeliest, and a wrong guess only leaves the row flagged.
+            spoken = pc.fill_null(languages.filter(numeric), "en")
+            spelt = (comparable(side.filter(numeric), spoken, [NumbersToWords()]) for side in (said, heard))
+            differ[numeric] = _error_rates(*spelt)[1] > self.max_cer
+        return differ
+
+
+def _error_rates(said: Texts, heard: Texts) -> np.ndarray:
+    """WER, CER and MER, each with a value for every row."""
+    from prep.text.error_rates import character_errors, mixed_errors, word_errors
+
+    rates = np.empty((len(_RATES), len(said)))
+    sides = ((text for batch in batches(side) for text in strings(batch)) for side in (said, heard))
+    for row, pair in enumerate(zip(*sides, strict=True)):
+        rates[:, row] = [errors(*pair).rate for errors in (word_errors, character_errors, mixed_errors)]
+    return rates
+
+
+def _doubts(languages: Texts, mismatched: np.ndarray) -> Iterator[str]:
+    """Where most of a language's rows differ from what was heard, the model may be at fault."""
+    for lang in distinct_languages(languages) if mismatched.any() else ():
+        flags = mismatched[np.asarray(pc.is_in(languages, pa.array([lang], pa.string())))]
+        if len(flags) >= _FEW_ROWS and flags.mean() > 0.5:
+            named = "" if is_unstated(lang) else f" in '{lang}'"
+            cause = "may have misjudged their language, which `language` names" if not named else "may not know it well"
+            yield (
+                f"{flags.sum():,} of {len(flags):,} transcripts{named} differ from what transcribe heard. "
+                f"Listen to a few before dropping them: the model {cause}."
+            )

@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from prep import columns
 from prep.errors import PrepError
-from prep.stages.clean_text import CleanText
+from prep.guard.files import OutputFile
+from prep.stages._scoring import comparable, recorded_text_stages, row_languages
 from prep.text.error_rates import Errors, character_errors, mixed_errors, word_errors
 from prep.train.rows import Rows
 
@@ -25,9 +26,8 @@ class Scores:
     rows: list[dict[str, Any]]
 
     def write_rows(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "w", encoding="utf-8") as file:
-            file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in self.rows)
+        with OutputFile(Path(path), "eval").open() as file:
+            file.writelines(f"{json.dumps(row, ensure_ascii=False)}\n".encode() for row in self.rows)
 
 
 def labelled_positions(rows: Rows) -> np.ndarray:
@@ -40,17 +40,17 @@ def labelled_positions(rows: Rows) -> np.ndarray:
 
 
 def score(rows: Rows, hypotheses: Mapping[int, str], exact: bool = False) -> Scores:
-    """Both sides pass the version's own `clean_text` and then the default one, unless `exact`."""
+    """Both sides pass the version's own text stages and then default cleaning, unless `exact`."""
     positions = sorted(hypotheses)
     names = [name for name in (columns.ID, columns.TEXT, columns.LANG) if name in rows.table.column_names]
     said = rows.table.select(names).take(positions)
-    heard = _with_text(said, pa.array([hypotheses[position] for position in positions], pa.string()))
-    stages = [entry["clean_text"] for entry in rows.version.info["pipeline"]["stages"] if "clean_text" in entry]
-    for cleaner in map(CleanText.model_validate, [] if exact else [*stages, {}]):
-        said, heard = (_with_text(side, cleaner.run(side).columns[columns.TEXT]) for side in (said, heard))
+    sides = [said[columns.TEXT], pa.array([hypotheses[position] for position in positions], pa.string())]
+    if not exact:
+        stages = recorded_text_stages(rows.version.info["pipeline"]["stages"])
+        sides = [comparable(side, row_languages(said, stages), stages) for side in sides]
 
     totals, lines = dict.fromkeys(_MEASURES, Errors()), []
-    texts = (side[columns.TEXT].to_pylist() for side in (said, heard))
+    texts = (side.to_pylist() for side in sides)
     for name, reference, hypothesis in zip(said[columns.ID].to_pylist(), *texts, strict=True):
         line = {"id": name, "reference": reference, "hypothesis": hypothesis}
         for measure, count in _MEASURES.items():
@@ -61,7 +61,3 @@ def score(rows: Rows, hypotheses: Mapping[int, str], exact: bool = False) -> Sco
     rejected = sum(rows.version.splits[split]["rejected"] for split in rows.splits)
     counts = {"rows": len(lines), "rejected": rejected, "unlabelled": len(rows) - len(lines)}
     return Scores(counts | {measure: errors.rate for measure, errors in totals.items()}, lines)
-
-
-def _with_text(table: pa.Table, text: Any) -> pa.Table:
-    return table.set_column(table.column_names.index(columns.TEXT), columns.TEXT, text)
