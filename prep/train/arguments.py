@@ -10,6 +10,7 @@ from transformers import TrainingArguments
 
 from prep.errors import PrepError, suggest
 from prep.pretrained import choose_device, first_line
+from prep.redaction import without_secret_options
 from prep.train.settings import TrainSettings
 
 _EPOCHS = 3
@@ -68,8 +69,9 @@ def training_arguments(settings: TrainSettings, output: Path, evaluates: bool) -
         if name not in known:
             raise PrepError(f"train.arguments: TrainingArguments has no `{name}`. {suggest(name, known)}")
     backend = {"ddp_backend": "gloo"} if on_cpu and int(os.environ.get("WORLD_SIZE", 1)) > 1 else {}
+    given = without_secret_options(settings.arguments)
     try:
-        arguments = TrainingArguments(**{"report_to": [], **backend, **settings.arguments, **ours})
+        arguments = TrainingArguments(**{"report_to": [], **backend, **given, **ours})
     except (ValueError, TypeError) as error:
         raise PrepError(f"train.arguments: {first_line(error)}") from None
     # Otherwise Accelerate's environment would overrule fp32, and one process would cut each batch across all GPUs.

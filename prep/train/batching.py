@@ -38,9 +38,8 @@ class _Described:
 
 def make_loader(objective: Objective, settings: TrainSettings, rank: int, processes: int, **options: Any) -> Loader:
     seconds, shapes = objective.lengths()[0], settings.padding
-    for limit, name in ((shapes.seconds, "padding"), (settings.batch_seconds, "batch_seconds")):
-        advice = f"Raise it, or add `filter_length: {{max_seconds: {limit or 0:g}}}`."
-        objective.rows.refuse(seconds > (limit or np.inf), f"are longer than `{name}` allows", advice)
+    objective.rows.refuse_longer(seconds, shapes.seconds, "padding", "padding: {seconds: %d}")
+    objective.rows.refuse_longer(seconds, settings.batch_seconds, "batch_seconds", "batch_seconds: %d")
     sampler = _sampler(objective, settings, seed=settings.seed, rank=rank, world_size=processes, static=shapes.buckets)
     padding = Padding(**shapes.model_dump(exclude={"buckets"}), buckets=sampler if shapes.buckets else None)
     collator = objective.collator(padding)

@@ -7,13 +7,15 @@ from typing import Any
 import torch
 from transformers import AutoModelForCTC
 
-from prep.pretrained import load_weights, loading
+from prep.pretrained import load_adapter, load_weights, loading
 from prep.text.tokenizers import Tokenizer
 from prep.train.collators import input_steps, takes_waveform
 from prep.train.vocabulary import HEADS, blank_of, model_tokenizer, output_size, refit_head, shared_rows
 
 
-def start_ctc_model(folder: Path | None, config: Any, tokenizer: Tokenizer) -> tuple[Any, list[str]]:
+def start_ctc_model(
+    folder: Path | None, config: Any, tokenizer: Tokenizer, adapter: str | None = None
+) -> tuple[Any, list[str]]:
     """A model whose output layer fits the tokenizer, and notes on what became of the old one."""
     size, old_blank, notes = output_size(tokenizer), config.pad_token_id, []
     if folder is None:
@@ -23,7 +25,9 @@ def start_ctc_model(folder: Path | None, config: Any, tokenizer: Tokenizer) -> t
     else:
         config.vocab_size = config.vocab_size or size
         model, has_head = load_weights(AutoModelForCTC, folder, HEADS, config=config)
-        old = model_tokenizer(folder) if has_head else None
+        if adapter:
+            load_adapter(model, adapter)
+        old = model_tokenizer(folder, adapter) if has_head else None
         kept = shared_rows(old, tokenizer, old_blank) if old else {}
         refit_head(next(getattr(model, name) for name in HEADS if hasattr(model, name)), size, kept)
         if not kept:

@@ -8,8 +8,12 @@ import numpy as np
 import torch
 
 from prep import columns
+from prep.errors import PrepError
+from prep.stages._model_languages import ModelLanguages
 from prep.store.versions import Version
 from prep.text.ctc import frames_needed
+from prep.text.default_models import MULTILINGUAL_ENCODER
+from prep.text.language_sample import LanguageSample
 from prep.text.tokenizers import Tokenizer, load_tokenizer
 from prep.text.tokenizers.base import json_file
 from prep.train.collators import CtcCollator
@@ -42,7 +46,9 @@ class CtcObjective(Objective):
         audio = extractor = None
         if settings.hears:
             extractor = make_feature_extractor(folder, config, version.sample_rate)
-            audio, self.notes = start_ctc_model(folder, config, tokenizer)
+            adapter, notes = _check_language(settings, folder, Rows(version, splits, []))
+            audio, self.notes = start_ctc_model(folder, config, tokenizer, adapter)
+            self.notes += notes
             prepare_for_training(audio, version, settings, freezes=folder is not None)
         self._files, suits_pipeline = tokenizer_files(tokenizer)
         decode = decoder_for(tokenizer, blank_of(tokenizer))
@@ -77,14 +83,18 @@ class CtcObjective(Objective):
             frames, samples = rate * (rows.seconds - _EDGE_SECONDS), rows.table[columns.SAMPLES].to_numpy()
             for position in np.flatnonzero(frames < needed):
                 frames[position] = frames_for(audio, extractor, int(samples[position]))
-        rows.refuse(
+        rows.refuse_or_filter(
             frames < needed,
             "have more labels than the model has frames for, which makes CTC's loss infinite",
-            f"Reject them with the stage `filter_length: {{ctc_frame_rate: {rate:g}, ctc_window: {window:g}}}`.",
+            f"ctc_frame_rate: {rate:g}, ctc_window: {window:g}",
+            "check that each transcript belongs to its row, and use longer tokens: `tokenize: {type: sentencepiece}`",
         )
         if most := settings.padding.labels:
-            advice = f"Raise it, or add `filter_length: {{max_tokens: {most}}}`."
-            rows.refuse(rows.lengths(columns.LABELS) > most, "have more labels than `padding` holds", advice)
+            lengths = rows.lengths(columns.LABELS)
+            advice = f"raise `labels` under `padding` to {lengths.max()}"
+            rows.refuse_or_filter(
+                lengths > most, "have more labels than `padding` holds", f"max_tokens: {most}", advice
+            )
 
     def collator(self, padding: Padding) -> CtcCollator:
         least = steps_for_spec_augment(self.recognizer.audio_model) if self.recognizer.extractor else 0
@@ -104,6 +114,20 @@ class CtcObjective(Objective):
 
     def score(self, rows: Rows, findings: dict[int, Any]) -> Scores:
         return score(rows, findings)
+
+
+def _check_language(settings: TrainSettings, folder: Path | None, rows: Rows) -> tuple[str | None, list[str]]:
+    """The starting model's adapter for the rows' language, if it has one, and notes on how well the model suits it."""
+    if folder is None:
+        return None, []
+    known, sample = ModelLanguages(str(settings.model), folder), LanguageSample(rows.table)
+    try:
+        adapter = known.one_adapter(sample)
+    except PrepError:
+        return None, [f"{settings.model} has no one adapter for these rows, so training starts from its default one."]
+    if known.knows_only_english and (other := sample.not_english({})):
+        return None, [f"{settings.model} knows only English, and {other}. `model: {MULTILINGUAL_ENCODER}` knows 128."]
+    return adapter, []
 
 
 def _audio_visual_model(settings: TrainSettings, rows: Rows, tokenizer: Tokenizer, audio: Any, extractor: Any) -> Any:

@@ -11,7 +11,9 @@ from prep.config.locate import find_model, find_version
 from prep.errors import PrepError
 from prep.pretrained import choose_device, model_folder, need_train_extra
 from prep.progress import progress_bar
+from prep.stages._model_languages import ModelLanguages
 from prep.store.versions import Version
+from prep.text.language_sample import LanguageSample
 from prep.train.rows import Rows
 from prep.train.scores import Scores, labelled_positions, score
 from prep.train.settings import Modality
@@ -36,13 +38,16 @@ def evaluate(
         raise PrepError("Say how loud the noise is, with --snr.")
     found = find_version(version, store)
     split = split or _only_split(found)
-    positions = labelled_positions(Rows(found, split, []))
-    folder = model_folder(find_model(version, found) if model is None else model)
+    described = Rows(found, split, [])
+    positions = labelled_positions(described)
+    name = find_model(version, found) if model is None else model
+    folder = model_folder(name)
+    adapter = ModelLanguages(os.path.expanduser(name), folder).one_adapter(LanguageSample(described.table))
 
     from prep.train.noise import Noise
     from prep.train.recognizer import Recognizer
 
-    recognizer = Recognizer.load(folder).using(modality)
+    recognizer = Recognizer.load(folder, adapter).using(modality)
     if snr is not None and not recognizer.extractor:
         raise PrepError("Noise is added to audio, and this score uses video alone.")
     rows = Rows(found, split, recognizer.columns, stored=True)

@@ -68,7 +68,9 @@ class HubertObjective(Objective):
             **options.model_dump(include=_FOR_THE_COLLATOR),
         )
         too_short = self.rows.table[columns.SAMPLES].to_numpy() < self._collator.window
-        self.rows.refuse(too_short, "are shorter than one frame", "Reject them with `filter_length: {min_seconds: 2}`.")
+        self.rows.refuse(
+            too_short, "are shorter than one frame", "Reject them with `filter_length: {min_seconds: 0.1}`."
+        )
         self.model = self._start_model(settings, folder, config)
         prepare_for_training(self.model, version, settings, freezes=False)
 

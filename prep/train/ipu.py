@@ -17,6 +17,7 @@ from prep import columns
 from prep.errors import PrepError
 from prep.pretrained import loading
 from prep.progress import progress_bar
+from prep.redaction import without_secret_options
 from prep.store.disk import replace_bytes, sync
 from prep.text.tokenizers.base import json_file
 from prep.train.arguments import shared_arguments
@@ -47,9 +48,7 @@ def train_on_ipu(objective: Objective, settings: TrainSettings, out: Output, say
         raise PrepError(f"optimum-graphcore trains CTC on {' and '.join(_CLASSES)}, and this is {config.model_type}.")
     if python and not (python.is_file() and os.access(python, os.X_OK)):
         raise PrepError(f"train.ipu.python: {python} is not a program. Name the Python of a Poplar environment.")
-    if seconds := settings.padding.seconds:
-        advice = f"Raise it, or add `filter_length: {{max_seconds: {seconds:g}}}`."
-        objective.rows.refuse(objective.rows.seconds > seconds, "are longer than `padding` allows", advice)
+    objective.rows.refuse_longer(objective.rows.seconds, settings.padding.seconds, "padding", "padding: {seconds: %d}")
     if config.feat_extract_norm == "group":
         say("Note: This model's group norm will see the padding on an IPU. A layer-norm model would not.")
 
@@ -96,10 +95,10 @@ def _write_job(job: Path, objective: CtcObjective, settings: TrainSettings, iden
         "run": identity,
         "model_class": _CLASSES[objective.model.config.model_type],
         "model_config": config,
-        "arguments": arguments | settings.arguments,
+        "arguments": arguments | without_secret_options(settings.arguments),
         "fp32": not is_half,
         "ipu_config": settings.ipu.config,
-        "ipu_overrides": settings.ipu.overrides,
+        "ipu_overrides": without_secret_options(settings.ipu.overrides),
         "on_cpu": settings.ipu.on_cpu,
     }
     replace_bytes(place, json_file(description), job)

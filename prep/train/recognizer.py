@@ -13,7 +13,7 @@ from transformers import AutoModelForCTC
 
 from prep import columns
 from prep.errors import PrepError
-from prep.pretrained import check_sample_rate, full_precision, load_weights
+from prep.pretrained import check_sample_rate, full_precision, load_adapter, load_weights
 from prep.train.collators import AudioVisualCollator, CtcCollator
 from prep.train.configs import make_config, make_feature_extractor
 from prep.train.ctc import least_samples, output_frames
@@ -40,7 +40,8 @@ class Recognizer:
     watches: bool = False
 
     @classmethod
-    def load(cls, folder: Path) -> "Recognizer":
+    def load(cls, folder: Path, adapter: str | None = None) -> "Recognizer":
+        """`adapter` is the code of a language, for a model such as MMS."""
         design = None
         if (folder / DESIGN_FILE).is_file():
             from prep.train.audio_visual import AudioVisualCtc
@@ -51,8 +52,10 @@ class Recognizer:
             model, has_head = load_weights(AutoModelForCTC, folder, HEADS, config=make_config(folder, {}, "ctc"))
             if not has_head:
                 raise PrepError(f"{folder} has no CTC output layer. Fine-tune it first, with `objective: ctc`.")
+            if adapter:
+                load_adapter(model, adapter)
             audio, blank = model, model.config.pad_token_id
-        if (tokenizer := model_tokenizer(folder)) is None:
+        if (tokenizer := model_tokenizer(folder, adapter)) is None:
             raise PrepError(f"{folder} has no tokenizer to turn the model's output into text.")
         extractor = None if audio is None else make_feature_extractor(folder, audio.config, None)
         return cls(model, extractor, decoder_for(tokenizer, blank), design, bool(design and design.frame_shape))

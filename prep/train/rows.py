@@ -1,5 +1,6 @@
 """A version's rows as a map-style dataset. It imports neither torch nor datasets."""
 
+import math
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -13,6 +14,8 @@ from prep import columns as names
 from prep.config.locate import find_version
 from prep.errors import PrepError, suggest
 from prep.store.references import REFERENCE
+
+_LONG_SECONDS = 60
 
 
 class Rows:
@@ -76,6 +79,25 @@ class Rows:
     def lengths(self, column: str) -> np.ndarray:
         """Of a column of lists, with 0 for a null."""
         return pc.list_value_length(self.table[column]).fill_null(0).to_numpy()
+
+    def refuse_or_filter(self, faulty: np.ndarray, fault: str, options: str, otherwise: str) -> None:
+        """As `refuse`, advising `filter_length` with these options only where most of the audio would be left."""
+        is_minor = self.seconds[faulty].sum() < self.seconds.sum() / 2
+        reject = f"Reject them with the stage `filter_length: {{{options}}}`, or" if is_minor else "To train on them,"
+        self.refuse(faulty, fault, f"{reject} {otherwise}.")
+
+    def refuse_longer(self, seconds: np.ndarray, limit: float | None, option: str, setting: str) -> None:
+        """Stop if a row is longer than an `option` of `train:` allows. `setting` is how that is written, with %d."""
+        if limit is None or not len(seconds):
+            return
+        longest = math.ceil(seconds.max())
+        advice = f"set `{setting % longest}`"
+        if longest > _LONG_SECONDS:
+            advice = (
+                f"cut the recordings, which last up to {longest:,} seconds, into shorter rows: "
+                "give the manifest a line for each, with its `offset`, `duration` and `text`"
+            )
+        self.refuse_or_filter(seconds > limit, f"are longer than `{option}` allows", f"max_seconds: {limit:g}", advice)
 
     def refuse(self, faulty: np.ndarray, fault: str, advice: str) -> None:
         """Stop if any row is faulty. Training never leaves a row out by itself: only a pipeline's stages do."""

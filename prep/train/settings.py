@@ -160,7 +160,8 @@ class TrainSettings(Settings):
             raise ValueError("give `epochs` or `steps`, not both. To drop one, set it to null")
         if self.hears and not (self.model or self.config):
             raise ValueError(
-                "`train:` needs a `model` to start from, such as facebook/wav2vec2-base, "
+                "`train:` needs a `model` to start from, such as facebook/wav2vec2-base for English or "
+                "facebook/wav2vec2-xls-r-300m for other languages, "
                 "or a `config` for a new one, such as {model_type: wav2vec2}"
             )
         if self.objective == "hubert" and (self.padding.buckets or self.padding.seconds) and not self.hubert.pad:

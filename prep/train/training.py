@@ -2,22 +2,24 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prep import columns
-from prep.config.locate import model_home
+from prep.config.locate import model_home, note_training
 from prep.config.pipeline import Pipeline, load_pipeline
 from prep.errors import PrepError, suggest
+from prep.guard.places import check_store
 from prep.pretrained import model_digest, model_folder, need_train_extra
+from prep.redaction import without_secret_options
 from prep.runner import build
 from prep.store.disk import locked
 from prep.store.versions import Version
 from prep.train.evaluation import explaining_full_memory, held_out_splits
-from prep.train.outputs import Output, steps_in
+from prep.train.outputs import Output, check_output, steps_in
 from prep.train.settings import INCIDENTAL, TrainSettings
 
 if TYPE_CHECKING:
@@ -70,7 +72,9 @@ def train(
     settings = _read_settings(loaded)
     need_train_extra("prep train", *_LIBRARIES)
     store = loaded.settings.output if output is None else Path(output).expanduser().absolute()
-    folder = settings.output or model_home(store, loaded.settings.name)
+    folder = settings.output or model_home(store, loaded.settings.name, Path(pipeline))
+    check_output(folder, [store])
+    check_store(store)
     start, config = _starting_point(loaded, settings, folder)
     processes, is_first = int(os.environ.get("WORLD_SIZE", 1)), is_first_process()
     say = say if is_first else lambda message: None
@@ -88,7 +92,10 @@ def train(
         "train": settings.model_dump(mode="json", exclude=INCIDENTAL | {"model"}) | {"splits": splits},
     }
     identity["train"]["ipu"] = settings.ipu.model_dump(mode="json", exclude={"python"}) if settings.on_ipu else None
+    identity["train"] = without_secret_options(identity["train"])
     out, trained = Output(folder, identity, restart), Trained(version.name, version.id, folder)
+    if is_first:
+        note_training(Path(pipeline), version, folder)
     if out.result is not None:
         return replace(trained, **out.result, new=False)
 
@@ -116,8 +123,25 @@ def train(
         if processes > 1 or stop_at:
             raise PrepError("`device: ipu` runs in one process, and to the end.")
         adapt_config(config, settings)
-        return replace(trained, **train_on_ipu(make_objective(), settings, out, say))
-    return replace(trained, **_train_here(make_objective, settings, out, eval_split is not None, stop_at, say))
+    with _hub_token(settings):
+        if settings.on_ipu:
+            return replace(trained, **train_on_ipu(make_objective(), settings, out, say))
+        return replace(trained, **_train_here(make_objective, settings, out, eval_split is not None, stop_at, say))
+
+
+@contextmanager
+def _hub_token(settings: TrainSettings) -> Iterator[None]:
+    """Pass `hub_token` through the environment, because the arguments are saved with every checkpoint."""
+    token, before = settings.arguments.get("hub_token"), os.environ.get("HF_TOKEN")
+    if token:
+        os.environ["HF_TOKEN"] = str(token)
+    try:
+        yield
+    finally:
+        if before is not None:
+            os.environ["HF_TOKEN"] = before
+        elif token:
+            del os.environ["HF_TOKEN"]
 
 
 def is_first_process() -> bool:

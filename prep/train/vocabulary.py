@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from prep.pretrained import loading
+from prep.text.case import to_lower
 from prep.text.tokenizers import Tokenizer, load_tokenizer
 from prep.text.tokenizers.base import json_file
 from prep.text.tokenizers.characters import Characters
@@ -30,11 +31,11 @@ def output_size(tokenizer: Tokenizer) -> int:
     return max(len(tokenizer.tokens), blank_of(tokenizer) + 1)
 
 
-def model_tokenizer(folder: Path) -> Tokenizer | None:
+def model_tokenizer(folder: Path, adapter: str | None = None) -> Tokenizer | None:
     if (folder / TOKENIZER_FOLDER).is_dir():
         return load_tokenizer(folder / TOKENIZER_FOLDER)
     has_one = any((folder / name).is_file() for name in ("vocab.json", "tokenizer.json", "tokenizer.model"))
-    return load_tokenizer(folder) if has_one else None
+    return load_tokenizer(folder, options={"target_lang": adapter} if adapter else None) if has_one else None
 
 
 def shared_rows(old: Tokenizer, new: Tokenizer, old_blank: int) -> dict[int, int]:
@@ -43,9 +44,9 @@ def shared_rows(old: Tokenizer, new: Tokenizer, old_blank: int) -> dict[int, int
         found = {index: index for index in range(len(old.tokens))}
     else:
         exact = {token: index for index, token in enumerate(old.tokens)}
-        folded = {token.casefold(): index for index, token in enumerate(old.tokens)}
+        folded = {to_lower(token): index for index, token in enumerate(old.tokens)}
         taken = {exact[token] for token in new.tokens if token in exact}
-        matches = (exact.get(token, folded.get(token.casefold())) for token in new.tokens)
+        matches = (exact.get(token, folded.get(to_lower(token))) for token in new.tokens)
         # 'A' lends its row to 'a' only if it is not staying itself, or the two would tie for ever.
         found = {
             index: match
