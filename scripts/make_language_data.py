@@ -9,15 +9,26 @@ import json
 import re
 import sys
 import tarfile
+import unicodedata
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+
+from ruamel.yaml import YAML
 
 from prep.text.languages import name_key
 
 DATA = Path(__file__).parents[1] / "prep/text/data"
+# Names that Whisper and manifests use, and that the sources lack.
+OTHER_NAMES = {
+    "zh": "Mandarin", "fa": "Farsi", "my": "Myanmar", "es": "Castilian", "nn": "Nynorsk", "ca": "Valencian",
+    "ht": "Haitian", "lb": "Letzeburgesch", "pa": "Panjabi", "ro": "Moldovan", "si": "Sinhalese",
+    "zh-HK": "Chinese (Hong Kong)", "zh-TW": "Chinese (Taiwan)", "fy": "Frisian",
+}  # fmt: skip
+# Thousands of letters each, and none that looks like punctuation.
+LARGE_SCRIPTS = ("CJK", "HANGUL", "YI ", "CUNEIFORM", "EGYPTIAN", "TANGUT")
 
 
 def npm_files(folder: Path, package: str, pattern: str) -> dict[str, Any]:
@@ -47,7 +58,7 @@ def language_names(aliases: dict[str, str], english: dict[str, str], google: dic
     named = [(name, tag.partition("-alt-")[0]) for tag, name in english.items() if "-menu-" not in tag]
     named += [(field(text, key), tag.partition("_")[0]) for key in ("name", "autonym") for tag, text in google.items()]
     named += [(re.split("[,(]", name)[0], tag.partition("-")[0]) for name, tag in named]
-    named += [("Mandarin", "zh"), ("Farsi", "fa"), ("Myanmar", "my"), ("Castilian", "es"), ("Nynorsk", "nn")]
+    named += [(name, tag) for tag, name in OTHER_NAMES.items()]
     tags = {name_key(alias): tag for alias, tag in aliases.items() if not tag.startswith("und")}
     for name, tag in named:
         key = name_key(name)
@@ -57,17 +68,78 @@ def language_names(aliases: dict[str, str], english: dict[str, str], google: dic
     return tags
 
 
+def letters(listed: str) -> str:
+    """The distinct characters of a list of letters, in lower case. İ stays, to show how the language pairs I."""
+    chars = {char if char == "İ" else char.lower() for char in unicodedata.normalize("NFC", listed)} - set(" {}[]◌")
+    return "".join(sorted(char for char in chars if not unicodedata.name(char, "").startswith(LARGE_SCRIPTS)))
+
+
+def cldr_alphabets(folder: Path, scripts: dict[str, str]) -> Iterator[tuple[str, str, str]]:
+    for tag, content in npm_files(folder, "cldr-misc-full", r"main/(\w+(?:-[A-Z][a-z]{3})?)/characters\.json").items():
+        code, _, script = tag.partition("-")
+        listed = content["main"][tag]["characters"]["exemplarCharacters"]
+        listed = re.sub(r"\\u(\w{4})", lambda found: chr(int(found[1], 16)), listed)
+        listed = re.sub(r"([^\\ ])-(\S)", lambda r: "".join(map(chr, range(ord(r[1]), ord(r[2]) + 1))), listed)
+        yield code, script or scripts.get(code, ""), listed.replace("\\", "")
+
+
+def google_alphabets(google: dict[str, str]) -> Iterator[tuple[str, str, str]]:
+    for text in google.values():
+        # Its hyphens are left over from ranges.
+        yield field(text, "language").partition("_")[0], field(text, "script"), field(text, "base").replace("-", "")
+
+
+def hyperglot_alphabets(folder: Path, script_codes: dict[str, str]) -> Iterator[tuple[str, str, str]]:
+    for code, text in wheel_files(folder, "hyperglot", r"data/([a-z]{3})_?\.yaml").items():
+        for entry in YAML(typ="safe").load(text).get("orthographies", []):
+            if entry.get("status", "primary") == "primary" and entry["script"] in script_codes:
+                yield code, script_codes[entry["script"]], re.sub("<.*?>|-", "", entry.get("base", ""))
+
+
+def has_outer_apostrophes(textproto: str) -> bool:
+    """Whether the sample text, from the Universal Declaration of Human Rights, starts or ends words with one."""
+    sample = " ".join(re.findall(r'^ *(?:styles|tester|specimen_\d+): "(.*)"$', textproto, re.MULTILINE))
+    sample = re.sub(r"\\(.)", r"\1", sample.replace("\\n", " "))
+    return len(re.findall(r"\w['’‘ʼ](?=[ ,.;])| ['’‘ʼ]\w", re.sub(r" ‘[^‘’]*’(?!\w)", "", sample))) >= 2
+
+
 def main(folder: Path) -> None:
     core = npm_files(folder, "cldr-core", r"supplemental/(\w+)\.json")
     listed = core["aliases"]["supplemental"]["metadata"]["alias"]["languageAlias"]
     aliases = {alias: entry["_replacement"] for alias, entry in listed.items()}
-    english = npm_files(folder, "cldr-localenames-full", r"main/(en)/languages\.json")["en"]["main"]["en"]
+    names_in_english = npm_files(folder, "cldr-localenames-full", r"main/en/(languages|scripts)\.json")
+    english = {kind: content["main"]["en"]["localeDisplayNames"][kind] for kind, content in names_in_english.items()}
     google = wheel_files(folder, "gflanguages", r"languages/(\w+)\.textproto")
 
     names = defaultdict(list)
-    for name, tag in language_names(aliases, english["localeDisplayNames"]["languages"], google).items():
+    for name, tag in language_names(aliases, english["languages"], google).items():
         names[tag].append(name)
     write("languages.tsv", ([tag, *sorted(known)] for tag, known in names.items()))
+
+    likely = core["likelySubtags"]["supplemental"]["likelySubtags"]
+    scripts = {code: tag.split("-")[1] for code, tag in likely.items()}
+    sources = [
+        cldr_alphabets(folder, scripts),
+        google_alphabets(google),
+        hyperglot_alphabets(folder, {name: code for code, name in english["scripts"].items() if "-" not in code}),
+    ]
+    alphabets: dict[tuple[str, str], list[str]] = defaultdict(list)
+    in_cldr = set()
+    for source in sources:
+        for code, script, listed in source:
+            if listed.strip("[] ") and code != "und":
+                code = aliases.get(code, code).partition("-")[0]
+                alphabets[code, script].append(letters(listed))
+                in_cldr |= {code} if source is sources[0] else set()
+    outer = {tag.partition("_")[0] for tag, text in google.items() if has_outer_apostrophes(text)}
+    outer = {aliases.get(code, code) for code in outer}
+    rows = []
+    for (code, script), (first, *others) in alphabets.items():
+        more = "".join(sorted(set("".join(others)) - set(first)))
+        rank = "0" if script == scripts.get(code) else "1"
+        # The other sources serve makers of fonts, who take the apostrophe for granted.
+        rows.append([code, rank, script, first, more, "outer" if code in outer or code not in in_cldr else "inner"])
+    write("alphabets.tsv", rows)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,22 @@
 """The stage `clean_text`."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import Field, field_validator
 
 from prep import columns
 from prep.errors import suggest
 from prep.settings import as_list
 from prep.stage import Outcome, Stage
-from prep.text.batches import with_languages
 from prep.text.cleaning import Cleaner, Form
+from prep.text.languages import language_code
+from prep.text.missing_language import rows_wanting_language
 from prep.text.patterns import check_pattern
 
 _NAMED_SETS = ("punctuation", "none")
@@ -20,7 +24,7 @@ _WORD = re.compile("[A-Za-z]{2}")  # among characters to strip or keep, it is a 
 
 
 class CleanText(Stage):
-    """Normalise transcripts: Unicode form, replacements, tags, case, punctuation, white space, in that order."""
+    """Normalise transcripts: Unicode form, replacements, markup, spelling, case, punctuation, white space."""
 
     unicode: Form | Literal["none"] = Field("NFC", description="The normal form.")
     replace: dict[str, str] = Field(
@@ -28,16 +32,30 @@ class CleanText(Stage):
     )
     tags: Literal["remove", "keep", "text"] = Field(
         "remove",
-        description="`<noise>` and `[laughter]` are removed, kept as written, or cleaned like any other text.",
+        description="Markup such as `<noise>` and `(laughs)` is removed, kept as written, or cleaned like other text.",
+    )
+    spelling: Literal["standard", "keep"] = Field(
+        "standard", description="`standard` keeps the letters of each row's language, and gives each one form."
     )
     case: Literal["lower", "upper", "keep"] = Field("lower", description="The letter case of the result.")
     strip: tuple[str, ...] = Field(
         ("punctuation",), description="`punctuation`, `none`, a string of the characters to strip, or a list of these."
     )
-    keep: str = Field("", description="Characters that `punctuation` leaves alone.")
-    language: str | None = Field(
-        None, description="Decides the case of i in Turkish and Azerbaijani. By default each row's `lang`."
+    signs: Literal["keep", "strip"] = Field(
+        "keep", description="Whether `punctuation` leaves the signs that are spoken, as in -5, $5, 20% and AT&T."
     )
+    keep: str = Field("", description="Characters that `punctuation` leaves alone.")
+    apostrophe: str | None = Field(
+        None, min_length=1, max_length=1, description="The one form of an apostrophe. By default the language's own."
+    )
+    language: str | None = Field(None, description="Decides the letters and their case. By default each row's `lang`.")
+
+    @field_validator("language", mode="before")
+    @classmethod
+    def _known_language(cls, language: Any) -> Any:
+        if isinstance(language, str) and language and not language_code(language):
+            raise ValueError(f"'{language}' is no language that prep knows. Give its code, such as tr or pt-BR")
+        return language
 
     @field_validator("unicode", mode="before")
     @classmethod
@@ -82,7 +100,7 @@ class CleanText(Stage):
         return (columns.TEXT,)
 
     def writes(self) -> Sequence[str]:
-        return (columns.TEXT,)
+        return (columns.TEXT, columns.WANTS_LANG)
 
     def run(self, rows: pa.Table) -> Outcome:
         cleaner = Cleaner(
@@ -93,6 +111,33 @@ class CleanText(Stage):
             strip_punctuation="punctuation" in self.strip,
             strip="".join(entry for entry in self.strip if entry not in _NAMED_SETS),
             keep=self.keep,
+            keep_signs=self.signs == "keep",
+            standard_spelling=self.spelling == "standard",
+            apostrophe=self.apostrophe,
         )
-        cleaned = [cleaner.clean(batch, languages) for batch, languages in with_languages(rows, self.language)]
-        return Outcome(columns={columns.TEXT: pa.chunked_array(cleaned, pa.string())})
+        languages = self.language or (rows[columns.LANG] if columns.LANG in rows.column_names else None)
+        written = {columns.TEXT: cleaner.clean(rows[columns.TEXT], languages)}
+        if not self.language:
+            wanted = rows_wanting_language(
+                rows[columns.TEXT], _lacks_language(rows), self.case, cleaner.strip_punctuation
+            )
+            written |= {} if wanted is None else {columns.WANTS_LANG: wanted}
+        return Outcome(written, notes=_doubts(cleaner.doubtful_tags))
+
+
+def _lacks_language(rows: pa.Table) -> np.ndarray:
+    if columns.LANG not in rows.column_names:
+        return np.ones(len(rows), bool)
+    tags = rows[columns.LANG].cast(pa.string())
+    unknown = [tag for tag in pc.unique(tags).to_pylist() if not language_code(tag)]
+    return np.asarray(pc.is_in(tags, pa.array(unknown, pa.string()))) if unknown else np.zeros(len(rows), bool)
+
+
+def _doubts(tags: Counter[str]) -> list[str]:
+    if not tags:
+        return []
+    examples = ", ".join(repr(tag) for tag, _ in tags.most_common(3))
+    return [
+        f"clean_text took bracketed words for notes and removed them ({tags.total():,} in all), such as {examples}. "
+        "If they are spoken, set `tags: text`."
+    ]

@@ -1,6 +1,5 @@
 """The stage `numbers_to_words`."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,46 +12,61 @@ from prep.errors import PrepError
 from prep.stage import Outcome, Stage, Step
 from prep.stages.clean_text import CleanText
 from prep.text.batches import with_languages
-from prep.text.numbers import DIGIT, speller, spelling_languages
+from prep.text.signs import has_signs, words_with_signs
 
 
 class NumbersToWords(Stage):
-    """Spell out the numbers in `text`. It belongs before `clean_text`, which strips the signs around them."""
+    """Spell out the numbers and spoken signs in `text`. It works best before `clean_text`."""
 
     language: str | None = Field(None, description="By default each row's `lang`.")
-    years: bool = Field(True, description='Whether English reads 1100 to 2099 in pairs, as "nineteen eighty four".')
+    years: bool = Field(True, description='Whether to read 1984 as a year, "nineteen eighty four", where that differs.')
 
     def reads(self) -> Sequence[str]:
         return (columns.TEXT,)
 
     def harm_from(self, earlier: Step) -> str | None:
-        if isinstance(earlier, CleanText) and "punctuation" in earlier.strip:
+        if isinstance(earlier, CleanText) and "punctuation" in earlier.strip and earlier.signs == "strip":
             return "strips the signs around numbers, so that '5%' would become 'five'"
         return None
 
     def writes(self) -> Sequence[str]:
-        return (columns.TEXT,)
+        return (columns.TEXT, columns.UNSPELT)
 
     def check(self, rows: pa.Table) -> None:
-        known = spelling_languages()
+        from prep.text.number_words import LANGUAGES, require_libraries
+        from prep.text.spelling_out import speller
+
+        require_libraries()
         if self.language and not speller(self.language):
-            raise PrepError(f"numbers_to_words cannot spell in '{self.language}'. It knows: {', '.join(known)}.")
+            raise PrepError(
+                f"numbers_to_words cannot spell in '{self.language}'. It knows: {', '.join(LANGUAGES)}. "
+                "For another language, write the words with clean_text's `replace`, "
+                "or reject the rows with `drop_flagged: {checks: [spoken_signs]}`."
+            )
         if not self.language and columns.LANG not in rows.column_names:
             raise PrepError("numbers_to_words needs a language, and the rows have no `lang`. Set `language: en`, say.")
 
     def run(self, rows: pa.Table) -> Outcome:
-        spelt = []
-        left: list[str] = []
+        from prep.text.spelling_out import speller
+
+        spelt, masks = [], [np.zeros(0, bool)]
         for batch, languages in with_languages(rows, self.language):
-            has_digits = pc.match_substring_regex(batch, r"\p{Nd}").fill_null(False)
-            texts = batch.filter(has_digits).to_pylist()
-            for index, row in enumerate(np.flatnonzero(has_digits).tolist()):
-                if chosen := speller(languages[row] or "", self.years):
+            mask = has_signs(batch)
+            texts = batch.filter(mask).to_pylist()
+            for index, row in enumerate(np.flatnonzero(mask).tolist()):
+                if chosen := speller(languages[row], self.years):
                     texts[index] = chosen.spell(texts[index])
-            left += filter(DIGIT.search, texts)
-            spelt.append(pc.replace_with_mask(batch, has_digits, pa.array(texts, pa.string())) if texts else batch)
+            changed = pa.array(texts, pa.string())
+            spelt.append(pc.replace_with_mask(batch, pa.array(mask), changed) if texts else batch)
+            left, still = np.zeros(len(batch), bool), has_signs(changed)
+            left[np.flatnonzero(mask)[still]] = [
+                bool(words_with_signs(text)) for text in changed.filter(still).to_pylist()
+            ]
+            masks.append(left)
+        column, left = pa.chunked_array(spelt, pa.string()), np.concatenate(masks)
         notes = [
-            f"{len(left):,} rows keep digits that numbers_to_words has no sure reading for, such as {example!r}."
-            for example in re.findall(r"\S{0,20}\d\S{0,20}", "".join(left[:1]))[:1]
+            f"{np.count_nonzero(left):,} rows keep digits or signs that numbers_to_words has no sure reading for, "
+            f"such as {words_with_signs(column[row].as_py())[0]!r}."
+            for row in np.flatnonzero(left)[:1].tolist()
         ]
-        return Outcome(columns={columns.TEXT: pa.chunked_array(spelt, pa.string())}, notes=notes)
+        return Outcome(columns={columns.TEXT: column, columns.UNSPELT: pa.array(left)}, notes=notes)

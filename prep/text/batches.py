@@ -91,6 +91,11 @@ def null_mask(batch: pa.Array) -> np.ndarray | None:
     return np.asarray(batch.is_null()) if batch.null_count else None
 
 
+def matching(texts: Texts, pattern: str) -> np.ndarray:
+    """Whether each row has a match of an RE2 pattern."""
+    return np.array(pc.match_substring_regex(texts, pattern).fill_null(False), bool)
+
+
 def with_languages(rows: pa.Table, language: str | None) -> Iterator[tuple[pa.StringArray, list[str | None]]]:
     """Batches of transcripts with each row's language: `language` if given, or else the row's own."""
     start = 0

@@ -1,50 +1,40 @@
-"""Transcript cleaning. Python's Unicode tables decide everything; NumPy applies them to a batch at once."""
+"""Transcript cleaning. Rows that share an orthography are cleaned together, a batch at a time, as one string."""
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.text.batches import (
-    CODE_POINTS,
-    Texts,
-    batches,
-    code_points,
-    from_code_points,
-    look_up,
-    null_mask,
-    strings,
-    utf8_bytes,
-)
-from prep.text.case import has_dotless_i, to_lower, to_upper
+from prep.text.batches import Texts, batches, null_mask, strings, utf8_bytes
+from prep.text.case import to_lower, to_upper
+from prep.text.markup import TAG, decode_entities, find_markup, outside_markup, remove_markup
+from prep.text.orthography import Orthography, orthography_of
+from prep.text.punctuation import END, STAND_IN, Stripper
+from prep.text.variants import respell, without_glyphs
+
+__all__ = ["TAG", "Cleaner", "Form", "normalize_column"]
 
 Form = Literal["NFC", "NFKC", "NFD", "NFKD"]
+Languages = str | Sequence[str | None] | Texts | None
+"""One for all rows, or each row's."""
 
-# <noise>, </unsure>, <unin/>, [background speech]; but not "a < b".
-TAG = re.compile(r"(</?[^\W\d][^<>\n\0]{0,40}>|\[[^\W\d][^\[\]\n\0]{0,40}\])")
-
-# A batch is cleaned as one string, with this around each row. A row's own gives way to another control character.
-_END, _STAND_IN = "\0", "\1"
-
-# What a character is to the cleaner.
-_UNSEEN, _ROW_END, _OTHER, _UNSPACED, _LETTER, _DIGIT, _DELETED = range(7)
-_SPACE, _BREAK = 7, 8  # these separate words
-_APOSTROPHE, _JOINER, _NUMERIC, _BINDING = 9, 10, 11, 12  # these may, depending on their neighbours
-
-_APOSTROPHES = "'’‘´`＇′"
-_JOINERS = "·׳״"  # spelling inside a word: Catalan l·l, Hebrew geresh and gershayim
-_BINDERS = "\u200c\u200d"  # spelling beside a letter, and left over from an emoji elsewhere
-_NUMERIC_MARKS = ".,:٫٬"  # without them 3.5 would be another number
-_OVER_A_VOWEL = "՛՜՞՟"  # Armenian writes its stress, exclamation and question marks inside the word
-_NOT_PUNCTUATION = "၌၍၎၏۽۾\ufffd"  # Burmese and Sindhi words; and the sign of damaged text, which must stay in sight
-_INVISIBLE = re.compile("[\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\u20e3\ufe00-\ufe0f\ufeff]")
-_UNSPACED_SCRIPTS = ("CJK ", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "IDEOGRAPHIC", "BOPOMOFO")
+_COMPOSED: dict[Form | None, Form] = {"NFD": "NFC", "NFKD": "NFKC"}
+_MIXED_BYTES = 1 << 25  # rows in several languages are sorted this many bytes at a time
+# NFKC would make 5½ into 51⁄2, and 10² into 102.
+_AFTER_A_DIGIT = re.compile(r"(?<=\d)(?:([¼-¾⅐-⅞])|⁻?[²³¹⁰⁴-⁹]+)")
+# Punctuation that is typed for a letter, which the script around it gives away.
+_TYPED_FOR_LETTERS = [
+    ('"', re.compile('"(?<=[\u0591-\u05f2]")(?=[א-ת](?![א-ת]))'), "״"),
+    ("”", re.compile("”(?<=[\u0591-\u05f2]”)(?=[א-ת](?![א-ת]))"), "״"),
+    (":", re.compile(":(?<=[\u0905-\u094c]:)(?=[क-ह])"), "ः"),
+]
 
 
 @dataclass(frozen=True)
@@ -56,149 +46,120 @@ class Cleaner:
     strip_punctuation: bool = True
     strip: str = ""
     keep: str = ""
+    keep_signs: bool = True
+    standard_spelling: bool = True
+    apostrophe: str | None = None
+    doubtful_tags: Counter[str] = field(default_factory=Counter, init=False)
+    """Bracketed words that it has removed, and that may have been spoken."""
+    _strippers: dict[Orthography, Stripper] = field(default_factory=dict, init=False)
 
-    def clean(self, batch: pa.StringArray, languages: Sequence[str | None]) -> pa.StringArray:
-        text = self._replaced(batch) if self.replacements else self._normalized(_as_one(batch))
-        if self.tags == "remove" and ("<" in text or "[" in text):
-            text = TAG.sub(" ", text)
-        if self.case != "keep":
-            text = self._change_case(text, languages)
+    def clean(self, texts: Texts, languages: Languages = None) -> pa.ChunkedArray:
+        orthographies, choices = self._orthographies(languages)
+        if len(orthographies) == 1:
+            return pa.chunked_array(self._clean_alike(texts, orthographies[0]), pa.string())
+        cleaned, start = [], 0
+        for part in batches(texts, _MIXED_BYTES):
+            chosen = choices[start : start + len(part)]
+            order = np.argsort(chosen, kind="stable")
+            groups = np.split(order, np.cumsum(np.bincount(chosen))[:-1])
+            done = [
+                batch
+                for rows, orthography in zip(groups, orthographies, strict=False)
+                for batch in self._clean_alike(part.take(rows), orthography)
+            ]
+            places = np.empty_like(order)
+            places[order] = np.arange(len(order))
+            cleaned.append(pa.concat_arrays(done).take(places))
+            start += len(part)
+        return pa.chunked_array(cleaned, pa.string())
+
+    def _orthographies(self, languages: Languages) -> tuple[list[Orthography], np.ndarray]:
+        """The distinct ones, and each row's position among them."""
+        if languages is None or isinstance(languages, str):
+            languages = [languages]
+        column = languages if isinstance(languages, pa.Array | pa.ChunkedArray) else pa.array(languages, pa.string())
+        column = column.cast(pa.string())
+        values = pc.unique(column)
+        numbered: dict[Orthography, int] = {}
+        numbers = [numbered.setdefault(self._orthography(value), len(numbered)) for value in values.to_pylist()]
+        if len(numbered) <= 1:
+            return list(numbered) or [Orthography()], np.zeros(0, np.uint16)
+        return list(numbered), np.array(numbers, np.uint16)[np.asarray(pc.index_in(column, values))]
+
+    def _orthography(self, lang: str | None) -> Orthography:
+        orthography = orthography_of(lang)
+        if not self.standard_spelling:
+            orthography = Orthography(casing=orthography.casing)
+        return replace(orthography, apostrophe=self.apostrophe, after_o_or_g="") if self.apostrophe else orthography
+
+    def _clean_alike(self, texts: Texts, orthography: Orthography) -> list[pa.StringArray]:
+        if orthography not in self._strippers:
+            options = self.strip_punctuation, self.keep_signs, self.strip, self.keep
+            self._strippers[orthography] = Stripper(orthography, *options)
+        return [self._clean_batch(batch, self._strippers[orthography]) for batch in batches(texts)]
+
+    def _clean_batch(self, batch: pa.StringArray, strip: Stripper) -> pa.StringArray:
+        text = _as_one(self._replaced(batch)) if self.replacements else decode_entities(_as_one(batch))
+        if self.form and self.standard_spelling:
+            text = without_glyphs(text)
+        text = _normalized(text, _COMPOSED.get(self.form, self.form))
+        if self.tags == "remove":
+            text = remove_markup(text, self.doubtful_tags)
+        respelt = partial(self._respelt, orthography=strip.orthography)
+        text = outside_markup(text, respelt) if self.tags == "keep" else respelt(text)
+        if self.form in _COMPOSED:  # so that `strip` can name a mark
+            text = _normalized(text, self.form)
+        text = strip(text, [markup[:2] for markup in find_markup(text)] if self.tags == "keep" else ())
         # A change of case or a deletion can leave a letter and its mark apart.
-        return _as_rows(self._normalized(self._strip(text)), null_mask(batch))
+        return _as_rows(_normalized(text, self.form), null_mask(batch))
 
-    def _normalized(self, text: str) -> str:
-        if not self.form or text.isascii():
-            return text
-        # Row by row, because one doubtful mark makes Python take the whole string apart.
-        return _END.join(map(partial(unicodedata.normalize, self.form), text.split(_END)))
-
-    def _replaced(self, batch: pa.StringArray) -> str:
-        rows = strings(batch)
-        if self.form:
-            rows = [unicodedata.normalize(self.form, row) for row in rows]
+    def _replaced(self, batch: pa.StringArray) -> pa.StringArray:
+        # A replacement that names an entity must still find it.
+        decode_last = any(re.search("&.+;", pattern.pattern) for pattern, _ in self.replacements)
+        rows = strings(batch) if decode_last else list(map(decode_entities, strings(batch)))
+        rows = [_normalized(row, self.form) for row in rows]
         for pattern, replacement in self.replacements:
             rows = [pattern.sub(replacement, row) for row in rows]
-        return _as_one(pa.array(rows, pa.string()))
+        return pa.array(list(map(decode_entities, rows)) if decode_last else rows, pa.string())
 
-    def _change_case(self, text: str, languages: Sequence[str | None]) -> str:
-        if not any(map(has_dotless_i, set(languages))):
-            return self._in_case(text, None)
-        return _END.join(map(self._in_case, text.split(_END), [None, *languages, None]))
-
-    def _in_case(self, text: str, language: str | None) -> str:
-        parts = TAG.split(text) if self.tags == "keep" else [text]
-        parts[::2] = [(to_upper if self.case == "upper" else to_lower)(part, language) for part in parts[::2]]
-        return "".join(parts)
-
-    def _strip(self, text: str) -> str:
-        """Without stripped characters or spare white space."""
-        points = code_points(text).copy()
-        kinds = self._kinds_of(points)
-        if self.tags == "keep":
-            for tag in TAG.finditer(text):
-                inside = kinds[tag.start() : tag.end()]
-                inside[inside > _SPACE] = _OTHER
-        if (deleted := kinds == _DELETED).any():
-            points, kinds = points[~deleted], kinds[~deleted]
-        self._settle_marks(points, kinds)
-        return from_code_points(_close_gaps(points, kinds))
-
-    def _settle_marks(self, points: np.ndarray, kinds: np.ndarray) -> None:
-        """Decide the marks that are spelling inside a word or number, and punctuation elsewhere."""
-        at = np.flatnonzero(kinds > _BREAK)
-        before, kind, after = kinds[at - 1], kinds[at], kinds[at + 1]
-        in_word = ((before == _LETTER) | (before == _DIGIT)) & (after == _LETTER)
-        stays = np.where(kind == _NUMERIC, (before == _DIGIT) & (after == _DIGIT), in_word)
-        stays |= (kind == _BINDING) & (np.isin(before, (_LETTER, _DIGIT)) | (after == _LETTER))
-        kinds[at] = np.where(stays, _LETTER, _BREAK)
-        points[at[stays & (kind == _APOSTROPHE)]] = ord("'")
-
-    def _kinds_of(self, points: np.ndarray) -> np.ndarray:
-        kinds = look_up(self._known_kinds, points)
-        if kinds.all():
-            return kinds
-        for point in np.flatnonzero(np.bincount(points[kinds == _UNSEEN])).tolist():
-            self._known_kinds[point] = self._kind(chr(point))
-        return look_up(self._known_kinds, points)
-
-    @cached_property
-    def _known_kinds(self) -> np.ndarray:
-        kinds = np.zeros(CODE_POINTS, np.uint8)
-        kinds[:128] = [self._kind(chr(point)) for point in range(128)]
-        kinds[[ord(_END), ord(_STAND_IN)]] = _ROW_END, _DELETED
-        return kinds
-
-    def _kind(self, char: str) -> int:
-        category = unicodedata.category(char)
-        punctuation = category[0] in "PS" and char not in _NOT_PUNCTUATION
-        if char in self.strip:
-            separates = punctuation and char not in _APOSTROPHES + _OVER_A_VOWEL
-            return _BREAK if separates else _DELETED
-        if char.isspace():
-            return _SPACE
-        if char in self.keep:
-            return _OTHER if punctuation else _LETTER
-        if category == "Cc" or _INVISIBLE.match(char):
-            return _DELETED
-        if punctuation:
-            return _punctuation_kind(char) if self.strip_punctuation else _OTHER
-        if char in _BINDERS and self.strip_punctuation:
-            return _BINDING
-        if category == "Nd":
-            return _DIGIT
-        return _UNSPACED if unicodedata.name(char, "").startswith(_UNSPACED_SCRIPTS) else _LETTER
+    def _respelt(self, text: str, orthography: Orthography) -> str:
+        """With one form of each letter, in the chosen case."""
+        if self.standard_spelling and not text.isascii():
+            for typed, pattern, letter in _TYPED_FOR_LETTERS:
+                text = pattern.sub(letter, text) if typed in text else text
+        if orthography.variants:
+            text = respell(text, orthography.variants)
+        if self.case == "keep":
+            return text
+        return (to_upper if self.case == "upper" else to_lower)(text, orthography.casing)
 
 
-def normalize_column(texts: Texts, language: str | Sequence[str | None] | Texts | None = None) -> pa.ChunkedArray:
+def normalize_column(texts: Texts, language: Languages = None) -> pa.ChunkedArray:
     """Clean as `clean_text` does by default, in one language or each row's. Scores and checks compare this form."""
-    cleaner, cleaned, start = Cleaner(), [], 0
-    for batch in batches(texts):
-        one = language is None or isinstance(language, str)
-        languages = [language] * len(batch) if one else language[start : start + len(batch)]
-        cleaned.append(
-            cleaner.clean(batch, languages if isinstance(languages, list | tuple) else languages.to_pylist())
-        )
-        start += len(batch)
-    return pa.chunked_array(cleaned, pa.string())
+    return Cleaner().clean(texts, language)
+
+
+def _normalized(text: str, form: Form | None) -> str:
+    if not form or text.isascii():
+        return text
+    if "K" in form:
+        text = _AFTER_A_DIGIT.sub(lambda found: f"{' ' if found[1] else '^'}{found[0]}", text).replace("´", "’")
+    # Row by row, because one doubtful mark makes Python take the whole string apart.
+    return END.join(map(partial(unicodedata.normalize, form), text.split(END)))
 
 
 def _as_one(batch: pa.StringArray) -> str:
     if not utf8_bytes(batch)[0].all():
-        batch = pc.replace_substring(batch, _END, _STAND_IN)
+        batch = pc.replace_substring(batch, END, STAND_IN)
     rows = pa.ListArray.from_arrays([0, len(batch)], batch.fill_null("") if batch.null_count else batch)
-    return f"{_END}{pc.binary_join(rows, _END)[0].as_py()}{_END}"
+    return f"{END}{pc.binary_join(rows, END)[0].as_py()}{END}"
 
 
 def _as_rows(text: str, nulls: np.ndarray | None) -> pa.StringArray:
     data = text.encode()
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(_END))
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(END))
     offsets = (ends - np.arange(len(ends))).astype(np.int32)
-    buffers = pa.py_buffer(offsets), pa.py_buffer(data.replace(_END.encode(), b""))
+    buffers = pa.py_buffer(offsets), pa.py_buffer(data.replace(END.encode(), b""))
     return pa.StringArray.from_buffers(
         len(ends) - 1, *buffers, None if nulls is None else pa.array(~nulls).buffers()[1]
     )
-
-
-def _punctuation_kind(char: str) -> int:
-    special = ((_APOSTROPHES, _APOSTROPHE), (_JOINERS, _JOINER), (_NUMERIC_MARKS, _NUMERIC), (_OVER_A_VOWEL, _DELETED))
-    return next((kind for chars, kind in special if char in chars), _BREAK)
-
-
-def _close_gaps(points: np.ndarray, kinds: np.ndarray) -> np.ndarray:
-    """Turn each run of white space and punctuation into one space, or into nothing where no space belongs."""
-    kept = kinds < _SPACE
-    # Most runs are one plain space between two words already.
-    in_word = kept & (kinds != _ROW_END)
-    kept[1:-1] |= (kinds[1:-1] == _SPACE) & (points[1:-1] == ord(" ")) & in_word[:-2] & in_word[2:]
-    if kept.all():
-        return points
-    edges = np.flatnonzero(kept[1:] != kept[:-1])
-    last_before, last_inside = edges[::2], edges[1::2]
-    before, after = kinds[last_before], kinds[last_inside + 1]
-    spaced = (before != _ROW_END) & (after != _ROW_END)
-    if (unspaced := (before == _UNSPACED) | (after == _UNSPACED)).any():
-        spaces = np.cumsum(kinds == _SPACE, dtype=np.int32)
-        spaced &= ~unspaced | (spaces[last_inside] > spaces[last_before])
-    at = last_inside[spaced]
-    points[at], kept[at] = ord(" "), True
-    return points[kept]

@@ -1,87 +1,193 @@
-"""Numbers as they are spoken. One whose reading is in doubt stays in digits, because a guess would be a wrong label."""
+"""Numbers and signs as they are spoken. One whose reading is in doubt stays, because a guess would be a wrong label."""
 
 import re
-from functools import cache, lru_cache
-from types import ModuleType
+import unicodedata
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
 
-from prep.text.extras import import_extra
+from prep.text.case import to_lower, to_upper
+from prep.text.languages import Language
+from prep.text.markup import decode_entities, outside_markup
+from prep.text.number_words import NumberWords
+from prep.text.orthography import orthography_of
+from prep.text.words import HAN
 
-_DECIMAL_POINT_LANGUAGES = ("am", "ar", "bn", "cy", "en", "es_GT", "es_NI", "he", "ja", "kn", "ko", "te", "th")
-_ORDINAL_DOT_LANGUAGES = ("cs", "da", "de", "fi", "hu", "is", "lv", "no", "pl", "sk", "sl", "sr", "tr")
-_UNSPACED_LANGUAGES = ("ja", "ko", "th")  # their numbers touch the word that follows
-_ALIASES = {"kk": "kz", "nb": "no", "english": "en"}
+_JOINED_LANGUAGES = ("ja", "yue", "zh")  # no spaces between words
+_UNSPACED_LANGUAGES = (*_JOINED_LANGUAGES, "km", "ko", "my", "th")  # their numbers touch the word that follows
+_YEARS_IN_HUNDREDS = ("de", "nl")
 _LONGEST = 15  # digits
-_CONTEXT = 20  # characters before a number; more than its signs and a month take
 
-DIGIT = re.compile(r"\d")
-
-# All of 1,234.5 or 12/05/2020 or 10:30 or 5-10, so that no part of one is read alone.
-_DIGITS = r"\d+(?:(?:[-–+=×.,:/\u00a0\u202f]| (?=\d{3}(?!\d)))\d+)*"
-_SIGN = r"(?P<minus>(?<![^\s(])[-−])?"
-
-_MONTH = (
-    r"\b(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
-    r"|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b"
+# Each of these is read as its plainest kin, one character for another.
+_PLAIN = str.maketrans(
+    "％﹪٪؉＄﹩￥￡￦＆﹠＠＋﹢＝＃№／⁄．：－﹣−‐‑‒–～〜∼✕*＜＞", "%%%‰$$¥£₩&&@++=##//.:-------~~~××<>"
 )
-_MONTH_BEFORE, _MONTH_AFTER = re.compile(rf"{_MONTH}\.? $", re.IGNORECASE), re.compile(rf" {_MONTH}", re.IGNORECASE)
-_YEAR, _TIME = re.compile(r"(1[1-9]|20)\d\d"), re.compile(r"([01]?\d|2[0-3]):([0-5]\d)")
 
-_CURRENCIES = {
-    "$": ("dollar", "dollars", "cent", "cents"),
-    "£": ("pound", "pounds", "penny", "pence"),
-    "€": ("euro", "euros", "cent", "cents"),
-    "₹": ("rupee", "rupees", "paisa", "paise"),
-}
-_SIGNS = "".join(_CURRENCIES) + "¥₽₩₺%‰°"
+_MONEY = "$¢£¤¥\u20a0-\u20c0֏؋৳฿៛﷼"
+_NUMBER = (
+    r"(?:(?:(?<![\w.])\.)?\d+(?:(?:[.,:'’٫٬،\u00a0\u202f]|(?<!\d{4})[ ，](?=\d{3}(?!\d)))\d+)*(?: ?[¼-¾⅐-⅞])?|[¼-¾⅐-⅞])"
+)
+_TERM = re.compile(
+    rf"(?P<sign>(?<![^\s(=<>{HAN}\u3040-\u30ff，、])[-+±~])?(?P<before>[{_MONEY}#§]\s?|%)?"
+    rf"(?P<digits>{_NUMBER})(?P<scale>\s(?i:thousand|[mb]illion|trillion)\b)?"
+    rf"(?P<after>(?i:st|nd|rd|th|['’]?s)\b|[²³]|[′″]|\s?(?:°\s?[CFcf](?![A-Za-z])|[℃℉]|km/h\b|m/s\b)"
+    rf"|[{_MONEY}%‰°]|\s[{_MONEY}%‰°](?!\d))?"
+)
+_OPERATOR = r"(?:\s?[=×÷/<>≤≥^]\s?|[-—~+]|\s[-—~+]\s)"
+_PLAIN_TERM = re.sub(r"\(\?P<\w+>", "(?:", _TERM.pattern)
+# All of 12/05/2020 or 5-10%, so that no part of one is read alone.
+EXPRESSION = rf"(?P<terms>{_PLAIN_TERM}(?:{_OPERATOR}{_PLAIN_TERM})*)"
+# The patterns are slow to pass over words, so they are tried only here.
+_START = re.compile(rf"[-+±~.#§%\d¼-¾⅐-⅞{_MONEY}=&@×÷°≤≥≠≈∞♯♭<>/]")
+
+
+class Term(NamedTuple):
+    """A number, and the signs that touch it. Its digits are ASCII's, and what follows them is in lower case."""
+
+    sign: str
+    before: str
+    digits: str
+    scale: str
+    after: str
+
+    @property
+    def is_bare(self) -> bool:
+        return not (self.sign or self.before or self.scale or self.after)
 
 
 class Speller:
-    """Whole numbers and decimals, in any language that num2words has."""
+    """Whole numbers, decimals, percentages, money, degrees, ranges and sums, as far as the language has words."""
 
-    pattern = re.compile(rf"{_SIGN}(?P<before>[{_SIGNS}]\s?|(?<![\w.])\.)?(?P<digits>{_DIGITS})")
+    pattern = re.compile(rf"{EXPRESSION}|(?<![+=])(?:\+\+?|=)(?![+=])|[&@×÷]")
 
-    def __init__(self, language: str) -> None:
-        self._language = language
-        self._base = language.partition("_")[0]
-        decimal, group = (r"\.", ",") if {language, self._base} & {*_DECIMAL_POINT_LANGUAGES} else (",", r".\s")
-        whole = rf"[1-9]\d{{0,2}}(?:[{group}\u00a0\u202f]\d{{3}})+|\d+"
-        self._plain = re.compile(rf"({whole})(?:{decimal}(\d+))?")
+    def __init__(self, language: Language, years: bool) -> None:
+        self._words, self._code, self._years = NumberWords(language), language.code, years
+        decimal, group = (",", r".\s") if self._words.has_decimal_comma else (r"\.", ",，")
+        whole = rf"[1-9]\d{{0,2}}(?:[{group}'’٬\u00a0\u202f]\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}|\d+"
+        self._plain = re.compile(rf"({whole})(?:[{decimal}٫](\d+))?")
 
     def spell(self, text: str) -> str:
-        shouted = text.isupper()
+        change_case = to_upper if text.isupper() else to_lower
+        return outside_markup(decode_entities(text), lambda part: self._spell_part(part, change_case))
 
-        def replacement(match: re.Match[str]) -> str:
-            words = self._read(match)
-            if words is None:
-                return match[0]
-            words = " ".join(words.replace("-", " ").replace(",", " ").split())
-            before, after = (
-                " " if neighbour.isalnum() and self._base not in _UNSPACED_LANGUAGES else ""
-                for neighbour in (
-                    match.string[match.start() - 1 : match.start()],
-                    match.string[match.end() : match.end() + 1],
+    def _spell_part(self, text: str, change_case: Callable[[str, str], str]) -> str:
+        plain = text if text.isascii() and "*" not in text else text.translate(_PLAIN)
+        space = "" if self._code in _UNSPACED_LANGUAGES else " "
+        spelt, done, position = "", 0, 0
+        while start := _START.search(plain, position):
+            match = self.pattern.match(plain, start.start())
+            position = match.end() if match else start.end()
+            if match and (words := self._read(match) if match["terms"] else self._lone_sign(match)):
+                words = ("" if self._code in _JOINED_LANGUAGES else " ").join(
+                    words.replace("-", " ").replace(",", " ").split()
                 )
-            )
-            return before + (words.upper() if shouted else words.lower()) + after
+                spelt, done = spelt + text[done : match.start()], match.end()
+                spelt += space * spelt[-1:].isalnum() + change_case(words, self._code)
+                spelt += space * text[done : done + 1].isalpha()
+        return spelt + space * (spelt[-1:].isalpha() and text[done : done + 1].isdigit()) + text[done:]
 
-        # The pattern is slow to pass over words.
-        start = max(first.start() - _CONTEXT, 0) if (first := DIGIT.search(text)) else len(text)
-        return text[:start] + self.pattern.sub(replacement, text[start:])
+    def _lone_sign(self, match: re.Match[str]) -> str | None:
+        word = self._words.operator(match[0][0]) if len(match[0]) == 1 or match[0] == "++" else None
+        return word and " ".join([word] * len(match[0]))
 
     def _read(self, match: re.Match[str]) -> str | None:
-        following = match.string[match.end() : match.end() + 3]
-        inflected = self._base not in _UNSPACED_LANGUAGES and re.match(r"[-']?[^\W\d]", following)  # 1er, 5-й
-        ordinal = self._base in _ORDINAL_DOT_LANGUAGES and re.match(r"\.\s*\w", following)  # der 3. Mai
-        if match["before"] or inflected or ordinal or re.match(rf"\s?[{_SIGNS}]", following):
+        terms, gaps = _parse(match["terms"])
+        if self._is_doubtful(terms, match):
             return None
-        return self._signed(match, self._number(match["digits"]))
+        if len(terms) == 1:
+            return self._alone(terms[0], match)
+        operators = [gap.strip() for gap in gaps]
+        if operators in (["-"], ["~"], ["—"]):
+            return self._range(*terms) or (self._apart(terms) if gaps[0] != operators[0] else None)
+        if operators == ["/"]:
+            return self._fraction(*terms, match)
+        if "=" not in operators and {"-", "/", "—", "~"} & set(operators):  # a date, or a telephone number
+            return None
+        readings = [self._words.minus if sign == "-" else self._operator(sign) for sign in operators]
+        words = [self._amount(terms[0])]
+        words += [word for pair in zip(readings, map(self._amount, terms[1:]), strict=True) for word in pair]
+        return " ".join(filter(None, words)) if all(words) else None
 
-    def _signed(self, match: re.Match[str], words: str | None) -> str | None:
-        if not (words and match["minus"]):
+    def _is_doubtful(self, terms: list[Term], match: re.Match[str]) -> bool:
+        following = match.string[match.end() : match.end() + 3]
+        if terms[0].before and re.match("[A-Za-z]", match.string[match.start() - 1 : match.start()]):  # R$5
+            return True
+        if self._code in _UNSPACED_LANGUAGES:
+            return False
+        is_inflected = re.match(r"[-'’]?[^\W\d]", following)  # 1er, 5-й
+        is_ordinal = orthography_of(self._code).ordinal_dot and re.match(r"\.\s*\w", following)  # der 3. Mai
+        return bool(is_inflected or (is_ordinal and terms[-1].is_bare))
+
+    def _alone(self, term: Term, match: re.Match[str]) -> str | None:
+        following = match.string[match.end() : match.end() + 1]
+        if term.is_bare and self._code in ("yue", "zh"):
+            if following == "年" and re.fullmatch(r"(1[89]|20)\d\d", term.digits):
+                return self._each_digit(term.digits)
+            if term.digits == "2" and following.isalpha() and following not in "月日号號":
+                return None if match.string[match.start() - 1 : match.start()] != "第" else "二"  # it may be 两
+        if (
+            term.is_bare
+            and self._years
+            and self._code in _YEARS_IN_HUNDREDS
+            and re.fullmatch(r"1[1-9]\d\d", term.digits)
+        ):
+            century, year = divmod(int(term.digits), 100)
+            hundred = {"de": "hundert", "nl": "honderd"}[self._code]
+            return f"{self._words.whole(century)}{hundred}{self._words.whole(year) if year else ''}"
+        return self._amount(term)
+
+    def _amount(self, term: Term) -> str | None:
+        unit = term.before + term.after
+        if term.scale or (term.before and term.after):
+            return None
+        return self._signed(term.sign, self._with_unit(term.digits, unit) if unit else self._number(term.digits))
+
+    def _with_unit(self, digits: str, unit: str) -> str | None:
+        plain, words = self._plain.fullmatch(digits), self._number(digits)
+        if not plain:
+            return None
+        whole, fraction = "".join(filter(str.isdecimal, plain[1])), plain[2] or ""
+        if unit in "$€£" and len(fraction) == 2 and self._words.has_decimal_comma:  # drei Euro fünfzig
+            units = self._with_unit(whole, unit) if int(whole) else None
+            return units and " ".join([units, *[self._words.whole(int(fraction)) or ""] * bool(int(fraction))])
+        template = words and self._words.template(unit, f"{whole}.{fraction}" if fraction else whole)
+        return template and template.format(words)
+
+    def _signed(self, sign: str, words: str | None) -> str | None:
+        if not (words and sign):
             return words
-        minus = self._word("negword")
-        return minus and f"{minus} {words}"
+        word = self._words.minus if sign == "-" else self._operator(sign)
+        return word and f"{word} {words}"
 
+    def _operator(self, sign: str) -> str | None:
+        return self._words.operator({"/": "÷"}.get(sign, sign))
+
+    def _range(self, low: Term, high: Term) -> str | None:
+        values = [re.sub(r"\D", "", re.sub(r"[.,]\d\d?$", "", term.digits)) for term in (low, high)]
+        is_telephone = [len(term.digits) for term in (low, high)] == [3, 4] and not high.digits.endswith("00")
+        if is_telephone or any(not value or len(value) > _LONGEST for value in values):
+            return None
+        if (int(values[0]) >= int(values[1]) and not low.sign) or any(re.match(r"0\d", value) for value in values):
+            return None
+        # The unit is said once, at the end.
+        before, after = high.before or low.before, high.after or low.after
+        first = self._range_end(low._replace(before="", after=""))
+        last, to = self._range_end(high._replace(before=before, after=after)), self._words.operator("-")
+        return first and last and to and f"{first} {to} {last}"
+
+    def _range_end(self, term: Term) -> str | None:
+        return self._amount(term)
+
+    def _apart(self, terms: list[Term]) -> str | None:
+        """Two numbers with a dash between them that is only a pause."""
+        first, second = map(self._range_end, terms)
+        return first and second and f"{first} {second}"
+
+    def _fraction(self, above: Term, below: Term, match: re.Match[str]) -> str | None:
+        return None
+
+    @lru_cache(maxsize=1 << 14)  # noqa: B019 (a speller lives as long as the process)
     def _number(self, digits: str) -> str | None:
         plain = self._plain.fullmatch(digits)
         if not plain:
@@ -89,113 +195,25 @@ class Speller:
         whole, fraction = "".join(filter(str.isdecimal, plain[1])), plain[2]
         if len(whole) > _LONGEST:
             return None
-        words = self._each_digit(whole) if int(whole[0]) == 0 else self._words(int(whole))
+        words = self._each_digit(whole) if int(whole[0]) == 0 else self._words.whole(int(whole))
         if not (words and fraction):
             return words
-        point = self._word("pointword")
-        return point and f"{words} {point} {self._each_digit(fraction)}"
+        return self._words.point and f"{words} {self._words.point} {self._each_digit(fraction)}"
 
     def _each_digit(self, digits: str) -> str:
-        return " ".join(self._words(int(digit)) or digit for digit in digits)
-
-    def _words(self, number: int, form: str = "cardinal") -> str | None:
-        return _spell_whole(number, self._language, form)
-
-    def _word(self, name: str) -> str | None:
-        word = getattr(_library().CONVERTER_CLASSES[self._language], name, None)
-        return word if isinstance(word, str) and "(" not in word else None
-
-
-class EnglishSpeller(Speller):
-    """Also ordinals, years, decades, times, money and percentages."""
-
-    pattern = re.compile(
-        rf"{_SIGN}(?:(?P<before>[{_SIGNS}])\s?)?(?P<digits>(?:(?<![\w.])\.)?{_DIGITS})"
-        r"(?P<scale>\s(?:thousand|[mb]illion|trillion)\b)?"
-        rf"(?P<after>(?:st|nd|rd|th|['’]?s)\b|\s?[{_SIGNS}](?!\s?\d))?",
-        re.IGNORECASE,
-    )
-
-    def __init__(self, language: str, years: bool) -> None:
-        super().__init__(language)
-        self._years = years
-
-    def _read(self, match: re.Match[str]) -> str | None:
-        digits, scale = match["digits"], match["scale"] or ""
-        before, after = match["before"] or "", (match["after"] or "").strip().lower()
-        if before or after in _CURRENCIES:
-            abbreviated = match.string[match.end() : match.end() + 1].isalpha()  # $5m
-            currency = _CURRENCIES.get(before + after)
-            return self._signed(match, self._money(digits, scale, currency) if currency and not abbreviated else None)
-        if not after and _is_day(match):
-            return None
-        if after in ("", "%"):
-            words = self._number(digits) if after or scale or match["minus"] else self._bare(digits)
-            return self._signed(match, words and words + scale + (after and " percent"))
-        whole = digits.replace(",", "")
-        if scale or match["minus"] or not (whole.isdecimal() and self._number(digits)):
-            return None
-        if after in ("st", "nd", "rd", "th"):
-            return self._words(int(whole), "ordinal")
-        if after.endswith("s") and int(whole) >= 20 and int(whole) % 10 == 0:  # the 1980s
-            return re.sub("y$", "ie", self._bare(digits) or "") + "s"
-        return None
-
-    def _number(self, digits: str) -> str | None:
-        if digits[0] == "." and digits[1:].isdecimal():
-            return f"point {self._each_digit(digits[1:])}"
-        return super()._number(digits)
-
-    def _bare(self, digits: str) -> str | None:
-        if self._years and _YEAR.fullmatch(digits):
-            return self._words(int(digits), "year")
-        if time := _TIME.fullmatch(digits):
-            hour, minute = int(time[1]), int(time[2])
-            if not minute:
-                return self._words(hour) if 1 <= hour <= 12 else None
-            return f"{self._words(hour)} {'oh ' if minute < 10 else ''}{self._words(minute)}"
-        return self._number(digits)
-
-    def _money(self, digits: str, scale: str, names: tuple[str, str, str, str]) -> str | None:
-        amount = self._number(digits)
-        parts = re.fullmatch(r"([\d,]*)(?:\.(\d\d))?", digits)
-        if not amount or scale or not parts:
-            return amount and f"{amount}{scale} {names[1]}"
-        units, cents = int(parts[1].replace(",", "") or 0), int(parts[2] or 0)
-        words = [f"{self._words(units)} {names[units != 1]}"] if units or not cents else []
-        return " ".join([*words, f"{self._words(cents)} {names[2 + (cents != 1)]}"] if cents else words)
-
-
-def _is_day(match: re.Match[str]) -> bool:
-    """May 5 is spoken as "May fifth" or "May the fifth"."""
-    text, start = match.string, match.start()
-    if len(match[0]) > 2 or not re.fullmatch(r"[0-2]?\d|3[01]", match[0]):
-        return False
-    return bool(_MONTH_BEFORE.search(text, max(0, start - 12), start) or _MONTH_AFTER.match(text, match.end()))
-
-
-def _library() -> ModuleType:
-    return import_extra("num2words", "numbers", "numbers_to_words")
+        return " ".join(self._words.whole(int(digit)) or digit for digit in digits)
 
 
 @lru_cache(maxsize=1 << 14)
-def _spell_whole(number: int, language: str, form: str) -> str | None:
-    try:
-        return _library().num2words(number, lang=language, to=form)
-    except Exception:  # each language refuses a number that is too large in its own way
-        return None
+def _parse(expression: str) -> tuple[list[Term], list[str]]:
+    """Its terms, and the operators between them with their spaces."""
+    found = list(_TERM.finditer(expression))
+    return list(map(_term, found)), [expression[first.end() : second.start()] for first, second in pairwise(found)]
 
 
-def spelling_languages() -> list[str]:
-    return sorted(_library().CONVERTER_CLASSES)
-
-
-@cache
-def speller(language: str, years: bool = True) -> Speller | None:
-    """For a code such as `en`, `pt-BR` or `sv-SE`. None if its numbers cannot be spelt."""
-    base, _, region = language.replace("-", "_").partition("_")
-    base = _ALIASES.get(base.lower(), base.lower())
-    code = next((code for code in (f"{base}_{region.upper()}", base) if code in spelling_languages()), None)
-    if code is None:
-        return None
-    return EnglishSpeller(code, years) if base == "en" else Speller(code)
+def _term(match: re.Match[str]) -> Term:
+    sign, before, digits, scale, after = match.groups("")
+    if not digits.isascii():
+        digits = "".join(str(unicodedata.decimal(char, char)) for char in digits)  # type: ignore[arg-type]
+    after = after.lower().replace(" ", "")
+    return Term(sign, before.strip(), digits, scale, {"℃": "°c", "℉": "°f"}.get(after, after))

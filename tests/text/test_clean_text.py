@@ -35,7 +35,7 @@ def clean(texts, lang=None, **options):
         ("col·lecció · fi", "col·lecció fi"),
         ("ΟΔΟΣ. İstanbul", "οδος istanbul"),
         ("a<noise>b [background speech] <UNSURE>c</UNSURE> <UNIN/>", "a b c"),
-        ("a < b and c > d", "a b and c d"),
+        ("a < b and c > d", "a < b and c > d"),
         ("\ufeffsoft\xadly\u200e a\0b\x1b\xa0♪ ❤\ufe0f", "softly ab"),
         ("caf\ufffd", "caf\ufffd"),
         ("a 👨\u200d👩\u200d👧 1\ufe0f\u20e3 അവന്\u200d.", "a 1 അവന്\u200d"),

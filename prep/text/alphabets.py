@@ -1,0 +1,32 @@
+"""Each language's letters, as CLDR, Google Fonts and Hyperglot publish them. See data/NOTICE."""
+
+from functools import cache
+from typing import NamedTuple
+
+from prep.text.languages import data_rows, parse_language
+
+
+class Alphabet(NamedTuple):
+    script: str
+    standard: str
+    """The letters and marks, in lower case, from the first of those sources that has the language."""
+    letters: str
+    """Those, and what the other sources add."""
+    outer_apostrophes: bool
+    """Words may start or end with an apostrophe: its sample text has some, or CLDR does not say otherwise."""
+
+
+def alphabet_of(lang: str | None) -> Alphabet | None:
+    """In the script that `lang` names, or else the language's usual one. None if none is published."""
+    language = parse_language(lang)
+    if language is None or not (known := _alphabets().get(language.code)):
+        return None
+    return next((alphabet for alphabet in known if alphabet.script == language.script), known[0])
+
+
+@cache
+def _alphabets() -> dict[str, list[Alphabet]]:
+    alphabets: dict[str, list[Alphabet]] = {}
+    for code, _, script, standard, more, outer in data_rows("alphabets.tsv"):
+        alphabets.setdefault(code, []).append(Alphabet(script, standard, standard + more, outer == "outer"))
+    return alphabets

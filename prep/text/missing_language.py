@@ -1,0 +1,47 @@
+"""Rows that cleaning may misspell because they have no `lang`."""
+
+import numpy as np
+import pyarrow as pa
+
+from prep.text.batches import Texts, matching
+
+_SAMPLE = 4000  # rows that are looked at before all are
+_MOSTLY = 0.3  # of rows: a language that shows in so many is that of the whole corpus
+_LEAST_ROWS, _LEAST_SHARE = 3, 0.05
+
+_TURKISH, _UZBEK = "[ıİ]", r"[oOgG][‘ʻ]\pL|[oOgG]‘(?:\PL|$)"
+_AFTER_O_OR_G = r"[oOgG]['’‘`](?:\PL|$)"
+_LEADING, _TRAILING = r"(?:^|\s)['’‘]\pL", r"\pL['’](?:\PL|$)"
+_ENGLISH = r"(?i)(?:s|in|\bo|ol)['’](?:\PL|$)|['’‘](?:em|tis|twas|cause|til|bout)\b|(?-i:['’‘]\p{Lu})"
+
+
+def rows_wanting_language(texts: Texts, unknown: np.ndarray, case: str, strips: bool) -> pa.Array | None:
+    """For each row of those `unknown` that is at risk, the likely language or "". None if there is none."""
+    positions = np.flatnonzero(unknown)
+    if not len(positions):
+        return None
+    sampled = np.zeros(len(texts), bool)
+    sampled[positions[:: len(positions) // _SAMPLE + 1]] = True
+    sample, found = texts.filter(sampled), []
+    if strips and np.count_nonzero(_lone_apostrophes(sample)) >= max(_LEAST_ROWS, _LEAST_SHARE * len(sample)):
+        found.append((_lone_apostrophes(texts), ""))
+    risks = [("uz", _UZBEK, _AFTER_O_OR_G)] * strips
+    risks += [("tr", _TURKISH, "I" if case == "lower" else "i")] * (case != "keep")
+    for language, sign, risk in risks:
+        if (share := matching(sample, sign).mean()) >= _MOSTLY:
+            is_azerbaijani = language == "tr" and matching(sample, "ə").mean() >= _MOSTLY
+            found.append((matching(texts, risk), "az" if is_azerbaijani else language))
+        elif share:
+            in_a_word = rf"{risk}\pL|\pL{risk}" if language == "tr" else risk  # English "I" may stand by a Turkish name
+            found.append((matching(texts, sign) & matching(texts, in_a_word), ""))
+    choices = np.full(len(texts), -1, np.int8)
+    for number, (rows, _) in enumerate(found):
+        choices[rows & unknown] = number
+    if choices.max() < 0:
+        return None
+    return pa.array([language for _, language in found]).take(pa.array(choices, mask=choices < 0))
+
+
+def _lone_apostrophes(texts: Texts) -> np.ndarray:
+    """One starts a word or one ends a word, but not both, as quotation marks would."""
+    return (matching(texts, _LEADING) != matching(texts, _TRAILING)) & ~matching(texts, _ENGLISH)
