@@ -12,6 +12,7 @@ from prep.remote.addresses import without_secrets
 HIDDEN = "***"
 # A shorter one would also be found in text that has nothing to do with it.
 _SHORTEST = 6
+_SECRET_TYPES = (Secret, SecretStr, SecretBytes)
 
 _ISSUERS = "access|account|api|app|auth|client|hf|hub|huggingface|openai|private|secret|service|subscription"
 _SECRET_NAME = re.compile(
@@ -55,7 +56,7 @@ def has_secret_name(name: object) -> bool:
 
 def is_secret(name: object, value: Any) -> bool:
     """`pad_token` and `sort_key` are not, so a name that could be either is judged by its value."""
-    if isinstance(value, Secret | SecretStr | SecretBytes):
+    if isinstance(value, _SECRET_TYPES):
         return True
     if value is None or isinstance(value, bool):
         return False
@@ -102,12 +103,25 @@ def without_secret_options(options: Any, secrets: Collection[str] = ()) -> Any:
     return options
 
 
+def masked(written: Any, validated: Any) -> Any:
+    """Options as they were written, with `HIDDEN` wherever their model holds a `SecretStr` or the like."""
+    if isinstance(written, Mapping) and isinstance(validated, Mapping):
+        return {name: masked(value, validated.get(name)) for name, value in written.items()}
+    return HIDDEN if _has_secret_type(validated) else written
+
+
+def _has_secret_type(value: Any) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(_has_secret_type, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, _SECRET_TYPES)
+
+
 def _announces_secret(item: Any) -> bool:
     return isinstance(item, str) and bool(re.fullmatch(rf"(?i:--[\w-]*{_WORD}|x-[\w-]*key)|Authorization", item))
 
 
 def _texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, Secret | SecretStr | SecretBytes):
+    if isinstance(value, _SECRET_TYPES):
         yield from _texts_in(value.get_secret_value())
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
@@ -119,7 +133,7 @@ def _texts_in(value: Any) -> Iterator[str]:
 
 def secrets_in(options: Any) -> set[str]:
     """The values of the secret options, to be looked for in what a stage says or writes."""
-    if isinstance(options, Secret | SecretStr | SecretBytes):
+    if isinstance(options, _SECRET_TYPES):
         return {text for text in _texts_in(options) if len(text) >= _SHORTEST}
     if isinstance(options, list | tuple):
         return set().union(*map(secrets_in, options))

@@ -1,7 +1,7 @@
 """Whether a pipeline file still describes the version that it built."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from prep.config.document import stage_name
-from prep.config.pipeline import PipelineSettings
-from prep.config.stamps import first_changed
-from prep.redaction import HIDDEN, without_secret_options
+from prep.config.pipeline import Entry, PipelineSettings
+from prep.config.stamps import first_change
+from prep.redaction import HIDDEN, masked, without_secret_options
 from prep.settings import as_list
 from prep.stages import stage_class, stage_names
 from prep.store.compare import compare_pipelines
@@ -27,11 +27,15 @@ _SHOWN = 3
 _FORMER_DEFAULTS = {("transcribe", "model"): "facebook/wav2vec2-base-960h"}
 
 
-def as_written(data: Mapping[str, Any], secrets: frozenset[str] = frozenset()) -> Written:
+def as_written(data: Mapping[str, Any], entries: Collection[Entry] = ()) -> Written:
+    """The loaded `entries` tell which options of a user's stage are secret by their type."""
     stages = []
     for item in as_list(data.get("stages") or []):
-        options = next(iter(item.values()), None) if isinstance(item, dict) else None
-        stages.append({str(stage_name(item)): without_secret_options(options or {}, secrets)})
+        name = str(stage_name(item))
+        options = (next(iter(item.values()), None) if isinstance(item, dict) else None) or {}
+        for entry in (entry for entry in entries if entry.name == name):
+            options = masked(options, entry.step.model_dump(by_alias=True))
+        stages.append({name: without_secret_options(options)})
     return json.loads(json.dumps({"splits": data.get("splits") or {}, "stages": stages}, default=str))
 
 
@@ -62,7 +66,7 @@ def _describe(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
         f"{key} was {'added' if before is None else 'removed' if after is None else 'edited'}"
         for key, (before, after) in compare_pipelines(_in_order(old), _in_order(new)).items()
         # A secret that only its stage's class can tell is one.
-        if not (isinstance(before, str) and HIDDEN in before and after is not None)
+        if not (isinstance(before, str) and before.startswith(HIDDEN) and not before.strip("*") and after is not None)
     ]
     return ", ".join(changes[:_SHOWN]) + (", and more" if len(changes) > _SHOWN else "") or None
 
@@ -76,8 +80,7 @@ def change_since(run: Mapping[str, Any], now: Written, folder: Path) -> str | No
     change = settings_change(run["written"], now, folder)
     if change and (not run["set"] or settings_change(run["effective"], now, folder)):
         return change
-    changed = first_changed(run["files"], folder)
-    return f"{changed} was edited" if changed else None
+    return first_change(run["files"], folder)
 
 
 def source_paths(pipeline: Mapping[str, Any]) -> list[str]:

@@ -10,7 +10,9 @@ from typing import Any
 
 import xxhash
 
+from prep.errors import PrepError
 from prep.outputs import checksum
+from prep.sources.patterns import matching_paths
 from prep.store.records import follow, point_to
 
 Stamp = dict[str, Any]
@@ -56,6 +58,13 @@ def stamp_files(paths: Iterable[str], folder: Path, earlier: Iterable[Stamp]) ->
     return stamps
 
 
+def stamp_pattern(pattern: str, matches: Iterable[str], folder: Path) -> Stamp:
+    """Of a glob of manifests. `file` is the folder that it starts from."""
+    base = next(filter(os.path.isdir, Path(pattern).parents))
+    names = sorted(os.path.relpath(match, base) for match in matches)
+    return {"file": point_to(base, folder), "pattern": os.path.relpath(pattern, base), "names": names}
+
+
 def _has_changed(stamp: Stamp, path: Path) -> bool:
     if "code" in stamp:
         return _code_hash(path.read_bytes()) != stamp["code"]
@@ -64,12 +73,23 @@ def _has_changed(stamp: Stamp, path: Path) -> bool:
     return _times(status) != stamp["times"] and stamp["hash"] is not None and checksum(path) != stamp["hash"]
 
 
-def first_changed(stamps: Iterable[Stamp], folder: Path) -> Path | None:
+def _new_match(stamp: Stamp, base: Path) -> Path | None:
+    known = set(stamp["names"])
+    return next(
+        (path for path in matching_paths(base / stamp["pattern"]) if os.path.relpath(path, base) not in known), None
+    )
+
+
+def first_change(stamps: Iterable[Stamp], folder: Path) -> str | None:
     """A file that is gone or closed to this user has not changed: a version outlives its corpus."""
     for stamp in stamps:
-        with suppress(OSError):
-            if (path := follow(stamp["file"], folder)) and _has_changed(stamp, path):
-                return path
+        with suppress(OSError, PrepError):
+            if not (path := follow(stamp["file"], folder)):
+                continue
+            if "pattern" not in stamp and _has_changed(stamp, path):
+                return f"{path} was edited"
+            if "pattern" in stamp and (new := _new_match(stamp, path)):
+                return f"{new} was added"
     return None
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,10 @@ from prep import columns
 from prep.config.changes import as_written
 from prep.config.history import History
 from prep.config.pipeline import Pipeline
-from prep.config.stamps import MOST_FILES, Stamp, stamp_code, stamp_files
+from prep.config.stamps import MOST_FILES, Stamp, stamp_code, stamp_files, stamp_pattern
+from prep.errors import PrepError
 from prep.own_modules import own_sources
+from prep.sources.patterns import matching_paths
 from prep.store.shelf import Shelf
 from prep.store.uses import note_user, versions_named_in
 
@@ -36,6 +39,7 @@ class Recorder:
         splits = (split.model_dump() for split in pipeline.settings.splits.values())
         read = chain(_manifests(inputs, rows), _paths_in(list(splits), None))
         self._stamps = stamp_files(read, self._folder, self._earlier)
+        self._stamps += _globs(pipeline, inputs, self._folder)
         if any(":" in entry.name for entry in pipeline.entries):
             self._stamps += stamp_code(own_sources(), self._folder)
 
@@ -54,13 +58,22 @@ class Recorder:
             _paths_in(entry.step.model_dump(), self._folder if ":" in entry.name else None)
             for entry in pipeline.entries
         )
-        written, effective = (as_written(data, pipeline.secrets) for data in (document.unchanged, document.data))
+        written, effective = (as_written(data, pipeline.entries) for data in (document.unchanged, document.data))
         return {
             "written": written,
             "set": document.overrides if effective != written else [],
             "effective": effective,
             "files": self._stamps + stamp_files(chain(*named), self._folder, self._earlier),
         }
+
+
+def _globs(pipeline: Pipeline, inputs: Sequence[Mapping[str, Any]], folder: Path) -> Iterator[Stamp]:
+    """Those of manifests. One that matches recordings, or searches every folder, costs too much to try again."""
+    read = {each["path"] for each in inputs}
+    for path in (source.path for split in pipeline.settings.splits.values() for source in split.sources):
+        if os.path.isabs(path) and path not in read and "**" not in path and len(read) <= MOST_FILES:
+            with suppress(PrepError):
+                yield stamp_pattern(path, map(str, matching_paths(path)), folder)
 
 
 def _manifests(inputs: Sequence[Mapping[str, Any]], rows: pa.Table) -> Iterator[str]:

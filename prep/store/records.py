@@ -50,7 +50,8 @@ class Record:
 
     def path(self, shelf: Shelf) -> Path | None:
         """None if the file was moved or deleted."""
-        return follow(self.file, shelf.store.resolve())
+        path = follow(self.file, shelf.store.resolve())
+        return path if path and os.path.isfile(path) else None
 
     def save(self, shelf: Shelf, scratch: Path) -> None:
         """The caller holds `shelf.changing()`."""

@@ -147,3 +147,12 @@ def test_the_transcripts_of_a_folder_and_of_kaldi(tmp_path):
         run(file)
         path.write_text("u two\n")
         assert change(file) == f"{path} was edited"
+
+
+def test_a_glob_gains_a_manifest(tmp_path):
+    file = project(tmp_path / "a", splits={"train": "train*.jsonl"})
+    run(file)
+    file.with_name("notes.jsonl").write_text("{}")
+    assert change(file) is None
+    file.with_name("train2.jsonl").write_text("{}")
+    assert change(file) == f"{file.with_name('train2.jsonl')} was added"

@@ -104,6 +104,8 @@ def test_the_options_of_a_users_stages(tmp_path):
     assert rejected(first)["clip0"]["detail"].endswith(": *** *** {'X-Api-Key': '***'}")
     assert "Signed in with ***." in first.notes
     assert run(file, overrides={"secret_stages:Ask.api_key": "another"}).computed == {"secret_stages:Ask": 0}
+    run(file, overrides={"secret_stages:Ask.login": "another"})
+    assert holders(tmp_path) == []
     file.write_text(file.read_text().replace("0pen", "other"))
     assert find_version(file, must_be_current=True).id == run(file).version == first.version
     assert holders(tmp_path) == []
