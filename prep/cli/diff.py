@@ -58,12 +58,16 @@ def diff(
 
 def _token_ids(version: "Version") -> dict[str, list[int]]:
     """Languages with tokenizers of their own may each have the same token."""
+    from prep.redaction import HIDDEN
+    from prep.store.secrets import tokenizer_secrets
     from prep.text.tokenizers import load_tokenizer
 
     ids: dict[str, list[int]] = {}
     if (version.path / "tokenizer").is_dir():
+        folders = (path.parent for path in version.path.glob("tokenizer/**/tokenizer_config.json"))
+        secrets = set().union(*map(tokenizer_secrets, folders))
         for number, token in enumerate(load_tokenizer(str(version.path / "tokenizer")).tokens):
-            ids.setdefault(token, []).append(number)
+            ids.setdefault(HIDDEN if token in secrets else token, []).append(number)
     return ids
 
 

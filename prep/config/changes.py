@@ -103,12 +103,16 @@ class Described:
         return _describe(old, _without_later_options(self.resolved, old, self._given))
 
     def _comparable(self, name: str, options: dict[str, Any]) -> dict[str, Any]:
-        now, given = (next((s[name] for s in each["stages"] if name in s), {}) for each in (self.resolved, self._given))
+        now, given = _options_of(name, self.resolved), _options_of(name, self._given)
         if ":" in name:
             # The defaults of a user's stage are in code that is not run here.
             return {name: {key: options.get(key) for key in now}}
         former = [key for key in now if key not in given and _FORMER_DEFAULTS.get((name, key), ...) == options.get(key)]
         return {name: options | {key: now[key] for key in former}}
+
+
+def _options_of(name: str, pipeline: Mapping[str, Any]) -> dict[str, Any]:
+    return next((stage[name] for stage in pipeline["stages"] if name in stage), {})
 
 
 def moved(value: Any, move: tuple[str, str] | None) -> Any:

@@ -14,7 +14,7 @@ from prep.config.locate import trains_in
 from prep.config.pipeline import read_settings
 from prep.config.recognition import is_pipeline
 from prep.errors import PrepError
-from prep.store.records import read_records
+from prep.store.records import Record, read_records
 from prep.store.shelf import Shelf, shelves
 from prep.store.uses import models_in, noted_users, trained_on, versions_named_in, with_earlier_runs
 from prep.store.versions import MANIFEST, Version
@@ -71,7 +71,8 @@ def _unwanted(shelf: Shelf, files: list[History], keep_last: int | None, preview
     # A version that is only linked from here may be another store's, and have tags there.
     versions = [version for version in shelf.versions()[0] if version.path == shelf.folder / version.id]
     full = [version for version in versions if not shelf.is_marked(version.id, "preview")]
-    owners = [*read_records(shelf), *(file for file in files if file.shelf.folder.resolve() == shelf.folder)]
+    owners: list[Record | History] = [file for file in files if file.shelf.folder.resolve() == shelf.folder]
+    owners += read_records(shelf)
     groups = [owner.ids for owner in owners]
     # Of the rest, those from the same sources count as one pipeline's.
     by_sources = defaultdict(set)

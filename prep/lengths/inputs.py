@@ -14,6 +14,7 @@ from prep.lengths.manifests import collect_source
 from prep.lengths.measuring import Measurer
 from prep.lengths.options import LengthOptions
 from prep.sources.spec import Source
+from prep.store.names import is_name
 from prep.store.versions import MANIFEST, Version
 
 if TYPE_CHECKING:
@@ -35,7 +36,10 @@ class Input:
         exists = os.path.exists(path)
         if not written.strip():
             raise PrepError("INPUT is empty. Name a manifest, an input_cfg, a pipeline or a version.")
-        if (exists and (path / MANIFEST).is_file()) or (not exists and re.fullmatch(r"[^@=\[]+@\w*", path.name)):
+        # A tag may have dots and combining marks, and a manifest's name an @.
+        named = None if exists else re.fullmatch(r"[^@=\[]+@(.*)", path.name)
+        is_tag = named and is_name(named[1]) and not re.search(r"(?i)\.(jsonl?|[ct]sv|ya?ml|gz)$", named[1])
+        if (exists and (path / MANIFEST).is_file()) or is_tag or (named and not named[1]):
             from prep.config.locate import find_version
 
             return cls(find_version(path, store))

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.redaction import HIDDEN, MAY_HOLD_SECRET, redacted, without_secret_options
+from prep.redaction import HIDDEN, MAY_HOLD_SECRET, has_secret_name, redacted, secrets_in, without_secret_options
 
 
 def redacted_column(table: pa.Table, name: str, secrets: Collection[str]) -> pa.Table:
@@ -34,12 +34,21 @@ def without_stored_secrets(info: Mapping[str, Any]) -> dict[str, Any]:
     return {**info, "pipeline": {**pipeline, "stages": stages}}
 
 
+def tokenizer_secrets(folder: Path) -> set[str]:
+    """Those in a saved tokenizer. Transformers saves unknown options, and makes a token of any called `*_token`."""
+    try:
+        config = json.loads((folder / "tokenizer_config.json").read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return set()
+    # Its other options name tokens of the vocabulary.
+    return secrets_in({name: value for name, value in config.items() if has_secret_name(name) or name == "headers"})
+
+
 def cleaned_artefact(path: Path) -> bytes | None:
-    """A version's file less its secrets, or None if it has none. Transformers saves options that it does not know."""
-    if path.name != "tokenizer_config.json":
+    """A version's file less its secrets, or None if it has none. No token changes its number."""
+    if path.suffix != ".json" or not (secrets := tokenizer_secrets(path.parent)):
         return None
-    config = json.loads(path.read_bytes())
-    clean = without_secret_options(config)
-    # Its other keys may be tokens of the vocabulary.
-    clean |= {key: value for key, value in config.items() if key in clean and key not in ("headers", "proxies")}
-    return None if clean == config else json.dumps(clean, indent=2, ensure_ascii=False).encode()
+    clean = data = path.read_bytes()
+    for secret in sorted(secrets, key=len, reverse=True):
+        clean = clean.replace(json.dumps(secret).encode(), json.dumps(HIDDEN).encode())
+    return None if clean == data else clean

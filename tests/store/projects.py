@@ -1,13 +1,20 @@
 """Projects of several pipeline files, and commands on them."""
 
+import io
 import json
+import os
+import subprocess
+import sys
+import tarfile
 
-from corpora import write_clips, write_pipeline
+import pytest
+from corpora import ROOT, write_clips, write_pipeline
 from typer.testing import CliRunner
 
 import prep
 from prep.cli import app
 
+FIRST_RELEASE = "78d2be9"
 LONG_ONLY = {"filter_length": {"min_seconds": 0.53}}
 
 
@@ -46,3 +53,14 @@ def exported(version, out):
     """The clips in an export."""
     call("export", version, out, "--format", "nemo", "--workers", 0)
     return sorted(int(path.stem.removeprefix("clip")) for path in out.rglob("*.wav"))
+
+
+def as_first_release(script, folder, code):
+    """Run Python in a folder with the first release's own `prep`, which is unpacked into `code`."""
+    archive = subprocess.run(["git", "archive", FIRST_RELEASE, "prep"], cwd=ROOT, capture_output=True, check=False)
+    if archive.returncode:
+        pytest.skip("the repository's history is not here")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+        tar.extractall(code, filter="data")
+    variables = os.environ | {"PYTHONPATH": str(code)}
+    subprocess.run([sys.executable, "-c", f"import prep; {script}"], cwd=folder, env=variables, check=True)

@@ -1,21 +1,16 @@
 """A pipeline file names its own versions, and no other's."""
 
-import io
-import os
 import shutil
-import subprocess
-import tarfile
 import warnings
 
 import pytest
-from corpora import PREP, ROOT, write_clips, write_pipeline
-from store.projects import LONG_ONLY, call, call_json, edit, exported, ids, listed, project, run
+from corpora import write_clips, write_pipeline
+from store.projects import LONG_ONLY, as_first_release, call, call_json, edit, exported, ids, listed, project, run
 
 import prep
 from prep.config.locate import OutOfDate, find_model, model_home, note_training
 from prep.store.versions import Version
 
-RELEASED = "78d2be9"
 TWO = (("public", 0), ("private", 7))
 
 
@@ -142,20 +137,15 @@ def test_init_on_two_corpora_with_one_folder_name(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def released_project(tmp_path_factory):
-    """A store that the first release wrote, from its own code."""
-    archive = subprocess.run(["git", "archive", RELEASED, "prep"], cwd=ROOT, capture_output=True, check=False)
-    if archive.returncode:
-        pytest.skip("the repository's history is not here")
-    code, folder = tmp_path_factory.mktemp("released"), tmp_path_factory.mktemp("old")
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(code, filter="data")
+    folder = tmp_path_factory.mktemp("old")
     stages = ["clean_text", "load_audio", "log_mel", "tokenize", "filter_length", {"estimate_buckets": {"buckets": 1}}]
     for name, first in TWO:
         project(folder / "p" / name, first, stages=stages)
     script = (
-        "import prep; prep.run('public/pipeline.yaml', workers=0, overrides={'filter_length.min_seconds': 0.51});"
+        "prep.run('public/pipeline.yaml', workers=0, overrides={'filter_length.min_seconds': 0.51});"
         "[prep.run(f'{name}/pipeline.yaml', workers=0) for name in ('public', 'private')]"
     )
-    subprocess.run([PREP[0], "-c", script], cwd=folder / "p", env=os.environ | {"PYTHONPATH": str(code)}, check=True)
+    as_first_release(script, folder / "p", tmp_path_factory.mktemp("released"))
     assert not list(folder.glob("p/build/versions/*/pipelines"))
     return folder / "p"
 

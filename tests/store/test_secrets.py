@@ -5,13 +5,14 @@ import shlex
 
 import pytest
 from corpora import rejected
-from store.projects import call, call_json, project, run
+from store.projects import as_first_release, call, call_json, project, run
 
 import prep
 from prep.config.locate import find_version
 from prep.redaction import redacted, without_secret_options
 from prep.store.drafts import render_manifest
 from prep.store.versions import Version
+from prep.text.tokenizers import load_tokenizer
 
 SECRET = "s3cr3t-0pen-sesame"
 OWN_STAGES = """
@@ -173,6 +174,19 @@ def test_a_version_that_holds_a_token_already(tmp_path):
     assert run(file).path == old.path
     assert holders(tmp_path) == []
     assert call("verify", old.path).exit_code == 0
+
+
+def test_a_tokenizer_that_the_first_release_saved_with_a_token(tmp_path):
+    file = with_tokenizer(tmp_path, {"use_auth_token": SECRET})
+    as_first_release("prep.run('pipeline.yaml', workers=0)", file.parent, tmp_path / "a/code")
+    old = find_version(file, must_be_current=True)
+    assert {path.name for path in holders(tmp_path)} == {"version.json", "tokenizer_config.json", "tokenizer.json"}
+    prep.export_version(file, tmp_path / "out", workers=0)
+    assert load_tokenizer(tmp_path / "out").tokens[:-1] == load_tokenizer(old.path).tokens[:-1]
+    assert run(file).version != old.id
+    assert "sesame" not in call("diff", file).stdout
+    call("gc", file, "--keep-last", 1)
+    assert holders(tmp_path) == []
 
 
 def test_what_is_no_secret():

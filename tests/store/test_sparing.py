@@ -107,6 +107,7 @@ def test_a_tag_in_any_script(tmp_path, tag):
     call("tag", old.path, tag)
     for form in ("NFC", "NFD"):
         assert ids(f"{file}@{unicodedata.normalize(form, tag)}") == [0, 1, 2]
+    assert call("buckets", f"{file}@{tag}", "--buckets", 1).exit_code == 0
     assert call_json("gc", file, "--keep-last", 1)["deleted"] == []
     call("tag", old.path, tag, "--remove")
     assert len(call_json("gc", file, "--keep-last", 1)["deleted"]) == 1
