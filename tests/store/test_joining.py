@@ -61,7 +61,8 @@ def test_what_still_joins(pair, tmp_path):
     plain = datasets.Features({"labels": type(one.features["labels"])(datasets.Value("int32"))})
     own = datasets.Dataset.from_dict({"labels": [[1]]}, plain)
     for order in ([one, own], [own, one]):
-        assert len(joined := concatenate_datasets(order)) == 3
+        joined = concatenate_datasets(order)
+        assert len(joined) == 3
         with pytest.raises(prep.PrepError, match="vocabulary"):
             concatenate_datasets([joined, other])
 

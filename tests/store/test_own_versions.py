@@ -35,7 +35,7 @@ def test_each_file_names_its_own_rows(two, tmp_path):
 
 
 def test_a_shared_name_alone_is_not_exported(two, tmp_path):
-    *_, first, second = two
+    first = two[2]
     name = tmp_path / "p/build" / f"{first.name}@latest"
     with pytest.raises(prep.PrepError, match=r"private.* and .*public"):
         exported(name, tmp_path / "out")
@@ -58,7 +58,7 @@ def test_keep_last_and_diff_count_each_file_apart(two, tmp_path):
 
 
 def test_a_tag_is_not_taken_from_another_file(two):
-    public, private, first, _ = two
+    public, private, *_ = two
     call("tag", public, "v1")
     assert ids(f"{public}@v1") == [0, 1, 2]
     with pytest.raises(prep.PrepError, match="no version of"):

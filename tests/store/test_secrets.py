@@ -47,7 +47,8 @@ class Tell(prep.Stage):
     def run(self, rows):
         if self.fail:
             raise prep.PrepError(f"{self.password} is wrong")
-        return prep.Outcome(notes=[f"Signed in with {self.password}."], files={"me.json": self.model_dump_json().encode()})
+        files = {"me.json": self.model_dump_json().encode()}
+        return prep.Outcome(notes=[f"Signed in with {self.password}."], files=files)
 """
 
 

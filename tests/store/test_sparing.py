@@ -127,7 +127,8 @@ def test_a_read_only_store(tmp_path):
         commands = [["versions", file], ["verify", file], ["diff", file], ["report", file], ["show", file, "clip2"]]
         commands += [["export", file, tmp_path / "out", "--format=nemo", "--workers=0"]]
         commands += [["gc", store, "--keep-last=1", "--dry-run"]]
-        script = "import json, sys; from prep.cli import app\nfor line in json.loads(sys.argv[1]): app(line, standalone_mode=False)"
+        script = "import json, sys; from prep.cli import app\n"
+        script += "for line in json.loads(sys.argv[1]): app(line, standalone_mode=False)"
         arguments = [*denied, PREP[0], "-c", script, json.dumps(commands, default=str)]
         done = subprocess.run(arguments, capture_output=True, text=True, cwd=tmp_path, check=False)
         assert done.returncode == 0, done.stderr
