@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from prep.remote.addresses import is_url
 from prep.remote.paths import Url, as_path, within
 from prep.settings import user_cache
 from prep.store.disk import replace_bytes
+from prep.store.records import read_records
 from prep.store.shelf import Shelf, shelves
 from prep.store.versions import MANIFEST, Version
 
@@ -113,8 +114,8 @@ class Replaced:
                 folders = pc.unique(pc.replace_substring_regex(files, "/[^/]*$", "")).to_pylist()
                 if any(map(self._holds_folder, folders)):
                     return True
-                leading_here = pa.array([path for folder in folders for path in self._entries_of(folder)], pa.string())
-                if pc.any(pc.is_in(leading_here, files)).as_py():
+                leading_here = [str(self.path), *(path for folder in folders for path in self._entries_of(folder))]
+                if pc.any(pc.is_in(files, pa.array(leading_here))).as_py():
                     return True
         return False
 
@@ -157,18 +158,32 @@ def reader_of(
     only in versions that were built after it was `written`.
     """
     target, since = Replaced(path), written - _SLACK_SECONDS
-    others, scanned = list(map(Replaced, staying)), set()
+    others, scanned, former = list(map(Replaced, staying)), set(), cache(partial(_former_places, target.path))
     for build in _builds(target.path, version, since):
         with suppress(PrepError, OSError):
             found = Version.open(build.version)
-            places = filter(target.holds, _places_read(found.info) if build.places is None else build.places)
-            if any(not any(other.holds(place) for other in others) for place in places):
-                return found
+            # What stays has no former place to tell it by.
+            targets = [target] if staying else [target, *former(found.path.parent)]
+            for place in _places_read(found.info) if build.places is None else build.places:
+                if any(each.holds(place) for each in targets) and not any(other.holds(place) for other in others):
+                    return found
             if media and build.time >= since and found.path not in scanned:
                 scanned.add(found.path)
-                if target.holds_rows_of(found):
+                if any(each.holds_rows_of(found) for each in targets):
                     return found
     return None
+
+
+def _former_places(path: Path, versions: Path) -> list[Replaced]:
+    """Where a path lay when the versions in a folder were built, if their project has been moved or copied since."""
+    shelf, places = Shelf(versions.parent.parent, versions.name), set()
+    for record in () if isinstance(path, Url) else read_records(shelf):
+        then, now = Path(record.file[1]), record.path(shelf)
+        while now and now.name and now.name == then.name:
+            then, now = then.parent, now.parent
+        if now and now != then and path.is_relative_to(now):
+            places.add(then / path.relative_to(now))
+    return list(map(Replaced, places))
 
 
 def check_unread(path: Path, version: Path | None = None, role: str = "a source", **options: Any) -> None:

@@ -99,8 +99,15 @@ class Output:
             yield notes
 
     def _spare_saved(self) -> list[str]:
-        """Move aside what the run's end would write over. Someone may have put it there, or edited it."""
-        if not (found := sorted(path for path in self.folder.iterdir() if _SAVED.fullmatch(path.name))):
+        """Move aside what the run would write over. Someone may have put it there, or edited it."""
+        done = steps_in(self.last_checkpoint())
+
+        def is_in_the_way(path: Path) -> bool:
+            # The trainer saves its state last, so a checkpoint that has one is no half-written one of this run.
+            is_later = re.fullmatch("checkpoint-[0-9]+", path.name) and steps_in(path) > done
+            return bool(_SAVED.fullmatch(path.name) or (is_later and (path / "trainer_state.json").exists()))
+
+        if not (found := sorted(filter(is_in_the_way, self.folder.iterdir()))):
             return []
         self._check_unread(staying=set(self.folder.iterdir()) - set(found))
         (spare := free_name(self.folder / "files")).mkdir()

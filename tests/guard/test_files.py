@@ -137,7 +137,9 @@ def test_a_list_of_flagged_rows_that_became_a_manifest_stays(cli, refused, proje
     soundfile.write("0.wav", np.clip(voice(0) * 20, -1, 1), 16000)
     prep.run("pipeline.yaml", workers=0)
     cli("report pipeline.yaml --csv flagged.csv")
-    Path("again.yaml").write_text("splits: {train: flagged.csv}\nstages: [clean_text]\n")
+    Path("again.yaml").write_text(
+        "splits: {train: {path: flagged.csv, columns: {audio: null}}}\nstages: [clean_text]\n"
+    )
     prep.run("again.yaml", workers=0)
     refused("report pipeline.yaml --csv flagged.csv", "was built from it")
 

@@ -48,6 +48,17 @@ def test_a_store_nearby_needs_no_note_in_the_users_cache(shards, refused, home):
     refused(f"export pipeline.yaml shards {AGAIN}", "is a source")
 
 
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+@pytest.mark.parametrize("source", ["../out/train_manifest.json", "mine.jsonl"])
+def test_a_source_stays_one_in_a_project_that_has_moved(project, refused, tmp_path, monkeypatch, move, source):
+    audio = next(prep.export_version("pipeline.yaml", "out", "nemo", workers=0).path.rglob("0.wav"))
+    reader("more/second.yaml", source, output="../build")
+    Path("more/mine.jsonl").write_text(json.dumps({"audio": os.path.relpath(audio, "more")}) + "\n")
+    prep.run("more/second.yaml", workers=0)
+    monkeypatch.chdir(move(project, tmp_path / "moved"))
+    refused(f"export pipeline.yaml out {AGAIN}", "is a source")
+
+
 def test_a_pipeline_does_not_list_its_source_as_an_export(shards, refused):
     reader("second.yaml", "shards/train/*.tar", exports=[{"format": "webdataset", "path": "shards"}])
     refused("run second.yaml", r"second.yaml:1: .*shards is a source")

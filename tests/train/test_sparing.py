@@ -22,6 +22,8 @@ def test_only_checkpoints_that_nobody_needs_are_deleted(tmp_path):
     (folder / "checkpoint-1/notes.txt").write_text("the best")
     build_from(tmp_path, folder / "checkpoint-2")
     (folder / "checkpoint-3/complete").write_bytes(b"")
+    (folder / "checkpoint-5").mkdir()
+    (folder / "checkpoint-5/trainer_state.json").write_text("from elsewhere")
     mine = {"config.json": "{}", "batches-of-mine.jsonl": "mine", "notes.json": "[]"}
     for name, text in mine.items():
         (folder / name).write_text(text)
@@ -29,6 +31,7 @@ def test_only_checkpoints_that_nobody_needs_are_deleted(tmp_path):
         run(pipeline, restart=True)
     assert run(pipeline, keep_checkpoints=1).finished
     assert sorted(path.name[-1] for path in folder.glob("checkpoint-*")) == ["1", "2", "6"]
+    assert (folder / "files.old1/checkpoint-5/trainer_state.json").read_text() == "from elsewhere"
     assert [(folder / name).read_text() for name in ("files.old1/config.json", *list(mine)[1:])] == [*mine.values()]
 
 
