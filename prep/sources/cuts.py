@@ -40,7 +40,7 @@ def channels_of(holder: Json) -> list[int]:
 
 def _on_channels(cut: Json) -> list[Json]:
     """Where some supervisions are on the cut's channels, those on others are speech that it does not hold."""
-    spoken, own = cut.get("supervisions") or [], set(channels_of(cut))
+    spoken, own = cut["supervisions"], set(channels_of(cut))
     if len(spoken) < 2 or "channel" not in cut:
         return spoken
     return [one for one in spoken if "channel" not in one or own.intersection(channels_of(one))] or spoken
@@ -48,7 +48,10 @@ def _on_channels(cut: Json) -> list[Json]:
 
 def _held(cut: Json) -> list[Json]:
     """The supervisions whose speech lies in a cut. Raises `BadRow` if it holds only some of one's words."""
-    spoken, length = _on_channels(cut), cut["duration"]
+    spoken, length = cut["supervisions"], cut["duration"]
+    if len(spoken) == 1 and not spoken[0].get("start") and spoken[0].get("duration") == length:
+        return spoken
+    spoken = _on_channels(cut)
     whole, partial, is_trimmed = [], [], False
     for one in spoken:
         start = one.get("start", 0.0)

@@ -73,6 +73,8 @@ def is_keyed_table(probe: Probe) -> bool:
 
 def _is_manifest(probe: Probe, name: str) -> bool:
     """A corpus has other tables too, about speakers or licences. A manifest names media."""
+    if name == "table" and probe.suffix == ".txt" and len(probe.lines) < 2:
+        return False
     if name == "table":
         return bool({"audio", "video"} & assign_roles(table_columns(probe), {}).keys()) and not is_keyed_table(probe)
     return getattr(load_format(name), "stands_alone", lambda _: True)(probe)
@@ -84,12 +86,13 @@ def _listing(path: Path) -> list[Found]:
         name = recognise(probe, _LISTED)
         if not name or not _is_manifest(probe, name) or is_output_file(path):
             return []
+        parts = _parts(probe, name)
     except RemoteError:
         raise
     except PrepError:
         return []
     require_utf8(path)
-    return _parts(probe, name)
+    return parts
 
 
 def _candidates(probe: Probe) -> list[str]:

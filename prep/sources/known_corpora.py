@@ -14,7 +14,8 @@ _FILE = r"[^/]+$"
 # Patterns of a media file's whole path, and the language where the corpus has one. Each group becomes a column.
 _PATHS = (
     # TIMIT
-    (r"(?i)/(?P<speaker>[a-z]+[0-9])/s[aix][0-9]+\.(?:wav|sph|flac)[^/]*$", "en"),
+    (r"(?i)/(?P<speaker>[fm][a-z]{3}[0-9])/s[aix][0-9]+\.[^/]+$", "en"),
+    (r"(?i)/(?P<speaker>[a-z]+[0-9]+)/s[aix][0-9]+\.[^/]+$", None),
     # VCTK
     (r"/wav48\w*/(?P<speaker>[ps][0-9]+)/[ps][0-9]+_[0-9]+_(?P<mic>mic[12])\.\w+$", "en"),
     (r"/wav48\w*/(?P<speaker>[ps][0-9]+)/[ps][0-9]+_[0-9]+\.\w+$", "en"),

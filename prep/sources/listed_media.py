@@ -12,7 +12,7 @@ from prep.sources.media_tree import MEDIA, TEXT_NAME, MediaTree, composed, scan
 from prep.sources.paths import MEDIA_FILE, find_root, locate, tidy
 from prep.sources.records import MEDIA_DETAILS, Records
 from prep.sources.spec import Source
-from prep.sources.split_names import split_in
+from prep.sources.split_names import split_of_folder
 from prep.sources.tables import Column
 
 _FOLDER_OF_LISTS = re.compile(r"(?i)^(file_?)?lists?$|^(data|manifests?|splits?|asr_opt)$")
@@ -102,7 +102,7 @@ class MediaFinder:
             for side, name in enumerate(MEDIA_DETAILS["audio"]):
                 records.details[name] = pa.array([path and members[path][side] for path in paths], pa.string())
         # One list may serve the folders of several splits, as AISHELL-1's does.
-        splits = {folder: next(filter(None, map(split_in, folder.split("/"))), None) for folder in self._tree.media}
+        splits = {folder: split_of_folder(folder) for folder in self._tree.media}
         if len(set(splits.values()) - {None}) > 1:
             marks = [path and splits[path[: path.rfind("/") + 1]] for path in paths]
             if len(set(marks) - {None}) > 1:

@@ -17,6 +17,7 @@ from prep.remote.client import RemoteError
 from prep.sources.keyed_text import KeyedText, is_list_name, read_keyed
 from prep.sources.media_tree import MEDIA, MEDIA_FOLDER, TEXT_NAME, MediaTree, composed
 from prep.sources.spec import Source
+from prep.sources.split_names import split_of_folder
 from prep.sources.text_files import decode, read_small
 from prep.sources.transcripts import holds_phones, parse_transcript
 
@@ -113,6 +114,11 @@ class Pairing:
             scope |= {name for name in self._scope(folder) if not MEDIA_FOLDER.search(name)}
         found = self._by_stem.get(key := composed(key)) or self._by_stem.get(MEDIA.sub("", key), [])
         return [utterance for utterance in found if scope <= _parts(utterance.folder)] if scope else found
+
+    def only_match(self, key: str) -> list[Utterance]:
+        """What a key stands for among the media outside the splits' folders, unless that is unclear."""
+        found = [utterance for utterance in self._named(key, frozenset()) if not split_of_folder(utterance.folder)]
+        return [] if len(found) > 1 and self._are_rivals(found) else found
 
     @staticmethod
     def _are_rivals(found: list[Utterance]) -> bool:

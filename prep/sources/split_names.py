@@ -29,6 +29,12 @@ def split_in(name: str) -> str | None:
     return re.sub(r"[-_.](manifest|cuts|supervisions|recordings|metadata|(file_?)?list(?![a-z]))", "", name)
 
 
+def split_of_folder(folder: str) -> str | None:
+    """The outermost part of a relative path that is named for evaluation, or `train` if one is named for that."""
+    named = list(filter(None, map(split_in, folder.split("/"))))
+    return next((name for name in named if not is_training_name(name)), "train" if named else None)
+
+
 def group_by_split(folder: Path, files: Iterable[Path]) -> dict[str, list[Path]]:
     """By the innermost part of each path that names a split, and `train` if none does."""
     groups: dict[str, list[Path]] = {}

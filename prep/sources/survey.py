@@ -12,12 +12,15 @@ from prep import columns
 from prep.errors import PrepError, Unreadable
 from prep.remote import objects
 from prep.remote.addresses import bucket_address, is_url
-from prep.remote.paths import as_path, exists
+from prep.remote.paths import absolute, as_path, exists, within
 from prep.sources.discovery import Found, discover, refuse_empty
+from prep.sources.formats import recognise
+from prep.sources.formats.folder import splits as media_splits
 from prep.sources.formats.hub import split_names
 from prep.sources.marks import find_marks, marking_columns, misplaced
 from prep.sources.patterns import matching_paths
 from prep.sources.prefixes import find_setting, suggest_swap
+from prep.sources.probe import Probe
 from prep.sources.reading import manifests, read_source
 from prep.sources.spec import HUB, Source
 from prep.sources.split_names import is_training_name, split_in
@@ -26,6 +29,8 @@ from prep.sources.text_files import plain_name
 from prep.sources.unused_text import UnusedText
 
 SAMPLE_ROWS = 200
+_STOPS = " Until then, `prep run` stops."
+_FILES = (columns.AUDIO_FILE, columns.VIDEO_FILE)
 Entry = dict[str, Any]
 
 
@@ -156,7 +161,7 @@ def _sample(entry: Entry, survey: Survey) -> pa.Table:
     try:
         rows = manifest.table(limit=SAMPLE_ROWS)
     except UnusedText as error:
-        survey.warnings.append(f"{error} Until then, `prep run` stops.")
+        survey.warnings.append(f"{error}{_STOPS}")
         return _sample(entry | {"columns": {"text": None}}, survey)
     if manifest.format == "folder":
         survey.warnings += manifest.notes
@@ -180,7 +185,7 @@ def _count_gaps(entry: Entry, rows: pa.Table, survey: Survey) -> None:
 
 def _check_media(entry: Entry, rows: pa.Table, survey: Survey) -> None:
     """Add the setting that finds the media, or a warning."""
-    present = [name for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in rows.column_names]
+    present = [name for name in _FILES if name in rows.column_names]
     files = list(dict.fromkeys(file for name in present for file in rows[name].drop_null().to_pylist()))
     objects.learn(filter(is_url, files))
     missing = [file for file in files if not exists(file)]
@@ -206,9 +211,8 @@ def _add(split: str, entry: Entry, rows: pa.Table, survey: Survey) -> None:
     survey.splits.setdefault(split, []).append(entry)
 
 
-def survey_corpus(path: str) -> Survey:
-    survey = Survey()
-    for name, entry in _named_entries(path, survey):
+def _survey(entries: list[tuple[str | None, Entry]], survey: Survey, path: str) -> Survey:
+    for name, entry in entries:
         if not len(rows := _sample(entry, survey)):
             survey.warnings.append(f"Left out {entry['path']}, which has no rows.")
             continue
@@ -218,3 +222,60 @@ def survey_corpus(path: str) -> Survey:
         raise PrepError(f"{path} has no rows.")
     survey.splits = dict(sorted(survey.splits.items(), key=lambda item: item[0] != "train"))
     return survey
+
+
+def _bare_media(top: Path) -> Survey:
+    """The folder as it would be read if it had no manifests."""
+    names = media_splits(Probe(top), Source(path=str(top), format="folder"))
+    entry = {"path": top, "format": "folder"}
+    entries = [(name, entry | ({"split": name} if len(names) > 1 else {})) for name in names]
+    return _survey(list(entries), Survey(), str(top))
+
+
+def _with_text_nearby(survey: Survey, top: Path) -> Survey:
+    """A table of lengths or speakers also names media, and must not hide the transcripts that lie with it."""
+    try:
+        bare = _bare_media(top)
+    except PrepError:
+        return survey
+    manifests = ", ".join(dict.fromkeys(str(entry["path"]) for entries in survey.splits.values() for entry in entries))
+    if not bare.is_labelled():
+        survey.warnings += [warning.removesuffix(_STOPS) for warning in bare.warnings if warning.endswith(_STOPS)]
+        return survey
+    if len(survey.splits) <= len(bare.splits) and not survey.any_has(columns.OFFSET):
+        bare.warnings.append(f"Left out {manifests}, which gives no transcripts. They are read from the text files.")
+        return bare
+    survey.warnings.append(
+        f"{manifests} gives no transcripts, and the text files in {top} are left unused. Name each row's file in a "
+        "column `text_path`, or read the media without the manifests with `format: folder`."
+    )
+    return survey
+
+
+def _warn_of_unlisted_splits(survey: Survey, top: Path) -> None:
+    """Such as a test/ that has audio alone, beside a train/ that has a manifest."""
+    places = [entry["path"] for entries in survey.splits.values() for entry in entries]
+    files = [
+        file
+        for rows in survey.samples
+        for name in _FILES
+        if name in rows.column_names
+        for file in rows[name].to_pylist()
+    ]
+    for folder in Probe(top).subfolders:
+        is_read = any(within(place, folder) or place == top for place in places)
+        if split_in(folder.name) and not is_read and not any(f"{file}".startswith(f"{folder}/") for file in files):
+            if split_in(folder.name) not in survey.splits and recognise(Probe(folder), ["folder"]):
+                survey.warnings.append(
+                    f"Left out {folder}, which has media and no manifest. It can be a source itself."
+                )
+
+
+def survey_corpus(path: str) -> Survey:
+    survey = Survey()
+    _survey(_named_entries(path, survey), survey, path)
+    top = None if survey.formats & {"hub", "folder"} else absolute(path)
+    if top is None or not top.is_dir():
+        return survey
+    _warn_of_unlisted_splits(survey, top)
+    return survey if survey.any_has(columns.TEXT) else _with_text_nearby(survey, top)

@@ -9,6 +9,9 @@ from prep.sources.text_files import decode, read_small
 _PAUSES = ("sil", "sp", "pau", "h#", "<sil>")
 _TIME = r"[0-9]+(?:\.[0-9]+)?"
 _TIMED = re.compile(rf"({_TIME})\s+({_TIME})(?:\s+(.*))?")
+_CLOCK = r"[0-9]+:[0-9:.,]+"
+# As Whisper prints its segments.
+_CLOCK_SPAN = re.compile(rf"^\[{_CLOCK} *-+> *{_CLOCK}\]\s*")
 # A quarter of a second, at 16 kHz.
 _FEWEST_SAMPLES = 4000
 
@@ -64,6 +67,8 @@ def parse_transcript(name: str, text: str) -> str:
         return lines[0].removeprefix("Text:").strip()
     if lines[0][0].isdigit() and (labels := _without_times(name, lines)):
         return " ".join(label for label in labels if label not in _PAUSES)
+    if all(map(_CLOCK_SPAN.match, lines)):
+        return " ".join(filter(None, (_CLOCK_SPAN.sub("", line) for line in lines)))
     first, *rest = lines[0].split(maxsplit=1)
     if rest and len(first) > 3 and first == name.rpartition("/")[2].rpartition(".")[0] and re.search(r"\D\d", first):
         # A line that was cut from a list still starts with its id.

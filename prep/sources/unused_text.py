@@ -22,13 +22,14 @@ class UnusedText(PrepError):
     """Media has no transcripts, though text files lie with it."""
 
 
-def _speaks_of(tree: MediaTree, file: str, stems: set[str]) -> bool:
+def _speaks_of(tree: MediaTree, file: str, stems: set[str], is_legible: bool) -> bool:
     """Whether a file has sentences beside the media's names, or one sentence for each file."""
     try:
-        lines = Probe(tree.root / file).lines[:1000]
+        # The names of files show in any encoding.
+        lines = Probe(tree.root / file, None if is_legible else "latin-1").lines[:1000]
     except PrepError:
         return False
-    sentences = list(filter(_SENTENCE.search, lines))
+    sentences = list(filter(_SENTENCE.search, lines)) if is_legible else lines
     if 2 * sum(not stems.isdisjoint(re.findall(r"[\w-]*[0-9_][\w-]*", line)) for line in sentences) > len(lines):
         return not _describes_media(lines[0])
     return len(sentences) == len(lines) == len(stems) > 1 and file.endswith(".txt")
@@ -36,6 +37,12 @@ def _speaks_of(tree: MediaTree, file: str, stems: set[str]) -> bool:
 
 def _describes_media(header: str) -> bool:
     return bool(re.search(r"(?i)(^|[,;\t\"])(title|description|comments?|notes?|artist)([,;\t\"]|$)", header))
+
+
+def may_be_transcripts(name: str) -> bool:
+    """By its name alone."""
+    is_text = os.path.splitext(name.lower())[1] in (*_FOR_SPEECH, *_DOCUMENTS, ".csv", ".tsv")
+    return is_text and not ABOUT_CORPUS.search(name.rpartition("/")[2])
 
 
 def unused_text(tree: MediaTree, pairs: Pairs) -> list[str]:
@@ -55,7 +62,8 @@ def unused_text(tree: MediaTree, pairs: Pairs) -> list[str]:
                 plain.append(folder + name)
     numbered = [file for file in plain if re.search(r"[0-9][^/]*\.txt$", file)]
     sure += numbered if len(numbered) >= max(2, len(stems) / 2) else ()
-    sure += [file for file in plain[:_OPENED] if not file.endswith(".json") and _speaks_of(tree, file, stems)]
+    opened = [file for file in plain[:_OPENED] if not file.endswith(".json")]
+    sure += [file for file in opened if _speaks_of(tree, file, stems, file not in pairs.unreadable)]
     sure += [file for file, error in pairs.unreadable.items() if isinstance(error, UnclearColumns)]
     sure = list(dict.fromkeys(sure))
     return [file for file in sure[:100] if not is_output_file(tree.root / file)] + sure[100:]

@@ -126,6 +126,7 @@ def test_files_about_a_corpus_raise_no_alarm(tmp_path):
         ("a.txt", "0 32000 the kettle\n", "the kettle"),
         ("a.txt", "0.0\t1.5\tthe kettle\n1.5\t2.0\tis on\n", "the kettle is on"),
         ("a.lab", "0 2000000 sil\n2000000 5000000 hello\n", "hello"),
+        ("a.txt", "[00:00.000 --> 00:01.500]  the kettle\n[00:01.500 --> 00:02.000]  is on", "the kettle is on"),
         ("utt_01.txt", "utt_01 the kettle", "the kettle"),
         *(("a.txt", text, text) for text in ["1 2 3 go", "0 1 is the score", "10 20000 people", "0 7700 900123"]),
         ("1984.txt", "1984 is a novel", "1984 is a novel"),
@@ -133,3 +134,54 @@ def test_files_about_a_corpus_raise_no_alarm(tmp_path):
 )
 def test_times_and_ids_are_no_part_of_a_transcript(name, content, text):
     assert parse_transcript(name, content) == text
+
+
+def test_a_list_in_another_encoding_is_named_and_then_read(tmp_path, read):
+    (write(tmp_path, AUDIO) / "all.txt").write_bytes("a1 今天天气很好\na2 我们去公园\n".encode("gb18030"))
+    with pytest.raises(PrepError, match=r"all\.txt:1: this is not utf-8"):
+        read(tmp_path)
+    assert texts(read(tmp_path, encoding="gb18030")) == ["今天天气很好", "我们去公园"]
+
+
+def test_lists_of_names_keep_evaluation_out_of_training(tmp_path):
+    clips = {"main/55/00001": ONE, "main/63/00001": TWO, "pretrain/63/00001": THREE}
+    files = {f"{name}.wav": None for name in clips} | {f"{name}.txt": text for name, text in clips.items()}
+    pipeline, _ = init(
+        write(tmp_path / "c", files | {"train.txt": "55/00001\n", "test.txt": "63/00001 NF\n"}), tmp_path
+    )
+    assert [row[1:] for row in summary(rows_of(pipeline), "text")] == [("test", TWO), ("train", THREE), ("train", ONE)]
+
+
+def test_a_table_of_lengths_hides_no_transcripts(tmp_path):
+    files = AUDIO | {"txt/a1.txt": ONE, "txt/a2.txt": TWO, "lengths.csv": "file,duration\nwav/a1.wav,1\nwav/a2.wav,1\n"}
+    pipeline, warnings = init(write(tmp_path / "c", files), tmp_path)
+    assert texts(rows_of(pipeline)) == [ONE, TWO]
+    assert "lengths.csv, which gives no transcripts" in warnings[0]
+
+
+def test_format_folder_reads_the_media_without_its_manifests(tmp_path, read):
+    write(tmp_path, AUDIO | {"train.csv": f"audio,text\nwav/a1.wav,{ONE}\n", "test.csv": f"audio,text\nwav/a2.wav,b\n"})
+    assert texts(read(tmp_path, format="folder")) == [None, None]
+
+
+def test_init_names_a_split_that_no_manifest_lists(tmp_path):
+    files = {"train/a.wav": None, "train/metadata.csv": f"file_name,text\na.wav,{ONE}\n", "test/b.wav": None}
+    assert "c/test, which has media and no manifest" in init(write(tmp_path / "c", files), tmp_path)[1][0]
+
+
+@pytest.mark.parametrize("listing", ["metadata.csv", "84/84-1.trans.txt", "txt/a1.txt"])
+def test_a_corpus_in_its_archive_is_not_read_as_unlabelled(tmp_path, read, listing):
+    write(tmp_path, {"c.tar.gz": AUDIO | {"README.txt": "About it", listing: f"a1 {ONE}"}})
+    with pytest.raises(PrepError, match=f"paired with it: {listing}. If it is a corpus's archive, unpack it"):
+        read(tmp_path / "c.tar.gz")
+
+
+def test_the_splits_in_one_archive_stay_apart(tmp_path):
+    write(tmp_path, {"c.tar": {"train/a.wav": None, "train/a.txt": ONE, "test/b.wav": None, "test/b.txt": TWO}})
+    assert summary(rows_of(init(tmp_path / "c.tar", tmp_path)[0]), "text") == [("a", "train", ONE), ("b", "test", TWO)]
+
+
+@pytest.mark.parametrize(("text", "model"), [(ONE, "base-960h"), ("佢今日唔返工", "xls-r"), ("Сегодня тепло", "xls-r")])
+def test_init_chooses_a_model_for_the_language(tmp_path, text, model):
+    pipeline, _ = init(write(tmp_path / "c", {"a.wav": None, "a.txt": text}), tmp_path)
+    assert f"model: facebook/wav2vec2-{model}" in pipeline.read_text(encoding="utf-8")

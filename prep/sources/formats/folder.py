@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ from prep.errors import PrepError
 from prep.remote.paths import open_binary, relative
 from prep.sources.archives import TAR_FILE
 from prep.sources.discovery import find_manifests
-from prep.sources.keyed_text import KeyedText
+from prep.sources.keyed_text import KeyedText, is_list_name
 from prep.sources.known_corpora import add_known_columns
 from prep.sources.media_tree import MEDIA, MediaTree, holds_bare_media, listings, of_files, scan, surroundings
 from prep.sources.pairing import Pairing, Pairs, Utterance, utterances_in
@@ -23,12 +24,16 @@ from prep.sources.patterns import matching_paths
 from prep.sources.probe import Probe
 from prep.sources.records import MEDIA_DETAILS, Records
 from prep.sources.spec import Source
-from prep.sources.split_names import choose_split, is_training_name, split_in
+from prep.sources.split_names import choose_split, is_training_name, split_in, split_of_folder
 from prep.sources.tables import concatenate
+from prep.sources.text_files import read_text
 from prep.sources.unused_text import listed, refusal, unused_text
 
 _VIDEO = re.compile(VIDEO_FILE)
 _COMPARED_BYTES = 1 << 16
+_NAME_LISTS = (".txt", ".list", ".lst")
+# In a folder with more, each text file is one row's.
+_FILES_AMONG_LISTS = 200
 
 
 def recognises(probe: Probe) -> bool:
@@ -42,11 +47,6 @@ def recognises(probe: Probe) -> bool:
     return any(map(holds_bare_media, tars))
 
 
-def _split_of(folder: str) -> str | None:
-    named = list(filter(None, map(split_in, folder.split("/"))))
-    return next((name for name in named if not is_training_name(name)), "train" if named else None)
-
-
 def _head(path: Path) -> bytes:
     with open_binary(path) as file:
         return file.read(_COMPARED_BYTES)
@@ -54,10 +54,10 @@ def _head(path: Path) -> bytes:
 
 def _leave_out_copies(tree: MediaTree) -> list[str]:
     """THCHS-30 has all its files in data/, and again in train/, dev/ and test/. Returns the folders that lost files."""
-    loose = [folder for folder in tree.media if not _split_of(folder)]
+    loose = [folder for folder in tree.media if not split_of_folder(folder)]
     if tree.members or len(loose) in (0, len(tree.media)):
         return []
-    sorted_out = {name: folder for folder, names in tree.media.items() if _split_of(folder) for name in names}
+    sorted_out = {name: folder for folder, names in tree.media.items() if split_of_folder(folder) for name in names}
     narrowed = []
     for folder in loose:
         twins = [name for name in tree.media[folder] if name in sorted_out]
@@ -90,26 +90,43 @@ class _Corpus:
     def all_pairs(self) -> Pairs:
         return self.pairing.pair(list(self.files))
 
+    def _listed_for_evaluation(self) -> dict[Utterance, str]:
+        """From lists such as test.txt, whether they give transcripts or, as LRS2's do, only names."""
+        splits: dict[Utterance, str] = {}
+        named = [
+            (folder + name, split)
+            for folder, names in self.tree.others.items()
+            for name in (names if folder.count("/") < 2 and len(names) < _FILES_AMONG_LISTS else ())
+            if (split := split_in(name)) and not is_training_name(split) and is_list_name(name)
+        ]
+        for file, split in named:
+            if file.endswith(_NAME_LISTS) and not self.pairing.is_known(file.rpartition(".")[0]):
+                with suppress(PrepError):
+                    lines = read_text(self.tree.root / file, self.source.encoding).splitlines()
+                    keys = (words[0] for words in map(str.split, lines) if words)
+                    splits |= dict.fromkeys((found for key in keys for found in self.pairing.only_match(key)), split)
+        paired = self.all_pairs.lines.items() if named else ()
+        return splits | {found: line.table.split or "" for found, line in paired if line.table.is_for_evaluation}
+
     def splits(self) -> dict[str, list[Utterance]]:
-        """Media is the split's that its folder is named for, or else its list. All the rest is `train`."""
-        by_folder = {folder: _split_of(folder) for folder in self.tree.media}
-        names = (name for names in self.tree.others.values() for name in names)
-        lines = self.all_pairs.lines if not any(by_folder.values()) and any(map(split_in, names)) else {}
+        """Media is the split's that its folder is named for, or else a list. All the rest is `train`."""
+        by_folder = {folder: split_of_folder(folder) for folder in self.tree.media}
+        by_list = {} if all(by_folder.values()) else self._listed_for_evaluation()
         groups: dict[str, list[Utterance]] = {}
         for utterance in self.files:
-            split = by_folder[utterance.folder]
-            if (line := lines.get(utterance)) and line.table.is_for_evaluation:
-                split = line.table.split
-            groups.setdefault(split or "train", []).append(utterance)
+            groups.setdefault(by_folder[utterance.folder] or by_list.get(utterance, "train"), []).append(utterance)
         return groups
 
     def pairs(self, wanted: list[Utterance]) -> Pairs:
         return self.all_pairs if len(wanted) == len(self.files) else self.pairing.pair(wanted)
 
 
-def splits(probe: Probe) -> list[str]:
-    _leave_out_copies(tree := scan(probe.path))
-    return list(_Corpus(tree, Source(path=str(probe.path), encoding=probe.encoding)).splits())
+def splits(probe: Probe, source: Source | None = None) -> list[str]:
+    tree = scan(probe.path)
+    if source and source.format:
+        _leave_out_manifests(tree)
+    _leave_out_copies(tree)
+    return list(_Corpus(tree, source or Source(path=str(probe.path), encoding=probe.encoding)).splits())
 
 
 def _media_records(corpus: _Corpus, wanted: list[Utterance]) -> tuple[Records, list[Utterance]]:
@@ -187,13 +204,13 @@ def _wants_text(source: Source) -> bool:
 
 def _leave_out_manifests(tree: MediaTree) -> None:
     """`format: folder` asks for the media without them."""
-    for found in find_manifests(tree.root):
-        folder, slash, name = relative(found.path, tree.root).removeprefix(".").rpartition("/")
-        if found.path.is_dir():
-            folder = f"{folder}{slash}{name}/".removeprefix("/")
-            tree.others[folder] = [name for name in tree.others.get(folder, ()) if not re.match("meta|manifest", name)]
-        elif name in tree.others.get(folder + slash, ()):
-            tree.others[folder + slash].remove(name)
+    places = {relative(found.path, tree.root) for found in find_manifests(tree.root)}
+    stems = {name.partition(".")[0] for names in tree.media.values() for name in names} if places else set()
+    for folder, names in tree.others.items() if places else ():
+        is_inside = any(place == "." or folder.startswith(f"{place}/") for place in places)
+        names[:] = [
+            name for name in names if name.partition(".")[0] in stems or not (is_inside or folder + name in places)
+        ]
 
 
 def read(path: Path, source: Source) -> Iterator[Records]:

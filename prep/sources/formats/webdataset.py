@@ -13,11 +13,12 @@ from prep.sources.paths import MEDIA_FILE, VIDEO_FILE
 from prep.sources.patterns import in_natural_order
 from prep.sources.probe import Probe
 from prep.sources.records import ALREADY_CUT, MALFORMED, MEDIA_DETAILS, Problem, Records, Row
-from prep.sources.roles import name_key
+from prep.sources.roles import assign_roles, name_key
 from prep.sources.spec import Source
-from prep.sources.split_names import choose_split, group_by_split
+from prep.sources.split_names import choose_split, group_by_split, split_of_folder
 from prep.sources.text_files import decode
 from prep.sources.transcripts import parse_transcript
+from prep.sources.unused_text import UnusedText, listed, may_be_transcripts
 
 _TEXT_MEMBER = r"(?i)\.(json|txt|text|transcript|wrd|lab|cls|spk|speaker|lang)$"
 _TRANSCRIPTS = ("txt", "lab", "normalized.txt", "wav.txt", "flac.txt", "mp3.txt")
@@ -124,8 +125,38 @@ def _read_sample(number: int, key: str, entries: Iterable[Entry], tar: Path, sou
     return row
 
 
+def _refuse_unused_text(tar: Path, samples: list[tuple[str, list[Entry]]], rows: list[Row]) -> None:
+    """The archive that a corpus is downloaded as has its transcripts apart from its audio."""
+    if any(row.details and assign_roles(row.fields, {}).keys() & {"text"} for row in rows):
+        return
+    unread = (
+        entry.name
+        for (_, entries), row in zip(samples, rows, strict=True)
+        for entry in entries
+        if not row.details or entry.data is None
+    )
+    if any(row.details for row in rows) and (left := list(filter(may_be_transcripts, unread))):
+        raise UnusedText(
+            f"{tar}: its media has no transcripts, and these members could not be paired with it: {listed(left)}. "
+            "If it is a corpus's archive, unpack it and run `prep init` on the folder. If the media is meant to be "
+            "unlabelled, write `columns: {text: null}` on the source."
+        )
+
+
+def _mark_splits(keys: list[str], rows: list[Row]) -> None:
+    """An archive may hold the folders of both training and evaluation."""
+    folders = [key.rpartition("/")[0] for key in keys]
+    splits = {folder: split_of_folder(folder) for folder in set(folders)}
+    if "train" in splits.values() and len(set(splits.values()) - {None}) > 1:
+        for folder, row in zip(folders, rows, strict=True):
+            row.fields.setdefault("split", splits[folder])
+
+
 def read(path: Path, source: Source) -> Iterator[Records]:
     for tar in choose_split(_shards(Probe(path)), source.split, path) if path.is_dir() else [path]:
         samples = _samples(tar, source)
         rows = [_read_sample(number, *sample, tar, source) for number, sample in enumerate(samples, 1)]
+        if "text" not in source.columns:
+            _refuse_unused_text(tar, samples, rows)
+        _mark_splits([key for key, _ in samples], rows)
         yield Records.of(tar, rows, roles={**ALREADY_CUT, "audio": "audio", "video": "video"}, root=tar.parent)
