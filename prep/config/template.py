@@ -24,10 +24,12 @@ def as_name(text: str) -> str:
 
 
 def _yaml(value: Any, folder: Path) -> str:
+    if value is None or isinstance(value, int | float):
+        return json.dumps(value)
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_yaml(key, folder)}: {_yaml(item, folder)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join("null" if item is None else _yaml(item, folder) for item in value) + "]"
+        return "[" + ", ".join(_yaml(item, folder) for item in value) + "]"
     text = _near(value, folder) if isinstance(value, Path) else str(value)
     if re.fullmatch(r"(\.{1,2}/|/|[^\W\d])[\w./-]*|\.{1,2}", text) and text.lower() not in _YAML_WORDS:
         return text

@@ -175,7 +175,8 @@ def _through_lhotse(cut: Json, manifest: Path, root: Path, source: Source) -> tu
         if plain and plain.channel is None:
             audio.update(type="file", source=plain.path)
         if audio["type"] in _PLAIN:
-            audio["source"], name = locate_one(audio["source"], root, source.swap_prefix)
+            names.append(audio["source"])
+            audio["source"] = locate_one(audio["source"], root, source.swap_prefix)[0]
             if is_url(audio["source"]):
                 raise PrepError(
                     f"{manifest}: cut '{cut['id']}' mixes or transforms audio, which works only with files on this "
@@ -183,7 +184,6 @@ def _through_lhotse(cut: Json, manifest: Path, root: Path, source: Source) -> tu
                 )
             audio["type"] = "file"
             files.append(audio["source"])
-            names.append(name)
         elif source.allow_commands:
             audio["source"], known = f"cd {shlex.quote(str(root))} && {audio['source']}", False
         else:

@@ -12,7 +12,7 @@ from prep.remote.client import RemoteError
 from prep.remote.paths import exists
 from prep.sources.dialect import TITLE_LINES, Dialect, find_header
 from prep.sources.formats import LAYOUTS, load_format, recognise
-from prep.sources.paths import MEDIA_FILE
+from prep.sources.paths import MEDIA_FILE, SPREADSHEETS
 from prep.sources.probe import Probe
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
@@ -35,7 +35,18 @@ class Found(NamedTuple):
     """What `split:` must say, for a path that holds several."""
 
 
+def _first_sheet(probe: Probe) -> dict[str, list[str]]:
+    """The first cells of each column in a workbook's first manifest."""
+    table = load_format("table")
+    sheet = next(iter(table.splits(probe)), None)  # type: ignore[attr-defined]
+    records = next(table.read(probe.path, Source(path=str(probe.path), sheet=sheet)), None)
+    fields = records.fields.items() if records else ()
+    return {name: [str(cell) for cell in column[:TITLE_LINES].to_pylist()] for name, column in fields}
+
+
 def table_columns(probe: Probe) -> list[str]:
+    if probe.suffix in SPREADSHEETS:
+        return list(_first_sheet(probe))
     if probe.record or not probe.lines:
         return list(probe.record)
     position, delimiter = find_header(probe.path, probe.lines[:TITLE_LINES], Source(path=str(probe.path)))
@@ -56,10 +67,12 @@ def _parts(probe: Probe, name: str) -> list[Found]:
 
 def is_keyed_table(probe: Probe) -> bool:
     """Whether a table gives transcripts by id, for media that lies around it, and names no file."""
-    lines = probe.lines[:TITLE_LINES]
-    if not lines or re.search(rf"{MEDIA_FILE.removesuffix('$')}(?![a-z])", "\n".join(lines)):
-        return False
     try:
+        lines = probe.lines[:TITLE_LINES]
+        if probe.suffix in SPREADSHEETS:
+            lines = list(map("\t".join, zip(*_first_sheet(probe).values(), strict=True)))
+        if not lines or re.search(rf"{MEDIA_FILE.removesuffix('$')}(?![a-z])", "\n".join(lines)):
+            return False
         roles = assign_roles(table_columns(probe), {})
     except PrepError:
         return False

@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from prep.sources.formats import load_format
+from prep.sources.formats import table
 from prep.sources.json_files import read_document
 from prep.sources.lists import find_layout, read_list, refuse_doubt
 from prep.sources.media_tree import TEXT_NAME
+from prep.sources.paths import SPREADSHEETS
 from prep.sources.probe import Probe
 from prep.sources.records import Records
 from prep.sources.roles import assign_roles
@@ -59,15 +60,11 @@ class KeyedText:
         return f"{self.file}:{self.lines[position]}"
 
 
-def _table_suffixes() -> tuple[str, ...]:
-    return getattr(load_format("table"), "SUFFIXES", ())
-
-
 def is_list_name(name: str) -> bool:
     stem, suffix = os.path.splitext(plain_name(Path(name)).lower())
     if not suffix:
         return bool(re.match("text$|transcri|prompts|sentences", stem))
-    return suffix in (*LIST_SUFFIXES, *_table_suffixes()) and not ABOUT_CORPUS.search(name)
+    return suffix in (*LIST_SUFFIXES, *table.SUFFIXES) and not ABOUT_CORPUS.search(name)
 
 
 def _from_list(path: Path, probe: Probe, source: Source, is_known: Callable[[str], bool]) -> Iterator[Records]:
@@ -85,7 +82,7 @@ def _from_list(path: Path, probe: Probe, source: Source, is_known: Callable[[str
 def _from_table(path: Path, source: Source, is_known: Callable[[str], bool]) -> Iterator[Records]:
     """The key is the column that names the most media, whatever it is called."""
     key = None
-    for records in filter(len, load_format("table").read(path, source)):
+    for records in filter(len, table.read(path, source)):
         roles = assign_roles(records.fields, {role: name for role, name in source.columns.items() if name})
         if "text" not in roles or "offset" in roles:
             return
@@ -113,8 +110,8 @@ def read_keyed(root: Path, file: str, source: Source, is_known: Callable[[str], 
     """None if the file holds something else. `is_known` says whether a name is that of some media."""
     path = root / file
     probe = Probe(path, source.encoding)
-    is_workbook = probe.suffix in _table_suffixes() and not re.search("sv|json", probe.suffix)
-    if not is_workbook and any(is_known(key) and isinstance(text, str) for key, text in probe.record.items()):
+    is_workbook = probe.suffix in SPREADSHEETS
+    if any(is_known(key) and isinstance(text, str) for key, text in probe.record.items()):
         batches = _from_object(path, source) if TEXT_NAME.search(path.stem) else iter(())
     elif is_workbook or probe.record or probe.has_header:
         batches = _from_table(path, source, is_known)

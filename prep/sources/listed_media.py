@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.remote.paths import exists
-from prep.sources.media_tree import MEDIA, TEXT_NAME, MediaTree, composed, scan
+from prep.sources.media_tree import MEDIA, TEXT_NAME, MediaTree, scan
 from prep.sources.paths import MEDIA_FILE, find_root, locate, tidy
 from prep.sources.records import MEDIA_DETAILS, Records
 from prep.sources.spec import Source
+from prep.sources.spellings import nfc
 from prep.sources.split_names import split_of_folder
 from prep.sources.tables import Column
 
@@ -56,7 +57,7 @@ class MediaFinder:
         index: dict[str, list[str]] = {}
         for folder, names in self._tree.media.items():
             for name in names:
-                index.setdefault(composed(name.rpartition(".")[0]), []).append(folder + name)
+                index.setdefault(nfc(name.rpartition(".")[0]), []).append(folder + name)
         return index
 
     @cached_property
@@ -66,7 +67,7 @@ class MediaFinder:
     def _look_up(self, written: str) -> str | None:
         """The one file of this name whose folders agree best with those written."""
         *folders, name = tidy(written).split("/")
-        found = self._by_stem.get(MEDIA.sub("", composed(name)), [])
+        found = self._by_stem.get(MEDIA.sub(""(name)), [])
         if folders and folders[-1] in self._folder_names:
             found = [path for path in found if folders[-1] in path.split("/")]
         if len(found) < 2:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -43,11 +42,6 @@ class MediaTree:
     """The tar and member of each file that is not loose."""
     unread: set[str] = field(default_factory=set)
     """The names of folders near by whose media is no part of the tree."""
-
-
-def composed(name: str) -> str:
-    """A Mac writes the accents of file names apart from their letters, and text files do not."""
-    return unicodedata.normalize("NFC", name)
 
 
 def listings(root: Path) -> Iterator[tuple[str, list[str]]]:

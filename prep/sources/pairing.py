@@ -15,8 +15,9 @@ from prep.errors import PrepError
 from prep.outputs import is_output_file
 from prep.remote.client import RemoteError
 from prep.sources.keyed_text import KeyedText, is_list_name, read_keyed
-from prep.sources.media_tree import MEDIA, MEDIA_FOLDER, TEXT_NAME, MediaTree, composed
+from prep.sources.media_tree import MEDIA, MEDIA_FOLDER, TEXT_NAME, MediaTree
 from prep.sources.spec import Source
+from prep.sources.spellings import nfc
 from prep.sources.split_names import split_of_folder
 from prep.sources.text_files import decode, read_small
 from prep.sources.transcripts import holds_phones, parse_transcript
@@ -84,7 +85,7 @@ class Pairing:
         index: dict[str, list[Utterance]] = {}
         for folder, names in self.tree.media.items():
             for utterance in utterances_in(folder, names):
-                index.setdefault(stem := composed(utterance.stem), []).append(utterance)
+                index.setdefault(stem := nfc(utterance.stem), []).append(utterance)
                 if shorter := _SAME_UTTERANCE.search(stem):
                     index.setdefault(stem[: shorter.start()], []).append(utterance)
         return index
@@ -105,14 +106,14 @@ class Pairing:
         return frozenset(names & self._parting_names)
 
     def is_known(self, key: str) -> bool:
-        return MEDIA.sub("", re.split(r"[/\\]", composed(key))[-1]) in self._by_stem
+        return MEDIA.sub("", re.split(r"[/\\]"(key))[-1]) in self._by_stem
 
     def _named(self, key: str, scope: frozenset[str]) -> list[Utterance]:
         """The utterances that a key may stand for."""
         if "/" in key or "\\" in key:
             folder, _, key = key.replace("\\", "/").rpartition("/")
             scope |= {name for name in self._scope(folder) if not MEDIA_FOLDER.search(name)}
-        found = self._by_stem.get(key := composed(key)) or self._by_stem.get(MEDIA.sub("", key), [])
+        found = self._by_stem.get(key := nfc(key)) or self._by_stem.get(MEDIA.sub("", key), [])
         return [utterance for utterance in found if scope <= _parts(utterance.folder)] if scope else found
 
     def only_match(self, key: str) -> list[Utterance]:
@@ -162,7 +163,7 @@ class Pairing:
         """The folder, stem and suffix of each text file that is named like some media."""
         for folder, names in self.tree.others.items():
             for found in filter(None, map(_SUFFIX.search, () if NOT_TRANSCRIPTS.search(folder) else names)):
-                if found[0] in self._suffixes and composed(stem := found.string[: found.start()]) in self._by_stem:
+                if found[0] in self._suffixes and nfc(stem := found.string[: found.start()]) in self._by_stem:
                     yield folder, stem, found[0]
 
     def _elsewhere(self, wanted: set[Utterance], pairs: Pairs) -> None:

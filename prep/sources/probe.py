@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from prep.remote.paths import folders_in, names_in
-from prep.sources.paths import MEDIA_FILE
+from prep.sources.paths import MEDIA_FILE, SPREADSHEETS
 from prep.sources.roles import USUAL_KEYS, name_key
 from prep.sources.text_files import plain_name, read_blocks
 
@@ -37,7 +37,7 @@ class Probe:
     @cached_property
     def lines(self) -> list[str]:
         """A text file's first lines that are not blank."""
-        if self.is_folder or self.is_media:
+        if self.is_folder or self.is_media or self.suffix in SPREADSHEETS:
             return []
         for block in read_blocks(self.path, self.encoding, HEAD_CHARACTERS, any_length=True):
             if (text := block.data.decode()).strip():

@@ -1,5 +1,6 @@
 """What `prep init` learns of a corpus: its splits, where its media is, and what that media holds."""
 
+import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,7 +31,6 @@ from prep.sources.unused_text import UnusedText
 
 SAMPLE_ROWS = 200
 _STOPS = " Until then, `prep run` stops."
-_FILES = (columns.AUDIO_FILE, columns.VIDEO_FILE)
 Entry = dict[str, Any]
 
 
@@ -92,7 +92,9 @@ def _split_of(found: Found, top: Path) -> str | None:
     # The corpus's own folder counts if it is called `test` or `dev-clean`, but not `test_corpus`.
     if re.fullmatch(r"(?i)[a-z]+([-_](clean|other|[0-9]+))*", top.name):
         parts = (top.name, *parts)
-    return found.split or next(filter(None, map(split_in, reversed(parts))), None)
+    # The sheets of test.xlsx may be named for anything.
+    is_named = found.split and (found.format != "table" or split_in(found.split))
+    return found.split if is_named else next(filter(None, map(split_in, reversed(parts))), None)
 
 
 def _by_column(name: str | None, entry: Entry, sample: pa.Table, survey: Survey) -> list[tuple[str, Entry]]:
@@ -155,6 +157,16 @@ def _named_entries(path: str, survey: Survey) -> list[tuple[str | None, Entry]]:
     return entries
 
 
+def _settle(entry: Entry, setting: Entry) -> bool:
+    """Add options to a source. False if it has them already."""
+    merged = entry | setting
+    if "columns" in setting:
+        merged["columns"] = entry.get("columns", {}) | setting["columns"]
+    is_new = merged != entry
+    entry.update(merged)
+    return is_new
+
+
 def _sample(entry: Entry, survey: Survey) -> pa.Table:
     manifest = next(manifests(Source.model_validate(entry)))
     survey.formats.add(manifest.format)
@@ -163,6 +175,12 @@ def _sample(entry: Entry, survey: Survey) -> pa.Table:
     except UnusedText as error:
         survey.warnings.append(f"{error}{_STOPS}")
         return _sample(entry | {"columns": {"text": None}}, survey)
+    for doubt in manifest.doubts(rows):
+        if _settle(entry, doubt.setting):
+            added = json.dumps(doubt.setting, ensure_ascii=False)[1:-1].replace('"', "")
+            survey.warnings.append(f"{doubt.message} The pipeline has `{added}`; check it.")
+            return _sample(entry, survey)
+        survey.warnings.append(doubt.message)
     if manifest.format == "folder":
         survey.warnings += manifest.notes
         _count_gaps(entry, rows, survey)
@@ -183,10 +201,14 @@ def _count_gaps(entry: Entry, rows: pa.Table, survey: Survey) -> None:
         survey.warnings.append("Each utterance is there once for each microphone. `where: {mic: mic1}` takes one.")
 
 
+def _media_files(rows: pa.Table) -> list[str]:
+    present = [name for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in rows.column_names]
+    return list(dict.fromkeys(file for name in present for file in rows[name].drop_null().to_pylist()))
+
+
 def _check_media(entry: Entry, rows: pa.Table, survey: Survey) -> None:
     """Add the setting that finds the media, or a warning."""
-    present = [name for name in _FILES if name in rows.column_names]
-    files = list(dict.fromkeys(file for name in present for file in rows[name].drop_null().to_pylist()))
+    files = _media_files(rows)
     objects.learn(filter(is_url, files))
     missing = [file for file in files if not exists(file)]
     manifest = rows[columns.SOURCE_FILE][0].as_py()
@@ -255,20 +277,13 @@ def _with_text_nearby(survey: Survey, top: Path) -> Survey:
 def _warn_of_unlisted_splits(survey: Survey, top: Path) -> None:
     """Such as a test/ that has audio alone, beside a train/ that has a manifest."""
     places = [entry["path"] for entries in survey.splits.values() for entry in entries]
-    files = [
-        file
-        for rows in survey.samples
-        for name in _FILES
-        if name in rows.column_names
-        for file in rows[name].to_pylist()
-    ]
+    folders = {file.rpartition("/")[0] + "/" for rows in survey.samples for file in _media_files(rows)}
     for folder in Probe(top).subfolders:
+        split = split_in(folder.name)
         is_read = any(within(place, folder) or place == top for place in places)
-        if split_in(folder.name) and not is_read and not any(f"{file}".startswith(f"{folder}/") for file in files):
-            if split_in(folder.name) not in survey.splits and recognise(Probe(folder), ["folder"]):
-                survey.warnings.append(
-                    f"Left out {folder}, which has media and no manifest. It can be a source itself."
-                )
+        is_read = is_read or any(other.startswith(f"{folder}/") for other in folders)
+        if split and not is_read and split not in survey.splits and recognise(Probe(folder), ["folder"]):
+            survey.warnings.append(f"Left out {folder}, which has media and no manifest. It can be a source itself.")
 
 
 def survey_corpus(path: str) -> Survey:

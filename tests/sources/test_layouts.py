@@ -156,7 +156,7 @@ def test_av_hubert(read, save, tmp_path):
     path = save("test.tsv", f"/\nt/1\t{tmp_path}/video/1.mp4\t{tmp_path}/audio/1.wav\t75\t48000\n")
     save("test.wrd", "bin blue\n")
     rows = picked(read(path), "id", "text", "duration", columns.VIDEO_PATH, columns.AUDIO_PATH)
-    assert rows == [("t/1", "bin blue", 3, "video/1.mp4", "audio/1.wav")]
+    assert rows == [("t/1", "bin blue", 3, f"{tmp_path}/video/1.mp4", f"{tmp_path}/audio/1.wav")]
 
 
 def test_auto_avsr(read, save, tmp_path):

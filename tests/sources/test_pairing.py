@@ -145,7 +145,7 @@ def test_a_list_in_another_encoding_is_named_and_then_read(tmp_path, read):
 
 def test_lists_of_names_keep_evaluation_out_of_training(tmp_path):
     clips = {"main/55/00001": ONE, "main/63/00001": TWO, "pretrain/63/00001": THREE}
-    files = {f"{name}.wav": None for name in clips} | {f"{name}.txt": text for name, text in clips.items()}
+    files = {f"{name}.{suffix}": text for name, text in clips.items() for suffix in ("wav", "txt")}
     pipeline, _ = init(
         write(tmp_path / "c", files | {"train.txt": "55/00001\n", "test.txt": "63/00001 NF\n"}), tmp_path
     )
@@ -160,7 +160,7 @@ def test_a_table_of_lengths_hides_no_transcripts(tmp_path):
 
 
 def test_format_folder_reads_the_media_without_its_manifests(tmp_path, read):
-    write(tmp_path, AUDIO | {"train.csv": f"audio,text\nwav/a1.wav,{ONE}\n", "test.csv": f"audio,text\nwav/a2.wav,b\n"})
+    write(tmp_path, AUDIO | {"train.csv": f"audio,text\nwav/a1.wav,{ONE}\n", "test.csv": "audio,text\nwav/a2.wav,b\n"})
     assert texts(read(tmp_path, format="folder")) == [None, None]
 
 
@@ -185,3 +185,14 @@ def test_the_splits_in_one_archive_stay_apart(tmp_path):
 def test_init_chooses_a_model_for_the_language(tmp_path, text, model):
     pipeline, _ = init(write(tmp_path / "c", {"a.wav": None, "a.txt": text}), tmp_path)
     assert f"model: facebook/wav2vec2-{model}" in pipeline.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "rows", [[["id", "text"], ["a1", ONE], ["a2", TWO]], [["path", "said"], *zip(AUDIO, [ONE, TWO], strict=True)]]
+)
+def test_init_finds_a_workbook_and_its_text(tmp_path, rows):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(write(tmp_path / "c", AUDIO) / "all.xlsx")
+    assert texts(rows_of(init(tmp_path / "c", tmp_path)[0])) == [ONE, TWO]

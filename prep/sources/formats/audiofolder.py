@@ -23,7 +23,9 @@ def _listings(probe: Probe) -> list[Path]:
 
 
 def recognises(probe: Probe) -> bool:
-    return any(not is_keyed_table(Probe(file, probe.encoding)) for file in _listings(probe))
+    return any(
+        file.suffix == ".parquet" or not is_keyed_table(Probe(file, probe.encoding)) for file in _listings(probe)
+    )
 
 
 def read(path: Path, source: Source) -> Iterator[Records]:
