@@ -50,8 +50,8 @@ def spoken_signs(corpus: Corpus) -> Finding:
         return nothing(corpus)
     mask = has_signs(texts)
     # Markup has digits and signs too.
-    if any(char in alphabet for char in "<[{(;+>%:"):
-        marked = mask & matching(texts, r"[<\[{(>]|&\S+;|\+\+|%\pL|&=|(?i:^speaker)")
+    if any(char in alphabet for char in "<[{(;+>%:#"):
+        marked = mask & matching(texts, r"[<\[{(>#]|&\S+;|\+\+|%\pL|&=|(?i:^speaker)")
         mask[marked] = [
             bool(words_with_signs(text)) for batch in batches(texts.filter(marked)) for text in strings(batch)
         ]

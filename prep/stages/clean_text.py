@@ -1,8 +1,7 @@
 """The stage `clean_text`."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +18,7 @@ from prep.text.languages import language_code
 from prep.text.missing_language import rows_wanting_language
 from prep.text.patterns import check_pattern
 
+_LEAST_RECURRING = 3  # times; speech in brackets seldom repeats
 _NAMED_SETS = ("punctuation", "none")
 _WORD = re.compile("[A-Za-z]{2}")  # among characters to strip or keep, it is a name that was meant
 
@@ -122,7 +122,7 @@ class CleanText(Stage):
                 rows[columns.TEXT], _lacks_language(rows), self.case, cleaner.strip_punctuation
             )
             written |= {} if wanted is None else {columns.WANTS_LANG: wanted}
-        return Outcome(written, notes=_doubts(cleaner.doubtful_tags))
+        return Outcome(written, notes=list(_doubts(cleaner)))
 
 
 def _lacks_language(rows: pa.Table) -> np.ndarray:
@@ -133,11 +133,15 @@ def _lacks_language(rows: pa.Table) -> np.ndarray:
     return np.asarray(pc.is_in(tags, pa.array(unknown, pa.string()))) if unknown else np.zeros(len(rows), bool)
 
 
-def _doubts(tags: Counter[str]) -> list[str]:
-    if not tags:
-        return []
-    examples = ", ".join(repr(tag) for tag, _ in tags.most_common(3))
-    return [
-        f"clean_text took bracketed words for notes and removed them ({tags.total():,} in all), such as {examples}. "
-        "If they are spoken, set `tags: text`."
-    ]
+def _doubts(cleaner: Cleaner) -> Iterator[str]:
+    if tags := cleaner.doubtful_tags:
+        examples = ", ".join(repr(tag) for tag, _ in tags.most_common(3))
+        yield (
+            f"clean_text took bracketed words for notes and removed them ({tags.total():,} in all), "
+            f"such as {examples}. If they are spoken, set `tags: text`."
+        )
+    if recurring := [repr(aside) for aside, count in cleaner.kept_asides.most_common(3) if count >= _LEAST_RECURRING]:
+        yield (
+            f"clean_text took {', '.join(recurring)} for speech. "
+            "If round brackets hold only notes, add `replace: {'\\(.*?\\)': ' '}`."
+        )

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from prep.text.batches import Texts, batches, null_mask, strings, utf8_bytes
 from prep.text.case import to_lower, to_upper
-from prep.text.markup import TAG, decode_entities, find_markup, outside_markup, remove_markup
+from prep.text.markup import TAG, asides, decode_entities, find_markup, outside_markup, remove_markup
 from prep.text.orthography import Orthography, orthography_of
 from prep.text.punctuation import END, STAND_IN, Stripper
 from prep.text.variants import respell, without_glyphs
@@ -51,6 +51,8 @@ class Cleaner:
     apostrophe: str | None = None
     doubtful_tags: Counter[str] = field(default_factory=Counter, init=False)
     """Bracketed words that it has removed, and that may have been spoken."""
+    kept_asides: Counter[str] = field(default_factory=Counter, init=False)
+    """Bracketed words that it has kept, and that may be notes."""
     _strippers: dict[Orthography, Stripper] = field(default_factory=dict, init=False)
 
     def clean(self, texts: Texts, languages: Languages = None) -> pa.ChunkedArray:
@@ -105,6 +107,7 @@ class Cleaner:
         text = _normalized(text, _COMPOSED.get(self.form, self.form))
         if self.tags == "remove":
             text = remove_markup(text, self.doubtful_tags)
+            self.kept_asides.update(asides(text))
         respelt = partial(self._respelt, orthography=strip.orthography)
         text = outside_markup(text, respelt) if self.tags == "keep" else respelt(text)
         if self.form in _COMPOSED:  # so that `strip` can name a mark

@@ -41,7 +41,7 @@ _AFTER = {
 _RATES = {"km/h": "kilometers per hour", "m/s": "meters per second"}
 _BEFORE = {"#": "number", "§": "section"}
 _SIGNS = {
-    "&": "and", "%": "percent", "°": "degrees", "§": "section", "±": "plus or minus", "~": "about", "<": "less than",
+    "&": "and", "%": "percent", "§": "section", "±": "plus or minus", "~": "about", "<": "less than",
     ">": "greater than", "≤": "less than or equal to", "≥": "greater than or equal to", "≠": "does not equal",
     "≈": "is about", "∞": "infinity", "^": "to the power of", "♯": "sharp", "♭": "flat",
 }  # fmt: skip
@@ -52,7 +52,7 @@ _IN_ADDRESSES = str.maketrans({".": " dot ", "@": " at ", "/": " slash ", "_": "
 
 class EnglishSpeller(Speller):
     pattern = re.compile(
-        rf"{EXPRESSION}(?P<short>(?i:k|m|bn?)\b)?|(?<![+=])(?:\+\+?|=)(?![+=])|[&@×÷°§±≤≥≠≈∞♯♭]|%(?![^\W\d])"
+        rf"{EXPRESSION}(?P<short>(?i:k|m|bn?)\b)?|(?<![+=])(?:\+\+?|=)(?![+=])|[&@×÷§±≤≥≠≈∞♯♭]|%(?![^\W\d])"
         r"|(?<=\w)#|#(?=\w)|(?<=\w )[<>](?= \w)|(?<=\b\w)[<>](?=\w\b)|(?<![<>])[<>](?=\d)|(?<=[\d%])/(?=[^\W\d])"
     )
 

@@ -15,29 +15,25 @@ TAG = re.compile(
 _ENTITY = re.compile(r"&(?:(?:amp|AMP);)*(#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,30});")
 
 # What transcribers and subtitlers write for a sound, or for speech that they could not make out.
-_EVENT = re.compile(
-    r"""laugh(s|ing|ter|ed)?|chuckl(es?|ing)|giggl(es?|ing)|applause|applaud(s|ing)?|clap(s|ping)|cheer(s|ing)
+_EVENT = r"""(?x)laugh(s|ing|ter|ed)?|chuckl(es?|ing)|giggl(es?|ing)|applause|applaud(s|ing)?|clap(s|ping)|cheer(s|ing)
     |cough(s|ing)?|sigh(s|ing)?|breath(s|es|ing)?|(in|ex)hal(es?|ing)|sniff(s|les|ing)?|sneez(es?|ing)|gasp(s|ing)?
     |groan(s|ing)?|grunt(s|ing)?|sob(s|bing)?|cr(ies|ying)|scream(s|ing)?|shout(s|ing)|whisper(s|ing)|yawn(s|ing)?
     |scoffs|mumbl(es|ing)|hum(s|ming)|sing(s|ing)|throat|(lip)?smack(s|ing)?|music|noises?|silence|sil|pauses?|static
     |beep(s|ing)?|bleep|ring(s|ing)|bark(s|ing)|knock(s|ing)|slams|footsteps|chatter(ing)?|cross-?talk|overlap(ping)?
     |inaudible|unintelligible|unclear|indistinct(ly)?|indiscernible|incomprehensible|hesitation|disfluency|foreign
+    |snort(s|ing)?|stammer(s|ing)|stutter(s|ing)|swallow(s|ing)|gulps|moan(s|ing)|pant(s|ing)|whistl(es|ing)|snor(es|ing)
+    |click(s|ing)?|rustl(es|ing)|typing|buzz(es|ing)|creak(s|ing)|thud|gunshots?|sirens?|opens|closes|booing|interruption
     |speak(s|ing)|sic|ph|phonetic|x{3,}
     |lachen|lacht|gelächter|beifall|applaus|musik|husten|hustet|seufzt|unverständlich|gelach|muziek|onverstaanbaar
     |rires?|applaudissements|musique|soupir|toux|bruits?|risas?|aplausos|música|ruido|ininteligible|risos|inaudível
     |risate|applausi|musica|śmiech|oklaski|muzyka|smích|potlesk|gülüşmeler|kahkahalar|alkış(lar)?|müzik|tawa|tertawa
     |смех|смеётся|смеется|аплодисменты|музыка|кашель|шум|неразборчиво|нрзб|сміх|оплески|γέλια|χειροκρότημα
     |ضحك|تصفيق|موسيقى|خنده|تشویق|موسیقی|צחוק|हँसी|हंसी|तालियाँ|संगीत|웃음|박수|음악
-    |笑|笑い|笑い声|笑[声聲]|掌[声聲]|鼓掌|拍手|音[乐樂楽]|咳嗽?|噪音""",
-    re.VERBOSE,
-)
+    |笑|笑い|笑い声|笑[声聲]|掌[声聲]|鼓掌|拍手|音[乐樂楽]|咳嗽?|噪音"""
 # These may stand beside one of those in round brackets, which otherwise hold speech.
-_DETAIL = re.compile(
-    r"""audience|crowd|all|both|man|woman|baby|child|people|dog|door|phone|bell|background|loud(ly)?|soft(ly)?|long|short
+_DETAIL = r"""(?x)audience|crowd|all|both|man|woman|baby|child|people|dog|door|phone|bell|background|loud(ly)?|soft(ly)?|long|short
     |deep(ly)?|heav(y|ily)|quietly|nervous(ly)?|upbeat|dramatic|gentle|clear(s|ing)|lips?|play(s|ing)|continues|ends|and
-    |in|language|speech|voices?|words?|english|french|spanish|german|s|sec|seconds?""",
-    re.VERBOSE,
-)
+    |from|mouse|paper|keyboard|in|language|speech|voices?|words?|english|french|spanish|german|s|sec|seconds?"""
 _WORD = re.compile(r"[^\W\d_](?:[^\W\d_]|[\u0900-\u0963]|-(?=talk))*")
 _STYLES = "(?i:[ibusc]|em|strong|font|span|ruby|su[bp])"  # these may stand inside a word
 _INLINE = re.compile(rf"/?{_STYLES}(?:[ .].*)?|[\d:.]+")
@@ -69,7 +65,7 @@ def find_markup(text: str) -> list[Markup]:
         markup
         for first, pattern, read in _KINDS
         if first in text
-        for match in pattern.finditer(text)
+        for match in re.finditer(pattern, text)
         for markup in read(match)
     )
     apart: list[Markup] = []
@@ -90,6 +86,11 @@ def remove_markup(text: str, doubtful: Counter[str] | None = None) -> str:
         if is_doubtful and doubtful is not None:
             doubtful[text[start:end]] += 1
     return "".join([*parts, text[done:]]) if parts else text
+
+
+def asides(text: str) -> list[str]:
+    """The short phrases in round brackets. One that recurs is likely a note on a sound that is not listed here."""
+    return re.findall(r"\([^\W\d][^()\d\0]{2,30}\)", text) if "(" in text else []
 
 
 def outside_markup(text: str, change: Callable[[str], str]) -> str:
@@ -113,16 +114,20 @@ def _words(match: re.Match[str]) -> list[str]:
 
 
 def _names_an_event(words: list[str]) -> bool:
-    return any(map(_EVENT.fullmatch, words))
+    return any(re.fullmatch(_EVENT, word) for word in words)
 
 
 def _whole(match: re.Match[str]) -> Iterator[Markup]:
     yield Markup(*match.span())
 
 
+def _both_ends(match: re.Match[str]) -> Iterator[Markup]:
+    yield from (Markup(match.start(), match.start() + 1), Markup(match.end() - 1, match.end()))
+
+
 def _round(match: re.Match[str]) -> Iterator[Markup]:
     words = _words(match)
-    if _names_an_event(words) and all(_EVENT.fullmatch(word) or _DETAIL.fullmatch(word) for word in words):
+    if _names_an_event(words) and all(re.fullmatch(_EVENT, word) or re.fullmatch(_DETAIL, word) for word in words):
         yield Markup(*match.span())
 
 
@@ -171,8 +176,9 @@ def _speaker(match: re.Match[str]) -> Iterator[Markup]:
 
 
 # A pattern that starts with one plain character passes over other text several times faster than an alternation.
-_KINDS: list[tuple[str, re.Pattern[str], Callable[[re.Match[str]], Iterator[Markup]]]] = [
-    (pattern.removeprefix("\\")[0], re.compile(pattern), read)
+# Each is compiled only once a text has that character.
+_KINDS: list[tuple[str, str, Callable[[re.Match[str]], Iterator[Markup]]]] = [
+    (pattern.removeprefix("\\")[0], pattern, read)
     for pattern, read in [
         (r"<([^<>\s\0][^<>\n\0]{0,200})>", _angle),
         (r"\[\s*([^\[\]\s\0][^\[\]\n\0]{0,100})\]", _square),
@@ -183,6 +189,7 @@ _KINDS: list[tuple[str, re.Pattern[str], Callable[[re.Match[str]], Iterator[Mark
         (r"\*(?<!\w\*)([^*\n\0]{1,40})\*", _round),
         (r"\+\+(?<![\w+]\+\+)[^\W\d][\w-]{0,40}\+\+", _whole),
         (r"%(?<!\w%)(?i:hesitation)\b", _whole),
+        (r"#(?<![^\s\0]#) [^#\d\0]+ #(?![^\s\0])", _both_ends),  # singing, or overlapping speech
         (r"&=[^\W\d][\w:]*", _whole),  # CHAT's &=laughs
         (r"\\N", _whole),  # SubStation's line break
         (r">>+(?: ?([\w.'’#-]+(?: [\w.'’#-]+){0,2}):(?!\d))?", _change_of_speaker),

@@ -21,7 +21,7 @@ _LONGEST = 15  # digits
 
 # Each of these is read as its plainest kin, one character for another.
 _PLAIN = str.maketrans(
-    "％﹪٪؉＄﹩￥￡￦＆﹠＠＋﹢＝＃№／⁄．：－﹣−‐‑‒–～〜∼✕*＜＞", "%%%‰$$¥£₩&&@++=##//.:-------~~~××<>"
+    "％﹪٪؉＄﹩￥￡￦＆﹠＠＋﹢＝＃№／⁄．：－﹣−‐‑‒–～〜∼✕＜＞", "%%%‰$$¥£₩&&@++=##//.:-------~~~×<>"
 )
 
 _MONEY = "$¢£¤¥\u20a0-\u20c0֏؋৳฿៛﷼"
@@ -34,7 +34,7 @@ _TERM = re.compile(
     rf"(?P<after>(?i:st|nd|rd|th|['’]?s)\b|[²³]|[′″]|\s?(?:°\s?[CFcf](?![A-Za-z])|[℃℉]|km/h\b|m/s\b)"
     rf"|[{_MONEY}%‰°]|\s[{_MONEY}%‰°](?!\d))?"
 )
-_OPERATOR = r"(?:\s?[=×÷/<>≤≥^]\s?|[-—~+]|\s[-—~+]\s)"
+_OPERATOR = r"(?:\s?[=×÷/<>≤≥^]\s?|[-—~+*]|\s[-—~+*]\s)"
 _PLAIN_TERM = re.sub(r"\(\?P<\w+>", "(?:", _TERM.pattern)
 # All of 12/05/2020 or 5-10%, so that no part of one is read alone.
 EXPRESSION = rf"(?P<terms>{_PLAIN_TERM}(?:{_OPERATOR}{_PLAIN_TERM})*)"
@@ -59,7 +59,7 @@ class Term(NamedTuple):
 class Speller:
     """Whole numbers, decimals, percentages, money, degrees, ranges and sums, as far as the language has words."""
 
-    pattern = re.compile(rf"{EXPRESSION}|(?<![+=])(?:\+\+?|=)(?![+=])|[&@×÷]")
+    pattern = re.compile(rf"{EXPRESSION}|(?<![+=])(?:\+\+?|=)(?![+=]|[а-я])|[&@×÷]")  # зам+ок marks stress
 
     def __init__(self, language: Language, years: bool) -> None:
         self._words, self._code, self._years = NumberWords(language), language.code, years
@@ -72,7 +72,7 @@ class Speller:
         return outside_markup(decode_entities(text), lambda part: self._spell_part(part, change_case))
 
     def _spell_part(self, text: str, change_case: Callable[[str, str], str]) -> str:
-        plain = text if text.isascii() and "*" not in text else text.translate(_PLAIN)
+        plain = text if text.isascii() else text.translate(_PLAIN)
         space = "" if self._code in _UNSPACED_LANGUAGES else " "
         spelt, done, position = "", 0, 0
         while start := _START.search(plain, position):
@@ -92,14 +92,13 @@ class Speller:
         return word and " ".join([word] * len(match[0]))
 
     def _read(self, match: re.Match[str]) -> str | None:
-        terms, gaps = _parse(match["terms"])
+        terms, operators = _parse(match["terms"])
         if self._is_doubtful(terms, match):
             return None
         if len(terms) == 1:
             return self._alone(terms[0], match)
-        operators = [gap.strip() for gap in gaps]
         if operators in (["-"], ["~"], ["—"]):
-            return self._range(*terms) or (self._apart(terms) if gaps[0] != operators[0] else None)
+            return self._range(*terms)
         if operators == ["/"]:
             return self._fraction(*terms, match)
         if "=" not in operators and {"-", "/", "—", "~"} & set(operators):  # a date, or a telephone number
@@ -112,6 +111,9 @@ class Speller:
     def _is_doubtful(self, terms: list[Term], match: re.Match[str]) -> bool:
         following = match.string[match.end() : match.end() + 3]
         if terms[0].before and re.match("[A-Za-z]", match.string[match.start() - 1 : match.start()]):  # R$5
+            return True
+        # Cleaning keeps these signs only beside digits.
+        if match.string[: match.start()].rstrip().endswith(("<", ">", "/")) or following.startswith("/"):
             return True
         if self._code in _UNSPACED_LANGUAGES:
             return False
@@ -161,7 +163,7 @@ class Speller:
         return word and f"{word} {words}"
 
     def _operator(self, sign: str) -> str | None:
-        return self._words.operator({"/": "÷"}.get(sign, sign))
+        return self._words.operator({"/": "÷", "*": "×"}.get(sign, sign))
 
     def _range(self, low: Term, high: Term) -> str | None:
         values = [re.sub(r"\D", "", re.sub(r"[.,]\d\d?$", "", term.digits)) for term in (low, high)]
@@ -178,11 +180,6 @@ class Speller:
 
     def _range_end(self, term: Term) -> str | None:
         return self._amount(term)
-
-    def _apart(self, terms: list[Term]) -> str | None:
-        """Two numbers with a dash between them that is only a pause."""
-        first, second = map(self._range_end, terms)
-        return first and second and f"{first} {second}"
 
     def _fraction(self, above: Term, below: Term, match: re.Match[str]) -> str | None:
         return None
@@ -206,9 +203,11 @@ class Speller:
 
 @lru_cache(maxsize=1 << 14)
 def _parse(expression: str) -> tuple[list[Term], list[str]]:
-    """Its terms, and the operators between them with their spaces."""
+    """Its terms, and the operators between them."""
     found = list(_TERM.finditer(expression))
-    return list(map(_term, found)), [expression[first.end() : second.start()] for first, second in pairwise(found)]
+    return list(map(_term, found)), [
+        expression[first.end() : second.start()].strip() for first, second in pairwise(found)
+    ]
 
 
 def _term(match: re.Match[str]) -> Term:

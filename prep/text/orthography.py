@@ -26,9 +26,9 @@ _ORDINAL_DOT = "bs cs da de et fi fo hr hu is lb lv nb nn no pl sk sl sr tr".spl
 # Not the apostrophe of 'n, 's or Maltese 'il.
 _OPENING = r"['‘](?<![\w'’‘].)(?![nstlkrm](?!\w)|il )(?=\w)"
 # From an opening mark to the last closing one before another opens.
-_QUOTED = re.compile(rf"{_OPENING}(?:(?!{_OPENING})[^\0]){{0,500}}(?<!\s)['’](?!\w)", re.IGNORECASE)
+_QUOTED = rf"(?i){_OPENING}(?:(?!{_OPENING})[^\0]){{0,500}}(?<!\s)['’](?!\w)"
 # A closing mark that is not likely the letter of ta', po' or Uzbek tog'.
-_CLOSING = re.compile(r"(?:\w\w[^\W_og]|[.,!?])['’](?!\w)", re.IGNORECASE)
+_CLOSING = r"(?i)(?:\w\w[^\W_og]|[.,!?])['’](?!\w)"
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ class Orthography:
 
     def quotation_marks(self, text: str, starts: Iterable[int]) -> Iterator[int]:
         """The positions of the pairs of quotation marks, which are no letters, that open at any of `starts`."""
-        for found in filter(None, (_QUOTED.match(text, start) for start in starts)):
-            closing = _CLOSING.search(found[0]) if self.straight_quotes else None
+        for found in filter(None, (re.compile(_QUOTED).match(text, start) for start in starts)):
+            closing = re.search(_CLOSING, found[0]) if self.straight_quotes else None
             quoted = found[0][: closing.end()] if closing else found[0]
             if self.straight_quotes or quoted[0] + quoted[-1] == "‘’" or quoted[-2] in ".,!?":
                 yield from (found.start(), found.start() + len(quoted) - 1)

@@ -128,6 +128,7 @@ class Stripper:
         leads_number = (after == _DIGIT) | (((after == _NUMERIC) | (after == _SIGN)) & (second == _DIGIT))
         between_terms = _is_term(left) & _is_term(right) & is_even
         between_letters = (marks.kind_at(-2) != _LETTER) & (second != _LETTER)
+        opens_a_song = (before == _ROW_END) & (after != _LETTER) & (right != _DIGIT)
         is_rule = (marks.repeats(1) & (marks.repeats(-1) | marks.repeats(2))) | (marks.repeats(-1) & marks.repeats(-2))
         is_suffixed = self.orthography.number_suffixes | (marks.point_at(1) > 127)
         spoken = (
@@ -137,7 +138,7 @@ class Stripper:
             | (marks.are("-") & (before == _DIGIT) & (after == _LETTER) & is_suffixed)
             | ((kind == _TILDE) & (between_numbers | leads_number))
             | ((kind == _SLASH) & is_even & (number_ends | number_starts) & (left != _ROW_END) & (right != _ROW_END))
-            | ((kind == _HASH) & ((right == _DIGIT) | (after == _LETTER) | (before == _LETTER)) & ~marks.repeats(-1))
+            | ((kind == _HASH) & ~marks.repeats(-1) & ~marks.repeats(1) & ~opens_a_song)
             | ((kind == _TIMES) & (between_numbers | (marks.are("^") & _is_term(before) & (after == _DIGIT))))
             | ((kind == _COMPARISON) & between_terms & ((before == _SPACE) | number_ends | between_letters))
             | ((kind == _COMPARISON) & ((leads_number & ~marks.repeats(-1)) | (marks.point_at(1) == ord("="))))

@@ -21,9 +21,9 @@ ADDRESS = rf"[\w.-]+(?:@[\w-]+\.[\w.-]*\w|{_DOMAIN})(?:[./]\w+)*|www\.[\w./-]*\w
 # For RE2. The signs that are spoken only beside a number need no mention.
 _IN_A_ROW = (
     rf"[\p{{Nd}}\p{{No}}\p{{Sc}}{PERCENT}{_OTHER_SIGNS}\x{{2200}}-\x{{22ff}}\x{{3300}}-\x{{33ff}}]"
-    rf"|\pL[#＃]|[#＃]\pL|\pL [<>] \pL|\b{UNITS}\b|\w{_DOMAIN}|www\."
+    rf"|[#＃]|\pL [<>] \pL|\b{UNITS}\b|\w{_DOMAIN}|www\."
 )
-_IN_A_WORD = re.compile(rf"\w[#＃]|[#＃]\w|^[<>]$|\b{UNITS}\b|{ADDRESS}")
+_IN_A_WORD = re.compile(rf"[#＃]|^[<>]$|\b{UNITS}\b|{ADDRESS}")
 
 
 def is_spoken(char: str) -> bool:

@@ -38,6 +38,7 @@ from prep.text.spelling_out import speller
         ("en", "to a.b@x.org, $5/month", "to a dot b at x dot org, five dollars per month"),
         ("en", "don&#39;t {\\an8}<font size=2>3</font>", "don't {\\an8}<font size=2>three</font>"),
         ("en", "in 2020 100 came, 1,00,000", "in twenty twenty one hundred came, one hundred thousand"),
+        ("en", "it is 2*3", "it is two times three"),
         ("de", "3,50 € und 20 %", "drei euro fünfzig und zwanzig prozent"),
         ("de", "seit 1984 nur $5", "seit neunzehnhundertvierundachtzig nur fünf dollar"),
         ("es", "son 3,5", "son tres coma cinco"),
@@ -70,6 +71,9 @@ def test_spells(language, text, expected):
         ("tr", "%20'si"),
         ("es", "$5"),
         ("zh", "2个"),
+        ("en", "*so* f*** 5 - 3"),
+        ("de", "<5 oder 5/Tag"),
+        ("ru", "зам+ок"),
     ],
 )
 def test_a_doubtful_number_stays_in_digits(language, text):

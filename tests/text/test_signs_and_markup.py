@@ -17,7 +17,7 @@ def clean(texts, **options):
         "it was -5 or −5 or –5 or +5 or ±5 or ~5 or -.5 or -$5",
         "50% off 20 % %20 ٢٠٪ 5‰ ５０％",
         "$5 3,50 € ₹500 5¢ ￥5 ৳৫",
-        "at&t c++ c# #1 #metoo §3 № 5 r & d",
+        "at&t c++ c# #1 #metoo press # §3 № 5 r & d",
         "add .5 or 1/2 or ½ or 5½ or 3·5",
         "2+2=4 3 × 4 8÷2 2*3 5 - 3 x^2 x² a < b x<y ≥3 √2",
         "5-10 5–10 5 – 10 5%-10% $5-$10 3～5天",
@@ -37,6 +37,7 @@ def test_a_spoken_sign_stays(text):
         ("COVID-19, a 5-year-old - 5 of them--6—7x", "covid 19 a 5 year old 5 of them 6—7x"),
         ("- Yes. -No... wait...5 *so* ~nice~ and/or U.S.A. ©", "yes no wait 5 so nice and or u s a"),
         ("=== one +++ ### > two", "one two"),
+        ("# la la # and # oh no #", "la la and oh no"),
         ("so {NOISE} we {LG} went {lip smack}", "so we went"),
         ("&gt;&gt; tom &amp; ann don&#39;t go&nbsp;&amp;quot;on&QUOT;", "tom & ann don't go on"),
         ("R&D; &copy &lt;i&gt;it&lt;/i&gt;", "r&d &copy it"),
@@ -64,7 +65,8 @@ def test_brackets_that_may_have_held_speech_are_reported():
     outcome = CleanText().run(pa.table({"text": ["[the president] said [noise]", "<unk> [BLANK_AUDIO]"]}))
     assert len(outcome.notes) == 1
     assert "(1 in all), such as '[the president]'" in outcome.notes[0]
-    assert not CleanText().run(pa.table({"text": ["[noise] <unk> {LG} (laughs)"]})).notes
+    assert not CleanText().run(pa.table({"text": ["[noise] <unk> {LG} (laughs) (as you know)"]})).notes
+    assert "'(harrumphs)' for speech" in CleanText().run(pa.table({"text": ["(harrumphs) no"] * 3})).notes[0]
 
 
 @pytest.mark.parametrize(
