@@ -1,8 +1,10 @@
 """`prep.load`."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import datasets
 import xxhash
@@ -33,10 +35,11 @@ def load(
     found = Version.open(find_folder(version, store, warn))
     found.check_whole(read_up_to=_CHECKED_BYTES)
     add_version(found)
-    return datasets.DatasetDict({split: _open_split(found, split, details) for split in found.splits})
+    meanings = meanings_of(found)
+    return datasets.DatasetDict({split: _open_split(found, split, details, meanings) for split in found.splits})
 
 
-def _open_split(version: Version, split: str, details: bool) -> datasets.Dataset:
+def _open_split(version: Version, split: str, details: bool, meanings: Mapping[str, Any]) -> datasets.Dataset:
     build = f"{version.path}|{version.id}|{version.info['created']}|{version.info['measurements']}|{split}|{details}"
     fingerprint = xxhash.xxh3_64_hexdigest(os.fsencode(build))
     table = MemoryMappedTable.from_file(str(_outside_version(version.index_path(split), fingerprint)))
@@ -45,7 +48,7 @@ def _open_split(version: Version, split: str, details: bool) -> datasets.Dataset
     features = datasets.Features.from_arrow_schema(table.schema)
     for name in reference_columns(table.schema):
         features[name] = Waveform(sampling_rate=version.sample_rate) if name == columns.AUDIO else Payload()
-    for name, meaning in meanings_of(version).items():
+    for name, meaning in meanings.items():
         if name in features:
             features[name] = with_meaning(features[name], meaning)
     return datasets.Dataset(table, datasets.DatasetInfo(features=features), fingerprint=fingerprint)

@@ -9,6 +9,7 @@ from copy import copy
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from prep import columns
@@ -18,6 +19,7 @@ from prep.store.versions import Version
 
 _PREFIX = "prep:"
 _VOCABULARY = "vocabulary"
+_SAMPLED_ROWS = 256
 _ADVICE = {
     _VOCABULARY: "Give both pipelines one with `tokenize: {vocab: VERSION}`",
     "centroids": "Give both pipelines the same with `kmeans_units: {centroids: VERSION/units/COLUMN.npy}`",
@@ -34,7 +36,7 @@ def _checksum(version: Version, prefix: str) -> str | None:
 
 
 def meanings_of(version: Version) -> dict[str, dict[str, Any]]:
-    """By column. It reads version.json alone."""
+    """By column."""
     found: dict[str, dict[str, Any]] = {}
     if vocabulary := _checksum(version, "tokenizer/"):
         found[columns.LABELS] = {_VOCABULARY: vocabulary}
@@ -46,9 +48,19 @@ def meanings_of(version: Version) -> dict[str, dict[str, Any]]:
         elif name in ("log_mel", "mfcc"):
             found[options["column"]] = {"stage": name, **_spectral_settings(options, version.sample_rate or 0)}
         elif name == "load_video":
-            found[columns.VIDEO] = {key: options.get(key) for key in ("fps", "size", "color")}
-            found[columns.VIDEO]["mouth"] = options.get("mouth") not in (None, False)
+            is_mouth = options.get("mouth") not in (None, False)
+            found[columns.VIDEO] = {**_frame_settings(version), "color": options["color"], "mouth crop": is_mouth}
     return found
+
+
+def _frame_settings(version: Version) -> dict[str, Any]:
+    """As measured, since they may be the sources' own. One that differs from row to row is left out."""
+    rows = version.rows(next(iter(version.splits)))[:_SAMPLED_ROWS]
+    if not {columns.VIDEO, columns.FPS} <= set(rows.column_names) or rows[columns.VIDEO].type != REFERENCE:
+        return {}
+    shapes = pc.struct_field(rows[columns.VIDEO], "shape").drop_null().to_pylist()
+    values = {"size": {tuple(shape[2:]) for shape in shapes}, "fps": set(rows[columns.FPS].drop_null().to_pylist())}
+    return {key: found.pop() for key, found in values.items() if len(found) == 1}
 
 
 def _spectral_settings(options: Mapping[str, Any], rate: int) -> dict[str, Any]:
