@@ -94,4 +94,6 @@ def first_change(stamps: Iterable[Stamp], folder: Path) -> str | None:
 
 
 def all_there(stamps: Iterable[Stamp], folder: Path) -> bool:
-    return all(follow(stamp["file"], folder) for stamp in stamps)
+    """Those that lay in the pipeline's folder must lie in this one."""
+    pointers = (stamp["file"] if stamp["file"][0].startswith("..") else stamp["file"][:1] for stamp in stamps)
+    return all(follow(pointer, folder) for pointer in pointers)

@@ -109,9 +109,10 @@ def test_a_file_that_never_ran_names_nothing(tmp_path):
             prep.load(file)
     assert ids(run(copy)) == ids(copy) == [9]
     assert ids(private) == [7, 8, 9]
-    shutil.rmtree(tmp_path / "private")
-    with pytest.raises(prep.PrepError, match="has built no version"):
-        prep.load(public)
+    for gone in (private, public.with_name("train.jsonl")):
+        gone.unlink()
+        with pytest.raises(prep.PrepError, match="has built no version"):
+            prep.load(public)
 
 
 def test_two_files_share_a_version_of_the_same_content(tmp_path):
