@@ -67,7 +67,7 @@ class MediaFinder:
     def _look_up(self, written: str) -> str | None:
         """The one file of this name whose folders agree best with those written."""
         *folders, name = tidy(written).split("/")
-        found = self._by_stem.get(MEDIA.sub(""(name)), [])
+        found = self._by_stem.get(MEDIA.sub("", nfc(name)), [])
         if folders and folders[-1] in self._folder_names:
             found = [path for path in found if folders[-1] in path.split("/")]
         if len(found) < 2:

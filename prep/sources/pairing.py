@@ -106,7 +106,7 @@ class Pairing:
         return frozenset(names & self._parting_names)
 
     def is_known(self, key: str) -> bool:
-        return MEDIA.sub("", re.split(r"[/\\]"(key))[-1]) in self._by_stem
+        return MEDIA.sub("", re.split(r"[/\\]", nfc(key))[-1]) in self._by_stem
 
     def _named(self, key: str, scope: frozenset[str]) -> list[Utterance]:
         """The utterances that a key may stand for."""
