@@ -136,12 +136,15 @@ def spelling_variants(corpus: Corpus) -> Finding:
 
     variants = []
     for lang, rows in _languages(corpus):
-        for typed, letter in _pairs(set(corpus.letters.counts), lang):
-            beside = _LETTERS_OF.get(script_of(letter[0])) if is_foreign(typed, letter) else None
-            has_typed = rows_with(f"{beside}{typed}|{typed}{beside}" if beside else _in_words(typed))
-            has_letter = rows_with(_in_words(letter))
+        pairs = _pairs(set(corpus.letters.counts), lang)
+        # One pass rules out most corpora.
+        if not pairs or not (rows_with("|".join(_stand_in(*pair) for pair in pairs)) & rows).any():
+            continue
+        for typed, letter in pairs:
+            has_typed, has_letter = rows_with(_stand_in(typed, letter)), rows_with(_in_words(letter))
             if not ((has_typed & rows).any() and (has_letter & rows).any()):
                 continue
+            beside = _own_letters(typed, letter)
             is_settled = beside or alphabet_of(lang)
             if not is_settled and np.count_nonzero(has_typed & rows) > np.count_nonzero(has_letter & rows):
                 typed, letter, has_typed = letter, typed, has_letter
@@ -188,6 +191,16 @@ def _pairs(chars: set[str], lang: str | None) -> list[tuple[str, str]]:
         if set("".join(pair)) <= chars and pair[0] != pair[1]:
             distinct.setdefault(frozenset(pair), pair)
     return list(distinct.values())
+
+
+def _own_letters(typed: str, letter: str) -> str | None:
+    """For a stand-in from another script, the class of the letters beside which it is one."""
+    return _LETTERS_OF.get(script_of(letter[0])) if is_foreign(typed, letter) else None
+
+
+def _stand_in(typed: str, letter: str) -> str:
+    beside = _own_letters(typed, letter)
+    return f"{beside}{typed}|{typed}{beside}" if beside else _in_words(typed)
 
 
 def _in_words(letter: str) -> str:

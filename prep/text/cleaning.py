@@ -28,12 +28,12 @@ Languages = str | Sequence[str | None] | Texts | None
 _COMPOSED: dict[Form | None, Form] = {"NFD": "NFC", "NFKD": "NFKC"}
 _MIXED_BYTES = 1 << 25  # rows in several languages are sorted this many bytes at a time
 # NFKC would make 5½ into 51⁄2, and 10² into 102.
-_AFTER_A_DIGIT = re.compile(r"(?<=\d)(?:([¼-¾⅐-⅞])|⁻?[²³¹⁰⁴-⁹]+)")
+_AFTER_A_DIGIT = r"(?<=\d)(?:([¼-¾⅐-⅞])|⁻?[²³¹⁰⁴-⁹]+)"
 # Punctuation that is typed for a letter, which the script around it gives away.
 _TYPED_FOR_LETTERS = [
-    ('"', re.compile('"(?<=[\u0591-\u05f2]")(?=[א-ת](?![א-ת]))'), "״"),
-    ("”", re.compile("”(?<=[\u0591-\u05f2]”)(?=[א-ת](?![א-ת]))"), "״"),
-    (":", re.compile(":(?<=[\u0905-\u094c]:)(?=[क-ह])"), "ः"),
+    ('"', '"(?<=[\u0591-\u05f2]")(?=[א-ת](?![א-ת]))', "״"),
+    ("”", "”(?<=[\u0591-\u05f2]”)(?=[א-ת](?![א-ת]))", "״"),
+    (":", ":(?<=[\u0905-\u094c]:)(?=[क-ह])", "ः"),
 ]
 
 
@@ -129,7 +129,7 @@ class Cleaner:
         """With one form of each letter, in the chosen case."""
         if self.standard_spelling and not text.isascii():
             for typed, pattern, letter in _TYPED_FOR_LETTERS:
-                text = pattern.sub(letter, text) if typed in text else text
+                text = re.sub(pattern, letter, text) if typed in text else text
         if orthography.variants:
             text = respell(text, orthography.variants)
         if self.case == "keep":
@@ -146,7 +146,7 @@ def _normalized(text: str, form: Form | None) -> str:
     if not form or text.isascii():
         return text
     if "K" in form:
-        text = _AFTER_A_DIGIT.sub(lambda found: f"{' ' if found[1] else '^'}{found[0]}", text).replace("´", "’")
+        text = re.sub(_AFTER_A_DIGIT, lambda found: f"{' ' if found[1] else '^'}{found[0]}", text).replace("´", "’")
     # Row by row, because one doubtful mark makes Python take the whole string apart.
     return END.join(map(partial(unicodedata.normalize, form), text.split(END)))
 

@@ -21,8 +21,9 @@ _EVENT = r"""(?x)laugh(s|ing|ter|ed)?|chuckl(es?|ing)|giggl(es?|ing)|applause|ap
     |scoffs|mumbl(es|ing)|hum(s|ming)|sing(s|ing)|throat|(lip)?smack(s|ing)?|music|noises?|silence|sil|pauses?|static
     |beep(s|ing)?|bleep|ring(s|ing)|bark(s|ing)|knock(s|ing)|slams|footsteps|chatter(ing)?|cross-?talk|overlap(ping)?
     |inaudible|unintelligible|unclear|indistinct(ly)?|indiscernible|incomprehensible|hesitation|disfluency|foreign
-    |snort(s|ing)?|stammer(s|ing)|stutter(s|ing)|swallow(s|ing)|gulps|moan(s|ing)|pant(s|ing)|whistl(es|ing)|snor(es|ing)
-    |click(s|ing)?|rustl(es|ing)|typing|buzz(es|ing)|creak(s|ing)|thud|gunshots?|sirens?|opens|closes|booing|interruption
+    |snort(s|ing)?|stammer(s|ing)|stutter(s|ing)|swallow(s|ing)|gulps|moan(s|ing)|pant(s|ing)
+    |whistl(es|ing)|snor(es|ing)|opens|closes|booing|interruption
+    |click(s|ing)?|rustl(es|ing)|typing|buzz(es|ing)|creak(s|ing)|thud|gunshots?|sirens?
     |speak(s|ing)|sic|ph|phonetic|x{3,}
     |lachen|lacht|gelächter|beifall|applaus|musik|husten|hustet|seufzt|unverständlich|gelach|muziek|onverstaanbaar
     |rires?|applaudissements|musique|soupir|toux|bruits?|risas?|aplausos|música|ruido|ininteligible|risos|inaudível
@@ -31,7 +32,8 @@ _EVENT = r"""(?x)laugh(s|ing|ter|ed)?|chuckl(es?|ing)|giggl(es?|ing)|applause|ap
     |ضحك|تصفيق|موسيقى|خنده|تشویق|موسیقی|צחוק|हँसी|हंसी|तालियाँ|संगीत|웃음|박수|음악
     |笑|笑い|笑い声|笑[声聲]|掌[声聲]|鼓掌|拍手|音[乐樂楽]|咳嗽?|噪音"""
 # These may stand beside one of those in round brackets, which otherwise hold speech.
-_DETAIL = r"""(?x)audience|crowd|all|both|man|woman|baby|child|people|dog|door|phone|bell|background|loud(ly)?|soft(ly)?|long|short
+_DETAIL = r"""(?x)audience|crowd|all|both|man|woman|baby|child|people|dog|door|phone|bell|background
+    |loud(ly)?|soft(ly)?|long|short
     |deep(ly)?|heav(y|ily)|quietly|nervous(ly)?|upbeat|dramatic|gentle|clear(s|ing)|lips?|play(s|ing)|continues|ends|and
     |from|mouse|paper|keyboard|in|language|speech|voices?|words?|english|french|spanish|german|s|sec|seconds?"""
 _WORD = re.compile(r"[^\W\d_](?:[^\W\d_]|[\u0900-\u0963]|-(?=talk))*")
@@ -79,7 +81,8 @@ def remove_markup(text: str, doubtful: Counter[str] | None = None) -> str:
     """The text without it. `doubtful` counts the bracketed words that went with it and may have been spoken."""
     if "<" in text:  # the commonest kind, without a step in Python for each
         text = _PLAIN_TAG.sub(" ", text)
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for start, end, spoken, is_doubtful in find_markup(text):
         parts += (text[done:start], spoken)
         done = end
@@ -95,7 +98,8 @@ def asides(text: str) -> list[str]:
 
 def outside_markup(text: str, change: Callable[[str], str]) -> str:
     """Apply `change` to each stretch of text between pieces of markup."""
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for start, end, *_ in find_markup(text):
         parts += (change(text[done:start]), text[start:end])
         done = end

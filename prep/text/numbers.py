@@ -100,7 +100,7 @@ class Speller:
         if operators in (["-"], ["~"], ["—"]):
             return self._range(*terms)
         if operators == ["/"]:
-            return self._fraction(*terms, match)
+            return self._fraction(terms[0], terms[1], match)
         if "=" not in operators and {"-", "/", "—", "~"} & set(operators):  # a date, or a telephone number
             return None
         readings = [self._words.minus if sign == "-" else self._operator(sign) for sign in operators]
@@ -184,7 +184,6 @@ class Speller:
     def _fraction(self, above: Term, below: Term, match: re.Match[str]) -> str | None:
         return None
 
-    @lru_cache(maxsize=1 << 14)  # noqa: B019 (a speller lives as long as the process)
     def _number(self, digits: str) -> str | None:
         plain = self._plain.fullmatch(digits)
         if not plain:
@@ -213,6 +212,6 @@ def _parse(expression: str) -> tuple[list[Term], list[str]]:
 def _term(match: re.Match[str]) -> Term:
     sign, before, digits, scale, after = match.groups("")
     if not digits.isascii():
-        digits = "".join(str(unicodedata.decimal(char, char)) for char in digits)  # type: ignore[arg-type]
+        digits = "".join(str(unicodedata.decimal(char, char)) for char in digits)
     after = after.lower().replace(" ", "")
     return Term(sign, before.strip(), digits, scale, {"℃": "°c", "℉": "°f"}.get(after, after))

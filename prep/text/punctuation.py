@@ -43,8 +43,7 @@ _BINDERS = "\u200c\u200d"  # spelling beside a letter, and left over from an emo
 _NOT_PUNCTUATION = re.compile("[၌-၏႞႟۽۾゛゜˥-˩꞉꞊\ufffd]")
 _INVISIBLE = re.compile("[\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\u20e3\ufe00-\ufe0f\ufeff]")
 _UNSPACED_SCRIPTS = ("CJK ", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "IDEOGRAPHIC", "BOPOMOFO")
-_ADDRESS = re.compile(ADDRESS, re.IGNORECASE)
-_UNIT = re.compile(rf"(?<![^\W\d]){UNITS}(?![^\W\d²³])", re.IGNORECASE)
+_UNIT = rf"(?i)(?<![^\W\d]){UNITS}(?![^\W\d²³])"
 _REACH = 40  # characters either side of a dot, in which to look for an address
 
 
@@ -236,10 +235,10 @@ def _is_term(kinds: np.ndarray) -> np.ndarray:
 def _is_in_address_or_unit(points: np.ndarray, at: int) -> bool:
     start = max(at - _REACH, 0)
     around = from_code_points(points[start : at + _REACH])
-    if points[at] == ord("/") and any(unit.start() < at - start < unit.end() for unit in _UNIT.finditer(around)):
+    if points[at] == ord("/") and any(unit.start() < at - start < unit.end() for unit in re.finditer(_UNIT, around)):
         return True
     word = re.split(r"[\s\0]", around[: at - start])[-1]
-    address = _ADDRESS.search(word + re.split(r"[\s\0]", around[at - start :])[0])
+    address = re.search(f"(?i){ADDRESS}", word + re.split(r"[\s\0]", around[at - start :])[0])
     return bool(address and address.start() < len(word) < address.end())
 
 
