@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import get_args
 
 from prep import columns
-from prep.checks import characters, holdouts, overlap, picture, scripts, sound, transcripts
+from prep.checks import characters, holdouts, overlap, picture, scripts, sound, spelling, transcripts
 from prep.checks.base import Check, Corpus, Severity
 from prep.errors import PrepError, suggest
 
@@ -22,6 +22,9 @@ _LISTED = (
     sound.long_rows,
     transcripts.speaking_rate,
     transcripts.unknown_tokens,
+    spelling.spoken_signs,
+    spelling.spelling_variants,
+    spelling.missing_language,
     picture.av_drift,
     sound.clipped,
     sound.upsampled,
@@ -38,6 +41,7 @@ REVISION = (2, *CHECKS)
 _SUPPLIED_BY = {
     columns.TEXT: "transcripts",
     columns.SPEAKER: "speakers",
+    columns.LANG: "languages",
     columns.AUDIO_FILE: "audio",
     columns.VIDEO_FILE: "video",
     columns.DURATION: "durations",

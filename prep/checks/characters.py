@@ -5,12 +5,10 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-import numpy as np
-import pyarrow.compute as pc
-
 from prep import columns
 from prep.checks.base import Corpus, Finding, check, nothing, some_of
 from prep.checks.letters import script_of
+from prep.text.batches import matching
 
 # Shares of all characters. A kind under the first is foreign to the corpus, and its members under the second are rare.
 # Even a character of the corpus's own alphabet is too rare to learn under the third.
@@ -65,10 +63,6 @@ def one_of(chars: Iterable[str]) -> str:
     return "[" + "".join(f"\\x{ord(char):02x}" if char.isascii() else char for char in chars) + "]"
 
 
-def matching(corpus: Corpus, pattern: str) -> np.ndarray:
-    return np.array(pc.match_substring_regex(corpus.rows[columns.TEXT], pattern).fill_null(False))
-
-
 @check(
     "note",
     [columns.TEXT],
@@ -86,4 +80,6 @@ def rare_characters(corpus: Corpus) -> Finding:
     def describe(row: int) -> str:
         return f"it has {listed(list(dict.fromkeys(re.findall(pattern, corpus.value(columns.TEXT, row)))))}"
 
-    return Finding(matching(corpus, pattern), describe, remark=f"They are {listed(rare)}.", highlight=pattern)
+    return Finding(
+        matching(corpus.rows[columns.TEXT], pattern), describe, remark=f"They are {listed(rare)}.", highlight=pattern
+    )

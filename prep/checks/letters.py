@@ -9,6 +9,8 @@ import pyarrow as pa
 import xxhash
 
 from prep.text.batches import CODE_POINTS, batches, character_lengths, code_points, joined
+from prep.text.case import to_lower
+from prep.text.variants import FOLDED
 
 _AMOUNT_BITS = 24
 # How many Latin letters' worth of speech one character stands for. Hangul comes apart into letters.
@@ -20,7 +22,6 @@ _VOWEL_CLASSES = (0, 84, 91, 103, 118, 129, 130, 132)
 # The points of Hebrew, Arabic and Syriac, which a text may have or leave out.
 _POINT_CLASSES = range(10, 37)
 _SILENT = ("VARIATION", "COMBINING")
-_TATWEEL = "\u0640"  # it only stretches a word
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,10 @@ def script_of(char: str) -> str:
 @cache
 def folded(char: str) -> str:
     """What is left of it when texts are compared."""
-    parts = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", char).casefold())
-    return "".join(part for part in parts if unicodedata.category(part)[0] in "LMN" and not _is_optional(part))
-
-
-def _is_optional(char: str) -> bool:
-    return char == _TATWEEL or unicodedata.combining(char) in _POINT_CLASSES
+    # Rows may have no language, so the letters that depend on one, such as ı and i, are taken for the same.
+    lower = to_lower(unicodedata.normalize("NFKC", char)).casefold().translate(FOLDED)
+    parts = (part for part in unicodedata.normalize("NFKD", lower) if unicodedata.category(part)[0] in "LMN")
+    return "".join(part for part in parts if unicodedata.combining(part) not in _POINT_CLASSES)
 
 
 def _amount(char: str) -> int:

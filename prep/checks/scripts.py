@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from prep import columns
 from prep.checks.base import Corpus, Finding, check, nothing
-from prep.checks.characters import matching, one_of
+from prep.checks.characters import one_of
 from prep.checks.letters import script_of
 from prep.checks.mojibake import MOJIBAKE, find_mojibake
-from prep.text.batches import batches, strings
+from prep.text.batches import batches, matching, strings
 
 _SCRIPTS = ("CYRILLIC", "GREEK", "ARMENIAN")
 # Each with the Latin letter that it looks like.
@@ -36,10 +36,10 @@ def mixed_script(corpus: Corpus) -> Finding:
     latin, others = _letters_of(alphabet, ["LATIN"]), _letters_of(alphabet, _SCRIPTS)
     pair, apart = _mixtures(latin, others)
     # One pass over the corpus finds the few rows that are worth a closer look.
-    mask = matching(corpus, "|".join(filter(None, [pair, apart, MOJIBAKE])))
+    mask = matching(texts, "|".join(filter(None, [pair, apart, MOJIBAKE])))
     strays: dict[int, str] = {}
     if pair and mask.any():
-        rows, suspects = np.flatnonzero(mask), Corpus(corpus.rows.select([columns.TEXT]).filter(mask))
+        rows, suspects = np.flatnonzero(mask), texts.filter(mask)
         found = _look_alike_words(suspects, apart, _is_written_in(corpus, others)[rows]) if apart else {}
         strays = {int(rows[at]): stray for at, stray in (found | _mixed_words(suspects, pair, others)).items()}
         mask[rows] = matching(suspects, MOJIBAKE)
@@ -74,15 +74,15 @@ def _mixtures(latin: list[str], others: list[str]) -> tuple[str, str]:
     return f"{ours}{theirs}|{theirs}{ours}", f"^{rest}{ours}{rest}{strays}$|^{strays}{ours}{rest}$" if alike else ""
 
 
-def _mixed_words(corpus: Corpus, pair: str, others: list[str]) -> dict[int, str]:
+def _mixed_words(texts: pa.ChunkedArray, pair: str, others: list[str]) -> dict[int, str]:
     """By row, its first word that mixes scripts by mistake."""
-    suspects, is_mixed, foreign = matching(corpus, pair), re.compile(pair).search, set(others)
+    suspects, is_mixed, foreign = matching(texts, pair), re.compile(pair).search, set(others)
     # A Latin letter is a slip only where the corpus also has the letter that it stands in for.
     lower = {char.lower() for char in others}
     slips = {latin.lower() for char, latin in _LOOK_ALIKES.items() if char.lower() in lower}
-    texts = (text for batch in batches(corpus.rows[columns.TEXT].filter(suspects)) for text in strings(batch))
+    chosen = (text for batch in batches(texts.filter(suspects)) for text in strings(batch))
     found = {}
-    for row, text in zip(np.flatnonzero(suspects).tolist(), texts, strict=True):
+    for row, text in zip(np.flatnonzero(suspects).tolist(), chosen, strict=True):
         words = _WORD.findall(text)
         is_latin_row = not any(len(word) > 1 and foreign.issuperset(word) for word in words)
         for word in filter(is_mixed, words):
@@ -107,16 +107,16 @@ def _is_slip(word: str, foreign: set[str], slips: set[str], is_latin_row: bool) 
     )
 
 
-def _look_alike_words(corpus: Corpus, apart: str, is_native: np.ndarray) -> dict[int, str]:
+def _look_alike_words(texts: pa.ChunkedArray, apart: str, is_native: np.ndarray) -> dict[int, str]:
     """By row, a word of letters that look Latin, among Latin words. But in Russian, "а Windows?" is a sentence."""
-    rows = np.flatnonzero(matching(corpus, apart) & ~is_native).tolist()
+    rows = np.flatnonzero(matching(texts, apart) & ~is_native).tolist()
     word = re.compile(rf"\b{one_of(_LOOK_ALIKES)}+\b")
-    return {row: found[0][0] for row in rows if (found := word.search(corpus.value(columns.TEXT, row)))}
+    return {row: found[0][0] for row in rows if (found := word.search(texts[row].as_py()))}
 
 
 def _is_written_in(corpus: Corpus, letters: list[str]) -> np.ndarray:
     """For each row, whether most rows of its language have words of these letters."""
     is_sampled = np.arange(len(corpus)) % -(-len(corpus) // _SAMPLED_ROWS) == 0
-    has_words = matching(Corpus(corpus.rows.select([columns.TEXT]).filter(is_sampled)), f"{one_of(letters)}{{3}}")
+    has_words = matching(corpus.rows[columns.TEXT].filter(is_sampled), f"{one_of(letters)}{{3}}")
     votes = np.bincount(corpus.languages[is_sampled], 2 * has_words - 1, int(corpus.languages.max()) + 1)
     return (votes > 0)[corpus.languages]

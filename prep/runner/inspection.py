@@ -109,7 +109,8 @@ def inspect_manifests(
     measurers, gaps = _measurers(survey, sample_rate) if decode else ({}, [])
     with tempfile.TemporaryDirectory() as folder, working_in(home := (store or Path(folder)).absolute()) as scratch:
         pipeline, cache = _pipeline(survey, measurers, Path(folder)), Cache(home, scratch)
-        ledger, _ = read_rows(pipeline)
+        ledger, reading = read_rows(pipeline, strict=False)
+        gaps += dict.fromkeys(doubt.message for doubt in reading.doubts)
 
         def run(name: str, extractor: Extractor, rows: pa.Table, executor: Executor) -> Outcome:
             return extract(name, extractor, rows, cache, executor, pipeline.settings.hang_seconds).outcome

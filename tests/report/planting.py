@@ -29,6 +29,7 @@ CODECS = {
     "Opus": ("opus", "libopus", 48000, (16, 24, 32)),
 }
 LOOK_ALIKES = dict(zip("aceopxABCEHKMOPTXNI", "асеорхАВСЕНКМОΡΤХΝΙ", strict=True))
+VARIANTS = [("știu", "ştiu"), ("țara", "ţara"), ("کتاب", "كتاب"), ("یار", "يار")]
 STRAYS = "§¤€£©°±×÷ßñøłđğ½²→♪★☺#@_~^=+07жλ"
 
 
@@ -217,6 +218,21 @@ class Planting:
     def rare_characters(self) -> tuple[dict, str]:
         return self.insert_stray(self.take("train"), STRAYS)
 
+    def spoken_signs(self) -> tuple[dict, str]:
+        words = (row := self.take())["text"].split(" ")
+        sign = self.pick(["25%", "$5", "AT&T", "1984", "-3", "C++", "3rd", "½", "20°", "a@b", "£", "१२", "５"])
+        words.insert(self.rng.integers(len(words) + 1), sign)
+        row["text"] = " ".join(words)
+        return row, sign
+
+    def spelling_variants(self) -> tuple[dict, str]:
+        """Twice in one form of a letter, and once in the other. A pair is planted only once."""
+        common, rare = self.pick(pair for pair in VARIANTS if not self.alphabet >= set("".join(pair)))
+        self.alphabet |= set(common + rare)
+        for word in (common, common, rare):
+            (row := self.take())["text"] += f" {word}"
+        return row, rare
+
     def mixed_script(self) -> tuple[dict, str]:
         text = (row := self.take())["text"]
         if text.isascii() and self.rng.random() < 0.6:
@@ -296,7 +312,7 @@ class Planting:
 
 
 VIDEO_FAULTS = ("av_drift", "frozen_video")
-LETTER_FAULTS = ("mixed_script", "rare_characters", "unknown_tokens")
+LETTER_FAULTS = ("mixed_script", "spoken_signs", "rare_characters", "unknown_tokens")
 OTHER_FAULTS = tuple(name for name in CHECKS if hasattr(Planting, name) and name not in VIDEO_FAULTS + LETTER_FAULTS)
 
 
@@ -320,8 +336,8 @@ def flagged_rows(rows: list[dict], folder: Path, store: Path) -> dict[str, set[s
 def trial(rows: list[dict], seed: int, each: int, folder: Path, store: Path) -> list[tuple[str, str, bool]]:
     """For each planted fault: its check, its kind, and whether that check flagged its row."""
     planting = Planting(rows, seed, folder)
-    # Mojibake brings many stray characters, which then are neither rare nor unknown. So the two take turns.
-    letters = LETTER_FAULTS[:1] if seed % 2 else LETTER_FAULTS[1:]
+    # Mojibake and signs bring many stray characters, which then are neither rare nor unknown. So they take turns.
+    letters = LETTER_FAULTS[:2] if seed % 2 else LETTER_FAULTS[2:]
     faults = VIDEO_FAULTS * (3 * each) if "video" in rows[0] else (*OTHER_FAULTS, *letters, *letters) * each
     planted = [(name, *getattr(planting, name)()) for name in faults]
     flagged = flagged_rows(planting.rows, folder, store)

@@ -77,6 +77,7 @@ def two_languages(hindi_speakers=2):
     )
 
 
+LANGUAGES = ("en", "de", "fr", "hi", "sw", "cy")
 PIECES = {"type": "sentencepiece", "size": 60}
 FOREIGN = {"train": listed(38), "test": changed(listed(3, 38), text="a piñata")}
 MISHEARD = f"{__name__}:Hears"
@@ -128,7 +129,7 @@ CASES = {
     ),
     "a few long rows": Case("long_rows", on(changed(listed(duration=20), duration=200)), "drop_flagged"),
     "long rows that are most of the audio": Case("long_rows", on(changed(listed(), duration=400)), None),
-    "only long rows": Case("long_rows", on(listed(3, duration=420), "tokenize"), None),
+    "only long rows": Case("long_rows", on(listed(3, duration=420, text="and so on " * 500), "tokenize"), None),
     "telephone calls": Case(
         "upsampled",
         lambda folder: write_pipeline(folder, calls(folder), [{"load_audio": {"channel": 1, "dtype": "flac"}}]),
@@ -178,10 +179,10 @@ CASES = {
     "a hold-out that misses a language of one speaker": Case(
         "language_not_held_out", lambda folder: held_out(folder, two_languages(1), share=0.1), None
     ),
-    "a hold-out of rows, with one speaker for each language": Case(
+    "a hold-out with one speaker for each language": Case(
         "language_not_held_out",
         lambda folder: held_out(
-            folder, listed(lang="en", speaker="a") + listed(2, 20, lang="hi", speaker="b"), share=0.1, by="id"
+            folder, listed(60, lang=lambda at: LANGUAGES[at % 6], speaker=lambda at: f"s{at % 6}"), share=0.25
         ),
         "per: lang",
     ),
@@ -189,6 +190,29 @@ CASES = {
         "speaker_leak",
         lambda folder: held_out(folder, listed(40, speaker=lambda at: f"s{at % 10}"), share=0.25, by="id"),
         "by: speaker",
+    ),
+    "a price, before cleaning": Case(
+        "spoken_signs",
+        on(changed(listed(lang="en"), text="Up 25% at AT&T"), "clean_text", "tokenize"),
+        "numbers_to_words",
+    ),
+    "a price, with no language or stages": Case("spoken_signs", on(changed(listed(), text="it is $5")), "language: en"),
+    "digits in a language that prep cannot spell": Case(
+        "spoken_signs", on(changed(listed(lang="qxp"), text="5 runa"), "numbers_to_words", "tokenize"), "drop_flagged"
+    ),
+    "two forms of a letter": Case(
+        "spelling_variants",
+        on(changed(listed(text="eu știu"), text="nu ştiu"), {"clean_text": {"case": "upper"}}),
+        "replace",
+        ("case: upper",),
+    ),
+    "two forms of a letter and a digit, with no cleaning": Case(
+        "spelling_variants", on(changed(listed(text="eu știu", lang="ro"), text="ştiu 5"), "tokenize"), "clean_text"
+    ),
+    "Turkish with no language": Case(
+        "missing_language",
+        on(listed(text="Işık ılık"), {"clean_text": {"replace": {"\\n|: ": " "}}}, "tokenize"),
+        "language: tr",
     ),
     "every speaker on both sides": Case(
         "speaker_leak",
@@ -285,6 +309,6 @@ def test_lines_that_are_safe_alone_are_not_advised_together_if_they_take_most_ro
 
 
 def test_long_rows_names_the_ways_to_cut_them_and_no_stage_that_prep_lacks(tmp_path):
-    report = report_of(write_pipeline(tmp_path, listed(3, duration=420), []))
+    report = report_of(write_pipeline(tmp_path, listed(3, duration=420, text="and so on " * 500), []))
     assert all(word in finding(report, "long_rows")["advice"] for word in ("segment", "align", "`offset`"))
     assert report["fixes"] == []

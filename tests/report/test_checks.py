@@ -54,7 +54,14 @@ def test_each_planted_fault_is_found_and_nothing_else(spoilt):
     at_another_rate = {name for name, row in rows.items() if soundfile.info(row["audio"]).samplerate != 16000}
     assert set(found.pop("mixed_formats")) == at_another_rate | {"train_41", "test_01"}
     assert found == PLANTED
-    assert set(CHECKS) - set(found) == {"mixed_formats", "transcript_mismatch", "long_rows", "language_not_held_out"}
+    spelling = ("spoken_signs", "spelling_variants", "missing_language")
+    assert set(CHECKS) - set(found) == {
+        "mixed_formats",
+        "transcript_mismatch",
+        "long_rows",
+        "language_not_held_out",
+        *spelling,
+    }
     assert {name: spoilt[1].findings[name] for name in PLANTED} == {name: len(ids) for name, ids in PLANTED.items()}
 
 

@@ -11,7 +11,7 @@ def test_faults_planted_in_librispeech_are_found_and_untouched_rows_pass(real_da
     assert len(set().union(*flagged_rows(rows, *places).values())) <= 0.02 * len(rows)
     planted = [fault for seed in (100, 101) for fault in trial(rows, seed, 2, *places)]
     assert [(check, kind) for check, kind, is_found in planted if not is_found] == []
-    elsewhere = {"av_drift", "frozen_video", "transcript_mismatch", "language_not_held_out"}
+    elsewhere = {"av_drift", "frozen_video", "transcript_mismatch", "language_not_held_out", "missing_language"}
     assert set(CHECKS) - {check for check, *_ in planted} == elsewhere
 
 
