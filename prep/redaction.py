@@ -66,7 +66,7 @@ def is_secret(name: object, value: Any) -> bool:
     if not isinstance(value, str) or _VOCABULARY_TOKEN.fullmatch(value):
         return False
     if name == "token":
-        return len(value) >= _SHORTEST
+        return len(value) >= _SHORTEST or value.startswith("hf_")
     return f"_{name}".endswith(("_token", "_key")) and bool(_RANDOM.search(value))
 
 
