@@ -57,8 +57,8 @@ def report(
     folder, reads = None, {f"the input {name}": name for name in inputs}
     if version and (html or csv):
         folder, reads = version.path, reads | pipeline_reads(inputs[0])
-    page_file = html and OutputFile(html, "report --html", folder, reads)
-    list_file = csv and OutputFile(csv, "report --csv", folder, reads)
+    page_file = OutputFile(html, "report --html", folder, reads) if html else None
+    list_file = OutputFile(csv, "report --csv", folder, reads) if csv else None
     for file in filter(None, (page_file, list_file)):
         file.check()
     if page_file and list_file and page_file.target == list_file.target:

@@ -90,7 +90,7 @@ class Replaced:
 
     def __init__(self, path: Path) -> None:
         self.path = real(path)
-        self._holds_folder = cache(self.holds)
+        self._holds_folder, self._holds_real = cache(self.holds), cache(self._is_or_holds)
         self._identity = None if isinstance(path, Url) else _identity(self.path)
 
     def holds(self, place: str) -> bool:
@@ -99,9 +99,12 @@ class Replaced:
             return within(as_path(place), self.path)
         if "\0" in place:
             return False
-        found = real(Path(place))
-        is_same = self._identity and self._identity in map(_identity, (found, *found.parents))
-        return bool(is_same) or found.is_relative_to(self.path)
+        return self._holds_real(os.path.realpath(os.path.expanduser(place)))
+
+    def _is_or_holds(self, path: str) -> bool:
+        if path == str(self.path) or (self._identity and self._identity == _identity(path)):
+            return True
+        return (parent := os.path.dirname(path)) != path and self._holds_real(parent)
 
     def holds_rows_of(self, version: Version) -> bool:
         """Whether any row has its manifest or media here. Each folder is listed once, and no file is looked at."""
@@ -110,8 +113,9 @@ class Replaced:
 
         for rows in map(version.rows, version.splits):
             for name in set(_FILE_COLUMNS) & set(rows.column_names):
-                files = pc.unique(rows[name].cast(pa.string())).drop_null()
-                folders = pc.unique(pc.replace_substring_regex(files, "/[^/]*$", "")).to_pylist()
+                files = rows[name].cast(pa.string()).drop_null()
+                parts = pc.split_pattern(files, "/", max_splits=1, reverse=True)
+                folders = pc.unique(pc.list_element(parts, 0)).to_pylist()
                 if any(map(self._holds_folder, folders)):
                     return True
                 leading_here = [str(self.path), *(path for folder in folders for path in self._entries_of(folder))]
@@ -136,7 +140,7 @@ class Replaced:
                     yield entry.path
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
+def _identity(path: Path | str) -> tuple[int, int] | None:
     try:
         state = os.stat(path)
     except OSError:

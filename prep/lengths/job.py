@@ -65,7 +65,7 @@ def find_buckets(
     store: Path | None = None,
 ) -> Result:
     """`given` holds options of either kind, and `lower` and `upper` in the unit in use. `configs` is from and to."""
-    reads = {"--source-config": configs[0], "INPUT": written} if configs else {}
+    reads = {"--source-config": str(configs[0]), "INPUT": written} if configs else {}
     reads |= {f"the tokenizer {name}": name for name in given.get("tokenizer", ())}
     out = configs and OutputFile(configs[1], "buckets", reads=reads)
     if out:
