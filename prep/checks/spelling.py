@@ -212,7 +212,7 @@ def _replacements(typed: str, letter: str, beside: str | None) -> dict[str, str]
     """For `replace`, which sees the text before its case and apostrophes are made uniform."""
     if typed in "'’‘":
         return {r"(?<=\w)['’‘](?=\w)": letter}
-    cases = {typed.upper(): letter.upper(), typed: letter}
+    cases = {typed.upper(): letter.upper(), typed.lower(): letter.lower()}
     if beside:
         return {f"(?<={beside}){old}|{old}(?={beside})": new for old, new in cases.items()}
     return {old.replace(".", r"\."): new for old, new in cases.items()}

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable
+from functools import lru_cache
 
 from prep.text.numbers import EXPRESSION, Speller, Term
 from prep.text.signs import ADDRESS, UNITS
@@ -13,6 +14,8 @@ _MONTH = (
 )
 _MONTH_BEFORE, _MONTH_AFTER = re.compile(rf"{_MONTH}\.? $", re.IGNORECASE), re.compile(rf" {_MONTH}", re.IGNORECASE)
 _YEAR, _TIME = re.compile(r"(1[1-9]|20)\d\d"), re.compile(r"([01]?\d|2[0-3]):([0-5]\d)")
+_WORDS = r"(?:[A-Za-z ,;!?'’‘\"“”—-]++|\.(?!\w))*+"
+_ONE_NUMBER = re.compile(rf"({_WORDS})(?<![^ ])([0-9]+)(?![^ ,.!?]| (?i:thousand|[mb]illion|trillion))({_WORDS})")
 _DATE_BEFORE = re.compile(r"\b(?:on|since|until|dated) $", re.IGNORECASE)
 _DENOMINATORS = (2, 3, 4, 5, 6, 8, 10, 16, 32, 100)  # with others it is more likely a date or a score
 
@@ -56,6 +59,18 @@ class EnglishSpeller(Speller):
         r"|(?<=\w)#|#(?=\w)|(?<=\w )[<>](?= \w)|(?<=\b\w)[<>](?=\w\b)|(?<![<>])[<>](?=\d)|(?<=[\d%])/(?=[^\W\d])"
     )
 
+    def spell(self, text: str) -> str:
+        # Most rows with a number have just one, among plain words, and need no parsing.
+        if (plain := _ONE_NUMBER.fullmatch(text)) and (words := self._plain_words(plain[2])):
+            if _is_day(text, *plain.span(2)):
+                return text
+            return plain[1] + (words.upper() if text.isupper() else words) + plain[3]
+        return super().spell(text)
+
+    @lru_cache(maxsize=1 << 16)  # noqa: B019 (a speller lives as long as the process)
+    def _plain_words(self, digits: str) -> str:
+        return " ".join((self._bare(digits) or "").replace("-", " ").replace(",", " ").split())
+
     def _spell_part(self, text: str, change_case: Callable[[str, str], str]) -> str:
         if _MAY_BE_ADDRESS.search(text):
             text = _ADDRESS.sub(lambda found: found[0].translate(_IN_ADDRESSES), text)
@@ -83,7 +98,7 @@ class EnglishSpeller(Speller):
     def _alone(self, term: Term, match: re.Match[str]) -> str | None:
         if match["short"] and term.before in _CURRENCIES:  # $5m
             return self._amount(term._replace(scale=_SCALES[match["short"].lower()]))
-        return None if term.is_bare and _is_day(match) else self._range_end(term)
+        return None if term.is_bare and _is_day(match.string, *match.span()) else self._range_end(term)
 
     def _range_end(self, term: Term) -> str | None:
         return self._bare(term.digits) if term.is_bare else self._amount(term)
@@ -160,9 +175,8 @@ class EnglishSpeller(Speller):
         return " ".join([*words, f"{self._words.whole(cents)} {names[2 + (cents != 1)]}"] if cents else words)
 
 
-def _is_day(match: re.Match[str]) -> bool:
+def _is_day(text: str, start: int, end: int) -> bool:
     """May 5 is spoken as "May fifth" or "May the fifth"."""
-    text, start = match.string, match.start()
-    if len(match[0]) > 2 or not re.fullmatch(r"[0-2]?\d|3[01]", match[0]):
+    if end - start > 2 or not (text[start:end].isdecimal() and int(text[start:end]) <= 31):
         return False
-    return bool(_MONTH_BEFORE.search(text, max(0, start - 12), start) or _MONTH_AFTER.match(text, match.end()))
+    return bool(_MONTH_BEFORE.search(text, max(0, start - 12), start) or _MONTH_AFTER.match(text, end))

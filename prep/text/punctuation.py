@@ -87,8 +87,10 @@ class Stripper:
         kinds[at[is_plain]] = _BREAK
         marks = _Marks(points, kinds, at[~is_plain])
         stays = self._is_spelling(marks)
-        if self.keep_signs and self.strip_punctuation:
-            stays |= self._is_spoken(marks)
+        # A hyphen after a letter is never a sign.
+        may_be_sign = ~stays & ((marks.kind != _DASH) | (marks.before != _LETTER))
+        if self.keep_signs and self.strip_punctuation and may_be_sign.any():
+            stays[may_be_sign] = self._is_spoken(_Marks(points, kinds, marks.at[may_be_sign]))
         kinds[marks.at] = np.where(stays, _LETTER, self._punctuation)
         is_apostrophe = (marks.kind == _APOSTROPHE) | (marks.kind == _APOSTROPHE_LETTER)
         self._write_apostrophes(points, marks.at[stays & is_apostrophe & ~marks.is_minutes])

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from prep.errors import PrepError
 from prep.stages.numbers_to_words import NumbersToWords
 from prep.text.number_words import LANGUAGES
+from prep.text.numbers import Speller
 from prep.text.spelling_out import speller
 
 
@@ -101,6 +102,13 @@ def test_words_around_a_number_are_untouched_in_every_language(language, middle)
     assert spelt.startswith("Before ")
     assert spelt.endswith(" ; after")
     assert "None" not in spelt.title()
+
+
+@settings(deadline=None, max_examples=300)
+@given(st.lists(st.sampled_from([" ", " ", "5", "1984", "May", "A", "s", ".", ",", "-", "'", "million", "com"])))
+def test_the_short_cut_for_one_plain_number_changes_nothing(parts):
+    text = "".join(parts)
+    assert speller("en").spell(text) == Speller.spell(speller("en"), text)
 
 
 def test_each_row_is_spelt_in_its_language_and_the_rest_is_counted(table):
