@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from pydantic import Secret, SecretBytes, SecretStr
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from prep.remote.addresses import without_secrets
 
@@ -101,6 +101,11 @@ def without_secret_options(options: Any, secrets: Collection[str] = ()) -> Any:
         # A proxy may be written with no scheme.
         return redacted(re.sub(r"^[\w.%-]+:\S+@(?=[\w.-]+:\d+/?$)", "", options), secrets)
     return options
+
+
+def options_of(model: BaseModel) -> dict[str, Any]:
+    """With those that it keeps out of its dumps, as it may a secret."""
+    return dict(model) | model.model_dump(by_alias=True)
 
 
 def masked(written: Any, validated: Any) -> Any:

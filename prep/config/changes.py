@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from prep.config.document import stage_name
 from prep.config.pipeline import Entry, PipelineSettings
 from prep.config.stamps import first_change
-from prep.redaction import HIDDEN, masked, without_secret_options
+from prep.redaction import HIDDEN, masked, options_of, without_secret_options
 from prep.settings import as_list
 from prep.stages import stage_class, stage_names
 from prep.store.compare import compare_pipelines
@@ -34,7 +34,7 @@ def as_written(data: Mapping[str, Any], entries: Collection[Entry] = ()) -> Writ
         name = str(stage_name(item))
         options = (next(iter(item.values()), None) if isinstance(item, dict) else None) or {}
         for entry in (entry for entry in entries if entry.name == name):
-            options = masked(options, entry.step.model_dump(by_alias=True))
+            options = masked(options, options_of(entry.step))
         stages.append({name: without_secret_options(options)})
     return json.loads(json.dumps({"splits": data.get("splits") or {}, "stages": stages}, default=str))
 
@@ -103,7 +103,7 @@ class Described:
         return _describe(old, _without_later_options(self.resolved, old, self._given))
 
     def _comparable(self, name: str, options: dict[str, Any]) -> dict[str, Any]:
-        now, given = _options_of(name, self.resolved), _options_of(name, self._given)
+        now, given = _stage_in(name, self.resolved), _stage_in(name, self._given)
         if ":" in name:
             # The defaults of a user's stage are in code that is not run here.
             return {name: {key: options.get(key) for key in now}}
@@ -111,7 +111,7 @@ class Described:
         return {name: options | {key: now[key] for key in former}}
 
 
-def _options_of(name: str, pipeline: Mapping[str, Any]) -> dict[str, Any]:
+def _stage_in(name: str, pipeline: Mapping[str, Any]) -> dict[str, Any]:
     return next((stage[name] for stage in pipeline["stages"] if name in stage), {})
 
 

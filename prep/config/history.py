@@ -25,7 +25,9 @@ class History:
         self.path, self.shelf, self._just_built = document.path, shelf, just_built
         self.folder = Path(os.path.abspath(self.path)).parent
         self.written = as_written(document.unchanged)
-        self._file = self.folder.resolve() / self.path.name
+        # A link from another folder is another pipeline, since paths start from there.
+        file = self.folder.resolve() / self.path.name
+        self._file = file.resolve() if file.resolve().parent == file.parent else file
         records = read_records(shelf)
         self.record = self._own(records)
         self._others = [record for record in records if record is not self.record]
@@ -98,7 +100,18 @@ class History:
         alike = [version.id for version in full if not self._change_from(version)]
         if self.record and self.record.latest and newest not in alike:
             return self.record.latest
-        return alike[-1] if alike else full[-1].id if full else None
+        return alike[-1] if alike else full[-1].id if full else self._stray(newest)
+
+    def _stray(self, version_id: str | None) -> str | None:
+        """The id, if no record lists it and its sources are gone: its corpus may have been moved since."""
+        if version_id is None or self.record or any(version_id in record.ids for record in self._others):
+            return None
+        try:
+            sources = source_paths(Version.open(self.shelf.folder / version_id).info["pipeline"])
+        except PrepError:
+            # Whoever opens the version says what is wrong with it.
+            return version_id
+        return None if any(map(os.path.exists, sources)) else version_id
 
     def _change_from(self, version: Version) -> str | None:
         return self._described.change_from(version.info["pipeline"], self._move(version))
@@ -112,11 +125,14 @@ class History:
         """What was changed since its latest version was built, in a few words."""
         if self.run:
             return change_since(self.run, self.written, self.folder)
+        if not self.latest:
+            return None
         try:
-            return self.latest and self._change_from(Version.open(self.shelf.folder / self.latest))
+            version = Version.open(self.shelf.folder / self.latest)
         except PrepError:
             # Whoever opens the version says that it is damaged.
             return None
+        return self._change_from(version) if version.id in self.ids else "it had other sources"
 
     def overridden(self) -> list[str]:
         """The keys of `--set` that its latest version was built with, unless the file has come to say the same."""
@@ -177,7 +193,7 @@ class History:
         record.versions = sorted({*record.versions, version_id})
         if is_latest and (run or version_id != record.latest):
             record.latest, record.run = version_id, run
-        elif latest != record.latest:
+        elif latest != record.latest and latest in record.ids:
             record.latest, record.run = latest, None
         record.save(self.shelf, scratch)
 

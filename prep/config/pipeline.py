@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from prep.config.document import Document, stage_name
 from prep.errors import suggest
 from prep.own_modules import import_own
-from prep.redaction import secrets_in, without_secret_options
+from prep.redaction import options_of, secrets_in, without_secret_options
 from prep.settings import PipelinePath, Settings
 from prep.sources.splits import Split
 from prep.stage import Step
@@ -60,7 +60,7 @@ class Pipeline:
     @property
     def secrets(self) -> frozenset[str]:
         """The values of its stages' secret options."""
-        return frozenset(secrets_in([entry.step.model_dump() for entry in self.entries]))
+        return frozenset(secrets_in([options_of(entry.step) for entry in self.entries]))
 
     def resolved(self) -> dict[str, Any]:
         """Every setting that shapes a version, with the defaults filled in and the secrets left out."""

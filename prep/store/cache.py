@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from prep.redaction import has_secret_name, secrets_in, secrets_in_environment
+from prep.redaction import has_secret_name, options_of, secrets_in, secrets_in_environment
 from prep.stage import Extractor
 from prep.store.disk import commit, matches, named_by_checksum, replace_bytes, size_of
 from prep.store.packs import Place
@@ -83,7 +83,7 @@ class Cache:
         if pack is not None:
             self.add_pack(pack)
         if entries[DETAIL].null_count < len(entries):
-            entries = redacted_column(entries, DETAIL, secrets_in(extractor.model_dump()) | secrets_in_environment())
+            entries = redacted_column(entries, DETAIL, secrets_in(options_of(extractor)) | secrets_in_environment())
         self._write_entries(self._index_folder(extractor), entries)
 
     def _write_entries(self, folder: Path, entries: pa.Table) -> Path:

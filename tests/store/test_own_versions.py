@@ -180,3 +180,22 @@ def test_versions_with_no_record_after_a_move(tmp_path):
     moved = (tmp_path / "p").rename(tmp_path / "q")
     assert call_json("gc", moved / "build", "--keep-last", 1)["deleted"] == []
     assert [ids(moved / file.relative_to(tmp_path / "p")) for file in files] == [[0, 1, 2], [7, 8, 9], [2]]
+
+
+def test_a_version_with_no_record_whose_corpus_was_moved(tmp_path):
+    file = project(tmp_path / "a")
+    run(file)
+    shutil.rmtree(tmp_path / "build/versions/pipeline/pipelines")
+    file.with_name("train.jsonl").rename(file.with_name("all.jsonl"))
+    edit(file, splits={"train": "all.jsonl"})
+    with pytest.warns(OutOfDate, match="other sources"):
+        assert ids(file) == [0, 1, 2]
+    assert not run(file).new
+    assert exported(file, tmp_path / "out") == [0, 1, 2]
+
+
+def test_a_link_beside_a_file_is_that_file(tmp_path):
+    file = project(tmp_path / "a", name="corpus")
+    file.with_name("current.yaml").symlink_to(file.name)
+    run(file.with_name("current.yaml"))
+    assert ids(file) == ids(file.with_name("current.yaml")) == [0, 1, 2]

@@ -17,7 +17,7 @@ from prep.text.tokenizers import load_tokenizer
 SECRET = "s3cr3t-0pen-sesame"
 OWN_STAGES = """
 import pyarrow as pa
-from pydantic import SecretStr
+from pydantic import Field, SecretStr
 
 import prep
 
@@ -26,7 +26,7 @@ class Ask(prep.RowExtractor):
     version = 1
     measurements = {"answer": pa.int64()}
     api_key: str
-    login: SecretStr
+    login: SecretStr = Field(exclude=True)
     headers: dict[str, str] = {}
     endpoint: str = ""
     pad_token: str = "<pad>"
