@@ -64,6 +64,12 @@ _add(stages.stages)
 _add(stages.schema)
 
 
+def _fail(message: str) -> None:
+    from prep.redaction import redacted, secrets_in_environment
+
+    sys.exit(f"Error: {printable(redacted(message, secrets_in_environment()), keep_lines=True)}")
+
+
 def main() -> None:
     restart_in_utf8_mode()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -74,10 +80,10 @@ def main() -> None:
     try:
         app()
     except PrepError as error:
-        sys.exit(f"Error: {printable(str(error), keep_lines=True)}")
+        _fail(str(error))
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"Error: {printable(f'{place}{error.strerror or error}')}.")
+        _fail(printable(f"{place}{error.strerror or error}."))
     finally:
         # Nor need the last collection, at exit, visit them.
         gc.freeze()
