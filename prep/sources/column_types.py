@@ -10,9 +10,11 @@ import pyarrow.compute as pc
 
 from prep import columns
 from prep.sources.numbers import plain_numbers
-from prep.sources.tables import Column, concatenate, with_column
+from prep.sources.tables import Column, concatenate, positions, with_column
 
 _SAMPLE = 64
+# Any word but those that stand for a missing number.
+_WORD = r"\pL{5}|^[^\PLnN]\pL*$"
 
 
 class Notation(NamedTuple):
@@ -23,10 +25,12 @@ class Notation(NamedTuple):
     likely: str | None = None
     has_floats: bool = False
     """The file typed some cells as floats, so 1 stands for 1.0."""
+    proven: str | None = None
+    """The decimal mark of the file's other columns."""
 
 
 def as_numbers(text: Column, notation: Notation) -> Column:
-    column = plain_numbers(text, notation.stated, notation.likely)
+    column = plain_numbers(text, notation.stated, notation.likely, notation.proven)
     return column.cast(pa.float64(), safe=False) if notation.has_floats and column.type == pa.int64() else column
 
 
@@ -61,8 +65,10 @@ class ColumnTypes:
     def of_rows(self, kept: np.ndarray) -> Iterator[tuple[str, Column]]:
         """The columns that are numbers in the rows at these positions."""
         for name, cells in list(self.cells.items()):
-            # A column of words shows at once, before all its rows are copied.
-            if _has_words(cells.take(kept[:_SAMPLE])):
+            # A column of words shows in its first rows, and need not be kept twice.
+            first = cells[: kept[:_SAMPLE].max(initial=0) + 1].take(kept[:_SAMPLE])
+            if len(positions(pc.match_substring_regex(first, _WORD))) > _SAMPLE / 2:
+                del self.cells[name]
                 continue
             column = self._typed(name, cells if len(kept) == len(cells) else cells.take(kept), self.manifests[kept])
             if column.type != pa.string():
@@ -86,7 +92,3 @@ class ColumnTypes:
             return text
         joined = concatenate([pa.table([part], [name]) for part in typed])[name]
         return joined.take(np.argsort(np.argsort(by_row, kind="stable")))
-
-
-def _has_words(text: Column) -> bool:
-    return bool(pc.any(pc.match_substring_regex(text, r"\pL{5}")).as_py())

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
@@ -55,7 +56,18 @@ def in_one_spelling(text: pa.Array) -> pa.Array:
     return replaced(text, rows, [value.rstrip("0").rstrip(".") if "." in value else value for value in values])
 
 
-def _ungrouped(text: Column, mark: str, is_stated: bool) -> Column | None:
+def proven_mark(cells: Iterable[Column]) -> str | None:
+    """The decimal mark that these columns' values show, if they agree. 1,234 shows none."""
+    plain = [text.filter(pc.invert(pc.match_substring_regex(text, _EITHER_WAY))) for text in cells]
+    marks = [
+        mark
+        for mark in ".,"
+        if any(pc.any(pc.match_substring_regex(text, rf"^-?[0-9]+[{mark}][0-9]+$")).as_py() for text in plain)
+    ]
+    return marks[0] if len(marks) == 1 else None
+
+
+def _ungrouped(text: Column, mark: str, is_stated: bool, is_proven: bool) -> Column | None:
     """Without separators of thousands, as in 1,250.75. None if a cell is no number, or if 1,250 could be 1.25."""
     separator = "[,' \u00a0\u202f\u2019]" if mark == "." else "[.' \u00a0\u202f\u2019]"
     grouped = rf"^-?[1-9][0-9]{{0,2}}({separator}[0-9]{{3}}){{1,4}}([{mark}][0-9]+)?$"
@@ -65,15 +77,16 @@ def _ungrouped(text: Column, mark: str, is_stated: bool) -> Column | None:
     proof = pc.match_substring(text, mark)
     if not is_stated:
         proof = pc.and_(proof, pc.invert(pc.match_substring_regex(text, _EITHER_WAY)))
-    if not pc.any(proof).as_py() or not pc.any(pc.match_substring_regex(text, separator)).as_py():
+    is_clear = pc.any(proof).as_py() or (is_proven and _all_match(text, r"^-?[0-9]+(\D[0-9]{3}|(,[0-9]{3})*)$"))
+    if not is_clear or not pc.any(pc.match_substring_regex(text, separator)).as_py():
         return None
     return pc.replace_substring_regex(text, separator, "")
 
 
-def plain_numbers(column: Column, stated: str | None, likely: str | None) -> Column:
+def plain_numbers(column: Column, stated: str | None, likely: str | None, proven: str | None = None) -> Column:
     """Cells as numbers if each is plainly one, so that "007" stays text. Empty cells and NA among numbers are null.
 
-    The decimal mark may be stated on the source, or be likely from the file's delimiter.
+    The decimal mark may be stated on the source, be likely from the file's delimiter, or be proven by its other columns.
     """
     text = trimmed(column)
     if (numbers := _numbers(text, stated, likely)) is not None:
@@ -81,9 +94,10 @@ def plain_numbers(column: Column, stated: str | None, likely: str | None) -> Col
     if not _all_match(text[:64], rf"(?i)[0-9]$|^({'|'.join(_NO_NUMBER)})$"):
         return text
     known = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(_NO_NUMBER)), NO_TEXT, text)
-    numbers = _numbers(known, stated, likely) if known.null_count > text.null_count else None
+    known = pc.replace_substring(known, "\u2212", "-")
+    numbers = None if known.equals(text) else _numbers(known, stated, likely)
     for mark in stated or ".,":
-        if numbers is None and (plain := _ungrouped(known, mark, mark == stated)) is not None:
+        if numbers is None and (plain := _ungrouped(known, mark, mark == stated, mark == proven)) is not None:
             numbers = _numbers(plain, stated, mark)
     return text if numbers is None else numbers
 

@@ -59,7 +59,8 @@ def unit_in(name: str) -> str | None:
     """The unit that the name of a column of times gives, as in start_ms, `End (s)` or beginSample."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     joined = re.sub(r"^.*(start|begin|end|stop|offset|duration|dur|time)(in)?", "", name_key(name))
-    found = {joined, *(word.lower() for word in words)}
+    # In sample_start, the sample is as likely the clip.
+    found = {joined, *(word.lower() for at, word in enumerate(words) if at or word.lower() != "sample")}
     return next((unit for unit, spellings in _UNITS.items() if found.intersection(spellings.split())), None)
 
 

@@ -17,6 +17,7 @@ from prep.sources.column_types import Notation, as_numbers, readable
 from prep.sources.credentials import remove_credentials
 from prep.sources.doubts import Inferred
 from prep.sources.ids import SHORT_PATH, fill_ids
+from prep.sources.numbers import proven_mark
 from prep.sources.paths import VIDEO_FILE, Located, find_root, locate
 from prep.sources.records import SKIPPED, Problem, Records
 from prep.sources.roles import NEUTRAL_NAMES, USUAL_NAMES, assign_roles, find_column, name_key
@@ -60,6 +61,7 @@ class RowMaker:
         self.inferred = Inferred(settled={*source.columns, *source.tags})
         self.times = TimeColumns(source)
         self._overruled: dict[str, str | None] | None = None
+        self._mark: str | None = None
         self._speller = Speller()
         self._roots: dict[Path, Path] = {}
         self._are_channels: dict[str, bool | None] = {}
@@ -148,6 +150,9 @@ class RowMaker:
         for name in filter(None, map(roles.get, _MEDIA)):
             unwrap_paths(records, name)
         if self._overruled is None and len(records):
+            if records.untyped:
+                first = (column[:ROWS] for column in records.fields.values() if column.type == pa.string())
+                self._mark = proven_mark(first)
             self._overruled = misnamed(records, roles, chosen)
             roles = assign_roles(records.fields, chosen | self._overruled)
             self.times.decide(records, roles, chosen, lambda: self._first_media(records, roles))
@@ -290,7 +295,7 @@ class RowMaker:
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             notation = Notation(".", has_floats=pa.types.is_floating(column.type))
         elif records.untyped:
-            column, notation = trimmed(column), notation or Notation(self.source.decimal, records.decimal)
+            column, notation = trimmed(column), notation or Notation(self.source.decimal, records.decimal, proven=self._mark)
         if notation and not self.notations.get(label, notation._replace(has_floats=False)).has_floats:
             self.notations[label] = notation
         return column

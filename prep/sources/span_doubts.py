@@ -18,7 +18,7 @@ from prep.sources.spans import recordings
 _SAMPLE = 5000
 _MOST_COLUMNS = 12
 _OVERLAP_SHARE = 0.25
-_NAMES_TIME = re.compile(r"(?i)start|begin|onset|offset|time(?!s)|stamp|span|range|interval|times$")
+_NAMES_TIME = re.compile(r"(?i)start|begin|onset|offset|time|stamp|span|range|interval|(^|_)(end|stop)($|_)")
 _RANGE = re.compile(r"[\[(]?[0-9][0-9:.,]* ?(-+>?|–|,|;| |to) ?[0-9][0-9:.,]*[\])]?")
 
 

@@ -160,7 +160,8 @@ def _flag_rows_without_media(rows: pa.Table) -> pa.Table:
 def _finish_split(name: str, split: Split, rows: pa.Table, notes: list[str]) -> pa.Table:
     ids, renamed = make_unique(rows[columns.ID])
     if renamed:
-        notes.append(f"Split '{name}': {len(renamed):,} repeated id(s) got a suffix, as in {renamed[0]}.")
+        advice = " With `columns: {id: null}` on the source, ids come from the media." * (2 * len(renamed) > len(rows))
+        notes.append(f"Split '{name}': {len(renamed):,} repeated id(s) got a suffix, as in {renamed[0]}.{advice}")
     if columns.PROBLEM in rows.column_names and (skipped := pc.sum(pc.equal(rows[columns.PROBLEM], SKIPPED)).as_py()):
         notes.append(f"Split '{name}': the manifest marks {skipped:,} row(s) to be skipped.")
     rows = with_column(rows, columns.ID, ids)

@@ -120,10 +120,10 @@ def _cells(sheet: Any) -> list[list[Any]]:
     for (first, column), (last, _) in merged:
         if 0 <= first - top < len(rows) and 0 <= column - left < sheet.width:
             for row in rows[first - top + 1 : last - top + 1]:
-                # A row that is merged in every column is only a taller row.
                 row.append((column - left, rows[first - top][column - left]))
     for row in rows:
         inherited, row[sheet.width :] = row[sheet.width :], []
+        # A row that is merged in every column is only a taller row.
         if any(cell != "" for cell in row):
             for column, value in inherited:
                 row[column] = value
@@ -134,8 +134,7 @@ def read_workbook(path: Path, source: Source) -> Iterator[Records]:
     with _workbook(path) as book:
         if (name := _choose(path, book, source)) is None:
             return
-        options = {} if path.suffix.lower() == ".ods" else {"load_merged_cells": True}
-        sheet = book.get_sheet_by_name(name, **{"load_merged_cells": False} | options)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=path.suffix.lower() != ".ods")
         if not sheet.start:
             return
         position, names = _header(path, sheet, source)

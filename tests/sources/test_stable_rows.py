@@ -126,6 +126,7 @@ def test_a_rejected_totals_row_decides_no_type(tmp_path, audio):
         (",", ["3.5", '"1,250"'], [3.5, 1250]),
         (";", ["3,5", "1.250,75", "2 000,5"], [3.5, 1250.75, 2000.5]),
         (",", ["3", "NA", "#N/A"], [3, None, None]),
+        (",", ["3.5", "\u22122"], [3.5, -2]),
         (",", ["950", '"1,250"'], None),
         (",", ["555 123 456", "555 123 457"], None),
         (",", ["NA", "007"], None),
@@ -134,6 +135,11 @@ def test_a_rejected_totals_row_decides_no_type(tmp_path, audio):
 def test_grouped_digits_and_missing_values_leave_a_column_numeric(read, save, mark, cells, expected):
     rows = read(save("m.csv", f"audio{mark}n\n" + "".join(f"a.wav{mark}{cell}\n" for cell in cells)))
     assert [row["n"] for row in rows] == (expected or [cell.strip('"') for cell in cells])
+
+
+@pytest.mark.parametrize("text", ['audio,duration,n\na.wav,1.5,"1,200"\n', "audio;duration;n\na.wav;1,5;1.200\n"])
+def test_another_column_shows_what_marks_thousands(read, save, text):
+    assert read(save("m.csv", text))[0]["n"] == 1200
 
 
 def test_each_file_keeps_its_decimal_mark(read, save, tmp_path):
