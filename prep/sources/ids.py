@@ -74,9 +74,9 @@ def lengthen_short_paths(rows: pa.Table) -> pa.Table:
         return rows
     short = rows[SHORT_PATH]
     paths = pc.coalesce(*(rows[name] for name in (columns.AUDIO_PATH, columns.VIDEO_PATH) if name in rows.column_names))
-    if pc.count_distinct(short).as_py() == pc.count_distinct(paths.filter(short.is_valid())).as_py():
+    count = len(pc.unique(short).drop_null())
+    if count == len(short) or count == len(distinct := pc.unique(paths.filter(short.is_valid()))):
         return rows
-    distinct = pc.unique(paths.filter(short.is_valid()))
     longer = pa.array(_shortest_endings(distinct.to_pylist()), pa.string()).take(pc.index_in(paths, distinct))
     ids = rows[columns.ID]
     is_made = pc.equal(ids, _media_ids(by_name(rows), len(rows)))

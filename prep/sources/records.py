@@ -90,6 +90,8 @@ class Records:
     flattened: dict[str, dict[int, Any]] = field(default_factory=dict)
     """By column and line: the objects and lists that became text because other rows have other types."""
     notes: list[str] = field(default_factory=list)
+    companions: list[str] = field(default_factory=list)
+    """Other files that its text was read from."""
     find_media: Callable[["Records"], None] | None = None
     """Fills in details and problems that cost I/O or concern media alone. It is not called if no media is wanted."""
 

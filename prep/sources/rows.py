@@ -30,6 +30,8 @@ from prep.sources.time_columns import ROWS, Media, TimeColumns
 from prep.sources.transcripts import parse_transcript
 
 OURS = [value for name, value in vars(columns).items() if name.isupper() and isinstance(value, str)]
+# How many files of transcripts a version remembers, to tell later whether they changed.
+_COMPANIONS = 1000
 _SKIP = "_skipme"
 _MEDIA = {
     "audio": (columns.AUDIO_PATH, columns.AUDIO_FILE, columns.AUDIO_MEMBER),
@@ -56,6 +58,7 @@ class RowMaker:
         self.source = source
         self.wanted = wanted
         self.notes: dict[str, None] = {}
+        self.companions: dict[str, None] = {}
         self.notations: dict[str, Notation] = {}
         """For the columns that are or may be numbers."""
         self.inferred = Inferred(settled={*source.columns, *source.tags})
@@ -108,6 +111,8 @@ class RowMaker:
             row[columns.ID] = fill_ids(row, records)
         row |= self._passed_through(records, roles) | records.problem_columns()
         self.notes |= dict.fromkeys(records.notes)
+        if len(self.companions) < _COMPANIONS:
+            self.companions |= dict.fromkeys(records.companions)
         keep = (columns.SOURCE_LINE, columns.PROBLEM, columns.PROBLEM_DETAIL)
         return pa.table({name: column for name, column in row.items() if name in keep or self._wants(name)})
 
@@ -235,6 +240,7 @@ class RowMaker:
         texts = pa.nulls(len(records), pa.string()) if inline is None else inline
         needed = positions(pc.and_(pc.is_valid(files), pc.is_null(trimmed(texts))))
         names = files.take(needed).to_pylist()
+        records.companions += names[:_COMPANIONS]
         objects.learn(urls := list(filter(is_url, names)))
         found = list((concurrently if urls else map)(self._read_transcript, names))
         for position, text in zip(needed.tolist(), found, strict=True):
@@ -295,7 +301,10 @@ class RowMaker:
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             notation = Notation(".", has_floats=pa.types.is_floating(column.type))
         elif records.untyped:
-            column, notation = trimmed(column), notation or Notation(self.source.decimal, records.decimal, proven=self._mark)
+            column, notation = (
+                trimmed(column),
+                notation or Notation(self.source.decimal, records.decimal, proven=self._mark),
+            )
         if notation and not self.notations.get(label, notation._replace(has_floats=False)).has_floats:
             self.notations[label] = notation
         return column

@@ -17,9 +17,13 @@ from prep.sources.spans import recordings
 # The first rows, since those of one file mostly stand together.
 _SAMPLE = 5000
 _MOST_COLUMNS = 12
+_CHANCE_ROWS = 8
 _OVERLAP_SHARE = 0.25
-_NAMES_TIME = re.compile(r"(?i)start|begin|onset|offset|time|stamp|span|range|interval|(^|_)(end|stop)($|_)")
-_RANGE = re.compile(r"[\[(]?[0-9][0-9:.,]* ?(-+>?|–|,|;| |to) ?[0-9][0-9:.,]*[\])]?")
+_NAMES_TIME = re.compile(
+    r"(?i)start|begin|onset|offset|time|stamp|span|range|interval|(^|_)(end|stop|pos|position|from|to|t|sec|ms)($|_)"
+)
+# Such as 0:02-0:04, [2.0, 4.0] or {"start": 2, "end": 4}.
+_RANGE = re.compile(r'[\[(]?[0-9][0-9:.,]* ?(-+>?|–|,|;| |to) ?[0-9][0-9:.,]*[\])]?|\{.*"(start|begin|offset).*')
 
 
 def _follow_on(files: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> bool:
@@ -49,7 +53,8 @@ def _span_columns(rows: pa.Table, files: np.ndarray, inferred: Inferred) -> dict
                 if _follow_on(files, starts, starts + lengths):
                     return {"offset": start}
     for start, length in pairs:
-        if _follow_on(files, times[start], times[start] + times[length]):
+        # A counter and a constant fit too.
+        if np.ptp(times[length]) and _follow_on(files, times[start], times[start] + times[length]):
             return {"offset": start, "duration": length}
     return None
 
@@ -78,7 +83,8 @@ def _share_files(rows: pa.Table, inferred: Inferred, notes: list[str]) -> Doubt 
     is_rare, rows, files = shared.mean() < 0.2, rows.filter(shared), files[shared]
     cause = f"{place(rows)}: several rows take the whole of one file, each with another transcript"
     as_meant = f"If each row is the whole file, write {choice(offset=None)}."
-    if roles := _span_columns(rows, files, inferred):
+    # In a large manifest, a few repeated files fit some pair of numbers by chance.
+    if (len(rows) > _CHANCE_ROWS or not is_rare) and (roles := _span_columns(rows, files, inferred)):
         names = " and ".join(f"'{name}'" for name in roles.values())
         advice = f"To cut them by {names}, write {choice(**roles)} on the source."
         return Doubt(f"{cause}. {advice} {as_meant}", {"columns": roles})
@@ -88,7 +94,7 @@ def _share_files(rows: pa.Table, inferred: Inferred, notes: list[str]) -> Doubt 
         if "audio" not in inferred.settled and all(re.search(MEDIA_FILE, value) for value in values):
             advice = f"If '{name}' names each row's own audio, write {choice(audio=name)} on the source."
             return Doubt(f"{cause}. {advice} {as_meant}", {"columns": {"audio": name}})
-        if _NAMES_TIME.search(name) or all(map(_RANGE.fullmatch, values)):
+        if _NAMES_TIME.search(name) or all(len(value) < 200 and _RANGE.fullmatch(value) for value in values):
             advice = f"If '{name}' places them, give each row a start and an end, in columns of their own"
             return Doubt(f"{cause}. {advice}, and name those with `columns: {{offset: NAME, end: NAME}}`. {as_meant}")
     notes.append(f"{cause}. Segments need a start and an end: `columns: {{offset: NAME, end: NAME}}`.")

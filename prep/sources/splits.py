@@ -1,5 +1,6 @@
 """The splits of a pipeline, and reading them all into one table."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -82,7 +83,9 @@ class Split(Settings):
         return self
 
     def is_training(self, name: str) -> bool:
-        return is_training_name(name) if self.training is None else self.training
+        if self.training is not None:
+            return self.training
+        return is_training_name(name) and not re.search(r"(?i)(held|hold)[-_.]?out|unseen", name)
 
 
 @dataclass
@@ -91,6 +94,8 @@ class Reading:
     inputs: list[dict[str, Any]] = field(default_factory=list)
     """For each file or folder that was read: its path, format, split and number of rows."""
     notes: list[str] = field(default_factory=list)
+    companions: list[str] = field(default_factory=list)
+    """Other files that text was read from."""
     doubts: list[Doubt] = field(default_factory=list)
     notations: list[Mapping[str, Notation]] = field(default_factory=list)
     """For each input."""
@@ -121,6 +126,7 @@ def _read_source(name: str, source: Source, limit: int | None, reading: Reading)
         rows = manifest.as_written(limit=limit)
         tables.append(rows.append_column(_MANIFEST, pa.array(np.full(len(rows), len(reading.inputs), np.int32))))
         read.append(manifest)
+        reading.companions += manifest.maker.companions
         reading.notations.append(manifest.maker.notations)
         path = source.path if source.path.startswith(HUB) else str(manifest.path)
         reading.inputs.append({"path": path, "format": manifest.format, "split": name, "rows": len(rows)})

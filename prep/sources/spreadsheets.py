@@ -16,9 +16,12 @@ from prep.sources import limits
 from prep.sources.column_types import Notation
 from prep.sources.delimited import as_records, column_names
 from prep.sources.dialect import TITLE_LINES, find_header
+from prep.sources.numbers import proven_mark
 from prep.sources.records import Records
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
+
+_SAMPLED_ROWS = 200
 
 
 @contextmanager
@@ -148,8 +151,12 @@ def read_workbook(path: Path, source: Source) -> Iterator[Records]:
     by_column = [[cells[line][at] if at < sheet.width else "" for line in lines] for at in range(len(names))]
     table = pa.table([pa.array(map(_text, column), pa.string()) for column in by_column], names)
     records = as_records(path, table, np.array(lines, np.int64) + sheet.start[0] + 1, [], "\t")
+    typed = []
     for name, column in zip(names, by_column, strict=True):
-        # What the workbook holds as a number has no doubtful decimal mark.
-        if any(isinstance(cell, float) and not cell.is_integer() for cell in column):
+        # What the workbook holds as a number has no doubtful decimal mark, unlike what was typed as text.
+        has_fractions = any(isinstance(cell, float) and not cell.is_integer() for cell in column)
+        if has_fractions and not any(isinstance(cell, str) and "," in cell for cell in column):
             records.notations[name] = Notation(stated=".")
+        typed += [cell for cell in column[:_SAMPLED_ROWS] if isinstance(cell, str)]
+    records.decimal = "," if proven_mark([pa.array(typed, pa.string())]) == "," else None
     yield records

@@ -151,7 +151,8 @@ def _what_else(rows: pa.Table, sample: pa.Table, has_rival: bool, judges_words: 
         return "labels"
     if judges_words and is_few and len(texts) >= max(_LABEL_ROWS, 4 * min(len(counts), _LABELS)):
         # One word on every row is a wake word, unless it is a known label.
-        is_wake_word = len(counts) == 1 and not _USUAL_LABEL.fullmatch(texts[0])
+        recurring = [text for text, count in counts.items() if count > 1]
+        is_wake_word = len(recurring) == 1 and not _USUAL_LABEL.fullmatch(recurring[0])
         return "labels" if _share(texts, _is_label) >= 0.95 and not is_wake_word else None
     return None
 

@@ -84,7 +84,7 @@ def test_a_transcript_that_is_none_is_doubted_and_each_way_through_works(save, t
         ["Please call Stella and ask her."] * 60,
         ["kids are talking", "dogs are sitting"] * 30,
         ["hey computer"] * 60,
-        ["alexa"] * 60,
+        ["alexa"] * 60 + ["Is it raining?"],
         ["今天天气很好", "请打开窗户"] * 30,
         ["Yes.", "No."] * 30,
         [str(1000 + 37 * n) for n in range(60)],
@@ -218,6 +218,7 @@ def test_rows_of_one_whole_file_are_doubted_only_beside_a_column_that_tells_them
         return save("m.csv", table(f"path,{name},text", zip(["a.wav"] * 2, cells, SENTENCES, strict=False)))
 
     assert "columns: {offset: NAME, end: NAME}" in doubt(manifest("when", "0.0-2.0", "2.0-4.0")).message
+    assert "'when'" in doubt(manifest("when", '"{""start"": 0}"', '"{""start"": 2}"')).message
     assert doubt(manifest("clip", "a_0.wav", "a_1.wav")).setting == {"columns": {"audio": "clip"}}
     found = reading(manifest("annotator", 1, 2))
     assert found.doubts == []

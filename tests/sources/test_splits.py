@@ -80,7 +80,10 @@ def test_globs_lists_and_limits_keep_order(save, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "training"),
-    [("train", True), ("trainval", True), ("latest", True), ("dev-clean", False), ("myTest", False), ("x_val2", False)],
+    [
+        *((name, True) for name in ("train", "trainval", "latest")),
+        *((name, False) for name in ("dev-clean", "myTest", "x_val2", "held_out", "holdout")),
+    ],
 )
 def test_a_name_says_whether_a_split_trains(name, training):
     assert Split.model_validate("m.csv").is_training(name) == training

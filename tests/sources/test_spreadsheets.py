@@ -60,6 +60,7 @@ SAVED = {
     "gaps": {"data": [HEADER, ROWS[0], [], [" "], HEADER, *ROWS[1:]]},
     "clock": {"data": with_times(clock)},
     "elapsed": {"data": with_times(lambda seconds: timedelta(seconds=seconds))},
+    "commas": {"data": with_times(lambda seconds: str(seconds).replace(".", ","))},
     "merged": {"data": [HEADER, *ROWS], "merged": ["B2:B3", "F2:F3"]},
     "sheets": {"readme": [["Read me"]], "empty": [], "people": [["speaker", "age"], [7, 30]], "data": [HEADER, *ROWS]},
     "hidden": {"data": [HEADER, *ROWS], "old": [HEADER, ROWS[0]], "hidden": ["old"]},
