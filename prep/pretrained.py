@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
@@ -55,9 +55,11 @@ def model_folder(name: str | os.PathLike[str], weights: bool = True) -> Path:
 
 def _download(name: str, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
 
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns))
+        with nullcontext() if any(pattern in _WEIGHTS for pattern in patterns) else disable_progress_bars():
+            return Path(snapshot_download(name, allow_patterns=patterns))
     except Exception as error:  # those of the HTTP client share no base with the Hub's own
         raise PrepError(
             f"The model {name} is no folder here, and fetching it from Hugging Face failed: {first_line(error)}"

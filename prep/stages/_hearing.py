@@ -42,7 +42,8 @@ def hear(samples: np.ndarray, rate: int, folder: Path, digest: str, language: st
             else:
                 ids = model(**inputs).logits[0].argmax(-1)
         # A CTC tokenizer merges repeats itself, and needs the blanks to tell them from double letters.
-        texts.append(processor.tokenizer.decode(ids.tolist(), skip_special_tokens=generates))
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False} if generates else {}
+        texts.append(processor.tokenizer.decode(ids.tolist(), **options))
     return " ".join(" ".join(texts).split())
 
 

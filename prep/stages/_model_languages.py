@@ -11,10 +11,10 @@ from prep.errors import PrepError
 from prep.pretrained import fetch_file
 from prep.settings import as_list
 from prep.text.case import to_lower
-from prep.text.cleaning import TAG
 from prep.text.default_models import ENGLISH_CTC
 from prep.text.language_choice import LanguageChoice, matching_codes
 from prep.text.language_sample import LanguageSample
+from prep.text.markup import TAG
 from prep.text.speech_languages import count_scripts, main_script, spoken_code
 from prep.text.tokenizers.vocabulary import Vocabulary, read_json, read_vocabulary
 

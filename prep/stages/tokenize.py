@@ -15,7 +15,7 @@ from prep.stage import Outcome, Stage
 from prep.text.batches import byte_lengths, list_lengths
 from prep.text.language_sample import LanguageSample
 from prep.text.tokenizers import PerLanguage, Tokenizer
-from prep.text.tokenizers.advice import advice_for_unknown, advice_to_accept
+from prep.text.tokenizers.advice import advice_for_unknown, advice_on_spelling, advice_to_accept
 from prep.text.tokenizers.base import LABELS_TYPE
 from prep.text.tokenizers.listed import ListedTokenizer
 from prep.text.tokenizers.per_language import choose_languages
@@ -156,15 +156,16 @@ class Tokenize(Stage, TokenizerSettings):
                 f"{' or lost by the tokenizer' if set(lost) & set(missing) else ''}, "
                 f"in {len(affected):,} of {in_split.sum():,} rows{f' (commonest: {shown})' if shown else ''}."
             )
-            advice = advice_for_unknown(settings, tokenizer, missing, training[spread[0]], training[chosen].any())
+            has_lang = columns.LANG in rows.column_names
+            spoken = [rows[columns.LANG][row].as_py() if has_lang else None for row in spread]
+            advice = None if settings.fits else advice_on_spelling(tokenizer, missing, examples.to_pylist(), spoken)
+            in_training, can_fit = training[spread[0]], training[chosen].any()
+            advice = advice or advice_for_unknown(settings, tokenizer, missing, in_training, can_fit)
             if share > self.max_unknown:
-                spoken = [
-                    rows[columns.LANG][row].as_py() if columns.LANG in rows.column_names else None for row in spread
-                ]
                 if case := better_case(examples, spoken, tokenizer):
                     advice = f"The vocabulary is {case} case: put `clean_text: {{case: {case}}}` before tokenize."
                 # Held-out text always has tokens that a small training set lacks.
-                held_out = settings.fits and not training[spread[0]]
+                held_out = settings.fits and not in_training
                 if not held_out or (case and share > 0.5):
                     parts = finding, advice, None if case else advice_to_accept(share)
                     raise PrepError(f"tokenize: {' '.join(filter(None, parts))}")

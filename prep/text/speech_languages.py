@@ -5,8 +5,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
-from prep.text.cleaning import TAG
 from prep.text.languages import data_rows, language_code, parse_language
+from prep.text.markup import TAG
 
 # The commonest words of running text, of digit strings and of commands, less those that other languages use often.
 _ENGLISH_WORDS = re.compile(

@@ -15,6 +15,7 @@ import torch
 
 from prep import columns
 from prep.errors import PrepError
+from prep.guard.places import free_name
 from prep.pretrained import loading
 from prep.progress import progress_bar
 from prep.redaction import without_secret_options
@@ -56,6 +57,7 @@ def train_on_ipu(objective: Objective, settings: TrainSettings, out: Output, say
         for note in notes:
             say(f"Note: {note}")
         if not (job / _RESULT).is_file():
+            _write_launcher(job, say)
             _write_job(job, objective, settings, out.identity)
             command = [str(python or "python"), str(job / "launcher.py")]
             if python is None:
@@ -68,9 +70,17 @@ def train_on_ipu(objective: Objective, settings: TrainSettings, out: Output, say
     return result
 
 
+def _write_launcher(job: Path, say: Callable[[str], None]) -> None:
+    """A launcher that was edited is moved aside."""
+    job.mkdir(exist_ok=True)
+    launcher, ours = job / "launcher.py", Path(__file__).with_name("ipu_launcher.py").read_bytes()
+    if launcher.exists() and launcher.read_bytes() != ours:
+        say(f"Note: launcher.py differed from prep's, and is now {launcher.rename(free_name(launcher))}.")
+    launcher.write_bytes(ours)
+
+
 def _write_job(job: Path, objective: CtcObjective, settings: TrainSettings, identity: dict[str, Any]) -> None:
     """job.json goes last, so that the launcher never starts on half a dataset."""
-    job.mkdir(exist_ok=True)
     place, is_half = job / "job.json", settings.precision != "fp32"
     # The same run's rows are left alone, since a launcher may be reading them.
     if not (place.is_file() and json.loads(place.read_bytes())["run"] == identity):
@@ -80,7 +90,6 @@ def _write_job(job: Path, objective: CtcObjective, settings: TrainSettings, iden
         np.savez(job / "weights.npz", **weights)
         for path in job.glob("*.np[yz]"):
             sync(path)
-    shutil.copyfile(Path(__file__).with_name("ipu_launcher.py"), job / "launcher.py")
     # SpecAugment draws its masks in NumPy, and a compiled graph would keep the first for ever.
     fixed = {"apply_spec_augment": False, "layerdrop": 0.0}
     config = {name: value for name, value in objective.model.config.to_dict().items() if name not in _NEWER} | fixed

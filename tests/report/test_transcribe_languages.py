@@ -169,4 +169,6 @@ def test_a_hypothesis_passes_the_pipelines_text_stages():
 def test_numbers_in_figures_on_one_side_are_no_mismatch():
     assert scored("25", "TWENTY FIVE") == (2, False)
     assert scored("siebzehn", "17", "de") == (1, False)
+    assert not scored("$5", "FIVE DOLLARS")[1]
+    assert not scored("minus five percent", "-5%", "en")[1]
     assert scored("25", "EIGHTY NINE THOUSAND")[1]

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pyarrow as pa
 import pytest
 import sentencepiece
 import tokenizers
@@ -11,6 +12,7 @@ from ruamel.yaml import YAML
 
 from prep.errors import PrepError
 from prep.stages.clean_text import CleanText
+from prep.stages.numbers_to_words import NumbersToWords
 from prep.stages.tokenize import Tokenize
 from prep.text.tokenizers import load_tokenizer
 
@@ -88,3 +90,26 @@ def test_the_hint_on_case_follows_the_language(table, tmp_path):
     (tmp_path / "vocab.json").write_text(json.dumps({"<pad>": 0, "<unk>": 1, "|": 2, "ı": 3, "k": 4}))
     with pytest.raises(PrepError, match="case: lower"):
         Tokenize(vocab=tmp_path / "vocab.json").run(table(["IKI"], lang=["tr"]))
+
+
+@pytest.mark.parametrize(
+    ("text", "lang", "line"),
+    [
+        ("It was -5, and $2.50 is 20%", None, {"numbers_to_words": {"language": "en"}}),
+        ("c’hoar", "br", {"apostrophe": "'"}),
+    ],
+)
+def test_text_is_respelt_for_a_vocabulary_of_letters(table, tmp_path, text, lang, line):
+    (tmp_path / "letters.txt").write_text("\n".join(["<pad>", "<unk>", "|", *"'ABCDEFGHIJKLMNOPQRSTUVWXYZ"]))
+    options, rows = {"vocab": tmp_path / "letters.txt"}, table([text], lang=pa.array([lang], pa.string()))
+
+    def after(*stages):
+        changed = rows
+        for stage in stages:
+            changed = changed.set_column(1, "text", stage.run(changed).columns["text"])
+        return changed
+
+    assert advice_of(options, after(CleanText(case="upper")))[0] == line
+    spelling = [NumbersToWords(**line["numbers_to_words"])] if "numbers_to_words" in line else []
+    mended = after(*spelling, CleanText(case="upper", **({} if spelling else line)))
+    assert not Tokenize(**options).run(mended).notes

@@ -60,3 +60,19 @@ def test_spoken_signs_are_labels_and_count_in_the_score(tmp_path):
     trained = run(write_pipeline(tmp_path, {"train": rows[:2], "test": rows[2:]}, TEXT, train=settings))
     assert set("$&-%") <= set((trained.path / "vocab.json").read_text(encoding="utf-8"))
     assert evaluate(tmp_path / "pipeline.yaml").rows[0]["reference"] == "$5 & -2%"
+
+
+def test_an_edited_ipu_launcher_is_kept(tmp_path):
+    pipeline, edit = clips_pipeline(tmp_path, count=2, device="ipu"), "# changed for our cluster\n"
+    job = run(pipeline).path / "ipu"
+    (job / "launcher.py").write_text(edit)
+    run(pipeline)
+    assert sorted(path.read_text() == edit for path in job.glob("launcher*")) == [False, True]
+
+
+def test_a_model_learns_and_is_scored_on_byte_pieces(tmp_path):
+    rows = write_clips(tmp_path, 3, seconds=1)
+    stages = ["clean_text", "load_audio", {"tokenize": {"type": "sentencepiece", "byte_fallback": True}}]
+    splits = {"train": rows[:2], "test": [rows[2] | {"text": "開"}]}
+    trained = run(write_pipeline(tmp_path, splits, stages, train={"config": TINY, "steps": 1}))
+    assert evaluate(tmp_path / "pipeline.yaml").summary["cer"] == trained.eval["cer"]

@@ -5,6 +5,10 @@ import math
 import unicodedata
 from collections.abc import Sequence
 
+from prep.text.languages import language_code
+from prep.text.orthography import APOSTROPHE_LETTERS, APOSTROPHES
+from prep.text.signs import is_numeral, is_spoken
+from prep.text.speech_languages import looks_english
 from prep.text.tokenizers.base import Tokenizer
 from prep.text.tokenizers.characters import Characters
 from prep.text.tokenizers.listed import ListedTokenizer
@@ -42,6 +46,26 @@ def advice_for_unknown(
     return None
 
 
+def advice_on_spelling(
+    tokenizer: Tokenizer, missing: Sequence[str], texts: Sequence[str], languages: Sequence[str | None]
+) -> str | None:
+    """The stage that writes these rows as a frozen tokenizer knows them, where all that it lacks is of one kind."""
+    from prep.text.number_words import LANGUAGES
+
+    if not missing or any(len(token) > 1 for token in missing):
+        return None
+    if set(missing) <= set(APOSTROPHES + APOSTROPHE_LETTERS) and "'" in tokenizer.tokens:
+        return 'The vocabulary has only the plain apostrophe: give clean_text the option `apostrophe: "\'"`.'
+    codes = set(map(language_code, languages))
+    code = "en" if codes == {None} and looks_english(texts) else codes.pop() if len(codes) == 1 else None
+    if code in LANGUAGES and all(is_spoken(char) or is_numeral(char) or char in "-.,:" for char in missing):
+        is_numeric = any(is_spoken(char) or is_numeral(char) for char in missing)
+        return (
+            f"Spell them out with `numbers_to_words: {{language: {code}}}` before clean_text." if is_numeric else None
+        )
+    return None
+
+
 def advice_to_accept(share: float) -> str:
     return f"To accept them, set `max_unknown: {min(math.floor(share * 100) + 1, 100) / 100:g}`."
 
@@ -62,4 +86,4 @@ def _ranges(characters: Sequence[str]) -> list[str]:
 
 
 def _is_punctuation(char: str) -> bool:
-    return unicodedata.category(char)[0] == "P" and char not in "%‰&@#"
+    return unicodedata.category(char)[0] == "P" and not is_spoken(char)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from prep.text.batches import Texts, batches, character_counts, character_lengths, code_points, joined, look_up, strings
 from prep.text.case import to_lower
-from prep.text.cleaning import TAG
+from prep.text.markup import TAG
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, json_file
 from prep.text.tokenizers.listed import ListedTokenizer
 from prep.text.tokenizers.vocabulary import Vocabulary

@@ -8,8 +8,8 @@ from typing import Any
 
 from prep.errors import PrepError
 from prep.redaction import redacted, secrets_in
-from prep.text.cleaning import TAG
 from prep.text.language_choice import LanguageChoice
+from prep.text.markup import TAG
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Tokenizer
 from prep.text.tokenizers.characters import Characters
 from prep.text.tokenizers.listed import ListedTokenizer

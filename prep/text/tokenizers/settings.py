@@ -14,7 +14,7 @@ from prep.errors import PrepError
 from prep.settings import Settings, as_list, pipeline_folder
 from prep.text.batches import CODE_POINTS, Texts
 from prep.text.case import to_lower, to_upper
-from prep.text.cleaning import TAG
+from prep.text.markup import TAG
 from prep.text.tokenizers.base import Tokenizer
 from prep.text.tokenizers.characters import Characters
 from prep.text.tokenizers.language_tokens import stated_language

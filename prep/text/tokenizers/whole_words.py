@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.text.batches import Texts, batches
-from prep.text.cleaning import TAG
+from prep.text.markup import TAG
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, json_file
 from prep.text.tokenizers.listed import ListedTokenizer
 from prep.text.tokenizers.vocabulary import Vocabulary
