@@ -29,6 +29,8 @@ from prep.sources.spellings import on_disk
 from prep.sources.tables import concatenate
 from prep.sources.text_doubts import doubt_text
 
+# In these a column's name or place suggests its role. The other formats fix where the transcripts are.
+_FREE_FORMATS = ("table", "audiofolder", "arrow", "hub", "webdataset", "ljspeech", "speechbrain")
 _NOT_READ = dict.fromkeys([".zip", ".7z"], "Unpack it.") | {".numbers": "Export it as CSV or .xlsx."}
 
 
@@ -87,8 +89,10 @@ def find_doubts(read: Sequence[Manifest], rows: pa.Table, is_whole: bool, notes:
         inferred.update(manifest.maker.inferred)
     inferred.others = {label: name for label, name in inferred.others.items() if label in rows.column_names}
     doubts = [doubt for manifest in read for doubt in manifest.maker.times.doubts]
+    # The first rows of a list of words are often one word.
+    judges_words = is_whole and any(manifest.format in _FREE_FORMATS for manifest in read)
     if len(rows):
-        doubts += filter(None, [doubt_text(rows, inferred, is_whole), doubt_spans(rows, inferred, notes)])
+        doubts += filter(None, [doubt_text(rows, inferred, judges_words), doubt_spans(rows, inferred, notes)])
     # The rows of an export were checked when their version was built.
     return [] if doubts and is_exported(rows) else doubts
 

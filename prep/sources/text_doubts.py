@@ -157,7 +157,7 @@ def _what_else(rows: pa.Table, sample: pa.Table, has_rival: bool, judges_words: 
     return None
 
 
-def _mistaken(rows: pa.Table, inferred: Inferred, is_whole: bool) -> Doubt | None:
+def _mistaken(rows: pa.Table, inferred: Inferred, judges_words: bool) -> Doubt | None:
     """A transcript column that holds something else."""
     if not len(sample := spread(rows, _SAMPLE, has_text(rows))):
         return None
@@ -167,8 +167,8 @@ def _mistaken(rows: pa.Table, inferred: Inferred, is_whole: bool) -> Doubt | Non
     if _share(sample[columns.TEXT].to_pylist(), _is_sentence) >= 0.5 and not _repeats(sample, filled(sample["text"])):
         return None
     rival = _transcripts_in(sample, inferred.others | swapped, by_name=False)
-    # The first rows of a list of words are often one word, and nobody writes a file for each label.
-    if not (what := _what_else(rows, sample, bool(rival), is_whole and role == "text")):
+    # Nobody writes a file for each label.
+    if not (what := _what_else(rows, sample, bool(rival), judges_words and role == "text")):
         return None
     name = inferred.roles.get(role, role)
     shown = ", ".join(f"{text!r:.40}" for text, _ in Counter(sample[columns.TEXT].to_pylist()).most_common(3))
@@ -188,8 +188,8 @@ def _mistaken(rows: pa.Table, inferred: Inferred, is_whole: bool) -> Doubt | Non
     )
 
 
-def doubt_text(rows: pa.Table, inferred: Inferred, is_whole: bool) -> Doubt | None:
-    """`is_whole` is false for the first rows of a source."""
+def doubt_text(rows: pa.Table, inferred: Inferred, judges_words: bool) -> Doubt | None:
+    """With `judges_words`, a few words that recur are taken for labels."""
     if inferred.settled & {"text", "text_file"}:
         return None
-    return _mistaken(rows, inferred, is_whole) or _passed_over(rows, inferred)
+    return _mistaken(rows, inferred, judges_words) or _passed_over(rows, inferred)

@@ -108,6 +108,11 @@ def test_the_doubt_points_to_the_column_that_holds_the_sentences(save, header):
     assert reading(path, **doubt(path).setting).rows["text"].to_pylist() == SENTENCES[:4]
 
 
+def test_a_kaldi_folder_of_keywords_raises_no_doubt(save):
+    save("wav.scp", "".join(f"u{n} {n}.wav\n" for n in range(40)))
+    assert reading(save("text", "".join(f"u{n} {'yes' if n % 2 else 'no'}\n" for n in range(40)))).doubts == []
+
+
 def test_other_formats_are_checked_too(save, tmp_path):
     names = [f"u{n}" for n in range(12)]
     save("kaldi/wav.scp", "".join(f"{name} {name}.wav\n" for name in names))
