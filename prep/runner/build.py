@@ -101,7 +101,7 @@ def run(
 def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | None, secrets: Collection[str]) -> Result:
     ledger, reading = read_rows(pipeline, limit)
     shelf, preview = Shelf(store, pipeline.settings.name), limit is not None
-    recorder = Recorder(pipeline, shelf, reading.inputs, ledger.rows)
+    recorder = Recorder(pipeline, shelf, reading, ledger.rows)
     decoded = {"audio": 0, "video": 0}
     computed: dict[str, int] = {}
     with working_in(store) as scratch:

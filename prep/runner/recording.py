@@ -18,12 +18,12 @@ from prep.config.stamps import MOST_FILES, Stamp, stamp_code, stamp_files, stamp
 from prep.errors import PrepError
 from prep.own_modules import own_sources
 from prep.sources.patterns import matching_paths
+from prep.sources.splits import Reading
 from prep.store.shelf import Shelf
 from prep.store.uses import note_user, versions_named_in
 
 _KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2dur", "utt2lang")
 _FAIRSEQ_LABELS = (".wrd", ".ltr", ".phn", ".km")
-_TRANSCRIPTS = (".txt", ".lab")
 # Enough to tell one corpus from another where no manifest does.
 _MEDIA_FILES = 4
 
@@ -31,15 +31,15 @@ _MEDIA_FILES = 4
 class Recorder:
     """Made as soon as the manifests are read, so that one which is edited during a long run counts as changed."""
 
-    def __init__(self, pipeline: Pipeline, shelf: Shelf, inputs: Sequence[Mapping[str, Any]], rows: pa.Table) -> None:
+    def __init__(self, pipeline: Pipeline, shelf: Shelf, reading: Reading, rows: pa.Table) -> None:
         self._pipeline, self._shelf = pipeline, shelf
         history = History(pipeline.document, shelf)
         self._folder = history.folder
         self._earlier: list[Stamp] = history.record.run["files"] if history.record and history.record.run else []
         splits = (split.model_dump() for split in pipeline.settings.splits.values())
-        read = chain(_manifests(inputs, rows), _paths_in(list(splits), None))
+        read = chain(_manifests(reading.inputs, rows), _paths_in(list(splits), None), reading.companions)
         self._stamps = stamp_files(read, self._folder, self._earlier)
-        self._stamps += _globs(pipeline, inputs, self._folder)
+        self._stamps += _globs(pipeline, reading.inputs, self._folder)
         if any(":" in entry.name for entry in pipeline.entries):
             self._stamps += stamp_code(own_sources(), self._folder)
 
@@ -89,10 +89,7 @@ def _manifests(inputs: Sequence[Mapping[str, Any]], rows: pa.Table) -> Iterator[
         return
     yield from pc.unique(rows[columns.SOURCE_FILE]).drop_null()[:MOST_FILES].to_pylist()
     for column in {columns.AUDIO_FILE, columns.VIDEO_FILE}.intersection(rows.column_names):
-        media = rows[column][:MOST_FILES].drop_null().to_pylist()
-        yield from media[:_MEDIA_FILES]
-        if any(read["format"] == "folder" for read in inputs):
-            yield from (os.path.splitext(path)[0] + suffix for path in media for suffix in _TRANSCRIPTS)
+        yield from rows[column][:MOST_FILES].drop_null()[:_MEDIA_FILES].to_pylist()
 
 
 def _paths_in(value: Any, folder: Path | None, key: str = "") -> Iterator[str]:

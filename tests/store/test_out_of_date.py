@@ -156,3 +156,15 @@ def test_a_glob_gains_a_manifest(tmp_path):
     assert change(file) is None
     file.with_name("train2.jsonl").write_text("{}")
     assert change(file) == f"{file.with_name('train2.jsonl')} was added"
+
+
+def test_transcripts_in_another_folder_or_in_one_list(tmp_path):
+    for name, content in (("txt/0.txt", "the kettle"), ("transcripts.txt", "0 the kettle is on\n")):
+        file = project(tmp_path / name[:3] / "a", splits={"train": "corpus"})
+        write_clips(file.parent / "corpus/wav", 1)
+        path = file.parent / "corpus" / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(content)
+        assert "kettle" in prep.load(run(file))["train"][0]["text"]
+        path.write_text(content.replace("kettle", "pot"))
+        assert change(file) == f"{path} was edited"
