@@ -104,7 +104,7 @@ def _listing(path: Path) -> list[Found]:
         raise
     except PrepError:
         return []
-    require_utf8(path)
+    require_utf8(str(path))
     return parts
 
 

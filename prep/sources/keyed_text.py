@@ -81,7 +81,7 @@ def _from_list(path: Path, probe: Probe, source: Source, is_known: Callable[[str
 
 def _from_table(path: Path, source: Source, is_known: Callable[[str], bool]) -> Iterator[Records]:
     """The key is the column that names the most media, whatever it is called."""
-    key = None
+    key = ""
     for records in filter(len, table.read(path, source)):
         roles = assign_roles(records.fields, {role: name for role, name in source.columns.items() if name})
         if "text" not in roles or "offset" in roles:

@@ -29,7 +29,7 @@ _PATTERNS = (
     rf"^(?:<s>)?(?P<text>.*?)(?:</s>)?\s*\((?P<id>{_KEY})\)$",  # sclite and Sphinx
     rf"^(?P<id>{_KEY})(?:\s+|$)(?P<text>.*)$",  # Kaldi, as in AISHELL-1
 )
-_COMMENT = r"^[#;](\s|[#;]|$)"
+_COMMENT = r"^([#;](\s|[#;]|$)|sep=.$)"
 # AISHELL-3 follows each character with its pinyin.
 _WITH_PINYIN = r"^(\p{Han}+ [a-z]+[1-5] ?)+$"
 # GPT-SoVITS and Bert-VITS2 write countries for these.
@@ -164,7 +164,10 @@ def _read_matching(path: Path, pattern: str, encoding: str | None) -> Records:
 
 def _without_comments(records: Records, path: Path, encoding: str | None) -> None:
     """A comment has too few cells or none that fit, so only a list with such rows is looked at again."""
-    if records.problems or pc.any(pc.match_substring_regex(next(iter(records.fields.values())), "^[#;]")).as_py():
+    if (
+        records.problems
+        or pc.any(pc.match_substring_regex(next(iter(records.fields.values())), "^([#;]|sep=)")).as_py()
+    ):
         numbers, lines = filled_lines(path, encoding)
         comments = numbers[pc.match_substring_regex(lines, _COMMENT).to_numpy()]
         records.keep(np.flatnonzero(~np.isin(records.lines, comments)))

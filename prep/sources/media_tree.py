@@ -104,7 +104,7 @@ def scan(root: Path) -> MediaTree:
             tree.media[prefix] = media
             if not (prefix + "".join(media)).isascii():
                 for name in media:
-                    require_utf8(root / (prefix + name))
+                    require_utf8(f"{root}/{prefix}{name}")
         if len(media) < len(names):
             tree.others[prefix] = sorted(set(names).difference(media))
     if not tree.media:

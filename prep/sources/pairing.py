@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from prep.errors import PrepError
@@ -67,9 +67,23 @@ def utterances_in(folder: str, names: Iterable[str]) -> dict[Utterance, list[str
     return found
 
 
-@cache
+@lru_cache(maxsize=1 << 16)
 def _parts(folder: str) -> frozenset[str]:
     return frozenset(folder.split("/")) - {""}
+
+
+class _Among:
+    """Utterances by the names of their folders. Thousands of speakers may each have a 001.wav."""
+
+    def __init__(self, utterances: Iterable[Utterance]) -> None:
+        self._by_name: dict[str, list[Utterance]] = {}
+        for utterance in utterances:
+            for name in _parts(utterance.folder):
+                self._by_name.setdefault(name, []).append(utterance)
+
+    def within(self, scope: frozenset[str]) -> list[Utterance]:
+        fewest = min((self._by_name.get(name, []) for name in scope), key=len)
+        return [utterance for utterance in fewest if scope <= _parts(utterance.folder)]
 
 
 def _words(text: str) -> str:
@@ -79,6 +93,7 @@ def _words(text: str) -> str:
 class Pairing:
     def __init__(self, tree: MediaTree, source: Source) -> None:
         self.tree, self.source = tree, source
+        self._namesakes: dict[str, _Among] = {}
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Utterance]]:
@@ -113,8 +128,14 @@ class Pairing:
         if "/" in key or "\\" in key:
             folder, _, key = key.replace("\\", "/").rpartition("/")
             scope |= {name for name in self._scope(folder) if not MEDIA_FOLDER.search(name)}
-        found = self._by_stem.get(key := nfc(key)) or self._by_stem.get(MEDIA.sub("", key), [])
-        return [utterance for utterance in found if scope <= _parts(utterance.folder)] if scope else found
+        if (key := nfc(key)) not in self._by_stem:
+            key = MEDIA.sub("", key)
+        found = self._by_stem.get(key, [])
+        if not scope or len(found) < 4:
+            return [utterance for utterance in found if scope <= _parts(utterance.folder)] if scope else found
+        if key not in self._namesakes:
+            self._namesakes[key] = _Among(found)
+        return self._namesakes[key].within(scope)
 
     def only_match(self, key: str) -> list[Utterance]:
         """What a key stands for among the media outside the splits' folders, unless that is unclear."""
@@ -169,6 +190,8 @@ class Pairing:
     def _elsewhere(self, wanted: set[Utterance], pairs: Pairs) -> None:
         best: dict[Utterance, tuple[tuple[int, ...], str]] = {}
         for folder, stem, suffix in self._own_files():
+            if Utterance(folder, stem) in pairs.files:
+                continue
             file, found = folder + stem + suffix, self._named(stem, scope := self._scope(folder))
             if near := [utterance for utterance in found if utterance.folder == folder]:
                 found = near
@@ -185,14 +208,17 @@ class Pairing:
         pairs.files |= {utterance: file for utterance, (_, file) in best.items() if utterance not in pairs.clashes}
 
     def _lists(self, wanted: set[Utterance], pairs: Pairs) -> Iterator[tuple[KeyedText, frozenset[str]]]:
-        folders = {_parts(utterance.folder) for utterance in wanted}
-        serves = cache(lambda scope: any(scope <= parts for parts in folders))
+        folders = _Among({Utterance(utterance.folder, "") for utterance in wanted})
         for folder, names in self.tree.others.items():
             lists = [name for name in names if is_list_name(name) and name.partition(".")[0] not in self._by_stem]
             # Hundreds of files in a folder are each one row's.
             for name in lists if len(lists) < 500 else [name for name in lists if TEXT_NAME.search(name[:-4])]:
                 file, scope = folder + name, self._scope(folder, name.partition(".")[0])
-                if NOT_TRANSCRIPTS.search(file) or not serves(scope) or is_output_file(self.tree.root / file):
+                if (
+                    NOT_TRANSCRIPTS.search(file)
+                    or (scope and not folders.within(scope))
+                    or is_output_file(self.tree.root / file)
+                ):
                     continue
                 try:
                     if table := read_keyed(self.tree.root, file, self.source, self.is_known):

@@ -74,7 +74,7 @@ def _not_outputs(folder: Path, name: str, matches: list[Path]) -> list[Path]:
             "To read an export, name its folder without a wildcard."
         )
     for path in kept:
-        require_utf8(path)
+        require_utf8(str(path))
     return kept
 
 

@@ -1,8 +1,9 @@
 """Files that hold one row's transcript."""
 
-import json
 import posixpath
 import re
+
+from pydantic_core import from_json
 
 from prep.sources.text_files import decode, read_small
 
@@ -40,7 +41,7 @@ def holds_phones(text: str) -> bool:
 
 
 def _text_of_json(text: str) -> str:
-    record = json.loads(text)
+    record = from_json(text)
     words = record.get("text") if isinstance(record, dict) else None
     if not isinstance(words, str):
         raise ValueError("it has no `text`")

@@ -1,5 +1,6 @@
 """Which text a Lhotse cut gets, which members are one WebDataset row, and a limit on any format."""
 
+import fuzzing
 import pytest
 import soundfile
 from corpora import voice
@@ -93,3 +94,10 @@ def test_a_refused_command_past_the_limit_is_no_crash(tmp_path):
     pipeline, _ = init(write(tmp_path / "c", {"a.wav": None, "wav.scp": lines(entries), "text": text}), tmp_path)
     assert texts(rows_of(pipeline))[-2:] == ["sentence 209", "needs_command"]
     assert prep.run(pipeline, limit=5, workers=0).splits["train"]["kept"] == 5
+
+
+@pytest.mark.parametrize("kind", fuzzing.CORPORA)
+def test_a_limit_gives_the_first_rows_of_any_format(save, read, kind):
+    path, *_ = [save(name, fuzzing.as_bytes(content)) for name, content in fuzzing.CORPORA[kind].items()]
+    (row,), first = read(path, limit=1), read(path)[0]
+    assert (row["id"], row.get("text")) == (first["id"], first.get("text"))

@@ -28,6 +28,8 @@ def corpus_with(tmp_path, name, line, count=6, folder="wavs", speakers=("0", "1"
         ("metadata.csv", "u{n}|{text}|{speaker}", "wavs", ["Mary Ann", "Tom Lee"], None),
         ("metadata.csv", "u{n}|{speaker}|{text}", "wav", ["anna", "ben"], None),
         ("metadata.csv", "u{n}.wav|{speaker}|{text}|1 0 14 0 2", "audio", ["p225", "p226"], None),
+        ("metadata.csv", 'u{n}.wav,"{text}",{speaker}', "wavs", ["anna"], None),
+        ("metadata.csv", "u{n};{speaker};{text}", "wavs", ["anna"], None),
         ("metadata.txt", "{text}|u{n}.wav", "wavs", [None], None),
         ("filelists/ljs_train_filelist.txt", "DUMMY1/u{n}.wav|{text}", "wavs", [None], None),
         ("filelists/train.txt", "DUMMY2/p1/u{n}.wav|{speaker}|{text}", "wav48/p1", ["67", "3"], None),

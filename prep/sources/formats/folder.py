@@ -30,6 +30,9 @@ from prep.sources.text_files import read_text
 from prep.sources.unused_text import listed, refusal, unused_text
 
 _VIDEO = re.compile(VIDEO_FILE)
+# Whatever else a table of transcripts calls its columns, the media is whole and goes by its path.
+_LISTED_ROLES: dict[str, str | None] = {role: role for role in ("audio", "video", "text", "text_file")}
+_LISTED_ROLES |= dict.fromkeys(["id", "offset", "duration", "end", "channel"])
 _COMPARED_BYTES = 1 << 16
 _NAME_LISTS = (".txt", ".list", ".lst")
 # In a folder with more, each text file is one row's.
@@ -163,8 +166,7 @@ def _add_text(records: Records, owners: list[Utterance], pairs: Pairs, way_up: s
         index = pa.array([line and starts[line.table] + line.position for line in lines], pa.int64())
         rows = concatenate([table.rows.drop_columns("key") for table in starts]).take(index)
         records.fields = records.fields | dict(zip(rows.column_names, rows.columns, strict=True))
-        records.roles = {role: role for role in ("audio", "video", "text", "text_file")}
-        records.roles |= dict.fromkeys(["id", "offset", "duration", "end", "channel"])
+        records.roles = _LISTED_ROLES
         used = {table.file for table in starts}
         records.notes += [
             f"{count:,} line(s) of {file} name media that is not there."

@@ -29,13 +29,14 @@ def _layout(probe: Probe, source: Source | None = None) -> Layout | None:
 
 
 def _is_list(probe: Probe, layout: Layout) -> bool:
+    is_usual = probe.name.startswith("metadata") or (probe.path.parent / "wavs").is_dir()
     if layout.delimiter == "|":
         cells = (cell.strip('" ') for line in probe.lines[:20] for cell in line.split("|"))
-        is_usual = probe.name.startswith("metadata") or (probe.path.parent / "wavs").is_dir()
         if is_usual or any(map(MEDIA.search, cells)):
             return True
-    # Commas are for tables, which have a header.
-    return layout.naming.has_sentences and layout.delimiter not in (",", ";") and probe.suffix != ".csv"
+    # Elsewhere, commas are for tables, which have a header.
+    is_table = layout.delimiter in (",", ";") or probe.suffix == ".csv"
+    return layout.naming.has_sentences and (not is_table or (is_usual and not layout.has_header))
 
 
 def recognises(probe: Probe) -> bool:
@@ -50,7 +51,7 @@ def stands_alone(probe: Probe) -> bool:
     """Whether a list that was come upon is a manifest. Others are paired with the media around them."""
     if not (layout := _layout(probe)):
         return False
-    cells = [cell.strip('" ') for cell in re.split(r"[|\t]", probe.lines[-1])]
+    cells = [cell.strip('" ') for cell in probe.lines[-1].split(layout.delimiter)]
     files = list(filter(MEDIA.search, cells))
     if layout.delimiter != "|":
         return any("/" in file or "\\" in file for file in files)
