@@ -70,8 +70,11 @@ class OutputFile:
             if not os.access(place, os.W_OK):
                 raise PrepError(f"{self.path} cannot be written, because {place} is read-only.")
         if target.exists():
-            remark = "" if self._states() else f", and `prep {self.command}` did not write it"
-            check_not_read(self.path, self.reads, "file", remark)
+            check_not_read(self.path, self.reads, "file", self._remark())
+
+    def _remark(self) -> str:
+        is_own = self._states() or command_by_content(self.target) == self.command
+        return "" if is_own else f", and `prep {self.command}` did not write it"
 
     def _states(self) -> list[Written]:
         """Each state in which this command has left the file."""
@@ -91,6 +94,7 @@ class OutputFile:
         own, is_listed = self._own_state(), bool(self._states())
         is_media = own is None or self.command in _MEDIA_WRITERS
         role = "part of the corpus" if self.command in _MEDIA_WRITERS else "a source"
+        role += self._remark()
         check_unread(self.path, self.version, role, written=own.modified / 1e9 if own else 0, media=is_media)
         # Scripts often make an empty file first, with mktemp.
         if own or not target.stat().st_size or (not is_listed and _looks_unedited(target, self.command)):

@@ -138,7 +138,7 @@ def test_a_list_of_flagged_rows_that_became_a_manifest_stays(cli, refused, proje
     prep.run("pipeline.yaml", workers=0)
     cli("report pipeline.yaml --csv flagged.csv")
     Path("again.yaml").write_text(
-        "splits: {train: {path: flagged.csv, columns: {audio: null}}}\nstages: [clean_text]\n"
+        "splits: {train: {path: flagged.csv, columns: {audio: null, text: text}}}\nstages: [clean_text]\n"
     )
     prep.run("again.yaml", workers=0)
     refused("report pipeline.yaml --csv flagged.csv", "was built from it")
