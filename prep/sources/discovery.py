@@ -21,6 +21,7 @@ from prep.sources.split_names import split_in
 MAX_DEPTH = 4
 # A folder with more subfolders than this holds speakers or clips, and only those named for a split are entered.
 MAX_SUBFOLDERS = 150
+# A folder whose first files of a manifest's suffix are all something else has one for each row.
 _MAX_LISTINGS = 500
 _FEW_TEXTS = 4
 _LIST_NAME = re.compile(r"(?i)list|meta|transcript|manifest|label|data|^all")
@@ -127,6 +128,7 @@ def _search(folder: Path, depth: int) -> Iterator[Found]:
     files = [folder / name for name in _candidates(probe)]
     if found := [part for file in files[:_MAX_LISTINGS] if file.is_file() for part in _listing(file)]:
         yield from found
+        yield from (part for file in files[_MAX_LISTINGS:] if file.is_file() for part in _listing(file))
         return
     below = [path for path in probe.subfolders if depth < MAX_DEPTH]
     for path in below if len(below) <= MAX_SUBFOLDERS else filter(lambda path: split_in(path.name), below):

@@ -20,7 +20,7 @@ from prep.sources.spec import Source
 from prep.sources.spellings import nfc
 from prep.sources.split_names import split_of_folder
 from prep.sources.text_files import decode, read_small
-from prep.sources.transcripts import holds_phones, parse_transcript
+from prep.sources.transcripts import holds_measurements, holds_phones, parse_transcript
 
 TRANSCRIPT_SUFFIXES = (
     *(".txt", ".normalized.txt", ".lab", ".align", ".TXT", ".original.txt", ".transcription.txt", ".trans.txt"),
@@ -55,6 +55,9 @@ class Pairs:
     """The lists that could not be read, and why."""
     unmatched: dict[str, int] = field(default_factory=dict)
     """For each list of sentences, how many of its lines name no media."""
+
+    measurements: set[str] = field(default_factory=set)
+    """The folders whose text files are named like the media, and hold figures."""
 
     def __bool__(self) -> bool:
         return bool(self.files or self.lines)
@@ -189,8 +192,15 @@ class Pairing:
 
     def _elsewhere(self, wanted: set[Utterance], pairs: Pairs) -> None:
         best: dict[Utterance, tuple[tuple[int, ...], str]] = {}
+        are_figures: dict[frozenset[str], bool] = {}
         for folder, stem, suffix in self._own_files():
             if Utterance(folder, stem) in pairs.files:
+                continue
+            # The first file speaks for those in all speakers' folders.
+            if (kind := _parts(folder) - self._parting_names) not in are_figures:
+                are_figures[kind] = holds_measurements(self._text_in(folder + stem + suffix) or "")
+            if are_figures[kind]:
+                pairs.measurements.add(folder)
                 continue
             file, found = folder + stem + suffix, self._named(stem, scope := self._scope(folder))
             if near := [utterance for utterance in found if utterance.folder == folder]:

@@ -40,6 +40,13 @@ def holds_phones(text: str) -> bool:
     return all(len(label) <= 3 for label in labels) or all("-" in label and "+" in label for label in labels)
 
 
+def holds_measurements(text: str) -> bool:
+    """Whether a file is mostly figures, as VoxCeleb's face tracks are. Spoken digits are few, and whole."""
+    words = text.split()
+    figures = [word for word in words if re.fullmatch(rf"-?{_TIME},?", word)]
+    return 2 * len(figures) > len(words) and (len(figures) > 30 or sum("." in word for word in figures) > 2)
+
+
 def _text_of_json(text: str) -> str:
     record = from_json(text)
     words = record.get("text") if isinstance(record, dict) else None

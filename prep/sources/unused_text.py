@@ -50,7 +50,7 @@ def unused_text(tree: MediaTree, pairs: Pairs) -> list[str]:
     stems = {name.partition(".")[0] for names in tree.media.values() for name in names}
     sure, plain = list(pairs.unmatched), []
     for folder, names in tree.others.items():
-        for name in names:
+        for name in () if folder in pairs.measurements else names:
             stem, suffix = os.path.splitext(name.lower())
             is_document, is_twin = suffix in _DOCUMENTS, name.partition(".")[0] in stems
             if NOT_TRANSCRIPTS.search(folder + name) or (ABOUT_CORPUS.search(name) and not is_twin):
@@ -75,6 +75,10 @@ def listed(files: list[str]) -> str:
 
 def refusal(tree: MediaTree, pairs: Pairs, files: list[str]) -> UnusedText:
     causes = [*(str(pairs.unreadable[file]) for file in files if file in pairs.unreadable), *pairs.clashes.values()]
+    if timed := [suffix for file in files[:_SHOWN] if (suffix := os.path.splitext(file)[1]).lower() in _FOR_SPEECH]:
+        causes.append(
+            f"prep does not read {timed[0]} files; give their segments as a table of audio, start, end and text"
+        )
     folder, names = next(iter(tree.media.items()))
     cause = (
         causes[0].rstrip(".")

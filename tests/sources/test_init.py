@@ -127,3 +127,9 @@ def test_the_ci_avsr_example(save, tmp_path):
     row = prep.load(result.path)["test"][0]
     assert (row["text"], row["video"].shape) == ("開gps去", (12, 1, 32, 32))
     np.testing.assert_allclose(row["audio"], voice(0, 0.48), atol=1e-4)
+
+
+def test_init_lists_every_one_of_many_manifests(save, tmp_path, monkeypatch):
+    monkeypatch.setattr("prep.sources.discovery._MAX_LISTINGS", 2)
+    paths = [save(f"part{number}.csv", ROW) for number in range(4)]
+    assert survey_corpus(str(tmp_path)).splits == {"train": [{"path": path} for path in paths]}

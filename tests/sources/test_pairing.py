@@ -196,3 +196,9 @@ def test_init_finds_a_workbook_and_its_text(tmp_path, rows):
         book.active.append(row)
     book.save(write(tmp_path / "c", AUDIO) / "all.xlsx")
     assert texts(rows_of(init(tmp_path / "c", tmp_path)[0])) == [ONE, TWO]
+
+
+def test_face_tracks_are_not_transcripts(tmp_path, read):
+    track = "Identity : \tid1\n\nFRAME \tX \tY\n" + "000301 \t0.386 \t0.211\n" * 9
+    write(tmp_path, {"wav/id1/talk/00001.wav": None, "txt/id1/talk/00001.txt": track})
+    assert texts(read(tmp_path)) == [None]

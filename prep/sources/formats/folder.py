@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import PrepError
-from prep.remote.paths import open_binary, relative
+from prep.remote.paths import absolute, open_binary, relative
 from prep.sources.archives import TAR_FILE
 from prep.sources.discovery import find_manifests
 from prep.sources.keyed_text import KeyedText, is_list_name
@@ -168,6 +168,7 @@ def _add_text(records: Records, owners: list[Utterance], pairs: Pairs, way_up: s
         records.fields = records.fields | dict(zip(rows.column_names, rows.columns, strict=True))
         records.roles = _LISTED_ROLES
         used = {table.file for table in starts}
+        records.companions += [str(absolute(f"./{way_up}{file}", records.file)) for file in sorted(used)]
         records.notes += [
             f"{count:,} line(s) of {file} name media that is not there."
             for file, count in pairs.unmatched.items()
