@@ -86,7 +86,7 @@ def _ungrouped(text: Column, mark: str, is_stated: bool, is_proven: bool) -> Col
 def plain_numbers(column: Column, stated: str | None, likely: str | None, proven: str | None = None) -> Column:
     """Cells as numbers if each is plainly one, so that "007" stays text. Empty cells and NA among numbers are null.
 
-    The decimal mark may be stated on the source, be likely from the file's delimiter, or be proven by its other columns.
+    The decimal mark may be stated on the source, likely from the file's delimiter, or proven by its other columns.
     """
     text = trimmed(column)
     if (numbers := _numbers(text, stated, likely)) is not None:

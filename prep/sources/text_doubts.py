@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
 
 import pyarrow as pa
@@ -16,6 +18,8 @@ from prep.sources.tables import trimmed
 _SAMPLE = 500
 # Labels are at most this many words, each on four rows or more. Fewer rows than this show nothing.
 _LABELS, _LABEL_ROWS = 12, 16
+# A corpus of more sentences than this has no instruction for a transcript.
+_PROMPTS = 5
 # Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no spaces between words.
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,:][0-9]+)*")
@@ -25,8 +29,8 @@ _PLACEHOLDER = re.compile(
     r"|(no |missing )?transcript(ion)?|not (available|transcribed)|untranscribed|unlabell?ed)?\W*"
 )
 _USUAL_LABEL = re.compile(
-    r"(?i)[fm]|[a-z]{2}([-_][a-z]+)?|(fe)?male|train(ing)?|test|dev|valid(at(ed|ion))?|neutral|speech|audio|clean"
-    r"|default|english|speaker|narrator|agent|yes|good|done|\w+_\w+"
+    r"(?i)(fe)?male|train(ing)?|dev|valid(at(ed|ion))?|en|zh|[a-z]{2}[-_][a-z]{2}|english|default|narrator|agent|customer"
+    r"|neutral|happy|sad|angry|fear(ful)?|disgust(ed)?|surprised?|calm|positive|negative|clean|noisy|\w+_\w+"
 )
 _NOT_PROSE = re.compile(
     rf"(?i)^(\[\W|\{{\W|/|[a-z]:\\)|://|{MEDIA_FILE.removeprefix('(?i)')}|\w\.(txt|lab|json|npy|pt)$"
@@ -34,9 +38,10 @@ _NOT_PROSE = re.compile(
 _NAMES_SPEECH = re.compile(
     r"(?i)(?<!con)text|txt|transcri|sentence|utterance|prompt|phrase|said|spoken|caption|subtitle|ortho|verbatim"
 )
+_NAMES_ANSWER = re.compile(r"(?i)answer|output|target|response|transcri")
 _NAMES_OTHER = re.compile(
     r"(?i)note|comment|remark|desc|(?<!sub)title|summary|licen[sc]e|copyright|name$|address|author|artist|album|genre"
-    r"|topic|categor|context|question|answer|instruction|phone|token|units|accent|device|location|reason|error"
+    r"|topic|categor|context|question|instruction|(?<![a-z])phone|token|units|accent|device|location|reason|error"
     r"|(^|_)(id|path|file|url|lang|language|type|source|domain|status|format|tags?)$"
 )
 _NESTED_TEXT = re.compile(r"(?i)\b(text|transcript|transcription|sentence): (large_)?string")
@@ -52,9 +57,9 @@ def _words(value: str) -> float:
     return unspaced / 2 or sum(any(map(str.isalpha, word)) for word in value.split())
 
 
-def _is_sentence(value: str) -> bool:
+def _is_sentence(value: str, words: int = 3) -> bool:
     is_name = value.istitle() and value[-1].isalpha()
-    return _words(value) >= 3 and not is_name and not _NOT_PROSE.search(value)
+    return _words(value) >= words and not is_name and not _NOT_PROSE.search(value)
 
 
 def _is_speech(value: str) -> bool:
@@ -64,20 +69,33 @@ def _is_speech(value: str) -> bool:
 
 
 def _is_label(value: str) -> bool:
-    return _words(value) < 2 and value[-1] not in ".!?…。！？।؟"
+    is_name = value.istitle() and _words(value) < 4
+    return (_words(value) < 2 or is_name) and value[-1] not in ".!?…。！？।؟"
 
 
-def _transcripts_in(sample: pa.Table, candidates: dict[str, str], by_name: bool) -> tuple[str, str] | None:
+def _transcripts_in(sample: pa.Table, inferred: Inferred, by_name: bool) -> tuple[str, str] | None:
     """The column that reads most like transcripts, and a value of it. With `by_name`, single words may do."""
+    # The speaker's and the transcript's columns may have changed places.
+    speaker = {columns.SPEAKER: inferred.roles["speaker"]} if "speaker" in inferred.roles else {}
     found = []
-    for label, name in candidates.items():
-        if sample[label].type not in (pa.string(), pa.large_string()) or _NAMES_OTHER.search(name):
+    for label, name in (inferred.others | speaker).items():
+        if label not in sample.column_names or sample[label].type not in (pa.string(), pa.large_string()):
             continue
-        if 2 * len(values := filled(sample[label])) < len(sample) or not values:
+        if _NAMES_OTHER.search(name) or 2 * len(values := filled(sample[label])) < len(sample) or not values:
             continue
-        is_named, share = bool(_NAMES_SPEECH.search(name)), _share(values, _is_sentence)
-        is_varied = 2 * len(set(values)) > len(values) or len(set(values)) > _LABELS
-        if (share >= 0.5 and (is_varied or is_named)) or (by_name and is_named and _share(values, _is_speech) > 0.5):
+        is_named, distinct = bool(_NAMES_SPEECH.search(name)), len(set(values))
+        share, is_varied = _share(values, _is_sentence), 2 * distinct > len(values)
+        if label in speaker:
+            fits = (
+                share >= 0.5 and is_varied and _share(values, lambda value: _words(value) > 4 or value.islower()) > 0.3
+            )
+        elif is_named:
+            fits = share >= 0.5 or (by_name and _share(values, _is_speech) > 0.5)
+        else:
+            # Conversations have many turns of one word, and commands often have two.
+            are_phrases = is_varied and distinct > 3 and _share(values, partial(_is_sentence, words=2)) >= 0.8
+            fits = (share >= 0.3 and (is_varied or distinct > _LABELS)) or are_phrases
+        if fits:
             found.append((is_named, share, name, max(values[:5], key=len)))
     return max(found)[2:] if found else None
 
@@ -87,12 +105,12 @@ def _passed_over(rows: pa.Table, inferred: Inferred) -> Doubt | None:
     labelled = has_text(rows)
     if not len(sample := spread(rows, _SAMPLE, ~labelled)):
         return None
-    candidates = inferred.others
     if labelled.any():
         # Some rows call it by another name. A column that the labelled rows have too is something else.
         others = spread(rows, _SAMPLE, labelled)
-        candidates = {label: name for label, name in candidates.items() if others[label].null_count == len(others)}
-    if found := _transcripts_in(sample, candidates, by_name=True):
+        own = {label: name for label, name in inferred.others.items() if others[label].null_count == len(others)}
+        inferred = replace(inferred, others=own)
+    if found := _transcripts_in(sample, inferred, by_name=True):
         name, value = found
         if labelled.any():
             return Doubt(
@@ -105,7 +123,7 @@ def _passed_over(rows: pa.Table, inferred: Inferred) -> Doubt | None:
             f"If it is, write {choice(text=name)} on the source. {choice(text=None)} reads the rows as unlabelled.",
             {"columns": {"text": name}},
         )
-    nested = (name for label, name in candidates.items() if _NESTED_TEXT.search(str(sample[label].type)))
+    nested = (name for label, name in inferred.others.items() if _NESTED_TEXT.search(str(sample[label].type)))
     if not labelled.any() and (name := next(nested, "")):
         return Doubt(
             f"{place(sample)}: the rows have no transcript, and '{name}' holds text inside objects. Give each "
@@ -131,7 +149,15 @@ def _are_file_names(sample: pa.Table, texts: list[str]) -> bool:
     return stems == texts and _share(texts, _CODE.fullmatch) == 1
 
 
-def _what_else(rows: pa.Table, sample: pa.Table, has_rival: bool, judges_words: bool) -> str | None:
+def _agree(sample: pa.Table, name: str) -> bool:
+    """Whether a column has mostly the transcripts' words, as what was read has those of its prompt."""
+    if name not in sample.column_names:
+        return True
+    said, other = (re.findall(r"\w+", " ".join(filled(sample[each])).lower()) for each in (columns.TEXT, name))
+    return _share(other, set(said).__contains__) > 0.5 or not _share(said, lambda word: not _UNSPACED.search(word))
+
+
+def _what_else(rows: pa.Table, sample: pa.Table, rival: str | None, judges_words: bool) -> str | None:
     """What the texts are, if they are not transcripts."""
     texts = sample[columns.TEXT].to_pylist()
     counts = Counter(texts)
@@ -144,10 +170,16 @@ def _what_else(rows: pa.Table, sample: pa.Table, has_rival: bool, judges_words: 
     if _share(texts, lambda text: _NUMBER.fullmatch(text) or _CODE.fullmatch(text)) >= 0.9:
         total, distinct = int(has_text(rows).sum()), pc.count_distinct(trimmed(rows[columns.TEXT])).as_py()
         are_measures = len(texts) > 3 and _share(texts, lambda text: re.fullmatch(r"-?[0-9]+[.:][0-9:.]+", text)) > 0.8
-        if has_rival or are_measures or (total > 1 and distinct == 1) or (total >= 6 and 3 * distinct <= total):
+        if rival or are_measures or (total > 1 and distinct == 1) or (total >= 6 and 3 * distinct <= total):
             return "numbers or codes"
     is_few = sum(count for _, count in counts.most_common(_LABELS)) >= 0.95 * len(texts)
-    if has_rival and 2 * len(counts) <= len(texts) and _share(texts, _is_sentence) < 0.5:
+    if rival and 2 * len(counts) <= len(texts):
+        if _share(texts, _is_label) >= 0.8 or (_share(texts, _is_sentence) < 0.5 and len(texts) >= 8 * len(counts)):
+            return "labels"
+        # Such as an instruction to a model, beside its answer.
+        if len(texts) >= 4 * len(counts) and _NAMES_ANSWER.search(rival) and not _agree(sample, rival):
+            return "the same few sentences"
+    if judges_words and 1 < len(counts) <= len(texts) / 2 and _share(texts, _USUAL_LABEL.fullmatch) >= 0.6:
         return "labels"
     if judges_words and is_few and len(texts) >= max(_LABEL_ROWS, 4 * min(len(counts), _LABELS)):
         # One word on every row is a wake word, unless it is a known label.
@@ -162,16 +194,15 @@ def _mistaken(rows: pa.Table, inferred: Inferred, judges_words: bool) -> Doubt |
     if not len(sample := spread(rows, _SAMPLE, has_text(rows))):
         return None
     role = "text" if "text" in inferred.roles else "text_file"
-    # The speaker's and the transcript's columns may have changed places.
-    swapped = {role: inferred.roles[role] for role in (columns.SPEAKER,) if role in inferred.roles}
-    if _share(sample[columns.TEXT].to_pylist(), _is_sentence) >= 0.5 and not _repeats(sample, filled(sample["text"])):
+    texts = sample[columns.TEXT].to_pylist()
+    if len(set(texts)) > _PROMPTS and _share(texts, _is_sentence) >= 0.5:
         return None
-    rival = _transcripts_in(sample, inferred.others | swapped, by_name=False)
+    rival = _transcripts_in(sample, inferred, by_name=False)
     # Nobody writes a file for each label.
-    if not (what := _what_else(rows, sample, bool(rival), judges_words and role == "text")):
+    if not (what := _what_else(rows, sample, rival and rival[0], judges_words and role == "text")):
         return None
     name = inferred.roles.get(role, role)
-    shown = ", ".join(f"{text!r:.40}" for text, _ in Counter(sample[columns.TEXT].to_pylist()).most_common(3))
+    shown = ", ".join(f"{text!r:.40}" for text, _ in Counter(texts).most_common(3))
     subject = f"the column '{name}' holds" if role == "text" else "the transcript files hold"
     message = f"{place(sample)}: {subject} {what}, such as {shown}, which do not look like transcripts. "
     through = f"If they are what is said, as in a corpus of keywords or digits, write {choice(**{role: name})}"

@@ -150,7 +150,7 @@ class TimeColumns:
         density = np.nanmedian(sample.characters(text)[known] / lengths[known]) if text else 0
         if density >= _SPARSE_TEXT:
             return
-        probed = []
+        probed: list[tuple[int, float]] = []
         for row, seconds in islice(sample.probed(known), _PROBED_FILES):
             # Long rows are common, and counting the samples of one long file is enough.
             if not probed and np.nan_to_num(starts[row]) + lengths[row] <= 1.5 * seconds:

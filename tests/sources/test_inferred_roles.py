@@ -62,6 +62,8 @@ def record(tmp_path):
         ["happy", "sad", "angry"] * 8,
         ["男", "女"] * 12,
         ["en"] * 20,
+        ["male", "female"] * 2,
+        ["Ann Lee", "John Smith"] * 10,
         ["1.25", "3.5", "2.75", "0.8"],
         ["a.wav", "b.wav"],
     ],
@@ -108,6 +110,14 @@ def test_the_doubt_points_to_the_column_that_holds_the_sentences(save, header):
     assert reading(path, **doubt(path).setting).rows["text"].to_pylist() == SENTENCES[:4]
 
 
+def test_an_instruction_is_no_transcript_and_a_prompt_that_was_read_is_one(save):
+    def manifest(prompt, answers):
+        return save("m.csv", table("audio,text,transcript", ((f"{n}.wav", prompt, a) for n, a in enumerate(answers))))
+
+    assert doubt(manifest("Write down what you hear", SENTENCES)).setting == {"columns": {"text": "transcript"}}
+    assert reading(manifest(SENTENCES[0], [f"{'um ' * (n % 2)}{SENTENCES[0]}" for n in range(12)])).doubts == []
+
+
 def test_a_kaldi_folder_of_keywords_raises_no_doubt(save):
     save("wav.scp", "".join(f"u{n} {n}.wav\n" for n in range(40)))
     assert reading(save("text", "".join(f"u{n} {'yes' if n % 2 else 'no'}\n" for n in range(40)))).doubts == []
@@ -135,6 +145,8 @@ def test_other_formats_are_checked_too(save, tmp_path):
         ("Satz", ["Der Kessel steht auf dem Herd."]),
         ("文本", ["今天天气很好", "请打开那扇窗户"]),
         ("prompt", ["please call stella"] * 9),
+        ("command", ["turn left", "turn right", "go back", "lights off"]),
+        ("turn", ["yeah", "right", "mhm", *SENTENCES[:2]]),
         ("utterance", ["yes", "no"]),
     ],
 )
