@@ -254,7 +254,8 @@ def among_speakers(corpus: Corpus) -> np.ndarray:
     "warning",
     [columns.SPEAKER],
     "Training speakers in an evaluation split",
-    "Scores will not say how the model does on new voices. For a model of these voices alone, that may be by design.",
+    "Scores will not say how the model does on new voices. For a model of these voices alone, that may be by design. "
+    "If not, hold out whole speakers, with `by: speaker`.",
     is_leak=True,
 )
 def speaker_leak(corpus: Corpus) -> Finding:

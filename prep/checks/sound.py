@@ -7,7 +7,7 @@ from prep.checks.base import Corpus, Finding, Fix, check
 from prep.media.audio.measures import LEAST_SOUNDING, QUIET_DB
 
 _CLIPPED_SHARE, _CLIPPED_SECONDS = 0.0005, 0.001
-_LOST_DB = -80  # 16 bits leave it a few steps of amplitude, in which Whisper finds few of the words
+_LOST_DB = -78  # 16 bits leave it a dozen steps of amplitude, and under that Whisper's errors double
 _LEAST_QUIET_SECONDS = 3
 _FASTEST = 40  # letters a second; three times the usual rate
 _SPEECH_PER_CLEAR_SECOND = 2

@@ -138,8 +138,8 @@ class Planting:
             "hiss on an offset": hiss + self.rng.uniform(-0.05, 0.05),
             "hum": hum * 10 ** (self.rng.uniform(-70, -40) / 20) + hiss / 10,
             "clicks": clicks + hiss,
-            # Louder than this, Whisper still reads most of the words.
-            "speech lost to rounding": samples / loudest * 10 ** (self.rng.uniform(-100, -82) / 20),
+            # Louder than this, it is quiet speech, which Whisper still reads.
+            "speech lost to rounding": samples / loudest * 10 ** (self.rng.uniform(-100, -80) / 20),
         }
         self.save(row, kinds[kind := self.pick(kinds)], rate)
         return row, kind
