@@ -48,10 +48,7 @@ def _on_channels(cut: Json) -> list[Json]:
 
 def _held(cut: Json) -> list[Json]:
     """The supervisions whose speech lies in a cut. Raises `BadRow` if it holds only some of one's words."""
-    spoken, length = cut["supervisions"], cut["duration"]
-    if len(spoken) == 1 and not spoken[0].get("start") and spoken[0].get("duration") == length:
-        return spoken
-    spoken = _on_channels(cut)
+    spoken, length = _on_channels(cut), cut["duration"]
     whole, partial, is_trimmed = [], [], False
     for one in spoken:
         start = one.get("start", 0.0)
@@ -96,13 +93,21 @@ def _is_reference(value: Any) -> bool:
     return isinstance(value, dict) and any(keys <= value.keys() for keys in _REFERENCE_KEYS)
 
 
+def _as_one(cut: Json) -> Json:
+    """The supervisions that a cut holds, as one. Raises `BadRow`."""
+    own = cut.get("supervisions") or ()
+    if len(own) == 1 and not own[0].get("start") and own[0].get("duration") == cut["duration"]:
+        return own[0]
+    spoken = [one for _, one in sorted(_supervisions(cut), key=lambda pair: pair[0])]
+    return spoken[0] if len(spoken) == 1 else _merged(spoken)
+
+
 def describe(cut: Json) -> tuple[Json, Problem | None]:
     """All but the audio. The texts of several supervisions join in order of time."""
     try:
-        spoken, problem = list(_supervisions(cut)), None
+        shared, problem = _as_one(cut), None
     except BadRow as error:
-        spoken, problem = [], error.problem
-    shared = spoken[0][1] if len(spoken) == 1 else _merged([one for _, one in sorted(spoken, key=lambda pair: pair[0])])
+        shared, problem = {}, error.problem
     fields = {}
     for custom in (shared.get("custom"), cut.get("custom")):
         for key, value in custom.items() if custom else ():

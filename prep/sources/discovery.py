@@ -24,8 +24,7 @@ MAX_SUBFOLDERS = 150
 # A folder whose first files of a manifest's suffix are all something else has one for each row.
 _MAX_LISTINGS = 500
 _FEW_TEXTS = 4
-_LIST_NAME = re.compile(r"(?i)list|meta|transcript|manifest|label|data|^all")
-_ABOUT_CORPUS = re.compile(r"(?i)^(readme|licen[cs]e)")
+_LIST_NAME = re.compile(r"list|meta|transcript|manifest|label|data|train|test|val|dev|^all")
 _LISTED = (*LAYOUTS, "table")
 
 
@@ -113,9 +112,9 @@ def _candidates(probe: Probe) -> list[str]:
     """The names in a folder that a manifest could have. Most .txt files are one row's transcript, or prose."""
     suffixes = (suffix for name in _LISTED for suffix in getattr(load_format(name), "SUFFIXES", ()))
     names = list(filter(re.compile("|".join(map(re.escape, suffixes)), re.IGNORECASE).search, probe.entries))
-    texts = [name for name in names if name.lower().endswith(".txt")]
-    skipped = {name for name in texts if len(texts) > _FEW_TEXTS and not (split_in(name) or _LIST_NAME.search(name))}
-    return [name for name in names if name not in skipped and not _ABOUT_CORPUS.search(name)]
+    if sum(name.endswith((".txt", ".TXT")) for name in names) > _FEW_TEXTS:
+        names = [name for name in names if not name.endswith((".txt", ".TXT")) or _LIST_NAME.search(name.lower())]
+    return [name for name in names if not name.lower().startswith(("readme", "license", "licence"))]
 
 
 def _search(folder: Path, depth: int) -> Iterator[Found]:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from prep.errors import PrepError
@@ -161,18 +162,21 @@ class Pairing:
     @cached_property
     def _suffixes(self) -> list[str]:
         """Those that occur. A .lab may hold phones and a .json anything, so the first of each is looked at."""
-        first: dict[str, str] = {}
-        for folder, names in self.tree.others.items():
-            for name in names:
-                found = _SUFFIX.search(name)
-                if not found or found[0] in first:
-                    continue
-                if found[0] not in (".lab", ".json") or name[: found.start()] in self._by_stem:
-                    first[found[0]] = folder + name
-        unfit = [suffix for suffix in (".lab", ".json") if suffix in first and self._text_in(first[suffix]) is None]
+        every = "".join("/".join(names) + "/" for names in self.tree.others.values())
         return [
-            suffix for suffix in TRANSCRIPT_SUFFIXES if suffix not in unfit and (suffix in first or suffix == ".txt")
+            suffix
+            for suffix in TRANSCRIPT_SUFFIXES
+            if f"{suffix}/" in every and (suffix not in (".lab", ".json") or self._holds_text(suffix))
         ]
+
+    def _holds_text(self, suffix: str) -> bool:
+        files = (
+            folder + name
+            for folder, names in self.tree.others.items()
+            for name in names
+            if name.endswith(suffix) and nfc(name.removesuffix(suffix)) in self._by_stem
+        )
+        return any(self._text_in(file) is not None for file in islice(files, 1))
 
     def _beside(self, wanted: list[Utterance], pairs: Pairs) -> None:
         names, suffixes = cache(lambda folder: frozenset(self.tree.others.get(folder, ()))), self._suffixes

@@ -75,10 +75,10 @@ def parse_transcript(name: str, text: str) -> str:
         return lines[0].removeprefix("Text:").strip()
     if lines[0][0].isdigit() and (labels := _without_times(name, lines)):
         return " ".join(label for label in labels if label not in _PAUSES)
-    if all(map(_CLOCK_SPAN.match, lines)):
+    if lines[0][0] == "[" and all(map(_CLOCK_SPAN.match, lines)):
         return " ".join(filter(None, (_CLOCK_SPAN.sub("", line) for line in lines)))
     first, *rest = lines[0].split(maxsplit=1)
-    if rest and len(first) > 3 and first == name.rpartition("/")[2].rpartition(".")[0] and re.search(r"\D\d", first):
+    if rest and len(first) > 3 and name.rpartition("/")[2].startswith(f"{first}.") and re.search(r"\D\d", first):
         # A line that was cut from a list still starts with its id.
         lines[0] = rest[0]
     return " ".join(lines)
