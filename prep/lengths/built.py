@@ -14,8 +14,10 @@ from prep.lengths.collector import Collector
 from prep.lengths.durations import complete_durations, stated_seconds
 from prep.lengths.manifests import collect_rows
 from prep.lengths.measuring import Measurer
+from prep.media.audio.stream import AS_STORED
 from prep.runner.steps import read_rows, run_steps
 from prep.stage import Extractor
+from prep.stages.load_audio import LoadAudio
 from prep.store.versions import Version
 
 _ROWS_AT_ONCE = 100_000
@@ -34,7 +36,8 @@ def collect_pipeline(pipeline: Pipeline, until: str, measurer: Measurer, collect
     ledger, _ = read_rows(pipeline)
     # Evaluation rows take no part in fitting, so their files need not be at hand.
     in_use = pc.or_(pc.is_in(ledger.rows[columns.SPLIT], pa.array(splits)), ledger.rows[columns.TRAINING]).to_numpy()
-    outcome = complete_durations(ledger.rows, in_use)
+    choices = (entry.step.choice for entry in pipeline.entries if isinstance(entry.step, LoadAudio))
+    outcome = complete_durations(ledger.rows, in_use, next(choices, AS_STORED))
     ledger.apply("read", outcome)
     entries = tuple(_runnable(pipeline, until, ledger.rows.column_names, collector.notes))
     run_steps(replace(pipeline, entries=entries), ledger, lambda name, extractor: None)

@@ -1,6 +1,7 @@
 """Durations from file headers, for the rows whose manifest gives none."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow as pa
 from prep import columns
 from prep.buckets.units import MAX_SECONDS
 from prep.errors import Unreadable
+from prep.media.audio.stream import AS_STORED, Choice
 from prep.media.files import MediaFile
 from prep.media.spans import Span
 from prep.remote.paths import as_path, exists
@@ -25,7 +27,9 @@ def stated_seconds(rows: pa.Table) -> np.ndarray:
     return np.where(seconds > 0, seconds, np.nan)
 
 
-def header_seconds(path: str | None, member: str | None = None, offset: float | None = None) -> float | Unreadable:
+def header_seconds(
+    path: str | None, member: str | None = None, offset: float | None = None, choice: Choice = AS_STORED
+) -> float | Unreadable:
     """From `offset` to the end of a recording."""
     from prep.media.audio.decode import probe_seconds
 
@@ -34,7 +38,7 @@ def header_seconds(path: str | None, member: str | None = None, offset: float | 
     try:
         if not (exists(path) and as_path(path).is_file()):
             return Unreadable("missing", f"the row has no duration, and there is no file {path}")
-        seconds = probe_seconds(MediaFile(path, member))
+        seconds = probe_seconds(MediaFile(path, member), choice)
         Span(offset or 0).check_within(seconds)
     except Unreadable as error:
         return Unreadable(error.reason, f"{path}: {error}")
@@ -43,7 +47,7 @@ def header_seconds(path: str | None, member: str | None = None, offset: float | 
     return round(seconds - offset, 9) if offset else seconds or Unreadable("empty", f"{path}: it holds no samples")
 
 
-def complete_durations(rows: pa.Table, wanted: np.ndarray | bool = True) -> Outcome:
+def complete_durations(rows: pa.Table, wanted: np.ndarray | bool = True, choice: Choice = AS_STORED) -> Outcome:
     """A duration for every `wanted` row, or else its rejection."""
     seconds = stated_seconds(rows)
     missing = np.flatnonzero(np.isnan(seconds) & wanted)
@@ -53,7 +57,7 @@ def complete_durations(rows: pa.Table, wanted: np.ndarray | bool = True) -> Outc
     ]
     failures: dict[int, Unreadable] = {}
     with ThreadPoolExecutor(_THREADS) as pool:
-        for row, found in zip(missing.tolist(), pool.map(header_seconds, *places), strict=True):
+        for row, found in zip(missing.tolist(), pool.map(partial(header_seconds, choice=choice), *places), strict=True):
             if isinstance(found, Unreadable):
                 failures[row] = found
             else:

@@ -16,6 +16,7 @@ from prep.lengths.collector import Collector
 from prep.lengths.durations import header_seconds
 from prep.lengths.measuring import AudioTurn, Measured, Measurer
 from prep.lengths.prompts import ASSISTANT, SYSTEM, USER, Turn, joined
+from prep.remote.addresses import is_url
 from prep.sources.json_files import json_rows
 from prep.sources.records import MALFORMED, SKIPPED, Row
 from prep.sources.text_files import read_blocks
@@ -132,7 +133,7 @@ def _part(turn: dict[str, Any], folder: Path) -> Part:
         seconds = offset = np.nan
     if not (seconds <= MAX_SECONDS and offset >= 0):
         raise Unreadable("bad_duration", "an audio turn's `duration` and `offset` must be numbers of seconds")
-    found = seconds if seconds > 0 else header_seconds(str(folder / value), None, offset)
+    found = seconds if seconds > 0 else header_seconds(value if is_url(value) else str(folder / value), None, offset)
     if isinstance(found, Unreadable):
         raise found
     return role, found

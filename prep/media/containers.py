@@ -10,6 +10,7 @@ from av.container import InputContainer
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
 from prep.media.structure import check_structure
+from prep.media.windows import Extent, open_window
 
 # A playlist names other files or addresses. Their bytes are in no cache key, so none may be opened.
 _OPTIONS = {"protocol_whitelist": "none", "err_detect": "crccheck"}
@@ -24,20 +25,31 @@ def _is_indexed_mp4(stream: BinaryIO) -> bool:
 
 
 @contextmanager
-def open_container(file: MediaFile, options: Mapping[str, str] | None = None) -> Iterator[InputContainer]:
-    """FFmpeg's errors, on opening or inside the block, become `Unreadable`. I/O errors pass through."""
+def open_container(
+    file: MediaFile, options: Mapping[str, str] | None = None, extent: Extent | None = None, known: str | None = None
+) -> Iterator[InputContainer]:
+    """Open the file, or its bytes in `extent`, in the format that is `known` or else found.
+
+    FFmpeg's errors, on opening or inside the block, become `Unreadable`. I/O errors pass through.
+    """
     reason, problem = "undecodable", "it is not audio or video in a known format"
     try:
-        with file.open() as stream:
-            chosen, known = {**_OPTIONS, **(options or {})}, None
+        with open_window(file, extent) as stream:
+            chosen = {**_OPTIONS, **(options or {})}
             if _is_indexed_mp4(stream):
                 # FFmpeg would try every format, and then decode a little of every stream. The index says enough.
                 chosen["codec_whitelist"], known = "none", "mov"
             with av.open(stream, "r", known, container_options=chosen, **_ANY_TAGS) as opened:
                 reason, problem = "corrupt", "it is damaged"
-                check_structure(file, opened.format.name)
+                with open_window(file, extent) as again:
+                    check_structure(again, opened.format.name)
                 yield opened
     except MemoryError:
         raise
     except av.FFmpegError as error:
         raise Unreadable(reason, f"{problem} ({error.strerror})") from None
+
+
+def no_decoder(media: str) -> Unreadable:
+    advice = "convert it with a program that can, such as the ffmpeg command"
+    return Unreadable("unsupported", f"its {media} is in a codec that PyAV's FFmpeg cannot decode; {advice}")

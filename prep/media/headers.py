@@ -11,28 +11,35 @@ from typing import BinaryIO, Literal, NamedTuple
 
 from prep.errors import Unreadable
 from prep.media.files import MediaFile
+from prep.media.ogg import check_pages
 from prep.media.structure import SEGMENT, element_at
+from prep.media.tags import untagged
+from prep.media.windows import Extent, read_at, window
 
-# Writers that cannot seek back leave a placeholder near 2^31 or 2^32 as the size.
+# Writers that cannot seek back leave a placeholder near 2^31 or 2^32 as the size. SoX's for AIFF is lower.
+_PLACEHOLDERS = (0x7F00_0000 + 16, 1 << 31, 1 << 32)
 _PLACEHOLDER_MARGIN = 1 << 17
 # Some writers round a file up to a disk block, or append a short tag.
 _PADDING_BYTES = 4096
-# A header and 255 segments of 255 bytes.
-_LONGEST_OGG_PAGE = 27 + 255 + 255 * 255
+_FLAC_COMMENTS = 4
 _FIRST_MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip")
 
 
 class Header(NamedTuple):
-    kind: Literal["pcm", "flac", "mp3", "ogg", "other"]
-    """`pcm` is any of the simple formats with samples at fixed places: WAV, AIFF, SPHERE and the like."""
+    kind: Literal["pcm", "flac", "mp3", "ogg", "other", "unknown", "raw"]
+    """`pcm` is any of the simple formats with samples at fixed places: WAV, AIFF, SPHERE and the like.
+
+    `other` and `unknown` are for FFmpeg, and `raw` is bare samples, which no file says of itself.
+    """
     understates: bool = False
     """There may be more audio than the header says, so only a decoder that reads to the end will do."""
     states_length: bool = True
-
-
-def _read_at(stream: BinaryIO, position: int, count: int) -> bytes:
-    stream.seek(position)
-    return stream.read(count)
+    may_be_cut: bool = False
+    """FFmpeg wrote this FLAC. When it copies part of one, it keeps the length of the whole in the header."""
+    joins: tuple[int, ...] = ()
+    """Where further files start, if several were joined end to end. Counted from the start of `extent`."""
+    extent: Extent | None = None
+    """Where the media lies, without any tags around it."""
 
 
 def _require(stated: int, size: int) -> None:
@@ -41,13 +48,13 @@ def _require(stated: int, size: int) -> None:
 
 
 def _is_placeholder(length: int) -> bool:
-    return any(0 <= limit - length <= _PLACEHOLDER_MARGIN for limit in (1 << 31, 1 << 32))
+    return any(0 <= limit - length <= _PLACEHOLDER_MARGIN for limit in _PLACEHOLDERS)
 
 
 def _chunks(stream: BinaryIO, order: str) -> Iterator[tuple[bytes, int, int]]:
     """The name, start and length of each RIFF or AIFF chunk."""
     position = 12
-    while len(head := _read_at(stream, position, 8)) == 8:
+    while len(head := read_at(stream, position, 8)) == 8:
         name, length = struct.unpack(order + "4sI", head)
         yield name, position + 8, length
         position += 8 + length + length % 2
@@ -55,29 +62,40 @@ def _chunks(stream: BinaryIO, order: str) -> Iterator[tuple[bytes, int, int]]:
 
 def _has_samples_after(stream: BinaryIO, end: int, size: int, length: int) -> bool:
     """A recorder that was stopped leaves 0, or the length at its last update, in the header."""
-    after = _read_at(stream, end, 8)
+    after = read_at(stream, end, 8)
     if len(after) < 8 or (length and size - end <= _PADDING_BYTES) or after.startswith(b"ID3"):
         return False
     fits = min(int.from_bytes(after[4:], order) for order in ("little", "big")) <= size - end
     return not (fits and re.fullmatch(rb"[ -~]{4}", after[:4]))
 
 
+def _joined_wavs(stream: BinaryIO, head: bytes) -> tuple[int, ...]:
+    starts = [0]
+    while head.startswith(b"RIFF") and head[8:12] == b"WAVE":
+        starts.append(starts[-1] + 8 + int.from_bytes(head[4:8], "little"))
+        head = read_at(stream, starts[-1], 12)
+    return tuple(starts[1:-1])
+
+
 def _wav(stream: BinaryIO, size: int, head: bytes) -> Header:
     long_length = None
     for name, start, length in _chunks(stream, ">" if head[:4] in (b"RIFX", b"FORM") else "<"):
         if name == b"ds64":
-            long_length = int.from_bytes(_read_at(stream, start + 8, 8), "little")
+            long_length = int.from_bytes(read_at(stream, start + 8, 8), "little")
         elif name in (b"data", b"SSND"):
             length = length if long_length is None else long_length
-            if _is_placeholder(length) or _has_samples_after(stream, start + length + length % 2, size, length):
-                return Header("pcm", understates=True, states_length=False)
+            end = start + length + length % 2
+            if _is_placeholder(length) or _has_samples_after(stream, end, size, length):
+                # libsndfile finds the end of an unfinished AIFF, and FFmpeg that of a WAV.
+                return Header("pcm", understates=name == b"data" or 8 < length < size, states_length=False)
             _require(start + length, size)
-            return Header("pcm")
+            joins = _joined_wavs(stream, head)
+            return Header("pcm", understates=bool(joins), joins=joins)
     raise Unreadable("truncated", "it ends before its samples start")
 
 
 def _sphere(stream: BinaryIO, size: int, head: bytes) -> Header:
-    text = _read_at(stream, 0, 1024)
+    text = read_at(stream, 0, 1024)
     if b"embedded-" in text:
         raise Unreadable("unsupported", "it is compressed SPHERE; convert it with sph2pipe")
     fields = {name: int(value) for name, value in re.findall(rb"(\w+) -\w+ (\d+)\s", text)}
@@ -87,22 +105,13 @@ def _sphere(stream: BinaryIO, size: int, head: bytes) -> Header:
 
 
 def _ogg(stream: BinaryIO, size: int, head: bytes) -> Header:
-    tail = _read_at(stream, max(0, size - 2 * _LONGEST_OGG_PAGE), 2 * _LONGEST_OGG_PAGE)
-    start = tail.rfind(b"OggS\0")
-    page = tail[max(start, 0) :]
-    if start < 0 or len(page) < 27:
-        raise Unreadable("truncated", "it does not end with an Ogg page")
-    length = 27 + page[26] + sum(page[27 : 27 + page[26]])
-    is_last = page[5] & 4
-    if length > len(page) or (length < len(page) and not is_last):
-        raise Unreadable("truncated", "it ends in the middle of an Ogg stream")
-    # Another serial number means files joined end to end, or several tracks.
-    return Header("ogg", understates=page[14:18] != head[14:18])
+    pages = check_pages(stream, size)
+    return Header("ogg", understates=not pages.is_plain, joins=pages.joins)
 
 
 def _mp4(stream: BinaryIO, size: int, head: bytes) -> Header:
     position = 0
-    while len(box := _read_at(stream, position, 16)) >= 8 and box[4:8].isalpha():
+    while len(box := read_at(stream, position, 16)) >= 8 and box[4:8].isalpha():
         length = int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4])
         if length < 8:
             break
@@ -123,8 +132,9 @@ def _matroska(stream: BinaryIO, size: int, head: bytes) -> Header:
 
 def _riff_size(stream: BinaryIO, size: int, head: bytes) -> Header:
     length = int.from_bytes(head[4:8], "little")
-    if not _is_placeholder(length):
-        _require(8 + length, size)
+    if _is_placeholder(length) or not length:
+        return Header("other", states_length=False)
+    _require(8 + length, size)
     return Header("other")
 
 
@@ -132,7 +142,9 @@ def _wave64(stream: BinaryIO, size: int, head: bytes) -> Header:
     length = int.from_bytes(head[16:24], "little", signed=True)
     if length < 1 << 62:
         _require(length, size)
-    return Header("pcm")
+    # libsndfile takes the floats of the extensible format for integers.
+    is_extensible_float = head[64:66] == b"\xfe\xff" and head[88:90] == b"\3\0"
+    return Header("other" if is_extensible_float and length < 1 << 62 else "pcm")
 
 
 def _sun_audio(stream: BinaryIO, size: int, head: bytes) -> Header:
@@ -144,7 +156,7 @@ def _sun_audio(stream: BinaryIO, size: int, head: bytes) -> Header:
 
 def _core_audio(stream: BinaryIO, size: int, head: bytes) -> Header:
     position = 8
-    while len(chunk := _read_at(stream, position, 12)) == 12 and (length := struct.unpack(">4xq", chunk)[0]) >= 0:
+    while len(chunk := read_at(stream, position, 12)) == 12 and (length := struct.unpack(">4xq", chunk)[0]) >= 0:
         position += 12 + length
         _require(position, size)
     return Header("other")
@@ -154,7 +166,7 @@ def _asf(stream: BinaryIO, size: int, head: bytes) -> Header:
     # The packets follow the header as one object. A broadcast leaves its length at that of an empty one.
     start = int.from_bytes(head[16:24], "little")
     _require(start + 24, size)
-    _require(start + int.from_bytes(_read_at(stream, start + 16, 8), "little", signed=True), size)
+    _require(start + int.from_bytes(read_at(stream, start + 16, 8), "little", signed=True), size)
     return Header("other", states_length=False)
 
 
@@ -162,7 +174,8 @@ def _mp3(stream: BinaryIO, size: int, head: bytes) -> Header:
     # The optional first frame holds flags, then a frame count and a byte count where the flags say so.
     tag = re.search(rb"(?:Xing|Info)\0\0\0(.)(.{8})", head[:64], re.DOTALL)
     if tag is None or tag[1][0] & 3 != 3 or not any(tag[2][:4]):
-        return Header("mp3", states_length=False)
+        # A free bit rate is constant, so the size gives the length. Only libsndfile reads it.
+        return Header("mp3", states_length=head[2:3] < b"\x10")
     stated = int.from_bytes(tag[2][4:])
     # Encoders differ on whether ID3 tags count, so the frame count decides on a small shortfall.
     if stated > size * 1.01 + 1024:
@@ -172,7 +185,13 @@ def _mp3(stream: BinaryIO, size: int, head: bytes) -> Header:
 
 def _flac(stream: BinaryIO, size: int, head: bytes) -> Header:
     counted = bool(int.from_bytes(head[21:26]) & (1 << 36) - 1)
-    return Header("flac", understates=not counted, states_length=counted)
+    position, is_last, may_be_cut = 4, False, False
+    while not is_last and len(block := read_at(stream, position, 12)) == 12:
+        may_be_cut |= block[0] & 127 == _FLAC_COMMENTS and block[8:] in (b"Lavf", b"ffmp")
+        position, is_last = position + 4 + int.from_bytes(block[1:4]), block[0] > 127
+    # Frames are numbered, and decoders seek by the numbers. A part that was copied from the middle keeps them.
+    counted &= not (may_be_cut and any(read_at(stream, position + 4, 1)))
+    return Header("flac", understates=not counted, states_length=counted, may_be_cut=may_be_cut)
 
 
 _FORMATS: list[tuple[re.Pattern[bytes], Callable[[BinaryIO, int, bytes], Header]]] = [
@@ -194,19 +213,21 @@ _FORMATS: list[tuple[re.Pattern[bytes], Callable[[BinaryIO, int, bytes], Header]
 ]
 
 
-def check_complete(file: MediaFile) -> Header:
-    """Recognise a file by its first bytes, and raise `Unreadable` if it is shorter than its header says."""
-    with file.open() as stream:
-        size = stream.seek(0, io.SEEK_END)
-        if size == 0:
+def check_complete(file: MediaFile, part: Extent | None = None) -> Header:
+    """Recognise a file, or a part of one, by its first bytes. Raise `Unreadable` if it is shorter than it says."""
+    with file.open() as whole:
+        outer = part or Extent(0, whole.seek(0, io.SEEK_END))
+        if outer.start == outer.stop:
             raise Unreadable("empty_file", "the file has no bytes")
-        head = _read_at(stream, 0, 128)
-        if head.startswith(b"ID3") and len(head) >= 10:
-            tag_length = 10 + sum(byte << 7 * place for place, byte in enumerate(head[9:5:-1]))
-            _require(tag_length, size)
-            head = _read_at(stream, tag_length, 128)
-            size -= tag_length
+        inner = untagged(window(whole, part), outer.stop - outer.start)
+        extent = Extent(outer.start + inner.start, outer.start + inner.stop)
+        head = read_at(whole, extent.start, min(128, extent.stop - extent.start))
+        header = Header("unknown", states_length=False)
         for magic, inspect in _FORMATS:
             if magic.match(head):
-                return inspect(stream, size, head)
-    return Header("other", states_length=False)
+                header = inspect(window(whole, extent), extent.stop - extent.start, head)
+                break
+    if inner.start and header.kind in ("pcm", "ogg") and not header.understates:
+        # libsndfile expects a tag only before MP3 and FLAC.
+        header = header._replace(kind="other")
+    return header._replace(extent=extent)

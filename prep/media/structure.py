@@ -4,7 +4,6 @@ import io
 from typing import BinaryIO
 
 from prep.errors import Unreadable
-from prep.media.files import MediaFile
 
 SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 _LONGEST_ID, _LONGEST_SIZE = 4, 8
@@ -13,26 +12,25 @@ _PACK = b"\0\0\1\xba"
 _TAIL_BYTES = 1 << 17
 
 
-def check_structure(file: MediaFile, container_format: str) -> None:
+def check_structure(stream: BinaryIO, container_format: str) -> None:
     if container_format.startswith("matroska"):
-        _check_elements(file)
+        _check_elements(stream)
     elif container_format in ("mpeg", "mpegts"):
-        _check_mpeg_end(file, container_format)
+        _check_mpeg_end(stream, container_format)
 
 
-def _check_elements(file: MediaFile) -> None:
+def _check_elements(stream: BinaryIO) -> None:
     """Each element must start where the last one ends. This also holds for a browser's recording, with no sizes."""
-    with file.open() as stream:
-        size, position = stream.seek(0, io.SEEK_END), 0
-        stated_end = None
-        # What follows a segment of a stated size, such as a tag, is no part of it.
-        while position < size and position != stated_end:
-            name, start, length = element_at(stream, position)
-            if name == SEGMENT and length is not None:
-                stated_end = start + length
-            position = start if name in (SEGMENT, _CLUSTER) or length is None else start + length
-        if position > size:
-            raise Unreadable("truncated", "it ends in the middle of a WebM or Matroska block")
+    size, position = stream.seek(0, io.SEEK_END), 0
+    stated_end = None
+    # What follows a segment of a stated size, such as a tag, is no part of it.
+    while position < size and position != stated_end:
+        name, start, length = element_at(stream, position)
+        if name == SEGMENT and length is not None:
+            stated_end = start + length
+        position = start if name in (SEGMENT, _CLUSTER) or length is None else start + length
+    if position > size:
+        raise Unreadable("truncated", "it ends in the middle of a WebM or Matroska block")
 
 
 def element_at(stream: BinaryIO, position: int) -> tuple[bytes, int, int | None]:
@@ -49,11 +47,10 @@ def element_at(stream: BinaryIO, position: int) -> tuple[bytes, int, int | None]
     return head[:name_width], position + name_width + width, None if length == unknown else length
 
 
-def _check_mpeg_end(file: MediaFile, container_format: str) -> None:
+def _check_mpeg_end(stream: BinaryIO, container_format: str) -> None:
     """MPEG streams state no length, but a whole one ends with a whole packet."""
-    with file.open() as stream:
-        stream.seek(max(0, stream.seek(0, io.SEEK_END) - _TAIL_BYTES))
-        tail = stream.read()
+    stream.seek(max(0, stream.seek(0, io.SEEK_END) - _TAIL_BYTES))
+    tail = stream.read()
     if not (_ends_a_pack(tail) if container_format == "mpeg" else _ends_a_transport_packet(tail)):
         raise Unreadable("truncated", "it ends in the middle of an MPEG packet")
 

@@ -1,16 +1,12 @@
 """The one clock that a file's sound and picture are both placed on."""
 
-import av
 from av.container import InputContainer
-from av.stream import Discard, Disposition, Stream
+from av.stream import Discard, Stream
+
+from prep.media.tracks import audio_track, video_track
 
 # Sound that starts this many seconds before the picture, or fewer, is the encoder's run-up.
 _LONGEST_PRIMING = 0.13
-
-
-def picture_stream(container: InputContainer) -> av.VideoStream | None:
-    """The first video stream that is not cover art."""
-    return next((each for each in container.streams.video if not each.disposition & Disposition.attached_pic), None)
 
 
 def keep_only(container: InputContainer, stream: Stream) -> None:
@@ -27,6 +23,5 @@ def start_of(stream: Stream) -> float:
 
 def time_zero(container: InputContainer) -> float:
     """The timestamp that a manifest's offsets count from: where the earlier of sound and picture starts."""
-    picture = picture_stream(container)
-    starts = [start_of(stream) for stream in (picture, *container.streams.audio[:1]) if stream is not None]
+    starts = [start_of(track) for track in (video_track(container), audio_track(container)) if track is not None]
     return starts[0] if starts[0] - starts[-1] <= _LONGEST_PRIMING else starts[-1]

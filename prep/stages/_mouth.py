@@ -73,7 +73,7 @@ class Mouth(Settings):
 class TrackMouth(VideoExtractor):
     """Detects the face. Only the sightings are cached, so no change to the crop detects anything again."""
 
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
     measurements: ClassVar[Mapping[str, pa.DataType]] = {
         columns.FRAMES: pa.int64(),
         columns.FACES: pa.int32(),

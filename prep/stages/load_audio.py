@@ -6,16 +6,19 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, StrictInt
 
 from prep import columns
 from prep.errors import Unreadable
+from prep.media.audio.stream import Choice, Raw
 from prep.media.files import MediaFile
 from prep.media.spans import END_TOLERANCE, Span
+from prep.settings import Settings
 from prep.stage import Extracted, FileExtractor, Outcome, Request, Results
 from prep.stages import _alignment
 from prep.stages._remarks import note
 
+_LANGUAGE = r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]+)*$"
 _SMALL_ROW_BYTES = 2 << 20
 GAIN = "audio.gain"
 CANCELLED = "audio.channels_cancel"
@@ -23,6 +26,17 @@ CANCELLED = "audio.channels_cancel"
 
 def _mean_is_none(channel: Any) -> Any:
     return None if channel == "mean" else channel
+
+
+class RawAudio(Settings):
+    """What files with no header hold."""
+
+    format: Literal[
+        "s16le", "s16be", "s24le", "s24be", "s32le", "s32be", "f32le", "f32be", "f64le", "f64be", "s8", "u8",
+        "mulaw", "alaw", "g722", "gsm",
+    ] = Field("s16le", description="FFmpeg's name for the kind of sample.")  # fmt: skip
+    sample_rate: int = Field(ge=1000, le=384000, description="The files' own rate, in Hz.")
+    channels: int = Field(1, ge=1, le=64, description="How many are interleaved.")
 
 
 class LoadAudio(FileExtractor):
@@ -51,12 +65,22 @@ class LoadAudio(FileExtractor):
     channel: Annotated[int | None, BeforeValidator(_mean_is_none)] = Field(
         None, ge=0, description="The channel to take, from 0, or `mean`. A channel that the manifest gives wins."
     )
+    track: Annotated[StrictInt, Field(ge=0)] | Annotated[str, Field(pattern=_LANGUAGE)] | None = Field(
+        None,
+        examples=[1, "hi"],
+        description="An audio track's number, from 0, or its language. By default the file's default track.",
+    )
+    raw: RawAudio | None = Field(None, description="How to read files that have no header, such as `.pcm`.")
     dtype: Literal["int16", "float32", "flac"] = Field(
         "int16", description="How samples are stored. `flac` holds the int16 values in about half the space."
     )
 
     def payload_column(self) -> str:
         return columns.AUDIO
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(self.track, self.raw and Raw(self.raw.format, self.raw.sample_rate, self.raw.channels))
 
     def writes(self) -> Sequence[str]:
         return (*super().writes(), columns.DURATION)
@@ -68,7 +92,7 @@ class LoadAudio(FileExtractor):
 
         spans = {position: self._with_channel(request.span) for position, request in enumerate(requests)}
         target = Target(self.sample_rate, "float32" if self.dtype == "float32" else "int16")
-        for given in decode_audio(file, spans, target):
+        for given in decode_audio(file, spans, target, self.choice):
             if given is None:
                 yield None
                 continue

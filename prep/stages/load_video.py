@@ -53,7 +53,7 @@ def _as_mouth(mouth: Any) -> Any:
 class LoadVideo(VideoExtractor):
     """Decode each row's video, or folder of frames, at one size and frame rate, in step with its audio."""
 
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
     measurements: ClassVar[Mapping[str, pa.DataType]] = {
         columns.FRAMES: pa.int64(),
         columns.SOURCE_FPS: pa.float64(),

@@ -17,12 +17,14 @@ from prep.stages._remarks import note
 
 LOUDNESS = "audio.source_lufs"
 GAIN = "audio.loudness_gain_db"
+_NEAR_GATE = -55  # LUFS
+_DITHER = 2 / 32768
 
 
 class NormalizeLoudness(AudioRewriter):
     """Bring each row to one loudness by ITU-R BS.1770, with a single gain that never clips."""
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
     measurements: ClassVar[Mapping[str, pa.DataType]] = {LOUDNESS: pa.float64(), GAIN: pa.float64()}
 
     lufs: float = Field(-23.0, ge=-60, le=0, description="The integrated loudness to reach.")
@@ -35,8 +37,12 @@ class NormalizeLoudness(AudioRewriter):
         if rate < LOWEST_RATE:
             raise PrepError(f"normalize_loudness needs a sample rate of at least {LOWEST_RATE} Hz, not {rate}.")
         loudness, gain = integrated_loudness(samples, rate), 0.0
+        peak = float(max(samples.max(), -samples.min()))
+        if (loudness is None or loudness < _NEAR_GATE) and peak > _DITHER:
+            # The standard ignores all under -70 LUFS, where a quiet recording still has speech.
+            raised = integrated_loudness(samples / np.float32(peak), rate)
+            loudness = None if raised is None else raised + 20 * math.log10(peak)
         if loudness is not None:
-            peak = max(samples.max(), -samples.min())
             gain = min(self.lufs - loudness, self.max_peak_db - 20 * math.log10(peak))
         return self.rewritten(values, samples * np.float32(10 ** (gain / 20)), {LOUDNESS: loudness, GAIN: gain})
 

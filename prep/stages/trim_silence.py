@@ -14,6 +14,7 @@ from prep.stages._audio import AudioRewriter
 
 CUT_BEFORE = "audio.trimmed_before"
 CUT_AFTER = "audio.trimmed_after"
+_SHORTEST_SPEECH = 0.2  # seconds
 _IN_STEP = {
     columns.VIDEO_FILE: "video. To use the sound alone, set `columns: {audio: ITS_COLUMN, video: null}` on the source",
     "units": "`units`, which label it frame by frame",
@@ -23,7 +24,7 @@ _IN_STEP = {
 class TrimSilence(AudioRewriter):
     """Cut the quiet start and end off each row. Pauses inside it stay."""
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     measurements: ClassVar[Mapping[str, pa.DataType]] = {
         columns.SAMPLES: pa.int64(),
         CUT_BEFORE: pa.float64(),
@@ -33,6 +34,9 @@ class TrimSilence(AudioRewriter):
     top_db: float = Field(40.0, gt=0, le=200, description="Silence is this many dB under the row's loudest frame.")
     keep_seconds: float = Field(0.1, ge=0, le=3600, description="Left on each side, so that soft consonants stay.")
     frame_seconds: float = Field(0.032, ge=0.004, le=1, description="Level is measured four times in each frame.")
+    keep_speech: bool | None = Field(
+        None, description="Keep speech that is under top_db, as beside a bang. On unless keep_seconds is 0."
+    )
 
     def writes(self) -> Sequence[str]:
         return (*super().writes(), columns.DURATION)
@@ -47,7 +51,9 @@ class TrimSilence(AudioRewriter):
 
         samples, rate = values[columns.AUDIO], values[columns.SAMPLE_RATE]
         hop, margin = round(self.frame_seconds * rate / 4), round(self.keep_seconds * rate)
-        start, stop = sounding_span(samples, self.top_db, 4 * hop, hop)
+        keeps_speech = self.keep_seconds > 0 if self.keep_speech is None else self.keep_speech
+        speech_frames = round(_SHORTEST_SPEECH * rate / hop) + 1 if keeps_speech else None
+        start, stop = sounding_span(samples, self.top_db, 4 * hop, hop, speech_frames)
         start, stop = max(start - margin, 0), min(stop + margin, len(samples))
         measured = {columns.SAMPLES: stop - start, CUT_BEFORE: start / rate, CUT_AFTER: (len(samples) - stop) / rate}
         return self.rewritten(values, samples[start:stop], measured)

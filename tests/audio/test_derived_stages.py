@@ -46,6 +46,27 @@ def test_trimming_equals_librosas(tmp_path, top_db):
     assert result.splits["train"]["seconds"] == pytest.approx(sum(row["duration"] for row in rows), abs=1e-3)
 
 
+@pytest.mark.parametrize("loud", ["bang", "speaker"])
+def test_trimming_keeps_speech_that_is_far_quieter_than_the_loudest(tmp_path, loud):
+    random = np.random.default_rng(0)
+    quiet = voice(1, 1, level=0.003) * (np.arange(16000) % 5000 < 3500)
+    middle = random.uniform(-0.9, 0.9, 800) if loud == "bang" else voice(2, 1, level=0.9)
+    clip = np.pad(np.concatenate([quiet, middle, quiet[::-1]]), 16000)
+    clip = (clip + random.normal(0, 3e-5, len(clip))).astype(np.float32)
+    (row,), _ = rows_after(tmp_path, [clip], "trim_silence")
+    assert [row["audio.trimmed_before"], row["audio.trimmed_after"]] == pytest.approx([0.9, 0.9], abs=0.06)
+    (row,), _ = rows_after(tmp_path, [clip], {"trim_silence": {"keep_speech": False}})
+    assert row["audio.trimmed_before"] > 1.8
+
+
+@pytest.mark.parametrize("decibels", [-45, -60])
+def test_speech_under_the_standards_gate_is_brought_up_like_any_other(tmp_path, decibels):
+    clip = speech_like(0)
+    (loud, quiet), _ = rows_after(tmp_path, [clip, clip * 10 ** (decibels / 20)], "normalize_loudness")
+    np.testing.assert_allclose(quiet["audio"], loud["audio"], atol=1e-3)
+    assert quiet["audio.source_lufs"] == pytest.approx(loud["audio.source_lufs"] + decibels, abs=0.05)
+
+
 def test_trimming_leaves_a_margin(tmp_path):
     clip = np.pad(np.full(8000, 0.5, np.float32), (800, 16000))
     (row,), _ = rows_after(tmp_path, [clip], "trim_silence")
@@ -179,8 +200,8 @@ def test_mistakes(tmp_path, stages, cause):
 @pytest.mark.parametrize(
     ("stage", "version", "shape", "total"),
     [
-        ("trim_silence", 1, (56704,), 3175.476),
-        ("normalize_loudness", 2, (63664,), 2834.145),
+        ("trim_silence", 2, (56704,), 3175.476),
+        ("normalize_loudness", 3, (63664,), 2834.145),
         ("log_mel", 1, (398, 80), 1819670.130),
         ("mfcc", 1, (398, 13), 246631.000),
     ],

@@ -225,11 +225,11 @@ def test_few_frames_are_detected_and_a_new_crop_detects_none(tmp_path, spot_dete
     assert not spot_detector
 
 
-def test_golden_track_of_version_2(tmp_path, spot_detector):
+def test_golden_track_of_this_extractor_version(tmp_path, spot_detector):
     """If this changes, cached tracks are stale: raise TrackMouth.version."""
     write_folder(tmp_path / "a", spots(DRIFTING[:8]), "png")
     built = Built(tmp_path, ["a"], video(mouth="auto"))
-    assert TrackMouth.version == 3
+    assert TrackMouth.version == 4
     expected = [[at, *DRIFTING[at], 48.6] for at in (0, 1, 2, 3, 4, 5, 7)]
     assert built.kept["a"]["video.track"] == pytest.approx(np.array(expected), abs=0.5)
 

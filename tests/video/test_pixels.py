@@ -148,12 +148,12 @@ def test_a_box_between_pixels_matches_pillow():
     assert np.abs(resample(pixels, (48, 64), Box(30.25, 60.5, 400.5, 239.5)) - np.array(expected, int)).max() <= 1
 
 
-def test_golden_output_of_version_2(tmp_path):
+def test_golden_output_of_this_extractor_version(tmp_path):
     """If this changes, cached rows are stale: raise LoadVideo.version."""
     frames = [frame[:16] for frame in numbered(7)]
     path = write_video(tmp_path / "a.mp4", frames, fps=Fraction(30000, 1001), options={"qp": "0"})
     from_file = loaded(path, size=[1, 3]).ravel().tolist()
     from_folder = loaded(write_folder(tmp_path / "a", frames, "png"), size=[1, 3], folder_fps=30).ravel().tolist()
-    assert LoadVideo.version == 3
+    assert LoadVideo.version == 4
     assert from_file == [20, 20, 20, 87, 20, 20, 78, 21, 20, 67, 36, 20, 135, 36, 20, 125, 37, 20]
     assert from_folder == [20, 20, 20, 67, 20, 20, 86, 21, 20, 74, 36, 20, 121, 36, 20, 140, 37, 20]

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 
 from prep.errors import Unreadable
-from prep.media.audio.stream import AudioStream, Blocks
+from prep.media.audio.stream import AS_STORED, AudioStream, Blocks, Choice, Understated
 from prep.media.audio.waveform import Target, Waveform, WaveformBuilder
 from prep.media.files import MediaFile
 from prep.media.headers import Header, check_complete
@@ -16,13 +16,13 @@ Results = Iterator[tuple[int, Waveform | Unreadable] | None]
 _SHORT_FILE_VALUES = 1 << 19
 
 
-def decode_audio(file: MediaFile, spans: Mapping[int, Span], target: Target) -> Results:
+def decode_audio(file: MediaFile, spans: Mapping[int, Span], target: Target, choice: Choice = AS_STORED) -> Results:
     """Yield each span's key and waveform. A later result for a key replaces an earlier one.
 
     A short file also yields None between its steps, where the caller may turn to other files.
     """
     retry = {}
-    for given in _decode(file, spans, target):
+    for given in _decode(file, spans, target, choice):
         if given is None:
             yield None
         elif isinstance(result := given[1], int):
@@ -30,59 +30,91 @@ def decode_audio(file: MediaFile, spans: Mapping[int, Span], target: Target) -> 
         else:
             yield given[0], result
     if retry:
-        for key, again in filter(None, decode_audio(file, retry, target)):
+        for key, again in filter(None, decode_audio(file, retry, target, choice)):
             yield key, replace(again, cancelled=True) if isinstance(again, Waveform) else again
 
 
-def probe_seconds(file: MediaFile) -> float:
+def probe_seconds(file: MediaFile, choice: Choice = AS_STORED) -> float:
     """The duration from the file's header, or by counting samples where it states none."""
-    header = check_complete(file)
-    if _suits_sndfile(header) and header.states_length:
+    header = _header(file, choice)
+    if _suits_sndfile(header):
         from prep.media.audio.sndfile import Refused, open_sndfile
 
         with suppress(Refused), open_sndfile(file, header) as stream:
-            return (stream.frames or 0) / stream.rate
-    with _open_track(file, header) as stream:
-        if header.states_length and not header.understates and stream.frames:
-            return stream.frames / stream.rate
-        return sum(map(len, stream.read_all())) / stream.rate
+            if not header.may_be_cut or _reaches_its_end(stream):
+                return (stream.frames or 0) / stream.rate
+            header = header._replace(understates=True)
+    with _open_track(file, header, choice) as stream:
+        return (stream.frames or sum(map(len, stream.read_all()))) / stream.rate
+
+
+def _header(file: MediaFile, choice: Choice) -> Header:
+    header = check_complete(file)
+    # Bare samples can start as an MP3 frame does.
+    if choice.raw and header.kind in ("unknown", "mp3"):
+        from prep.media.audio.container import has_a_format
+
+        if not has_a_format(file, header):
+            return Header("raw", understates=True, states_length=False)
+    # Only FFmpeg knows of tracks.
+    return header._replace(understates=True) if isinstance(choice.track, int) and choice.track else header
 
 
 def _suits_sndfile(header: Header) -> bool:
-    return header.kind != "other" and not header.understates
+    # Where an MP3 states no length, libsndfile stops at an estimate, and nothing shows what it skipped.
+    is_counted_mp3 = header.kind == "mp3" and header.states_length
+    return not header.understates and (header.kind in ("pcm", "flac", "ogg") or is_counted_mp3)
 
 
-def _open_track(file: MediaFile, header: Header) -> AbstractContextManager[AudioStream]:
+def _open_track(file: MediaFile, header: Header, choice: Choice) -> AbstractContextManager[AudioStream]:
     from prep.media.audio.container import open_track
 
-    return open_track(file, header)
+    return open_track(file, header, choice)
+
+
+def _check_end(stream: AudioStream) -> None:
+    if stream.frames and stream.read_range:
+        list(stream.read_range(stream.frames - 1, stream.frames))
+
+
+def _reaches_its_end(stream: AudioStream) -> bool:
+    with suppress(Unreadable):
+        _check_end(stream)
+        return True
+    return False
 
 
 # An int in place of a waveform is the channel to take, because the span's channels cancel.
 _Attempts = Iterator[tuple[int, Waveform | Unreadable | int] | None]
 
 
-def _decode(file: MediaFile, spans: Mapping[int, Span], target: Target) -> _Attempts:
+def _decode(file: MediaFile, spans: Mapping[int, Span], target: Target, choice: Choice) -> _Attempts:
     """Try the decoders from fastest to most forgiving. Each is imported only for a corpus that needs it."""
-    header = check_complete(file)
-    if header.kind == "flac" and header.states_length:
+    header = _header(file, choice)
+    if header.kind == "flac" and not header.understates:
         from prep.media.audio.flac import open_flac
 
-        # On any damage, start again with a decoder that can say which spans it touches.
-        with suppress(Unreadable), open_flac(file) as stream:
-            if _cover_half(spans, (stream.frames or 0) / stream.rate):
-                yield from _sweep(stream, stream.read_all(), spans, target)
-                return
+        try:
+            # On any damage, start again with a decoder that can say which spans it touches.
+            with suppress(Unreadable), open_flac(file) as stream:
+                if _cover_half(spans, (stream.frames or 0) / stream.rate):
+                    yield from _sweep(stream, stream.read_all(), spans, target)
+                    return
+        except Understated:
+            header = header._replace(understates=True)
     if _suits_sndfile(header):
         from prep.media.audio.sndfile import Refused, open_sndfile
 
         with suppress(Refused), open_sndfile(file, header) as stream:
+            if header.may_be_cut and not _reaches_its_end(stream):
+                header = header._replace(understates=True)
+                raise Refused
             if stream.read_range is None or (header.kind == "pcm" and list(spans.values()) == [Span()]):
                 yield from _sweep(stream, stream.read_all(), spans, target)
             else:
                 yield from _seek_each(stream, spans, target)
             return
-    with _open_track(file, header) as stream:
+    with _open_track(file, header, choice) as stream:
         yield from _sweep(stream, stream.read_all(), spans, target)
 
 
@@ -98,9 +130,8 @@ def _frame_range(span: Span, rate: int) -> tuple[int, float]:
 def _seek_each(stream: AudioStream, spans: Mapping[int, Span], target: Target) -> _Attempts:
     assert stream.read_range is not None
     frames = stream.frames or 0
-    if frames:
-        # Raises if the end is missing, which must reject the early spans too.
-        list(stream.read_range(frames - 1, frames))
+    # A missing end must reject the early spans too.
+    _check_end(stream)
     for key, span in spans.items():
         start, stop = (int(min(frame, frames)) for frame in _frame_range(span, stream.rate))
         try:

@@ -13,7 +13,7 @@ import numpy as np
 from miniaudio import ffi, lib
 
 from prep.errors import Unreadable
-from prep.media.audio.stream import BLOCK_FRAMES, AudioStream, Blocks, check_length
+from prep.media.audio.stream import BLOCK_FRAMES, AudioStream, Blocks, Understated, check_length
 from prep.media.files import MediaFile
 
 
@@ -40,6 +40,8 @@ def open_flac(file: MediaFile) -> Iterator[AudioStream]:
             done += count
             yield block[:count]
         check_length(done, stated, flac.sampleRate)
+        if lib.ma_dr_flac_read_pcm_frames_s16(flac, 1, ffi.new("ma_dr_flac_int16[]", flac.channels)):
+            raise Understated
 
     try:
         if flac.sampleRate == 0:

@@ -32,7 +32,7 @@ class _SoundFile(soundfile.SoundFile):
         return False
 
 
-def _read(sound: _SoundFile, count: int, exact: bool) -> Blocks:
+def _read(sound: _SoundFile, count: int) -> Blocks:
     dtype = "int16" if sound.sample_format in _FITS_INT16 else "float32"
     done = 0
     while done < count:
@@ -45,11 +45,7 @@ def _read(sound: _SoundFile, count: int, exact: bool) -> Blocks:
             break
         done += len(block)
         yield block
-    if exact:
-        check_length(done, count, sound.samplerate)
-    elif done == count:
-        # libsndfile stops at its estimate, which is too short for many variable-rate MP3s.
-        raise Refused
+    check_length(done, count, sound.samplerate)
 
 
 @contextmanager
@@ -72,6 +68,18 @@ def open_sndfile(file: MediaFile, header: Header) -> Iterator[AudioStream]:
         if sound.sample_format == "OPUS" and sound.samplerate == 48000:
             # FFmpeg gives the same samples, faster. At lower rates it is slower, since it cannot decode to them.
             raise Refused
+        if sound.sample_format.startswith(("MPEG", "GSM")) and header.kind == "pcm" and sound.format == "WAV":
+            # libsndfile misjudges the length of these in a WAV file.
+            raise Refused
+
+        def read_all() -> Blocks:
+            try:
+                yield from _read(sound, sound.frames)
+            except Unreadable:
+                # An Ogg file's pages were checked, so what is missing is a pause that was left out.
+                if header.kind == "ogg":
+                    raise Refused from None
+                raise
 
         def read_range(start: int, stop: int) -> Blocks:
             # A handle of its own, because libFLAC does not recover from a damaged frame.
@@ -80,7 +88,7 @@ def open_sndfile(file: MediaFile, header: Header) -> Iterator[AudioStream]:
                     part.seek(start)
                 except soundfile.LibsndfileError:
                     raise Unreadable("truncated", "it is damaged, or shorter than its header says") from None
-                yield from _read(part, stop - start, exact=True)
+                yield from _read(part, stop - start)
 
         coding: Coding = "integer"
         if header.kind in ("mp3", "ogg") or sound.sample_format.startswith("MPEG"):
@@ -93,6 +101,6 @@ def open_sndfile(file: MediaFile, header: Header) -> Iterator[AudioStream]:
             codec=header.kind if header.kind in ("flac", "mp3") else sound.sample_format.lower(),
             coding=coding,
             frames=sound.frames,
-            read_all=lambda: _read(sound, sound.frames, exact=header.states_length),
+            read_all=read_all,
             read_range=read_range if sound.sample_format in _SEEKS_EXACTLY else None,
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,30 @@ Blocks = Iterator[np.ndarray]
 Coding = Literal["integer", "float", "lossy"]
 
 
+class Raw(NamedTuple):
+    """What a file with no header holds."""
+
+    format: str
+    """FFmpeg's name for it, such as `s16le`."""
+    rate: int
+    channels: int
+
+
+class Choice(NamedTuple):
+    """What a file's bytes leave open."""
+
+    track: int | str | None = None
+    """A number among the audio tracks, a language, or None for the default."""
+    raw: Raw | None = None
+
+
+AS_STORED = Choice()
+
+
+class Understated(Exception):
+    """There is more audio than the header says, as when files were joined end to end."""
+
+
 @dataclass(frozen=True)
 class AudioStream:
     rate: int
@@ -23,7 +47,7 @@ class AudioStream:
     codec: str
     coding: Coding
     frames: int | None
-    """The length that the header gives, which some formats only estimate."""
+    """The length that the header gives, if it can be trusted."""
     read_all: Callable[[], Blocks]
     """Decode from the start, once. Raises `Unreadable` at the end if audio is missing."""
     read_range: Callable[[int, int], Blocks] | None = None

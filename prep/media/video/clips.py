@@ -57,8 +57,7 @@ def open_frames(file: MediaFile, folder_rate: float) -> Iterator[FrameSource]:
     from prep.media.containers import open_container
     from prep.media.video.stream import VideoFrames
 
-    check_complete(file)
-    with open_container(file) as container:
+    with open_container(file, extent=check_complete(file).extent) as container:
         yield VideoFrames(container)
 
 
@@ -110,7 +109,7 @@ class _Row:
         except Unreadable as error:
             return error
         hold = self.most_repeats / self.fps
-        delays = (max(0.0, start - offset) for start in (source.start, source.sound_start))
+        delays = (max(0.0, start - offset) for start in (source.first_shown or source.start, source.sound_start))
         return Clip(values, self.filled, self.size, source.rate, source.is_folder, hold, *delays)
 
 

@@ -1,15 +1,17 @@
 """When each frame of a video is shown, in seconds on the file's timeline. Two old containers do not simply say."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 
 import av
 from av.container import InputContainer
+from av.video.frame import PictureType
 
 from prep.media.timeline import start_of, time_zero
 
 # A frame is shown at most this many places from where it is decoded.
-_MOST_REORDERING = 16
+MOST_REORDERING = 16
 # The standard asks for a timestamp every 0.7 s, which even at 60 frames a second is far fewer frames than this.
 _MOST_UNSTAMPED = 256
 _CHUNK_HEADER = 8
@@ -31,7 +33,7 @@ class Clock:
     @property
     def margin(self) -> float:
         """How long after a key frame's `packet_time` all frames are whole, if decoding starts there."""
-        return 0 if self.is_exact else _MOST_REORDERING / self.rate
+        return 0 if self.is_exact else MOST_REORDERING / self.rate
 
     def seconds(self, ticks: int | None) -> float | None:
         return None if ticks is None else ticks * self.tick - self.zero
@@ -50,7 +52,7 @@ class Clock:
     def observe(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
         """All the stream's packets must pass through here."""
         for packet in packets:
-            if len(self._first_stamps) <= _MOST_REORDERING and packet.dts is not None:
+            if len(self._first_stamps) <= MOST_REORDERING and packet.dts is not None:
                 self._first_stamps.append((packet.pts, packet.dts))
             yield packet
 
@@ -95,7 +97,7 @@ class ProgramStreamClock(Clock):
         # A stream that was cut from a longer one can begin with frames from before its start.
         early = sum(pts is not None and pts < self._start_ticks for pts, _ in self._first_stamps)
         counted, stamped = self.start + (number - early) / self.rate, self.seconds(frame.pts)
-        return counted if stamped is None or -_MOST_REORDERING < (stamped - counted) * self.rate < 1.5 else stamped
+        return counted if stamped is None or -MOST_REORDERING < (stamped - counted) * self.rate < 1.5 else stamped
 
     def observe(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
         """Where frames are missing among some with no stamp, nothing says when those are shown: they are damaged."""
@@ -116,6 +118,41 @@ class ProgramStreamClock(Clock):
             if len(unstamped) > _MOST_UNSTAMPED:
                 yield unstamped.pop(0)
         yield from unstamped
+
+
+class DecodingOrder:
+    """Mends timestamps that follow the order of decoding, as in a remuxed AVI or bare stream, ASF and MXF.
+
+    A B-frame is shown before a frame that was decoded earlier. If the timestamps have never stepped back by the time
+    that one comes out, they are not the frames' own. From then on, each frame takes the earliest that is left.
+    """
+
+    def __init__(self) -> None:
+        self.is_possible = True
+        self.is_certain = False
+        self._last = -math.inf
+        self._unused: deque[float] = deque()
+
+    def note_read(self, time: float | None) -> None:
+        self.is_possible &= time is not None and time >= self._last
+        self._last = time or 0.0
+
+    def note_decoded(self, time: float | None) -> None:
+        if self.is_possible and time is not None:
+            self._unused.append(time)
+
+    def restart(self) -> None:
+        self._unused.clear()
+
+    def mended(self, frame: av.VideoFrame, time: float, held: int, depth: int) -> float:
+        """`held` is the most frames that can still come out after this one, of the packets decoded so far."""
+        if not self.is_possible:
+            return time
+        self.is_certain |= depth > 0 and frame.pict_type == PictureType.B
+        while len(self._unused) > held + 1:
+            self._unused.popleft()
+        earliest = self._unused.popleft() if self._unused else time
+        return earliest if self.is_certain else time
 
 
 def clock_for(container: InputContainer, stream: av.VideoStream) -> Clock:

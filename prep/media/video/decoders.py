@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator
 from typing import cast
 
 import av
+from av.video.frame import PictureType
 
 from prep.errors import Unreadable
 from prep.media.video.frame import MOST_PIXELS
@@ -15,8 +16,8 @@ _HOLE = bytes(16)
 # VP8 and VP9 allow zeros, but only thousands of like decisions in a row would give this many.
 _VPX_HOLE = bytes(256)
 _HEVC_FIRST_KEY, _HEVC_PREFIX_SEI = 16, 39
-# The byte that opens a picture's first H.264 slice, where its type is P: the bits 1 1, or 1 00110.
-_PREDICTED = re.compile(rb"[\xc0-\xff\x98-\x9b]")
+# The byte that opens a picture's first H.264 slice, where its type is P or B: 1, then 1, 010, 00110 or 00111.
+_PREDICTED = re.compile(rb"[\xc0-\xff\xa0-\xaf\x98-\x9f]")
 
 
 class Decoder:
@@ -52,6 +53,10 @@ class Decoder:
         """Whether decoding gives the same frames if it starts here."""
         return packet.is_keyframe
 
+    def stands_alone(self, frame: av.VideoFrame) -> bool:
+        """Whether a frame that comes out before any key frame went in is whole. Many decoders paint on grey."""
+        return frame.pict_type not in (PictureType.P, PictureType.B, PictureType.S)
+
     def with_metadata(self, frame: av.VideoFrame) -> av.VideoFrame:
         """A frame that has the side data which applies to this one."""
         return frame
@@ -60,6 +65,9 @@ class Decoder:
 class _Sliced(Decoder):
     slice_heads: Container[int]
     """The first bytes of the units that hold a picture."""
+
+    def stands_alone(self, frame: av.VideoFrame) -> bool:
+        return True
 
     def _slices(self, data: bytes) -> Iterator[bytes]:
         return (unit for unit in _units(data) if unit[0] in self.slice_heads)
@@ -108,6 +116,23 @@ class _Hevc(_Sliced):
             if packet is None or (bare := _without_sei(packet)) is None:
                 raise
             return self.context.decode(bare)
+
+
+class _Mpeg(Decoder):
+    """An MP4 that lists no key frames has FFmpeg mark them all, so the picture's own type counts too."""
+
+    picture, type_at, type_bits, intra = b"\0\0\1\0", 5, 0x38, 0x08
+
+    def is_key(self, packet: av.Packet) -> bool:
+        if not packet.is_keyframe:
+            return False
+        data = bytes(packet)
+        at = data.find(self.picture) + self.type_at
+        return int.from_bytes(data[at : at + 1]) & self.type_bits == self.intra
+
+
+class _Mpeg4(_Mpeg):
+    picture, type_at, type_bits, intra = b"\0\0\1\xb6", 4, 0xC0, 0
 
 
 class _MotionJpeg(Decoder):
@@ -163,7 +188,16 @@ class _Vp8(_Vp9):
         return not packet.is_discard and bool(bytes(packet)[0] & 0x10)
 
 
-_DECODERS: dict[str, type[Decoder]] = {"h264": _H264, "hevc": _Hevc, "mjpeg": _MotionJpeg, "vp8": _Vp8, "vp9": _Vp9}
+_DECODERS: dict[str, type[Decoder]] = {
+    "h264": _H264,
+    "hevc": _Hevc,
+    "mjpeg": _MotionJpeg,
+    "vp8": _Vp8,
+    "vp9": _Vp9,
+    "mpeg1video": _Mpeg,
+    "mpeg2video": _Mpeg,
+    "mpeg4": _Mpeg4,
+}
 
 
 def decoder_for(context: av.VideoCodecContext) -> Decoder:

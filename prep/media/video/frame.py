@@ -67,7 +67,9 @@ class FrameSource(ABC):
 
     is_folder: bool = False
     start: float = 0.0
-    """When the first frame appears."""
+    """When the stream starts."""
+    first_shown: float | None = None
+    """When its first frame appears, which is later if it was cut between key frames. Known once one was read."""
     sound_start: float = 0.0
     """When the file's own sound begins."""
     rate: float

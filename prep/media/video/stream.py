@@ -13,11 +13,14 @@ from itertools import islice
 
 import av
 from av.container import InputContainer
+from av.format import Flags
 from av.video.frame import PictureType
 
 from prep.errors import Unreadable
-from prep.media.timeline import keep_only, picture_stream, start_of
-from prep.media.video.clocks import clock_for
+from prep.media.containers import no_decoder
+from prep.media.timeline import keep_only, start_of
+from prep.media.tracks import audio_track, video_track
+from prep.media.video.clocks import MOST_REORDERING, DecodingOrder, clock_for
 from prep.media.video.decoded import DecodedFrame, orientation_of
 from prep.media.video.decoders import decoder_for
 from prep.media.video.frame import Frame, FrameSource, Orientation
@@ -33,10 +36,12 @@ _LONGEST_BURST = 128
 
 class VideoFrames(FrameSource):
     def __init__(self, container: InputContainer) -> None:
-        stream = picture_stream(container)
+        stream = video_track(container)
         if stream is None:
             raise Unreadable("no_video", "it has no video stream")
-        if stream.codec_context is None or not stream.time_base:
+        if stream.codec_context is None:
+            raise no_decoder("video")
+        if not stream.time_base:
             raise Unreadable("undecodable", "its video stream is damaged or in an unknown format")
         pixels = stream.codec_context.width * stream.codec_context.height
         self._decoder = decoder_for(stream.codec_context)
@@ -44,13 +49,17 @@ class VideoFrames(FrameSource):
         self._aspect = stream.sample_aspect_ratio
         self._clock = clock = clock_for(container, stream)
         self.rate, self.start = clock.rate, clock.start
+        self._order = DecodingOrder()
+        self._order.is_possible = clock.is_exact and stream.codec_context.codec.reorder
+        # A bare stream's parser may mark every frame as a key frame.
+        self._may_skip = not container.format.flags & Flags.no_timestamps.value
         # For other containers, FFmpeg may guess a length.
         if container.format.name.startswith(("mov", "matroska")):
             stated = stream.duration * clock.tick if stream.duration else (container.duration or 0) / av.time_base
             # Some writers state when the stream ends, and others how long it lasts. This is never more than either.
             self.stated_seconds = stated - max(0.0, start_of(stream))
-        if container.streams.audio:
-            self.sound_start = max(0.0, start_of(container.streams.audio[0]) - clock.zero)
+        if audio := audio_track(container):
+            self.sound_start = max(0.0, start_of(audio) - clock.zero)
 
         keep_only(container, stream)
         self._packets = self._demux(container, stream)
@@ -65,12 +74,13 @@ class VideoFrames(FrameSource):
         self._packets_used = self._next_number = 0
         self._resumed_at = self._checked_until = -math.inf
         self._latest = self.start - 1 / self.rate
-        self._is_drained = self._breaks_off = False
+        self._is_drained = self._breaks_off = self._has_begun = self._has_resumed = False
 
     def _demux(self, container: InputContainer, stream: av.VideoStream) -> Iterator[tuple[av.Packet, float | None]]:
         try:
             for packet in self._clock.observe(packet for packet in container.demux(stream) if packet.size):
                 time = self._clock.packet_time(packet)
+                self._order.note_read(time)
                 if time is not None and self._decoder.is_key(packet):
                     bisect.insort(self._key_times, time)
                 yield packet, time
@@ -84,10 +94,13 @@ class VideoFrames(FrameSource):
             self._burst = min(_LONGEST_BURST, 1 + _BURST_PIXELS // (size[0] * size[1]))
 
     def skip_to(self, seconds: float) -> None:
+        if not self._may_skip:
+            return
         ahead, self._undecoded = self._undecoded, deque()
         while entry := (ahead.popleft() if ahead else next(self._packets, None)):
             packet, time = entry
-            if time is not None and self.start < time <= seconds - self._clock.margin and self._decoder.is_key(packet):
+            margin = MOST_REORDERING / self.rate if self._order.is_possible else self._clock.margin
+            if time is not None and self.start < time <= seconds - margin and self._decoder.is_key(packet):
                 self._resume_at(time)
             self._undecoded.append(entry)
             # No later packet is shown before this one is decoded.
@@ -104,6 +117,8 @@ class VideoFrames(FrameSource):
         self._undecoded.clear()
         self._decoded.clear()
         self._awaited = self._awaited and []
+        self._order.restart()
+        self._has_begun = self._has_resumed = True
         self._decoder.context.flush_buffers()
 
     def _decode(self, packet: av.Packet | None) -> tuple[list[DecodedFrame] | None, int]:
@@ -134,7 +149,13 @@ class VideoFrames(FrameSource):
             self._packets_used += is_shown
             self._is_drained = packet is None
             frames, depth = output or (None, 0)
-            if output and (frames is None or (packet is not None and self._decoder.is_damaged(packet))):
+            # A stream that was cut from a longer one can begin with frames that lean on what was cut off.
+            self._has_begun = self._has_begun or packet is None or self._decoder.is_key(packet)
+            if not self._has_begun:
+                frames = frames and [each for each in frames if self._decoder.stands_alone(each.frame)]
+                self._has_begun = bool(frames)
+            is_needed = self._has_begun or (packet is not None and packet.is_keyframe)
+            if is_needed and output and (frames is None or (packet is not None and self._decoder.is_damaged(packet))):
                 self._damage.append(self._latest if time is None else time)
             if frames is None:
                 self._next_number += is_shown
@@ -142,18 +163,25 @@ class VideoFrames(FrameSource):
             # Frames before the first key frame are rightly left out.
             if self._awaited is not None and is_shown and time is not None and bisect.bisect(self._key_times, time):
                 heapq.heappush(self._awaited, time)
-            for frame in frames:
-                self._accept(frame, depth)
+            if is_shown:
+                self._order.note_decoded(time)
+            for place, frame in enumerate(frames, 1):
+                self._accept(frame, depth, len(frames) - place + (0 if self._is_drained else depth))
         if self._is_drained:
             self._damage += self._awaited or ()
 
-    def _accept(self, decoded: DecodedFrame, depth: int) -> None:
+    def _accept(self, decoded: DecodedFrame, depth: int, held: int) -> None:
         frame = decoded.frame
         if not self._clock.is_exact and not self._is_drained:
             self._next_number = max(0, self._packets_used - depth - 1)
         time = self._clock.frame_time(frame, self._next_number, depth)
         if time is None:
             time = self._latest + 1 / self.rate
+        time = self._order.mended(frame, time, held, depth)
+        if self._order.is_certain:
+            self._awaited = None
+        if self.first_shown is None:
+            self.first_shown = self.start if self._has_resumed else max(time, self.start)
         while self._awaited and self._awaited[0] <= time:
             if (due := heapq.heappop(self._awaited)) < time:
                 self._damage.append(due)

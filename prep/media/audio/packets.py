@@ -1,0 +1,94 @@
+"""An audio track's packets to frames, telling damage from the ragged ends of a stream that was cut."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import cast
+
+import av
+from av.container import InputContainer
+
+from prep.errors import Unreadable
+from prep.media.audio.amr import decode_amr, is_amr
+from prep.media.audio.placement import SHORTEST_PAUSE
+from prep.media.timeline import keep_only
+
+# Containers split these codecs anywhere, so a file that was cut from a longer one starts and ends inside a frame.
+_BYTE_STREAMS = ("ac3", "eac3", "mp1", "mp2", "mp3", "dts", "aac_latm", "truehd", "mlp")
+# With no container, half a frame at the end is the only sign of a file that was cut short.
+_BARE = ("aac", "ac3", "eac3", "dts", "truehd", "mlp", "loas", "flac")
+_MOST_FIRST_SCRAPS = 2
+_LONGEST_SCRAP = 4096
+# Random bytes can pass for a frame or two.
+_FRAMES_PER_SCRAP = 4
+
+
+def _decoder(container: InputContainer, track: av.AudioStream) -> Callable[[av.Packet], list[av.AudioFrame]]:
+    decoder = track.codec_context
+    decoder.thread_count = 1
+    if is_amr(decoder):
+        return partial(decode_amr, decoder)
+    if decoder.name in ("mp1", "mp2"):
+        # FFmpeg's default works in integers, and so clips a loud file before we see it.
+        decoder = cast(av.AudioCodecContext, av.CodecContext.create(f"{decoder.name}float", "r"))
+        # With it, a frame's time moves on when the encoder's delay is cut from its start.
+        decoder.options = {"pkt_timebase": str(track.time_base)}
+    elif decoder.name == "flac":
+        decoder.options = {"err_detect": "crccheck+explode"}
+    elif decoder.name == "alac" and container.format.name == "caf":
+        # Its last packet is short already, and FFmpeg would cut the padding from it a second time.
+        decoder.options = {"flags2": "+skip_manual"}
+    return decoder.decode
+
+
+def _packets(container: InputContainer, track: av.AudioStream) -> Iterator[av.Packet]:
+    keep_only(container, track)
+    size = 0
+    for packet in container.demux(track):
+        size += packet.size
+        yield packet
+    if container.format.name == "avi":
+        # FFmpeg passes over a damaged chunk without counting it, which makes all later audio early.
+        chunks = [entry.size for entry in track.index_entries if entry.size]
+        if chunks and sum(chunks) - size >= min(chunks):
+            detail = f"its index lists {sum(chunks):,} bytes of audio, and only {size:,} can be found"
+            raise Unreadable("corrupt", detail)
+
+
+def _check_gap(end: float | None, start: float | None, shortest: float) -> None:
+    if end is not None and start is not None and start - end >= shortest:
+        raise Unreadable("corrupt", f"its audio cannot be decoded from {end:.2f} s to {start:.2f} s")
+
+
+def decode_frames(container: InputContainer, track: av.AudioStream) -> Iterator[av.AudioFrame]:
+    """Raises at any packet that cannot be decoded, but for part of a frame at either end."""
+    decode, kind = _decoder(container, track), container.format.name
+    is_stream = track.codec_context.codec.canonical_name in _BYTE_STREAMS or kind in ("aac", "mpegts")
+    errors: list[av.FFmpegError] = []
+    end: float | None = None
+    count, is_at_end, has_skipped = 0, False, False
+    for packet in _packets(container, track):
+        if is_at_end and packet.size:
+            raise errors[-1]
+        try:
+            frames = decode(packet)
+        except av.FFmpegError as error:
+            errors.append(error)
+            is_first = is_stream and not count and len(errors) <= _MOST_FIRST_SCRAPS
+            # A WAV file is padded to an even length.
+            is_last = (is_stream and kind not in _BARE and packet.size <= _LONGEST_SCRAP) or packet.size == 1
+            if isinstance(error, MemoryError) or not (is_first or is_last):
+                raise
+            is_at_end = not is_first
+            continue
+        if not frames:
+            has_skipped = True
+            continue
+        # FLAC numbers its samples, so any gap is a frame that FFmpeg passed over.
+        if has_skipped or kind == "flac":
+            _check_gap(end, frames[0].time, 1e-6 if kind == "flac" else SHORTEST_PAUSE)
+        last, has_skipped = frames[-1], False
+        end = None if (time := last.time) is None else time + last.samples / last.sample_rate
+        count += len(frames)
+        yield from frames
+    if count < _FRAMES_PER_SCRAP * len(errors):
+        raise errors[0]
