@@ -29,6 +29,7 @@ ABOUT_CORPUS = re.compile(
     r"^(speakers?|spk|chapters|books|readers?|meta_?info)|speaker.?info"
 )
 LIST_SUFFIXES = (".txt", ".list", ".lst", ".psv", ".data", ".trn", ".trans", ".transcription", ".text", ".scp")
+SENTENCE = re.compile(r"([^\W\d]+[,']? ){3}[^\W\d]|[\u0e00-\u0eff\u3040-\u9fff]{5}")
 _CARRIED = ("speaker", "lang")
 
 
@@ -112,7 +113,8 @@ def read_keyed(root: Path, file: str, source: Source, is_known: Callable[[str], 
     probe = Probe(path, source.encoding)
     is_workbook = probe.suffix in SPREADSHEETS
     if any(is_known(key) and isinstance(text, str) for key, text in probe.record.items()):
-        batches = _from_object(path, source) if TEXT_NAME.search(path.stem) else iter(())
+        has_sentences = 2 * sum(bool(SENTENCE.search(str(text))) for text in probe.record.values()) > len(probe.record)
+        batches = _from_object(path, source) if has_sentences or TEXT_NAME.search(path.stem) else iter(())
     elif is_workbook or probe.record or probe.has_header:
         batches = _from_table(path, source, is_known)
     else:

@@ -13,6 +13,7 @@ from prep.sources.paths import MEDIA_FILE
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 _SENTENCE_MARK = re.compile(r"[.!?…]\W*$|[,。！？，、।؟]")
 _INTEGER, _NUMBER = re.compile(r"[0-9]+"), re.compile(r"[-+]?[0-9]+([.,][0-9]+)?|[0-9]+(:[0-9]{2}){1,2}([.,][0-9]+)?")
+_DIGIT_STRING = re.compile(r"[0-9]+( [0-9]+)+")
 _CODE = re.compile(r"(?=.*[0-9_])[A-Za-z0-9_.#-]*[A-Za-z0-9]")
 _OTHER_FILE = re.compile(r"^[a-z]+://\S+$|^\S+\.(npy|npz|pt|txt|lab|json|TextGrid|png|jpg)$")
 _IPA = re.compile("[ˈˌːəɪʊɹɐɚɡʃʒ↑↓→]")
@@ -189,6 +190,8 @@ def name_columns(rows: Sequence[Sequence[str]], is_known: Callable[[str], bool] 
         names[speaker.position] = "speaker"
 
     doubt = None
+    if text.repeats and text.mostly(_is_name):
+        rivals += [column for column in labels if column.only(_DIGIT_STRING) and not column.repeats]
     # A romanised reading or a translation follows the transcript, in another script.
     if rivals := [rival for rival in rivals if text.is_latin or not rival.is_latin]:
         doubt = f"either column {text.position + 1} or column {rivals[0].position + 1} could be the transcript"

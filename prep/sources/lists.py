@@ -30,8 +30,8 @@ _PATTERNS = (
     rf"^(?P<id>{_KEY})(?:\s+|$)(?P<text>.*)$",  # Kaldi, as in AISHELL-1
 )
 _COMMENT = r"^([#;](\s|[#;]|$)|sep=.$)"
-# AISHELL-3 follows each character with its pinyin.
-_WITH_PINYIN = r"^(\p{Han}+ [a-z]+[1-5] ?)+$"
+# A list whose first lines all have the pattern loses these marks: AISHELL-3's pinyin, and DataBaker's pauses.
+_ANNOTATIONS = {r"^(\p{Han}+ [a-z]+[1-5] ?)+$": r" [a-z]+[1-5] ?", r"\p{Han}#4|^([a-z]+[1-6] ?)+$": r"#[1-4]"}
 # GPT-SoVITS and Bert-VITS2 write countries for these.
 _COUNTRY_CODES = {"jp": "ja", "kr": "ko"}
 
@@ -200,6 +200,7 @@ def read_list(path: Path, layout: Layout, source: Source) -> Iterator[Records]:
                 fields["text"] = pc.coalesce(trimmed(fields["text"]), fields["raw_text"])
             if "lang" in fields:
                 fields["lang"] = _language_codes(fields["lang"])
-            if pc.all(pc.match_substring_regex(fields["text"][:20], _WITH_PINYIN)).as_py():
-                fields["text"] = pc.replace_substring_regex(fields["text"], r" [a-z]+[1-5] ?", "")
+            for sign, marks in _ANNOTATIONS.items():
+                if pc.all(pc.match_substring_regex(fields["text"][:20], sign)).as_py():
+                    fields["text"] = pc.replace_substring_regex(fields["text"], marks, "")
         yield records

@@ -47,7 +47,8 @@ class Probe:
     @cached_property
     def has_header(self) -> bool:
         """Whether an early line is a few short words, one of which is a usual name for a column."""
-        lines = (re.split(r"[\t,;|]", line) for line in self.lines[:20] if not re.search(r"[0-9]{3}|\.\w", line))
+        is_row = re.compile(r"[0-9]{3}|\.\w|^[^\t,;|]*[0-9]").search
+        lines = (re.split(r"[\t,;|]", line) for line in self.lines[:20] if not is_row(line))
         return any(
             USUAL_KEYS.intersection(map(name_key, cells)) and max(map(len, cells)) < 30 for cells in lines if cells[1:]
         )

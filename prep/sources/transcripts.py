@@ -5,6 +5,7 @@ import re
 
 from pydantic_core import from_json
 
+from prep.sources.roles import assign_roles
 from prep.sources.text_files import decode, read_small
 
 _PAUSES = ("sil", "sp", "pau", "h#", "<sil>")
@@ -13,8 +14,8 @@ _TIMED = re.compile(rf"({_TIME})\s+({_TIME})(?:\s+(.*))?")
 _CLOCK = r"[0-9]+:[0-9:.,]+"
 # As Whisper prints its segments.
 _CLOCK_SPAN = re.compile(rf"^\[{_CLOCK} *-+> *{_CLOCK}\]\s*")
-# A quarter of a second, at 16 kHz.
-_FEWEST_SAMPLES = 4000
+# A tenth of a second, at 16 kHz.
+_FEWEST_SAMPLES = 1600
 
 
 def _without_times(name: str, lines: list[str]) -> list[str] | None:
@@ -49,7 +50,7 @@ def holds_measurements(text: str) -> bool:
 
 def _text_of_json(text: str) -> str:
     record = from_json(text)
-    words = record.get("text") if isinstance(record, dict) else None
+    words = record.get(assign_roles(record, {}).get("text")) if isinstance(record, dict) else None
     if not isinstance(words, str):
         raise ValueError("it has no `text`")
     return words.strip()

@@ -5,7 +5,7 @@ import re
 
 from prep.errors import PrepError
 from prep.outputs import is_output_file
-from prep.sources.keyed_text import ABOUT_CORPUS, is_list_name
+from prep.sources.keyed_text import ABOUT_CORPUS, SENTENCE, is_list_name
 from prep.sources.lists import UnclearColumns
 from prep.sources.media_tree import MediaTree
 from prep.sources.pairing import NOT_TRANSCRIPTS, Pairs
@@ -14,7 +14,9 @@ from prep.sources.probe import Probe
 _FOR_SPEECH = (".srt", ".vtt", ".ass", ".sbv", ".textgrid", ".stm", ".ctm", ".trs", ".trn", ".eaf", ".cha", ".wrd")
 _DOCUMENTS = (".txt", ".lab", ".doc", ".docx", ".odt", ".rtf", ".xml")
 _NAMED_FOR_TEXT = re.compile(r"(?i)transcri|(?<![a-z])(trans|te?xts?|prompts?|sentences?|scripts?)(?![a-z])")
-_SENTENCE = re.compile(r"([^\W\d]+[,']? ){3}[^\W\d]|[\u0e00-\u0eff\u3040-\u9fff]{5}")
+_STRUCTURED = (".json", ".jsonl", ".yaml", ".yml", ".xml", ".csv", ".tsv")
+_TEXT_FIELD = re.compile(r"(?i)(transcri\w*|sentence|(?<![a-z])(text|utt(erance)?))s?(\"?\s*[:,;\t\n]|>)")
+_CODE = re.compile(r"(?<![\w-])[\w-]*[0-9_][\w-]*")
 _SHOWN, _OPENED = 5, 50
 
 
@@ -29,14 +31,24 @@ def _speaks_of(tree: MediaTree, file: str, stems: set[str], is_legible: bool) ->
         lines = Probe(tree.root / file, None if is_legible else "latin-1").lines[:1000]
     except PrepError:
         return False
-    sentences = list(filter(_SENTENCE.search, lines)) if is_legible else lines
-    if 2 * sum(not stems.isdisjoint(re.findall(r"[\w-]*[0-9_][\w-]*", line)) for line in sentences) > len(lines):
+    sentences = list(filter(SENTENCE.search, lines)) if is_legible else lines
+    if 2 * sum(not stems.isdisjoint(_CODE.findall(line)) for line in sentences) > len(lines):
         return not _describes_media(lines[0])
     return len(sentences) == len(lines) == len(stems) > 1 and file.endswith(".txt")
 
 
 def _describes_media(header: str) -> bool:
     return bool(re.search(r"(?i)(^|[,;\t\"])(title|description|comments?|notes?|artist)([,;\t\"]|$)", header))
+
+
+def _has_text_field(tree: MediaTree, file: str, stems: set[str], is_twin: bool) -> bool:
+    """Whether JSON, YAML, XML or a table has sentences under a name for text, and is about this media."""
+    try:
+        head = "\n".join(Probe(tree.root / file).lines)
+    except PrepError:
+        return False
+    is_about_media = is_twin or not stems.isdisjoint(_CODE.findall(head))
+    return is_about_media and bool(SENTENCE.search(head) and _TEXT_FIELD.search(head))
 
 
 def may_be_transcripts(name: str) -> bool:
@@ -48,18 +60,24 @@ def may_be_transcripts(name: str) -> bool:
 def unused_text(tree: MediaTree, pairs: Pairs) -> list[str]:
     """Paths from the root. A README, a licence or a table of speakers is none of them."""
     stems = {name.partition(".")[0] for names in tree.media.values() for name in names}
-    sure, plain = list(pairs.unmatched), []
+    sure, plain, structured = list(pairs.unmatched), [], []
     for folder, names in tree.others.items():
         for name in () if folder in pairs.measurements else names:
             stem, suffix = os.path.splitext(name.lower())
             is_document, is_twin = suffix in _DOCUMENTS, name.partition(".")[0] in stems
             if NOT_TRANSCRIPTS.search(folder + name) or (ABOUT_CORPUS.search(name) and not is_twin):
                 continue
-            is_named = _NAMED_FOR_TEXT.search(folder + stem) and (is_document or is_list_name(name))
+            is_named = _NAMED_FOR_TEXT.search(folder + stem) and (
+                is_document or suffix in _STRUCTURED or is_list_name(name)
+            )
             if suffix in _FOR_SPEECH or is_named or (is_document and is_twin and suffix != ".xml"):
                 sure.append(folder + name)
-            elif is_list_name(name):
+                continue
+            if suffix in _STRUCTURED and not name.endswith(".info.json"):
+                structured.append((folder + name, is_twin))
+            if is_list_name(name):
                 plain.append(folder + name)
+    sure += [file for file, is_twin in structured[:_OPENED] if _has_text_field(tree, file, stems, is_twin)]
     numbered = [file for file in plain if re.search(r"[0-9][^/]*\.txt$", file)]
     sure += numbered if len(numbered) >= max(2, len(stems) / 2) else ()
     opened = [file for file in plain[:_OPENED] if not file.endswith(".json")]

@@ -73,6 +73,7 @@ def test_text_without_spaces_is_told_from_a_name_and_a_reading(tmp_path, read, l
     ("line", "cause"),
     [
         ("u{n}|{text}|{other}", "either column 2 or column 3"),
+        ("u{n}|{n} 4 7|anna", "either column 3 or column 2"),
         ("u{n}|{speaker}", "column 2 holds numbers"),
         ("u0|{n}.5|1{n}.0|{text}", "start and the end"),
     ],
@@ -125,3 +126,8 @@ def test_a_header_in_other_words_is_no_row(tmp_path, read, options):
     path = corpus_with(tmp_path, "list.tsv", "wavs/u{n}.wav\t{text}") / "list.tsv"
     path.write_text("aufnahme\tsatz\n" + path.read_text())
     assert [row["text"] for row in read(path, **options)] == ENGLISH
+
+
+def test_a_keyword_that_is_a_columns_usual_name_makes_no_header(tmp_path, read):
+    words = ["yes", "stop", "text"] * 2
+    assert [row["text"] for row in read(corpus_with(tmp_path, "metadata.csv", "u{n}|{text}|0", texts=words))] == words

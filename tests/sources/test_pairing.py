@@ -33,6 +33,7 @@ def texts(rows):
         {"all.tsv": f"UtteranceID\tTranscription\na2.wav\t{TWO}\na1.wav\t{ONE}\n"},
         {"all.jsonl": lines(json.dumps({"key": key, "text": text}) for key, text in [("a2", TWO), ("a1", ONE)])},
         {"transcripts.json": json.dumps({"a2.wav": TWO, "a1.wav": ONE}, indent=1)},
+        {"all.json": json.dumps({"a2": TWO, "a1": ONE})},
         {"one.txt": f"a1 {ONE}\n", "two.txt": f"a2 {TWO}\n"},
     ],
 )
@@ -67,8 +68,16 @@ def test_an_id_with_two_transcripts_is_rejected_with_both_lines(tmp_path, read):
     assert "text:2 and text:3" in rows[1][columns.PROBLEM_DETAIL]
 
 
-def test_lists_that_are_named_for_splits_divide_the_media(tmp_path):
-    corpus = write(tmp_path / "c", AUDIO | {"train.txt": f"a1 {ONE}\n", "test.txt": f"a2 {TWO}\n"})
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"train.txt": f"a1 {ONE}\n", "test.txt": f"a2 {TWO}\n"},
+        {"train/text": f"a1 {ONE}\n", "test/text": f"a2 {TWO}\n"},
+        {"txt/train/a1.txt": ONE, "txt/test/a2.txt": TWO},
+    ],
+)
+def test_text_that_is_named_for_splits_divides_the_media(tmp_path, files):
+    corpus = write(tmp_path / "c", AUDIO | files)
     assert summary(rows_of(init(corpus, tmp_path)[0]), "text") == [("a1", "train", ONE), ("a2", "test", TWO)]
 
 
@@ -90,6 +99,10 @@ def test_the_text_beside_a_folder_of_audio_is_found(tmp_path, read, path):
         ({"txt/first.txt": ONE, "txt/second.txt": TWO}, "txt/first.txt, txt/second.txt"),
         ({"all.txt": f"b1 {ONE}\nb2 {TWO}\n"}, "all.txt"),
         ({"all.txt": f"<u id=a1>{ONE}</u>\n<u id=a2>{THREE}</u>\n"}, "all.txt"),
+        ({"all.json": json.dumps({"data": [{"id": "a1", "utt": ONE}]})}, "all.json"),
+        ({"text.yaml": f"a1: {ONE}\n"}, "text.yaml"),
+        ({"wav/a1.xml": f"<r><cleaned_sentence>{ONE}</cleaned_sentence></r>"}, "wav/a1.xml"),
+        ({"wav/a1.csv": f"start,end,text\n0,1,{ONE}\n"}, "wav/a1.csv"),
         ({"said.txt": f"{ONE}\n{TWO}\n"}, "said.txt"),
         ({"wav/a1.srt": "1\n00:00:00,000 --> 00:00:01,000\nHello\n"}, "wav/a1.srt"),
         ({"grids/a1.TextGrid": 'File type = "ooTextFile"'}, "grids/a1.TextGrid"),

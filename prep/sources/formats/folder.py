@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -94,7 +94,7 @@ class _Corpus:
         return self.pairing.pair(list(self.files))
 
     def _listed_for_evaluation(self) -> dict[Utterance, str]:
-        """From lists such as test.txt, whether they give transcripts or, as LRS2's do, only names."""
+        """From the folders of transcripts, and from lists such as test.txt, of transcripts or only of names."""
         splits: dict[Utterance, str] = {}
         named = [
             (folder + name, split)
@@ -108,8 +108,17 @@ class _Corpus:
                     lines = read_text(self.tree.root / file, self.source.encoding).splitlines()
                     keys = (words[0] for words in map(str.split, lines) if words)
                     splits |= dict.fromkeys((found for key in keys for found in self.pairing.only_match(key)), split)
-        paired = self.all_pairs.lines.items() if named else ()
-        return splits | {found: line.table.split or "" for found, line in paired if line.table.is_for_evaluation}
+        if not named and not any(map(split_of_folder, self.tree.others)):
+            return splits
+        pairs = self.all_pairs
+        files = pairs.files | {found: line.table.file for found, line in pairs.lines.items()}
+        by_folder = cache(split_of_folder)
+        splits = {
+            found: split for found, file in files.items() if (split := by_folder(file.rpartition("/")[0]))
+        } | splits
+        return splits | {
+            found: line.table.split or "" for found, line in pairs.lines.items() if line.table.is_for_evaluation
+        }
 
     def splits(self) -> dict[str, list[Utterance]]:
         """Media is the split's that its folder is named for, or else a list. All the rest is `train`."""
