@@ -11,18 +11,18 @@ import pyarrow.compute as pc
 from prep import columns
 from prep.checks.base import Corpus, Finding, Fix, check, nothing, some_of
 from prep.checks.characters import spelt
-from prep.checks.letters import script_of
 from prep.errors import PrepError
-from prep.text.alphabets import alphabet_of
+from prep.text.alphabets import alphabet_of, script_of
 from prep.text.batches import batches, matching, strings
 from prep.text.languages import language_code
 from prep.text.number_words import LANGUAGES
 from prep.text.orthography import orthography_of
 from prep.text.signs import has_signs, is_numeral, is_spoken, words_with_signs
+from prep.text.speech_languages import looks_english
 from prep.text.variants import STAND_INS, is_foreign
 
 _TRIED = 200  # rows
-_ENGLISH = r"(?i)\b(?:the|and|of|was|it|you|that|with|for|have|this|only|at|up|or|are|off)\b"
+_FEW_CHARACTERS = 250
 _LETTERS_OF = {"CYRILLIC": "[Ѐ-ԯ]", "LATIN": "[A-Za-zÀ-ʯ]"}
 
 
@@ -90,11 +90,12 @@ def _way_to_spell(corpus: Corpus, mask: np.ndarray) -> tuple[Fix | None, str]:
 
 
 def _looks_english(corpus: Corpus) -> bool:
-    letters = {char: count for char, count in corpus.letters.counts.items() if char.isalpha()}
-    if 100 * sum(count for char, count in letters.items() if not char.isascii()) > sum(letters.values()):
-        return False
+    texts = corpus.rows[columns.TEXT][: 10 * _TRIED].to_pylist()
+    sample = "".join(filter(None, texts))
     # A few words are too few to tell.
-    return sum(letters.values()) < 200 or matching(corpus.rows[columns.TEXT][: 10 * _TRIED], _ENGLISH).mean() > 0.2
+    return looks_english(texts) or (
+        len(sample) < _FEW_CHARACTERS and all(map(str.isascii, filter(str.isalpha, sample)))
+    )
 
 
 def _spells_some(corpus: Corpus, lang: str | None, rows: np.ndarray) -> bool:

@@ -1,5 +1,6 @@
 """Each language's letters, as CLDR, Google Fonts and Hyperglot publish them. See data/NOTICE."""
 
+import unicodedata
 from functools import cache
 from typing import NamedTuple
 
@@ -22,6 +23,12 @@ def alphabet_of(lang: str | None) -> Alphabet | None:
     if language is None or not (known := _alphabets().get(language.code)):
         return None
     return next((alphabet for alphabet in known if alphabet.script == language.script), known[0])
+
+
+def script_of(char: str) -> str:
+    """The first word of its Unicode name, such as LATIN, CJK or DIGIT."""
+    name = unicodedata.name(char, "").replace("-", " ").removeprefix("FULLWIDTH ").removeprefix("HALFWIDTH ")
+    return name.partition(" ")[0].replace("IDEOGRAPHIC", "CJK")
 
 
 @cache

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 _DATA = Path(__file__).with_name("data")
 _NO_LANGUAGE = ("und", "mul", "mis", "zxx")
+# What stands before these is a country or an accent: Irish English is not Irish.
+_QUALIFIED = ("english", "french", "german", "portuguese", "spanish")
 
 
 class Language(NamedTuple):
@@ -24,6 +26,8 @@ class Language(NamedTuple):
 def parse_language(lang: str | None) -> Language | None:
     """Read a tag (`tr-TR`, `uz_uz`, `tur_Latn`, `<|tr|>`) or a name (`Turkish`, `Türkçe`). None if it is neither."""
     words = name_key(re.sub(r"\.utf-?8$", "", lang or "", flags=re.IGNORECASE)).split()
+    if " ".join(words) not in _tags() and words[-1:] and words[-1] in _QUALIFIED:
+        words = words[-1:]
     for length in range(len(words), 0, -1):
         if tag := _tags().get(" ".join(words[:length])):
             code, *subtags = tag.lower().split("-")
@@ -37,6 +41,11 @@ def language_code(lang: str | None) -> str | None:
     """`tr` for `tr`, `TR`, `tr-TR`, `tur` or `Turkish`. None for no language, or an unknown name."""
     language = parse_language(lang)
     return language.code if language else None
+
+
+def is_unstated(lang: str | None) -> bool:
+    """Whether it is empty, or one of ISO's codes for no single language."""
+    return (lang or "").strip().lower() in ("", *_NO_LANGUAGE)
 
 
 def name_key(name: str) -> str:

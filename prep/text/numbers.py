@@ -117,9 +117,10 @@ class Speller:
             return True
         if self._code in _UNSPACED_LANGUAGES:
             return False
-        is_inflected = re.match(r"[-'’]?[^\W\d]", following)  # 1er, 5-й
+        is_inflected = re.match(r"[-'’:]?[^\W\d]", following)  # 1er, 5-й, 5:n
+        is_tail = re.search(r"\d[^\W\d]$", match.string[max(match.start() - 2, 0) : match.start()])  # 14h30
         is_ordinal = orthography_of(self._code).ordinal_dot and re.match(r"\.\s*\w", following)  # der 3. Mai
-        return bool(is_inflected or (is_ordinal and terms[-1].is_bare))
+        return bool(is_inflected or is_tail or (is_ordinal and terms[-1].is_bare))
 
     def _alone(self, term: Term, match: re.Match[str]) -> str | None:
         following = match.string[match.end() : match.end() + 1]

@@ -18,17 +18,18 @@ APOSTROPHE_LETTERS = "ʼʻꞌꞋ"
 _PUBLISHED_APOSTROPHES = "'’‘" + APOSTROPHE_LETTERS
 
 # Their words drop a first or last sound for an apostrophe (Dutch 's, Italian po', Luo wang'), as no alphabet shows.
-_ELIDING = "co cy el eo fur he it kln kw lb luo nl rm sc sco sm so yi".split()  # noqa: SIM905
+_ELIDING = "an as ast co cy el eo fur ga he ht it kln kw lb luo nl rm sc sco sm so st yi".split()  # noqa: SIM905
 # Their apostrophe letter keeps to one end of a word, or to neither, so that two around some words are quotation marks.
 _ONE_ENDED = "be br gn ha haw qu to uk uz".split()  # noqa: SIM905
+_COLON_BEFORE_ENDINGS = ("fi", "sv")  # EU:n, TV:s
 _ORDINAL_DOT = "bs cs da de et fi fo hr hu is lb lv nb nn no pl sk sl sr tr".split()  # noqa: SIM905
 
 # Not the apostrophe of 'n, 's or Maltese 'il.
 _OPENING = r"['‘](?<![\w'’‘].)(?![nstlkrm](?!\w)|il )(?=\w)"
 # From an opening mark to the last closing one before another opens.
 _QUOTED = rf"(?i){_OPENING}(?:(?!{_OPENING})[^\0]){{0,500}}(?<!\s)['’](?!\w)"
-# A closing mark that is not likely the letter of ta', po' or Uzbek tog'.
-_CLOSING = r"(?i)(?:\w\w[^\W_og]|[.,!?])['’](?!\w)"
+# A closing mark that is not likely the letter of ta', po', Luo wang' or Uzbek tog'.
+_CLOSING = r"(?i)(?:\w\w[^\W_g]|[.,!?])['’](?!\w)"
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def orthography_of(lang: str | None) -> Orthography:
         outer_apostrophes=outer,
         straight_quotes=code in _ONE_ENDED or not listed,
         symbols="".join(char for char in marks if unicodedata.category(char)[0] == "S"),
-        inside_words="".join(char for char in marks if char in ":/.-”"),
+        inside_words="".join(char for char in marks if char in ":/.-”") + ":" * (code in _COLON_BEFORE_ENDINGS),
         variants=variants_in(alphabet) + ((TATWEEL, ""),) * (alphabet.script == "Arab"),
         ordinal_dot=code in _ORDINAL_DOT,
         number_suffixes=code != "en",

@@ -92,7 +92,9 @@ class Stripper:
         if self.keep_signs and self.strip_punctuation and may_be_sign.any():
             stays[may_be_sign] = self._is_spoken(_Marks(points, kinds, marks.at[may_be_sign]))
         kinds[marks.at] = np.where(stays, _LETTER, self._punctuation)
-        is_apostrophe = (marks.kind == _APOSTROPHE) | (marks.kind == _APOSTROPHE_LETTER)
+        # Where a word's last ' is a quotation mark, its last ʼ must not turn into one.
+        is_safe = self.orthography.outer_apostrophes | ((marks.before == _LETTER) & (marks.after == _LETTER))
+        is_apostrophe = (marks.kind == _APOSTROPHE) | ((marks.kind == _APOSTROPHE_LETTER) & is_safe)
         self._write_apostrophes(points, marks.at[stays & is_apostrophe & ~marks.is_minutes])
 
     def _is_spelling(self, marks: "_Marks") -> np.ndarray:
@@ -112,7 +114,7 @@ class Stripper:
             | ((kind == _TRAILING) & (before == _LETTER))
             | ((kind == _BINDING) & (follows | leads))
             | ((kind == _NUMERIC) & in_number & ~is_listing)
-            | (marks.are(self.orthography.inside_words) & in_word & (before == _LETTER))
+            | (marks.are(self.orthography.inside_words) & in_word & ((before == _LETTER) | marks.are(":")))
         )
 
     def _is_spoken(self, marks: "_Marks") -> np.ndarray:
@@ -128,8 +130,9 @@ class Stripper:
         starts_word = (before != _LETTER) & (before != _DIGIT) & ~marks.repeats(-1)
         leads_number = (after == _DIGIT) | (((after == _NUMERIC) | (after == _SIGN)) & (second == _DIGIT))
         between_terms = _is_term(left) & _is_term(right) & is_even
+        has_both_sides = (_is_term(left) | (left == _UNSPACED)) & (_is_term(right) | (right == _UNSPACED))
         between_letters = (marks.kind_at(-2) != _LETTER) & (second != _LETTER)
-        opens_a_song = (before == _ROW_END) & (after != _LETTER) & (right != _DIGIT)
+        opens_a_song = (left == _ROW_END) & ((after == _SPACE) | (after == _ROW_END)) & (right != _DIGIT)
         is_rule = (marks.repeats(1) & (marks.repeats(-1) | marks.repeats(2))) | (marks.repeats(-1) & marks.repeats(-2))
         is_suffixed = self.orthography.number_suffixes | (marks.point_at(1) > 127)
         spoken = (
@@ -138,7 +141,7 @@ class Stripper:
             | ((kind == _DASH) & (between_numbers | (starts_word & leads_number & ~marks.are("—"))))
             | (marks.are("-") & (before == _DIGIT) & (after == _LETTER) & is_suffixed)
             | ((kind == _TILDE) & (between_numbers | leads_number))
-            | ((kind == _SLASH) & is_even & (number_ends | number_starts) & (left != _ROW_END) & (right != _ROW_END))
+            | ((kind == _SLASH) & is_even & (number_ends | number_starts) & has_both_sides)
             | ((kind == _HASH) & ~marks.repeats(-1) & ~marks.repeats(1) & ~opens_a_song)
             | ((kind == _TIMES) & (between_numbers | (marks.are("^") & _is_term(before) & (after == _DIGIT))))
             | ((kind == _COMPARISON) & between_terms & ((before == _SPACE) | number_ends | between_letters))

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cache
 
-from prep.text.alphabets import Alphabet
+from prep.text.alphabets import Alphabet, script_of
 from prep.text.batches import code_points
 
 Variants = tuple[tuple[str, str], ...]
@@ -16,7 +16,7 @@ Variants = tuple[tuple[str, str], ...]
 _STAND_INS = {
     # Latin
     "ș": "ş", "ț": "ţ", "ş": "ș", "ğ": "ǧ", "đ": "ð", "ð": "đ", "ɖ": "ð đ", "ə": "ǝ ә",
-    "ǝ": "ə ә", "ɛ": "ε ԑ", "ɣ": "γ", "ẹ": "e\u0329", "ọ": "o\u0329", "ṣ": "s\u0329", "ʹ": "´ ′",
+    "ǝ": "ə ә", "ɛ": "ε ԑ", "Ɛ": "Σ", "ɣ": "γ", "ẹ": "e\u0329", "ọ": "o\u0329", "ṣ": "s\u0329", "ʹ": "´ ′",
     "l·l": "l∙l l‧l l•l l.l",
     # Cyrillic
     "ӑ": "ă ǎ", "ӗ": "ĕ ě", "ҫ": "ç", "ӳ": "ÿ", "ӕ": "æ", "ә": "ə", "ӧ": "ö", "ӱ": "ÿ", "ӓ": "ä", "ө": "ɵ ѳ",
@@ -64,7 +64,7 @@ def without_glyphs(text: str) -> str:
 
 def is_foreign(typed: str, letter: str) -> bool:
     """Whether a stand-in is a letter or digit of another script, in whose own words it is right."""
-    return typed[0].isalnum() and letter.isalpha() and _script(typed[0]) != _script(letter[0])
+    return typed[0].isalnum() and letter.isalpha() and script_of(typed[0]) != script_of(letter[0])
 
 
 def respell(text: str, variants: Variants) -> str:
@@ -86,7 +86,7 @@ def _plan(variants: Variants) -> tuple[Variants, Callable[[str], str]]:
     plain = tuple((typed, letter) for typed, letter in both.items() if typed not in foreign)
     if not foreign:
         return plain, str
-    script, table = _script(next(iter(foreign.values()))), str.maketrans(foreign)
+    script, table = script_of(next(iter(foreign.values()))), str.maketrans(foreign)
     run = re.compile(f"[{''.join(foreign)}][{''.join(foreign)}]*")
 
     def replacement(found: re.Match[str]) -> str:
@@ -94,7 +94,7 @@ def _plan(variants: Variants) -> tuple[Variants, Callable[[str], str]]:
         neighbours = text[found.start() - 1 : found.start()] + text[found.end() : found.end() + 1]
         beside = [char for char in neighbours if char.isalnum() and char not in "ʼʻ"]
         # Chuvash ĕç is a word of stand-ins alone, but an English "I" is not.
-        is_ours = all(_script(char) == script for char in beside) if beside else _is_word_of_stand_ins(typed)
+        is_ours = all(script_of(char) == script for char in beside) if beside else _is_word_of_stand_ins(typed)
         return typed.translate(table) if is_ours and "11" not in typed else typed
 
     return plain, lambda text: run.sub(replacement, text) if any(typed in text for typed in foreign) else text
@@ -102,7 +102,3 @@ def _plan(variants: Variants) -> tuple[Variants, Callable[[str], str]]:
 
 def _is_word_of_stand_ins(typed: str) -> bool:
     return len(typed) > 1 and not any(map(str.isascii, typed))
-
-
-def _script(char: str) -> str:
-    return unicodedata.name(char, "").partition(" ")[0]
