@@ -95,7 +95,7 @@ def _is_reference(value: Any) -> bool:
 
 def _as_one(cut: Json) -> Json:
     """The supervisions that a cut holds, as one. Raises `BadRow`."""
-    own = cut.get("supervisions") or ()
+    own = cut.get("supervisions") or []
     if len(own) == 1 and not own[0].get("start") and own[0].get("duration") == cut["duration"]:
         return own[0]
     spoken = [one for _, one in sorted(_supervisions(cut), key=lambda pair: pair[0])]

@@ -73,9 +73,11 @@ def splits(probe: Probe) -> dict[str, Path]:
 def _is_table(probe: Probe, source: Source) -> bool:
     """The source's options can show that what looked like a list is a table."""
     if source.header:
-        return "audio" not in assign_roles(source.header, source.columns) or "|" not in "".join(probe.lines[:2])
-    cells = {name_key(cell) for line in probe.lines[:TITLE_LINES] for cell in re.split(r"[\t|,;]", line)}
-    return any(name_key(name) in cells for name in source.columns.values() if name)
+        cells = [cell.strip('" ') for line in probe.lines[:2] for cell in re.split(r"[\t,;]", line)]
+        names_files = "|" not in "".join(cells) and any(map(MEDIA.search, cells))
+        return names_files or "audio" not in assign_roles(source.header, source.columns)
+    keys = {name_key(cell) for line in probe.lines[:TITLE_LINES] for cell in re.split(r"[\t|,;]", line)}
+    return any(name_key(name) in keys for name in source.columns.values() if name)
 
 
 def _chosen_layout(path: Path, source: Source) -> Layout | None:
