@@ -36,10 +36,13 @@ class Header(NamedTuple):
     states_length: bool = True
     may_be_cut: bool = False
     """FFmpeg wrote this FLAC. When it copies part of one, it keeps the length of the whole in the header."""
+    audio_bytes: int = 0
+    """How many bytes of such a FLAC are frames. With no length to go by, they must all be found."""
     joins: tuple[int, ...] = ()
     """Where further files start, if several were joined end to end. Counted from the start of `extent`."""
     extent: Extent | None = None
     """Where the media lies, without any tags around it."""
+    has_tags: bool = False
 
 
 def _require(stated: int, size: int) -> None:
@@ -78,6 +81,8 @@ def _joined_wavs(stream: BinaryIO, head: bytes) -> tuple[int, ...]:
 
 
 def _wav(stream: BinaryIO, size: int, head: bytes) -> Header:
+    if joins := _joined_wavs(stream, head):
+        return Header("pcm", understates=True, joins=joins)
     long_length = None
     for name, start, length in _chunks(stream, ">" if head[:4] in (b"RIFX", b"FORM") else "<"):
         if name == b"ds64":
@@ -89,8 +94,7 @@ def _wav(stream: BinaryIO, size: int, head: bytes) -> Header:
                 # libsndfile finds the end of an unfinished AIFF, and FFmpeg that of a WAV.
                 return Header("pcm", understates=name == b"data" or 8 < length < size, states_length=False)
             _require(start + length, size)
-            joins = _joined_wavs(stream, head)
-            return Header("pcm", understates=bool(joins), joins=joins)
+            return Header("pcm")
     raise Unreadable("truncated", "it ends before its samples start")
 
 
@@ -191,7 +195,13 @@ def _flac(stream: BinaryIO, size: int, head: bytes) -> Header:
         position, is_last = position + 4 + int.from_bytes(block[1:4]), block[0] > 127
     # Frames are numbered, and decoders seek by the numbers. A part that was copied from the middle keeps them.
     counted &= not (may_be_cut and any(read_at(stream, position + 4, 1)))
-    return Header("flac", understates=not counted, states_length=counted, may_be_cut=may_be_cut)
+    return Header(
+        "flac",
+        understates=not counted,
+        states_length=counted,
+        may_be_cut=may_be_cut,
+        audio_bytes=(size - position) * may_be_cut,
+    )
 
 
 _FORMATS: list[tuple[re.Pattern[bytes], Callable[[BinaryIO, int, bytes], Header]]] = [
@@ -227,7 +237,4 @@ def check_complete(file: MediaFile, part: Extent | None = None) -> Header:
             if magic.match(head):
                 header = inspect(window(whole, extent), extent.stop - extent.start, head)
                 break
-    if inner.start and header.kind in ("pcm", "ogg") and not header.understates:
-        # libsndfile expects a tag only before MP3 and FLAC.
-        header = header._replace(kind="other")
-    return header._replace(extent=extent)
+    return header._replace(extent=extent, has_tags=extent != outer)

@@ -1,10 +1,14 @@
 """Which of a file's audio and video tracks to read."""
 
+from collections.abc import Callable
+
 import av
 from av.container import InputContainer
 from av.stream import Disposition, Stream
 
 from prep.errors import Unreadable
+
+LanguageCode = Callable[[str], str | None]
 
 _PICTURES = Disposition.attached_pic | Disposition.timed_thumbnails
 _ASIDES = Disposition.comment | Disposition.visual_impaired | Disposition.descriptions | Disposition.dependent
@@ -28,11 +32,13 @@ def video_track(container: InputContainer) -> av.VideoStream | None:
     return min(tracks, key=lambda track: (_is_still(track), not _is_default(track), track.codec_context is None))
 
 
-def audio_track(container: InputContainer, wanted: int | str | None = None) -> av.AudioStream | None:
+def audio_track(
+    container: InputContainer, wanted: int | str | None = None, language_code: LanguageCode = str.lower
+) -> av.AudioStream | None:
     """The track of this number or language, or else the default. Among equals, the first that is no commentary."""
     tracks = list(container.streams.audio)
     if tracks and wanted is not None:
-        tracks = _matching(tracks, wanted)
+        tracks = _matching(tracks, wanted, language_code)
     if len(tracks) < 2:
         return next(iter(tracks), None)
 
@@ -44,23 +50,15 @@ def audio_track(container: InputContainer, wanted: int | str | None = None) -> a
     return min(tracks, key=rank)
 
 
-def _matching(tracks: list[av.AudioStream], wanted: int | str) -> list[av.AudioStream]:
+def _matching(tracks: list[av.AudioStream], wanted: int | str, language_code: LanguageCode) -> list[av.AudioStream]:
     languages = [track.language or "und" for track in tracks]
     if isinstance(wanted, int):
         found = tracks[wanted : wanted + 1]
     elif languages == ["und"]:
         found = tracks
     else:
-        found = [track for track, code in zip(tracks, languages, strict=True) if _language(code) == _language(wanted)]
+        found = [track for track in tracks if language_code(track.language or "und") == language_code(wanted)]
     if not found:
         listed = ", ".join(f"{number} ({code})" for number, code in enumerate(languages))
         raise Unreadable("no_track", f"it has no audio track {wanted}, only {listed}")
     return found
-
-
-def _language(code: str) -> str:
-    """One spelling for de, deu, ger and de-AT."""
-    from babel.core import get_global
-
-    code = code.lower().replace("_", "-").partition("-")[0]
-    return get_global("language_aliases").get(code, code).partition("_")[0]

@@ -17,8 +17,8 @@ from prep.settings import Settings
 from prep.stage import Extracted, FileExtractor, Outcome, Request, Results
 from prep.stages import _alignment
 from prep.stages._remarks import note
+from prep.text.languages import language_code
 
-_LANGUAGE = r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]+)*$"
 _SMALL_ROW_BYTES = 2 << 20
 GAIN = "audio.gain"
 CANCELLED = "audio.channels_cancel"
@@ -26,6 +26,14 @@ CANCELLED = "audio.channels_cancel"
 
 def _mean_is_none(channel: Any) -> Any:
     return None if channel == "mean" else channel
+
+
+def _number_or_language(track: Any) -> Any:
+    if isinstance(track, str) and track.isdecimal():
+        return int(track)
+    if isinstance(track, str) and language_code(track) is None:
+        raise ValueError(f"'{track}' is neither a track's number nor a language, such as `hi`")
+    return track
 
 
 class RawAudio(Settings):
@@ -65,7 +73,7 @@ class LoadAudio(FileExtractor):
     channel: Annotated[int | None, BeforeValidator(_mean_is_none)] = Field(
         None, ge=0, description="The channel to take, from 0, or `mean`. A channel that the manifest gives wins."
     )
-    track: Annotated[StrictInt, Field(ge=0)] | Annotated[str, Field(pattern=_LANGUAGE)] | None = Field(
+    track: Annotated[Annotated[StrictInt, Field(ge=0)] | str | None, BeforeValidator(_number_or_language)] = Field(
         None,
         examples=[1, "hi"],
         description="An audio track's number, from 0, or its language. By default the file's default track.",
@@ -80,7 +88,8 @@ class LoadAudio(FileExtractor):
 
     @property
     def choice(self) -> Choice:
-        return Choice(self.track, self.raw and Raw(self.raw.format, self.raw.sample_rate, self.raw.channels))
+        raw = self.raw and Raw(self.raw.format, self.raw.sample_rate, self.raw.channels)
+        return Choice(self.track, raw, language_code)
 
     def writes(self) -> Sequence[str]:
         return (*super().writes(), columns.DURATION)

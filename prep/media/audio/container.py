@@ -153,11 +153,11 @@ def _open_one(file: MediaFile, header: Header, choice: Choice) -> Iterator[Audio
     if header.kind == "raw" and (raw := choice.raw):
         options, known = {"sample_rate": str(raw.rate), "ch_layout": f"{raw.channels}c"}, raw.format
     with open_container(file, options, header.extent, known) as container:
-        if (track := audio_track(container, choice.track)) is None:
+        if (track := audio_track(container, choice.track, choice.language_code)) is None:
             raise Unreadable("no_audio", "it has no audio track")
         if (decoder := track.codec_context) is None:
             raise no_decoder("audio")
-        decoded = decode_frames(container, track)
+        decoded = decode_frames(container, track, header.audio_bytes)
         # An MP4's header can give half the rate and channels of HE-AAC, so the first frame decides.
         first = list(islice(decoded, 1))
         sample = first[0] if first else decoder

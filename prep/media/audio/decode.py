@@ -10,7 +10,7 @@ from prep.media.audio.stream import AS_STORED, AudioStream, Blocks, Choice, Unde
 from prep.media.audio.waveform import Target, Waveform, WaveformBuilder
 from prep.media.files import MediaFile
 from prep.media.headers import Header, check_complete
-from prep.media.spans import Span, to_samples
+from prep.media.spans import END_TOLERANCE, Span, to_samples
 
 Results = Iterator[tuple[int, Waveform | Unreadable] | None]
 _SHORT_FILE_VALUES = 1 << 19
@@ -97,7 +97,7 @@ def _decode(file: MediaFile, spans: Mapping[int, Span], target: Target, choice: 
         try:
             # On any damage, start again with a decoder that can say which spans it touches.
             with suppress(Unreadable), open_flac(file) as stream:
-                if _cover_half(spans, (stream.frames or 0) / stream.rate):
+                if _need_most(spans, (stream.frames or 0) / stream.rate):
                     yield from _sweep(stream, stream.read_all(), spans, target)
                     return
         except Understated:
@@ -118,8 +118,10 @@ def _decode(file: MediaFile, spans: Mapping[int, Span], target: Target, choice: 
         yield from _sweep(stream, stream.read_all(), spans, target)
 
 
-def _cover_half(spans: Mapping[int, Span], seconds: float) -> bool:
-    return sum(min(span.end, seconds) - span.offset for span in spans.values()) >= seconds / 2
+def _need_most(spans: Mapping[int, Span], seconds: float) -> bool:
+    """Whether the spans cover half of a recording, or reach past its end, where another may have been joined on."""
+    is_past_end = any(span.end > seconds + END_TOLERANCE for span in spans.values())
+    return is_past_end or sum(span.end - span.offset for span in spans.values()) >= seconds / 2
 
 
 def _frame_range(span: Span, rate: int) -> tuple[int, float]:

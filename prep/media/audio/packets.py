@@ -22,6 +22,14 @@ _LONGEST_SCRAP = 4096
 _FRAMES_PER_SCRAP = 4
 
 
+def _decode_mpeg(decoder: av.AudioCodecContext, packet: av.Packet) -> list[av.AudioFrame]:
+    frames = decoder.decode(packet)
+    for frame in frames:
+        # Where the rate changes, FFmpeg gives the first frame the old one.
+        frame.sample_rate = decoder.sample_rate
+    return frames
+
+
 def _decoder(container: InputContainer, track: av.AudioStream) -> Callable[[av.Packet], list[av.AudioFrame]]:
     decoder = track.codec_context
     decoder.thread_count = 1
@@ -37,15 +45,30 @@ def _decoder(container: InputContainer, track: av.AudioStream) -> Callable[[av.P
     elif decoder.name == "alac" and container.format.name == "caf":
         # Its last packet is short already, and FFmpeg would cut the padding from it a second time.
         decoder.options = {"flags2": "+skip_manual"}
-    return decoder.decode
+    return partial(_decode_mpeg, decoder) if container.format.name == "mp3" else decoder.decode
 
 
-def _packets(container: InputContainer, track: av.AudioStream) -> Iterator[av.Packet]:
+def _flac_checksum(data: bytes) -> int:
+    """The CRC-16, which is 0 over whole frames."""
+    checksum = 0
+    for byte in data:
+        checksum ^= byte << 8
+        for _ in range(8):
+            checksum = checksum << 1 ^ (0x18005 if checksum >> 15 else 0)
+    return checksum
+
+
+def _packets(container: InputContainer, track: av.AudioStream, least_bytes: int) -> Iterator[av.Packet]:
     keep_only(container, track)
-    size = 0
+    size, last = 0, None
     for packet in container.demux(track):
-        size += packet.size
+        size, last = size + packet.size, packet if packet.size else last
         yield packet
+    if size < least_bytes:
+        raise Unreadable("corrupt", f"it has {least_bytes:,} bytes of audio, and only {size:,} can be decoded")
+    # Where a FLAC's last frame has a damaged header, FFmpeg leaves it on the one before.
+    if least_bytes and last is not None and _flac_checksum(bytes(last)):
+        raise Unreadable("corrupt", "its last frame is damaged")
     if container.format.name == "avi":
         # FFmpeg passes over a damaged chunk without counting it, which makes all later audio early.
         chunks = [entry.size for entry in track.index_entries if entry.size]
@@ -59,14 +82,14 @@ def _check_gap(end: float | None, start: float | None, shortest: float) -> None:
         raise Unreadable("corrupt", f"its audio cannot be decoded from {end:.2f} s to {start:.2f} s")
 
 
-def decode_frames(container: InputContainer, track: av.AudioStream) -> Iterator[av.AudioFrame]:
+def decode_frames(container: InputContainer, track: av.AudioStream, least_bytes: int = 0) -> Iterator[av.AudioFrame]:
     """Raises at any packet that cannot be decoded, but for part of a frame at either end."""
     decode, kind = _decoder(container, track), container.format.name
     is_stream = track.codec_context.codec.canonical_name in _BYTE_STREAMS or kind in ("aac", "mpegts")
     errors: list[av.FFmpegError] = []
     end: float | None = None
     count, is_at_end, has_skipped = 0, False, False
-    for packet in _packets(container, track):
+    for packet in _packets(container, track, least_bytes):
         if is_at_end and packet.size:
             raise errors[-1]
         try:
@@ -84,6 +107,8 @@ def decode_frames(container: InputContainer, track: av.AudioStream) -> Iterator[
             has_skipped = True
             continue
         # FLAC numbers its samples, so any gap is a frame that FFmpeg passed over.
+        if kind == "flac" and frames[0].pts is None:
+            raise Unreadable("corrupt", f"a frame is damaged, near {end or 0:.2f} s")
         if has_skipped or kind == "flac":
             _check_gap(end, frames[0].time, 1e-6 if kind == "flac" else SHORTEST_PAUSE)
         last, has_skipped = frames[-1], False

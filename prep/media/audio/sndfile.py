@@ -12,6 +12,7 @@ from prep.errors import Unreadable
 from prep.media.audio.stream import BLOCK_FRAMES, AudioStream, Blocks, Coding, check_length
 from prep.media.files import MediaFile
 from prep.media.headers import Header
+from prep.media.windows import open_window
 
 _FITS_INT16 = {"PCM_S8", "PCM_U8", "PCM_16", "ULAW", "ALAW"}
 _SEEKS_EXACTLY = _FITS_INT16 | {"PCM_24", "PCM_32", "FLOAT", "DOUBLE"}
@@ -49,10 +50,12 @@ def _read(sound: _SoundFile, count: int) -> Blocks:
 
 
 @contextmanager
-def _raw(file: MediaFile) -> Iterator[int | BinaryIO]:
+def _raw(file: MediaFile, header: Header) -> Iterator[int | BinaryIO]:
     """A descriptor has no name to be misled by, and spares libsndfile a Python callback for each small read."""
-    if file.disk_path is None:
-        yield file.open()
+    # Only its MP3 decoder passes over all tags.
+    if file.disk_path is None or (header.has_tags and header.kind != "mp3"):
+        with open_window(file, header.extent) as stream:
+            yield stream
         return
     with open(file.disk_path, "rb", buffering=0) as opened:
         yield opened.fileno()
@@ -62,7 +65,7 @@ def _raw(file: MediaFile) -> Iterator[int | BinaryIO]:
 def open_sndfile(file: MediaFile, header: Header) -> Iterator[AudioStream]:
     with ExitStack() as stack:
         try:
-            sound = stack.enter_context(_SoundFile(stack.enter_context(_raw(file)), closefd=False))
+            sound = stack.enter_context(_SoundFile(stack.enter_context(_raw(file, header)), closefd=False))
         except soundfile.LibsndfileError:
             raise Refused from None
         if sound.sample_format == "OPUS" and sound.samplerate == 48000:
@@ -83,7 +86,7 @@ def open_sndfile(file: MediaFile, header: Header) -> Iterator[AudioStream]:
 
         def read_range(start: int, stop: int) -> Blocks:
             # A handle of its own, because libFLAC does not recover from a damaged frame.
-            with _raw(file) as handle, _SoundFile(handle, closefd=False) as part:
+            with _raw(file, header) as handle, _SoundFile(handle, closefd=False) as part:
                 try:
                     part.seek(start)
                 except soundfile.LibsndfileError:

@@ -31,6 +31,8 @@ class Choice(NamedTuple):
     track: int | str | None = None
     """A number among the audio tracks, a language, or None for the default."""
     raw: Raw | None = None
+    language_code: Callable[[str], str | None] = str.lower
+    """Gives one spelling for de, deu, ger and de-AT."""
 
 
 AS_STORED = Choice()

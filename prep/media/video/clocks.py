@@ -1,4 +1,4 @@
-"""When each frame of a video is shown, in seconds on the file's timeline. Two old containers do not simply say."""
+"""When each frame of a video is shown, in seconds on the file's timeline. Some old containers do not simply say."""
 
 import math
 from collections import deque
@@ -28,6 +28,7 @@ class Clock:
         self.zero = time_zero(container)
         self.start = max(0.0, start_of(stream) - self.zero)
         self.rate = float(stream.average_rate or stream.guessed_rate or 25)
+        self._lacks_zero = stream.start_time is None and not container.streams.audio
         self._first_stamps: list[tuple[int | None, int]] = []
 
     @property
@@ -52,16 +53,25 @@ class Clock:
     def observe(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
         """All the stream's packets must pass through here."""
         for packet in packets:
+            if self._lacks_zero:
+                self.zero, self._lacks_zero = (packet.pts or 0) * self.tick, False
             if len(self._first_stamps) <= MOST_REORDERING and packet.dts is not None:
                 self._first_stamps.append((packet.pts, packet.dts))
             yield packet
 
 
-class AviClock(Clock):
-    """AVI stores only when packets are decoded. Each frame leaves the decoder a fixed time after it is due."""
+class DecodingClock(Clock):
+    """AVI and ASF store only when packets are decoded. Each frame leaves the decoder a fixed time after it is due."""
 
     is_exact = False
 
+    def frame_time(self, frame: av.VideoFrame, number: int, depth: int) -> float | None:
+        return (
+            None if frame.dts is None else self.start + (frame.dts - self._first_stamps[: depth + 1][-1][1]) * self.tick
+        )
+
+
+class AviClock(DecodingClock):
     def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
         super().__init__(container, stream)
         starts = (entry.pos + _CHUNK_HEADER for entry in stream.index_entries if entry.size)
@@ -73,11 +83,6 @@ class AviClock(Clock):
             if self._places.get(packet.pos or 0, 0) > count:
                 packet.is_corrupt = True
             yield packet
-
-    def frame_time(self, frame: av.VideoFrame, number: int, depth: int) -> float | None:
-        return (
-            None if frame.dts is None else self.start + (frame.dts - self._first_stamps[: depth + 1][-1][1]) * self.tick
-        )
 
 
 class ProgramStreamClock(Clock):
@@ -158,6 +163,6 @@ class DecodingOrder:
 def clock_for(container: InputContainer, stream: av.VideoStream) -> Clock:
     if container.format.name == "avi":
         return AviClock(container, stream)
-    if container.format.name == "mpeg" and stream.codec_context.name in ("mpeg1video", "mpeg2video"):
-        return ProgramStreamClock(container, stream)
+    if container.format.name in ("mpeg", "asf") and stream.codec_context.name in ("mpeg1video", "mpeg2video"):
+        return (DecodingClock if container.format.name == "asf" else ProgramStreamClock)(container, stream)
     return Clock(container, stream)
