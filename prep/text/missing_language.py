@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from prep.text.batches import Texts, matching
+from prep.text.speech_languages import looks_english
 
 _SAMPLE = 4000  # rows that are looked at before all are
 _MOSTLY = 0.3  # of rows: a language that shows in so many is that of the whole corpus
@@ -23,7 +24,9 @@ def rows_wanting_language(texts: Texts, unknown: np.ndarray, case: str, strips: 
     sampled = np.zeros(len(texts), bool)
     sampled[positions[:: len(positions) // _SAMPLE + 1]] = True
     sample, found = texts.filter(sampled), []
-    if strips and np.count_nonzero(_lone_apostrophes(sample)) >= max(_LEAST_ROWS, _LEAST_SHARE * len(sample)):
+    are_many = strips and np.count_nonzero(_lone_apostrophes(sample)) >= max(_LEAST_ROWS, _LEAST_SHARE * len(sample))
+    # In English they are the halves of quotations that run over several rows.
+    if are_many and not looks_english(sample.to_pylist()):
         found.append((_lone_apostrophes(texts), ""))
     risks = [("uz", _UZBEK, _AFTER_O_OR_G)] * strips
     risks += [("tr", _TURKISH, "I" if case == "lower" else "i")] * (case != "keep")

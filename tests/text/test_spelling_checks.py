@@ -106,6 +106,11 @@ def test_a_missing_language_is_asked_for(texts, expected):
     assert mended(spelling.missing_language, texts, None, [0]) == expected
 
 
+def test_english_quotations_that_run_over_rows_need_no_language():
+    texts = ["She said, 'and then we went", "to the house by the river'"] * 5
+    assert not spelling.missing_language.find(build(texts, None, {"clean_text": {}})).mask.any()
+
+
 def test_a_missing_language_is_not_guessed_for_a_mixed_corpus():
     english = ["I went to Diyarbakır", "It is the boys' dog", "'Tis I", "goin' home", "It is", "I am", "If so"]
     finding = spelling.missing_language.find(build([*english, "Işık ılık"], None, {"clean_text": {}}))
