@@ -26,6 +26,8 @@ _LANGUAGE = re.compile(
     r"([-_][a-z]{2,4})?"
 )
 
+_TESTED_VALUES = 32
+
 
 class Naming(NamedTuple):
     names: tuple[str, ...]
@@ -64,7 +66,8 @@ class _Column:
         return list(filter(None, self.cells))
 
     def mostly(self, test: Callable[[str], object]) -> bool:
-        return 2 * sum(map(bool, map(test, self.values))) > len(self.values)
+        sample = self.values[:: len(self.values) // _TESTED_VALUES + 1]
+        return 2 * sum(map(bool, map(test, sample))) > len(sample)
 
     def only(self, pattern: re.Pattern[str]) -> bool:
         return all(map(pattern.fullmatch, self.values))
@@ -94,9 +97,12 @@ class _Column:
 
 def _normalises(first: _Column, later: _Column) -> bool:
     """Whether the later column is the first with its numbers and abbreviations spelt out."""
-    from rapidfuzz.fuzz import ratio
 
     def agree(raw: str, spelt: str) -> bool:
+        if raw == spelt:
+            return True
+        from rapidfuzz.fuzz import ratio
+
         words, letters = re.findall(r"[^\W\d_]+", raw.casefold()), re.sub(r"[\W\d_]+", "", spelt.casefold())
         if re.search(r"\d", raw) and 2 * sum(word in letters for word in words) >= len(words):
             return True

@@ -17,7 +17,7 @@ from prep.sources.split_names import split_of_folder
 from prep.sources.tables import Column
 
 _FOLDER_OF_LISTS = re.compile(r"(?i)^(file_?)?lists?$|^(data|manifests?|splits?|asr_opt)$")
-_SAMPLE = 20
+_SAMPLE = 12
 
 
 def _usual_paths(names: Column) -> Column:

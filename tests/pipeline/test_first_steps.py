@@ -37,7 +37,7 @@ def test_commands_take_the_file_that_init_wrote(built):
     assert built["version"] in typed("verify")
     assert json.loads(typed("buckets --json"))["rows"] == 3
     pipeline = load_pipeline("pipeline.yaml")
-    assert pipeline.document.validate(TrainSettings, pipeline.settings.train).model == "facebook/wav2vec2-base-960h"
+    assert pipeline.document.validate(TrainSettings, pipeline.settings.train).model == "facebook/wav2vec2-xls-r-300m"
 
 
 def test_diff_of_one_version_looks_back_past_previews(built):
