@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from prep import columns
-from prep.config.names import replace_unfit
 from prep.config.pipeline import PipelineSettings
 from prep.sources.survey import Entry, Survey
+from prep.store.names import replace_unfit
 from prep.text.default_models import starting_model
 
 SCHEMA_FILE = "prep.schema.json"

@@ -41,3 +41,11 @@ def test_a_glob_above_the_store_passes_over_the_rejected_rows(corpus, tmp_path, 
     assert (second.path, second.splits["train"]["read"]) == (first.path, 4)
     with pytest.raises(PrepError, match="matches only prep's own outputs"):
         read(tmp_path / "**/rejected.jsonl")
+
+
+def test_a_report_under_a_manifests_name_is_no_manifest(corpus):
+    pipeline, _ = init(corpus, corpus.parent)
+    before = rows_of(pipeline)
+    done = command("report", prep.run(pipeline, workers=0).path, "--csv", corpus / "metadata.csv")
+    assert (corpus / "metadata.csv").exists(), done.stderr
+    assert rows_of(pipeline) == before

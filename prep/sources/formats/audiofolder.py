@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from prep.errors import PrepError
+from prep.outputs import is_output_file
 from prep.sources.discovery import is_keyed_table
 from prep.sources.probe import Probe
 from prep.sources.reading import manifests
@@ -19,7 +20,7 @@ def _listings(probe: Probe) -> list[Path]:
     stems = {name.partition(".")[0].lower() for name in probe.entries}
     files = (find_file(probe.path, f"{stem}.{suffix}") for stem in _STEMS if stem in stems for suffix in _SUFFIXES)
     # A metadata.json is as often a description of the corpus.
-    return [file for file in files if file and file.name != "metadata.json"]
+    return [file for file in files if file and file.name != "metadata.json" and not is_output_file(file)]
 
 
 def recognises(probe: Probe) -> bool:
