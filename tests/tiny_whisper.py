@@ -24,9 +24,9 @@ def whisper_tokenizer(folder, cantonese=False, english_only=False):
     return folder
 
 
-def whisper_model(folder):
+def whisper_model(folder, cantonese=False):
     """Random weights, large enough that the language token changes what it writes."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(whisper_tokenizer(folder))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(whisper_tokenizer(folder, cantonese))
     ids = tokenizer.get_vocab()
     end, start = ids["<|endoftext|>"], ids["<|startoftranscript|>"]
     special = {"pad_token_id": end, "bos_token_id": end, "eos_token_id": end, "decoder_start_token_id": start}
@@ -38,7 +38,7 @@ def whisper_model(folder):
         **special,
         max_length=16,
         is_multilingual=True,
-        lang_to_id={f"<|{code}|>": ids[f"<|{code}|>"] for code in LANGUAGES if code != "yue"},
+        lang_to_id={f"<|{code}|>": ids[f"<|{code}|>"] for code in LANGUAGES if f"<|{code}|>" in ids},
         task_to_id={task: ids[f"<|{task}|>"] for task in _TASKS[:2]},
         no_timestamps_token_id=ids["<|notimestamps|>"],
         suppress_tokens=[index for token, index in ids.items() if not (token.isascii() and token.isalpha())],

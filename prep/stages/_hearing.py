@@ -22,7 +22,9 @@ def spelling_digest(folder: Path) -> str:
     return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sorted(paths) if path.is_file()))
 
 
-def hear(samples: np.ndarray, rate: int, folder: Path, digest: str, language: str | None, device: str) -> str:
+def hear(
+    samples: np.ndarray, rate: int, folder: Path, digest: str, language: str | None, prompt: str | None, device: str
+) -> str:
     """Transcribe one row. `language` is the model's own code: Whisper's token, or the name of an MMS adapter."""
     model, processor = _recogniser(folder, digest, device)
     check_sample_rate(processor.feature_extractor, rate)
@@ -32,13 +34,16 @@ def hear(samples: np.ndarray, rate: int, folder: Path, digest: str, language: st
     if language and not generates and model.target_lang != language:
         load_adapter(model, language)
         processor.tokenizer.set_target_lang(language)
+    told: dict[str, Any] = {"language": language} if language else {}
+    if prompt:
+        told["prompt_ids"] = processor.get_prompt_ids(prompt, return_tensors="pt").to(device)
     texts = []
     for piece in np.array_split(samples, -(-len(samples) // (_PIECE_SECONDS * rate))):
         with on_one_row():
             inputs = processor.feature_extractor(piece, sampling_rate=rate, return_tensors="pt").to(device)
             if generates:
                 with loading(f"{folder} to transcribe with"):
-                    ids = model.generate(**inputs, **({"language": language} if language else {}))[0]
+                    ids = model.generate(**inputs, **told)[0]
             else:
                 ids = model(**inputs).logits[0].argmax(-1)
         # A CTC tokenizer merges repeats itself, and needs the blanks to tell them from double letters.

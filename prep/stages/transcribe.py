@@ -21,7 +21,7 @@ from prep.stages._model_languages import ModelLanguages
 from prep.stages._scoring import TextStage, comparable, row_languages, text_stages
 from prep.stages.numbers_to_words import NumbersToWords
 from prep.text.batches import Texts, batches, strings
-from prep.text.default_models import transcribing_model
+from prep.text.default_models import PROMPTS, transcribing_model
 from prep.text.language_choice import distinct_languages, is_unstated, matching_codes
 from prep.text.language_sample import LanguageSample
 from prep.text.speech_languages import looks_english, spoken_code
@@ -94,8 +94,8 @@ class Transcribe(RowExtractor):
         codes = self._codes(known, sample)
         folder = known.folder if self.model else model_folder(name)
         digest = f"{model_digest(folder)}-{spelling_digest(folder)}"
-        for code in sorted(set(codes.values())) if known.has_adapters else ():
-            digest += f"-{xxhash.xxh3_64_hexdigest(known.adapter(str(code)).read_bytes())}"
+        for code in sorted(set(map(str, codes.values()))) if known.has_adapters else ():
+            digest += f"-{xxhash.xxh3_64_hexdigest(known.adapter(code).read_bytes())}"
         notes = [] if self.model else [f"transcribe used {name}, its default for these rows."]
         if self.language and len(used := sorted(set(map(str, codes.values())))) > 1:
             notes.append(
@@ -133,14 +133,15 @@ class Transcribe(RowExtractor):
     def cached_settings(self) -> dict[str, Any]:
         # Not the device: rows that a GPU heard must still be known on a machine that has none.
         renames = {"language_codes": self.language_codes} if self.language_codes and self._reads_lang else {}
-        return {"model": self._plan.digest, "language": self.language, **renames}
+        prompts = {"prompts": PROMPTS} if self.model is None and "yue" in self._plan.codes.values() else {}
+        return {"model": self._plan.digest, "language": self.language, **renames, **prompts}
 
     def extract(self, values: Mapping[str, Any]) -> Extracted:
         plan, lang = self._plan, values.get(columns.LANG)
         language = plan.codes[None if lang is None else str(lang)]
-        heard = hear(
-            values[columns.AUDIO], values[columns.SAMPLE_RATE], plan.folder, plan.digest, language, self.device
-        )
+        prompt = None if self.model else PROMPTS.get(language or "")
+        audio = values[columns.AUDIO], values[columns.SAMPLE_RATE]
+        heard = hear(*audio, plan.folder, plan.digest, language, prompt, self.device)
         return Extracted(None, {columns.HYPOTHESIS: heard})
 
     def conclude(self, rows: pa.Table) -> Outcome:
@@ -213,9 +214,11 @@ def _doubts(languages: Texts, mismatched: np.ndarray) -> Iterator[str]:
     """Where most of a language's rows differ from what was heard, the model may be at fault."""
     for lang in distinct_languages(languages) if mismatched.any() else ():
         flags = mismatched[np.asarray(pc.is_in(languages, pa.array([lang], pa.string())))]
-        if len(flags) >= _FEW_ROWS and flags.mean() > 0.5:
+        is_reworded = spoken_code(lang) == "yue" and flags.any()
+        if is_reworded or (len(flags) >= _FEW_ROWS and flags.mean() > 0.5):
             named = "" if is_unstated(lang) else f" in '{lang}'"
             cause = "may have misjudged their language, which `language` names" if not named else "may not know it well"
+            cause = "may have written their Cantonese as standard Chinese" if is_reworded else cause
             yield (
                 f"{flags.sum():,} of {len(flags):,} transcripts{named} differ from what transcribe heard. "
                 f"Listen to a few before dropping them: the model {cause}."

@@ -9,9 +9,12 @@ MULTILINGUAL_ENCODER = "facebook/wav2vec2-xls-r-300m"
 SMALL_WHISPER = "openai/whisper-small"
 LARGE_WHISPER = "openai/whisper-large-v3-turbo"
 
+PROMPTS = {"yue": "呢段係廣東話，佢哋講乜就寫乜，唔使改做書面語嘅。"}
+"""For the default Whisper, which otherwise rewrites Cantonese as standard Chinese in simplified characters."""
+
 # Those with enough of Whisper's training data for its small model to check a transcript.
 _WELL_RESOURCED = {
-    *("ar", "bg", "ca", "cs", "da", "de", "el", "en", "es", "fi", "fr", "hi", "hr", "hu", "id", "it", "ja", "ko"),
+    *("ar", "bg", "ca", "cs", "da", "de", "el", "en", "es", "fi", "fr", "hr", "hu", "id", "it", "ja", "ko"),
     *("ms", "nb", "nl", "no", "pl", "pt", "ro", "ru", "sk", "sv", "tr", "uk", "vi", "zh"),
 }
 

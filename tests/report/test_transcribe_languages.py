@@ -16,7 +16,7 @@ from prep.stages.clean_text import CleanText
 from prep.stages.numbers_to_words import NumbersToWords
 from prep.stages.transcribe import Transcribe
 from prep.store.versions import Version
-from prep.text.default_models import starting_model, transcribing_model
+from prep.text.default_models import PROMPTS, starting_model, transcribing_model
 from prep.train import evaluate
 
 ENGLISH, XLSR = "facebook/wav2vec2-base-960h", "facebook/wav2vec2-xls-r-300m"
@@ -64,7 +64,7 @@ def transcribed(folder, rows, *earlier, **options):
         (["en", "tr"], ["the tea"], XLSR, SMALL),
         (["zh-HK"], [], XLSR, LARGE),
         (["yue-Hant-HK", "en"], [], XLSR, LARGE),
-        (["bn"], [], XLSR, LARGE),
+        (["hi"], [], XLSR, LARGE),
     ],
 )
 def test_default_models(languages, texts, start, listener):
@@ -82,7 +82,8 @@ def test_whisper_is_told_each_rows_language_and_again_when_that_is_edited(whispe
     }
     assert len(set(heard.values())) > 3
 
-    monkeypatch.setattr("prep.text.default_models.SMALL_WHISPER", str(whisper))
+    for size in ("SMALL", "LARGE"):
+        monkeypatch.setattr(f"prep.text.default_models.{size}_WHISPER", str(whisper))
     result, hypotheses = transcribed(tmp_path, rows)
     assert hypotheses == [heard[code] for code in ("tr", "hi", "pt", None, None)]
     assert any(f"used {whisper}" in note for note in result.notes)
@@ -90,6 +91,22 @@ def test_whisper_is_told_each_rows_language_and_again_when_that_is_edited(whispe
     result, hypotheses = transcribed(tmp_path, rows, model=whisper)
     assert (result.computed["transcribe"], hypotheses[0]) == (1, heard["de"])
     assert transcribed(tmp_path, rows[2:4], model=whisper, language="Turkish")[1] == [heard["pt"], heard["tr"]]
+
+
+def test_only_the_default_model_is_prompted_in_cantonese(tmp_path, monkeypatch):
+    folder = whisper_model(tmp_path / "v3", cantonese=True)
+    rows, samples = in_languages(tmp_path, ["zh-HK"], "唔使")
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(folder)
+    features = processor.feature_extractor(samples, sampling_rate=16000, return_tensors="pt")
+    plain, prompted = (
+        processor.tokenizer.decode(model.generate(**features, language="yue", **more)[0], skip_special_tokens=True)
+        for more in ({}, {"prompt_ids": processor.get_prompt_ids(PROMPTS["yue"], return_tensors="pt")})
+    )
+    monkeypatch.setattr("prep.text.default_models.LARGE_WHISPER", str(folder))
+    result, hypotheses = transcribed(tmp_path, rows)
+    assert hypotheses == [prompted] != transcribed(tmp_path, rows, model=folder)[1] == [plain]
+    assert any("as standard Chinese" in note for note in result.notes)
 
 
 @pytest.mark.parametrize(

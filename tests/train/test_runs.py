@@ -197,7 +197,7 @@ def test_mistakes_are_found_before_building(tmp_path, settings, message):
     [
         ({"batch_seconds": 0.55}, "longer than `batch_seconds`"),
         ({"padding": {"seconds": 0.55}}, "longer than `padding`"),
-        ({"padding": {"labels": 3}}, "max_tokens: 3"),
+        ({"padding": {"labels": 3}}, "raise `labels` under `padding` to 7"),
         ({"precision": "fp16", "device": "cpu"}, "needs a CUDA device"),
         ({"arguments": {"adam_beta": 0.9}}, "Did you mean 'adam_beta"),
         ({"arguments": {"per_device_train_batch_size": 8}}, "decided by the other options"),

@@ -173,8 +173,9 @@ class TokenizerSettings(Settings):
 
     def with_options(self, **options: Any) -> "TokenizerSettings":
         """A copy with these added to `options`. It loads its tokenizer afresh."""
-        values = {name: getattr(self, name) for name in TokenizerSettings.model_fields}
-        return TokenizerSettings.model_construct(**values | {"options": self.options | options})
+        values: dict[str, Any] = {name: getattr(self, name) for name in TokenizerSettings.model_fields}
+        values["options"] = self.options | options
+        return TokenizerSettings.model_construct(**values)
 
     def build(self, training_texts: Texts, all_texts: Texts) -> Tokenizer:
         """The tokenizer fitted on the training rows, with a word delimiter that no split's text holds."""
