@@ -1,6 +1,6 @@
 """Telling what prep wrote from what users made.
 
-Sources pass over prep's own outputs, and `prep.store.guard` lets a command replace nothing else.
+Sources pass over prep's own outputs, and `prep.guard` lets a command replace nothing else.
 """
 
 import hashlib
@@ -21,6 +21,7 @@ from prep.remote.unfinished import NOTES, RECORD
 LEDGER = ".prep-outputs"
 """Lists the single files that commands wrote in its folder: a line of JSON for each write."""
 TRAINING_RECORD = "training.json"
+MODELS = "models"
 STORE_PARTS = ("cache", "tmp", "versions", "lock", "train.lock")
 BUCKET_STORE_PARTS = ("versions", "packs", "files")
 
@@ -32,6 +33,12 @@ _STARTS = {
     "eval": re.compile(rb'\{"id": [^\n]*, "reference": [^\n]*, "hypothesis": [^\n]*, "wer_edits": '),
 }
 _TEXT_OUTPUTS = (".csv", ".tsv", ".txt", ".jsonl", ".html")
+# What file browsers, `datasets` and prep leave behind, and make again when they need it.
+_LITTER = re.compile(rf"\.DS_Store|\._.*|Thumbs\.db|cache-\w+\.arrow|{re.escape(LEDGER)}")
+
+
+def is_litter(name: str) -> bool:
+    return bool(_LITTER.fullmatch(os.path.basename(name)))
 
 
 def checksum(path: Path) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -14,13 +13,12 @@ from prep.config.locate import trains_in
 from prep.config.pipeline import read_settings
 from prep.config.recognition import is_pipeline
 from prep.errors import PrepError
+from prep.outputs import is_litter
+from prep.store.disk import named_by_checksum
 from prep.store.records import Record, read_records
 from prep.store.shelf import Shelf, shelves
 from prep.store.uses import models_in, noted_users, trained_on, versions_named_in, with_earlier_runs
-from prep.store.versions import MANIFEST, Version
-
-# Left by file managers, and by `datasets` in a version whose splits were opened with `load_from_disk`.
-_LITTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|cache-\w+\.arrow|[0-9a-f]{32}\.arrow")
+from prep.store.versions import MANIFEST, PACKS, Version
 
 
 def choose_versions(
@@ -40,19 +38,29 @@ def choose_versions(
         folder for shelf in chosen for folder in _unwanted(Shelf(store, shelf.name), files, keep_last, previews)
     }
     unwanted = {folder for folder in unwanted if own is None or folder.name in own.ids} | set(named)
+    foreign = {folder: _foreign_file(folder) for folder in unwanted}
     uses = dict(_uses(store, files, unwanted))
-    for folder in sorted(unwanted):
-        shelf = Shelf(store, folder.parent.name)
-        tag = next((tag for tag, version_id in shelf.tags().items() if version_id == folder.name), None)
-        label, use = f"{shelf.name}@{folder.name}", uses.get(folder.name) or _foreign_file(folder)
-        if folder in named and tag:
-            raise PrepError(f"{label} has the tag '{tag}'. Remove that first, with prep tag --remove.")
-        if folder in named and use:
-            raise PrepError(f"{label} is needed: {use}. Move or delete that first.")
-        if tag or use:
+    tags = {folder: _tag_of(Shelf(store, folder.parent.name), folder.name) for folder in unwanted}
+    versions = [version for shelf in shelves(store) for version in shelf.versions()[0]]
+    # Until none is added, since a version that is spared may have been built with another's files.
+    while True:
+        for version in (version for version in versions if version.path not in unwanted):
+            for folder in versions_named_in(version.info["pipeline"]):
+                uses.setdefault(folder.name, f"{version.name}@{version.id} was built with its files")
+        if not (spared := [folder for folder in unwanted if tags[folder] or folder.name in uses or foreign[folder]]):
+            return sorted(unwanted)
+        for folder in sorted(spared):
+            label, use = f"{folder.parent.name}@{folder.name}", uses.get(folder.name) or foreign[folder]
+            if folder in named and tags[folder]:
+                raise PrepError(f"{label} has the tag '{tags[folder]}'. Remove that first, with prep tag --remove.")
+            if folder in named:
+                raise PrepError(f"{label} is needed: {use}. Move or delete that first.")
             unwanted.remove(folder)
-            notes += [] if tag else [f"{label} is kept: {use}."]
-    return sorted(unwanted)
+            notes += [] if tags[folder] else [f"{label} is kept: {use}."]
+
+
+def _tag_of(shelf: Shelf, version_id: str) -> str | None:
+    return next((tag for tag, tagged in shelf.tags().items() if tagged == version_id), None)
 
 
 def _pipeline_files(store: Path, own: History | None) -> list[History]:
@@ -88,11 +96,8 @@ def _unwanted(shelf: Shelf, files: list[History], keep_last: int | None, preview
 
 
 def _uses(store: Path, files: list[History], unwanted: Collection[Path]) -> Iterator[tuple[str | None, str]]:
-    """Ids, each with something that rests on it."""
+    """Ids, each with a model or pipeline file that rests on it."""
     users = [user for folder in unwanted for user in noted_users(Shelf(store, folder.parent.name), folder.name)]
-    for version in (version for shelf in shelves(store) for version in shelf.versions()[0]):
-        for folder in () if version.path in unwanted else versions_named_in(version.info["pipeline"]):
-            yield folder.name, f"{version.name}@{version.id} was built with its files"
     models = [user for user in users if not user.is_file()]
     for path in dict.fromkeys([*filter(Path.is_file, users), *(file.path for file in files)]):
         with suppress(PrepError):
@@ -106,8 +111,10 @@ def _uses(store: Path, files: list[History], unwanted: Collection[Path]) -> Iter
 
 def _foreign_file(folder: Path) -> str | None:
     with suppress(PrepError):
-        listed = {MANIFEST, *Version.open(folder).info["files"]}
+        listed = {folder / name for name in (MANIFEST, *Version.open(folder).info["files"])}
+        # A change that was interrupted may have left packs that are not listed.
+        listed.update(named_by_checksum(folder / PACKS))
         for path in sorted(folder.rglob("*")):
-            if not (path.is_dir() or path.relative_to(folder).as_posix() in listed or _LITTER.fullmatch(path.name)):
+            if not (path.is_dir() or path in listed or is_litter(path.name)):
                 return f"it holds {path}, which prep did not write"
     return None

@@ -137,3 +137,14 @@ def test_a_read_only_store(tmp_path):
         subprocess.run(["chmod", "-R", "u+w", store], check=True)
     call("gc", store, "--dry-run")
     assert not (store / "tmp").exists()
+
+
+def test_a_version_whose_vocabulary_a_tagged_one_took(tmp_path):
+    _, old = superseded(tmp_path)
+    second = project(tmp_path / "b", first=1, count=2, stages=[{"tokenize": {"vocab": str(old.path)}}], name="b")
+    call("tag", run(second).path, "paper")
+    edit(second, stages=["load_audio"])
+    run(second)
+    assert is_spared(tmp_path, old)
+    call("tag", "b@paper", "paper", "--remove", "--store", tmp_path / "build")
+    assert len(call_json("gc", tmp_path / "build", "--keep-last", 1)["deleted"]) == 2
