@@ -10,11 +10,12 @@ from typing import Any
 from prep.config.changes import Described, as_written, change_since, moved, settings_change, source_paths
 from prep.config.document import Document
 from prep.config.pipeline import PipelineSettings, read_settings
-from prep.config.stamps import all_there
+from prep.config.stamps import all_there, saved_since
 from prep.errors import PrepError
+from prep.outputs import MODELS
 from prep.store.records import Record, key_of, point_to, read_records
 from prep.store.shelf import LATEST, Shelf
-from prep.store.uses import MODELS, trained_on
+from prep.store.uses import trained_on
 from prep.store.versions import Version
 
 
@@ -132,7 +133,9 @@ class History:
         except PrepError:
             # Whoever opens the version says that it is damaged.
             return None
-        return self._change_from(version) if version.id in self.ids else "it had other sources"
+        if version.id not in self.ids:
+            return "it had other sources"
+        return self._change_from(version) or saved_since(version)
 
     def overridden(self) -> list[str]:
         """The keys of `--set` that its latest version was built with, unless the file has come to say the same."""

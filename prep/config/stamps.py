@@ -14,6 +14,7 @@ from prep.errors import PrepError
 from prep.outputs import checksum
 from prep.sources.patterns import matching_paths
 from prep.store.records import follow, point_to
+from prep.store.versions import MANIFEST, Version
 
 Stamp = dict[str, Any]
 """`file`, a pointer from the pipeline's folder; `bytes`; `times`; and `hash`, or None if only its size is known."""
@@ -21,6 +22,8 @@ Stamp = dict[str, Any]
 # Every command that takes a pipeline file may pay for these.
 MOST_FILES = 1000
 _MOST_HASHED_BYTES = 512 << 20
+_KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2dur", "utt2lang")
+_FAIRSEQ_LABELS = (".wrd", ".ltr", ".phn", ".km")
 
 
 def _code_hash(source: bytes) -> str:
@@ -91,6 +94,26 @@ def first_change(stamps: Iterable[Stamp], folder: Path) -> str | None:
             if "pattern" in stamp and (new := _new_match(stamp, path)):
                 return f"{new} was added"
     return None
+
+
+def saved_since(version: Version) -> str | None:
+    """For a version whose run left no stamps: a manifest that was written after the version came into its store."""
+    built = os.path.getmtime(version.path / MANIFEST)
+    for read in version.info["inputs"]:
+        for path in manifest_files(read):
+            if os.path.isfile(path) and os.path.getmtime(path) > built:
+                return f"{path} was saved again"
+    return None
+
+
+def manifest_files(read: Mapping[str, Any]) -> list[str]:
+    """The files that one of a version's `inputs` may stand for."""
+    path = read["path"]
+    if read["format"] == "kaldi":
+        folder = path if os.path.isdir(path) else os.path.dirname(path)
+        return [path, *(os.path.join(folder, name) for name in _KALDI_FILES)]
+    labels = _FAIRSEQ_LABELS if read["format"] == "fairseq" else ()
+    return [path, *(os.path.splitext(path)[0] + suffix for suffix in labels)]
 
 
 def all_there(stamps: Iterable[Stamp], folder: Path) -> bool:

@@ -14,7 +14,7 @@ from prep import columns
 from prep.config.changes import as_written
 from prep.config.history import History
 from prep.config.pipeline import Pipeline
-from prep.config.stamps import MOST_FILES, Stamp, stamp_code, stamp_files, stamp_pattern
+from prep.config.stamps import MOST_FILES, Stamp, manifest_files, stamp_code, stamp_files, stamp_pattern
 from prep.errors import PrepError
 from prep.own_modules import own_sources
 from prep.sources.patterns import matching_paths
@@ -22,8 +22,6 @@ from prep.sources.splits import Reading
 from prep.store.shelf import Shelf
 from prep.store.uses import note_user, versions_named_in
 
-_KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2dur", "utt2lang")
-_FAIRSEQ_LABELS = (".wrd", ".ltr", ".phn", ".km")
 # Enough to tell one corpus from another where no manifest does.
 _MEDIA_FILES = 4
 
@@ -77,15 +75,8 @@ def _globs(pipeline: Pipeline, inputs: Sequence[Mapping[str, Any]], folder: Path
 
 
 def _manifests(inputs: Sequence[Mapping[str, Any]], rows: pa.Table) -> Iterator[str]:
-    paths = [read["path"] for read in inputs]
-    yield from paths
-    for read in inputs:
-        if read["format"] == "kaldi":
-            folder = read["path"] if os.path.isdir(read["path"]) else os.path.dirname(read["path"])
-            yield from (os.path.join(folder, name) for name in _KALDI_FILES)
-        elif read["format"] == "fairseq":
-            yield from (os.path.splitext(read["path"])[0] + suffix for suffix in _FAIRSEQ_LABELS)
-    if all(map(os.path.isfile, paths)) and not any(read["format"] == "input_cfg" for read in inputs):
+    yield from chain.from_iterable(map(manifest_files, inputs))
+    if all(os.path.isfile(read["path"]) and read["format"] != "input_cfg" for read in inputs):
         return
     yield from pc.unique(rows[columns.SOURCE_FILE]).drop_null()[:MOST_FILES].to_pylist()
     for column in {columns.AUDIO_FILE, columns.VIDEO_FILE}.intersection(rows.column_names):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import warnings
 
 import pytest
@@ -48,7 +49,7 @@ def test_a_filter_that_was_never_run(tmp_path):
         ["report", file],
         ["verify", file],
         ["versions", file],
-        ["show", file, "clip0"],
+        ["show", file, "clip0", "--out", tmp_path / "row.png"],
         ["tag", file, "x"],
     ):
         assert call(*command).stderr.count("has changed since it was run") == 1, command
@@ -168,3 +169,16 @@ def test_transcripts_in_another_folder_or_in_one_list(tmp_path):
         assert "kettle" in prep.load(run(file))["train"][0]["text"]
         path.write_text(content.replace("kettle", "pot"))
         assert change(file) == f"{path} was edited"
+
+
+def test_a_manifest_that_was_edited_since_a_run_that_left_no_record(tmp_path):
+    file = project(tmp_path / "a")
+    built = run(file)
+    shutil.rmtree(built.path.parent / "pipelines")
+    assert exported(file, tmp_path / "out") == [0, 1, 2]
+    (manifest,) = file.parent.glob("*.jsonl")
+    manifest.write_text("".join(manifest.read_text().splitlines(keepends=True)[:2]))
+    with pytest.raises(prep.PrepError, match=f"{manifest.name} was saved again"):
+        exported(file, tmp_path / "out")
+    run(file)
+    assert exported(file, tmp_path / "out") == [0, 1]
