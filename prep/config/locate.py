@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prep.errors import PrepError
+from prep.outputs import MODELS, TRAINING_RECORD
 from prep.remote.addresses import bucket_address
 from prep.remote.paths import absolute
 from prep.settings import on_this_machine
 from prep.store.disk import working_in
 from prep.store.records import read_records
 from prep.store.shelf import LATEST, Shelf, shelves
-from prep.store.uses import MODELS, TRAINING_RECORD, note_user, trained_on
+from prep.store.uses import note_user, trained_on
 from prep.store.versions import Version
 
 if TYPE_CHECKING:
@@ -70,14 +71,15 @@ def find_shelves(
     raise PrepError(f"There is no store at {home}. Name a store or a pipeline file, or build one with `prep run`.")
 
 
-def _pipeline_in(path: Path) -> Path | None:
+def pipeline_in(version: Place) -> Path | None:
     """The file in PIPELINE or PIPELINE@ID."""
+    path = Path(version).expanduser()
     return next((file for file in (path, path.parent / path.name.partition("@")[0]) if file.is_file()), None)
 
 
 def history_of(version: Place, store: Place | None) -> "History | None":
     """That of the pipeline file in a VERSION, if it has one."""
-    pipeline = _pipeline_in(Path(version).expanduser())
+    pipeline = pipeline_in(version)
     return _history(pipeline, None if store is None else Path(store).expanduser()) if pipeline else None
 
 
@@ -200,7 +202,7 @@ def _default_model(version: Version, pipeline: Path | None) -> Path | None:
 def find_model(named: Place, version: Version) -> Path:
     """The folder that `prep train` filled for a version, which was found by the name `named`."""
     folder = None
-    if pipeline := _pipeline_in(Path(named).expanduser()):
+    if pipeline := pipeline_in(named):
         from prep.config.pipeline import read_settings
 
         folder = trains_in(read_settings(pipeline)[0], pipeline)

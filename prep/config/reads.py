@@ -1,16 +1,14 @@
 """What a pipeline file reads as it stands, so that a command which names the file writes over none of it."""
 
 import os
-from pathlib import Path
 
+from prep.config.locate import pipeline_in
 from prep.guard.readers import places_in
 
 
 def pipeline_reads(version: str | os.PathLike[str]) -> dict[str, str]:
     """The sources of PIPELINE or PIPELINE@ID, by a name for messages. Other names of a version have none."""
-    path = Path(version).expanduser()
-    file = next(filter(os.path.isfile, (path, path.parent / path.name.partition("@")[0])), None)
-    if file is None:
+    if not (file := pipeline_in(version)):
         return {}
     from prep.config.pipeline import read_settings
 

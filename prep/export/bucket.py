@@ -15,10 +15,10 @@ from typing import Any
 from prep.errors import PrepError
 from prep.export import destination
 from prep.export.destination import LISTING
-from prep.guard.listing import files_in, is_litter
+from prep.guard.listing import files_in
 from prep.guard.places import check_place
-from prep.guard.readers import check_unread
-from prep.outputs import Written
+from prep.guard.readers import Scanned, check_unread
+from prep.outputs import Written, is_litter
 from prep.remote import objects
 from prep.remote.client import concurrently
 from prep.remote.ranges import cache_path
@@ -43,6 +43,7 @@ class Bucket:
 
     def __init__(self, out: Path, version: Path | None = None) -> None:
         self.out, self._version = out, version
+        self._scanned: Scanned = set()
         self._local = cache_path("exports", str(out))
         self.draft = destination.draft_folder(self._local)
         self._token = unique_name().encode()
@@ -85,7 +86,7 @@ class Bucket:
         """What is there now. Raises if someone added or edited any of it, or a version was built from it."""
         found = self._look()
         if RECORD in found:
-            check_unread(self.out, self._version)
+            check_unread(self.out, self._version, scanned=self._scanned)
         notes = [name for name in found if _is_note(name) and name != OWNER]
         ours = {RECORD, LISTING, OWNER, *notes}.union(*concurrently(self._read, notes))
         listed = self._read(LISTING) if LISTING in found else {}

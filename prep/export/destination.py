@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from prep.errors import PrepError
-from prep.guard.listing import files_in, foreign_file, is_litter, list_files, read_listing
+from prep.guard.listing import files_in, foreign_file, list_files, read_listing
 from prep.guard.places import check_place, real
-from prep.guard.readers import check_unread, stores_of
-from prep.outputs import Written
+from prep.guard.readers import Scanned, check_unread, stores_of
+from prep.outputs import Written, is_litter
 from prep.remote.unfinished import RECORD
 from prep.store.disk import sync
 
@@ -45,13 +45,13 @@ def read_record(out: Path) -> Mapping[str, Any] | None:
     return None
 
 
-def check_replaceable(out: Path, version: Path | None) -> None:
+def check_replaceable(out: Path, version: Path | None, scanned: Scanned) -> None:
     """Raise if replacing `out` would lose a file that someone added or edited, or that a version was built from."""
     if read_record(out) is None:
         return
     # A copy has newer times than its listing, which keeps those of the export itself.
     first = next((file.modified / 1e9 for _, file in read_listing(out / LISTING)), 0)
-    check_unread(out, version, written=min(first, os.path.getmtime(out / RECORD)))
+    check_unread(out, version, written=min(first, os.path.getmtime(out / RECORD)), scanned=scanned)
     if foreign := foreign_file(out / LISTING, [RECORD]):
         raise would_be_lost(*foreign)
 
@@ -110,6 +110,7 @@ class Folder:
         if not self.out.name:
             raise PrepError(f"{given} is the root folder. An export needs a folder of its own.")
         self.draft = draft_folder(self.out)
+        self._scanned: Scanned = set()
 
     def check_free(self, stores: Collection[Path] = ()) -> None:
         check_place(self._given, [*stores, *stores_of(self._version)], among_models=False)
@@ -122,7 +123,7 @@ class Folder:
         return all(file.matches(f"{self.out}/{name}") for name, file in read_listing(self.out / LISTING))
 
     def drafting(self, request: Mapping[str, Any]) -> AbstractContextManager[None]:
-        check_replaceable(self.out, self._version)
+        check_replaceable(self.out, self._version, self._scanned)
         return drafting(self.out)
 
     def seal(self, names: Collection[str]) -> None:
@@ -137,7 +138,7 @@ class Folder:
         folders = [folder for folder, _, _ in os.walk(draft)]
         self.seal([*(name for name in files_in(draft) if name not in sealed), *folders])
         # Once more, because writing can take long enough for someone to put a file there, or to build from it.
-        check_replaceable(out, self._version)
+        check_replaceable(out, self._version, self._scanned)
         replaced = draft.with_name("replaced")
         if out.exists():
             out.rename(replaced)

@@ -24,10 +24,9 @@ from prep.export.bucket import Bucket
 from prep.export.destination import Folder
 from prep.export.shards import Job, Shard, plan_shards
 from prep.guard.readers import check_not_read
-from prep.outputs import Written
+from prep.outputs import Written, checksum
 from prep.progress import progress_bar
 from prep.remote.paths import Url, absolute
-from prep.store.disk import checksum
 from prep.store.names import check_names
 from prep.store.publish import REPORT
 from prep.store.references import reference_columns

@@ -92,9 +92,9 @@ class OutputFile:
         if self.is_stream() or not target.exists():
             return
         own, is_listed = self._own_state(), bool(self._states())
-        is_media = own is None or self.command in _MEDIA_WRITERS
-        role = "part of the corpus" if self.command in _MEDIA_WRITERS else "a source"
-        role += self._remark()
+        # Other commands replace only their own text, which a run lists among its inputs, or an empty file.
+        is_media = self.command in _MEDIA_WRITERS
+        role = ("part of the corpus" if is_media else "a source") + self._remark()
         check_unread(self.path, self.version, role, written=own.modified / 1e9 if own else 0, media=is_media)
         # Scripts often make an empty file first, with mktemp.
         if own or not target.stat().st_size or (not is_listed and _looks_unedited(target, self.command)):

@@ -1,19 +1,11 @@
 """The list of the files that prep wrote in a folder, which tells them from what someone added or edited later."""
 
 import os
-import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from prep.errors import PrepError
-from prep.outputs import LEDGER, Written
-
-# What `datasets`, file browsers and prep leave behind, and make again when they need it.
-_LITTER = re.compile(rf"cache-\w+\.arrow|\.DS_Store|Thumbs\.db|{re.escape(LEDGER)}")
-
-
-def is_litter(name: str) -> bool:
-    return bool(_LITTER.fullmatch(os.path.basename(name)))
+from prep.outputs import Written, is_litter
 
 
 def files_in(folder: Path | str, prefix: str = "") -> Iterator[str]:

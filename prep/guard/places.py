@@ -6,11 +6,9 @@ from itertools import count
 from pathlib import Path
 
 from prep.errors import PrepError
-from prep.outputs import BUCKET_STORE_PARTS, STORE_PARTS, is_store, is_version
+from prep.outputs import BUCKET_STORE_PARTS, MODELS, STORE_PARTS, is_store, is_version
 from prep.remote.paths import Url, exists, within
 from prep.remote.unfinished import RECORD
-
-MODELS = "models"
 
 
 def real(path: Path) -> Path:

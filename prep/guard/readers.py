@@ -26,6 +26,9 @@ _FILE_COLUMNS = (columns.SOURCE_FILE, columns.AUDIO_FILE, columns.VIDEO_FILE)
 # The clocks of two file servers may differ.
 _SLACK_SECONDS = 120
 
+Scanned = set[tuple[Path, int]]
+"""The versions that have no row in some path, each with the time of its version.json."""
+
 
 class _Build(NamedTuple):
     version: Path
@@ -91,6 +94,7 @@ class Replaced:
     def __init__(self, path: Path) -> None:
         self.path = real(path)
         self._holds_folder, self._holds_real = cache(self.holds), cache(self._is_or_holds)
+        self._leading_here = cache(lambda folder: list(self._entries_of(folder)))
         self._identity = None if isinstance(path, Url) else _identity(self.path)
 
     def holds(self, place: str) -> bool:
@@ -118,7 +122,7 @@ class Replaced:
                 folders = pc.unique(pc.list_element(parts, 0)).to_pylist()
                 if any(map(self._holds_folder, folders)):
                     return True
-                leading_here = [str(self.path), *(path for folder in folders for path in self._entries_of(folder))]
+                leading_here = [str(self.path), *(path for folder in folders for path in self._leading_here(folder))]
                 if pc.any(pc.is_in(files, pa.array(leading_here))).as_py():
                     return True
         return False
@@ -155,14 +159,16 @@ def reader_of(
     written: float = 0,
     media: bool = True,
     staying: Collection[Path] = (),
+    scanned: Scanned | None = None,
 ) -> Version | None:
     """A version that was built from a file, or from anything in a folder but what is `staying`.
 
     `version` is the one that the command works on. Rows are looked through only where the path may hold `media`, and
-    only in versions that were built after it was `written`.
+    only in versions that were built after it was `written`. Calls for one path that share `scanned` do so once.
     """
     target, since = Replaced(path), written - _SLACK_SECONDS
-    others, scanned, former = list(map(Replaced, staying)), set(), cache(partial(_former_places, target.path))
+    others, former = list(map(Replaced, staying)), cache(partial(_former_places, target.path))
+    scanned = set() if scanned is None else scanned
     for build in _builds(target.path, version, since):
         with suppress(PrepError, OSError):
             found = Version.open(build.version)
@@ -171,10 +177,11 @@ def reader_of(
             for place in _places_read(found.info) if build.places is None else build.places:
                 if any(each.holds(place) for each in targets) and not any(other.holds(place) for other in others):
                     return found
-            if media and build.time >= since and found.path not in scanned:
-                scanned.add(found.path)
+            state = found.path, os.stat(found.path / MANIFEST).st_mtime_ns
+            if media and build.time >= since and state not in scanned:
                 if any(each.holds_rows_of(found) for each in targets):
                     return found
+                scanned.add(state)
     return None
 
 

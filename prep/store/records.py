@@ -3,7 +3,7 @@
 import json
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,8 @@ def point_to(path: Path | str, base: Path) -> Pointer:
 
 
 def follow(pointer: Pointer, base: Path) -> Path | None:
-    paths = (Path(os.path.normpath(base / written)) for written in pointer)
-    return next(filter(os.path.exists, paths), None)
+    paths = (os.path.normpath(os.path.join(base, written)) for written in pointer)
+    return next(map(Path, filter(os.path.exists, paths)), None)
 
 
 def key_of(pointer: Pointer) -> str:
@@ -55,7 +55,7 @@ class Record:
 
     def save(self, shelf: Shelf, scratch: Path) -> None:
         """The caller holds `shelf.changing()`."""
-        path, data = shelf.folder / "pipelines" / f"{self.key}.json", json.dumps(asdict(self)).encode()
+        path, data = shelf.folder / "pipelines" / f"{self.key}.json", json.dumps(vars(self)).encode()
         if not path.is_file() or path.read_bytes() != data:
             path.parent.mkdir(exist_ok=True)
             replace_bytes(path, data, scratch)

@@ -8,11 +8,10 @@ from glob import escape
 from pathlib import Path
 from typing import Any
 
+from prep.outputs import MODELS, TRAINING_RECORD
 from prep.store.records import follow, key_of, point_to
 from prep.store.shelf import Shelf
 
-MODELS = "models"
-TRAINING_RECORD = "training.json"
 _VERSION_FOLDER = re.compile(r"(?:.*/)?versions/[^/]+/[0-9a-f]{16}(?=/|$)")
 
 

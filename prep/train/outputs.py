@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from prep.errors import PrepError
-from prep.guard.listing import files_in, foreign_file, is_litter, list_files
+from prep.guard.listing import files_in, foreign_file, list_files
 from prep.guard.places import check_place, free_name
 from prep.guard.readers import check_unread, reader_of
-from prep.outputs import TRAINING_RECORD, is_training_run
+from prep.outputs import TRAINING_RECORD, is_litter, is_training_run
 from prep.redaction import without_secret_options
 from prep.store.disk import locked, replace_bytes, sync
 from prep.text.tokenizers.base import json_file
@@ -160,7 +160,8 @@ def seal(checkpoint: Path, keep: int) -> None:
 
 def _reason_to_keep(checkpoint: Path) -> str | None:
     sealed = (checkpoint / _SEAL).stat()
-    if reader := reader_of(checkpoint, written=sealed.st_mtime):
+    # Media in it would have been added, which keeps it anyway.
+    if reader := reader_of(checkpoint, written=sealed.st_mtime, media=False):
         return f"{reader.name}@{reader.id} was built from it"
     if sealed.st_size:
         foreign = foreign_file(checkpoint / _SEAL)

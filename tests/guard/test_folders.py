@@ -9,6 +9,7 @@ import pytest
 from corpora import build, write_pipeline
 
 import prep
+from prep.guard.readers import Replaced
 
 AGAIN = "--format webdataset --workers 0"
 
@@ -142,3 +143,14 @@ def test_an_export_says_what_its_reader_will_not_know(project):
     notes = " ".join(prep.export_version(mixed, "out", "fairseq", workers=0).notes)
     assert "weights are not exported" in notes
     assert "1 row(s) in test have no transcript" in notes
+
+
+def test_replacing_an_export_passes_litter_and_lists_the_corpus_once(project, cli, monkeypatch):
+    cli("export out --format parquet --workers 0")
+    (project / "out" / "._README.md").write_bytes(b"\0\5\26\7")
+    listed, entries_of = [], Replaced._entries_of
+    monkeypatch.setattr(Replaced, "_entries_of", lambda self, folder: listed.append(folder) or entries_of(self, folder))
+    cli("export out --format nemo --workers 0")
+    assert (project / "out" / "train_manifest.json").exists()
+    assert listed
+    assert len(listed) == len(set(listed))
