@@ -5,7 +5,6 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator
-from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
@@ -16,10 +15,13 @@ import numpy as np
 import xxhash
 
 from prep.own_modules import is_library, read_watched
+from prep.redaction import has_secret_name
 
 _DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 # With these, code can reach a definition that it does not name.
 _REFLECTION = {"globals", "locals", "vars", "eval", "exec", "modules", "__globals__", "__subclasses__", "getmembers"}
+# Larger files, and those in a folder, would take too long to read on every run.
+_MOST_HASHED_BYTES = 64 << 20
 
 
 def source_digest(kind: type) -> str | None:
@@ -35,9 +37,10 @@ def source_digest(kind: type) -> str | None:
     assert module is not None
     used = _reachable(body, kind.__qualname__.partition(".")[0], vars(module))
     parts = [ast.unparse(node) for node in used]
-    # A constant may come from the environment or a settings file.
+    # A constant may come from the environment or a settings file. Moving the project, or a new token, is no edit.
     names = sorted(_names([node for node in used if isinstance(node, _DEFINITIONS)]) & vars(module).keys())
-    parts += [repr(_describe(vars(module)[name], None, set())) for name in names if not name.startswith("__")]
+    constants = [vars(module)[name] for name in names if not name.startswith("__") and not has_secret_name(name)]
+    parts.append(repr(_describe(constants, None, set())).replace(os.path.dirname(module.__file__ or "") or "\0", ""))
     parts += _imported_sources(used, module)
     return xxhash.xxh3_64_hexdigest("\n".join(parts).encode(errors="backslashreplace"))
 
@@ -137,7 +140,7 @@ def _find(name: str, own_package: str) -> ModuleSpec | None:
 
 def _describe(value: Any, home: str | None, seen: set[int]) -> Any:
     """Plain data as it is, and the code of the module `home` as bytecode. Other objects count by their type."""
-    if value is None or isinstance(value, str | bytes | int | float | np.generic):
+    if value is None or isinstance(value, str | bytes | int | float | np.generic | Path):
         return value
     if id(value) in seen:
         return "..."
@@ -185,15 +188,15 @@ def file_digests(value: Any) -> list[str]:
         ]
     if not isinstance(value, str | Path):
         return []
-    paths = sorted(value.iterdir()) if isinstance(value, Path) and os.path.isdir(value) else [Path(value)]
-    stats = ((path, path.stat()) for path in paths if os.path.isfile(path))
-    return [_file_digest(path.absolute(), stat.st_size, stat.st_ctime_ns) for path, stat in stats]
+    if isinstance(value, Path) and os.path.isdir(value):
+        return [_stat_signature(path) for path in sorted(value.rglob("*")) if path.is_file()]
+    if not os.path.isfile(value):
+        return []
+    if os.path.getsize(value) > _MOST_HASHED_BYTES:
+        return [_stat_signature(Path(value))]
+    return [xxhash.xxh3_64_hexdigest(Path(value).read_bytes())]
 
 
-@lru_cache(maxsize=4096)
-def _file_digest(path: Path, size: int, changed: int) -> str:
-    digest = xxhash.xxh3_64()
-    with open(path, "rb") as file:
-        while block := file.read(1 << 22):
-            digest.update(block)
-    return digest.hexdigest()
+def _stat_signature(path: Path) -> str:
+    stat = path.stat()
+    return f"{path.name!a} {stat.st_size} {stat.st_ctime_ns}"

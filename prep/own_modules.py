@@ -124,9 +124,9 @@ def _spec_of(module: object) -> ModuleSpec | None:
 def _is_shadowed(name: str, spec: ModuleSpec) -> bool:
     """Whether the caller imported a module of this name from another place than the pipeline's folders."""
     ours = None if name in ("__main__", "__mp_main__") else _FINDER.top_level(name)
-    return bool(
-        ours and Path(ours.origin or "").resolve() != Path(spec.origin or "").resolve() and not is_library(spec)
-    )
+    if not ours or not ours.origin or is_library(spec):
+        return False
+    return Path(ours.origin).resolve() != Path(spec.origin or "").resolve()
 
 
 def import_own(name: str, folder: Path) -> ModuleType:

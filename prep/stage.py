@@ -52,6 +52,14 @@ class Step(Settings):
     """Its result describes the columns that it reads, so no later step may rewrite them."""
     needs_final_rows: ClassVar[bool] = False
     """Its result describes the rows as a whole, so it runs last, writes no column, and no filter may follow it."""
+    source_digests: ClassVar[Mapping[type, str | None]] = {}
+    """For each class outside prep that this one is built from, a hash of its source, if it has any."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Now, at import: the file may be edited while this process still runs the old code.
+        outside = (kind for kind in cls.__mro__ if kind not in Step.__mro__)
+        cls.source_digests = {kind: source_digest(kind) for kind in outside if not kind.__module__.startswith("prep.")}
 
     def reads(self) -> Sequence[str]:
         """Columns that must exist before this step. The order of a pipeline is checked before any work."""
@@ -114,14 +122,6 @@ class Extractor(Step):
     """Part of the cache key: raise it whenever the same input gives another result."""
     measurements: ClassVar[Mapping[str, pa.DataType]] = {}
     """The columns that `Extracted.measurements` fills."""
-    source_digests: ClassVar[Mapping[type, str | None]] = {}
-    """For each class outside prep that this one is built from, a hash of its source, if it has any."""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        # Now, at import: the file may be edited while this process still runs the old code.
-        outside = (kind for kind in cls.__mro__ if kind not in Extractor.__mro__)
-        cls.source_digests = {kind: source_digest(kind) for kind in outside if not kind.__module__.startswith("prep.")}
 
     @cached_property
     def own_code(self) -> tuple[str, ...]:

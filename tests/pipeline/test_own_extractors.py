@@ -223,3 +223,13 @@ def test_the_gaps_of_a_pandas_series_are_null_from_the_command_too(tmp_path, own
     rows = prep.load(commanded["path"])["train"]
     assert (list(rows["score"]), list(rows["word"])) == ([1.5, None], ["a", None])
     assert prep.run(pipeline).version == commanded["version"]
+
+
+def test_export_refuses_after_an_edit_to_a_module_that_a_stage_imports_late(tmp_path):
+    (tmp_path / "my_stages.py").write_text(GAPS.replace("import pandas as pd", "import late, pandas as pd"))
+    (tmp_path / "late.py").write_text("VALUE = 1")
+    write_pipeline(tmp_path, write_clips(tmp_path, 2), ["load_audio", "my_stages:Gaps"])
+    assert command("run", cwd=tmp_path).returncode == 0
+    (tmp_path / "late.py").write_text("VALUE = 22")
+    assert "late.py" in command("export", "copy", cwd=tmp_path).stderr
+    assert not (tmp_path / "copy").exists()
