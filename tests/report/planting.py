@@ -312,7 +312,7 @@ class Planting:
 
 
 VIDEO_FAULTS = ("av_drift", "frozen_video")
-LETTER_FAULTS = ("mixed_script", "spoken_signs", "rare_characters", "unknown_tokens")
+LETTER_FAULTS = ("mixed_script", "spoken_signs", "spelling_variants", "rare_characters", "unknown_tokens")
 OTHER_FAULTS = tuple(name for name in CHECKS if hasattr(Planting, name) and name not in VIDEO_FAULTS + LETTER_FAULTS)
 
 
@@ -336,8 +336,8 @@ def flagged_rows(rows: list[dict], folder: Path, store: Path) -> dict[str, set[s
 def trial(rows: list[dict], seed: int, each: int, folder: Path, store: Path) -> list[tuple[str, str, bool]]:
     """For each planted fault: its check, its kind, and whether that check flagged its row."""
     planting = Planting(rows, seed, folder)
-    # Mojibake and signs bring many stray characters, which then are neither rare nor unknown. So they take turns.
-    letters = LETTER_FAULTS[:2] if seed % 2 else LETTER_FAULTS[2:]
+    # The first three bring many stray characters, which then are neither rare nor unknown. So they take turns.
+    letters = LETTER_FAULTS[:3] if seed % 2 else LETTER_FAULTS[3:]
     faults = VIDEO_FAULTS * (3 * each) if "video" in rows[0] else (*OTHER_FAULTS, *letters, *letters) * each
     planted = [(name, *getattr(planting, name)()) for name in faults]
     flagged = flagged_rows(planting.rows, folder, store)
