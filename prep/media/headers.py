@@ -178,8 +178,11 @@ def _mp3(stream: BinaryIO, size: int, head: bytes) -> Header:
     # The optional first frame holds flags, then a frame count and a byte count where the flags say so.
     tag = re.search(rb"(?:Xing|Info)\0\0\0(.)(.{8})", head[:64], re.DOTALL)
     if tag is None or tag[1][0] & 3 != 3 or not any(tag[2][:4]):
-        # A free bit rate is constant, so the size gives the length. Only libsndfile reads it.
-        return Header("mp3", states_length=head[2:3] < b"\x10")
+        # Only at a constant bit rate does the size give the length. It is in the third byte of each frame.
+        frame = re.escape(head[:2]) + b"(.)" + re.escape(head[3:4])
+        rates = {byte[0] >> 4 for byte in re.findall(frame, read_at(stream, 0, 8192), re.DOTALL)}
+        is_free = head[2:3] < b"\x10"
+        return Header("mp3", understates=len(rates) > 2 and not is_free, states_length=is_free)
     stated = int.from_bytes(tag[2][4:])
     # Encoders differ on whether ID3 tags count, so the frame count decides on a small shortfall.
     if stated > size * 1.01 + 1024:

@@ -208,6 +208,12 @@ def test_timestamps_that_start_late(load, tmp_path, codec, container):
     assert probe_seconds(MediaFile(str(tmp_path / "a"))) == pytest.approx(2, abs=0.05)
 
 
+def test_damage_inside_an_mp3_with_no_length_shifts_nothing(load):
+    data = encoded("libmp3lame", "mp3", 48000, write_xing="0")
+    assert len(load(data, sample_rate=48000)) == len(read_audio(data)[0])
+    assert str(load(data[:5000] + bytes(1000) + data[6000:])) == "corrupt"
+
+
 def test_aiff_that_was_written_to_a_pipe(load):
     data = write_audio("pcm_s16be", "aiff", Pipe(), RATE, samples=SAMPLES / 32768)
     np.testing.assert_array_equal(load(data), SAMPLES)

@@ -28,7 +28,9 @@ def test_every_codec_in_every_container(tmp_path):
             found[name] = frames_of(tmp_path / name, ()), frames_of(tmp_path / name, (0.4, 0.2))
     expected = list(range(matrix.FRAMES)), [10, 11, 12, 13, 14]
     assert {"libx264.mp4", "libx264-piped.flv", "mpeg4.avi", "wmv2.asf", "libvpx-piped.webm"} <= set(found)
-    assert {name: frames for name, frames in found.items() if frames != expected} == {}
+    # FFmpeg takes MPEG-1 in ASF for 50 frames a second, so the last frame lasts only half of a stored one.
+    short = {f"mpeg1video{piped}.asf": (expected[0][:-1], expected[1]) for piped in ("", "-piped")}
+    assert {name: frames for name, frames in found.items() if frames not in (expected, short.get(name))} == {}
     assert len(found) > 300
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain, groupby, islice
+from operator import attrgetter
 
 import av
 import numpy as np
@@ -65,7 +66,7 @@ class _Track:
         self._container, self._track = container, track
         self._stated_end = _stated_end(container, track) if header.states_length and not header.understates else None
         self._placement: Pauses | InStep | None = placement_for(container)
-        self._reached, self._step, self._count = start_of(track), 0.0, 0
+        self._reached, self._longest, self._count = start_of(track), 0, 0
         self._surplus = 0
 
     def stated_seconds(self) -> float | None:
@@ -75,9 +76,9 @@ class _Track:
         return self._stated_end - (time_zero(self._container) if video_track(self._container) else self._reached)
 
     def read(self, frames: Iterator[av.AudioFrame], stream: AudioStream) -> Blocks:
-        runs = groupby(frames, lambda frame: (frame.sample_rate, frame.layout.name, frame.format.name))
+        runs = groupby(frames, attrgetter("sample_rate", "layout.nb_channels"))
         shortest, run_count = _SHORTEST_RUN, 0
-        for run_count, ((rate, _, _), run) in enumerate(runs, 1):
+        for run_count, ((rate, _), run) in enumerate(runs, 1):
             yield from _converted(self._gather(run, rate), rate, stream)
             shortest = min(shortest, self._count)
             if run_count > 1 and shortest < _SHORTEST_RUN:
@@ -85,7 +86,7 @@ class _Track:
         if self._stated_end is not None:
             start, rate = start_of(self._track), stream.rate
             found, stated = (round((end - start) * rate) for end in (self._reached, self._stated_end))
-            check_length(found, stated, rate, _LENGTH_TOLERANCE + self._step)
+            check_length(found, stated, rate, _LENGTH_TOLERANCE + self._longest / rate)
 
     def _gather(self, frames: Iterator[av.AudioFrame], rate: int) -> Blocks:
         # Gathering frames in C costs far less than making an array of each.
@@ -93,10 +94,11 @@ class _Track:
         has_times = self._container.format.name != "avi"
         for self._count, frame in enumerate(frames, 1):
             time, frame.pts = frame.time, None
-            seconds = frame.samples / rate
-            self._reached = seconds + (time if has_times and time is not None else self._reached)
-            self._step = max(self._step, seconds)
-            if placement and (shift := placement.shift(time, frame.samples, rate)):
+            samples = frame.samples
+            self._reached = samples / rate + (time if has_times and time is not None else self._reached)
+            if samples > self._longest:
+                self._longest = samples
+            if placement and (shift := placement.shift(time, samples, rate)):
                 if block := gathered.read():
                     yield _to_block(block)
                 silence, self._surplus = max(0, shift - self._surplus), max(0, self._surplus - shift)

@@ -37,7 +37,7 @@ def decode_audio(file: MediaFile, spans: Mapping[int, Span], target: Target, cho
 def probe_seconds(file: MediaFile, choice: Choice = AS_STORED) -> float:
     """The duration from the file's header, or by counting samples where it states none."""
     header = _header(file, choice)
-    if _suits_sndfile(header):
+    if _suits_sndfile(header) and (header.states_length or header.kind == "pcm"):
         from prep.media.audio.sndfile import Refused, open_sndfile
 
         with suppress(Refused), open_sndfile(file, header) as stream:
@@ -61,9 +61,7 @@ def _header(file: MediaFile, choice: Choice) -> Header:
 
 
 def _suits_sndfile(header: Header) -> bool:
-    # Where an MP3 states no length, libsndfile stops at an estimate, and nothing shows what it skipped.
-    is_counted_mp3 = header.kind == "mp3" and header.states_length
-    return not header.understates and (header.kind in ("pcm", "flac", "ogg") or is_counted_mp3)
+    return header.kind in ("pcm", "flac", "mp3", "ogg") and not header.understates
 
 
 def _open_track(file: MediaFile, header: Header, choice: Choice) -> AbstractContextManager[AudioStream]:

@@ -62,7 +62,8 @@ def _packets(container: InputContainer, track: av.AudioStream, least_bytes: int)
     keep_only(container, track)
     size, last = 0, None
     for packet in container.demux(track):
-        size, last = size + packet.size, packet if packet.size else last
+        if length := packet.size:
+            size, last = size + length, packet
         yield packet
     if size < least_bytes:
         raise Unreadable("corrupt", f"it has {least_bytes:,} bytes of audio, and only {size:,} can be decoded")
@@ -77,9 +78,14 @@ def _packets(container: InputContainer, track: av.AudioStream, least_bytes: int)
             raise Unreadable("corrupt", detail)
 
 
-def _check_gap(end: float | None, start: float | None, shortest: float) -> None:
-    if end is not None and start is not None and start - end >= shortest:
-        raise Unreadable("corrupt", f"its audio cannot be decoded from {end:.2f} s to {start:.2f} s")
+def _check_gap(last: av.AudioFrame | None, last_time: float | None, time: float | None, is_flac: bool) -> None:
+    """FLAC numbers its samples, so there any gap is a frame that FFmpeg passed over."""
+    if is_flac and time is None:
+        raise Unreadable("corrupt", f"a frame is damaged, near {last_time or 0:.2f} s")
+    if last is not None and last_time is not None and time is not None:
+        end = last_time + last.samples / last.sample_rate
+        if time - end >= (1e-6 if is_flac else SHORTEST_PAUSE):
+            raise Unreadable("corrupt", f"its audio cannot be decoded from {end:.2f} s to {time:.2f} s")
 
 
 def decode_frames(container: InputContainer, track: av.AudioStream, least_bytes: int = 0) -> Iterator[av.AudioFrame]:
@@ -87,7 +93,7 @@ def decode_frames(container: InputContainer, track: av.AudioStream, least_bytes:
     decode, kind = _decoder(container, track), container.format.name
     is_stream = track.codec_context.codec.canonical_name in _BYTE_STREAMS or kind in ("aac", "mpegts")
     errors: list[av.FFmpegError] = []
-    end: float | None = None
+    last, last_time = None, None
     count, is_at_end, has_skipped = 0, False, False
     for packet in _packets(container, track, least_bytes):
         if is_at_end and packet.size:
@@ -106,13 +112,10 @@ def decode_frames(container: InputContainer, track: av.AudioStream, least_bytes:
         if not frames:
             has_skipped = True
             continue
-        # FLAC numbers its samples, so any gap is a frame that FFmpeg passed over.
-        if kind == "flac" and frames[0].pts is None:
-            raise Unreadable("corrupt", f"a frame is damaged, near {end or 0:.2f} s")
         if has_skipped or kind == "flac":
-            _check_gap(end, frames[0].time, 1e-6 if kind == "flac" else SHORTEST_PAUSE)
-        last, has_skipped = frames[-1], False
-        end = None if (time := last.time) is None else time + last.samples / last.sample_rate
+            _check_gap(last, last_time, frames[0].time, kind == "flac")
+        # The caller clears a frame's time.
+        last, last_time, has_skipped = frames[-1], frames[-1].time, False
         count += len(frames)
         yield from frames
     if count < _FRAMES_PER_SCRAP * len(errors):

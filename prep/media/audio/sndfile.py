@@ -33,7 +33,8 @@ class _SoundFile(soundfile.SoundFile):
         return False
 
 
-def _read(sound: _SoundFile, count: int) -> Blocks:
+def _read(sound: _SoundFile, count: int, surplus: int | None = None) -> Blocks:
+    """With a `surplus`, `count` is only an estimate, and too high by less than that if nothing was skipped."""
     dtype = "int16" if sound.sample_format in _FITS_INT16 else "float32"
     done = 0
     while done < count:
@@ -46,7 +47,17 @@ def _read(sound: _SoundFile, count: int) -> Blocks:
             break
         done += len(block)
         yield block
-    check_length(done, count, sound.samplerate)
+    if surplus is None:
+        check_length(done, count, sound.samplerate)
+    elif not 0 < count - done < surplus:
+        raise Refused
+
+
+def _mp3_surplus(sound: _SoundFile, header: Header) -> int:
+    """A frame more than the estimate's own error: it counts tags, and the padding bytes of 44.1 kHz, as audio."""
+    start, stop = header.extent or (0, 1)
+    share = start / stop + (0.005 if sound.samplerate % 11025 == 0 else 0)
+    return (1152 if sound.samplerate >= 32000 else 576) + round(sound.frames * share)
 
 
 @contextmanager
@@ -76,11 +87,12 @@ def open_sndfile(file: MediaFile, header: Header) -> Iterator[AudioStream]:
             raise Refused
 
         def read_all() -> Blocks:
+            surplus = _mp3_surplus(sound, header) if header.kind == "mp3" and not header.states_length else None
             try:
-                yield from _read(sound, sound.frames)
+                yield from _read(sound, sound.frames, surplus)
             except Unreadable:
                 # An Ogg file's pages were checked, so what is missing is a pause that was left out.
-                if header.kind == "ogg":
+                if header.kind == "ogg" or surplus:
                     raise Refused from None
                 raise
 

@@ -54,8 +54,8 @@ class Decoder:
         return packet.is_keyframe
 
     def stands_alone(self, frame: av.VideoFrame) -> bool:
-        """Whether a frame that comes out before any key frame went in is whole. Many decoders paint on grey."""
-        return frame.pict_type not in (PictureType.P, PictureType.B, PictureType.S)
+        """Whether a frame is whole in a stream that lacks its start. Many decoders paint on grey."""
+        return frame.key_frame or frame.pict_type == PictureType.I
 
     def with_metadata(self, frame: av.VideoFrame) -> av.VideoFrame:
         """A frame that has the side data which applies to this one."""

@@ -9,7 +9,7 @@ import heapq
 import math
 from collections import deque
 from collections.abc import Iterator
-from itertools import islice
+from itertools import dropwhile, islice
 
 import av
 from av.container import InputContainer
@@ -74,7 +74,7 @@ class VideoFrames(FrameSource):
         self._packets_used = self._next_number = 0
         self._resumed_at = self._checked_until = -math.inf
         self._latest = self.start - 1 / self.rate
-        self._is_drained = self._breaks_off = self._has_begun = self._has_resumed = False
+        self._is_drained = self._breaks_off = self._has_begun = self._has_resumed = self._is_headless = False
 
     def _demux(self, container: InputContainer, stream: av.VideoStream) -> Iterator[tuple[av.Packet, float | None]]:
         try:
@@ -118,7 +118,7 @@ class VideoFrames(FrameSource):
         self._decoded.clear()
         self._awaited = self._awaited and []
         self._order.restart()
-        self._has_begun = self._has_resumed = True
+        self._has_begun, self._has_resumed, self._is_headless = True, True, False
         self._decoder.context.flush_buffers()
 
     def _decode(self, packet: av.Packet | None) -> tuple[list[DecodedFrame] | None, int]:
@@ -151,9 +151,10 @@ class VideoFrames(FrameSource):
             frames, depth = output or (None, 0)
             # A stream that was cut from a longer one can begin with frames that lean on what was cut off.
             self._has_begun = self._has_begun or packet is None or self._decoder.is_key(packet)
-            if not self._has_begun:
-                frames = frames and [each for each in frames if self._decoder.stands_alone(each.frame)]
-                self._has_begun = bool(frames)
+            self._is_headless |= not self._has_begun
+            if self._is_headless and frames:
+                frames = list(dropwhile(lambda each: not self._decoder.stands_alone(each.frame), frames))
+                self._is_headless, self._has_begun = not frames, self._has_begun or bool(frames)
             is_needed = self._has_begun or (packet is not None and packet.is_keyframe)
             if is_needed and output and (frames is None or (packet is not None and self._decoder.is_damaged(packet))):
                 self._damage.append(self._latest if time is None else time)
