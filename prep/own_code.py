@@ -4,7 +4,7 @@ import ast
 import inspect
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
@@ -180,16 +180,16 @@ def _global_names(code: CodeType) -> list[str]:
     return [*code.co_names, *inner]
 
 
-def file_digests(value: Any) -> list[str]:
-    """Hash the files that an extractor's options name, such as a model's weights. Text names a file, not a folder."""
+def file_digests(value: Any, columns: Collection[str]) -> list[str]:
+    """Hash the files and folders that an extractor's options name, such as a model's weights."""
     if isinstance(value, dict | list | tuple):
-        return [
-            digest for item in (value.values() if isinstance(value, dict) else value) for digest in file_digests(item)
-        ]
-    if not isinstance(value, str | Path):
+        items = value.values() if isinstance(value, dict) else value
+        return [digest for item in items for digest in file_digests(item, columns)]
+    # A column's name or a separator is no path, though `audio` and `/` are folders.
+    if not isinstance(value, Path) and not (isinstance(value, str) and value.strip("./") and value not in columns):
         return []
-    if isinstance(value, Path) and os.path.isdir(value):
-        return [_stat_signature(path) for path in sorted(value.rglob("*")) if path.is_file()]
+    if os.path.isdir(value):
+        return [_stat_signature(path) for path in sorted(Path(value).rglob("*")) if os.path.isfile(path)]
     if not os.path.isfile(value):
         return []
     if os.path.getsize(value) > _MOST_HASHED_BYTES:

@@ -127,7 +127,7 @@ class Extractor(Step):
     def own_code(self) -> tuple[str, ...]:
         """Also part of the key: hashes of a user's code, and of the files that its options name."""
         code = [f"{kind.__module__} {found or bytecode_digest(kind)}" for kind, found in self.source_digests.items()]
-        return (*code, *file_digests(self.model_dump())) if code else ()
+        return (*code, *file_digests(self.model_dump(), [*self.reads(), *self.writes()])) if code else ()
 
     def payload_column(self) -> str | None:
         """The column that refers to `Extracted.payload`, if there is one."""

@@ -153,10 +153,12 @@ def test_a_constant_from_the_environment_counts(tmp_path):
     assert peaks[1] == 2 * peaks[0]
 
 
-def test_replacing_a_file_that_an_option_names_runs_it_again(run, tmp_path):
-    weights = tmp_path / "weights.txt"
-    code = CODE.replace("    version = 1", f"    version = 1\n    weights: str = {str(weights)!r}")
-    code = code.replace(".max())", ".max()) * int(Path(self.weights).read_text())")
+@pytest.mark.parametrize("named", ["model/deep/weights.txt", "model"])
+def test_replacing_a_file_that_an_option_names_runs_it_again(run, tmp_path, named):
+    weights = tmp_path / "model/deep/weights.txt"
+    weights.parent.mkdir(parents=True)
+    code = CODE.replace("    version = 1", f"    version = 1\n    weights: str = {str(tmp_path / named)!r}")
+    code = code.replace(".max())", f".max()) * int(Path({str(weights)!r}).read_text())")
     weights.write_text("1")
     before = run(f"from pathlib import Path\n{code}")[1]["peak"]
     weights.write_text("2")
