@@ -55,7 +55,10 @@ class Decoder:
 
     def stands_alone(self, frame: av.VideoFrame) -> bool:
         """Whether a frame is whole in a stream that lacks its start. Many decoders paint on grey."""
-        return frame.key_frame or frame.pict_type == PictureType.I
+        if frame.pict_type == PictureType.NONE:
+            # Some decoders give no types. One that reorders gives none to the grey frame itself.
+            return not self.context.reorder_depth
+        return frame.pict_type not in (PictureType.P, PictureType.B, PictureType.S)
 
     def with_metadata(self, frame: av.VideoFrame) -> av.VideoFrame:
         """A frame that has the side data which applies to this one."""
