@@ -12,7 +12,7 @@ from prep.pretrained import fetch_file
 from prep.settings import as_list
 from prep.text.case import to_lower
 from prep.text.default_models import ENGLISH_CTC
-from prep.text.language_choice import LanguageChoice, matching_codes
+from prep.text.language_choice import LanguageChoice, renamed
 from prep.text.language_sample import LanguageSample
 from prep.text.markup import TAG
 from prep.text.speech_languages import count_scripts, main_script, spoken_code
@@ -77,7 +77,7 @@ class ModelLanguages:
             other = rows.not_english(renames, default)
             return other and f"knows only English, and {other}"
         for lang in rows if self._letters else ():
-            if matching_codes(lang or "", list(renames)):
+            if renamed(lang, renames):
                 continue
             texts = rows.texts(lang)
             if (script := main_script(texts)) and script not in count_scripts(self._letters):

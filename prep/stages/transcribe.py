@@ -22,8 +22,9 @@ from prep.stages._scoring import TextStage, comparable, row_languages, text_stag
 from prep.stages.numbers_to_words import NumbersToWords
 from prep.text.batches import Texts, batches, strings
 from prep.text.default_models import PROMPTS, transcribing_model
-from prep.text.language_choice import distinct_languages, is_unstated, matching_codes
+from prep.text.language_choice import distinct_languages, renamed
 from prep.text.language_sample import LanguageSample
+from prep.text.languages import is_unstated
 from prep.text.speech_languages import looks_english, spoken_code
 
 _RATES = (columns.WER, columns.CER, columns.MER)
@@ -108,9 +109,7 @@ class Transcribe(RowExtractor):
 
     def _spoken(self, lang: str | None) -> str | None:
         """The language that rows with this `lang` are taken to be in."""
-        if renamed := matching_codes(lang or "", list(self.language_codes)):
-            return self.language_codes[renamed[0]]
-        return lang if spoken_code(lang) else self.language
+        return renamed(lang, self.language_codes) or (lang if spoken_code(lang) else self.language)
 
     def _codes(self, known: ModelLanguages, rows: LanguageSample) -> dict[str | None, str | None]:
         if self.language:
@@ -191,7 +190,7 @@ class _Score(Stage):
         numeric = pc.or_(*(pc.match_substring_regex(side, r"[^\pL\pM\s']") for side in (said, heard)))
         differ, numeric = np.ones(len(said), bool), np.asarray(numeric)
         if numeric.any():
-            need_train_extra("transcribe", "num2words")
+            need_train_extra("transcribe", "num2words", "unicode_rbnf", "babel")
             # With no language, English is the likeliest, and a wrong guess only leaves the row flagged.
             spoken = pc.fill_null(languages.filter(numeric), "en")
             spelt = (comparable(side.filter(numeric), spoken, [NumbersToWords()]) for side in (said, heard))

@@ -4,7 +4,7 @@ import unicodedata
 from functools import cache
 from typing import NamedTuple
 
-from prep.text.languages import data_rows, parse_language
+from prep.text.languages import data_rows, language_code, parse_language
 
 
 class Alphabet(NamedTuple):
@@ -19,10 +19,15 @@ class Alphabet(NamedTuple):
 
 def alphabet_of(lang: str | None) -> Alphabet | None:
     """In the script that `lang` names, or else the language's usual one. None if none is published."""
-    language = parse_language(lang)
-    if language is None or not (known := _alphabets().get(language.code)):
+    language, known = parse_language(lang), alphabets_of(lang)
+    if not (language and known):
         return None
     return next((alphabet for alphabet in known if alphabet.script == language.script), known[0])
+
+
+def alphabets_of(lang: str | None) -> list[Alphabet]:
+    """One for each script that the language is written in, the usual one first."""
+    return _alphabets().get(language_code(lang) or "", [])
 
 
 def script_of(char: str) -> str:

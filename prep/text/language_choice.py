@@ -8,13 +8,12 @@ import pyarrow.compute as pc
 
 from prep.errors import PrepError
 from prep.text.batches import Texts
-from prep.text.languages import language_code, name_key, parse_language
+from prep.text.languages import is_unstated, language_code, name_key, parse_language
 from prep.text.speech_languages import spoken_code
 
 # Codes that a model may have in place of the narrower or wider one.
 _ALSO_KNOWN_AS = {"nb": "no", "no": "nb"}
 _CHINESE_SCRIPTS = {"CN": "Hans", "SG": "Hans", "TW": "Hant", "HK": "Hant", "MO": "Hant"}
-_UNSTATED = ("", "und", "mul", "mis", "zxx")
 
 
 def matching_codes(lang: str, codes: Sequence[str]) -> list[str]:
@@ -40,8 +39,15 @@ def distinct_languages(languages: Texts | None) -> list[str | None]:
     return [None] if languages is None else pc.unique(languages.cast(pa.string())).to_pylist()
 
 
-def is_unstated(lang: str | None) -> bool:
-    return (lang or "").strip().lower() in _UNSTATED
+def renamed(lang: str | None, renames: Mapping[str, str]) -> str | None:
+    """What the option `language_codes` puts in place of `lang`. A key's script or region must be the row's too."""
+    own = parse_language(lang)
+
+    def applies(key: str) -> bool:
+        named = parse_language(key)
+        return not (own and named) or (named.script in (None, own.script) and named.region in (None, own.region))
+
+    return next((renames[key] for key in matching_codes(lang or "", list(filter(applies, renames)))), None)
 
 
 @dataclass(frozen=True)
@@ -60,8 +66,8 @@ class LanguageChoice:
         """The code for rows with this `lang`. None if they state none and there is no default."""
         if lang is None or is_unstated(lang):
             return self.default and self.resolve(self.default)
-        if renamed := matching_codes(lang, list(self.renames)):
-            return self.resolve(self.renames[renamed[0]])
+        if other := renamed(lang, self.renames):
+            return self.resolve(other)
         found = self._candidates(lang)
         is_chinese = not found or language_code(lang) == "zh"
         if self.default and is_chinese and spoken_code(lang) == "yue" and spoken_code(self.default) == "zh":

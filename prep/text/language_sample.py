@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from prep import columns
 from prep.errors import PrepError
-from prep.text.language_choice import distinct_languages, is_unstated, matching_codes
+from prep.text.language_choice import distinct_languages, renamed
+from prep.text.languages import is_unstated
 from prep.text.speech_languages import main_script, scripts_of, spoken_code
 
 _SAMPLED_ROWS = 500
@@ -42,8 +43,8 @@ class LanguageSample:
     def not_english(self, renames: Mapping[str, str], default: str | None = None) -> str | None:
         """A clause that says what shows rows to be in another language, if anything does."""
         for lang in self:
-            named = default if lang is None or is_unstated(lang) else lang
-            named = next((renames[key] for key in matching_codes(named or "", list(renames))), named)
+            named = default if is_unstated(lang) else lang
+            named = renamed(named, renames) or named
             if spoken_code(named) not in ("en", None):
                 return f"rows are in '{named}'"
         script = main_script(self.unstated_texts())

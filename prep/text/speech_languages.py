@@ -5,7 +5,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
-from prep.text.languages import data_rows, language_code, parse_language
+from prep.text.alphabets import alphabets_of, script_of
+from prep.text.languages import parse_language
 from prep.text.markup import TAG
 
 # The commonest words of running text, of digit strings and of commands, less those that other languages use often.
@@ -50,18 +51,16 @@ def main_script(texts: Iterable[str | None]) -> str | None:
 
 def scripts_of(lang: str) -> set[str]:
     """The scripts that a language is written in, as `count_scripts` names them. Empty if CLDR does not say."""
-    found: set[str] = set()
-    for code, _, script, letters, *_ in data_rows("alphabets.tsv"):
-        if code == language_code(lang):
-            found.update(_LARGE_SCRIPTS.get(script) or count_scripts(letters))
-    return found
+    return {
+        name for each in alphabets_of(lang) for name in _LARGE_SCRIPTS.get(each.script) or count_scripts(each.standard)
+    }
 
 
 def count_scripts(text: str) -> Counter[str]:
     """The number of letters in each script, by the first word of their Unicode names."""
     scripts: Counter[str] = Counter()
     for letter, count in _letters(text).items():
-        script = unicodedata.name(unicodedata.normalize("NFKD", letter)[0], "other").split()[0]
+        script = script_of(unicodedata.normalize("NFKD", letter)[0]) or "other"
         if script != "MODIFIER":
             scripts["Chinese" if script == "CJK" else script.title()] += count
     return scripts
