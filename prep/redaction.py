@@ -20,6 +20,8 @@ _SECRET_NAME = re.compile(
     rf"|access_key_id|(?:{_ISSUERS}|licen[cs]e)_?key"
     rf"|(?:{_ISSUERS}|bearer|github|oauth|refresh|sas|security|session)_?token)"
 )
+# With a plain word, these name a column or a method.
+_TWO_MEANINGS = re.compile(r"(?:.*_)?(?:(?:account|app|client|service)_key|auth)")
 _ISSUED = r"\b(?:hf_[A-Za-z0-9]{30,}|sk-[\w-]{30,}|gh[opsu]_\w{30,}|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35})"
 _RANDOM = re.compile(r"(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{16}")
 _VOCABULARY_TOKEN = re.compile(r"[<\[({].*|.*[^!-~].*")
@@ -61,7 +63,7 @@ def is_secret(name: object, value: Any) -> bool:
     if value is None or isinstance(value, bool):
         return False
     if has_secret_name(name):
-        return True
+        return not (_TWO_MEANINGS.fullmatch(_in_snake_case(name)) and re.fullmatch("[a-z_]+", str(value)))
     name = _in_snake_case(name)
     if not isinstance(value, str) or _VOCABULARY_TOKEN.fullmatch(value):
         return False

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from prep.redaction import has_secret_name, options_of, secrets_in, secrets_in_environment
+from prep.redaction import has_secret_name, is_secret, options_of, secrets_in, secrets_in_environment
 from prep.stage import Extractor
 from prep.store.disk import commit, matches, named_by_checksum, replace_bytes, size_of
 from prep.store.packs import Place
@@ -57,7 +57,7 @@ class Cache:
         settings = {
             name: value
             for name, value in extractor.cached_settings().items()
-            if not (has_secret_name(name) and isinstance(value, str | None))
+            if not (has_secret_name(name) and (value is None or (isinstance(value, str) and is_secret(name, value))))
         }
         identity = json.dumps([extractor.own_code, settings, str(entry_schema(extractor))], sort_keys=True)
         name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", kind.__name__).lower()

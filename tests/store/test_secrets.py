@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 from corpora import rejected
-from store.projects import as_first_release, call, call_json, project, run
+from store.projects import as_first_release, call, call_json, edit, project, run
 
 import prep
 from prep.config.locate import find_version
@@ -210,3 +210,19 @@ def test_what_is_no_secret():
         "cookie.wav: gone",
     ):
         assert redacted(text) == text
+
+
+def test_an_option_that_names_a_column_is_no_secret_and_is_part_of_the_key(tmp_path):
+    file = project(tmp_path / "a")
+    (file.parent / "keyed.py").write_text(
+        "import prep, pyarrow as pa\n"
+        "class Keyed(prep.RowExtractor):\n"
+        "    version = 1\n"
+        "    measurements = {'letters': pa.int32()}\n"
+        "    client_key: str\n"
+        "    def inputs(self): return ['audio']\n"
+        "    def extract(self, values): return prep.Extracted(None, {'letters': len(self.client_key)})\n"
+    )
+    for column in ("speaker", "client_id"):
+        edit(file, stages=["load_audio", {"keyed:Keyed": {"client_key": column}}])
+        assert prep.load(run(file), details=True)["train"]["letters"][0] == len(column)
