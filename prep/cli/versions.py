@@ -19,8 +19,9 @@ def versions(where: StoreOrPipeline = None, store: Store = None, as_json: AsJson
     for shelf in shelves:
         (found, errors), tags = shelf.versions(), shelf.tags()
         print_notes(errors)
-        files = {path: record for record in read_records(shelf) if (path := record.path(shelf))}
-        latest = {own.latest} if own else {shelf.latest_id(), *(record.latest for record in files.values())}
+        records = read_records(shelf)
+        files = {path: record for record in records if (path := record.path(shelf))}
+        latest = {own.latest} if own else {shelf.latest_id(), *(record.latest for record in records)}
         listed += [
             {
                 "name": shelf.name,

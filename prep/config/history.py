@@ -10,11 +10,11 @@ from typing import Any
 from prep.config.changes import Described, as_written, change_since, moved, settings_change, source_paths
 from prep.config.document import Document
 from prep.config.pipeline import PipelineSettings, read_settings
-from prep.config.stamps import all_there, saved_since
+from prep.config.stamps import all_there, first_change, saved_since
 from prep.errors import PrepError
 from prep.outputs import MODELS
 from prep.store.records import Record, key_of, point_to, read_records
-from prep.store.shelf import LATEST, Shelf
+from prep.store.shelf import LATEST, Shelf, shelves
 from prep.store.uses import trained_on
 from prep.store.versions import Version
 
@@ -43,7 +43,7 @@ class History:
 
     def _own(self, records: list[Record]) -> Record | None:
         """Its own record, or else that of a file which is gone, and which read the same from the same manifests."""
-        places = [(record.path(self.shelf), record) for record in records]
+        places = [(self._place(record), record) for record in records]
         for place, record in places:
             if place and place.name == self._file.name and place.parent.samefile(self._file.parent):
                 return record
@@ -52,6 +52,20 @@ class History:
             if run and all_there(run["files"], self.folder) and not change_since(run, self.written, self.folder):
                 return record
         return None
+
+    def _place(self, record: Record) -> Path | None:
+        """None also if another folder, with other manifests in it, has taken the place of the file's."""
+        path = record.path(self.shelf)
+        if path and record.run and record.inodes:
+            store, folder = self._inodes(path)
+            stamps = [stamp for stamp in record.run["files"] if not stamp["file"][0].startswith("..")]
+            is_other_folder = store == record.inodes[0] and folder != record.inodes[1]
+            if is_other_folder and (first_change(stamps, path.parent) or not all_there(stamps, path.parent)):
+                return None
+        return path
+
+    def _inodes(self, file: Path) -> list[int]:
+        return [folder.stat().st_ino for folder in (self.shelf.store, file.parent)]
 
     @cached_property
     def _described(self) -> Described:
@@ -146,13 +160,18 @@ class History:
         """Another file that is still there, if the version is that one's and not this one's."""
         if version_id in self.ids:
             return None
-        paths = (record.path(self.shelf) for record in self._others if version_id in record.versions)
+        paths = (self._place(record) for record in self._others if version_id in record.versions)
         return next(filter(None, paths), None)
 
     def find(self, wanted: str) -> Path:
         """The folder for `latest`, a tag, an id, or the start of one."""
         shelf, name = self.shelf, self.shelf.name
-        if wanted != LATEST or not shelf.ids():
+        if not shelf.ids():
+            renamed = " If the file was renamed, give it its old `name:`." if shelves(shelf.store) else ""
+            raise PrepError(
+                f"The store {shelf.store} has no version of '{name}'. Build one with `prep run {self.path}`.{renamed}"
+            )
+        if wanted != LATEST:
             folder = shelf.find(wanted)
             if owner := self.owner_of(folder.name):
                 raise PrepError(
@@ -193,6 +212,7 @@ class History:
     def add(self, version_id: str, scratch: Path, is_latest: bool, run: dict[str, Any] | None = None) -> None:
         """Record a version as this file's. The caller has held `shelf.changing()` since before this was made."""
         latest, record = self.latest, self._updated()
+        record.inodes = self._inodes(self._file) if run else record.inodes
         record.versions = sorted({*record.versions, version_id})
         if is_latest and (run or version_id != record.latest):
             record.latest, record.run = version_id, run

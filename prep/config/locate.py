@@ -133,6 +133,16 @@ def _describe_sharing(shelf: Shelf) -> str | None:
         with suppress(PrepError):
             if (path := record.path(shelf)) and _history(path, None).shelf.name == shelf.name:
                 files[record.latest] = str(path)
+    if len(ids := shelf.ids()) > 1 and set(ids).difference(*(record.ids for record in read_records(shelf))):
+        from prep.config.retention import pipeline_files
+
+        # Runs that left no record may have been those of the files beside the store.
+        near = (
+            own
+            for own in pipeline_files(shelf.store.resolve(), None)
+            if own.shelf.folder.resolve() == shelf.folder.resolve()
+        )
+        files |= {own.latest: str(own.path) for own in near if own.latest}
     if len(files) < 2:
         return None
     return (

@@ -33,7 +33,7 @@ def choose_versions(
     """The folders to delete. Given a `pipeline`, only its own are chosen. `notes` gets why any is spared."""
     store = store.resolve()
     own = History.open(pipeline, store) if pipeline else None
-    files = _pipeline_files(store, own)
+    files = pipeline_files(store, own)
     unwanted = {
         folder for shelf in chosen for folder in _unwanted(Shelf(store, shelf.name), files, keep_last, previews)
     }
@@ -63,7 +63,7 @@ def _tag_of(shelf: Shelf, version_id: str) -> str | None:
     return next((tag for tag, tagged in shelf.tags().items() if tagged == version_id), None)
 
 
-def _pipeline_files(store: Path, own: History | None) -> list[History]:
+def pipeline_files(store: Path, own: History | None) -> list[History]:
     """The files known to use the store, and those beside it, which may have run there without leaving a record."""
     paths = [record.path(shelf) for shelf in shelves(store) for record in read_records(shelf)]
     paths += [path for pattern in ("*.y*ml", "*/*.y*ml") for path in store.parent.glob(pattern)]

@@ -43,6 +43,8 @@ class Record:
     """What `latest` was built from, if that is known. `prep.config.changes` writes and reads it."""
     model: str | None = None
     """Its folder in the store's models/, once it has trained there."""
+    inodes: list[int] | None = None
+    """Of the store and of the file's folder, which a move keeps and a copy does not."""
 
     @property
     def ids(self) -> set[str]:

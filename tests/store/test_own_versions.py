@@ -199,3 +199,20 @@ def test_a_link_beside_a_file_is_that_file(tmp_path):
     file.with_name("current.yaml").symlink_to(file.name)
     run(file.with_name("current.yaml"))
     assert ids(file) == ids(file.with_name("current.yaml")) == [0, 1, 2]
+
+
+def test_another_project_takes_the_place_of_one_that_was_moved(tmp_path):
+    old = run(project(tmp_path / "data"))
+    moved = (tmp_path / "data").rename(tmp_path / "data_old") / "pipeline.yaml"
+    file = project(tmp_path / "data", first=5)
+    new = run(file)
+    assert (listed(moved), listed(file)) == ([old.version], [new.version])
+    call("gc", tmp_path / "build", "--keep-last", 1)
+    assert (ids(moved), ids(file)) == ([0, 1, 2], [5, 6, 7])
+
+
+def test_a_shared_name_is_refused_though_its_runs_left_no_record(tmp_path):
+    run(project(tmp_path / "public"))
+    shutil.rmtree(run(project(tmp_path / "private", first=5)).path.parent / "pipelines")
+    with pytest.raises(prep.PrepError, match=r"is the name of .*private.* and .*public"):
+        exported(tmp_path / "build" / "pipeline@latest", tmp_path / "out")
