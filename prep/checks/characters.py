@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from prep import columns
 from prep.checks.base import Corpus, Finding, check, nothing, some_of
-from prep.checks.letters import script_of
+from prep.text.alphabets import script_of
 from prep.text.batches import matching
 
 # Shares of all characters. A kind under the first is foreign to the corpus, and its members under the second are rare.

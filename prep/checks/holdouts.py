@@ -21,7 +21,7 @@ from prep.speakers import is_named
 def language_not_held_out(corpus: Corpus) -> Finding:
     mask, lacks, holdouts = np.zeros(len(corpus), bool), [], {}
     for name, holdout in corpus.holdouts().items():
-        column = holdout.get("per") if corpus.has(holdout.get("per") or "") else columns.LANG
+        column = holdout["per"] if corpus.has(holdout.get("per") or "") else columns.LANG
         codes, values = corpus.groups(column)
         groups = corpus.languages if column == columns.LANG else codes
         names = values.cast(pa.string()).to_pylist()
@@ -46,5 +46,5 @@ def language_not_held_out(corpus: Corpus) -> Finding:
 def _options(corpus: Corpus, column: str) -> dict[str, Any]:
     """Rows are held out one by one only where that puts no speaker on both sides who could have been kept to one."""
     is_by_row = column == columns.LANG and corpus.has(columns.SPEAKER) and not corpus.shared(among_speakers).any()
-    is_by_row = is_by_row and is_named(corpus.groups(columns.SPEAKER)[1]).any()
+    is_by_row = is_by_row and bool(is_named(corpus.groups(columns.SPEAKER)[1]).any())
     return {"by": columns.ID, "per": column} if is_by_row else {"per": column}

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from prep.text.alphabets import script_of
 from prep.text.batches import CODE_POINTS, batches, character_lengths, code_points, joined
 from prep.text.case import to_lower
 from prep.text.variants import FOLDED
@@ -38,12 +39,6 @@ class Letters:
 
     def amount(self, row: int) -> int:
         return int(self.keys[row]) % (1 << _AMOUNT_BITS)
-
-
-def script_of(char: str) -> str:
-    """The first word of its Unicode name, such as LATIN, CJK or DIGIT."""
-    name = unicodedata.name(char, "").replace("-", " ").removeprefix("FULLWIDTH ").removeprefix("HALFWIDTH ")
-    return name.partition(" ")[0].replace("IDEOGRAPHIC", "CJK")
 
 
 @cache

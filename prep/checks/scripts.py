@@ -9,8 +9,8 @@ import pyarrow as pa
 from prep import columns
 from prep.checks.base import Corpus, Finding, check, nothing
 from prep.checks.characters import one_of
-from prep.checks.letters import script_of
 from prep.checks.mojibake import MOJIBAKE, find_mojibake
+from prep.text.alphabets import script_of
 from prep.text.batches import batches, matching, strings
 
 _SCRIPTS = ("CYRILLIC", "GREEK", "ARMENIAN")

@@ -13,8 +13,8 @@ from prep.checks.base import Corpus, Finding, Fix, check, nothing
 from prep.checks.letters import DIGIT_AMOUNT, count_letters
 from prep.checks.sound import spoken_seconds
 from prep.text.batches import batches, strings, zero_for_null
-from prep.text.cleaning import TAG
 from prep.text.ctc import frames_needed, frames_within
+from prep.text.markup import TAG
 
 _DEVIATIONS, _USUAL_DEVIATIONS = 3.5, 2
 _MAD_TO_STD = 1.4826

@@ -99,7 +99,8 @@ def stage_lines(fixes: Sequence[Fix], corpus: Corpus) -> Iterator[Line]:
     """One line for each stage that the fixes name, with the options that the pipeline already gives it."""
     names = dict.fromkeys(fix.stage for fix in fixes)
     for name in sorted(names, key=lambda name: name != _TEXT_STAGES[0]):
-        options, cautions = dict(corpus.options(name) or {}), []
+        options = dict(corpus.options(name) or {})
+        cautions: list[str] = []
         for fix in (fix for fix in fixes if fix.stage == name):
             options = _merged(options, fix.options)
             cautions += filter(None, [fix.caution])
