@@ -24,7 +24,7 @@ class Notation(NamedTuple):
     """The decimal mark, where it is certain."""
     likely: str | None = None
     has_floats: bool = False
-    """The file typed some cells as floats, so 1 stands for 1.0."""
+    """The file typed whole numbers as floats, so 1 stands for 1.0."""
     proven: str | None = None
     """The decimal mark of the file's other columns."""
 
@@ -32,6 +32,21 @@ class Notation(NamedTuple):
 def as_numbers(text: Column, notation: Notation) -> Column:
     column = plain_numbers(text, notation.stated, notation.likely, notation.proven)
     return column.cast(pa.float64(), safe=False) if notation.has_floats and column.type == pa.int64() else column
+
+
+def _without_fractions(floats: Column) -> Column:
+    """As whole numbers, if all are."""
+    try:
+        return floats.cast(pa.int64()) if floats.null_count < len(floats) else floats
+    except pa.ArrowInvalid:
+        return floats
+
+
+def _may_change(column: Column, notations: list[Notation]) -> bool:
+    """Text may be numbers in the rows that are kept, and floats may be whole numbers that one fraction widened."""
+    if column.type == pa.float64() and not any(notation.has_floats for notation in notations):
+        return _without_fractions(column).type == pa.float64()
+    return column.type == pa.string()
 
 
 def readable(rows: pa.Table) -> np.ndarray:
@@ -55,7 +70,8 @@ class ColumnTypes:
     ) -> tuple[pa.Table, "ColumnTypes"]:
         """The rows with numbers where every readable row has one. The other rows get null there."""
         names = {name for each in notations for name in each}.intersection(rows.column_names)
-        types = cls(manifests, notations, {name: rows[name] for name in names if rows[name].type == pa.string()})
+        changing = (name for name in names if _may_change(rows[name], [n[name] for n in notations if name in n]))
+        types = cls(manifests, notations, {name: rows[name] for name in changing})
         usable = readable(rows)
         places = pa.array(np.cumsum(usable) - 1, mask=~usable)
         for name, column in types.of_rows(np.flatnonzero(usable)):
@@ -67,11 +83,13 @@ class ColumnTypes:
         for name, cells in list(self.cells.items()):
             # A column of words shows in its first rows, and need not be kept twice.
             first = cells[: kept[:_SAMPLE].max(initial=0) + 1].take(kept[:_SAMPLE])
-            if len(positions(pc.match_substring_regex(first, _WORD))) > _SAMPLE / 2:
+            is_text = cells.type == pa.string()
+            if is_text and len(positions(pc.match_substring_regex(first, _WORD))) > _SAMPLE / 2:
                 del self.cells[name]
                 continue
-            column = self._typed(name, cells if len(kept) == len(cells) else cells.take(kept), self.manifests[kept])
-            if column.type != pa.string():
+            column = cells if len(kept) == len(cells) else cells.take(kept)
+            column = self._typed(name, column, self.manifests[kept]) if is_text else _without_fractions(column)
+            if column.type != cells.type:
                 yield name, column
             if column.type == pa.int64():
                 del self.cells[name]

@@ -10,7 +10,7 @@ import xxhash
 from prep import columns
 from prep.sources.records import Records
 from prep.sources.spellings import in_nfc, nfc
-from prep.sources.tables import Column, as_text, by_name, positions, replaced, with_column
+from prep.sources.tables import Column, are_distinct, as_text, by_name, positions, replaced, with_column
 
 # For media with an absolute path, its folder and file, as in `wav/a.wav`. The column lasts until the splits are made.
 SHORT_PATH = "row.short_path"
@@ -87,8 +87,7 @@ def lengthen_short_paths(rows: pa.Table) -> pa.Table:
 
 def make_unique(ids: Column) -> tuple[Column, list[str]]:
     """Later rows with a taken id get ~2, ~3 and so on. Also returns their new ids."""
-    # Sorted ids, which are common, prove themselves distinct without hashing.
-    if len(ids) < 2 or pc.all(pc.less(ids[:-1], ids[1:])).as_py() or len(pc.unique(ids)) == len(ids):
+    if are_distinct(ids):
         return ids, []
     values = ids.to_pylist()
     taken, seen, renamed = set(values), Counter[str](), []

@@ -1,7 +1,7 @@
 """JSON Lines in bounded memory, and whole JSON documents."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,15 @@ import pyarrow.json
 from pydantic_core import from_json
 
 from prep.errors import PrepError
+from prep.sources.column_types import Notation
 from prep.sources.probe import Probe
-from prep.sources.records import MALFORMED, Problem, Records, Row
-from prep.sources.tables import count_leaves
+from prep.sources.records import MALFORMED, Problem, Records, Row, notation_of
+from prep.sources.tables import by_name, count_leaves, positions
 from prep.sources.text_files import Block, read_blocks, read_whole
 
 _SAMPLE_BYTES = 32 << 10
 _ARROW_KEYS = 200
+_SAMPLE_LINES = 16
 
 
 def read_document(path: Path, encoding: str | None) -> Any:
@@ -81,6 +83,14 @@ def _parse_with_arrow(block: Block) -> pa.Table:
     return table
 
 
+def _notations(table: pa.Table, line: Callable[[int], str]) -> Iterator[tuple[str, Notation]]:
+    """Arrow reads 1 as 1.0 beside a fraction, so a few lines show how a column's whole numbers are written."""
+    for name, column in by_name(table).items():
+        if column.type == pa.float64():
+            whole = positions(pc.equal(pc.floor(column), column))[:_SAMPLE_LINES]
+            yield name, notation_of(from_json(line(row))[name] for row in whole)
+
+
 def _parse_block(path: Path, block: Block) -> Records:
     """Arrow parses a block whose lines are one object each, of agreeing types. Python parses any other."""
     lines = block.lines()
@@ -89,10 +99,9 @@ def _parse_block(path: Path, block: Block) -> Records:
         try:
             table = _parse_with_arrow(block)
             if len(table) == len(objects):
-                return Records(
-                    path, objects + block.first_line, dict(zip(table.column_names, table.columns, strict=True))
-                )
-        except pa.ArrowException:
+                notations = dict(_notations(table, lambda row: lines[objects[row]].as_py()))
+                return Records(path, objects + block.first_line, by_name(table), notations=notations)
+        except (pa.ArrowException, ValueError):
             pass
     return Records.of(path, list(_parse_lines(block)))
 

@@ -1,6 +1,6 @@
 """What a format hands over: rows under the manifest's own column names."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,13 +55,21 @@ def _flattened(rows: Sequence[Row], name: str, column: Column) -> dict[int, Any]
     return {row.line: row.fields[name] for row in map(rows.__getitem__, bracketed) if type(row.fields[name]) is not str}
 
 
-def _numbers_among_text(rows: Sequence[Row], fields: Mapping[str, Column]) -> Iterator[tuple[str, Notation]]:
+def notation_of(values: Iterable[Any]) -> Notation:
+    """For numbers as JSON has them, where 1 and 1.0 differ."""
+    return Notation(".", has_floats=any(type(value) is float and value.is_integer() for value in values))
+
+
+def _mixed_numbers(rows: Sequence[Row], fields: Mapping[str, Column]) -> Iterator[tuple[str, Notation]]:
+    """The columns whose numbers may have been widened to floats or to text."""
     for name, column in fields.items():
-        if column.type == pa.string():
+        if column.type == pa.float64():
+            yield name, notation_of(row.fields.get(name) for row in rows)
+        elif column.type == pa.string():
             # Most columns of text have no cell that could have been a number.
             ends = positions(pc.match_substring_regex(column, r"^-?[0-9][0-9.e+-]*$")).tolist()
-            if kinds := {type(rows[row].fields[name]) for row in ends} & {int, float}:
-                yield name, Notation(".", has_floats=float in kinds)
+            if numbers := [value for row in ends if type(value := rows[row].fields[name]) in (int, float)]:
+                yield name, notation_of(numbers)
 
 
 @dataclass
@@ -86,7 +94,7 @@ class Records:
     decimal: str | None = None
     """The decimal mark to assume where the numbers themselves leave it open."""
     notations: dict[str, Notation] = field(default_factory=dict)
-    """For the columns of text in which the format had some cells as numbers."""
+    """For the columns of text or floats in which the format had some cells as numbers of another type."""
     flattened: dict[str, dict[int, Any]] = field(default_factory=dict)
     """By column and line: the objects and lists that became text because other rows have other types."""
     notes: list[str] = field(default_factory=list)
@@ -108,7 +116,7 @@ class Records:
             fields,
             columns_of([row.details for row in rows]),
             {position: row.problem for position, row in enumerate(rows) if row.problem},
-            notations=dict(_numbers_among_text(rows, fields)),
+            notations=dict(_mixed_numbers(rows, fields)),
             flattened={name: _flattened(rows, name, column) for name, column in fields.items()},
             **options,
         )

@@ -37,7 +37,7 @@ _IN = f"(time|timestamp|ts|t|at|pos|position|point|offset|idx|index)?(in)?({_ANY
 _SPELLINGS = {
     "offset": re.compile(f"{_OF}(start|starting|begin|beginning|beg|onset|from|in|offset){_IN}|[tx]min|t0|stime"),
     "end": re.compile(f"{_OF}(end|ending|stop|finish|to|until|out){_IN}|[tx]max|t1|etime"),
-    "duration": re.compile(f"{_OF}(duration|dur){_IN}"),
+    "duration": re.compile(f"{_OF}(duration|dur|length|len){_IN}"),
 }
 
 

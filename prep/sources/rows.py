@@ -299,7 +299,7 @@ class RowMaker:
         """The column. Numbers are noted even where they are typed, since other rows may turn them to text."""
         column, notation = records.fields[name], records.notations.get(name)
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-            notation = Notation(".", has_floats=pa.types.is_floating(column.type))
+            notation = notation or Notation(".", has_floats=pa.types.is_floating(column.type))
         elif records.untyped:
             column, notation = (
                 trimmed(column),

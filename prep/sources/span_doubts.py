@@ -13,15 +13,19 @@ from prep.sources.doubts import Doubt, Inferred, choice, filled, has_text, place
 from prep.sources.numbers import rough_seconds
 from prep.sources.paths import MEDIA_FILE
 from prep.sources.spans import recordings
+from prep.sources.tables import are_distinct
 
-# The first rows, since those of one file mostly stand together.
+# Columns are judged on the first rows, since those of one file mostly stand together.
 _SAMPLE = 5000
 _MOST_COLUMNS = 12
 _CHANCE_ROWS = 8
+_RARE_SHARE = 0.2
 _OVERLAP_SHARE = 0.25
 _NAMES_TIME = re.compile(
     r"(?i)start|begin|onset|offset|time|stamp|span|range|interval|(^|_)(end|stop|pos|position|from|to|t|sec|ms)($|_)"
 )
+# When a row was written, as 2020-01-31, 31/01/2020 or seconds since 1970.
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-|[0-9]{1,2}[./][0-9]{1,2}[./][0-9]{4}|1[0-9]{9}")
 # Such as 0:02-0:04, [2.0, 4.0] or {"start": 2, "end": 4}.
 _RANGE = re.compile(r'[\[(]?[0-9][0-9:.,]* ?(-+>?|–|,|;| |to) ?[0-9][0-9:.,]*[\])]?|\{.*"(start|begin|offset).*')
 
@@ -69,35 +73,60 @@ def _varying(rows: pa.Table, files: np.ndarray, inferred: Inferred) -> dict[str,
     return found
 
 
-def _share_files(rows: pa.Table, inferred: Inferred, notes: list[str]) -> Doubt | None:
-    whole = readable(rows) & has_text(rows)
+def _sharing_rows(rows: pa.Table) -> tuple[np.ndarray, np.ndarray] | None:
+    """The positions of the rows that take the same whole file as another, and a number for each one's file."""
+    whole = readable(rows)
     if columns.OFFSET in rows.column_names:
-        whole &= rows[columns.OFFSET].is_null().to_numpy()
-    if not whole.any() or (keys := recordings(rows := rows.filter(whole), by_channel=True)) is None:
+        whole = whole & rows[columns.OFFSET].is_null().to_numpy()
+    if not whole.any() or (keys := recordings(rows, by_channel=True)) is None:
         return None
-    files = pc.fill_null(pc.index_in(keys, pc.unique(keys).drop_null()), -1).to_numpy()
-    pairs = pa.table({"file": files, "text": rows[columns.TEXT]}).group_by(["file", "text"]).aggregate([])
-    shared = (np.bincount(pairs["file"].to_numpy() + 1)[files + 1] > 1) & (files >= 0)
-    if not shared.any():
+    whole = whole & keys.is_valid().to_numpy()
+    if are_distinct(keys := keys if whole.all() else keys.filter(whole)):
         return None
-    is_rare, rows, files = shared.mean() < 0.2, rows.filter(shared), files[shared]
-    cause = f"{place(rows)}: several rows take the whole of one file, each with another transcript"
+    files = pc.index_in(keys, pc.unique(keys)).to_numpy()
+    shared = np.bincount(files)[files] > 1
+    return np.flatnonzero(whole)[shared], files[shared]
+
+
+def _texts_differ(rows: pa.Table, at: np.ndarray, files: np.ndarray) -> np.ndarray:
+    """For the rows at these positions, whether their file has several transcripts."""
+    if not (labelled := has_text(rows)[at]).any():
+        return labelled
+    pairs = pa.table({"file": files, "text": rows[columns.TEXT].take(at)}).filter(labelled)
+    distinct = pairs.group_by(["file", "text"]).aggregate([])["file"].to_numpy()
+    return labelled & (np.bincount(distinct, minlength=files.max() + 1)[files] > 1)
+
+
+def _share_files(rows: pa.Table, inferred: Inferred, notes: list[str]) -> Doubt | None:
+    if not (sharing := _sharing_rows(rows)):
+        return None
+    at, files = sharing
+    if have_texts := (differ := _texts_differ(rows, at, files)).any():
+        at, files = at[differ], files[differ]
+    count, is_rare = len(at), len(at) < _RARE_SHARE * len(rows)
+    rows, files = rows.take(at[:_SAMPLE]), files[:_SAMPLE]
+    cause = f"{place(rows)}: several rows take the whole of one file"
+    cause += ", each with another transcript" if have_texts else ""
     as_meant = f"If each row is the whole file, write {choice(offset=None)}."
     # In a large manifest, a few repeated files fit some pair of numbers by chance.
-    if (len(rows) > _CHANCE_ROWS or not is_rare) and (roles := _span_columns(rows, files, inferred)):
+    roles = _span_columns(rows, files, inferred) if count > _CHANCE_ROWS or not is_rare else None
+    # In ratings of a clip, the listener's number and the score fit a start and a length.
+    if roles and (have_texts or "duration" not in roles):
         names = " and ".join(f"'{name}'" for name in roles.values())
         advice = f"To cut them by {names}, write {choice(**roles)} on the source."
         return Doubt(f"{cause}. {advice} {as_meant}", {"columns": roles})
-    if is_rare:
+    if not have_texts:
         return None
-    for name, values in _varying(rows, files, inferred).items():
+    for name, values in () if is_rare else _varying(rows, files, inferred).items():
         if "audio" not in inferred.settled and all(re.search(MEDIA_FILE, value) for value in values):
             advice = f"If '{name}' names each row's own audio, write {choice(audio=name)} on the source."
             return Doubt(f"{cause}. {advice} {as_meant}", {"columns": {"audio": name}})
+        if _DATE.match(values[0]):
+            continue
         if _NAMES_TIME.search(name) or all(len(value) < 200 and _RANGE.fullmatch(value) for value in values):
             advice = f"If '{name}' places them, give each row a start and an end, in columns of their own"
             return Doubt(f"{cause}. {advice}, and name those with `columns: {{offset: NAME, end: NAME}}`. {as_meant}")
-    notes.append(f"{cause}. Segments need a start and an end: `columns: {{offset: NAME, end: NAME}}`.")
+    notes.append(f"{cause} ({count:,} rows). Segments need a start and an end: `columns: {{offset: NAME, end: NAME}}`.")
     return None
 
 
@@ -123,7 +152,6 @@ def _duration_is_end(rows: pa.Table, inferred: Inferred) -> Doubt | None:
 
 
 def doubt_spans(rows: pa.Table, inferred: Inferred, notes: list[str]) -> Doubt | None:
-    rows = rows[:_SAMPLE]
-    return _duration_is_end(rows, inferred) or (
+    return _duration_is_end(rows[:_SAMPLE], inferred) or (
         None if "offset" in inferred.settled else _share_files(rows, inferred, notes)
     )

@@ -70,6 +70,11 @@ def positions(mask: Column) -> np.ndarray:
     return np.flatnonzero(pc.fill_null(mask, False).to_numpy(zero_copy_only=False))
 
 
+def are_distinct(values: Column) -> bool:
+    """Sorted values, which are common, prove it without hashing."""
+    return len(values) < 2 or pc.all(pc.less(values[:-1], values[1:])).as_py() or len(pc.unique(values)) == len(values)
+
+
 def replaced(column: Column, where: np.ndarray, values: Sequence[Any]) -> Column:
     """The column with new values at these ascending positions."""
     if not len(where):

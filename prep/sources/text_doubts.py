@@ -38,11 +38,14 @@ _NOT_PROSE = re.compile(
 _NAMES_SPEECH = re.compile(
     r"(?i)(?<!con)text|txt|transcri|sentence|utterance|prompt|phrase|said|spoken|caption|subtitle|ortho|verbatim"
 )
+# Unlike `utterance_style` or `transcriber`, these promise words even where each row has only one.
+_ENDS_IN_SPEECH = re.compile(r"(?i)(te?xt|transcript(ion)?|sentence|utterance|prompt|phrase|said|spoken)s?$")
 _NAMES_ANSWER = re.compile(r"(?i)answer|output|target|response|transcri")
 _NAMES_OTHER = re.compile(
     r"(?i)note|comment|remark|desc|(?<!sub)title|summary|licen[sc]e|copyright|name$|address|author|artist|album|genre"
     r"|topic|categor|context|question|instruction|(?<![a-z])phone|token|units|accent|device|location|reason|error"
-    r"|(^|_)(id|path|file|url|lang|language|type|source|domain|status|format|tags?)$"
+    r"|translat|species|episode|podcast|browser|user_?agent|^(has|is)_"
+    r"|(^|_)(id|path|file|url|lang|language|type|source|domain|status|format|tags?|class|show|program(me)?)$"
 )
 _NESTED_TEXT = re.compile(r"(?i)\b(text|transcript|transcription|sentence): (large_)?string")
 
@@ -59,7 +62,11 @@ def _words(value: str) -> float:
 
 def _is_sentence(value: str, words: int = 3) -> bool:
     is_name = value.istitle() and value[-1].isalpha()
-    return _words(value) >= words and not is_name and not _NOT_PROSE.search(value)
+    # Such as a date, or a program and its version.
+    is_figures = len(parts := value.split()) > 2 and 2 * sum(bool(re.search("[0-9]", part)) for part in parts) >= len(
+        parts
+    )
+    return _words(value) >= words and not (is_name or is_figures) and not _NOT_PROSE.search(value)
 
 
 def _is_speech(value: str) -> bool:
@@ -90,7 +97,8 @@ def _transcripts_in(sample: pa.Table, inferred: Inferred, by_name: bool) -> tupl
                 share >= 0.5 and is_varied and _share(values, lambda value: _words(value) > 4 or value.islower()) > 0.3
             )
         elif is_named:
-            fits = share >= 0.5 or (by_name and _share(values, _is_speech) > 0.5)
+            may_be_words = distinct > _LABELS or bool(_ENDS_IN_SPEECH.search(name))
+            fits = share >= 0.5 or (by_name and may_be_words and _share(values, _is_speech) > 0.5)
         else:
             # Conversations have many turns of one word, and commands often have two.
             are_phrases = is_varied and distinct > 3 and _share(values, partial(_is_sentence, words=2)) >= 0.8

@@ -23,7 +23,7 @@ _PROBED_FILES, _TRIED_FILES = 4, 12
 # Seconds. Most rows are shorter, so their manifests are read without a look at the media.
 _LONG_ROW = 60
 # Characters a second. Speech has about fifteen.
-_SPARSE_TEXT = 0.5
+_SPARSE_TEXT, _DENSE_TEXT = 0.5, 40
 _UNIT_NAMES = {"cs": "hundredths of a second", "ms": "milliseconds", "us": "microseconds", "samples": "samples"}
 
 Media = tuple[str | None, str | None]
@@ -80,7 +80,7 @@ class TimeColumns:
         if not (usual or spelled):
             return
         sample = _Sample(records, media)
-        if spelled and self._are_segments(sample, usual | spelled, "offset" in spelled):
+        if spelled and self._are_segments(sample, usual | spelled, "offset" in spelled, roles.get("text")):
             self.roles |= spelled
             usual |= spelled
             names = " and ".join(f"'{name}'" for name in spelled.values())
@@ -108,7 +108,7 @@ class TimeColumns:
         starts = seconds("offset")
         return starts, seconds("end") - starts if "end" in roles else seconds("duration")
 
-    def _are_segments(self, sample: "_Sample", roles: Mapping[str, str], is_start_new: bool) -> bool:
+    def _are_segments(self, sample: "_Sample", roles: Mapping[str, str], is_start_new: bool, text: str | None) -> bool:
         """Times under such names as often tell where a clip was cut from, or when it was recorded."""
         starts, lengths = self._span(sample, roles)
         valid = (starts >= 0) & (lengths > 0)
@@ -124,7 +124,9 @@ class TimeColumns:
             if all(abs(lengths[row] - seconds) <= END_TOLERANCE for row, seconds in probed):
                 return False
             if all(starts[row] + lengths[row] <= seconds + END_TOLERANCE for row, seconds in probed):
-                return any(lengths[row] > END_TOLERANCE for row, _ in probed)
+                # Phone numbers or the corners of a box may fit too, but leave no time for the words.
+                has_time = not text or np.median(sample.characters(text)[valid] / lengths[valid]) < _DENSE_TEXT
+                return bool(has_time) and any(lengths[row] > END_TOLERANCE for row, _ in probed)
         return False
 
     def _are_cut(self, sample: "_Sample", roles: Mapping[str, str]) -> bool:

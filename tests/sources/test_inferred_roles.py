@@ -334,3 +334,45 @@ def test_nan_is_no_transcript_and_no_speaker(read, save):
         ("yes", "1"),
         (None, None),
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("translation", "{text}"),
+        ("episode", "Why {text}"),
+        ("recorded", "Mon Jan {n} 10:00:00 UTC 2020"),
+        ("client", "Mozilla/5.0 (X11; Linux x86_64) Firefox/{n}"),
+        ("has_transcript", "no"),
+        ("transcriber", "anna"),
+        ("utterance_style", "read"),
+    ],
+)
+def test_what_is_said_about_unlabelled_audio_raises_no_doubt(save, name, cell):
+    rows = ((f"{n}.wav", cell.format(n=n, text=text)) for n, text in enumerate(SENTENCES))
+    assert reading(save("m.csv", table(f"audio,{name}", rows))).doubts == []
+
+
+@pytest.mark.parametrize("names", ["from,to", "xmin,xmax", "start_idx,end_idx"])
+def test_numbers_that_leave_no_time_for_the_words_are_no_span(save, record, names):
+    record("a.wav", 2)
+    assert spans(save("m.csv", f"audio,{names},text\na.wav,110,420,{SENTENCES[0]}\n")) == [(None, None)]
+
+
+def test_a_length_ends_a_segment(save):
+    assert spans(save("m.csv", "audio,start,length\na.wav,2,1.5\nb.wav,3,1\n")) == [(2, 1.5), (3, 1)]
+
+
+def test_two_transcripts_of_one_file_are_noted_however_late_and_rare(save):
+    rows = [(f"u{n}", f"{min(n, 6000)}.wav", SENTENCES[n % 24], f"2020-01-0{1 + n % 2}") for n in range(6002)]
+    for some, line in ((rows, 6002), (rows[-2:], 2)):
+        found = reading(save("m.csv", table("id,audio,text,edit_time", some)))
+        assert found.doubts == []
+        assert re.search(rf"m.csv:{line}: several rows take the whole of one file.*\(2 rows\)", found.notes[0])
+
+
+def test_unlabelled_segments_are_doubted_and_ratings_are_not(save):
+    path = save("m.csv", table("audio,anfang,ende", (("a.wav", 2 * n, 2 * n + 2) for n in range(3))))
+    assert spans(path, **doubt(path).setting) == [(0, 2), (2, 2), (4, 2)]
+    path = save("m.csv", table("audio,listener,score", (("a.wav", 10 + 7 * n, 1 + n % 5) for n in range(12))))
+    assert spans(path) == [(None, None)] * 12

@@ -1,9 +1,11 @@
-"""Workbooks, as openpyxl writes them, beside the same tables in CSV."""
+"""Workbooks, as openpyxl, xlwt and odfpy write them, beside the same tables in CSV."""
 
 from datetime import time, timedelta
 
 import openpyxl
 import pytest
+import xlwt
+from odf import opendocument, table, teletype, text
 
 from prep import columns
 from prep.errors import PrepError
@@ -72,6 +74,44 @@ def test_a_sheet_gives_the_rows_of_the_same_table_in_csv(read, save, workbook, n
     rows = content(read(workbook(**SAVED[name])))
     assert repr(rows) == repr(content(read(save("m.csv", CSV))))
     assert (rows[1]["offset"], rows[1]["speaker"], rows[2]["id"]) == (61.25, "7", "1234567890123")
+
+
+def write_xls(path, rows):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("data")
+    for line, row in enumerate(rows):
+        for at, value in enumerate(row):
+            if at and line == 1 and value == rows[2][at]:
+                sheet.write_merge(1, 2, at, at, value)
+            elif value is not None and not (at and line == 2 and value == rows[1][at]):
+                sheet.write(line, at, value)
+    book.save(path)
+
+
+def write_ods(path, rows):
+    book, sheet = opendocument.OpenDocumentSpreadsheet(), table.Table(name="data")
+    for row in rows:
+        sheet.addElement(line := table.TableRow())
+        for value in row:
+            if isinstance(value, str):
+                cell = table.TableCell(valuetype="string")
+                for part in value.split("\n"):
+                    cell.addElement(paragraph := text.P())
+                    teletype.addTextToElement(paragraph, part)
+            else:
+                cell = table.TableCell() if value is None else table.TableCell(valuetype="float", value=value)
+            line.addElement(cell)
+    book.spreadsheet.addElement(sheet)
+    book.save(str(path))
+
+
+@pytest.mark.parametrize(("name", "write"), [("m.xls", write_xls), ("m.ods", write_ods)])
+def test_other_workbooks_give_the_same_rows(read, save, tmp_path, name, write):
+    write(tmp_path / name, [HEADER, *ROWS])
+    assert repr(content(read(tmp_path / name))) == repr(content(read(save("m.csv", CSV))))
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:600])
+    with pytest.raises(PrepError, match="not a whole workbook"):
+        read(tmp_path / name)
 
 
 def test_a_bad_row_has_the_number_that_the_sheet_shows(read, workbook):

@@ -116,7 +116,18 @@ def test_a_rejected_totals_row_decides_no_type(tmp_path, audio):
         version = build(tmp_path, [], splits={"train": f"m.{suffix}"}, max_unreadable=0.5)
         kept = prep.load(version)["train"].select_columns(["votes", "snr", "takes"]).to_dict()
         assert json.dumps([kept["votes"], kept["snr"]]) == "[[0, 1, 2], [0.5, 1.5, 2.5]]"
-        assert suffix == "jsonl" or json.dumps(kept["takes"]) == "[0, 1, 2]"
+        assert json.dumps(kept["takes"]) == "[0, 1, 2]"
+
+
+@pytest.mark.parametrize("cells", [[1, 2], [1.0, 2.0], [1, 2.5]])
+@pytest.mark.parametrize("is_array", [False, True])
+def test_a_rejected_fraction_leaves_json_numbers_as_they_are_without_it(read, save, cells, is_array):
+    def votes(rows):
+        path = save("m.json", json.dumps(rows) if is_array else lines(rows, "jsonl"))
+        return repr([row["votes"] for row in read(path)[:2]])
+
+    rows = [{"audio": f"{n}.wav", "votes": cell} for n, cell in enumerate(cells)]
+    assert votes([*rows, {"votes": 1.5}]) == votes(rows) == repr(pa.array(cells).to_pylist())
 
 
 @pytest.mark.parametrize(
