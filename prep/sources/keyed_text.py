@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from prep.sources.cell_kinds import SENTENCE, count_words
 from prep.sources.formats import table
 from prep.sources.json_files import read_document
-from prep.sources.lists import find_layout, read_list, refuse_doubt
-from prep.sources.media_tree import TEXT_NAME
+from prep.sources.lists import UnclearColumns, find_layout, read_list, refuse_doubt
+from prep.sources.media_tree import TEXT_NAME, TRANSCRIPT_NAME
 from prep.sources.paths import SPREADSHEETS
 from prep.sources.probe import Probe
 from prep.sources.records import Records
@@ -26,10 +27,12 @@ from prep.sources.text_files import plain_name
 ABOUT_CORPUS = re.compile(
     r"(?i)read_?me|licen[cs]e|copying|copyright|notice|change_?log|changes|citation|authors|credits|acknowledg|terms|"
     r"attribution|checksum|md5|sha[0-9]|requirements|^(notes?|info|about|version|update|sources?|urls?|log)s?(\.|$)|"
-    r"^(speakers?|spk|chapters|books|readers?|meta_?info)|speaker.?info"
+    r"^(speakers?|spk|chapters|books|readers?|meta_?info)|speaker.?info|utt2spk|spk2|"
+    r"^(?!.*transcri).*(?<![a-z])(comments?|remarks?|descriptions?|errors?|errata|fail(ed|ures?)|rejected|skipped|"
+    r"issues|protocols?)(?![a-z])"
 )
 LIST_SUFFIXES = (".txt", ".list", ".lst", ".psv", ".data", ".trn", ".trans", ".transcription", ".text", ".scp")
-SENTENCE = re.compile(r"([^\W\d]+[,']? ){3}[^\W\d]|[\u0e00-\u0eff\u3040-\u9fff]{5}")
+_CLASSES = 50
 _CARRIED = ("speaker", "lang")
 
 
@@ -68,14 +71,24 @@ def is_list_name(name: str) -> bool:
     return suffix in (*LIST_SUFFIXES, *table.SUFFIXES) and not ABOUT_CORPUS.search(name)
 
 
+def _are_classes(texts: list[str]) -> bool:
+    distinct = set(texts)
+    return 0 < 2 * len(distinct) <= len(texts) and len(distinct) <= _CLASSES and max(map(count_words, distinct)) <= 3
+
+
 def _from_list(path: Path, probe: Probe, source: Source, is_known: Callable[[str], bool]) -> Iterator[Records]:
     layout = find_layout(probe.lines, source, is_known)
     # One word for each file is as often a class or a speaker.
-    is_named = re.search(r"(?i)transcri|(?<![a-z])(trans|text|words|sentences|prompts|metadata)", path.stem)
+    is_named = TRANSCRIPT_NAME.search(path.stem)
     if not layout or not (layout.naming.has_sentences or is_named):
         return
     refuse_doubt(path, layout.naming)
-    for records in read_list(path, layout, source):
+    for number, records in enumerate(read_list(path, layout, source)):
+        if not (is_named or number) and _are_classes(texts := trimmed(records.fields["text"]).drop_null().to_pylist()):
+            raise UnclearColumns(
+                f"{path}:1: a few phrases, such as {texts[0]!r:.40}, recur as classes do. If they are what is said, "
+                "make this file the source."
+            )
         records.fields["key"] = records.fields.pop("audio" if "audio" in records.fields else "id")
         yield records
 

@@ -7,19 +7,17 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+from prep.sources.cell_kinds import EMOTION, GENDER, NUMBER, UNSPACED
 from prep.sources.paths import MEDIA_FILE
 
-# Scripts that are written without spaces, from Thai to the Han characters.
-_UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 _SENTENCE_MARK = re.compile(r"[.!?…]\W*$|[,。！？，、।؟]")
-_INTEGER, _NUMBER = re.compile(r"[0-9]+"), re.compile(r"[-+]?[0-9]+([.,][0-9]+)?|[0-9]+(:[0-9]{2}){1,2}([.,][0-9]+)?")
+_INTEGER = re.compile(r"[0-9]+")
 _DIGIT_STRING = re.compile(r"[0-9]+( [0-9]+)+")
 _CODE = re.compile(r"(?=.*[0-9_])[A-Za-z0-9_.#-]*[A-Za-z0-9]")
 _OTHER_FILE = re.compile(r"^[a-z]+://\S+$|^\S+\.(npy|npz|pt|txt|lab|json|TextGrid|png|jpg)$")
 _IPA = re.compile("[ˈˌːəɪʊɹɐɚɡʃʒ↑↓→]")
+_KANA = re.compile("[\u3040-\u30ff]{5,}")
 _PINYIN = re.compile(r"[a-zA-Z]+[0-5]")
-_GENDER = re.compile(r"(?i)[mf]|(fe)?male")
-_EMOTION = re.compile(r"(?i)neutral|happy|sad|angry|surprised?|fear(ful)?|disgust(ed)?|calm|excited")
 # The codes that TTS toolkits use. All of ISO 639 would take too many speakers' initials for languages.
 _LANGUAGE = re.compile(
     r"(?i)(ar|bn|cs|da|de|el|en|es|fa|fi|fr|he|hi|hu|id|it|ja|jp|ko|kr|nl|no|pl|pt|ro|ru|sv|sw|ta|th|tr|uk|ur|vi|yue|zh)"
@@ -42,7 +40,7 @@ def _is_name(value: str) -> bool:
     """As a speaker or a label is written: one word, or a few with capitals."""
     if _SENTENCE_MARK.search(value):
         return False
-    if _UNSPACED.search(value):
+    if UNSPACED.search(value):
         return len(value) <= 4
     words = value.split()
     return len(words) == 1 or (len(words) <= 3 and all(word[0].isupper() or word.isdigit() for word in words))
@@ -50,10 +48,15 @@ def _is_name(value: str) -> bool:
 
 def _is_phonetic(value: str) -> bool:
     words = value.split()
-    if _UNSPACED.search(value):
+    if UNSPACED.search(value):
         return False
     spelt_out = len(words) >= 4 and sum(map(len, words)) <= 2 * len(words)
     return spelt_out or bool(_IPA.search(value)) or 2 * len(_PINYIN.findall(value)) > len(words)
+
+
+def _is_spelt_in_phones(value: str) -> bool:
+    """Alone, `spk1` would pass for pinyin."""
+    return " " in value and _is_phonetic(value)
 
 
 @dataclass
@@ -81,6 +84,10 @@ class _Column:
     def repeats(self) -> bool:
         return self.variety <= 0.5
 
+    @property
+    def spelling(self) -> list[str]:
+        return [cell.casefold() for cell in self.cells]
+
     @cached_property
     def has_letters(self) -> bool:
         return any(re.search(r"[^\W\d_]", value) for value in self.values)
@@ -106,7 +113,8 @@ def _normalises(first: _Column, later: _Column) -> bool:
         words, letters = re.findall(r"[^\W\d_]+", raw.casefold()), re.sub(r"[\W\d_]+", "", spelt.casefold())
         if re.search(r"\d", raw) and 2 * sum(word in letters for word in words) >= len(words):
             return True
-        return ratio("".join(words), letters) >= 60
+        is_in_kana = _KANA.fullmatch(letters) and UNSPACED.search(raw) and len(letters) >= len("".join(words))
+        return bool(is_in_kana) or ratio("".join(words), letters) >= 60
 
     if later.mostly(_is_phonetic) and not first.mostly(_is_phonetic):
         return False
@@ -132,7 +140,7 @@ def _text_columns(free: list[_Column], keys: _Column) -> list[_Column]:
         lambda column: column.has_letters,
         lambda column: not column.only(_CODE),
         lambda column: not column.mostly(_is_name),
-        lambda column: not any(map(column.only, (_LANGUAGE, _GENDER, _EMOTION))),
+        lambda column: not any(map(column.only, (_LANGUAGE, GENDER, EMOTION))),
         lambda column: not column.mostly(_is_phonetic),
         lambda column: column.variety > 0.8 or (not column.repeats and column.mostly(_SENTENCE_MARK.search)),
         lambda column: not column.is_part_of(keys),
@@ -153,7 +161,11 @@ def _speaker_column(labels: list[_Column], keys: _Column) -> _Column | None:
     named = [
         column
         for column in labels
-        if column.only(_INTEGER) or (not column.only(_NUMBER) and (column.repeats or column.mostly(_is_name)))
+        if column.only(_INTEGER)
+        or (
+            not (column.only(NUMBER) or column.mostly(_is_spelt_in_phones))
+            and (column.repeats or column.mostly(_is_name))
+        )
     ]
     in_names = [column for column in named if column.is_part_of(keys)]
     return next(iter(in_names or filter(is_speaker, named)), None)
@@ -183,12 +195,16 @@ def name_columns(rows: Sequence[Sequence[str]], is_known: Callable[[str], bool] 
         return None
 
     wordy = [column for column in free if column.has_letters and not column.only(_CODE)]
-    pairs = (pair for pair in pairwise(wordy) if not (pair[0].repeats and pair[0].mostly(_is_name)))
+    pairs = (
+        (first, later)
+        for first, later in pairwise(wordy)
+        if not (first.repeats and first.mostly(_is_name)) or first.spelling == later.spelling
+    )
     raw, spelt = next((pair for pair in pairs if _normalises(*pair)), (None, None))
     text, *rivals = [spelt] if spelt else _text_columns(free, keys)
     names |= {text.position: "text"} | ({raw.position: "raw_text"} if raw else {})
     labels = [column for column in free if column.position not in names]
-    for name, pattern in (("lang", _LANGUAGE), ("gender", _GENDER), ("emotion", _EMOTION)):
+    for name, pattern in (("lang", _LANGUAGE), ("gender", GENDER), ("emotion", EMOTION)):
         if found := [column for column in labels if column.only(pattern)]:
             names[found[-1].position] = name
             labels.remove(found[-1])
@@ -201,9 +217,9 @@ def name_columns(rows: Sequence[Sequence[str]], is_known: Callable[[str], bool] 
     # A romanised reading or a translation follows the transcript, in another script.
     if rivals := [rival for rival in rivals if text.is_latin or not rival.is_latin]:
         doubt = f"either column {text.position + 1} or column {rivals[0].position + 1} could be the transcript"
-    elif (text.only(_NUMBER) or text.only(_CODE)) and (text.repeats or len(free) > 1):
+    elif (text.only(NUMBER) or text.only(_CODE)) and (text.repeats or len(free) > 1):
         doubt = f"column {text.position + 1} holds numbers or codes, and none holds words"
-    elif _may_be_times([column for column in labels if column.only(_NUMBER)], keys):
+    elif _may_be_times([column for column in labels if column.only(NUMBER)], keys):
         doubt = "its numbers may be the start and the end or length of a segment"
     has_sentences = not text.mostly(_is_name) and text.mostly(re.compile(r"[^\W\d_]").search)
     return Naming(tuple(names.get(n, f"column_{n + 1}") for n in range(len(every))), has_sentences, doubt)

@@ -60,15 +60,11 @@ class MediaFinder:
                 index.setdefault(nfc(name.rpartition(".")[0]), []).append(folder + name)
         return index
 
-    @cached_property
-    def _folder_names(self) -> set[str]:
-        return {name for folder in self._tree.media for name in folder.split("/")}
-
     def _look_up(self, written: str) -> str | None:
         """The one file of this name whose folders agree best with those written."""
         *folders, name = tidy(written).split("/")
         found = self._by_stem.get(MEDIA.sub("", nfc(name)), [])
-        if folders and folders[-1] in self._folder_names:
+        if folders and folders[-1] in self._tree.folder_names:
             found = [path for path in found if folders[-1] in path.split("/")]
         if len(found) < 2:
             return next(iter(found), None)

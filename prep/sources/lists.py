@@ -11,9 +11,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from prep.errors import PrepError
+from prep.sources.cell_kinds import NUMBER
 from prep.sources.delimited import read_delimited
 from prep.sources.dialect import Dialect
 from prep.sources.list_columns import Naming, name_columns
+from prep.sources.paths import MEDIA_FILE
 from prep.sources.records import MALFORMED, Records
 from prep.sources.spec import Source
 from prep.sources.tables import Column, trimmed
@@ -108,7 +110,28 @@ def _matched(lines: Sequence[str], pattern: str, is_known: Callable[[str], bool]
         return None
     if 2 * sum(bool(re.match(r"(\S+ )?([0-9]+\.[0-9]+\s+){2}", text)) for _, text in rows) > len(rows):
         naming = naming._replace(doubt="its numbers may be the start and the end or length of a segment")
+    elif pattern == _PATTERNS[-1] and (wider := _with_more_columns(rows)):
+        return wider
     return Layout(naming, pattern=pattern)
+
+
+def _is_speaker(word: str, key: str) -> bool:
+    is_code_in_key = word != key and key.startswith(word) and re.fullmatch(r"[A-Za-z_-]+[0-9]+", word)
+    return bool(is_code_in_key or re.fullmatch(r"(?i)(speaker|spkr?)[-_]?[0-9]+", word))
+
+
+def _with_more_columns(rows: list[tuple[str, str]]) -> Layout | None:
+    """Spaces may part more than a name from its text, as in `id speaker text` and wav2letter's `id file size text`."""
+    words = [(key, *[*text.split(maxsplit=2), "", ""][:2]) for key, text in rows]
+    if all(re.search(MEDIA_FILE, first) for _, first, _ in words):
+        has_sizes = all(NUMBER.fullmatch(second) for _, _, second in words)
+        names = ("id", "audio", "size", "text") if has_sizes else ("id", "audio", "text")
+    elif all(second and _is_speaker(first, key) for key, first, second in words):
+        names = ("id", "speaker", "text")
+    else:
+        return None
+    cells = "".join(rf"(?P<{name}>[^\s]+)\s+" for name in names[:-1])
+    return Layout(Naming(names, has_sentences=True), pattern=f"^{cells}(?P<text>.*)$")
 
 
 def find_layout(lines: Sequence[str], source: Source, is_known: Callable[[str], bool] | None = None) -> Layout | None:

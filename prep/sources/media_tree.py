@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -27,6 +27,14 @@ TEXT_NAME = re.compile(
     r"(?i)transcri|(?<![a-z])(trans|te?xts?|labs?|labels?|prompts?|sentences?|scripts?|captions?|subtitles?|subs|"
     r"annotations?|align(ments?|s)?|content|etc|metadata|line_index)(?![a-z])"
 )
+# Labels, captions and annotations may be other text. These names promise what was said.
+TRANSCRIPT_NAME = re.compile(
+    r"(?i)transcri|(?<![a-z])(trans|te?xts?|words|sentences|prompts|content|metadata)(?![a-z])"
+)
+_OTHER_TEXT = re.compile(
+    r"(?i)translat|phonetic|phonem|pinyin|lexicon|licen[cs]e|(description|comment)s?/"
+    r"|(?<![a-z])(phon(es?|ics?)|hyps?|hypothes[ie]s|preds?|predict[a-z]*|vad|events?)(?![a-z])"
+)
 _LEVELS_UP = 3
 
 
@@ -42,6 +50,15 @@ class MediaTree:
     """The tar and member of each file that is not loose."""
     unread: set[str] = field(default_factory=set)
     """The names of folders near by whose media is no part of the tree."""
+
+    @cached_property
+    def folder_names(self) -> set[str]:
+        """Of the folders that media lies in or below."""
+        return {name for folder in self.media for name in folder.split("/")} - {""}
+
+    def is_other_text(self, path: str) -> bool:
+        """Whether a path is named for translations, phones or the like. Calls may lie in a folder `phone` too."""
+        return bool(_OTHER_TEXT.search("/".join(name for name in path.split("/") if name not in self.folder_names)))
 
 
 def listings(root: Path) -> Iterator[tuple[str, list[str]]]:

@@ -16,7 +16,7 @@ from prep.errors import PrepError
 from prep.outputs import is_output_file
 from prep.remote.client import RemoteError
 from prep.sources.keyed_text import KeyedText, is_list_name, read_keyed
-from prep.sources.media_tree import MEDIA, MEDIA_FOLDER, TEXT_NAME, MediaTree
+from prep.sources.media_tree import MEDIA, MEDIA_FOLDER, TEXT_NAME, TRANSCRIPT_NAME, MediaTree
 from prep.sources.spec import Source
 from prep.sources.spellings import nfc
 from prep.sources.split_names import split_of_folder
@@ -25,11 +25,9 @@ from prep.sources.transcripts import holds_measurements, holds_phones, parse_tra
 
 TRANSCRIPT_SUFFIXES = (
     *(".txt", ".normalized.txt", ".lab", ".align", ".TXT", ".original.txt", ".transcription.txt", ".trans.txt"),
-    *(".wav.txt", ".mp3.txt", ".flac.txt", ".wav.trn", ".json"),
+    *(".wav.txt", ".mp3.txt", ".flac.txt", ".wav.trn", ".text", ".trans", ".json"),
 )
-NOT_TRANSCRIPTS = re.compile(r"(?i)translat|phon(e|ic)|pinyin|lexicon|(?<![a-z])(hyp|pred)")
 _SUFFIX = re.compile(f"({'|'.join(map(re.escape, TRANSCRIPT_SUFFIXES))})$")
-_SURELY_TEXT = re.compile(r"(?i)transcri|(?<![a-z])(trans|te?xts?|content|metadata)(?![a-z])")
 _SAME_UTTERANCE = re.compile(rf"{MEDIA.pattern}|[-_]mic[0-9]$")
 
 
@@ -62,6 +60,11 @@ class Pairs:
 
     def __bool__(self) -> bool:
         return bool(self.files or self.lines)
+
+    def found_apart(self) -> list[str]:
+        """The text files in use that do not lie beside their media under its name."""
+        own = (file for (folder, stem), file in self.files.items() if not file.startswith(f"{folder}{stem}."))
+        return list(dict.fromkeys([*own, *(line.table.file for line in self.lines.values())]))
 
 
 def utterances_in(folder: str, names: Iterable[str]) -> dict[Utterance, list[str]]:
@@ -112,7 +115,7 @@ class Pairing:
     @cached_property
     def _parting_names(self) -> set[str]:
         """The names of folders that tell media apart, such as those of splits, speakers and chapters."""
-        names = {name for folder in self.tree.media for name in _parts(folder)} | self.tree.unread
+        names = self.tree.folder_names | self.tree.unread
         steps = {(folder[: cut.start()], cut[0]) for folder in self.tree.others for cut in re.finditer("[^/]+", folder)}
         steps = {(parent, name) for parent, name in steps if not (TEXT_NAME.search(name) or MEDIA_FOLDER.search(name))}
         # Where text is sorted by speaker, a speaker who has no audio is one too.
@@ -190,7 +193,7 @@ class Pairing:
     def _own_files(self) -> Iterator[tuple[str, str, str]]:
         """The folder, stem and suffix of each text file that is named like some media."""
         for folder, names in self.tree.others.items():
-            for found in filter(None, map(_SUFFIX.search, () if NOT_TRANSCRIPTS.search(folder) else names)):
+            for found in filter(None, map(_SUFFIX.search, () if self.tree.is_other_text(folder) else names)):
                 if found[0] in self._suffixes and nfc(stem := found.string[: found.start()]) in self._by_stem:
                     yield folder, stem, found[0]
 
@@ -209,7 +212,7 @@ class Pairing:
             file, found = folder + stem + suffix, self._named(stem, scope := self._scope(folder))
             if near := [utterance for utterance in found if utterance.folder == folder]:
                 found = near
-            rank = (len(scope), bool(_SURELY_TEXT.search(folder)), -self._suffixes.index(suffix))
+            rank = (len(scope), bool(TRANSCRIPT_NAME.search(folder)), -self._suffixes.index(suffix))
             for utterance in filter(wanted.__contains__, found):
                 earlier, other = best.get(utterance, ((), ""))
                 if rank > earlier:
@@ -229,7 +232,7 @@ class Pairing:
             for name in lists if len(lists) < 500 else [name for name in lists if TEXT_NAME.search(name[:-4])]:
                 file, scope = folder + name, self._scope(folder, name.partition(".")[0])
                 if (
-                    NOT_TRANSCRIPTS.search(file)
+                    self.tree.is_other_text(file)
                     or (scope and not folders.within(scope))
                     or is_output_file(self.tree.root / file)
                 ):
@@ -244,7 +247,7 @@ class Pairing:
 
     def _listed(self, wanted: set[Utterance], pairs: Pairs) -> None:
         ranked = [
-            ((len(scope), bool(_SURELY_TEXT.search(table.file.rpartition(".")[0] or table.file))), table, scope)
+            ((len(scope), bool(TRANSCRIPT_NAME.search(table.file.rpartition(".")[0] or table.file))), table, scope)
             for table, scope in self._lists(wanted, pairs)
         ]
         ranks: dict[KeyedText, tuple[int, bool]] = {table: rank for rank, table, _ in ranked}

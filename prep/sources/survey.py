@@ -182,7 +182,8 @@ def _sample(entry: Entry, survey: Survey) -> pa.Table:
             return _sample(entry, survey)
         survey.warnings.append(doubt.message)
     if manifest.format == "folder":
-        survey.warnings += manifest.notes
+        # That the text comes from within the folder is for a run's summary to say.
+        survey.warnings += [note for note in manifest.notes if f"come from {manifest.path}/" not in note]
         _count_gaps(entry, rows, survey)
     return rows
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep import columns
+from prep.sources.cell_kinds import EMOTION, NUMBER, UNSPACED, count_words
 from prep.sources.doubts import Doubt, Inferred, choice, filled, has_text, place, spread
 from prep.sources.paths import MEDIA_FILE
 from prep.sources.tables import trimmed
@@ -20,9 +21,6 @@ _SAMPLE = 500
 _LABELS, _LABEL_ROWS = 12, 16
 # A corpus of more sentences than this has no instruction for a transcript.
 _PROMPTS = 5
-# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no spaces between words.
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
-_NUMBER = re.compile(r"[-+]?[0-9]+([.,:][0-9]+)*")
 _CODE = re.compile(r"(?i)[a-z0-9_.-]*[0-9][a-z0-9_.-]*|(speaker|spk|spkr)[ _-]?\w{1,3}")
 _PLACEHOLDER = re.compile(
     r"(?i)\W*(n/?a|nan|none|null|nil|todo|tbd|unk|unknown|dummy|placeholder|empty|true|false|text"
@@ -30,7 +28,7 @@ _PLACEHOLDER = re.compile(
 )
 _USUAL_LABEL = re.compile(
     r"(?i)(fe)?male|train(ing)?|dev|valid(at(ed|ion))?|en|zh|[a-z]{2}[-_][a-z]{2}|english|default|narrator|agent|customer"
-    r"|neutral|happy|sad|angry|fear(ful)?|disgust(ed)?|surprised?|calm|positive|negative|clean|noisy|\w+_\w+"
+    rf"|{EMOTION.pattern.removeprefix('(?i)')}|positive|negative|clean|noisy|\w+_\w+"
 )
 _NOT_PROSE = re.compile(
     rf"(?i)^(\[\W|\{{\W|/|[a-z]:\\)|://|{MEDIA_FILE.removeprefix('(?i)')}|\w\.(txt|lab|json|npy|pt)$"
@@ -54,30 +52,24 @@ def _share(values: Sequence[str], test: Callable[[str], object]) -> float:
     return sum(map(bool, map(test, values))) / len(values) if values else 0.0
 
 
-def _words(value: str) -> float:
-    """About how many words of letters there are."""
-    unspaced = len(_UNSPACED.findall(value)) if len(value.split()) < 3 else 0
-    return unspaced / 2 or sum(any(map(str.isalpha, word)) for word in value.split())
-
-
 def _is_sentence(value: str, words: int = 3) -> bool:
     is_name = value.istitle() and value[-1].isalpha()
     # Such as a date, or a program and its version.
     is_figures = len(parts := value.split()) > 2 and 2 * sum(bool(re.search("[0-9]", part)) for part in parts) >= len(
         parts
     )
-    return _words(value) >= words and not (is_name or is_figures) and not _NOT_PROSE.search(value)
+    return count_words(value) >= words and not (is_name or is_figures) and not _NOT_PROSE.search(value)
 
 
 def _is_speech(value: str) -> bool:
-    return bool(_words(value)) and not (
+    return bool(count_words(value)) and not (
         _CODE.fullmatch(value) or _PLACEHOLDER.fullmatch(value) or _NOT_PROSE.search(value)
     )
 
 
 def _is_label(value: str) -> bool:
-    is_name = value.istitle() and _words(value) < 4
-    return (_words(value) < 2 or is_name) and value[-1] not in ".!?…。！？।؟"
+    is_name = value.istitle() and count_words(value) < 4
+    return (count_words(value) < 2 or is_name) and value[-1] not in ".!?…。！？।؟"
 
 
 def _transcripts_in(sample: pa.Table, inferred: Inferred, by_name: bool) -> tuple[str, str] | None:
@@ -94,7 +86,9 @@ def _transcripts_in(sample: pa.Table, inferred: Inferred, by_name: bool) -> tupl
         share, is_varied = _share(values, _is_sentence), 2 * distinct > len(values)
         if label in speaker:
             fits = (
-                share >= 0.5 and is_varied and _share(values, lambda value: _words(value) > 4 or value.islower()) > 0.3
+                share >= 0.5
+                and is_varied
+                and _share(values, lambda value: count_words(value) > 4 or value.islower()) > 0.3
             )
         elif is_named:
             may_be_words = distinct > _LABELS or bool(_ENDS_IN_SPEECH.search(name))
@@ -162,7 +156,7 @@ def _agree(sample: pa.Table, name: str) -> bool:
     if name not in sample.column_names:
         return True
     said, other = (re.findall(r"\w+", " ".join(filled(sample[each])).lower()) for each in (columns.TEXT, name))
-    return _share(other, set(said).__contains__) > 0.5 or not _share(said, lambda word: not _UNSPACED.search(word))
+    return _share(other, set(said).__contains__) > 0.5 or not _share(said, lambda word: not UNSPACED.search(word))
 
 
 def _what_else(rows: pa.Table, sample: pa.Table, rival: str | None, judges_words: bool) -> str | None:
@@ -175,7 +169,7 @@ def _what_else(rows: pa.Table, sample: pa.Table, rival: str | None, judges_words
         return f"the rows' {role}"
     if _are_file_names(sample, texts):
         return "names of files"
-    if _share(texts, lambda text: _NUMBER.fullmatch(text) or _CODE.fullmatch(text)) >= 0.9:
+    if _share(texts, lambda text: NUMBER.fullmatch(text) or _CODE.fullmatch(text)) >= 0.9:
         total, distinct = int(has_text(rows).sum()), pc.count_distinct(trimmed(rows[columns.TEXT])).as_py()
         are_measures = len(texts) > 3 and _share(texts, lambda text: re.fullmatch(r"-?[0-9]+[.:][0-9:.]+", text)) > 0.8
         if rival or are_measures or (total > 1 and distinct == 1) or (total >= 6 and 3 * distinct <= total):

@@ -2,9 +2,11 @@
 
 import posixpath
 import re
+from itertools import pairwise
 
 from pydantic_core import from_json
 
+from prep.sources.cell_kinds import count_words
 from prep.sources.roles import assign_roles
 from prep.sources.text_files import decode, read_small
 
@@ -12,8 +14,10 @@ _PAUSES = ("sil", "sp", "pau", "h#", "<sil>")
 _TIME = r"[0-9]+(?:\.[0-9]+)?"
 _TIMED = re.compile(rf"({_TIME})\s+({_TIME})(?:\s+(.*))?")
 _CLOCK = r"[0-9]+:[0-9:.,]+"
-# As Whisper prints its segments.
-_CLOCK_SPAN = re.compile(rf"^\[{_CLOCK} *-+> *{_CLOCK}\]\s*")
+# As Whisper prints its segments, or as a typist marks where each line starts.
+_STAMP = re.compile(rf"^\[{_CLOCK}( *-+>? *{_CLOCK})?\]\s*")
+_CUE = re.compile(rf"{_CLOCK} --> {_CLOCK}")
+_ACTIVITY = {"speech", "nonspeech", "non-speech", "nospeech", "silence", "noise", "music", *_PAUSES}
 # A tenth of a second, at 16 kHz.
 _FEWEST_SAMPLES = 1600
 
@@ -27,15 +31,19 @@ def _without_times(name: str, lines: list[str]) -> list[str] | None:
     start, end = float(spans[0][1]), float(spans[-1][2])
     if any(float(span[1]) > float(span[2]) for span in spans):
         return None
-    in_seconds = all("." in span[2] for span in spans) and (len(spans) > 1 or "\t" in lines[0])
+    # One line may as well open with two numbers that were spoken.
+    is_precise = count_words(labels[0]) >= 4 and re.match(r"(0\.0+|[0-9]+\.[0-9]{2,})\s", lines[0])
+    in_seconds = all("." in span[2] for span in spans) and (len(spans) > 1 or "\t" in lines[0] or is_precise)
     is_timit = re.search(r"(?i)(^|/)s[aix][0-9]+\.[^/]*$", name)
     in_samples = end - start >= _FEWEST_SAMPLES and (spans[0][1] == "0" or is_timit or len(spans) > 1)
     return labels if in_seconds or in_samples else None
 
 
 def holds_phones(text: str) -> bool:
-    """Whether a label file has a timed phone on each line, as Festival's and HTS's have."""
+    """Whether a label file has a timed phone on each line, as Festival's and HTS's have, or only marks speech."""
     labels = [span[3] or "" for line in text.splitlines() if (span := _TIMED.fullmatch(line.strip()))]
+    if "speech" in labels and _ACTIVITY.issuperset(labels):
+        return True
     if len(labels) < 3:
         return False
     return all(len(label) <= 3 for label in labels) or all("-" in label and "+" in label for label in labels)
@@ -58,7 +66,7 @@ def _text_of_json(text: str) -> str:
 
 def parse_transcript(name: str, text: str) -> str:
     """The words in a transcript's file. Raises `ValueError` or `OSError` if it has none to give."""
-    if name.endswith(".json"):
+    if name.endswith(".json") or re.match(r'(?s)\s*\{.*"text"\s*:', text):
         return _text_of_json(text)
     if not (lines := [line.strip() for line in text.splitlines() if line.strip()]):
         return ""
@@ -76,8 +84,12 @@ def parse_transcript(name: str, text: str) -> str:
         return lines[0].removeprefix("Text:").strip()
     if lines[0][0].isdigit() and (labels := _without_times(name, lines)):
         return " ".join(label for label in labels if label not in _PAUSES)
-    if lines[0][0] == "[" and all(map(_CLOCK_SPAN.match, lines)):
-        return " ".join(filter(None, (_CLOCK_SPAN.sub("", line) for line in lines)))
+    if lines[0][0] == "[" and all(map(_STAMP.match, lines)):
+        return " ".join(filter(None, (_STAMP.sub("", line) for line in lines)))
+    if "-->" in text and any(map(_CUE.match, lines[:3])):
+        # Subtitles under another ending. A cue's number stands above its times.
+        words = (line for line, below in pairwise([*lines, ""]) if not (line.isdigit() and _CUE.match(below)))
+        return " ".join(line for line in words if line != "WEBVTT" and not _CUE.match(line))
     first, *rest = lines[0].split(maxsplit=1)
     if rest and len(first) > 3 and name.rpartition("/")[2].startswith(f"{first}.") and re.search(r"\D\d", first):
         # A line that was cut from a list still starts with its id.

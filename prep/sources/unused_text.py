@@ -5,14 +5,16 @@ import re
 
 from prep.errors import PrepError
 from prep.outputs import is_output_file
-from prep.sources.keyed_text import ABOUT_CORPUS, SENTENCE, is_list_name
+from prep.sources.cell_kinds import SENTENCE
+from prep.sources.keyed_text import ABOUT_CORPUS, is_list_name
 from prep.sources.lists import UnclearColumns
 from prep.sources.media_tree import MediaTree
-from prep.sources.pairing import NOT_TRANSCRIPTS, Pairs
+from prep.sources.pairing import Pairs
 from prep.sources.probe import Probe
 
 _FOR_SPEECH = (".srt", ".vtt", ".ass", ".sbv", ".textgrid", ".stm", ".ctm", ".trs", ".trn", ".eaf", ".cha", ".wrd")
-_DOCUMENTS = (".txt", ".lab", ".doc", ".docx", ".odt", ".rtf", ".xml")
+_FOR_SPEECH += (".mlf", ".lrc", ".ttml")
+_DOCUMENTS = (".txt", ".lab", ".doc", ".docx", ".odt", ".rtf", ".xml", ".md")
 _NAMED_FOR_TEXT = re.compile(r"(?i)transcri|(?<![a-z])(trans|te?xts?|prompts?|sentences?|scripts?)(?![a-z])")
 _STRUCTURED = (".json", ".jsonl", ".yaml", ".yml", ".xml", ".csv", ".tsv")
 _TEXT_FIELD = re.compile(r"(?i)(transcri\w*|sentence|(?<![a-z])(text|utt(erance)?))s?(\"?\s*[:,;\t\n]|>)")
@@ -33,12 +35,12 @@ def _speaks_of(tree: MediaTree, file: str, stems: set[str], is_legible: bool) ->
         return False
     sentences = list(filter(SENTENCE.search, lines)) if is_legible else lines
     if 2 * sum(not stems.isdisjoint(_CODE.findall(line)) for line in sentences) > len(lines):
-        return not _describes_media(lines[0])
+        return not _describes_media(f"{lines[0]}\t{sentences[0]}")
     return len(sentences) == len(lines) == len(stems) > 1 and file.endswith(".txt")
 
 
 def _describes_media(header: str) -> bool:
-    return bool(re.search(r"(?i)(^|[,;\t\"])(title|description|comments?|notes?|artist)([,;\t\"]|$)", header))
+    return bool(re.search(r"(?i)(^|[,;\t\"<])(title|description|comments?|notes?|artist)([,;\t\">]|$)", header))
 
 
 def _has_text_field(tree: MediaTree, file: str, stems: set[str], is_twin: bool) -> bool:
@@ -62,12 +64,13 @@ def unused_text(tree: MediaTree, pairs: Pairs) -> list[str]:
     stems = {name.partition(".")[0] for names in tree.media.values() for name in names}
     sure, plain, structured = list(pairs.unmatched), [], []
     for folder, names in tree.others.items():
+        is_code = "script" in folder and any(name.endswith((".py", ".sh", ".pl")) for name in names)
         for name in () if folder in pairs.measurements else names:
             stem, suffix = os.path.splitext(name.lower())
             is_document, is_twin = suffix in _DOCUMENTS, name.partition(".")[0] in stems
-            if NOT_TRANSCRIPTS.search(folder + name) or (ABOUT_CORPUS.search(name) and not is_twin):
+            if tree.is_other_text(folder + name) or (ABOUT_CORPUS.search(name) and not is_twin):
                 continue
-            is_named = _NAMED_FOR_TEXT.search(folder + stem) and (
+            is_named = _NAMED_FOR_TEXT.search(stem if is_code else folder + stem) and (
                 is_document or suffix in _STRUCTURED or is_list_name(name)
             )
             if suffix in _FOR_SPEECH or is_named or (is_document and is_twin and suffix != ".xml"):
@@ -75,7 +78,7 @@ def unused_text(tree: MediaTree, pairs: Pairs) -> list[str]:
                 continue
             if suffix in _STRUCTURED and not name.endswith(".info.json"):
                 structured.append((folder + name, is_twin))
-            if is_list_name(name):
+            if is_list_name(name) or (suffix in _STRUCTURED and not is_twin):
                 plain.append(folder + name)
     sure += [file for file, is_twin in structured[:_OPENED] if _has_text_field(tree, file, stems, is_twin)]
     numbered = [file for file in plain if re.search(r"[0-9][^/]*\.txt$", file)]

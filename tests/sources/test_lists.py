@@ -131,3 +131,17 @@ def test_a_header_in_other_words_is_no_row(tmp_path, read, options):
 def test_a_keyword_that_is_a_columns_usual_name_makes_no_header(tmp_path, read):
     words = ["yes", "stop", "text"] * 2
     assert [row["text"] for row in read(corpus_with(tmp_path, "metadata.csv", "u{n}|{text}|0", texts=words))] == words
+
+
+@pytest.mark.parametrize(
+    ("raw", "text"),
+    [(["Yes", "No"], ["yes", "no"]), (["天気が良い。", "駅まで歩く。"], ["てんきがよい。", "えきまであるく。"])],
+)
+def test_a_third_column_in_lower_case_or_kana_is_the_text(tmp_path, read, raw, text):
+    write(tmp_path, {"metadata.csv": lines(f"u{n}|{raw[n % 2]}|{text[n % 2]}" for n in range(6))})
+    assert [row["text"] for row in read(tmp_path)] == text * 3
+
+
+def test_phones_are_no_speaker(tmp_path, read):
+    corpus = corpus_with(tmp_path, "metadata.csv", "u{n}|{text}|DH AH0 K EH1 T AH0 L", count=2)
+    assert [(row["text"], row.get("speaker")) for row in read(corpus)] == [(text, None) for text in ENGLISH[:2]]

@@ -7,6 +7,7 @@ from shipped import ENGLISH, init, lines, rows_of, summary, write
 
 from prep import columns
 from prep.errors import PrepError
+from prep.sources.splits import Split, read_splits
 from prep.sources.transcripts import parse_transcript
 
 ONE, TWO, THREE = ENGLISH[:3]
@@ -24,7 +25,11 @@ def texts(rows):
         {"txt/a1.txt": ONE, "txt/a2.txt": TWO, "translations/a1.txt": THREE, "other/a2.txt": THREE},
         {"wav/a1.wav.txt": ONE, "wav/a2.wav.txt": TWO},
         {"wav/a1.json": json.dumps({"text": ONE}), "wav/a2.json": json.dumps({"text": TWO})},
+        {"wav/a1.text": ONE, "wav/a2.trans": TWO},
         {"text": f"a2 {TWO}\na1 {ONE}\n"},
+        {"text": f"a2 spk2 {TWO}\na1 spk1 {ONE}\n"},
+        {"all.lst": f"a1 wav/a1.wav 900.5 {ONE}\na2 wav/a2.wav 1200.0 {TWO}\n"},
+        {"transcripts_with_errors.txt": f"a2 {TWO}\na1 {ONE}\n"},
         {"all.txt": f"# A comment\n\na2.wav\t{TWO}\r\na1.wav {ONE}\r\n"},
         {"all.csv": f"a2,{TWO}\na1,{ONE}\n"},
         {"all.csv": f'a2;"{TWO}"\na1;"{ONE}"\n'},
@@ -106,6 +111,10 @@ def test_the_text_beside_a_folder_of_audio_is_found(tmp_path, read, path):
         ({"said.txt": f"{ONE}\n{TWO}\n"}, "said.txt"),
         ({"wav/a1.srt": "1\n00:00:00,000 --> 00:00:01,000\nHello\n"}, "wav/a1.srt"),
         ({"grids/a1.TextGrid": 'File type = "ooTextFile"'}, "grids/a1.TextGrid"),
+        ({"all.xml": f'<c><u id="a1">{ONE}</u>\n<u id="a2">{TWO}</u></c>'}, "all.xml"),
+        ({"words.mlf": '#!MLF!#\n"*/a1.lab"\nhello\n.\n'}, "words.mlf"),
+        ({"labels.txt": "a1 dog barking\na2 dog barking\n"}, "labels.txt.*as classes do"),
+        ({"lab/a1.lab": "0.0 0.5 speech\n0.5 1.0 noise\n"}, "lab/a1.lab"),
         ({"transcripts.docx": "PK"}, "transcripts.docx"),
         ({"wav/b/a1.wav": None, "wav/c/a1.wav": None, "txt/a1.txt": ONE}, "txt/a1.txt.*several folders"),
         ({"all.txt": f"a1 0.0 0.5 {ONE}\na1 0.5 1.0 {TWO}\n"}, "all.txt.*start and the end"),
@@ -128,6 +137,13 @@ def test_files_about_a_corpus_raise_no_alarm(tmp_path):
         "files.txt": "wav/a1.wav\nwav/a2.wav\n",
         "trials.txt": "1 wav/a1.wav wav/a2.wav\n0 wav/a2.wav wav/a1.wav\n",
         "wav/a1.json": '{"title": "A talk"}',
+        "comments.txt": "a1 has a loud click at the start\n",
+        "failed.txt": "a2.wav: could not be made mono\n",
+        "utt2spk.txt": "a1 anna van dam\na2 ben de wit\n",
+        "licenses/a1.txt": "Free for all to use",
+        "descriptions/a2.txt": "A dog barks at a car",
+        "scripts/files.txt": "a\nb\n",
+        "scripts/cut.py": "pass",
     }
     pipeline, warnings = init(write(tmp_path / "c", AUDIO | files), tmp_path)
     assert (texts(rows_of(pipeline)), warnings) == ([None, None], [])
@@ -140,6 +156,11 @@ def test_files_about_a_corpus_raise_no_alarm(tmp_path):
         ("a.txt", "0.0\t1.5\tthe kettle\n1.5\t2.0\tis on\n", "the kettle is on"),
         ("a.lab", "0 2000000 sil\n2000000 5000000 hello\n", "hello"),
         ("a.txt", "[00:00.000 --> 00:01.500]  the kettle\n[00:01.500 --> 00:02.000]  is on", "the kettle is on"),
+        ("a.txt", "0.00 2.50 the kettle is on", "the kettle is on"),
+        ("a.txt", "[00:00:01] the kettle\n[00:00:04] is on", "the kettle is on"),
+        ("a.txt", "1\n00:00:00,000 --> 00:00:01,000\nroom\n\n2\n00:00:01,000 --> 00:00:02,000\n101\n", "room 101"),
+        ("a.txt", '{"id": 1, "text": "the kettle"}', "the kettle"),
+        ("a.txt", "1.5 2.5 are the two sizes", "1.5 2.5 are the two sizes"),
         ("utt_01.txt", "utt_01 the kettle", "the kettle"),
         *(("a.txt", text, text) for text in ["1 2 3 go", "0 1 is the score", "10 20000 people", "0 7700 900123"]),
         ("1984.txt", "1984 is a novel", "1984 is a novel"),
@@ -215,3 +236,16 @@ def test_face_tracks_are_not_transcripts(tmp_path, read):
     track = "Identity : \tid1\n\nFRAME \tX \tY\n" + "000301 \t0.386 \t0.211\n" * 9
     write(tmp_path, {"wav/id1/talk/00001.wav": None, "txt/id1/talk/00001.txt": track})
     assert texts(read(tmp_path)) == [None]
+
+
+@pytest.mark.parametrize("folder", ["telephone", "phone", "events"])
+def test_the_name_of_the_medias_folder_hides_no_text(tmp_path, read, folder):
+    write(tmp_path, {f"{folder}/wav/a1.wav": None, f"{folder}/txt/a1.txt": ONE, f"{folder}/phones/a1.txt": TWO})
+    assert texts(read(tmp_path)) == [ONE]
+
+
+@pytest.mark.parametrize(("file", "count"), [("out/a1.txt", 1), ("txt/a1.txt", 0), ("wav/a1.txt", 0)])
+def test_a_run_names_text_whose_place_promises_no_transcripts(tmp_path, file, count):
+    write(tmp_path, {"wav/a1.wav": None, file: ONE})
+    notes = read_splits({"train": Split.model_validate(str(tmp_path))}).notes
+    assert [f"come from {tmp_path / file}" in note for note in notes] == [True] * count

@@ -17,7 +17,16 @@ from prep.sources.archives import TAR_FILE
 from prep.sources.discovery import find_manifests
 from prep.sources.keyed_text import KeyedText, is_list_name
 from prep.sources.known_corpora import add_known_columns
-from prep.sources.media_tree import MEDIA, MediaTree, holds_bare_media, listings, of_files, scan, surroundings
+from prep.sources.media_tree import (
+    MEDIA,
+    TRANSCRIPT_NAME,
+    MediaTree,
+    holds_bare_media,
+    listings,
+    of_files,
+    scan,
+    surroundings,
+)
 from prep.sources.pairing import Pairing, Pairs, Utterance, utterances_in
 from prep.sources.paths import VIDEO_FILE
 from prep.sources.patterns import matching_paths
@@ -188,6 +197,13 @@ def _add_text(records: Records, owners: list[Utterance], pairs: Pairs, way_up: s
     records.flag(lacking, "missing_transcript", lambda row: pairs.clashes.get(owners[row], cause))
 
 
+def _origin(media: Path, root: Path, files: list[str]) -> str:
+    return (
+        f"The transcripts of {media} come from {root / files[0]}{' and other files' if files[1:] else ''}. "
+        "`columns: {text: null}` on the source reads none."
+    )
+
+
 def _add_text_from_above(records: Records, owners: list[Utterance], corpus: _Corpus) -> None:
     """For a source that is a corpus's wav/ folder. What lies outside a source never stops it."""
     if not (found := surroundings(corpus.tree)):
@@ -195,14 +211,11 @@ def _add_text_from_above(records: Records, owners: list[Utterance], corpus: _Cor
     wider, way = found
     owners = [Utterance(way + folder, stem) for folder, stem in owners]
     pairs = Pairing(wider, corpus.source).pair(list(dict.fromkeys(owners)))
-    used = list(dict.fromkeys([*pairs.files.values(), *(line.table.file for line in pairs.lines.values())]))
+    used = pairs.found_apart()
     has_splits = any(line.table.split for line in pairs.lines.values())
     if 2 * (len(pairs.files) + len(pairs.lines)) > len(set(owners)) and not has_splits:
         _add_text(records, owners, pairs, "../" * way.count("/"))
-        records.notes.append(
-            f"The transcripts of {corpus.tree.root} come from {wider.root / used[0]}"
-            f"{' and other files' if used[1:] else ''}. `columns: {{text: null}}` on the source reads none."
-        )
+        records.notes.append(_origin(corpus.tree.root, wider.root, used))
     elif used:
         records.notes.append(
             f"{corpus.tree.root} is read without transcripts, though {wider.root} has some in {listed(used)}. "
@@ -243,6 +256,10 @@ def read(path: Path, source: Source) -> Iterator[Records]:
     if _wants_text(source):
         if pairs := corpus.pairs(wanted):
             _add_text(records, owners, pairs)
+            if guessed := [
+                file for file in pairs.found_apart() if not TRANSCRIPT_NAME.search(file.rpartition(".")[0] or file)
+            ]:
+                records.notes.append(_origin(tree.root, tree.root, guessed))
             records.notes += [str(error) for error in pairs.unreadable.values() if records.problems]
         elif not corpus.all_pairs:
             if left := _left_over(corpus, is_folder):

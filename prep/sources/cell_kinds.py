@@ -1,0 +1,17 @@
+"""What a cell's text looks like, for the checks that tell transcripts from names, labels and figures."""
+
+import re
+
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no spaces between words.
+UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+SENTENCE = re.compile(rf"([^\W\d]+[,']? ){{3}}[^\W\d]|{UNSPACED.pattern}{{5}}")
+# Or a time on a clock.
+NUMBER = re.compile(r"[-+]?[0-9]+([.,:][0-9]+)*")
+GENDER = re.compile(r"(?i)[mf]|(fe)?male")
+EMOTION = re.compile(r"(?i)neutral|happy|sad|angry|surprised?|fear(ful)?|disgust(ed)?|calm|excited")
+
+
+def count_words(value: str) -> float:
+    """About how many words of letters there are."""
+    unspaced = len(UNSPACED.findall(value)) if len(value.split()) < 3 else 0
+    return unspaced / 2 or sum(any(map(str.isalpha, word)) for word in value.split())
