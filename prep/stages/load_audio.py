@@ -88,7 +88,7 @@ class LoadAudio(FileExtractor):
 
     @property
     def choice(self) -> Choice:
-        raw = self.raw and Raw(self.raw.format, self.raw.sample_rate, self.raw.channels)
+        raw = Raw(self.raw.format, self.raw.sample_rate, self.raw.channels) if self.raw else None
         return Choice(self.track, raw, language_code)
 
     def writes(self) -> Sequence[str]:

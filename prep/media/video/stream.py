@@ -52,7 +52,7 @@ class VideoFrames(FrameSource):
         self._order = DecodingOrder()
         self._order.is_possible = clock.is_exact and stream.codec_context.codec.reorder
         # A bare stream's parser may mark every frame as a key frame.
-        self._may_skip = not container.format.flags & Flags.no_timestamps.value
+        self._may_skip = not container.format.flags & Flags.no_timestamps.value  # type: ignore[operator]
         # For other containers, FFmpeg may guess a length.
         if container.format.name.startswith(("mov", "matroska")):
             stated = stream.duration * clock.tick if stream.duration else (container.duration or 0) / av.time_base
