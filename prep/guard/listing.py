@@ -35,7 +35,7 @@ def read_listing(listing: Path) -> Iterator[tuple[str, Written]]:
 
 
 def foreign_file(listing: Path, skipped: Collection[str] = ()) -> tuple[Path, bool] | None:
-    """The first file in a listing's folder that was added or edited since, and whether it is listed."""
+    """The first file or folder in a listing's folder that was added or edited since, and whether it is listed."""
     # Both come in one order, so that millions of names need not be held at once.
     folder, listed = listing.parent, read_listing(listing)
     known = next(listed, None)
@@ -46,5 +46,13 @@ def foreign_file(listing: Path, skipped: Collection[str] = ()) -> tuple[Path, bo
             continue
         is_listed = known is not None and known[0] == name
         if not (known and is_listed and known[1].matches(f"{folder}/{name}")):
-            return folder / name, is_listed
+            return folder / (name if is_listed else _topmost_added(listing, name)), is_listed
     return None
+
+
+def _topmost_added(listing: Path, name: str) -> Path:
+    """The file, or the folder that was added with it, such as `.git`."""
+    path = Path(name)
+    folders = {os.path.dirname(listed) for listed, _ in read_listing(listing)}
+    ours = {above for folder in map(Path, folders) for above in (folder, *folder.parents)}
+    return next((above for above in reversed(path.parents[:-1]) if above not in ours), path)

@@ -21,7 +21,7 @@ _PREFIX = "prep:"
 _VOCABULARY = "vocabulary"
 _SAMPLED_ROWS = 256
 _ADVICE = {
-    _VOCABULARY: "Give both pipelines one with `tokenize: {vocab: VERSION}`",
+    _VOCABULARY: "Give both pipelines one with `tokenize: {vocab: VERSION}`, where VERSION is a version's folder",
     "centroids": "Give both pipelines the same with `kmeans_units: {centroids: VERSION/units/COLUMN.npy}`",
 }
 

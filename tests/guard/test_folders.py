@@ -154,3 +154,9 @@ def test_replacing_an_export_passes_litter_and_lists_the_corpus_once(project, cl
     assert (project / "out" / "train_manifest.json").exists()
     assert listed
     assert len(listed) == len(set(listed))
+
+
+def test_a_folder_that_was_added_to_an_export_is_named_whole(project, cli, refused):
+    cli("export out --format nemo --workers 0")
+    cli("export out/audio/more --format parquet --workers 0")
+    refused("export out --format parquet --workers 0", "out/audio/more is not part of the export")
