@@ -82,7 +82,7 @@ def _from_list(path: Path, probe: Probe, source: Source, is_known: Callable[[str
     is_named = TRANSCRIPT_NAME.search(path.stem)
     if not layout or not (layout.naming.has_sentences or is_named):
         return
-    refuse_doubt(path, layout.naming)
+    refuse_doubt(path, layout)
     for number, records in enumerate(read_list(path, layout, source)):
         if not (is_named or number) and _are_classes(texts := trimmed(records.fields["text"]).drop_null().to_pylist()):
             raise UnclearColumns(

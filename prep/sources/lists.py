@@ -167,7 +167,13 @@ class UnclearColumns(PrepError):
     """A list of transcripts whose data does not tell which column is which."""
 
 
-def refuse_doubt(path: Path, naming: Naming) -> None:
+def refuse_doubt(path: Path, layout: Layout) -> None:
+    naming = layout.naming
+    if naming.doubt and layout.has_header:
+        raise UnclearColumns(
+            f"{path}:1: the header has none of the usual names, and {naming.doubt}. Make this file the source, and say "
+            "which column is which, as in `columns: {audio: NAME, text: NAME, offset: NAME, end: NAME}`."
+        )
     if naming.doubt:
         guess = ", ".join("audio" if name == "id" and "audio" not in naming.names else name for name in naming.names)
         raise UnclearColumns(

@@ -174,7 +174,9 @@ def read_seconds(records: "Records", name: str, decimal: str | None) -> np.ndarr
         mark = decimal or _decimal_mark(records, name, text)
         seconds = pa.array([value and _spelled_seconds(value, mark) for value in text.to_pylist()], pa.float64())
         unread = pc.and_(pc.is_valid(text), pc.is_null(seconds))
-        records.flag(unread, "bad_span", lambda row: f"{name} is '{text[row]}', which is not a number of seconds")
+        records.flag(
+            unread, "bad_span", lambda row: f"{name} is '{text[row]}', which is not a number of seconds or h:mm:ss.s"
+        )
     values = seconds.to_numpy(zero_copy_only=False)
     endless = np.isinf(values)
     records.flag(endless, "bad_span", f"{name} is infinite")

@@ -20,7 +20,7 @@ from prep.sources.ids import SHORT_PATH, fill_ids
 from prep.sources.numbers import proven_mark
 from prep.sources.paths import VIDEO_FILE, Located, find_root, locate
 from prep.sources.records import SKIPPED, Problem, Records
-from prep.sources.roles import NEUTRAL_NAMES, USUAL_NAMES, assign_roles, find_column, name_key
+from prep.sources.roles import NEUTRAL_NAMES, TIME_ROLES, USUAL_NAMES, assign_roles, find_column, name_key
 from prep.sources.spans import holds_channels, read_channel, read_span
 from prep.sources.spec import Source
 from prep.sources.spellings import Speller, in_nfc
@@ -65,6 +65,7 @@ class RowMaker:
         self.times = TimeColumns(source)
         self._overruled: dict[str, str | None] | None = None
         self._mark: str | None = None
+        self._mark_of_times: str | None = None
         self._speller = Speller()
         self._roots: dict[Path, Path] = {}
         self._are_channels: dict[str, bool | None] = {}
@@ -162,6 +163,9 @@ class RowMaker:
             roles = assign_roles(records.fields, chosen | self._overruled)
             self.times.decide(records, roles, chosen, lambda: self._first_media(records, roles))
             self._overruled |= self.times.roles
+            if records.untyped:
+                times = (records.fields[roles[role]][:ROWS] for role in TIME_ROLES if role in roles)
+                self._mark_of_times = proven_mark(map(trimmed, times))
         if self._overruled:
             chosen |= self._overruled
             roles = assign_roles(records.fields, chosen)
@@ -303,7 +307,7 @@ class RowMaker:
         elif records.untyped:
             column, notation = (
                 trimmed(column),
-                notation or Notation(self.source.decimal, records.decimal, proven=self._mark),
+                notation or Notation(self.source.decimal, records.decimal or self._mark_of_times, proven=self._mark),
             )
         if notation and not self.notations.get(label, notation._replace(has_floats=False)).has_floats:
             self.notations[label] = notation

@@ -30,7 +30,7 @@ _HOLDOUT_KEYS = ("from", "share", "by", "per", "seed")
 _NO_OFFSET = "it has no offset, and the other rows of its file show that it is not the whole file"
 _NO_END = (
     "the segment has no duration and no end. An end of -1 reaches to the file's end, "
-    "and `columns: {end: NAME}` names a column of ends"
+    "and `columns: {end: NAME}` or `{duration: NAME}` names their column"
 )
 _MANIFEST = "row.manifest"
 # Files under fewer short paths than this are told apart by longer ones, or a hold-out would have too few groups.

@@ -12,8 +12,10 @@ from prep.sources.media_tree import MediaTree
 from prep.sources.pairing import Pairs
 from prep.sources.probe import Probe
 
-_FOR_SPEECH = (".srt", ".vtt", ".ass", ".sbv", ".textgrid", ".stm", ".ctm", ".trs", ".trn", ".eaf", ".cha", ".wrd")
-_FOR_SPEECH += (".mlf", ".lrc", ".ttml")
+_FOR_SPEECH = (
+    *(".srt", ".vtt", ".ass", ".sbv", ".lrc", ".ttml"),
+    *(".textgrid", ".stm", ".ctm", ".trs", ".trn", ".eaf", ".cha", ".wrd", ".mlf"),
+)
 _DOCUMENTS = (".txt", ".lab", ".doc", ".docx", ".odt", ".rtf", ".xml", ".md")
 _NAMED_FOR_TEXT = re.compile(r"(?i)transcri|(?<![a-z])(trans|te?xts?|prompts?|sentences?|scripts?)(?![a-z])")
 _STRUCTURED = (".json", ".jsonl", ".yaml", ".yml", ".xml", ".csv", ".tsv")
@@ -104,7 +106,9 @@ def refusal(tree: MediaTree, pairs: Pairs, files: list[str]) -> UnusedText:
     cause = (
         causes[0].rstrip(".")
         if causes
-        else (f"{folder}{names[0]} needs a .txt of its name, or a line in a list that starts with its name")
+        else (
+            f"{folder}{names[0]} needs a .txt of its name, or a line in a list that is its name, a space and its text"
+        )
     )
     return UnusedText(
         f"{tree.root}: the media has no transcripts, and these text files could not be paired with it: "

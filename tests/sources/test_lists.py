@@ -145,3 +145,12 @@ def test_a_third_column_in_lower_case_or_kana_is_the_text(tmp_path, read, raw, t
 def test_phones_are_no_speaker(tmp_path, read):
     corpus = corpus_with(tmp_path, "metadata.csv", "u{n}|{text}|DH AH0 K EH1 T AH0 L", count=2)
     assert [(row["text"], row.get("speaker")) for row in read(corpus)] == [(text, None) for text in ENGLISH[:2]]
+
+
+def test_segments_under_a_header_in_other_words_get_advice_that_works(save, read):
+    rows = (f"wavs/a.wav|{n}.25|{n}.75|{text}" for n, text in enumerate(ENGLISH))
+    path = save("m.csv", lines(["Recording|In|Out|Said", *rows]))
+    with pytest.raises(PrepError, match=r"the header has none of the usual names.*`columns: "):
+        read(path)
+    row = read(path, columns={"audio": "Recording", "text": "Said", "offset": "In", "end": "Out"})[0]
+    assert (row["text"], row["offset"], row["duration"]) == (ENGLISH[0], 0.25, 0.5)

@@ -249,3 +249,10 @@ def test_a_run_names_text_whose_place_promises_no_transcripts(tmp_path, file, co
     write(tmp_path, {"wav/a1.wav": None, file: ONE})
     notes = read_splits({"train": Split.model_validate(str(tmp_path))}).notes
     assert [f"come from {tmp_path / file}" in note for note in notes] == [True] * count
+
+
+def test_copies_and_files_of_an_unknown_kind_are_named_and_left_out(tmp_path):
+    write(tmp_path, {"SA1.WAV": "", "SA1.WAV.wav": "", "SA1.TXT": ONE, "x.latm": "", "x.txt": TWO, "y.txt": THREE})
+    found = read_splits({"train": Split.model_validate(str(tmp_path))})
+    assert texts(found.rows.to_pylist()) == [ONE]
+    assert [note.partition(",")[0] for note in found.notes] == ["Left out SA1.WAV.wav", "Left out x.latm"]

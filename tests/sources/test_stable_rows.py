@@ -202,3 +202,8 @@ def test_a_sorted_series_lands_on_its_own_rows():
     ledger = Ledger(pa.table({columns.SPLIT: ["train"] * 3}), ["train"], 0)
     ledger.apply("mine", Outcome({"score": pd.Series([3, 1, 2]).sort_values()}))
     assert ledger.rows["score"].to_pylist() == [3, 1, 2]
+
+
+def test_the_times_of_a_tsv_show_the_decimal_mark_of_its_other_columns(read, save):
+    assert read(save("m.tsv", "audio\tduration\tsnr\na.wav\t1,75\t12,5\n"))[0]["snr"] == 12.5
+    assert read(save("m.tsv", "audio\tduration\ttakes\na.wav\t2\t12,5\n"))[0]["takes"] == "12,5"

@@ -15,7 +15,7 @@ from prep.errors import PrepError
 from prep.remote.paths import absolute, open_binary, relative
 from prep.sources.archives import TAR_FILE
 from prep.sources.discovery import find_manifests
-from prep.sources.keyed_text import KeyedText, is_list_name
+from prep.sources.keyed_text import ABOUT_CORPUS, KeyedText, is_list_name
 from prep.sources.known_corpora import add_known_columns
 from prep.sources.media_tree import (
     MEDIA,
@@ -36,7 +36,7 @@ from prep.sources.spec import Source
 from prep.sources.split_names import choose_split, is_training_name, split_in, split_of_folder
 from prep.sources.tables import concatenate
 from prep.sources.text_files import read_text
-from prep.sources.unused_text import listed, refusal, unused_text
+from prep.sources.unused_text import listed, may_be_transcripts, refusal, unused_text
 
 _VIDEO = re.compile(VIDEO_FILE)
 # Whatever else a table of transcripts calls its columns, the media is whole and goes by its path.
@@ -82,6 +82,29 @@ def _leave_out_copies(tree: MediaTree) -> list[str]:
             narrowed.append(folder)
     tree.media = {folder: names for folder, names in tree.media.items() if names}
     return narrowed
+
+
+def _leave_out_conversions(tree: MediaTree) -> list[str]:
+    """A common copy of TIMIT has SA1.WAV.wav beside each SA1.WAV. Returns the files that were left out."""
+    left = []
+    for folder, names in tree.media.items():
+        if copies := {f"{name}.wav" for name in names if name.endswith(".WAV")}.intersection(names):
+            tree.media[folder] = [name for name in names if name not in copies]
+            left += [folder + name for name in sorted(copies)]
+    return left
+
+
+def _unknown_media(tree: MediaTree, pairs: Pairs) -> list[str]:
+    """Files of an unknown kind that have a .txt beside them, as the media has."""
+    found = []
+    used = set(pairs.files.values())
+    for folder in tree.media if used else ():
+        names = tree.others.get(folder, ())
+        spare = {name[:-4] for name in names if name.endswith(".txt") and folder + name not in used}
+        spare.difference_update(name.rpartition(".")[0] for name in (tree.media[folder] if spare else ()))
+        others = (name for name in (names if spare else ()) if name.rpartition(".")[0] in spare)
+        found += [folder + name for name in others if not (may_be_transcripts(name) or is_list_name(name))]
+    return [file for file in found if not ABOUT_CORPUS.search(file.rpartition("/")[2])]
 
 
 @dataclass
@@ -249,10 +272,13 @@ def read(path: Path, source: Source) -> Iterator[Records]:
         root = next(parent for parent in path.parents if parent.exists())
         tree = of_files(root, [relative(file, root) for file in matching_paths(path)])
     copies = _leave_out_copies(tree) if is_folder else []
+    conversions = _leave_out_conversions(tree) if is_folder else []
     corpus = _Corpus(tree, source)
     wanted = choose_split(corpus.splits(), source.split, path) if is_folder else list(corpus.files)
     records, owners = _media_records(corpus, wanted)
     records.notes += [f"Left out the files in {path / folder} that the splits' folders hold too." for folder in copies]
+    if conversions:
+        records.notes.append(f"Left out {listed(conversions)}, which are named as copies of other files.")
     if _wants_text(source):
         if pairs := corpus.pairs(wanted):
             _add_text(records, owners, pairs)
@@ -261,6 +287,11 @@ def read(path: Path, source: Source) -> Iterator[Records]:
             ]:
                 records.notes.append(_origin(tree.root, tree.root, guessed))
             records.notes += [str(error) for error in pairs.unreadable.values() if records.problems]
+            if is_folder and (unknown := _unknown_media(tree, pairs)):
+                records.notes.append(
+                    f"Left out {listed(unknown)}, which have a .txt but no usual ending for media. "
+                    "A manifest can name such files."
+                )
         elif not corpus.all_pairs:
             if left := _left_over(corpus, is_folder):
                 raise refusal(tree, corpus.all_pairs, left)

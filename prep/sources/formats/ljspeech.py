@@ -94,7 +94,7 @@ def _chosen_layout(path: Path, source: Source) -> Layout | None:
             "`header: [audio, speaker, text]`."
         )
     if layout:
-        refuse_doubt(path, layout.naming)
+        refuse_doubt(path, layout)
     return layout
 
 
