@@ -168,8 +168,7 @@ def _print_finding(item: "Flagged") -> None:
         print(printable(f"  {corpus.name_of(row)}: {item.finding.describe(row)}"))
         text = corpus.value(columns.TEXT, row) or ""
         if columns.MISMATCH in item.check.needs:
-            heard = corpus.value(columns.HYPOTHESIS, row)[:_LONGEST_TEXT]
-            runs = word_diff(text[:_LONGEST_TEXT], heard, corpus.value(columns.LANG, row))
+            runs = word_diff(corpus, row, _LONGEST_TEXT)
             print(printable("    " + " ".join(_DIFF_SIGNS[kind].format(words) for kind, words in runs)))
         elif text and {columns.TEXT, columns.LABELS} & set(item.check.needs):
             print(printable(f"    {text[:_LONGEST_TEXT]}{'...' * (len(text) > _LONGEST_TEXT)}"))

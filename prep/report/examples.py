@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from prep import columns
 from prep.checks.base import Corpus
+from prep.errors import PrepError
 from prep.report.markup import Content, Markup, data_url, tag
 from prep.store.references import reference_columns
 
@@ -43,8 +44,7 @@ class Examples:
         text = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
         words = [tag("p.transcript", _marked(text, highlight), dir="auto") if text else None]
         if with_diff:
-            heard = value(columns.HYPOTHESIS, row)[:_LONGEST_TEXT]
-            words.append(tag("p.transcript.diff", _diff(text, heard, value(columns.LANG, row)), dir="auto"))
+            words.append(tag("p.transcript.diff", _diff(self._corpus, row), dir="auto"))
         about = tag(
             "div",
             tag("p.who", tag("code", value(columns.ID, row)[:200]), tag("span", " · ".join(filter(None, facts)))),
@@ -77,21 +77,34 @@ def _marked(text: str, pattern: str) -> Content:
     return [tag("mark", part) if at % 2 else part for at, part in enumerate(parts)]
 
 
-def word_diff(text: str, heard: str, lang: str | None = None) -> Iterator[tuple[str, str]]:
+def _as_scored(corpus: Corpus, row: int) -> tuple[str, str]:
+    """The row's transcript and what was heard, in the form in which `transcribe` compares them."""
+    from prep.stages._scoring import comparable, recorded_text_stages, row_languages
+
+    values, stages = corpus.rows.slice(row, 1), recorded_text_stages(corpus.pipeline.get("stages", ()))
+    languages = row_languages(values, stages, (corpus.options("transcribe") or {}).get("language"))
+    try:
+        heard = comparable(values[columns.HYPOTHESIS], languages, stages)
+    except PrepError:  # the version may have been built where more extras are installed
+        heard = comparable(values[columns.HYPOTHESIS], languages, ())
+    return comparable(values[columns.TEXT], languages, ())[0].as_py() or "", heard[0].as_py() or ""
+
+
+def word_diff(corpus: Corpus, row: int, longest: int = _LONGEST_TEXT) -> Iterator[tuple[str, str]]:
     """Runs of words, as `equal`, `missing` from what was heard, or `added` in it."""
     from itertools import groupby
 
-    from prep.text.error_rates import align_words, normalize
+    from prep.text.error_rates import align_words
     from prep.text.words import mixed_words
 
-    said, heard = (" ".join(mixed_words(side)) for side in normalize([text, heard], lang))
+    said, heard = (" ".join(mixed_words(side[:longest])) for side in _as_scored(corpus, row))
     for is_equal, run in groupby(align_words(said, heard), lambda word: word.kind == "equal"):
         _, *sides = (" ".join(filter(None, side)) for side in zip(*run, strict=True))
         kinds = ["equal"] if is_equal else ["missing", "added"]
         yield from ((kind, words) for kind, words in zip(kinds, sides, strict=False) if words)
 
 
-def _diff(text: str, heard: str, lang: str | None) -> Iterator[Content]:
+def _diff(corpus: Corpus, row: int) -> Iterator[Content]:
     yield tag("small", "Heard: ", tag("del", "only in the transcript"), " ", tag("ins", "only in the audio"))
-    for kind, words in word_diff(text, heard, lang):
+    for kind, words in word_diff(corpus, row):
         yield tag({"equal": "span", "missing": "del", "added": "ins"}[kind], words), " "

@@ -13,6 +13,7 @@ from corpora import build
 from report.browser import chromium
 from report.spoilt import SAMPLE
 
+from prep.checks.base import Corpus
 from prep.report.examples import word_diff
 from prep.report.findings import examine, examine_version
 from prep.report.page import draw_page
@@ -105,6 +106,16 @@ def test_long_and_grainy_rows_under_every_finding_fit_in_10_mb(spoilt):
     assert 5e6 < len(draw_page(report, lambda _, column: media[column])) < 10e6
 
 
+def diff(text, heard, *stages):
+    return list(word_diff(Corpus(pa.table({"text": [text], "hypothesis": [heard]}), pipeline={"stages": stages}), 0))
+
+
+def test_the_diff_shows_no_error_that_transcribe_does_not_count():
+    assert diff("ışık", "IŞIK", {"transcribe": {"language": "tr"}}) == [("equal", "ışık")]
+    stages = {"numbers_to_words": {"language": "en"}}, {"clean_text": {"replace": {"colour": "color"}}}
+    assert diff("one color", "1 colour", *stages) == [("equal", "one color")]
+
+
 def test_the_diff_pairs_what_was_written_with_what_was_heard():
     runs = [("equal", "the"), ("missing", "red"), ("added", "bread"), ("equal", "hen sat"), ("added", "down")]
-    assert list(word_diff("The red hen, sat.", "THE BREAD HEN SAT DOWN")) == runs
+    assert diff("The red hen, sat.", "THE BREAD HEN SAT DOWN") == runs
