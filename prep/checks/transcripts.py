@@ -28,6 +28,10 @@ _UNSURE = {
     r"[\p{Sc}\p{Sm}%‰&@#°/]": (0, 7),
     r"\b[A-Za-z]\b": (0, 4),  # spelling, letter by letter
 }
+_NO_OPTION = (
+    "No option of this tokenizer adds them. If the text is right, accept these errors, or change to "
+    "`tokenize: {type: sentencepiece, byte_fallback: true}`, which spells any character."
+)
 
 
 class _Clock(NamedTuple):
@@ -177,11 +181,13 @@ def ctc_infeasible(corpus: Corpus) -> Finding:
 )
 def unknown_tokens(corpus: Corpus) -> Finding:
     counts = np.nan_to_num(corpus.numbers(columns.UNKNOWN_TOKENS)).astype(np.int32)
+    fix = _spelling_fix(corpus, counts > 0) if counts.any() else None
     return Finding(
         counts > 0,
         lambda row: f"{counts[row]} of its {len(corpus.value(columns.LABELS, row))} labels are unknown",
         counts,
-        fix=_spelling_fix(corpus, counts > 0) if counts.any() else None,
+        "" if fix else _NO_OPTION,
+        fix=fix,
     )
 
 
