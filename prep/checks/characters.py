@@ -3,17 +3,22 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
 
 from prep import columns
 from prep.checks.base import Corpus, Finding, check, nothing, some_of
-from prep.text.alphabets import script_of
+from prep.checks.letters import count_letters
+from prep.text.alphabets import alphabet_of, script_of
 from prep.text.batches import matching
+from prep.text.case import to_lower
 
 # Shares of all characters. A kind under the first is foreign to the corpus, and its members under the second are rare.
 # Even a character of the corpus's own alphabet is too rare to learn under the third.
 _FOREIGN, _RARE, _UNLEARNABLE = 1 / 400, 1 / 2000, 1 / 200_000
 _FEW, _LEAST_CHARACTERS = 2, 500
+_OWN_SCRIPT, _SAMPLED_ROWS = 0.05, 1000  # the share of one language's text, and the rows that it is judged on
 _LARGE_SCRIPTS = ("CJK", "HANGUL", "ETHIOPIC", "YI", "HIRAGANA", "KATAKANA")
 _NOT_PROSE = "#%&*@\\/_{}§¶†‡•"
 _IN_WORDS = "'’`´-\u200c\u200d"  # apostrophes, the hyphen, and the joiners of Indic and Arabic scripts
@@ -28,29 +33,76 @@ def _kind(char: str) -> str:
         return "punctuation"
     if category == "Nd":
         return "digit"
-    return script_of(char) if category[0] in "LM" else char
+    return script_of(char) if _is_letter(char) else char
 
 
-def rare_among(counts: Mapping[str, int]) -> list[str]:
+def _is_letter(char: str) -> bool:
+    return unicodedata.category(char)[0] in "LM" or char == "〇"
+
+
+def _totals(counts: Mapping[str, int], key: Callable[[str], str]) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for char, count in counts.items():
+        totals[key(char)] += count
+    return totals
+
+
+def _rare_among(counts: Mapping[str, int]) -> list[str]:
     """The rarest first."""
     total = sum(counts.values())
-    kinds: Counter[str] = Counter()
-    cases: Counter[str] = Counter()
-    for char, count in counts.items():
-        kinds[_kind(char)] += count
-        cases[char.lower()] += count
-
+    kinds, cases = _totals(counts, _kind), _totals(counts, to_lower)
     few = _FEW if total >= _LEAST_CHARACTERS else 0
 
     def is_rare(char: str) -> bool:
         kind = _kind(char)
         is_foreign = kind != "ordinary" and kinds[kind] <= max(_FOREIGN * total, few)
-        if is_foreign and cases[char.lower()] <= max(_RARE * total, few):
+        if is_foreign and cases[to_lower(char)] <= max(_RARE * total, few):
             return True
-        is_letter = unicodedata.category(char)[0] in "LM"
-        return is_letter and kind not in _LARGE_SCRIPTS and cases[char.lower()] < _UNLEARNABLE * total
+        return _is_letter(char) and kind not in _LARGE_SCRIPTS and cases[to_lower(char)] < _UNLEARNABLE * total
 
     return sorted(filter(is_rare, counts), key=counts.__getitem__)
+
+
+def _rare_by_language(corpus: Corpus) -> list[tuple[np.ndarray, list[str]]]:
+    """The positions of a language's rows that have rare characters, with those characters."""
+    if not (rare := _rare_among(corpus.letters.counts)):
+        return []
+    texts, found = corpus.rows[columns.TEXT], []
+    suspects = matching(texts, one_of(rare))
+    positions, texts = np.flatnonzero(suspects), texts.filter(suspects)
+    languages = corpus.languages[positions]
+    for language in np.flatnonzero(np.bincount(languages)):
+        rows, theirs = positions[languages == language], texts.filter(languages == language)
+        present = count_letters(theirs).counts
+        chars = _strays(corpus, corpus.languages == language, [char for char in rare if char in present])
+        if chars:
+            found.append((rows[matching(theirs, one_of(chars))], chars))
+    return found
+
+
+def rare_in(corpus: Corpus) -> list[str]:
+    """The rarest first."""
+    chars = {char for _, chars in corpus.shared(_rare_by_language) for char in chars}
+    return sorted(chars, key=lambda char: (corpus.letters.counts[char], char))
+
+
+def _strays(corpus: Corpus, members: np.ndarray, rare: list[str]) -> list[str]:
+    """Without the letters of these rows' language, which are rare in the corpus only because the language is."""
+    rows = np.flatnonzero(members)
+    is_sampled = np.zeros(len(corpus), bool)
+    is_sampled[rows[:: (step := -(-len(rows) // _SAMPLED_ROWS))]] = True
+    sample = count_letters(corpus.rows[columns.TEXT].filter(is_sampled)).counts
+    kinds = _totals(sample, _kind)
+    total, lang = sum(sample.values()), str(corpus.value(columns.LANG, int(rows[0])) or "")
+    alphabet = alphabet_of(lang)
+
+    def is_own(char: str) -> bool:
+        is_listed = alphabet is not None and to_lower(char, lang) in alphabet.letters
+        if not (_is_letter(char) and (is_listed or kinds[_kind(char)] > _OWN_SCRIPT * total)):
+            return False
+        return _kind(char) in _LARGE_SCRIPTS or corpus.letters.counts[char] >= _UNLEARNABLE * total * step
+
+    return rare if members.all() and alphabet is None else [char for char in rare if not is_own(char)]
 
 
 def spelt(char: str) -> str:
@@ -70,16 +122,17 @@ def one_of(chars: Iterable[str]) -> str:
     "A model cannot learn a character that it hardly sees. Spell it out or remove it with clean_text's `replace`.",
 )
 def rare_characters(corpus: Corpus) -> Finding:
-    if not (rare := rare_among(corpus.letters.counts)):
+    if not (rare := rare_in(corpus)):
         return nothing(corpus)
-    pattern = one_of(rare)
+    mask, patterns = np.zeros(len(corpus), bool), {}
+    for rows, chars in corpus.shared(_rare_by_language):
+        mask[rows], patterns[corpus.languages[rows[0]]] = True, one_of(chars)
 
     def listed(chars: list[str]) -> str:
         return some_of(list(map(spelt, chars)))
 
     def describe(row: int) -> str:
-        return f"it has {listed(list(dict.fromkeys(re.findall(pattern, corpus.value(columns.TEXT, row)))))}"
+        found = re.findall(patterns[corpus.languages[row]], corpus.value(columns.TEXT, row))
+        return f"it has {listed(list(dict.fromkeys(found)))}"
 
-    return Finding(
-        matching(corpus.rows[columns.TEXT], pattern), describe, remark=f"They are {listed(rare)}.", highlight=pattern
-    )
+    return Finding(mask, describe, remark=f"They are {listed(rare)}.", highlight=one_of(rare))

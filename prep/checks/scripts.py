@@ -12,6 +12,7 @@ from prep.checks.characters import one_of
 from prep.checks.mojibake import MOJIBAKE, find_mojibake
 from prep.text.alphabets import script_of
 from prep.text.batches import batches, matching, strings
+from prep.text.case import to_lower, to_upper
 
 _SCRIPTS = ("CYRILLIC", "GREEK", "ARMENIAN")
 # Each with the Latin letter that it looks like.
@@ -48,7 +49,7 @@ def mixed_script(corpus: Corpus) -> Finding:
     garbled = corpus.rows[columns.GARBLED] if corpus.has(columns.GARBLED) else pa.nulls(0)
     for row in np.flatnonzero(np.asarray(garbled.is_valid())).tolist():
         first = next(char for char in garbled[row].as_py() if not char.isascii())
-        mask[row] |= first.lower() in (texts[row].as_py() or "").lower()
+        mask[row] |= to_lower(first) in to_lower(texts[row].as_py() or "")
 
     def describe(row: int) -> str:
         if damage := corpus.value(columns.GARBLED, row) or find_mojibake(texts[row].as_py()):
@@ -78,8 +79,8 @@ def _mixed_words(texts: pa.ChunkedArray, pair: str, others: list[str]) -> dict[i
     """By row, its first word that mixes scripts by mistake."""
     suspects, is_mixed, foreign = matching(texts, pair), re.compile(pair).search, set(others)
     # A Latin letter is a slip only where the corpus also has the letter that it stands in for.
-    lower = {char.lower() for char in others}
-    slips = {latin.lower() for char, latin in _LOOK_ALIKES.items() if char.lower() in lower}
+    lower = {to_lower(char) for char in others}
+    slips = {to_lower(latin) for char, latin in _LOOK_ALIKES.items() if to_lower(char) in lower}
     chosen = (text for batch in batches(texts.filter(suspects)) for text in strings(batch))
     found = {}
     for row, text in zip(np.flatnonzero(suspects).tolist(), chosen, strict=True):
@@ -99,9 +100,9 @@ def _is_slip(word: str, foreign: set[str], slips: set[str], is_latin_row: bool) 
     # A Latin name takes the endings of the language around it, as in "Facebookе".
     if not is_latin_row and len(ours) > 2 and word == ours + theirs:
         return False
-    if all(char.lower() in slips for char in ours):
+    if all(to_lower(char) in slips for char in ours):
         return True
-    looks_latin = all(char in _LOOK_ALIKES or char.upper() in _LOOK_ALIKES for char in theirs)
+    looks_latin = all(char in _LOOK_ALIKES or to_upper(char) in _LOOK_ALIKES for char in theirs)
     return (looks_latin and (is_latin_row or len(ours) > len(theirs))) or (
         is_latin_row and len(theirs) == 1 < len(ours)
     )

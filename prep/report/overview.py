@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from prep import columns
 from prep.buckets.bins import Bins
 from prep.checks.base import Corpus
-from prep.checks.characters import rare_among
+from prep.checks.characters import rare_in
 from prep.checks.transcripts import letters_per_second
 from prep.report import charts
 from prep.report.findings import Report
@@ -178,7 +178,7 @@ def _padding(report: Report) -> Markup | None:
 
 def _alphabet(corpus: Corpus) -> Markup:
     counts = corpus.letters.counts
-    rare = dict.fromkeys(rare_among(counts))
+    rare = dict.fromkeys(rare_in(corpus))
     common = sorted((char for char in counts if char not in rare), key=lambda char: -counts[char])
 
     def key(char: str, kind: str) -> Markup:

@@ -14,12 +14,10 @@ import pyarrow.compute as pc
 
 from prep.text.batches import Texts, batches, null_mask, strings, utf8_bytes
 from prep.text.case import to_lower, to_upper
-from prep.text.markup import TAG, asides, decode_entities, find_markup, outside_markup, remove_markup
+from prep.text.markup import asides, decode_entities, find_markup, outside_markup, remove_markup
 from prep.text.orthography import Orthography, orthography_of
 from prep.text.punctuation import END, STAND_IN, Stripper
 from prep.text.variants import respell, without_glyphs
-
-__all__ = ["TAG", "Cleaner", "Form", "normalize_column"]
 
 Form = Literal["NFC", "NFKC", "NFD", "NFKD"]
 Languages = str | Sequence[str | None] | Texts | None

@@ -159,3 +159,14 @@ def test_a_test_set_of_one_language_is_no_gap_in_a_hold_out(tmp_path):
     rows = [{"audio": f"{at}.wav", "text": "so", "lang": "hi" if at < 5 else "en"} for at in range(12)]
     result = build(tmp_path, {"train": rows[:9], "test": rows[9:]}, [])
     assert result.findings["language_not_held_out"] == 0
+
+
+def test_a_small_languages_own_letters_are_no_strays():
+    own = [("ja", "つづく"), ("zh", "二〇二〇年"), ("gn", "hag̃ua"), ("tr", "İşte"), ("qxx", "ᏣᎳᎩ")]
+    strays = [
+        ("en", "the つ of it"),
+        ("tr", "bu bir şey değil ama § var"),
+        ("de", "das ist doch ein ganz kurzer Satz mit ж"),
+    ]
+    lang, text = zip(*own, *strays, *[("en", "an ordinary line of some thirty letters")] * 300, strict=True)
+    assert flagged("rare_characters", text=list(text), lang=list(lang)) == [5, 6, 7]
