@@ -112,6 +112,8 @@ def _matched(lines: Sequence[str], pattern: str, is_known: Callable[[str], bool]
         naming = naming._replace(doubt="its numbers may be the start and the end or length of a segment")
     elif pattern == _PATTERNS[-1] and (wider := _with_more_columns(rows)):
         return wider
+    elif pattern == _PATTERNS[-1] and _may_open_with_speaker([text for _, text in rows]):
+        naming = naming._replace(doubt="each text may open with its speaker (`header: [audio, speaker, text]`)")
     return Layout(naming, pattern=pattern)
 
 
@@ -130,8 +132,23 @@ def _with_more_columns(rows: list[tuple[str, str]]) -> Layout | None:
         names = ("id", "speaker", "text")
     else:
         return None
+    return parted_by_spaces(names)
+
+
+def parted_by_spaces(names: tuple[str, ...]) -> Layout:
+    """The last column takes the rest of the line."""
     cells = "".join(rf"(?P<{name}>[^\s]+)\s+" for name in names[:-1])
-    return Layout(Naming(names, has_sentences=True), pattern=f"^{cells}(?P<text>.*)$")
+    return Layout(Naming(names, has_sentences=True), pattern=f"^{cells}(?P<{names[-1]}>.*)$")
+
+
+def _may_open_with_speaker(texts: list[str]) -> bool:
+    """A few words or numbers open all the texts, and a sentence begins after them. So it does in `call Anna`."""
+    openings = [match for text in texts if (match := re.match(r"(\S+)\s+(\S+)\s", text))]
+    if len(texts) < 4 or len(openings) < 0.8 * len(texts) or 2 * len({match[1] for match in openings}) > len(texts):
+        return False
+    is_apart = sum(not match[1].isupper() and match[2][0].isupper() for match in openings) >= 0.9 * len(openings)
+    is_varied = len({match[2] for match in openings}) > len({match[1] for match in openings})
+    return (is_apart and is_varied) or all(match[1].isdigit() and not match[2].isdigit() for match in openings)
 
 
 def find_layout(lines: Sequence[str], source: Source, is_known: Callable[[str], bool] | None = None) -> Layout | None:

@@ -65,6 +65,9 @@ def read_span(
     if offset is not None:
         records.flag(offset < 0, "bad_span", lambda row: f"the offset is negative: {offset[row]:g} s")
         span[columns.OFFSET] = pa.array(offset + 0.0, mask=np.isnan(offset))
+    if offset is not None and duration is not None and (no_length := np.isnan(duration) & ~np.isnan(offset)).any():
+        for name in filter(None, map(roles.get, ("duration", "end"))):
+            _flag_unknown(records, name, no_length & ~np.asarray(span.get(TO_END, False)))
     if duration is not None:
         if offset is not None:
             empty = (duration <= 0) & ~np.isnan(offset)
@@ -72,6 +75,13 @@ def read_span(
         # A whole file is measured, so a negative duration, which stands for "unknown", costs it nothing.
         span[columns.DURATION] = span[columns.STATED_DURATION] = pa.array(duration, mask=~(duration >= 0))
     return span
+
+
+def _flag_unknown(records: Records, name: str, no_length: np.ndarray) -> None:
+    """An empty cell may mean the rest of the file. `n/a` says that nobody knows."""
+    cells = trimmed(records.fields[name])
+    is_written = cells.is_valid().to_numpy(zero_copy_only=False)
+    records.flag(no_length & is_written, "bad_span", lambda row: f"the segment's {name} is '{cells[row]}'")
 
 
 def _mark(records: Records, name: str, source: Source) -> str | None:
@@ -127,7 +137,7 @@ def lacks_offset(rows: pa.Table) -> np.ndarray | None:
 
 
 def lacks_end(rows: pa.Table) -> np.ndarray | None:
-    """Which segments have no length where one is due: other segments have theirs, or begin later in the same file."""
+    """Which segments have no length and would run over one that begins later in the same file."""
     names = rows.column_names
     if columns.OFFSET not in names or (columns.DURATION in names and not rows[columns.DURATION].null_count):
         return None
@@ -142,9 +152,7 @@ def lacks_end(rows: pa.Table) -> np.ndarray | None:
     latest = np.zeros(others + 1)
     np.maximum.at(latest, file[segments], offsets[segments])
     latest[others] = 0
-    stated = segments & ~np.isnan(lengths)
-    is_cut = np.bincount(file[stated], minlength=others + 1) > 0
-    lacking = open_ended & ((offsets < latest[file]) | is_cut[file] | ((offsets > 0) & stated.any()))
+    lacking = open_ended & (offsets < latest[file])
     return lacking if lacking.any() else None
 
 

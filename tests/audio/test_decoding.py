@@ -107,9 +107,7 @@ def test_a_segment_is_the_same_alone_or_among_others(tmp_path, suffix):
     soundfile.write(path, voice(5, 40), 16000)
     whole = load_one(path)["audio"]
     spans = [(30.5, 4.0), (0.0, 20.0), (1.25, 0.5), (19.0, 15.0), (38.0, 2.09), (39.0, None)]
-    rows = [
-        {"audio": path, "start": offset, "end": offset + duration if duration else -1} for offset, duration in spans
-    ]
+    rows = [{"audio": path, "offset": offset, "duration": duration} for offset, duration in spans]
     together = load_rows(tmp_path / "together", rows)
     for number, (offset, duration) in enumerate(spans):
         expected = whole[round(offset * 16000) : round((offset + (duration or 9)) * 16000)]

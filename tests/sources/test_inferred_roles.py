@@ -253,8 +253,9 @@ def test_a_duration_that_holds_ends_is_doubted(save):
 def test_a_segment_with_no_length_is_bad(read, save, cell, name, faulty):
     rows = [["a.wav", n, 1 if name == "duration" else n + 1] for n in range(6)]
     rows[faulty][2] = cell
-    problems = [row[columns.PROBLEM] for row in read(save("m.csv", table(f"audio,offset,{name}", rows)))]
-    assert problems == ["bad_span" if n == faulty else None for n in range(6)]
+    problems = [row.get(columns.PROBLEM) for row in read(save("m.csv", table(f"audio,offset,{name}", rows)))]
+    reaches_end = faulty == 5 and not cell
+    assert problems == ["bad_span" if n == faulty and not reaches_end else None for n in range(6)]
 
 
 def test_a_segment_reaches_the_end_where_nothing_speaks_against_it(read, save):

@@ -154,3 +154,15 @@ def test_segments_under_a_header_in_other_words_get_advice_that_works(save, read
         read(path)
     row = read(path, columns={"audio": "Recording", "text": "Said", "offset": "In", "end": "Out"})[0]
     assert (row["text"], row["offset"], row["duration"]) == (ENGLISH[0], 0.25, 0.5)
+
+
+@pytest.mark.parametrize("speakers", [["ann", "bob"], ["0", "1"]])
+def test_a_first_word_that_may_be_the_speaker_asks_for_a_header(tmp_path, read, speakers):
+    corpus = corpus_with(tmp_path, "transcripts.txt", "u{n} {speaker} {text}", speakers=speakers)
+    with pytest.raises(PrepError, match=r"may open with its speaker.*header: \[audio, text\]"):
+        read(corpus)
+    rows = read(corpus / "transcripts.txt", header=["audio", "speaker", "text"])
+    assert [(row["speaker"], row["text"]) for row in rows] == list(zip(speakers * 3, ENGLISH, strict=True))
+    assert rows[0][columns.AUDIO_FILE] == f"{corpus}/wavs/u0.wav"
+    row = read(corpus / "transcripts.txt", header=["audio", "text"])[0]
+    assert (row["text"], row[columns.AUDIO_FILE]) == (f"{speakers[0]} {ENGLISH[0]}", f"{corpus}/wavs/u0.wav")

@@ -10,7 +10,7 @@ from prep.sources.formats import load_format
 from prep.sources.known_corpora import add_known_columns
 from prep.sources.list_columns import Naming
 from prep.sources.listed_media import MediaFinder
-from prep.sources.lists import Layout, find_layout, read_list, refuse_doubt
+from prep.sources.lists import Layout, find_layout, parted_by_spaces, read_list, refuse_doubt
 from prep.sources.media_tree import MEDIA
 from prep.sources.probe import Probe
 from prep.sources.records import Records
@@ -84,8 +84,11 @@ def _chosen_layout(path: Path, source: Source) -> Layout | None:
     probe = Probe(path, source.encoding)
     layout = _layout(probe, source)
     if source.header:
-        if layout and layout.pattern and len(source.header) == 2:
-            return layout
+        if layout and layout.pattern:
+            if len(source.header) == 2 and (layout.delimiter or len(layout.naming.names) == 2):
+                return layout
+            if not layout.delimiter and len(set(filter(str.isidentifier, source.header))) == len(source.header):
+                return parted_by_spaces(tuple(source.header))
         delimiter = source.delimiter or (layout and layout.delimiter) or "|"
         return Layout(Naming(source.header), delimiter, quoting=layout.quoting if layout else source.quoting)
     if probe.lines and not layout:
