@@ -33,6 +33,8 @@ _TYPED_FOR_LETTERS = [
     ("”", "”(?<=[\u0591-\u05f2]”)(?=[א-ת](?![א-ת]))", "״"),
     (":", ":(?<=[\u0905-\u094c]:)(?=[क-ह])", "ः"),
 ]
+_CLICKS = {"||": "ǁ", "//": "ǁ", "|": "ǀ", "/": "ǀ", "!": "ǃ", "#": "ǂ", "=": "ǂ", "≠": "ǂ", "‡": "ǂ"}
+_TYPED_CLICK = r"(?:\|\||//|[|!#=≠‡]|(?<!\w)/)(?=[^\W\d_])"
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ class Cleaner:
     def _clean_batch(self, batch: pa.StringArray, strip: Stripper) -> pa.StringArray:
         text = _as_one(self._replaced(batch)) if self.replacements else decode_entities(_as_one(batch))
         if self.form and self.standard_spelling:
-            text = without_glyphs(text)
+            text = without_glyphs(text).replace("+/-", "±")
         text = _normalized(text, _COMPOSED.get(self.form, self.form))
         if self.tags == "remove":
             text = remove_markup(text, self.doubtful_tags)
@@ -128,6 +130,8 @@ class Cleaner:
         if self.standard_spelling and not text.isascii():
             for typed, pattern, letter in _TYPED_FOR_LETTERS:
                 text = re.sub(pattern, letter, text) if typed in text else text
+        if orthography.clicks:
+            text = re.sub(_TYPED_CLICK, lambda typed: _CLICKS[typed[0]], text)
         if orthography.variants:
             text = respell(text, orthography.variants)
         if self.case == "keep":

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
 
-from prep.text.numbers import EXPRESSION, Speller, Term
+from prep.text.numbers import EXPRESSION, TELEPHONE, Speller, Term
 from prep.text.signs import ADDRESS, UNITS
 
 _MONTH = (
@@ -14,6 +14,7 @@ _MONTH = (
 )
 _MONTH_BEFORE, _MONTH_AFTER = re.compile(rf"{_MONTH}\.? $", re.IGNORECASE), re.compile(rf" {_MONTH}", re.IGNORECASE)
 _YEAR, _TIME = re.compile(r"(1[1-9]|20)\d\d"), re.compile(r"([01]?\d|2[0-3]):([0-5]\d)")
+_HALF_OF_DAY = re.compile(r" ?[ap]\.?m\b", re.IGNORECASE)
 _WORDS = r"(?:[A-Za-z ,;!?'’‘\"“”—-]++|\.(?!\w))*+"
 _ONE_NUMBER = re.compile(rf"({_WORDS})(?<![^ ])([0-9]+)(?![^ ,.!?]| (?i:thousand|[mb]illion|trillion))({_WORDS})")
 _DATE_BEFORE = re.compile(r"\b(?:on|since|until|dated) $", re.IGNORECASE)
@@ -62,7 +63,7 @@ class EnglishSpeller(Speller):
     def spell(self, text: str) -> str:
         # Most rows with a number have just one, among plain words, and need no parsing.
         if (plain := _ONE_NUMBER.fullmatch(text)) and (words := self._plain_words(plain[2])):
-            if _is_day(text, *plain.span(2)):
+            if _is_day(text, *plain.span(2)) or TELEPHONE.fullmatch(plain[2]):
                 return text
             return plain[1] + (words.upper() if text.isupper() else words) + plain[3]
         return super().spell(text)
@@ -98,6 +99,12 @@ class EnglishSpeller(Speller):
     def _alone(self, term: Term, match: re.Match[str]) -> str | None:
         if match["short"] and term.before in _CURRENCIES:  # $5m
             return self._amount(term._replace(scale=_SCALES[match["short"].lower()]))
+        if (
+            term.is_bare
+            and _HALF_OF_DAY.match(match.string, match.end())
+            and _TIME.fullmatch(term.digits.replace(".", ":"))
+        ):
+            return self._bare(term.digits.replace(".", ":"))
         return None if term.is_bare and _is_day(match.string, *match.span()) else self._range_end(term)
 
     def _range_end(self, term: Term) -> str | None:

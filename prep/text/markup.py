@@ -39,7 +39,7 @@ _DETAIL = r"""(?x)audience|crowd|all|both|man|woman|baby|child|people|dog|door|p
 _WORD = re.compile(r"[^\W\d_](?:[^\W\d_]|[\u0900-\u0963]|-(?=talk))*")
 _STYLES = "(?i:[ibusc]|em|strong|font|span|ruby|su[bp])"  # these may stand inside a word
 _INLINE = re.compile(rf"/?{_STYLES}(?:[ .].*)?|[\d:.]+")
-_PLAIN_TAG = re.compile(rf"</?(?!{_STYLES}>)[A-Za-z]\w{{0,40}}/?>")
+_PLAIN_TAG = re.compile(rf"<(?<!<<)/?(?!{_STYLES}>)[A-Za-z]\w{{0,40}}/?>")
 _ELEMENT = re.compile(r"""/?[^\W\d][\w.:-]*(?:\s+[\w:-]+\s*=.*)?\s*/?|(?:v|lang)[ .].*|\|.*\||/.*""")
 _TIME = re.compile(r"\d+:\d\d[\d:.,]*\s*-->.*|\d+:\d\d:\d\d[\d.,]*")
 _INTRODUCES_SPEECH = ("said", "says", "asked", "is", "was", "this", "quote")
@@ -184,7 +184,7 @@ def _speaker(match: re.Match[str]) -> Iterator[Markup]:
 _KINDS: list[tuple[str, str, Callable[[re.Match[str]], Iterator[Markup]]]] = [
     (pattern.removeprefix("\\")[0], pattern, read)
     for pattern, read in [
-        (r"<([^<>\s\0][^<>\n\0]{0,200})>", _angle),
+        (r"<(?<!<<)([^<>\s\0][^<>\n\0]{0,200})>", _angle),
         (r"\[\s*([^\[\]\s\0][^\[\]\n\0]{0,100})\]", _square),
         (r"\{\s*([^{}\s\0][^{}\n\0]{0,100})\}", _curly),
         (r"\(\(?([^()\n\0]{1,60})\)\)?", _round),

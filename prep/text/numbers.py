@@ -38,6 +38,7 @@ _OPERATOR = r"(?:\s?[=×÷/<>≤≥^]\s?|[-—~+*]|\s[-—~+*]\s)"
 _PLAIN_TERM = re.sub(r"\(\?P<\w+>", "(?:", _TERM.pattern)
 # All of 12/05/2020 or 5-10%, so that no part of one is read alone.
 EXPRESSION = rf"(?P<terms>{_PLAIN_TERM}(?:{_OPERATOR}{_PLAIN_TERM})*)"
+TELEPHONE = re.compile(r"(?<![\d.,])(?:[1-9]\d{9,11}(?<!0000)|\d{3} (?!19|20)\d{4})(?!\d)")
 # The patterns are slow to pass over words, so they are tried only here.
 _START = re.compile(rf"[-+±~.#§%\d¼-¾⅐-⅞{_MONEY}=&@×÷°≤≥≠≈∞♯♭<>/]")
 
@@ -69,7 +70,8 @@ class Speller:
 
     def spell(self, text: str) -> str:
         change_case = to_upper if text.isupper() else to_lower
-        return outside_markup(decode_entities(text), lambda part: self._spell_part(part, change_case))
+        text = decode_entities(text).replace("+/-", "±")
+        return outside_markup(text, lambda part: self._spell_part(part, change_case))
 
     def _spell_part(self, text: str, change_case: Callable[[str, str], str]) -> str:
         plain = text if text.isascii() else text.translate(_PLAIN)
@@ -93,7 +95,7 @@ class Speller:
 
     def _read(self, match: re.Match[str]) -> str | None:
         terms, operators = _parse(match["terms"])
-        if self._is_doubtful(terms, match):
+        if self._is_doubtful(terms, match) or self._has_two_readings(match):
             return None
         if len(terms) == 1:
             return self._alone(terms[0], match)
@@ -107,6 +109,15 @@ class Speller:
         words = [self._amount(terms[0])]
         words += [word for pair in zip(readings, map(self._amount, terms[1:]), strict=True) for word in pair]
         return " ".join(filter(None, words)) if all(words) else None
+
+    def _has_two_readings(self, match: re.Match[str]) -> bool:
+        """A telephone number, a power, or Spanish 1,000, which is a thousand in Mexico and one in Spain."""
+        around = match.string[max(match.start() - 5, 0) : match.end() + 6]
+        is_telephone = match["terms"].isdecimal() and TELEPHONE.search(around)
+        is_power = re.match("[⁻¹⁰⁴-⁹]", match.string[match.end() : match.end() + 1])
+        return bool(
+            is_telephone or is_power or (self._code == "es" and re.search(r"(?<!\d)[1-9]\d{0,2},\d{3}(?!\d)", match[0]))
+        )
 
     def _is_doubtful(self, terms: list[Term], match: re.Match[str]) -> bool:
         following = match.string[match.end() : match.end() + 3]

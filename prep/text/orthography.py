@@ -54,6 +54,8 @@ class Orthography:
     inside_words: str = ""
     """Punctuation that is a letter between two others, such as Mohawk's colon."""
     variants: Variants = ()
+    clicks: bool = False
+    """It has click letters, which keyboards lack."""
     ordinal_dot: bool = False
     """It writes 3. for third."""
     number_suffixes: bool = False
@@ -94,6 +96,7 @@ def orthography_of(lang: str | None) -> Orthography:
         symbols="".join(char for char in marks if unicodedata.category(char)[0] == "S"),
         inside_words="".join(char for char in marks if char in ":/.-”") + ":" * (code in _COLON_BEFORE_ENDINGS),
         variants=variants_in(alphabet) + ((TATWEEL, ""),) * (alphabet.script == "Arab"),
+        clicks="ǃ" in alphabet.letters,
         ordinal_dot=code in _ORDINAL_DOT,
         number_suffixes=code != "en",
     )

@@ -107,8 +107,15 @@ class Stripper:
         )
         # Chinese lists numbers with this comma, which only a group of three digits rules out.
         is_listing = marks.are("，") & ((marks.kind_at(3) != _DIGIT) | (marks.kind_at(2) != _DIGIT))
+        # Greek ό,τι is another word than ότι.
+        is_diastole = marks.are(",") & in_word & (marks.kind_at(-2) != _LETTER)
+        if is_diastole.any():
+            is_diastole &= np.isin(marks.point_at(-1), code_points("όΌΟ")) & np.isin(
+                marks.point_at(1), code_points("τΤ")
+            )
         return (
-            ((kind == _APOSTROPHE) & (in_word | outer))
+            is_diastole
+            | ((kind == _APOSTROPHE) & (in_word | outer))
             | (kind == _APOSTROPHE_LETTER)
             | ((kind == _INNER) & (in_word | in_number))
             | ((kind == _TRAILING) & (before == _LETTER))

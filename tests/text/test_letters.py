@@ -114,6 +114,9 @@ def test_with_no_published_alphabet_every_apostrophe_that_touches_a_letter_stays
         ("ja", "ＧＰＳとｶﾞｲﾄﾞ", "gpsとガイド"),
         ("ml", "അവന്\u200d അവൻ", "അവൻ അവൻ"),
         ("th", "น\u0e49\u0e4d\u0e32 เเละ", "น้ำ และ"),
+        ("naq", "!Gâi ||goas, |gui!", "ǃgâi ǁgoas ǀgui"),
+        ("el", "Ό,τι θες,τώρα", "ό,τι θες τώρα"),
+        ("en", "<<Really>> +/-2", "really ±2"),
         (None, "ştiinţă știință ﬁn", "ştiinţă știință fin"),
     ],
 )

@@ -53,6 +53,7 @@ from prep.text.spelling_out import speller
         ("zh-CN", "气温-5度，涨了５０％，2020年105人", "气温负五度，涨了百分之五十，二零二零年一百零五人"),
         ("zh-TW", "20000", "二萬"),
         ("ja", "３．５", "三点五"),
+        ("en", "+/-2 at 10.30 am", "plus or minus two at ten thirty am"),
         ("sw", "20%", "asilimia ishirini"),
     ],
 )
@@ -64,6 +65,9 @@ def test_spells(language, text, expected):
     ("language", "text"),
     [
         *(("en", text) for text in ["12/05/2020", "9/11", "on 3/4", "1.2.3", "3,5", "US$5", "5s", "9" * 5000]),
+        *(("en", text) for text in ["call 867 5309", "call 4155550123 now", "10⁶"]),
+        ("zh", "手机13800138000"),
+        ("es", "1,000 pesos"),
         *(("en", text) for text in ["2020-01-05", "555-1234", "won 3-2", "May 5", "on 31 Dec."]),
         *(("de", text) for text in ["der 3. Mai", "3.5", "10:30"]),
         ("fr", "le 1er"),
@@ -124,5 +128,5 @@ def test_mistakes_are_found_before_any_work(table, monkeypatch):
     with pytest.raises(PrepError, match="cannot spell in 'xx'"):
         NumbersToWords(language="xx").check(table(["1"]))
     monkeypatch.setitem(sys.modules, "num2words", None)
-    with pytest.raises(PrepError, match="pip install 'num2words"):
+    with pytest.raises(PrepError, match=r"pip install .*'num2words"):
         NumbersToWords(language="en").check(table(["1"]))
