@@ -183,7 +183,8 @@ def test_numbers_are_not_spelt_after_their_signs_are_stripped(tmp_path):
     rows = [row | {"text": "5%"} for row in write_clips(tmp_path, 1)]
     spell = {"numbers_to_words": {"language": "en"}}
     with pytest.raises(prep.PrepError, match="Put numbers_to_words before clean_text"):
-        build(tmp_path, rows, ["clean_text", spell])
+        build(tmp_path, rows, [{"clean_text": {"signs": "strip"}}, spell])
+    assert prep.load(build(tmp_path, rows, ["clean_text", spell]))["train"][0]["text"] == "five percent"
     built = build(tmp_path, rows, [{"clean_text": {"strip": "none"}}, spell, "clean_text"])
     assert prep.load(built)["train"][0]["text"] == "five percent"
 
