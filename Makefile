@@ -17,7 +17,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-pipelines/prep.schema.json: $(VENV)/.base $(wildcard prep/*.py prep/*/*.py)
+pipelines/prep.schema.json: $(VENV)/.base $(wildcard prep/*.py prep/*/*.py prep/*/*/*.py)
 	$(BIN)/prep schema > $@
 
 $(BIN)/python:

@@ -16,13 +16,13 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from contests.nemo_way import measure_cuts
 from footprint import timed
+from jobs.nemo_way import measure_cuts
 
+from prep.bin_estimation.inputs import Input
+from prep.bin_estimation.options import LengthOptions
 from prep.buckets.bins import Bins
 from prep.buckets.estimate import BucketOptions, Lengths, estimate
-from prep.lengths.inputs import Input
-from prep.lengths.options import LengthOptions
 from prep.sources import read_source
 from prep.train import BucketBatchSampler
 

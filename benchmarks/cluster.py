@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 import soundfile
-from contests.inputs import write_pipeline
-from contests.timing import PREP
+from jobs.inputs import write_pipeline
+from jobs.timing import PREP
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "cluster"))
 from loopback import ADDRESS, Cluster, Network, isolated

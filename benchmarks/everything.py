@@ -19,17 +19,17 @@ from pathlib import Path
 # As in baselines.py, and before NumPy is imported.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-import contests
-from contests.inputs import Inputs
-from contests.timing import CONTESTS, Sides, median_seconds
+import jobs
+from jobs.inputs import Inputs
+from jobs.timing import JOBS, Sides, median_seconds
 
 HEADER = "| Job | Input | `prep` | Peer | Faster by | Floor | Over the floor |\n|---|--:|--:|---|--:|---|--:|"
 
 
 def contest_names() -> list[str]:
-    for module in pkgutil.iter_modules(contests.__path__):
-        import_module(f"contests.{module.name}")
-    return sorted(CONTESTS)
+    for module in pkgutil.iter_modules(jobs.__path__):
+        import_module(f"jobs.{module.name}")
+    return sorted(JOBS)
 
 
 def duration(seconds: float) -> str:
@@ -71,7 +71,7 @@ def main() -> None:
             for name in names:
                 with tempfile.TemporaryDirectory(dir=shared) as scratch:
                     folders = options.bench, options.data, options.folder, Path(shared), Path(scratch)
-                    sides = CONTESTS[name](Inputs(*folders, size == "large", options.seed, options.workers))
+                    sides = JOBS[name](Inputs(*folders, size == "large", options.seed, options.workers))
                     seconds = median_seconds(sides, Path(scratch), options.repeats, options.patience)
                 results[name].append(result_cells(sides, seconds))
                 print(table_row(name, results[name][-1:]), file=sys.stderr)

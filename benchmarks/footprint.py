@@ -15,8 +15,8 @@ import tempfile
 from pathlib import Path
 
 import pyarrow.compute as pc
-from contests.inputs import write_pipeline
-from contests.timing import PREP
+from jobs.inputs import write_pipeline
+from jobs.timing import PREP
 
 from prep.store.references import reference_columns
 from prep.store.versions import Version

@@ -16,7 +16,7 @@ import time
 from multiprocessing import Pool
 from pathlib import Path
 
-from contests.utterances import lhotse_cut, long_recording, nemo_record, save_csv, save_kaldi, save_records, utterances
+from jobs.utterances import lhotse_cut, long_recording, nemo_record, save_csv, save_kaldi, save_records, utterances
 
 PATHS = {"jsonl": "train.jsonl", "csv": "train.csv", "kaldi": "kaldi", "lhotse": "cuts.jsonl", "lazy": "cuts.jsonl"}
 
@@ -42,7 +42,7 @@ def measure(reader: str, path: Path) -> dict[str, float]:
     else:
         import pyarrow.compute as pc
 
-        from prep.arrow_start import start_arrow_without_pandas
+        from prep.core.arrow_start import start_arrow_without_pandas
         from prep.sources.splits import Split, read_splits
 
         start_arrow_without_pandas()

@@ -23,15 +23,15 @@ import soxr
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from contests.inputs import write_pipeline
+from jobs.inputs import write_pipeline
 from report.planting import CODECS, CORPORA, encode, librispeech, read_corpus
 from report.spoilt import spoil
 
 import prep
-from prep import columns
 from prep.checks import CHECKS
 from prep.checks.base import Corpus
 from prep.checks.fingerprints import find_matches
+from prep.core import columns
 from prep.media.audio.clipping import Clipping
 from prep.media.audio.measures import measure
 from prep.report.findings import examine, examine_version
@@ -42,7 +42,7 @@ from prep.store.versions import Version
 CLOCKED_RUN = """
 import atexit, sys, time
 started, spent = time.perf_counter(), []
-from prep.arrow_start import start_arrow_without_pandas
+from prep.core.arrow_start import start_arrow_without_pandas
 from prep.cli import main
 start_arrow_without_pandas()
 from prep.runner import build, reporting

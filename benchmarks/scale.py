@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import soxr
-from contests.timing import PREP
 from footprint import timed
+from jobs.timing import PREP
 
 TEXT_STAGES = ["tokenize", {"filter_length": {"min_seconds": 0.1, "max_seconds": 9}}, "estimate_buckets"]
 OPEN_ONE_ROW = """

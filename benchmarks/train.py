@@ -69,11 +69,11 @@ def extend(options: argparse.Namespace, folder: Path) -> None:
     import torch
     from transformers import AutoFeatureExtractor, AutoModelForCTC
 
-    from prep.pretrained import model_folder
+    from prep.models.pretrained import model_folder
     from prep.text.tokenizers import load_tokenizer
     from prep.train import CtcCollator
-    from prep.train.configs import make_config
-    from prep.train.ctc import start_ctc_model
+    from prep.train.networks.configs import make_config
+    from prep.train.networks.ctc import start_ctc_model
 
     stages = [
         {"clean_text": {"case": "upper"}},

@@ -1,4 +1,4 @@
-"""An epoch of the loaders of contests/feeding.py, with none of their files in the page cache.
+"""An epoch of the loaders of jobs/feeding.py, with none of their files in the page cache.
 
     python benchmarks/train_loading.py BENCH DATA FOLDER [--seed 1] [--repeats 3]
 
@@ -15,8 +15,8 @@ from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-from contests.feeding import loaders, rows_in_epoch
-from contests.inputs import Inputs
+from jobs.feeding import loaders, rows_in_epoch
+from jobs.inputs import Inputs
 
 
 def evict(folder: Path) -> None:

@@ -21,10 +21,10 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import av
 import numpy as np
 
-from prep.errors import Unreadable
-from prep.media.files import MediaFile
-from prep.media.spans import Span
-from prep.stage import Extracted, FileExtractor, Request
+from prep.core.errors import Unreadable
+from prep.core.extractors import Extracted, FileExtractor, Request
+from prep.core.spans import Span
+from prep.io.files import MediaFile
 from prep.stages.load_audio import LoadAudio
 from prep.stages.load_video import LoadVideo
 
@@ -124,8 +124,8 @@ def damage(options: argparse.Namespace) -> None:
 
 def prepare(rows: list[dict], workers: int) -> tuple[float, float, dict]:
     """Seconds, the peak MB of any process, and the run's result."""
-    from contests.timing import PREP
     from footprint import timed
+    from jobs.timing import PREP
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -18,10 +18,10 @@ import pyarrow as pa
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from prep import columns
 from prep.cli.common import parse_overrides
 from prep.config.pipeline import load_pipeline
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
 from prep.export.listed import read_exports
 from prep.sources.splits import Split, read_splits
 from prep.stages import stage_class, stage_names

@@ -7,11 +7,11 @@ import zlib
 import soundfile
 from corpora import voice
 
-from prep import columns
 from prep.config.pipeline import read_settings
 from prep.config.template import pipeline_text
+from prep.core import columns
+from prep.sources.discovery.survey import survey_corpus
 from prep.sources.splits import read_splits
-from prep.sources.survey import survey_corpus
 
 ENGLISH = [
     "The kettle is on the stove.",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from prep.buckets.units import first_fit
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 
 NO_BIN = -1
 

@@ -13,8 +13,8 @@ from prep.buckets.histogram import Histogram
 from prep.buckets.optimal import optimal_bins_1d, optimal_bins_2d
 from prep.buckets.outliers import Score, outlier_scores
 from prep.buckets.units import Quantization, Unit, audio_tokens, quantize_up, round_up
-from prep.errors import PrepError
-from prep.settings import Settings
+from prep.core.errors import PrepError
+from prep.core.settings import Settings
 
 BINS_FILE = "buckets.json"
 MAX_BINS = 1000

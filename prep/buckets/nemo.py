@@ -6,7 +6,7 @@ import numpy as np
 
 from prep.buckets.bins import Bins
 from prep.buckets.units import Quantization, quantize_nearest, round_up
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 
 
 def edge_positions(ascending: np.ndarray, parts: int) -> list[int]:

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from prep.buckets.bins import Bins
+from prep.buckets.bins_1d import Bins1D, padded_outputs
 from prep.buckets.histogram import Histogram, distinct, spread_evenly
-from prep.buckets.ladders import Ladder, padded_outputs
 
 _EXACT_WORK = 5e7  # Cells of both programmes: some tens of milliseconds.
 _TYPICAL_HULL = 20
@@ -27,7 +27,7 @@ _CAP_CHOICES, _MOST_CAP_CHOICES = 24, 64
 
 
 def optimal_bins_1d(histogram: Histogram, limit: int) -> Bins:
-    return Bins(Ladder(histogram.inputs, histogram.below[1:, -1], limit).caps(limit))
+    return Bins(Bins1D(histogram.inputs, histogram.below[1:, -1], limit).caps(limit))
 
 
 def optimal_bins_2d(histogram: Histogram, limit: int, output_weight: float) -> Bins:
@@ -109,7 +109,7 @@ class _Search:
         ladders = []
         for below in self.histogram.below[ends] - self.histogram.below[starts]:
             occupied = np.diff(below, prepend=0) > 0
-            ladders.append(Ladder(self.histogram.outputs[occupied], below[occupied], depth))
+            ladders.append(Bins1D(self.histogram.outputs[occupied], below[occupied], depth))
         candidates = _Candidates(starts, ends, np.array([ladder.padded_sizes for ladder in ladders]))
         shares = self._chain(candidates, 1.0).sub_buckets
         output_caps = [ladder.caps(share) for ladder, share in zip(ladders, shares, strict=True)]

@@ -3,34 +3,34 @@
 from collections.abc import Iterable
 from typing import get_args
 
-from prep import columns
-from prep.checks import characters, holdouts, overlap, picture, scripts, sound, spelling, transcripts
+from prep.checks import audio, characters, holdouts, overlap, scripts, spelling, transcripts, video
 from prep.checks.base import Check, Corpus, Severity
-from prep.errors import PrepError, suggest
+from prep.core import columns
+from prep.core.errors import PrepError, suggest
 
 _LISTED = (
     overlap.audio_leak,
     transcripts.transcript_mismatch,
     transcripts.ctc_infeasible,
-    sound.silent,
-    picture.frozen_video,
+    audio.silent,
+    video.frozen_video,
     scripts.mixed_script,
     overlap.text_leak,
     overlap.speaker_leak,
     holdouts.language_not_held_out,
     overlap.duplicate_audio,
-    sound.long_rows,
+    audio.long_rows,
     transcripts.speaking_rate,
     transcripts.unknown_tokens,
     spelling.spoken_signs,
     spelling.spelling_variants,
     spelling.missing_language,
-    picture.av_drift,
-    sound.clipped,
-    sound.upsampled,
-    sound.duration_mismatch,
+    video.av_drift,
+    audio.clipped,
+    audio.upsampled,
+    audio.duration_mismatch,
     characters.rare_characters,
-    sound.mixed_formats,
+    audio.mixed_formats,
 )
 CHECKS = {check.name: check for severity in get_args(Severity) for check in _LISTED if check.severity == severity}
 """By name, the gravest first."""

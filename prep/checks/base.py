@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
 from prep.checks.letters import Letters, count_letters
+from prep.core import columns
 from prep.text.languages import language_code
 
 CTC_FRAME_RATE, CTC_WINDOW = 50.0, 0.025

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from prep import columns
 from prep.checks.base import Corpus, Finding, check, nothing, some_of
 from prep.checks.letters import count_letters
+from prep.core import columns
 from prep.text.alphabets import alphabet_of, script_of
 from prep.text.batches import matching
 from prep.text.case import to_lower

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from prep import columns
 from prep.checks.base import Corpus, Finding, check, some_of
 from prep.checks.overlap import among_speakers
-from prep.speakers import is_named
+from prep.core import columns
+from prep.core.speakers import is_named
 
 
 @check(

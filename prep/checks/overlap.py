@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from prep import columns
 from prep.checks.base import Corpus, Finding, check, nothing
 from prep.checks.fingerprints import NO_MATCH, find_matches
 from prep.checks.letters import folded
-from prep.speakers import is_named
+from prep.core import columns
+from prep.core.speakers import is_named
 from prep.text.batches import batches, strings
 
 _LEAST_LETTERS = 15  # anyone may say "yes" or "thank you"

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable
 import numpy as np
 import pyarrow as pa
 
-from prep import columns
 from prep.checks.base import Corpus, Finding, check, nothing
 from prep.checks.characters import one_of
 from prep.checks.mojibake import MOJIBAKE, find_mojibake
+from prep.core import columns
 from prep.text.alphabets import script_of
 from prep.text.batches import batches, matching, strings
 from prep.text.case import to_lower, to_upper

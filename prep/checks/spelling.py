@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
 from prep.checks.base import Corpus, Finding, Fix, check, nothing, some_of
 from prep.checks.characters import spelt
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
 from prep.text.alphabets import alphabet_of, script_of
 from prep.text.batches import batches, matching, strings
 from prep.text.languages import language_code

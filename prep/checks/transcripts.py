@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
+from prep.checks.audio import spoken_seconds
 from prep.checks.base import Corpus, Finding, Fix, check, nothing
 from prep.checks.letters import DIGIT_AMOUNT, count_letters
-from prep.checks.sound import spoken_seconds
+from prep.core import columns
 from prep.text.batches import batches, strings, zero_for_null
 from prep.text.ctc import frames_needed, frames_within
 from prep.text.markup import TAG

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 import typer
 
-from prep.cli import buckets, diff, eval, export, init, report, run, show, stages, train, transfer, upkeep, versions
+from prep.cli import buckets, diff, eval, export, init, maintenance, report, run, show, stages, sync, train, versions
 from prep.cli.common import VersionFirstCommand
 from prep.cli.terminal import printable
-from prep.errors import PrepError
-from prep.file_names import restart_in_utf8_mode
+from prep.core.errors import PrepError
+from prep.core.file_names import restart_in_utf8_mode
 
 app = typer.Typer(
     help="Turn speech and audio-visual corpora into versioned Arrow datasets for training.",
@@ -55,17 +55,17 @@ _add(train.train)
 _add(eval.evaluate, "eval")
 _add(versions.versions)
 _add(diff.diff)
-_add(upkeep.tag, cls=VersionFirstCommand)
-_add(upkeep.verify)
-_add(upkeep.gc)
-_add(transfer.push, cls=VersionFirstCommand)
-_add(transfer.pull)
+_add(maintenance.tag, cls=VersionFirstCommand)
+_add(maintenance.verify)
+_add(maintenance.gc)
+_add(sync.push, cls=VersionFirstCommand)
+_add(sync.pull)
 _add(stages.stages)
 _add(stages.schema)
 
 
 def _fail(message: str) -> None:
-    from prep.redaction import redacted, secrets_in_environment
+    from prep.core.redaction import redacted, secrets_in_environment
 
     sys.exit(f"Error: {printable(redacted(message, secrets_in_environment()), keep_lines=True)}")
 

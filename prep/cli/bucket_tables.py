@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from prep.buckets.nemo_config import inline
 from prep.cli.terminal import print_table, printable
+from prep.nemo.config import inline
 
 _METHODS = {"optimal": "optimal", "nemo": "equal mass (NeMo)", "none": "no bucketing"}
 

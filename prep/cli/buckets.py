@@ -10,10 +10,10 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from prep.arrow_start import start_arrow_without_pandas
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store
 from prep.cli.terminal import print_json, print_notes
-from prep.errors import PrepError
+from prep.core.arrow_start import start_arrow_without_pandas
+from prep.core.errors import PrepError
 
 _LISTS = ("-t", "--tokenizer", "-a", "--langs")
 _SWITCHES = {"-q": "quiet", "--quiet": "quiet", "-m": "measure-total-length", "--measure-total-length": None}
@@ -129,9 +129,9 @@ def buckets(
     start_arrow_without_pandas()
     from contextlib import redirect_stdout
 
-    from prep.buckets.nemo_config import Budget
+    from prep.bin_estimation.job import find_buckets
     from prep.cli.bucket_tables import inline, print_report
-    from prep.lengths.job import find_buckets
+    from prep.nemo.config import Budget
 
     if (source_config is None) != (output_config is None):
         raise PrepError("--source-config and --output-config go together.")

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 
 DEFAULT_PIPELINE = "pipeline.yaml"
 """What `prep init` writes, and other commands read, unless told otherwise."""
@@ -59,17 +59,17 @@ class VersionFirstCommand(TyperCommand):
 
 def _is_like_version(text: str, store: str | None) -> bool:
     from prep.config.locate import DEFAULT_STORE
-    from prep.store.shelf import Shelf
+    from prep.store.refs import Refs
     from prep.store.versions import MANIFEST
 
-    path, shelf = Path(text), Shelf(Path(store or DEFAULT_STORE), text)
+    path, refs = Path(text), Refs(Path(store or DEFAULT_STORE), text)
     # A segment's id has an @ too, as in a.wav@2.5+1.25.
-    is_named = re.search(r"(?i)\.ya?ml$|@[^/+]*$", text) or (path.name == text and os.path.isdir(shelf.folder))
+    is_named = re.search(r"(?i)\.ya?ml$|@[^/+]*$", text) or (path.name == text and os.path.isdir(refs.folder))
     return bool(is_named) or os.path.isfile(path / MANIFEST)
 
 
 def parse_overrides(settings: list[str] | None) -> dict[str, Any]:
-    from prep.yaml_files import parse_yaml, plain
+    from prep.core.yaml_files import parse_yaml, plain
 
     overrides = {}
     for setting in settings or ():

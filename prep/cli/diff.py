@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prep.arrow_start import start_arrow_without_pandas
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store
 from prep.cli.terminal import hours, print_json, print_table, printable
+from prep.core.arrow_start import start_arrow_without_pandas
 
 if TYPE_CHECKING:
     from prep.store.versions import Version
@@ -58,7 +58,7 @@ def diff(
 
 def _token_ids(version: "Version") -> dict[str, list[int]]:
     """Languages with tokenizers of their own may each have the same token."""
-    from prep.redaction import HIDDEN
+    from prep.core.redaction import HIDDEN
     from prep.store.secrets import tokenizer_secrets
     from prep.text.tokenizers import load_tokenizer
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prep.arrow_start import start_arrow_without_pandas
 from prep.cli.common import AsJson, FirstVersion, Store, Workers, parse_overrides
 from prep.cli.terminal import print_json, print_notes, printable
+from prep.core.arrow_start import start_arrow_without_pandas
 from prep.export import FORMATS, format_class
 
 if TYPE_CHECKING:

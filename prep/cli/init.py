@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from prep.arrow_start import start_arrow_without_pandas
 from prep.cli.common import DEFAULT_PIPELINE
 from prep.cli.terminal import print_notes, printable
-from prep.errors import PrepError
+from prep.core.arrow_start import start_arrow_without_pandas
+from prep.core.errors import PrepError
 
 
 def init(
@@ -34,7 +34,7 @@ def init(
     if not printed:
         _check_replaceable(out, path, force)
     from prep.config.template import SCHEMA_FILE, pipeline_text
-    from prep.sources.survey import survey_corpus
+    from prep.sources.discovery.survey import survey_corpus
 
     survey = survey_corpus(path)
     # The corpus says more than the name `pipeline` would.
@@ -45,10 +45,10 @@ def init(
         # With no schema beside it, the first line would only puzzle an editor.
         print(text.partition("\n")[2], end="")
         return
+    from prep.cli.schema import schema_text
     from prep.guard.files import OutputFile
     from prep.guard.pipelines import write_pipeline, write_schema
     from prep.guard.readers import places_in
-    from prep.schema import schema_text
 
     sources = {f"the source {place}": place for place in places_in(survey.splits)}
     if aside := write_pipeline(OutputFile(out, "init", reads=sources), text):

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prep.arrow_start import start_arrow_without_pandas
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, Workers
 from prep.cli.terminal import print_json, print_table, printable
-from prep.errors import PrepError
+from prep.core.arrow_start import start_arrow_without_pandas
+from prep.core.errors import PrepError
 
 if TYPE_CHECKING:
     from prep.report.examples import Media
@@ -66,7 +66,7 @@ def report(
     if version is None and store:
         check_store(store)
     if version is None:
-        from prep.runner.inspection import inspect_manifests
+        from prep.runner.manifest_report import inspect_manifests
 
         examined = inspect_manifests(inputs, decode, store, workers, sample_rate)
     with _examined(version) if version else examined as (found, media):
@@ -157,7 +157,7 @@ def _print_report(found: "Report", page: Path | None) -> None:
 
 
 def _print_finding(item: "Flagged") -> None:
-    from prep import columns
+    from prep.core import columns
     from prep.report.examples import word_diff
 
     corpus = item.corpus

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prep.arrow_start import start_arrow_without_pandas
 from prep.cli.common import (
     DEFAULT_PIPELINE,
     AsJson,
@@ -20,6 +19,7 @@ from prep.cli.common import (
 from prep.cli.export import print_export
 from prep.cli.report import FailOn, print_findings
 from prep.cli.terminal import hours, print_json, print_notes, print_table, printable
+from prep.core.arrow_start import start_arrow_without_pandas
 
 if TYPE_CHECKING:
     from prep.runner.build import Result

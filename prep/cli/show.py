@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from prep.arrow_start import start_arrow_without_pandas
 from prep.cli.common import AsJson, FirstVersion, Store
 from prep.cli.terminal import print_json, printable
+from prep.core.arrow_start import start_arrow_without_pandas
 
 
 def show(
@@ -28,7 +28,7 @@ def show(
     start_arrow_without_pandas()
     from prep.config.locate import find_version
     from prep.config.reads import pipeline_reads
-    from prep.preview.rows import find_row, printable_values, write_preview
+    from prep.report.show.rows import find_row, printable_values, write_preview
 
     found = find_version(version, store)
     row = find_row(found, row_id, split)

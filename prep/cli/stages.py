@@ -9,7 +9,7 @@ import typer
 
 from prep.cli.common import AsJson
 from prep.cli.terminal import print_json
-from prep.errors import PrepError, suggest
+from prep.core.errors import PrepError, suggest
 
 if TYPE_CHECKING:
     from pydantic.fields import FieldInfo
@@ -37,7 +37,7 @@ def stages(
 
 def schema() -> None:
     """Print the JSON Schema with which editors complete a pipeline file."""
-    from prep.schema import schema_text
+    from prep.cli.schema import schema_text
 
     print(schema_text(), end="")
 

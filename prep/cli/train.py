@@ -10,7 +10,7 @@ import typer
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, Output, Overrides, PipelineFile, Workers, parse_overrides
 from prep.cli.eval import describe_scores
 from prep.cli.terminal import print_json, printable
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.report.wording import plural
 
 if TYPE_CHECKING:

@@ -9,28 +9,28 @@ from prep.cli.terminal import hours, print_json, print_notes, print_table
 
 def versions(where: StoreOrPipeline = None, store: Store = None, as_json: AsJson = False) -> None:
     """List the versions in a store, oldest first."""
-    from prep.config.locate import describe_change, find_shelves
+    from prep.config.locate import describe_change, find_refs
     from prep.store.records import read_records
 
     listed: list[dict[str, Any]] = []
-    _, shelves, own = find_shelves(where, store, in_bucket=True)
+    _, store_refs, own = find_refs(where, store, in_bucket=True)
     if own and (change := describe_change(own)):
         print_notes([change])
-    for shelf in shelves:
-        (found, errors), tags = shelf.versions(), shelf.tags()
+    for refs in store_refs:
+        (found, errors), tags = refs.versions(), refs.tags()
         print_notes(errors)
-        records = read_records(shelf)
-        files = {path: record for record in records if (path := record.path(shelf))}
-        latest = {own.latest} if own else {shelf.latest_id(), *(record.latest for record in records)}
+        records = read_records(refs)
+        files = {path: record for record in records if (path := record.path(refs))}
+        latest = {own.latest} if own else {refs.latest_id(), *(record.latest for record in records)}
         listed += [
             {
-                "name": shelf.name,
+                "name": refs.name,
                 "version": version.id,
                 "path": version.path,
                 "created": version.info["created"],
                 "latest": version.id in latest,
-                "preview": shelf.is_marked(version.id, "preview"),
-                "damaged": shelf.is_marked(version.id, "damaged"),
+                "preview": refs.is_marked(version.id, "preview"),
+                "damaged": refs.is_marked(version.id, "damaged"),
                 "tags": [tag for tag, tagged in tags.items() if tagged == version.id],
                 "pipelines": [path for path, record in files.items() if version.id in record.ids],
                 "splits": version.splits,

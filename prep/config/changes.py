@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from prep.config.document import stage_name
 from prep.config.pipeline import Entry, PipelineSettings
-from prep.config.stamps import first_change
-from prep.redaction import HIDDEN, masked, options_of, without_secret_options
-from prep.settings import as_list
+from prep.config.signatures import first_change
+from prep.core.redaction import HIDDEN, masked, options_of, without_secret_options
+from prep.core.settings import as_list
 from prep.stages import stage_class, stage_names
 from prep.store.compare import compare_pipelines
 from prep.store.secrets import without_stored_secrets

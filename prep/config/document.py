@@ -8,10 +8,10 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from prep.errors import PrepError, suggest
-from prep.redaction import HIDDEN, is_secret, redacted, secrets_in, without_secret_options
+from prep.core.errors import PrepError, suggest
+from prep.core.redaction import HIDDEN, is_secret, redacted, secrets_in, without_secret_options
+from prep.core.yaml_files import line_of, plain, read_yaml
 from prep.stages import stage_class, stage_names
-from prep.yaml_files import line_of, plain, read_yaml
 
 Model = TypeVar("Model", bound=BaseModel)
 Keys = Sequence[str | int]

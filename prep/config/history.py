@@ -10,11 +10,11 @@ from typing import Any
 from prep.config.changes import Described, as_written, change_since, moved, settings_change, source_paths
 from prep.config.document import Document
 from prep.config.pipeline import PipelineSettings, read_settings
-from prep.config.stamps import all_there, first_change, saved_since
-from prep.errors import PrepError
-from prep.outputs import MODELS
+from prep.config.signatures import all_there, first_change, saved_since
+from prep.core.errors import PrepError
+from prep.io.outputs import MODELS
 from prep.store.records import Record, key_of, point_to, read_records
-from prep.store.shelf import LATEST, Shelf, shelves
+from prep.store.refs import LATEST, Refs, store_refs
 from prep.store.uses import trained_on
 from prep.store.versions import Version
 
@@ -22,14 +22,14 @@ from prep.store.versions import Version
 class History:
     """What the store says of a file, as read when this was made."""
 
-    def __init__(self, document: Document, shelf: Shelf, just_built: str | None = None) -> None:
-        self.path, self.shelf, self._just_built = document.path, shelf, just_built
+    def __init__(self, document: Document, refs: Refs, just_built: str | None = None) -> None:
+        self.path, self.refs, self._just_built = document.path, refs, just_built
         self.folder = Path(os.path.abspath(self.path)).parent
         self.written = as_written(document.unchanged)
         # A link from another folder is another pipeline, since paths start from there.
         file = self.folder.resolve() / self.path.name
         self._file = file.resolve() if file.resolve().parent == file.parent else file
-        records = read_records(shelf)
+        records = read_records(refs)
         self.record = self._own(records)
         self._others = [record for record in records if record is not self.record]
 
@@ -39,7 +39,7 @@ class History:
 
     @classmethod
     def of(cls, settings: PipelineSettings, document: Document, store: Path | None = None) -> "History":
-        return cls(document, Shelf(store or settings.output, settings.name))
+        return cls(document, Refs(store or settings.output, settings.name))
 
     def _own(self, records: list[Record]) -> Record | None:
         """Its own record, or else that of a file which is gone, and which read the same from the same manifests."""
@@ -55,17 +55,21 @@ class History:
 
     def _place(self, record: Record) -> Path | None:
         """None also if another folder, with other manifests in it, has taken the place of the file's."""
-        path = record.path(self.shelf)
+        path = record.path(self.refs)
         if path and record.run and record.inodes:
             store, folder = self._inodes(path)
-            stamps = [stamp for stamp in record.run["files"] if not stamp["file"][0].startswith("..")]
+            signatures = [
+                stat_signature
+                for stat_signature in record.run["files"]
+                if not stat_signature["file"][0].startswith("..")
+            ]
             is_other_folder = store == record.inodes[0] and folder != record.inodes[1]
-            if is_other_folder and (first_change(stamps, path.parent) or not all_there(stamps, path.parent)):
+            if is_other_folder and (first_change(signatures, path.parent) or not all_there(signatures, path.parent)):
                 return None
         return path
 
     def _inodes(self, file: Path) -> list[int]:
-        return [folder.stat().st_ino for folder in (self.shelf.store, file.parent)]
+        return [folder.stat().st_ino for folder in (self.refs.store, file.parent)]
 
     @cached_property
     def _described(self) -> Described:
@@ -81,13 +85,13 @@ class History:
         return None
 
     def _possible_moves(self, version: Version, old: list[str], new: set[str]) -> Iterator[tuple[str, str]]:
-        store = os.path.abspath(self.shelf.store)
+        store = os.path.abspath(self.refs.store)
         for path in filter(os.path.isabs, sorted(new)):
             root = os.path.commonpath([path, store, self.folder])
             ending = path.removeprefix(root)
             for then in (was.removesuffix(ending) for was in old if was.endswith(ending)):
                 # A corpus that is still there is another pipeline's, unless the store was copied along with it.
-                twin = Path(then, os.path.relpath(store, root), "versions", self.shelf.name, version.id)
+                twin = Path(then, os.path.relpath(store, root), "versions", self.refs.name, version.id)
                 is_gone = not any(map(os.path.exists, (then, f"{root}/{os.path.basename(then)}{ending}")))
                 if is_gone or (twin.is_dir() and twin.resolve() != version.path):
                     yield then, root
@@ -97,9 +101,9 @@ class History:
         """Versions from its sources whose run left no record, because they were pulled or are older than records."""
         taken = {name for record in self._others for name in record.versions if name not in record.inherited}
         taken |= {*(self.record.versions if self.record else ()), *filter(None, [self._just_built])}
-        if not set(self.shelf.ids()) - taken:
+        if not set(self.refs.ids()) - taken:
             return []
-        return [version for version in self.shelf.versions()[0] if version.id not in taken and self._move(version)]
+        return [version for version in self.refs.versions()[0] if version.id not in taken and self._move(version)]
 
     @property
     def ids(self) -> set[str]:
@@ -107,10 +111,10 @@ class History:
 
     @cached_property
     def latest(self) -> str | None:
-        newest = self.shelf.latest_id()
+        newest = self.refs.latest_id()
         if self.record and self.record.latest and any(newest in record.ids for record in [self.record, *self._others]):
             return self.record.latest
-        full = [version for version in self._unrecorded if not self.shelf.is_marked(version.id, "preview")]
+        full = [version for version in self._unrecorded if not self.refs.is_marked(version.id, "preview")]
         full.sort(key=lambda version: version.id == newest)
         alike = [version.id for version in full if not self._change_from(version)]
         if self.record and self.record.latest and newest not in alike:
@@ -122,7 +126,7 @@ class History:
         if version_id is None or self.record or any(version_id in record.ids for record in self._others):
             return None
         try:
-            sources = source_paths(Version.open(self.shelf.folder / version_id).info["pipeline"])
+            sources = source_paths(Version.open(self.refs.folder / version_id).info["pipeline"])
         except PrepError:
             # Whoever opens the version says what is wrong with it.
             return version_id
@@ -143,7 +147,7 @@ class History:
         if not self.latest:
             return None
         try:
-            version = Version.open(self.shelf.folder / self.latest)
+            version = Version.open(self.refs.folder / self.latest)
         except PrepError:
             # Whoever opens the version says that it is damaged.
             return None
@@ -165,14 +169,14 @@ class History:
 
     def find(self, wanted: str) -> Path:
         """The folder for `latest`, a tag, an id, or the start of one."""
-        shelf, name = self.shelf, self.shelf.name
-        if not shelf.ids():
-            renamed = " If the file was renamed, give it its old `name:`." if shelves(shelf.store) else ""
+        refs, name = self.refs, self.refs.name
+        if not refs.ids():
+            renamed = " If the file was renamed, give it its old `name:`." if store_refs(refs.store) else ""
             raise PrepError(
-                f"The store {shelf.store} has no version of '{name}'. Build one with `prep run {self.path}`.{renamed}"
+                f"The store {refs.store} has no version of '{name}'. Build one with `prep run {self.path}`.{renamed}"
             )
         if wanted != LATEST:
-            folder = shelf.find(wanted)
+            folder = refs.find(wanted)
             if owner := self.owner_of(folder.name):
                 raise PrepError(
                     f"{name}@{wanted} was built by {owner}, and is no version of {self.path}. "
@@ -180,27 +184,27 @@ class History:
                 )
             return folder
         if self.latest:
-            return shelf.named(LATEST, self.latest)
-        if self.ids & set(shelf.ids()):
-            raise PrepError(f"{self.path} has only previews in {shelf.store}. Run it without --limit.")
+            return refs.named(LATEST, self.latest)
+        if self.ids & set(refs.ids()):
+            raise PrepError(f"{self.path} has only previews in {refs.store}. Run it without --limit.")
         raise PrepError(
-            f"{self.path} has built no version in {shelf.store}: those called '{name}' there came from another file "
-            f"or other sources. Run `prep run {self.path}`, or name one that `prep versions {shelf.store}` lists."
+            f"{self.path} has built no version in {refs.store}: those called '{name}' there came from another file "
+            f"or other sources. Run `prep run {self.path}`, or name one that `prep versions {refs.store}` lists."
         )
 
     def model_home(self) -> Path:
         """Where `prep train` puts its model: models/NAME, unless that is another file's."""
-        models, name = self.shelf.store / MODELS, self.shelf.name
+        models, name = self.refs.store / MODELS, self.refs.name
         if self.record and self.record.model:
             return models / self.record.model
         there = trained_on(models / name)
         is_taken = any(record.model == name for record in self._others) or (
-            there in self.shelf.ids() and there not in self.ids
+            there in self.refs.ids() and there not in self.ids
         )
         return models / (f"{name}+{self._updated().key[:6]}" if is_taken else name)
 
     def _updated(self) -> Record:
-        pointer = point_to(self._file, self.shelf.store.resolve())
+        pointer = point_to(self._file, self.refs.store.resolve())
         key = key_of(pointer)
         while any(record.key == key for record in self._others):
             key = key_of([key])
@@ -218,10 +222,10 @@ class History:
             record.latest, record.run = version_id, run
         elif latest != record.latest and latest in record.ids:
             record.latest, record.run = latest, None
-        record.save(self.shelf, scratch)
+        record.save(self.refs, scratch)
 
     def claim_model(self, scratch: Path) -> None:
         """Keep `model_home` for this file. The caller holds `shelf.changing()`, as for `add`."""
         home, record = self.model_home(), self._updated()
         record.model = home.name
-        record.save(self.shelf, scratch)
+        record.save(self.refs, scratch)

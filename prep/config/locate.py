@@ -9,14 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prep.errors import PrepError
-from prep.outputs import MODELS, TRAINING_RECORD
-from prep.remote.addresses import bucket_address
-from prep.remote.paths import absolute
-from prep.settings import on_this_machine
+from prep.core.addresses import bucket_address
+from prep.core.errors import PrepError
+from prep.core.settings import on_this_machine
+from prep.io.outputs import MODELS, TRAINING_RECORD
+from prep.io.paths import absolute
 from prep.store.disk import working_in
 from prep.store.records import read_records
-from prep.store.shelf import LATEST, Shelf, shelves
+from prep.store.refs import LATEST, Refs, store_refs
 from prep.store.uses import note_user, trained_on
 from prep.store.versions import Version
 
@@ -46,7 +46,7 @@ def refuse(doubt: str) -> None:
 
 
 def holds_versions(folder: Path) -> bool:
-    return any(shelf.ids() for shelf in shelves(folder))
+    return any(refs.ids() for refs in store_refs(folder))
 
 
 def _history(path: Path, store: Path | None) -> "History":
@@ -56,17 +56,17 @@ def _history(path: Path, store: Path | None) -> "History":
     return History.open(path, store)
 
 
-def find_shelves(
+def find_refs(
     where: Path | None, store: Path | None, in_bucket: bool = False
-) -> tuple[Path, list[Shelf], "History | None"]:
+) -> tuple[Path, list[Refs], "History | None"]:
     """The store that a folder, pipeline file or name stands for, its shelves or the pipeline's, and the file's part."""
     where = where or store or DEFAULT_STORE
     where = absolute(where) if in_bucket and bucket_address(str(where)) else on_this_machine(where)
     own = _history(where, store) if where.is_file() else None
-    home = own.shelf.store if own else where
+    home = own.refs.store if own else where
     if any((home / part).is_dir() for part in ("cache/packs", "versions")):
-        return home, [own.shelf] if own else shelves(home), own
-    if named := [shelf for shelf in shelves(store or DEFAULT_STORE) if not own and shelf.name == str(where)]:
+        return home, [own.refs] if own else store_refs(home), own
+    if named := [refs for refs in store_refs(store or DEFAULT_STORE) if not own and refs.name == str(where)]:
         return named[0].store, named, None
     raise PrepError(f"There is no store at {home}. Name a store or a pipeline file, or build one with `prep run`.")
 
@@ -109,9 +109,9 @@ def find_folder(version: Place, store: Place | None = None, on_doubt: Callable[[
         raise PrepError(f"There is no version folder or pipeline file at {path}. `prep init` writes a pipeline.")
     else:
         # STORE/NAME@ID names the store in the same breath.
-        shelf = Shelf(path.parent if len(path.parts) > 1 else store or DEFAULT_STORE, name)
-        folder = shelf.find(wanted)
-        if on_doubt and wanted == LATEST and (sharing := _describe_sharing(shelf)):
+        refs = Refs(path.parent if len(path.parts) > 1 else store or DEFAULT_STORE, name)
+        folder = refs.find(wanted)
+        if on_doubt and wanted == LATEST and (sharing := _describe_sharing(refs)):
             on_doubt(sharing)
     return folder.resolve()
 
@@ -126,27 +126,27 @@ def describe_change(own: "History") -> str | None:
     )
 
 
-def _describe_sharing(shelf: Shelf) -> str | None:
+def _describe_sharing(refs: Refs) -> str | None:
     files = {}
-    records = [record for record in read_records(shelf) if record.latest]
+    records = [record for record in read_records(refs) if record.latest]
     for record in records if len(records) > 1 else ():
         with suppress(PrepError):
-            if (path := record.path(shelf)) and _history(path, None).shelf.name == shelf.name:
+            if (path := record.path(refs)) and _history(path, None).refs.name == refs.name:
                 files[record.latest] = str(path)
-    if len(ids := shelf.ids()) > 1 and set(ids).difference(*(record.ids for record in read_records(shelf))):
+    if len(ids := refs.ids()) > 1 and set(ids).difference(*(record.ids for record in read_records(refs))):
         from prep.config.retention import pipeline_files
 
         # Runs that left no record may have been those of the files beside the store.
         near = (
             own
-            for own in pipeline_files(shelf.store.resolve(), None)
-            if own.shelf.folder.resolve() == shelf.folder.resolve()
+            for own in pipeline_files(refs.store.resolve(), None)
+            if own.refs.folder.resolve() == refs.folder.resolve()
         )
         files |= {own.latest: str(own.path) for own in near if own.latest}
     if len(files) < 2:
         return None
     return (
-        f"'{shelf.name}' is the name of {' and '.join(sorted(files.values()))}, and {shelf.name}@{LATEST} is the "
+        f"'{refs.name}' is the name of {' and '.join(sorted(files.values()))}, and {refs.name}@{LATEST} is the "
         "version of whichever ran last. Name the file, or an id."
     )
 
@@ -158,36 +158,36 @@ def find_version(version: Place, store: Place | None = None, must_be_current: bo
 
 def version_before(version: Version, own: "History | None") -> Version:
     """The newest older version of the same pipeline file that is no preview."""
-    if shelf := Shelf.holding(version.path):
-        records = read_records(shelf)
+    if refs := Refs.holding(version.path):
+        records = read_records(refs)
         ours = own.ids if own else set().union(*(record.ids for record in records if version.id in record.ids))
-        ours = ours or set(shelf.ids()).difference(*(record.versions for record in records))
-        for other in reversed(shelf.versions()[0]):
+        ours = ours or set(refs.ids()).difference(*(record.versions for record in records))
+        for other in reversed(refs.versions()[0]):
             is_older = other.info["created"] < version.info["created"]
-            if is_older and other.id in ours and not shelf.is_marked(other.id, "preview"):
+            if is_older and other.id in ours and not refs.is_marked(other.id, "preview"):
                 return other
     raise PrepError(f"No version was made before {version.name}@{version.id}. Name the one to compare it with.")
 
 
-def _history_as(pipeline: Path, shelf: Shelf) -> "History":
+def _history_as(pipeline: Path, refs: Refs) -> "History":
     """On a shelf that `--set name` or `--output` may have chosen."""
     from prep.config.document import Document
     from prep.config.history import History
 
-    return History(Document(pipeline, {}, ()), shelf)
+    return History(Document(pipeline, {}, ()), refs)
 
 
 def model_home(store: Path, name: str, pipeline: Path | None = None) -> Path:
     """Where `prep train` puts a pipeline's model, unless `train:` has an `output`."""
-    return _history_as(pipeline, Shelf(store, name)).model_home() if pipeline else store / MODELS / name
+    return _history_as(pipeline, Refs(store, name)).model_home() if pipeline else store / MODELS / name
 
 
 def note_training(pipeline: Path, version: Version, folder: Path) -> None:
     """Note that a model is being trained on a version, so that gc spares it and no other file takes the folder."""
     note_user(version.path, folder)
-    if shelf := Shelf.holding(version.path):
-        with working_in(shelf.store) as scratch, shelf.changing():
-            if (own := _history_as(pipeline, shelf)).model_home().resolve() == folder.resolve():
+    if refs := Refs.holding(version.path):
+        with working_in(refs.store) as scratch, refs.changing():
+            if (own := _history_as(pipeline, refs)).model_home().resolve() == folder.resolve():
                 own.claim_model(scratch)
 
 
@@ -198,15 +198,15 @@ def trains_in(settings: "PipelineSettings", pipeline: Path) -> Path | None:
 
 
 def _default_model(version: Version, pipeline: Path | None) -> Path | None:
-    if not (shelf := Shelf.holding(version.path)):
+    if not (refs := Refs.holding(version.path)):
         return None
     if pipeline:
-        return model_home(shelf.store, shelf.name, pipeline)
-    records, models = read_records(shelf), shelf.store / MODELS
+        return model_home(refs.store, refs.name, pipeline)
+    records, models = read_records(refs), refs.store / MODELS
     homes = [models / record.model for record in records if record.model and version.id in record.ids]
-    if homes or any(record.model == shelf.name and record.path(shelf) for record in records):
+    if homes or any(record.model == refs.name and record.path(refs) for record in records):
         return max(homes, key=lambda home: trained_on(home) == version.id, default=None)
-    return models / shelf.name
+    return models / refs.name
 
 
 def find_model(named: Place, version: Version) -> Path:

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
-from prep import columns
 from prep.config.pipeline import Entry
-from prep.errors import PrepError, suggest
+from prep.core import columns
+from prep.core.errors import PrepError, suggest
 
 _HOW_TO_GET = {
     columns.AUDIO_FILE: "The manifests name no audio. Point at its column with `columns: {audio: NAME}`.",

@@ -9,12 +9,12 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from prep.config.document import Document, stage_name
-from prep.errors import suggest
-from prep.own_modules import import_own
-from prep.redaction import options_of, secrets_in, without_secret_options
-from prep.settings import PipelinePath, Settings
+from prep.core.errors import suggest
+from prep.core.redaction import options_of, secrets_in, without_secret_options
+from prep.core.settings import PipelinePath, Settings
+from prep.core.steps import Step
+from prep.core.user_modules import import_own
 from prep.sources.splits import Split
-from prep.stage import Step
 from prep.stages import stage_class, stage_names
 from prep.store.names import is_name, replace_unfit
 

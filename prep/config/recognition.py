@@ -14,7 +14,7 @@ def is_pipeline(path: Path) -> bool:
     is_json_lines = re.match(rb"\s*\{.*\}\s*\n\{", start)  # whose columns may have any name
     if is_json_lines or not re.search(rb"""(?:^|[\r\n{,]) *["']?(?:splits|stages)["']? *:""", start):
         return False
-    from prep.yaml_files import read_yaml
+    from prep.core.yaml_files import read_yaml
 
     document = read_yaml(path)
     return isinstance(document, dict) and ("splits" in document or "stages" in document)

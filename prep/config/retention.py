@@ -12,18 +12,18 @@ from prep.config.history import History
 from prep.config.locate import trains_in
 from prep.config.pipeline import read_settings
 from prep.config.recognition import is_pipeline
-from prep.errors import PrepError
-from prep.outputs import is_litter
+from prep.core.errors import PrepError
+from prep.io.outputs import is_litter
 from prep.store.disk import named_by_checksum
 from prep.store.records import Record, read_records
-from prep.store.shelf import Shelf, shelves
+from prep.store.refs import Refs, store_refs
 from prep.store.uses import models_in, noted_users, trained_on, versions_named_in, with_earlier_runs
 from prep.store.versions import MANIFEST, PACKS, Version
 
 
 def choose_versions(
     store: Path,
-    chosen: list[Shelf],
+    chosen: list[Refs],
     pipeline: Path | None,
     named: Collection[Path],
     keep_last: int | None,
@@ -34,14 +34,12 @@ def choose_versions(
     store = store.resolve()
     own = History.open(pipeline, store) if pipeline else None
     files = pipeline_files(store, own)
-    unwanted = {
-        folder for shelf in chosen for folder in _unwanted(Shelf(store, shelf.name), files, keep_last, previews)
-    }
+    unwanted = {folder for refs in chosen for folder in _unwanted(Refs(store, refs.name), files, keep_last, previews)}
     unwanted = {folder for folder in unwanted if own is None or folder.name in own.ids} | set(named)
     foreign = {folder: _foreign_file(folder) for folder in unwanted}
     uses = dict(_uses(store, files, unwanted))
-    tags = {folder: _tag_of(Shelf(store, folder.parent.name), folder.name) for folder in unwanted}
-    versions = [version for shelf in shelves(store) for version in shelf.versions()[0]]
+    tags = {folder: _tag_of(Refs(store, folder.parent.name), folder.name) for folder in unwanted}
+    versions = [version for refs in store_refs(store) for version in refs.versions()[0]]
     # Until none is added, since a version that is spared may have been built with another's files.
     while True:
         for version in (version for version in versions if version.path not in unwanted):
@@ -59,13 +57,13 @@ def choose_versions(
             notes += [] if tags[folder] else [f"{label} is kept: {use}."]
 
 
-def _tag_of(shelf: Shelf, version_id: str) -> str | None:
-    return next((tag for tag, tagged in shelf.tags().items() if tagged == version_id), None)
+def _tag_of(refs: Refs, version_id: str) -> str | None:
+    return next((tag for tag, tagged in refs.tags().items() if tagged == version_id), None)
 
 
 def pipeline_files(store: Path, own: History | None) -> list[History]:
     """The files known to use the store, and those beside it, which may have run there without leaving a record."""
-    paths = [record.path(shelf) for shelf in shelves(store) for record in read_records(shelf)]
+    paths = [record.path(refs) for refs in store_refs(store) for record in read_records(refs)]
     paths += [path for pattern in ("*.y*ml", "*/*.y*ml") for path in store.parent.glob(pattern)]
     files = [own] if own else []
     for path in dict.fromkeys(filter(None, paths)):
@@ -75,29 +73,29 @@ def pipeline_files(store: Path, own: History | None) -> list[History]:
     return files
 
 
-def _unwanted(shelf: Shelf, files: list[History], keep_last: int | None, previews: bool) -> Iterator[Path]:
+def _unwanted(refs: Refs, files: list[History], keep_last: int | None, previews: bool) -> Iterator[Path]:
     # A version that is only linked from here may be another store's, and have tags there.
-    versions = [version for version in shelf.versions()[0] if version.path == shelf.folder / version.id]
-    full = [version for version in versions if not shelf.is_marked(version.id, "preview")]
-    owners: list[Record | History] = [file for file in files if file.shelf.folder.resolve() == shelf.folder]
-    owners += read_records(shelf)
+    versions = [version for version in refs.versions()[0] if version.path == refs.folder / version.id]
+    full = [version for version in versions if not refs.is_marked(version.id, "preview")]
+    owners: list[Record | History] = [file for file in files if file.refs.folder.resolve() == refs.folder]
+    owners += read_records(refs)
     groups = [owner.ids for owner in owners]
     # Of the rest, those from the same sources count as one pipeline's.
     by_sources = defaultdict(set)
     for version in full:
         if not any(version.id in group for group in groups):
             by_sources[json.dumps(source_paths(version.info["pipeline"]))].add(version.id)
-    kept = {shelf.latest_id(), *(owner.latest for owner in owners)}
+    kept = {refs.latest_id(), *(owner.latest for owner in owners)}
     for group in [*groups, *by_sources.values()]:
         kept.update([version.id for version in full if version.id in group][-(keep_last or 0) :])
     for version in versions:
-        if version.id not in kept and (previews or not shelf.is_marked(version.id, "preview")):
+        if version.id not in kept and (previews or not refs.is_marked(version.id, "preview")):
             yield version.path
 
 
 def _uses(store: Path, files: list[History], unwanted: Collection[Path]) -> Iterator[tuple[str | None, str]]:
     """Ids, each with a model or pipeline file that rests on it."""
-    users = [user for folder in unwanted for user in noted_users(Shelf(store, folder.parent.name), folder.name)]
+    users = [user for folder in unwanted for user in noted_users(Refs(store, folder.parent.name), folder.name)]
     models = [user for user in users if not user.is_file()]
     for path in dict.fromkeys([*filter(Path.is_file, users), *(file.path for file in files)]):
         with suppress(PrepError):

@@ -7,11 +7,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from prep import columns
 from prep.config.pipeline import PipelineSettings
-from prep.sources.survey import Entry, Survey
+from prep.core import columns
+from prep.models.defaults import starting_model
+from prep.sources.discovery.survey import Entry, Survey
 from prep.store.names import replace_unfit
-from prep.text.default_models import starting_model
 
 SCHEMA_FILE = "prep.schema.json"
 _YAML_WORDS = ("true", "false", "null", "yes", "no", "on", "off")
@@ -52,7 +52,7 @@ def _split_lines(name: str, entries: list[Entry], folder: Path) -> list[str]:
 
 def _stages(survey: Survey) -> list[tuple[bool, str, str]]:
     """Whether each stage is on, how it is written, and its comment."""
-    text, sound, video = survey.is_labelled(), survey.has_sound(), survey.all_have(columns.VIDEO_FILE)
+    text, sound, video = survey.is_labelled(), survey.has_audio(), survey.all_have(columns.VIDEO_FILE)
     fits, timed = "train" in survey.splits, sound or video or survey.all_have(columns.DURATION)
     needs_training = "" if fits else "; it needs a training split"
     some_text, some_sound, some_video = map(survey.any_has, (columns.TEXT, columns.AUDIO_FILE, columns.VIDEO_FILE))

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

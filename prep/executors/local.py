@@ -18,10 +18,10 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
+from prep.core.user_modules import own_folders, use_folders
 from prep.executors.base import Executor, Result, Task, become_worker, die_after, give_up
 from prep.executors.cpus import usable_cpus
-from prep.own_modules import own_folders, use_folders
 
 # Forking spares each worker the imports, and a user's script the `__main__` guard. Elsewhere it is not safe.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"

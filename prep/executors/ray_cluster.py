@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.executors import ray_worker
 from prep.executors.base import Result, Task, give_up
 from prep.executors.ray_session import ray, ray_session

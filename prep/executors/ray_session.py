@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-from prep.errors import PrepError, how_to_install
+from prep.core.errors import PrepError, how_to_install
 from prep.executors.cpus import usable_cpus
 
 try:

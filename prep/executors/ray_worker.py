@@ -57,8 +57,8 @@ def _prepare(expected: Mapping[str, str], modules: Mapping[str, str]) -> str | N
                 f"{name} is {here} there, but {expected[name]} on the driver. "
                 "Every node needs the same installation, and your own stages on the shared file system."
             )
-    from prep.arrow_start import let_arrow_see_pandas, start_arrow_without_pandas
-    from prep.own_modules import use_folders
+    from prep.core.arrow_start import let_arrow_see_pandas, start_arrow_without_pandas
+    from prep.core.user_modules import use_folders
 
     start_arrow_without_pandas()
     if modules:
@@ -76,7 +76,7 @@ def serve(run: str, expected: Mapping[str, str], modules: Mapping[str, str], cal
     if run not in _accepted and (complaint := _prepare(expected, modules)):
         return None, f"On the node {node_name()}: {complaint}"
     _accepted.add(run)
-    from prep.errors import PrepError
+    from prep.core.errors import PrepError
     from prep.executors.base import die_after
 
     try:

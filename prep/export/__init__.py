@@ -1,6 +1,6 @@
 """Self-contained copies of a version, in the layouts that other toolkits read.
 
-To add a format, write `NAME.py` with a subclass of `base.Format`, and list it in `FORMATS`.
+To add a format, write `formats/NAME.py` with a subclass of `base.Format`, and list it in `FORMATS`.
 """
 
 from importlib import import_module
@@ -23,4 +23,4 @@ FORMATS = {
 
 
 def format_class(name: str) -> type["Format"]:
-    return getattr(import_module(f"{__name__}.{name}"), FORMATS[name])
+    return getattr(import_module(f"{__name__}.formats.{name}"), FORMATS[name])

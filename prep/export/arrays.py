@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.export.shards import Job
 
 

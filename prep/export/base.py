@@ -8,11 +8,11 @@ from typing import Annotated, Any, ClassVar
 import pyarrow as pa
 from pydantic import Field, PlainSerializer, PlainValidator
 
-from prep import columns
+from prep.core import columns
+from prep.core.addresses import bucket_address
+from prep.core.settings import Settings
 from prep.export.shards import Job, Shard
-from prep.remote.addresses import bucket_address
-from prep.remote.paths import as_path
-from prep.settings import Settings
+from prep.io.paths import as_path
 
 
 class Format(Settings):

@@ -8,15 +8,15 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from prep import columns
 from prep.config.pipeline import FolderName, Pipeline
-from prep.errors import PrepError, suggest
+from prep.core import columns
+from prep.core.errors import PrepError, suggest
+from prep.core.settings import Settings, as_list
 from prep.export import FORMATS, format_class
 from prep.export.base import Format
 from prep.export.writing import Export, check_needs, destination_at, write_export
 from prep.guard.readers import check_not_read, places_in
-from prep.remote.paths import PipelinePlace, within
-from prep.settings import Settings, as_list
+from prep.io.paths import PipelinePlace, within
 from prep.store.versions import Version
 
 

@@ -12,11 +12,11 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from prep import columns
+from prep.core import columns
+from prep.core.settings import in_lower_case
 from prep.export.base import Format
 from prep.export.shards import Job, Row, Shard
 from prep.media.payloads import to_int16
-from prep.settings import in_lower_case
 
 # A fixed time makes equal exports equal bytes, and tar warns about 0.
 _MEMBER_TIME = 946684800

@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
 from prep.export.names import case_clashes, file_name
-from prep.outputs import Written
+from prep.io.outputs import Written
 from prep.store.references import REFERENCE, reference_columns
 from prep.store.versions import Version
 

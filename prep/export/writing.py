@@ -13,20 +13,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import ValidationError
 
-from prep import columns
 from prep.config.locate import find_version
 from prep.config.reads import pipeline_reads
-from prep.errors import PrepError, suggest
+from prep.core import columns
+from prep.core.errors import PrepError, suggest
+from prep.core.progress import progress_bar
 from prep.executors import local_executor
 from prep.export import FORMATS, format_class
 from prep.export.base import Format
-from prep.export.bucket import Bucket
-from prep.export.destination import Folder
+from prep.export.destinations.folder import Folder
+from prep.export.destinations.object_store import Bucket
 from prep.export.shards import Job, Shard, plan_shards
 from prep.guard.readers import check_not_read
-from prep.outputs import Written, checksum
-from prep.progress import progress_bar
-from prep.remote.paths import Url, absolute
+from prep.io.outputs import Written, checksum
+from prep.io.paths import Url, absolute
 from prep.store.names import check_names
 from prep.store.publish import REPORT
 from prep.store.references import reference_columns

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
+from prep.core.settings import on_this_machine
 from prep.guard.places import check_place, real
 from prep.guard.readers import check_not_read, check_unread, stores_of
-from prep.outputs import LEDGER, Entry, Written, checksum, command_by_content, read_ledger
-from prep.settings import on_this_machine
+from prep.io.outputs import LEDGER, Entry, Written, checksum, command_by_content, read_ledger
 from prep.store.disk import commit
 
 _NOUNS = {"report": "report", "eval": "result", "show": "picture or clip", "buckets": "patched config"}

@@ -4,8 +4,8 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from prep.errors import PrepError
-from prep.outputs import Written, is_litter
+from prep.core.errors import PrepError
+from prep.io.outputs import Written, is_litter
 
 
 def files_in(folder: Path | str, prefix: str = "") -> Iterator[str]:

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.guard.files import OutputFile, drafting, put_in_place
 from prep.guard.places import free_name
 from prep.guard.readers import check_unread

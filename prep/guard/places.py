@@ -5,10 +5,10 @@ from collections.abc import Collection
 from itertools import count
 from pathlib import Path
 
-from prep.errors import PrepError
-from prep.outputs import BUCKET_STORE_PARTS, MODELS, STORE_PARTS, is_store, is_version
-from prep.remote.paths import Url, exists, within
-from prep.remote.unfinished import RECORD
+from prep.core.errors import PrepError
+from prep.io.outputs import BUCKET_STORE_PARTS, MODELS, STORE_PARTS, is_store, is_version
+from prep.io.paths import Url, exists, within
+from prep.io.remote.unfinished import RECORD
 
 
 def real(path: Path) -> Path:

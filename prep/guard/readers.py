@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from prep import columns
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.addresses import is_url
+from prep.core.errors import PrepError
+from prep.core.settings import user_cache
 from prep.guard.places import real
-from prep.remote.addresses import is_url
-from prep.remote.paths import Url, as_path, within
-from prep.settings import user_cache
+from prep.io.paths import Url, as_path, within
 from prep.store.disk import replace_bytes
 from prep.store.records import read_records
-from prep.store.shelf import Shelf, shelves
+from prep.store.refs import Refs, store_refs
 from prep.store.versions import MANIFEST, Version
 
 _NOTES = "readers"
@@ -65,8 +65,8 @@ def note_build(version: Path, info: Mapping[str, Any]) -> None:
 
 
 def stores_of(version: Path | None) -> list[Path]:
-    shelf = Shelf.holding(version) if version else None
-    return [shelf.store] if shelf else []
+    refs = Refs.holding(version) if version else None
+    return [refs.store] if refs else []
 
 
 def _builds(target: Path, version: Path | None, since: float) -> Iterator[_Build]:
@@ -76,7 +76,7 @@ def _builds(target: Path, version: Path | None, since: float) -> Iterator[_Build
     folders = [version] if version else []
     for home in homes:
         with suppress(OSError):
-            folders += [shelf.folder / name for shelf in shelves(home) for name in shelf.ids()]
+            folders += [refs.folder / name for refs in store_refs(home) for name in refs.ids()]
     for folder in dict.fromkeys(folders):
         with suppress(OSError):
             yield _Build(folder, os.path.getmtime(folder / MANIFEST))
@@ -187,9 +187,9 @@ def reader_of(
 
 def _former_places(path: Path, versions: Path) -> list[Replaced]:
     """Where a path lay when the versions in a folder were built, if their project has been moved or copied since."""
-    shelf, places = Shelf(versions.parent.parent, versions.name), set()
-    for record in () if isinstance(path, Url) else read_records(shelf):
-        then, now = Path(record.file[1]), record.path(shelf)
+    refs, places = Refs(versions.parent.parent, versions.name), set()
+    for record in () if isinstance(path, Url) else read_records(refs):
+        then, now = Path(record.file[1]), record.path(refs)
         while now and now.name and now.name == then.name:
             then, now = then.parent, now.parent
         if now and now != then and path.is_relative_to(now):

@@ -7,10 +7,10 @@ from typing import Any, BinaryIO
 import av
 from av.container import InputContainer
 
-from prep.errors import Unreadable
-from prep.media.files import MediaFile
-from prep.media.structure import check_structure
-from prep.media.windows import Extent, open_window
+from prep.core.errors import Unreadable
+from prep.io.byte_ranges import Extent, open_window
+from prep.io.files import MediaFile
+from prep.media.integrity.structure import check_structure
 
 # A playlist names other files or addresses. Their bytes are in no cache key, so none may be opened.
 _OPTIONS = {"protocol_whitelist": "none", "err_detect": "crccheck"}

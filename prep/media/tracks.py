@@ -6,7 +6,7 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition, Stream
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
 
 LanguageCode = Callable[[str], str | None]
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prep import columns
 from prep.checks import CHECKS
 from prep.checks.base import CTC_FRAME_RATE, CTC_WINDOW, Corpus, Fix
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
 from prep.sources.holdout import Holdout
 from prep.stages import stage_class
 

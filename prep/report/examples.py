@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow.compute as pc
 
-from prep import columns
 from prep.checks.base import Corpus
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
 from prep.report.markup import Content, Markup, data_url, tag
 from prep.store.references import reference_columns
 

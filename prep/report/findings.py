@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
 from prep.buckets.estimate import BINS_FILE
 from prep.checks import CHECKS, missing_for
 from prep.checks.base import CTC_FRAME_RATE, CTC_WINDOW, Check, Corpus, Finding
+from prep.core import columns
 from prep.media.audio.measures import LEAST_SOUNDING, QUIET_DB
 from prep.media.audio.speech import speech_seconds
 from prep.report.advice import Line, drop_lines, leaves_enough, split_lines, stage_lines

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from prep.checks import CHECKS, check_names
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.report.wording import plural
 
 _REJECTED = "rejected"

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from prep import columns
 from prep.buckets.bins import Bins
 from prep.checks.base import Corpus
 from prep.checks.characters import rare_in
 from prep.checks.transcripts import letters_per_second
+from prep.core import columns
 from prep.report import charts
 from prep.report.findings import Report
 from prep.report.markup import Content, Markup, tag

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from prep import columns
+from prep.core import columns
 from prep.report.examples import Examples, Media
 from prep.report.findings import Flagged, Report, seconds_of
 from prep.report.markup import Content, Markup, tag

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from prep import columns
+from prep.core import columns
 from prep.report.findings import Report
 
 _FIELDS = {

@@ -10,28 +10,28 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from prep import columns
 from prep.config.pipeline import Pipeline, load_pipeline
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.extractors import Extractor, FileExtractor, FittedExtractor
+from prep.core.redaction import redacted, secrets_in_environment
+from prep.core.settings import on_this_machine
 from prep.executors import Executor
-from prep.extraction.driver import extract
 from prep.guard.places import check_store
 from prep.guard.readers import note_build
-from prep.redaction import redacted, secrets_in_environment
-from prep.runner.cluster import choose_executor
-from prep.runner.fitting import fit
+from prep.runner.extraction.cluster import choose_executor
+from prep.runner.extraction.driver import extract
+from prep.runner.extraction.fitting import fit
 from prep.runner.ledger import Ledger
 from prep.runner.recording import Recorder
 from prep.runner.reporting import draw_report, measurements_digest, with_noting
 from prep.runner.secrets import redacted_files, redacting_errors
 from prep.runner.steps import read_rows, run_steps
-from prep.settings import on_this_machine
-from prep.stage import Extractor, FileExtractor, FittedExtractor
 from prep.store.cache import Cache
 from prep.store.disk import working_in
 from prep.store.publish import REPORT, publish
+from prep.store.refs import Refs
 from prep.store.secrets import redacted_column
-from prep.store.shelf import Shelf
 from prep.store.versions import Version
 
 if TYPE_CHECKING:
@@ -100,8 +100,8 @@ def run(
 
 def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | None, secrets: Collection[str]) -> Result:
     ledger, reading = read_rows(pipeline, limit)
-    shelf, preview = Shelf(store, pipeline.settings.name), limit is not None
-    recorder = Recorder(pipeline, shelf, reading, ledger.rows)
+    refs, preview = Refs(store, pipeline.settings.name), limit is not None
+    recorder = Recorder(pipeline, refs, reading, ledger.rows)
     decoded = {"audio": 0, "video": 0}
     computed: dict[str, int] = {}
     with working_in(store) as scratch:
@@ -135,10 +135,10 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
         info["measurements"] = measurements_digest(rows, rejected, info["pipeline"])
         draw = partial(draw_report, rows, rejected, info, ledger, cache.packs)
         record = partial(recorder.record, scratch, preview)
-        version, is_new = publish(shelf, cache, rows, rejected, files, info, preview, draw, record)
+        version, is_new = publish(refs, cache, rows, rejected, files, info, preview, draw, record)
     note_build(version.path, info)
     return Result(
-        name=shelf.name,
+        name=refs.name,
         version=version.id,
         path=version.path,
         splits=splits,

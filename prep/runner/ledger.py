@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
-from prep.errors import PrepError
-from prep.sources.column_types import ColumnTypes
-from prep.sources.prefixes import suggest_swap
-from prep.sources.tables import with_column
-from prep.stage import Outcome, Rejection
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.steps import Outcome, Rejection
+from prep.sources.discovery.prefixes import suggest_swap
+from prep.sources.tabular.column_types import ColumnTypes
+from prep.sources.tabular.tables import with_column
 
 _POSITION, _UNREADABLE = "position", "unreadable"
 _REJECTED = pa.schema(

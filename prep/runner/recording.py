@@ -10,16 +10,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
 from prep.config.changes import as_written
 from prep.config.history import History
 from prep.config.pipeline import Pipeline
-from prep.config.stamps import MOST_FILES, Stamp, manifest_files, stamp_code, stamp_files, stamp_pattern
-from prep.errors import PrepError
-from prep.own_modules import own_sources
-from prep.sources.patterns import matching_paths
+from prep.config.signatures import MOST_FILES, StatSignature, manifest_files, stamp_code, stamp_pattern, stat_files
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.user_modules import own_sources
+from prep.sources.discovery.patterns import matching_paths
 from prep.sources.splits import Reading
-from prep.store.shelf import Shelf
+from prep.store.refs import Refs
 from prep.store.uses import note_user, versions_named_in
 
 # Enough to tell one corpus from another where no manifest does.
@@ -29,22 +29,24 @@ _MEDIA_FILES = 4
 class Recorder:
     """Made as soon as the manifests are read, so that one which is edited during a long run counts as changed."""
 
-    def __init__(self, pipeline: Pipeline, shelf: Shelf, reading: Reading, rows: pa.Table) -> None:
-        self._pipeline, self._shelf = pipeline, shelf
-        history = History(pipeline.document, shelf)
+    def __init__(self, pipeline: Pipeline, refs: Refs, reading: Reading, rows: pa.Table) -> None:
+        self._pipeline, self._refs = pipeline, refs
+        history = History(pipeline.document, refs)
         self._folder = history.folder
-        self._earlier: list[Stamp] = history.record.run["files"] if history.record and history.record.run else []
+        self._earlier: list[StatSignature] = (
+            history.record.run["files"] if history.record and history.record.run else []
+        )
         splits = (split.model_dump() for split in pipeline.settings.splits.values())
         read = chain(_manifests(reading.inputs, rows), _paths_in(list(splits), None), reading.companions)
-        self._stamps = stamp_files(read, self._folder, self._earlier)
-        self._stamps += _globs(pipeline, reading.inputs, self._folder)
+        self._signatures = stat_files(read, self._folder, self._earlier)
+        self._signatures += _globs(pipeline, reading.inputs, self._folder)
         if any(":" in entry.name for entry in pipeline.entries):
-            self._stamps += stamp_code(own_sources(), self._folder)
+            self._signatures += stamp_code(own_sources(), self._folder)
 
     def record(self, scratch: Path, preview: bool, version_id: str, is_new: bool) -> None:
         """The caller holds the shelf's lock."""
         document = self._pipeline.document
-        history = History(document, self._shelf, version_id if is_new else None)
+        history = History(document, self._refs, version_id if is_new else None)
         history.add(version_id, scratch, not preview, None if preview else self._run())
         for folder in versions_named_in(self._pipeline.resolved()):
             note_user(folder.resolve(), document.path.absolute())
@@ -61,11 +63,11 @@ class Recorder:
             "written": written,
             "set": document.overrides if effective != written else [],
             "effective": effective,
-            "files": self._stamps + stamp_files(chain(*named), self._folder, self._earlier),
+            "files": self._signatures + stat_files(chain(*named), self._folder, self._earlier),
         }
 
 
-def _globs(pipeline: Pipeline, inputs: Sequence[Mapping[str, Any]], folder: Path) -> Iterator[Stamp]:
+def _globs(pipeline: Pipeline, inputs: Sequence[Mapping[str, Any]], folder: Path) -> Iterator[StatSignature]:
     """Those of manifests. One that matches recordings, or searches every folder, costs too much to try again."""
     read = {each["path"] for each in inputs}
     for path in (source.path for split in pipeline.settings.splits.values() for source in split.sources):

@@ -7,13 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from prep import columns
 from prep.checks import REVISION
 from prep.checks.mojibake import garbled_parts
 from prep.config.pipeline import Entry, Pipeline
+from prep.core import columns
+from prep.core.steps import Outcome, Stage
 from prep.report.findings import BINS_FILE, ctc_frames, examine, tokenizer_types
 from prep.runner.ledger import Ledger
-from prep.stage import Outcome, Stage
 from prep.store.identity import version_id
 from prep.store.references import read_array
 

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 
-from prep.errors import PrepError
-from prep.redaction import HIDDEN, redacted
+from prep.core.errors import PrepError
+from prep.core.redaction import HIDDEN, redacted
 
 
 @contextmanager

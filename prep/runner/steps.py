@@ -6,14 +6,15 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
 from prep.config.order import check_order
 from prep.config.pipeline import Entry, Pipeline
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.extractors import Extractor
+from prep.core.steps import Filter, Outcome, Rejection, Stage, Step
 from prep.runner.ledger import Ledger
 from prep.sources.records import SKIPPED
 from prep.sources.splits import Reading, read_splits
-from prep.stage import Extractor, Filter, Outcome, Rejection, Stage, Step
 
 _OURS = (columns.TEXT, columns.DURATION, columns.OFFSET, columns.SPEAKER, columns.LANG, columns.ID)
 _SHOWN_DOUBTS = 5

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import xxhash
 
-from prep.errors import PrepError
-from prep.media.members import byte_range, packed_range
-from prep.remote import objects
-from prep.remote.paths import Url, open_binary
-from prep.remote.ranges import cache_path
+from prep.core.errors import PrepError
+from prep.io.members import byte_range, packed_range
+from prep.io.paths import Url, open_binary
+from prep.io.remote import objects
+from prep.io.remote.ranges import cache_path
 from prep.sources import limits
 
 TAR_FILE = re.compile(r"(?i)\.(tar(\.(gz|bz2|xz))?|tgz)$")

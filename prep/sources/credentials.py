@@ -5,11 +5,11 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
-from prep.redaction import MAY_HOLD_SECRET, redacted
-from prep.remote.addresses import SECRETS, without_secrets
+from prep.core import columns
+from prep.core.addresses import SECRETS, without_secrets
+from prep.core.redaction import MAY_HOLD_SECRET, redacted
 from prep.sources.records import Records
-from prep.sources.tables import Column
+from prep.sources.tabular.tables import Column
 
 
 def _may_hold_address(column: Column) -> bool:

@@ -7,10 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from prep import columns
-from prep.errors import PrepError, how_to_install
-from prep.media.members import command_output, lhotse_cut
-from prep.remote.addresses import is_url
+from prep.core import columns
+from prep.core.addresses import is_url
+from prep.core.errors import PrepError, how_to_install
+from prep.io.members import command_output, lhotse_cut
 from prep.sources.commands import plain_read, refusal
 from prep.sources.paths import locate_one
 from prep.sources.records import BadRow, Problem

@@ -8,14 +8,14 @@ import pyarrow.compute as pc
 import xxhash
 from pydantic import ConfigDict, Field
 
-from prep import columns
-from prep.errors import PrepError, suggest
-from prep.settings import Settings
+from prep.core import columns
+from prep.core.errors import PrepError, suggest
+from prep.core.settings import Settings
 from prep.sources.ids import SHORT_PATH, media_names
-from prep.sources.numbers import in_one_spelling
 from prep.sources.roles import find_column
 from prep.sources.spellings import in_nfc
-from prep.sources.tables import Column, by_name, trimmed
+from prep.sources.tabular.numbers import in_one_spelling
+from prep.sources.tabular.tables import Column, by_name, trimmed
 
 _LISTED = 10
 

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from prep import columns
+from prep.core import columns
 from prep.sources.records import Records
 from prep.sources.spellings import in_nfc, nfc
-from prep.sources.tables import Column, are_distinct, as_text, by_name, positions, replaced, with_column
+from prep.sources.tabular.tables import Column, are_distinct, as_text, by_name, positions, replaced, with_column
 
 # For media with an absolute path, its folder and file, as in `wav/a.wav`. The column lasts until the splits are made.
 SHORT_PATH = "row.short_path"

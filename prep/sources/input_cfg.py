@@ -10,12 +10,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from prep.errors import PrepError, suggest
-from prep.remote.paths import Url, absolute, as_path, exists, open_binary
-from prep.sources.patterns import expand_braces, matching_paths
+from prep.core.errors import PrepError, suggest
+from prep.core.yaml_files import MAX_BYTES, line_of, parse_yaml, plain, read_yaml
+from prep.io.paths import Url, absolute, as_path, exists, open_binary
+from prep.sources.discovery.patterns import expand_braces, matching_paths
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split
-from prep.yaml_files import MAX_BYTES, line_of, parse_yaml, plain, read_yaml
 
 AUDIO_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "lhotse_as_conversation")
 TEXT_TYPES = ("txt", "txt_pair", "multimodal_conversation")

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from prep.errors import PrepError
-from prep.remote import objects
-from prep.remote.paths import Url
+from prep.core.errors import PrepError
+from prep.io.paths import Url
+from prep.io.remote import objects
 
 # A three-hour recording with every word aligned is a line of about 3 MB.
 LINE_CHARACTERS = 32 << 20

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.remote.addresses import is_url
-from prep.remote.client import Refused
-from prep.remote.paths import Url, exists, relative, within
+from prep.core.addresses import is_url
+from prep.io.paths import Url, exists, relative, within
+from prep.io.remote.client import Refused
 from prep.sources.spellings import on_disk
-from prep.sources.tables import Column, positions, replaced, trimmed
+from prep.sources.tabular.tables import Column, positions, replaced, trimmed
 
 AUDIO_SUFFIXES = (
     *("wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "aac", "sph", "aif", "aiff", "au", "wma", "amr"),

@@ -9,25 +9,25 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from prep import columns
-from prep.errors import PrepError
-from prep.remote import objects
-from prep.remote.paths import Url, as_path, relative
-from prep.remote.unfinished import refuse_unfinished
-from prep.sources.discovery import find_manifests, refuse_empty
-from prep.sources.doubts import Doubt, Inferred
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.io.paths import Url, as_path, relative
+from prep.io.remote import objects
+from prep.io.remote.unfinished import refuse_unfinished
+from prep.sources.discovery.manifests import find_manifests, refuse_empty
+from prep.sources.discovery.patterns import matching_paths
+from prep.sources.discovery.probe import Probe
 from prep.sources.formats import load_format, recognise
-from prep.sources.marks import is_exported
 from prep.sources.paths import MEDIA_FILE, SPREADSHEETS
-from prep.sources.patterns import matching_paths
-from prep.sources.probe import Probe
 from prep.sources.records import Records
+from prep.sources.role_checks import Doubt, Inferred
 from prep.sources.rows import RowMaker, in_order
-from prep.sources.span_doubts import doubt_spans
+from prep.sources.span_checks import doubt_spans
 from prep.sources.spec import HUB, Source
 from prep.sources.spellings import on_disk
-from prep.sources.tables import concatenate
-from prep.sources.text_doubts import doubt_text
+from prep.sources.split_columns import is_exported
+from prep.sources.tabular.tables import concatenate
+from prep.sources.text_checks import doubt_text
 
 # In these a column's name or place suggests its role. The other formats fix where the transcripts are.
 _FREE_FORMATS = ("table", "audiofolder", "arrow", "hub", "webdataset", "ljspeech", "speechbrain")

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
-from prep.remote.addresses import without_secrets
-from prep.sources.column_types import Notation
+from prep.core import columns
+from prep.core.addresses import without_secrets
 from prep.sources.limits import check_width
-from prep.sources.tables import Column, columns_of, positions
+from prep.sources.tabular.column_types import Notation
+from prep.sources.tabular.tables import Column, columns_of, positions
 
 MALFORMED = "malformed"
 SKIPPED = "skipped"

@@ -7,25 +7,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
-from prep.errors import PrepError, suggest
-from prep.remote import objects
-from prep.remote.addresses import is_url
-from prep.remote.client import concurrently
-from prep.sources.cells import Content, misnamed, text_content, unwrap_paths, unwrap_texts
-from prep.sources.column_types import Notation, as_numbers, readable
+from prep.core import columns
+from prep.core.addresses import is_url
+from prep.core.errors import PrepError, suggest
+from prep.io.remote import objects
+from prep.io.remote.client import concurrently
 from prep.sources.credentials import remove_credentials
-from prep.sources.doubts import Inferred
 from prep.sources.ids import SHORT_PATH, fill_ids
-from prep.sources.numbers import proven_mark
 from prep.sources.paths import VIDEO_FILE, Located, find_root, locate
 from prep.sources.records import SKIPPED, Problem, Records
+from prep.sources.role_checks import Inferred
 from prep.sources.roles import NEUTRAL_NAMES, TIME_ROLES, USUAL_NAMES, assign_roles, find_column, name_key
 from prep.sources.spans import holds_channels, read_channel, read_span
 from prep.sources.spec import Source
 from prep.sources.spellings import Speller, in_nfc
-from prep.sources.tables import Column, as_text, column_of, positions, replaced, trimmed
-from prep.sources.text_files import decode, read_small
+from prep.sources.tabular.cells import Content, misnamed, text_content, unwrap_paths, unwrap_texts
+from prep.sources.tabular.column_types import Notation, as_numbers, readable
+from prep.sources.tabular.numbers import proven_mark
+from prep.sources.tabular.tables import Column, as_text, column_of, positions, replaced, trimmed
+from prep.sources.tabular.text_files import decode, read_small
 from prep.sources.time_columns import ROWS, Media, TimeColumns
 from prep.sources.transcripts import parse_transcript
 

@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
-from prep.errors import PrepError
-from prep.sources.column_types import readable
-from prep.sources.numbers import read_seconds
+from prep.core import columns
+from prep.core.errors import PrepError
 from prep.sources.records import Records
 from prep.sources.roles import TIME_ROLES
 from prep.sources.spec import Source
-from prep.sources.tables import Column, by_name, positions, trimmed
+from prep.sources.tabular.column_types import readable
+from prep.sources.tabular.numbers import read_seconds
+from prep.sources.tabular.tables import Column, by_name, positions, trimmed
 
 SAMPLE_RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 96000)
 # True for a segment that says it reaches its recording's end. The column lasts until the splits are made.

@@ -17,10 +17,10 @@ from pydantic import (
     model_validator,
 )
 
-from prep.errors import suggest
-from prep.remote.addresses import without_secrets
-from prep.remote.paths import PipelinePlace, Url, absolute
-from prep.settings import Settings, as_list, pipeline_folder
+from prep.core.addresses import without_secrets
+from prep.core.errors import suggest
+from prep.core.settings import Settings, as_list, pipeline_folder
+from prep.io.paths import PipelinePlace, Url, absolute
 from prep.sources.formats import FORMATS, SYNONYMS
 from prep.sources.roles import USUAL_KEYS, USUAL_NAMES, name_key
 from prep.sources.split_names import split_in

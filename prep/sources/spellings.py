@@ -8,9 +8,9 @@ from functools import cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.remote.client import Refused
-from prep.remote.paths import names_in
-from prep.sources.tables import Column, positions, replaced
+from prep.io.paths import names_in
+from prep.io.remote.client import Refused
+from prep.sources.tabular.tables import Column, positions, replaced
 
 
 def nfc(text: str) -> str:

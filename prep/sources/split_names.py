@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from prep.errors import PrepError, suggest
+from prep.core.errors import PrepError, suggest
 
 T = TypeVar("T")
 _SPLIT_WORD = r"(?<![a-z])((pre)?train(ing|val)?|test(ing)?|dev(el(opment)?)?|val(id(ation)?)?|eval(uation)?)(?![a-z])"

@@ -10,21 +10,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import TypeAdapter, ValidationInfo, model_validator
 
-from prep import columns
-from prep.errors import PrepError, suggest
-from prep.settings import Settings
-from prep.sources.column_types import ColumnTypes, Notation
-from prep.sources.doubts import Doubt
+from prep.core import columns
+from prep.core.errors import PrepError, suggest
+from prep.core.settings import Settings
 from prep.sources.holdout import Holdout
 from prep.sources.ids import SHORT_PATH, lengthen_short_paths, make_unique
-from prep.sources.marks import refuse_mixed
 from prep.sources.reading import Manifest, find_doubts, join_tables, manifests
 from prep.sources.records import SKIPPED
+from prep.sources.role_checks import Doubt
 from prep.sources.rows import lacks_media
 from prep.sources.spans import TO_END, lacks_end, lacks_offset
 from prep.sources.spec import HUB, Source, refuse_unknown
+from prep.sources.split_columns import refuse_mixed
 from prep.sources.split_names import is_training_name
-from prep.sources.tables import by_name, with_column
+from prep.sources.tabular.column_types import ColumnTypes, Notation
+from prep.sources.tabular.tables import by_name, with_column
 
 _HOLDOUT_KEYS = ("from", "share", "by", "per", "seed")
 _NO_OFFSET = "it has no offset, and the other rows of its file show that it is not the whole file"

@@ -7,16 +7,16 @@ from itertools import islice
 
 import numpy as np
 
-from prep.errors import PrepError, Unreadable
-from prep.media.spans import END_TOLERANCE
-from prep.remote.addresses import is_url
-from prep.sources.doubts import Doubt, choice
-from prep.sources.numbers import rough_seconds
+from prep.core.addresses import is_url
+from prep.core.errors import PrepError, Unreadable
+from prep.core.spans import END_TOLERANCE
 from prep.sources.records import Records
+from prep.sources.role_checks import Doubt, choice
 from prep.sources.roles import PER_SECOND, TIME_ROLES, time_spellings, unit_in
 from prep.sources.spans import SAMPLE_RATES
 from prep.sources.spec import Source
-from prep.sources.tables import trimmed
+from prep.sources.tabular.numbers import rough_seconds
+from prep.sources.tabular.tables import trimmed
 
 ROWS = 200
 _PROBED_FILES, _TRIED_FILES = 4, 12
@@ -34,9 +34,9 @@ def _length_of(file: str | None, member: str | None) -> float | None:
     """Seconds of audio, or None if they cannot be told."""
     if not file or not (is_url(file) or os.path.isfile(file)):
         return None
+    from prep.io.files import MediaFile
+    from prep.io.members import other_inputs
     from prep.media.audio.decode import probe_seconds
-    from prep.media.files import MediaFile
-    from prep.media.members import other_inputs
 
     try:
         # A command would have to run.

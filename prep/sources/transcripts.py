@@ -6,9 +6,9 @@ from itertools import pairwise
 
 from pydantic_core import from_json
 
-from prep.sources.cell_kinds import count_words
 from prep.sources.roles import assign_roles
-from prep.sources.text_files import decode, read_small
+from prep.sources.tabular.cell_kinds import count_words
+from prep.sources.tabular.text_files import decode, read_small
 
 _PAUSES = ("sil", "sp", "pau", "h#", "<sil>")
 _TIME = r"[0-9]+(?:\.[0-9]+)?"

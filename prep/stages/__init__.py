@@ -3,7 +3,7 @@
 import pkgutil
 from importlib import import_module
 
-from prep.stage import Step
+from prep.core.steps import Step
 
 
 def stage_names() -> list[str]:

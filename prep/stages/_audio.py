@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, field_validator
 
-from prep import columns
+from prep.core import columns
+from prep.core.extractors import Extracted, RowExtractor
+from prep.core.steps import Outcome, Stage, Step
 from prep.media.payloads import AUDIO_ENCODINGS, to_int16
-from prep.stage import Extracted, Outcome, RowExtractor, Stage, Step
 
 _ENCODING = "audio.encoding"
 

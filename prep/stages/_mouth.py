@@ -11,16 +11,17 @@ import pyarrow as pa
 import xxhash
 from pydantic import Field, FiniteFloat, model_validator
 
-from prep import columns
-from prep.errors import BadAddress, PrepError
-from prep.media.files import MediaFile
-from prep.media.spans import to_samples
-from prep.media.video.mouth import longest_gap
-from prep.remote.client import concurrently
-from prep.remote.paths import Url, absolute, as_path, relative
-from prep.settings import PipelinePath, Settings
-from prep.stage import Extracted, Outcome, Rejection, Request, Stage
-from prep.stages._remarks import about_file, note
+from prep.core import columns
+from prep.core.errors import BadAddress, PrepError
+from prep.core.extractors import Extracted, Request
+from prep.core.settings import PipelinePath, Settings
+from prep.core.spans import to_samples
+from prep.core.steps import Outcome, Rejection, Stage
+from prep.io.files import MediaFile
+from prep.io.paths import Url, absolute, as_path, relative
+from prep.io.remote.client import concurrently
+from prep.media.face.mouth import longest_gap
+from prep.stages._notes import about_file, note
 from prep.stages._video import VideoExtractor
 
 if TYPE_CHECKING:
@@ -95,32 +96,32 @@ class TrackMouth(VideoExtractor):
         return max(1, to_samples(self.mouth.detect_every, self.fps))
 
     def cached_settings(self) -> dict[str, Any]:
-        from prep.media.video.faces import choose_runtime
+        from prep.media.face.detection import choose_runtime
 
         model = xxhash.xxh3_128_hexdigest(self.mouth.model.read_bytes()) if self.mouth.model else None
         found_by = {"runtime": choose_runtime(self._model), "model": model, "every": self._every}
         return {"fps": self.fps, "folder_fps": self.folder_fps, **found_by}
 
     def check(self, rows: pa.Table) -> None:
-        from prep.media.video.faces import load_detector
+        from prep.media.face.detection import load_detector
 
         if self.mouth.model and not self.mouth.model.is_file():
             raise PrepError(f"mouth.model names {self.mouth.model}, which is not a file.")
         load_detector(self._model)
 
     def sink(self, file: MediaFile, request: Request, source_rate: float) -> "Sink":
-        from prep.media.video.faces import load_detector
-        from prep.media.video.tracking import Tracker
+        from prep.media.face.detection import load_detector
+        from prep.media.face.tracking import Tracker
 
         return Tracker(load_detector(self._model), self._every, self.fps)
 
     def describe(self, clip: "Clip") -> Extracted:
         track = clip.values
-        gap = longest_gap(track.sightings[:, 0], clip.frames)
+        gap = longest_gap(track.detections[:, 0], clip.frames)
         # Frames that were passed over between two sightings are no gap.
-        seconds = gap / self.fps if gap >= self._every or not len(track.sightings) else 0.0
+        seconds = gap / self.fps if gap >= self._every or not len(track.detections) else 0.0
         measured = {columns.FRAMES: clip.frames, columns.FACES: track.most_faces, FACE_GAP: seconds, TURNS: track.turns}
-        return Extracted(track.sightings if len(track.sightings) else None, measured)
+        return Extracted(track.detections if len(track.detections) else None, measured)
 
     def conclude(self, rows: pa.Table) -> Outcome:
         is_faceless = rows[columns.FACES].to_numpy() == 0
@@ -150,7 +151,7 @@ class FindMarks(Stage):
         return (MARKS, MARKS_FILE)
 
     def run(self, rows: pa.Table) -> Outcome:
-        from prep.media.video.marks import digest, is_inline
+        from prep.media.face.landmarks import digest, is_inline
 
         def digest_of(path: Path) -> str | Exception:
             try:

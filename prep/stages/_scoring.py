@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
-from prep.stage import Step
+from prep.core import columns
+from prep.core.steps import Step
 from prep.stages.clean_text import CleanText
 from prep.stages.numbers_to_words import NumbersToWords
 from prep.text.batches import Texts

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
-from prep.errors import Unreadable
-from prep.media.files import MediaFile
-from prep.media.spans import Span
-from prep.stage import Extracted, FileExtractor, Request, Results
+from prep.core.errors import Unreadable
+from prep.core.extractors import Extracted, FileExtractor, Request, Results
+from prep.core.spans import Span
+from prep.io.files import MediaFile
 
 if TYPE_CHECKING:
     from prep.media.video.clips import Clip, Sink

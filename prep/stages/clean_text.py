@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, field_validator
 
-from prep import columns
-from prep.errors import suggest
-from prep.settings import as_list
-from prep.stage import Outcome, Stage
+from prep.core import columns
+from prep.core.errors import suggest
+from prep.core.settings import as_list
+from prep.core.steps import Outcome, Stage
 from prep.text.cleaning import Cleaner, Form
 from prep.text.languages import language_code
 from prep.text.missing_language import rows_wanting_language

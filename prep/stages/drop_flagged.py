@@ -9,9 +9,9 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
 from prep.checks import CHECKS, check_names, measured_on
 from prep.checks.base import CTC_FRAME_RATE, CTC_WINDOW, Corpus, Finding
-from prep.errors import PrepError
-from prep.settings import as_list
-from prep.stage import Filter, Outcome, Rejection
+from prep.core.errors import PrepError
+from prep.core.settings import as_list
+from prep.core.steps import Filter, Outcome, Rejection
 
 _COPIES = "duplicate_audio"
 

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, ValidationError
 
-from prep import columns
 from prep.buckets.bins import Bins
 from prep.buckets.estimate import (
     BINS_FILE,
@@ -21,9 +20,10 @@ from prep.buckets.estimate import (
     score_outliers,
 )
 from prep.buckets.units import MAX_SECONDS
-from prep.errors import PrepError
-from prep.settings import PipelinePath
-from prep.stage import Filter, Outcome, Rejection, Step
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.settings import PipelinePath
+from prep.core.steps import Filter, Outcome, Rejection, Step
 from prep.text.batches import list_lengths
 
 _SCALE = ("unit", "token_equivalent_duration", "measure_total_length")

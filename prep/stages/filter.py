@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from prep import columns, stage
-from prep.errors import PrepError
-from prep.settings import as_list
+from prep.core import columns, steps
+from prep.core.errors import PrepError
+from prep.core.settings import as_list
 from prep.text.batches import batches, strings
 from prep.text.patterns import check_pattern
 
@@ -28,7 +28,7 @@ _IDENTITIES = (columns.ID, columns.SPEAKER)
 _OTHER_CONDITIONS = (*_DEMANDS, "not_matches", "missing")
 
 
-class Filter(stage.Filter):
+class Filter(steps.Filter):
     """Keep the rows whose value in one column meets every condition given."""
 
     column: str = Field(description="A column of the manifest, or one that an earlier stage wrote.")
@@ -79,27 +79,27 @@ class Filter(stage.Filter):
     def reads(self) -> Sequence[str]:
         return (self.column,)
 
-    def parts(self) -> Sequence[stage.Step]:
+    def parts(self) -> Sequence[steps.Step]:
         """Beside other conditions, a list of ids or speakers is a step of its own, for every split."""
         if self.column not in _IDENTITIES or self.none_of is None or "apply_to" in self.model_fields_set:
             return (self,)
         named = Filter(column=self.column, none_of=self.none_of, reason=self.reason)
         return named, self.model_copy(update={"none_of": None})
 
-    def run(self, rows: pa.Table) -> stage.Outcome:
+    def run(self, rows: pa.Table) -> steps.Outcome:
         values = rows[self.column]
         missing = self._missing(values)
 
-        def rejection(mask: np.ndarray, fault: str) -> stage.Rejection:
-            return stage.Rejection(
+        def rejection(mask: np.ndarray, fault: str) -> steps.Rejection:
+            return steps.Rejection(
                 mask & ~missing, self.reason, lambda row: f"{self.column} is {values[row].as_py()!r:.200}, {fault}"
             )
 
         notes: list[str] = []
         rejections = [rejection(mask, fault) for mask, fault in self._faults(rows, missing, notes)]
         if self.missing == "reject" or (self.missing is None and self._given(*_DEMANDS)):
-            rejections.append(stage.Rejection(missing, self.reason, f"{self.column} has no value"))
-        return stage.Outcome(rejections=rejections, notes=notes)
+            rejections.append(steps.Rejection(missing, self.reason, f"{self.column} has no value"))
+        return steps.Outcome(rejections=rejections, notes=notes)
 
     def _missing(self, values: pa.ChunkedArray) -> np.ndarray:
         if _is_numeric(values) or pa.types.is_nested(values.type):

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
-from prep import columns
-from prep.errors import PrepError
-from prep.stage import Filter, Outcome, Rejection
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.steps import Filter, Outcome, Rejection
 from prep.text.ctc import frames_needed, frames_within
 
 _UNITS = ("seconds", "tokens", "tokens_per_second")

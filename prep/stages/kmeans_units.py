@@ -13,12 +13,13 @@ import pyarrow.compute as pc
 import xxhash
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
-from prep import columns
-from prep.errors import PrepError
-from prep.pretrained import ModelName, model_digest, model_folder, need_train_extra
-from prep.settings import PipelinePath
-from prep.stage import Extracted, FittedExtractor, Outcome, RowExtractor
-from prep.stages._frame_features import kaldi_mfcc, layer_features, mfcc_hop
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.extractors import Extracted, FittedExtractor, RowExtractor
+from prep.core.settings import PipelinePath
+from prep.core.steps import Outcome
+from prep.models.frame_features import kaldi_mfcc, layer_features, mfcc_hop
+from prep.models.pretrained import ModelName, model_digest, model_folder, need_train_extra
 from prep.text.tokenizers.base import json_file
 from prep.text.tokenizers.vocabulary import read_json
 

@@ -8,15 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BeforeValidator, Field, StrictInt
 
-from prep import columns
-from prep.errors import Unreadable
+from prep.core import columns
+from prep.core.errors import Unreadable
+from prep.core.extractors import Extracted, FileExtractor, Request, Results
+from prep.core.settings import Settings
+from prep.core.spans import END_TOLERANCE, Span
+from prep.core.steps import Outcome
+from prep.io.files import MediaFile
 from prep.media.audio.stream import Choice, Raw
-from prep.media.files import MediaFile
-from prep.media.spans import END_TOLERANCE, Span
-from prep.settings import Settings
-from prep.stage import Extracted, FileExtractor, Outcome, Request, Results
-from prep.stages import _alignment
-from prep.stages._remarks import note
+from prep.stages import _av_alignment
+from prep.stages._notes import note
 from prep.text.languages import language_code
 
 _SMALL_ROW_BYTES = 2 << 20
@@ -147,7 +148,7 @@ class LoadAudio(FileExtractor):
                 gap, END_TOLERANCE
             )
         notes = [line for remark, mask in remarks.items() for line in note(rows, mask, remark)]
-        if _alignment.MAX_DRIFT in rows.column_names:
-            aligned = _alignment.align(rows)
+        if _av_alignment.MAX_DRIFT in rows.column_names:
+            aligned = _av_alignment.align(rows)
             return replace(aligned, notes=[*notes, *aligned.notes])
         return Outcome(columns={columns.DURATION: seconds}, notes=notes)

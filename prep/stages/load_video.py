@@ -9,19 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BeforeValidator, Field, model_validator
 
-from prep import columns
-from prep.media.files import MediaFile
-from prep.media.video.mouth import smooth_track
+from prep.core import columns
+from prep.core.addresses import is_url
+from prep.core.extractors import Extracted, Request
+from prep.core.settings import as_pair
+from prep.core.steps import Outcome, Rejection, Step
+from prep.io.files import MediaFile
+from prep.io.paths import absolute, as_path
+from prep.io.remote import objects
+from prep.media.face.mouth import smooth_track
 from prep.media.video.numbering import numbering_fault
 from prep.media.video.stillness import longest_stillness
-from prep.remote import objects
-from prep.remote.addresses import is_url
-from prep.remote.paths import absolute, as_path
-from prep.settings import as_pair
-from prep.stage import Extracted, Outcome, Rejection, Request, Step
-from prep.stages import _alignment
+from prep.stages import _av_alignment
 from prep.stages._mouth import MARKS, MARKS_FILE, TRACK, TURNS, FindMarks, Mouth, TrackMouth
-from prep.stages._remarks import about_file, note
+from prep.stages._notes import about_file, note
 from prep.stages._video import VideoExtractor
 
 if TYPE_CHECKING:
@@ -59,8 +60,8 @@ class LoadVideo(VideoExtractor):
         columns.SOURCE_FPS: pa.float64(),
         _SOURCE_HEIGHT: pa.int32(),
         _SOURCE_WIDTH: pa.int32(),
-        _alignment.PICTURE_DELAY: pa.float64(),
-        _alignment.SOUND_DELAY: pa.float64(),
+        _av_alignment.PICTURE_DELAY: pa.float64(),
+        _av_alignment.SOUND_DELAY: pa.float64(),
         _IS_FOLDER: pa.bool_(),
         _HOLD: pa.float64(),
         columns.STILL: pa.int32(),
@@ -107,7 +108,7 @@ class LoadVideo(VideoExtractor):
         return (TRACK, TURNS, columns.FRAMES) if self.mouth.is_detected else (MARKS, MARKS_FILE)
 
     def writes(self) -> Sequence[str]:
-        return (*super().writes(), *_alignment.WRITES, columns.FPS)
+        return (*super().writes(), *_av_alignment.WRITES, columns.FPS)
 
     def cached_settings(self) -> dict[str, Any]:
         settings = self.model_dump(mode="json", exclude={"align", "max_drift", "mouth"})
@@ -116,8 +117,8 @@ class LoadVideo(VideoExtractor):
         return settings
 
     def sink(self, file: MediaFile, request: Request, source_rate: float) -> "Sink":
+        from prep.media.face.landmarks import load_marks
         from prep.media.video import crops
-        from prep.media.video.marks import load_marks
         from prep.media.video.pixels import Pixels
         from prep.media.video.resample import Box
 
@@ -146,8 +147,8 @@ class LoadVideo(VideoExtractor):
             columns.SOURCE_FPS: clip.source_rate,
             _SOURCE_HEIGHT: clip.source_size[0],
             _SOURCE_WIDTH: clip.source_size[1],
-            _alignment.PICTURE_DELAY: clip.picture_delay,
-            _alignment.SOUND_DELAY: clip.sound_delay,
+            _av_alignment.PICTURE_DELAY: clip.picture_delay,
+            _av_alignment.SOUND_DELAY: clip.sound_delay,
             _IS_FOLDER: clip.is_folder,
             _HOLD: clip.longest_hold,
             columns.STILL: longest_stillness(clip.values.pixels),
@@ -158,7 +159,7 @@ class LoadVideo(VideoExtractor):
     def conclude(self, rows: pa.Table) -> Outcome:
         added = {columns.FPS: np.full(len(rows), self.fps)}
         if self.align:
-            added[_alignment.MAX_DRIFT] = np.full(len(rows), np.nan if self.max_drift is None else self.max_drift)
+            added[_av_alignment.MAX_DRIFT] = np.full(len(rows), np.nan if self.max_drift is None else self.max_drift)
         rejections = [_missing_frames(rows)]
         if self.mouth:
             rejections.append(self.mouth.reject_gaps(rows, rows[_MARKS_GAP].to_numpy()))
@@ -170,7 +171,7 @@ class LoadVideo(VideoExtractor):
             return Outcome(added, rejections, notes=notes)
         for name, values in added.items():
             rows = rows.append_column(name, pa.array(values))
-        aligned = _alignment.align(rows)
+        aligned = _av_alignment.align(rows)
         return Outcome({**added, **aligned.columns}, [*rejections, *aligned.rejections], notes=[*notes, *aligned.notes])
 
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from prep.stage import Extracted
+from prep.core.extractors import Extracted
 from prep.stages._audio import MelFeatures
 
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from prep.stage import Extracted
+from prep.core.extractors import Extracted
 from prep.stages._audio import MelFeatures
 
 

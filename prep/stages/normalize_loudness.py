@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from prep import columns
-from prep.errors import PrepError
-from prep.stage import Extracted, Outcome
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.extractors import Extracted
+from prep.core.steps import Outcome
 from prep.stages._audio import AudioRewriter
-from prep.stages._remarks import note
+from prep.stages._notes import note
 
 LOUDNESS = "audio.source_lufs"
 GAIN = "audio.loudness_gain_db"

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from prep import columns
-from prep.errors import PrepError
-from prep.stage import Outcome, Stage, Step
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.steps import Outcome, Stage, Step
 from prep.stages.clean_text import CleanText
 from prep.text.batches import with_languages
 from prep.text.signs import has_signs, words_with_signs

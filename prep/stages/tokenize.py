@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
-from prep import columns
-from prep.errors import PrepError
-from prep.stage import Outcome, Stage
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.steps import Outcome, Stage
 from prep.text.batches import byte_lengths, list_lengths
 from prep.text.language_sample import LanguageSample
 from prep.text.tokenizers import PerLanguage, Tokenizer

@@ -12,16 +12,17 @@ import pyarrow.compute as pc
 import xxhash
 from pydantic import Field, PrivateAttr
 
-from prep import columns
-from prep.errors import PrepError
-from prep.pretrained import ModelName, model_digest, model_folder, need_train_extra
-from prep.stage import Extracted, Outcome, RowExtractor, Stage, Step
-from prep.stages._hearing import hear, spelling_digest
-from prep.stages._model_languages import ModelLanguages
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.extractors import Extracted, RowExtractor
+from prep.core.steps import Outcome, Stage, Step
+from prep.models.asr import hear, spelling_digest
+from prep.models.defaults import PROMPTS, transcribing_model
+from prep.models.languages import ModelLanguages
+from prep.models.pretrained import ModelName, model_digest, model_folder, need_train_extra
 from prep.stages._scoring import TextStage, comparable, row_languages, text_stages
 from prep.stages.numbers_to_words import NumbersToWords
 from prep.text.batches import Texts, batches, strings
-from prep.text.default_models import PROMPTS, transcribing_model
 from prep.text.language_choice import distinct_languages, renamed
 from prep.text.language_sample import LanguageSample
 from prep.text.languages import is_unstated

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from prep.redaction import has_secret_name, is_secret, options_of, secrets_in, secrets_in_environment
-from prep.stage import Extractor
+from prep.core.extractors import Extractor
+from prep.core.redaction import has_secret_name, is_secret, options_of, secrets_in, secrets_in_environment
 from prep.store.disk import commit, matches, named_by_checksum, replace_bytes, size_of
 from prep.store.packs import Place
 from prep.store.references import REFERENCE, pack_names, repoint
@@ -19,7 +19,7 @@ from prep.store.secrets import redacted_column
 
 CACHED_PACKS = "cache/packs"
 KEY, REASON, DETAIL, PAYLOAD = "cache.key", "cache.reason", "cache.detail", "cache.payload"
-_STAMPS = pa.schema([("stamp", pa.binary()), ("content", pa.binary())])
+_SIGNATURES = pa.schema([("stamp", pa.binary()), ("content", pa.binary())])
 _PACK_SIZES = b"pack_sizes"
 
 
@@ -47,8 +47,8 @@ class Cache:
         self.scratch = scratch
         self.packs = store / CACHED_PACKS
         self._indexes = store / "cache" / "index"
-        self._stamps = store / "cache" / "stamps"
-        for folder in (self.packs, self._indexes, self._stamps):
+        self._signatures = store / "cache" / "stamps"
+        for folder in (self.packs, self._indexes, self._signatures):
             folder.mkdir(parents=True, exist_ok=True)
 
     def _index_folder(self, extractor: Extractor) -> Path:
@@ -115,23 +115,23 @@ class Cache:
             tables = [repoint(table, moves) for table in self._usable(folder)]
             tables = [table.filter(pc.invert(_in_packs(table, names))) for table in tables]
             _keep_only(folder, self._write_entries(folder, pa.concat_tables(tables)) if tables else None)
-        stamps = self._known_stamps().group_by("stamp", use_threads=False).aggregate([("content", "first")])
-        merged = pa.table([stamps["stamp"], stamps["content_first"]], schema=_STAMPS)
-        _keep_only(self._stamps, self._write(self._stamps, merged))
+        signatures = self._known_signatures().group_by("stamp", use_threads=False).aggregate([("content", "first")])
+        merged = pa.table([signatures["stamp"], signatures["content_first"]], schema=_SIGNATURES)
+        _keep_only(self._signatures, self._write(self._signatures, merged))
         for name in names:
             (self.packs / name).unlink(missing_ok=True)
 
-    def _known_stamps(self) -> pa.Table:
-        return pa.concat_tables([_STAMPS.empty_table(), *_read_tables(self._stamps)])
+    def _known_signatures(self) -> pa.Table:
+        return pa.concat_tables([_SIGNATURES.empty_table(), *_read_tables(self._signatures)])
 
-    def known_contents(self, stamps: Sequence[bytes | None]) -> list[bytes | None]:
+    def known_contents(self, signatures: Sequence[bytes | None]) -> list[bytes | None]:
         """The content hash of each file that was hashed before under the same stamp."""
-        known = self._known_stamps()
-        return known["content"].take(pc.index_in(pa.array(stamps, pa.binary()), known["stamp"])).to_pylist()
+        known = self._known_signatures()
+        return known["content"].take(pc.index_in(pa.array(signatures, pa.binary()), known["stamp"])).to_pylist()
 
     def add_contents(self, contents: Mapping[bytes, bytes]) -> None:
         if contents:
-            self._write(self._stamps, pa.table([list(contents), list(contents.values())], schema=_STAMPS))
+            self._write(self._signatures, pa.table([list(contents), list(contents.values())], schema=_SIGNATURES))
 
 
 def _keep_only(folder: Path, kept: Path | None) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
+from prep.core import columns
 from prep.store.references import CONTENT_FIELDS, REFERENCE
 from prep.store.secrets import without_stored_secrets
 from prep.store.versions import REJECTED, Version

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from prep.outputs import checksum
+from prep.io.outputs import checksum
 
 
 def unique_name() -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import xxhash
 
-from prep.outputs import checksum
+from prep.io.outputs import checksum
 from prep.store import versions
 from prep.store.disk import named_by_checksum, replace_bytes, sync, unique_name
 from prep.store.packs import link_pack
@@ -63,7 +63,7 @@ class Draft:
                 files[path.relative_to(self.folder).as_posix()] = [{"bytes": path.stat().st_size, "xxh3": digest}]
         return files
 
-    def become(self, folder: Path, info: Mapping[str, Any]) -> None:
+    def commit(self, folder: Path, info: Mapping[str, Any]) -> None:
         """Appear as a new version, in one rename."""
         replace_bytes(self.folder / versions.MANIFEST, render_manifest({**info, "files": self._seal()}), self._scratch)
         sync(self.folder)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from prep import columns
+from prep.core import columns
 from prep.store.references import CONTENT_FIELDS, REFERENCE
 
 ID_LENGTH = 16

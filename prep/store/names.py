@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 
 
 def replace_unfit(text: str) -> str:

@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
 from prep.media import LIBRARIES
 from prep.store import versions
 from prep.store.cache import Cache
@@ -18,15 +18,15 @@ from prep.store.disk import unique_name
 from prep.store.drafts import BATCH_ROWS, Draft
 from prep.store.identity import version_id
 from prep.store.references import pack_names
+from prep.store.refs import Refs
 from prep.store.secrets import without_stored_secrets
-from prep.store.shelf import Shelf
 from prep.store.versions import NewerFormat, Version
 
 REPORT = "report.html"
 
 
 def publish(
-    shelf: Shelf,
+    refs: Refs,
     cache: Cache,
     rows: pa.Table,
     rejected: pa.Table,
@@ -42,29 +42,29 @@ def publish(
     `record` takes its id and whether the store lacked it, and notes that for the pipeline's file.
     """
     identity = version_id(rows, rejected, files)
-    folder = shelf.folder / identity
+    folder = refs.folder / identity
     rejected_lines = _json_lines(rejected)
-    with shelf.changing():
+    with refs.changing():
         old = _open_if_possible(folder)
-        is_sound = old is not None and not old.faulty_files() and not shelf.is_marked(identity, "damaged")
+        is_intact = old is not None and not old.faulty_files() and not refs.is_marked(identity, "damaged")
         is_new = not folder.exists()
         draft = Draft(cache.scratch)
         draft.path(versions.REJECTED).write_bytes(rejected_lines)
         # Mending a manifest's durations, say, changes no id, and the report must not go on flagging them.
-        if not is_sound or (old and old.info.get("measurements") != info["measurements"]):
+        if not is_intact or (old and old.info.get("measurements") != info["measurements"]):
             _write_splits(draft, rows, list(info["splits"]))
             draft.add_packs(pack_names(rows), cache.packs)
             _write_artefacts(draft, files)
-            page, reported = draw_report(f"{shelf.name}@{identity}")
+            page, reported = draw_report(f"{refs.name}@{identity}")
             draft.path(REPORT).write_bytes(page)
-            info = {"format": versions.FORMAT, "name": shelf.name, "id": identity, **info, **reported}
+            info = {"format": versions.FORMAT, "name": refs.name, "id": identity, **info, **reported}
             info = {**info, **_circumstances(old)}
             if folder.exists():
                 draft.amend(folder, info, old.info["files"] if old else {}, kept=())
             else:
-                shelf.set_mark(identity, "preview", preview)
-                draft.become(folder, info)
-            shelf.set_mark(identity, "damaged", False)
+                refs.set_mark(identity, "preview", preview)
+                draft.commit(folder, info)
+            refs.set_mark(identity, "damaged", False)
         elif old is not None and (
             (folder / versions.REJECTED).read_bytes() != rejected_lines or without_stored_secrets(old.info) != old.info
         ):
@@ -72,9 +72,9 @@ def publish(
             draft.amend(folder, without_stored_secrets(old.info), old.info["files"], kept=old.info["files"])
         record(identity, is_new)
         if not preview:
-            shelf.set_mark(identity, "preview", False)
-            shelf.set_latest(identity, cache.scratch)
-    return Version.open(folder), not is_sound
+            refs.set_mark(identity, "preview", False)
+            refs.set_latest(identity, cache.scratch)
+    return Version.open(folder), not is_intact
 
 
 def _open_if_possible(folder: Path) -> Version | None:

@@ -10,7 +10,7 @@ from typing import Any
 import xxhash
 
 from prep.store.disk import replace_bytes
-from prep.store.shelf import Shelf
+from prep.store.refs import Refs
 
 Pointer = list[str]
 """A path from some folder, and from the root. One of them survives a move of either end, or of both together."""
@@ -50,40 +50,40 @@ class Record:
     def ids(self) -> set[str]:
         return {*self.versions, *self.inherited}
 
-    def path(self, shelf: Shelf) -> Path | None:
+    def path(self, refs: Refs) -> Path | None:
         """None if the file was moved or deleted."""
-        path = follow(self.file, shelf.store.resolve())
+        path = follow(self.file, refs.store.resolve())
         return path if path and os.path.isfile(path) else None
 
-    def save(self, shelf: Shelf, scratch: Path) -> None:
+    def save(self, refs: Refs, scratch: Path) -> None:
         """The caller holds `shelf.changing()`."""
-        path, data = shelf.folder / "pipelines" / f"{self.key}.json", json.dumps(vars(self)).encode()
+        path, data = refs.folder / "pipelines" / f"{self.key}.json", json.dumps(vars(self)).encode()
         if not path.is_file() or path.read_bytes() != data:
             path.parent.mkdir(exist_ok=True)
             replace_bytes(path, data, scratch)
 
 
-def read_records(shelf: Shelf) -> list[Record]:
+def read_records(refs: Refs) -> list[Record]:
     records = []
-    for path in sorted(shelf.folder.glob(f"pipelines/{'[0-9a-f]' * 16}.json")):
+    for path in sorted(refs.folder.glob(f"pipelines/{'[0-9a-f]' * 16}.json")):
         # A damaged one costs a run of its pipeline, which writes it again.
         with suppress(ValueError, TypeError):
             records.append(Record(**json.loads(path.read_bytes())))
     return records
 
 
-def forget_version(shelf: Shelf, version_id: str, scratch: Path) -> None:
+def forget_version(refs: Refs, version_id: str, scratch: Path) -> None:
     """Take a version that is about to be deleted out of every record, and out of the shelf's `latest`."""
 
     def newest(among: set[str]) -> str | None:
-        ids = [version.id for version in shelf.versions()[0] if version.id in among - {version_id}]
-        return next((name for name in reversed(ids) if not shelf.is_marked(name, "preview")), None)
+        ids = [version.id for version in refs.versions()[0] if version.id in among - {version_id}]
+        return next((name for name in reversed(ids) if not refs.is_marked(name, "preview")), None)
 
-    if shelf.latest_id() == version_id:
-        shelf.set_latest(newest(set(shelf.ids())), scratch)
-    for record in read_records(shelf):
+    if refs.latest_id() == version_id:
+        refs.set_latest(newest(set(refs.ids())), scratch)
+    for record in read_records(refs):
         if record.latest == version_id:
             record.latest, record.run = newest(record.ids), None
         record.versions = [name for name in record.versions if name != version_id]
         record.inherited = [name for name in record.inherited if name != version_id]
-        record.save(shelf, scratch)
+        record.save(refs, scratch)

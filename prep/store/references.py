@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.media import payloads
 
 REFERENCE = pa.struct(

@@ -7,13 +7,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
+from prep.core import columns
 from prep.store import versions
 from prep.store.cache import Cache
 from prep.store.disk import matches, working_in
 from prep.store.packs import Place, copy_payloads
 from prep.store.references import Damaged, read_bytes, reference_columns
-from prep.store.shelf import Shelf, shelves
+from prep.store.refs import Refs, store_refs
 from prep.store.versions import Version, packs_among
 
 
@@ -42,11 +42,11 @@ def damaged_rows(version: Version, damaged: Collection[str]) -> list[dict[str, s
     return found
 
 
-def prepare_repair(shelf: Shelf, version_id: str, damaged: Collection[str]) -> None:
+def prepare_repair(refs: Refs, version_id: str, damaged: Collection[str]) -> None:
     """Make the cache forget the damaged payloads alone, and mark each version that shares them to be rewritten."""
     packs = packs_among(damaged)
-    with working_in(shelf.store, alone=True) as scratch:
-        cache = Cache(shelf.store, scratch)
+    with working_in(refs.store, alone=True) as scratch:
+        cache = Cache(refs.store, scratch)
         spoilt = [name for name in packs if not matches(cache.packs / name, [Path(name).stem])]
         moves: dict[Place, Place] = {}
         replaced = set()
@@ -60,8 +60,8 @@ def prepare_repair(shelf: Shelf, version_id: str, damaged: Collection[str]) -> N
                 replaced.add(pack.name)
         cache.drop_packs(set(spoilt) - replaced, moves)
 
-        shelf.set_mark(version_id, "damaged", True)
-        for other in shelves(shelf.store):
+        refs.set_mark(version_id, "damaged", True)
+        for other in store_refs(refs.store):
             for version in other.versions()[0]:
                 shared = set(spoilt).intersection(version.packs())
                 if any(not matches(version.path / versions.PACKS / name, [Path(name).stem]) for name in shared):

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.redaction import HIDDEN, MAY_HOLD_SECRET, has_secret_name, redacted, secrets_in, without_secret_options
+from prep.core.redaction import HIDDEN, MAY_HOLD_SECRET, has_secret_name, redacted, secrets_in, without_secret_options
 
 
 def redacted_column(table: pa.Table, name: str, secrets: Collection[str]) -> pa.Table:

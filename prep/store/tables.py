@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrow_start import allow_nanoseconds
+from prep.core.arrow_start import allow_nanoseconds
 from prep.store import references
 
 

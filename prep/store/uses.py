@@ -8,42 +8,42 @@ from glob import escape
 from pathlib import Path
 from typing import Any
 
-from prep.outputs import MODELS, TRAINING_RECORD
+from prep.io.outputs import MODELS, TRAINING_RECORD
 from prep.store.records import follow, key_of, point_to
-from prep.store.shelf import Shelf
+from prep.store.refs import Refs
 
 _VERSION_FOLDER = re.compile(r"(?:.*/)?versions/[^/]+/[0-9a-f]{16}(?=/|$)")
 
 
 def note_user(folder: Path, user: Path) -> None:
     """Note beside a version that a model's folder or a pipeline file uses it. It may lie in any store."""
-    if shelf := Shelf.holding(folder):
-        pointer = point_to(user.parent.resolve() / user.name, shelf.store)
-        note = shelf.folder / f"{folder.name}.users" / key_of(pointer)
+    if refs := Refs.holding(folder):
+        pointer = point_to(user.parent.resolve() / user.name, refs.store)
+        note = refs.folder / f"{folder.name}.users" / key_of(pointer)
         # Nor can anything be deleted from a store that cannot be written to.
         with suppress(OSError):
             note.parent.mkdir(exist_ok=True)
             note.write_text(json.dumps(pointer))
 
 
-def _notes(shelf: Shelf, version_id: str) -> list[Path]:
-    return sorted(shelf.folder.glob(f"{version_id}.users/{'[0-9a-f]' * 16}"))
+def _notes(refs: Refs, version_id: str) -> list[Path]:
+    return sorted(refs.folder.glob(f"{version_id}.users/{'[0-9a-f]' * 16}"))
 
 
-def noted_users(shelf: Shelf, version_id: str) -> Iterator[Path]:
+def noted_users(refs: Refs, version_id: str) -> Iterator[Path]:
     """They may have moved on to another version since."""
-    for note in _notes(shelf, version_id):
+    for note in _notes(refs, version_id):
         with suppress(ValueError):
-            pointer, store = json.loads(note.read_bytes()), shelf.store.resolve()
+            pointer, store = json.loads(note.read_bytes()), refs.store.resolve()
             # `prep train --restart` may have moved the folder aside.
             yield follow(pointer, store) or Path(pointer[1])
 
 
-def forget_users(shelf: Shelf, version_id: str) -> None:
-    for note in _notes(shelf, version_id):
+def forget_users(refs: Refs, version_id: str) -> None:
+    for note in _notes(refs, version_id):
         note.unlink()
     with suppress(OSError):
-        (shelf.folder / f"{version_id}.users").rmdir()
+        (refs.folder / f"{version_id}.users").rmdir()
 
 
 def trained_on(model: Path) -> str | None:

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.store import versions
 from prep.store.disk import matches
 from prep.store.versions import NewerFormat, Version
@@ -35,7 +35,7 @@ def verify(folder: Path) -> Verdict:
     files = version.info["files"]
     with ThreadPoolExecutor(_THREADS) as pool:
         sound = pool.map(lambda name: matches(folder / name, [state["xxh3"] for state in files[name]]), files)
-        damaged = [name for name, is_sound in zip(files, sound, strict=True) if not is_sound]
+        damaged = [name for name, is_intact in zip(files, sound, strict=True) if not is_intact]
     if damaged and Version.open(folder).info != version.info:
         # It was compacted or repaired while we read.
         return verify(folder)

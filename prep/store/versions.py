@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import xxhash
 
-from prep.errors import PrepError, suggest
+from prep.core.errors import PrepError, suggest
 from prep.store.disk import matches, size_of
 
 # Only reading rows imports these, which would take a third of the time of listing, tagging and verifying.
@@ -121,14 +121,14 @@ class Version:
         Packs are not read, because each payload is checked when it is.
         """
 
-        def is_sound(name: str, states: list[dict[str, Any]]) -> bool:
+        def is_intact(name: str, states: list[dict[str, Any]]) -> bool:
             size = size_of(self.path / name)
             if size is None or size not in [state["bytes"] for state in states]:
                 return False
             is_read = size <= read_up_to and not name.startswith(f"{PACKS}/")
             return not is_read or matches(self.path / name, [state["xxh3"] for state in states])
 
-        return [name for name, states in self.info["files"].items() if not is_sound(name, states)]
+        return [name for name, states in self.info["files"].items() if not is_intact(name, states)]
 
     def check_whole(self, read_up_to: float = math.inf) -> None:
         if not (faulty := self.faulty_files(read_up_to)):

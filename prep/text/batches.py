@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
+from prep.core import columns
 
 Texts: TypeAlias = pa.Array | pa.ChunkedArray
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-from prep.errors import PrepError, how_to_install
+from prep.core.errors import PrepError, how_to_install
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.text.batches import Texts
 from prep.text.languages import is_unstated, language_code, name_key, parse_language
 from prep.text.speech_languages import spoken_code

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
 from prep.text.language_choice import distinct_languages, renamed
 from prep.text.languages import is_unstated
 from prep.text.speech_languages import main_script, scripts_of, spoken_code

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from transformers import TrainingArguments
 
-from prep.errors import PrepError, suggest
-from prep.pretrained import choose_device, first_line
-from prep.redaction import without_secret_options
+from prep.core.errors import PrepError, suggest
+from prep.core.redaction import without_secret_options
+from prep.models.pretrained import choose_device, first_line
 from prep.train.settings import TrainSettings
 
 _EPOCHS = 3

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Literal
 
 from prep.config.locate import find_model, find_version
-from prep.errors import PrepError
-from prep.pretrained import choose_device, model_folder, need_train_extra
-from prep.progress import progress_bar
-from prep.stages._model_languages import ModelLanguages
+from prep.core.errors import PrepError
+from prep.core.progress import progress_bar
+from prep.models.languages import ModelLanguages
+from prep.models.pretrained import choose_device, model_folder, need_train_extra
 from prep.store.versions import Version
 from prep.text.language_sample import LanguageSample
-from prep.train.rows import Rows
+from prep.train.data.rows import Rows
 from prep.train.scores import Scores, labelled_positions, score
 from prep.train.settings import Modality
 
@@ -44,7 +44,7 @@ def evaluate(
     folder = model_folder(name)
     adapter = ModelLanguages(os.path.expanduser(name), folder).one_adapter(LanguageSample(described.table))
 
-    from prep.train.noise import Noise
+    from prep.train.data.noise import Noise
     from prep.train.recognizer import Recognizer
 
     recognizer = Recognizer.load(folder, adapter).using(modality)

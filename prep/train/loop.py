@@ -13,9 +13,9 @@ from transformers import TrainingArguments
 from transformers.integrations import TensorBoardCallback
 from transformers.utils import logging
 
-from prep.train.batching import make_loader
-from prep.train.loader import Loader
-from prep.train.objective import Objective
+from prep.train.data.batching import make_loader
+from prep.train.data.loader import Loader
+from prep.train.objectives.base import Objective
 from prep.train.outputs import TENSORBOARD, steps_in
 from prep.train.settings import TrainSettings
 from prep.train.trainer import ObjectiveTrainer, Sealer, Stopper, TerminalLog
@@ -29,11 +29,11 @@ def loader_for(objective: Objective, settings: TrainSettings, arguments: Trainin
     workers = _CUDA_WORKERS * on_gpu if settings.workers is None else settings.workers
     rank, processes = arguments.process_index, arguments.world_size
     return make_loader(
-        objective, settings, rank, processes, workers=workers, pin_memory=on_gpu, worker_init_fn=_be_deaf
+        objective, settings, rank, processes, workers=workers, pin_memory=on_gpu, worker_init_fn=_ignore_signals
     )
 
 
-def _be_deaf(worker: int) -> None:
+def _ignore_signals(worker: int) -> None:
     # These reach the whole process group, and a worker's death would end the step under way with nothing saved.
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

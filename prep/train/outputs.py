@@ -10,12 +10,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
+from prep.core.redaction import without_secret_options
 from prep.guard.listing import files_in, foreign_file, list_files
 from prep.guard.places import check_place, free_name
 from prep.guard.readers import check_unread, reader_of
-from prep.outputs import TRAINING_RECORD, is_litter, is_training_run
-from prep.redaction import without_secret_options
+from prep.io.outputs import TRAINING_RECORD, is_litter, is_training_run
 from prep.store.disk import locked, replace_bytes, sync
 from prep.text.tokenizers.base import json_file
 

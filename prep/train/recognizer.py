@@ -11,20 +11,20 @@ import pyarrow.compute as pc
 import torch
 from transformers import AutoModelForCTC
 
-from prep import columns
-from prep.errors import PrepError
-from prep.pretrained import check_sample_rate, full_precision, load_adapter, load_weights
-from prep.train.collators import AudioVisualCollator, CtcCollator
-from prep.train.configs import make_config, make_feature_extractor
-from prep.train.ctc import least_samples, output_frames
-from prep.train.group_norm import ignore_padding
-from prep.train.noise import Noise
-from prep.train.rows import Rows
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.models.pretrained import check_sample_rate, full_precision, load_adapter, load_weights
+from prep.train.data.collators import AudioVisualCollator, CtcCollator
+from prep.train.data.noise import Noise
+from prep.train.data.rows import Rows
+from prep.train.networks.configs import make_config, make_feature_extractor
+from prep.train.networks.ctc import least_samples, output_frames
+from prep.train.networks.group_norm import ignore_padding
 from prep.train.settings import Modality
 from prep.train.vocabulary import HEADS, Decoder, decoder_for, model_tokenizer
 
 if TYPE_CHECKING:
-    from prep.train.audio_visual import Design
+    from prep.train.networks.audio_visual import Design
 
 DESIGN_FILE = "audio_visual.json"
 
@@ -44,7 +44,7 @@ class Recognizer:
         """`adapter` is the code of a language, for a model such as MMS."""
         design = None
         if (folder / DESIGN_FILE).is_file():
-            from prep.train.audio_visual import AudioVisualCtc
+            from prep.train.networks.audio_visual import AudioVisualCtc
 
             model = AudioVisualCtc.load(folder)
             design, audio, blank = model.design, model.audio, model.design.blank

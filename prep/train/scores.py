@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from prep import columns
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
 from prep.guard.files import OutputFile
 from prep.stages._scoring import comparable, recorded_text_stages, row_languages
 from prep.text.error_rates import Errors, character_errors, mixed_errors, word_errors
-from prep.train.rows import Rows
+from prep.train.data.rows import Rows
 
 _MEASURES = {"wer": word_errors, "cer": character_errors, "mer": mixed_errors}
 

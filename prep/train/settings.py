@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from prep.pretrained import ModelName
-from prep.settings import PipelinePath, Settings, as_list, as_pair, in_lower_case
+from prep.core.settings import PipelinePath, Settings, as_list, as_pair, in_lower_case
+from prep.models.pretrained import ModelName
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -14,9 +14,9 @@ import torch
 from accelerate.utils import broadcast, gather_object
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
-from prep.errors import PrepError
-from prep.train.loader import Loader
-from prep.train.objective import Objective
+from prep.core.errors import PrepError
+from prep.train.data.loader import Loader
+from prep.train.objectives.base import Objective
 from prep.train.outputs import BATCH_LOG, seal
 from prep.train.scores import Scores
 

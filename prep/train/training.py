@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prep import columns
 from prep.config.locate import model_home, note_training
 from prep.config.pipeline import Pipeline, load_pipeline
-from prep.errors import PrepError, suggest
+from prep.core import columns
+from prep.core.errors import PrepError, suggest
+from prep.core.redaction import without_secret_options
 from prep.guard.places import check_store
-from prep.pretrained import model_digest, model_folder, need_train_extra
-from prep.redaction import without_secret_options
+from prep.models.pretrained import model_digest, model_folder, need_train_extra
 from prep.runner import build
 from prep.store.disk import locked
 from prep.store.versions import Version
@@ -23,7 +23,7 @@ from prep.train.outputs import Output, check_output, steps_in
 from prep.train.settings import INCIDENTAL, TrainSettings
 
 if TYPE_CHECKING:
-    from prep.train.objective import Objective
+    from prep.train.objectives.base import Objective
 
 _STAGE_FOR = {columns.AUDIO: "load_audio", columns.VIDEO: "load_video", columns.LABELS: "tokenize"}
 _LIBRARIES = ("torch", "transformers", "accelerate", "tensorboard", "torchvision", "jieba")
@@ -102,8 +102,8 @@ def train(
     def make_objective() -> "Objective":
         from transformers import set_seed
 
-        from prep.train.ctc_objective import CtcObjective
-        from prep.train.hubert_objective import HubertObjective
+        from prep.train.objectives.ctc import CtcObjective
+        from prep.train.objectives.hubert import HubertObjective
 
         set_seed(settings.seed)
         kind = HubertObjective if settings.objective == "hubert" else CtcObjective
@@ -118,7 +118,7 @@ def train(
         return objective
 
     if settings.on_ipu:
-        from prep.train.ipu import adapt_config, train_on_ipu
+        from prep.train.ipu.job import adapt_config, train_on_ipu
 
         if processes > 1 or stop_at:
             raise PrepError("`device: ipu` runs in one process, and to the end.")
@@ -215,7 +215,7 @@ def _starting_point(pipeline: Pipeline, settings: TrainSettings, output: Path) -
             raise PrepError(f"The model lies in the run's own folder, {output}. Name another `output`.")
         if start and not (start / "config.json").is_file():
             raise PrepError(f"{settings.model} has no config.json, so it is not an audio model to start from.")
-        from prep.train.configs import make_config
+        from prep.train.networks.configs import make_config
 
         key = "config" if settings.config else "model"
         return start, make_config(start, settings.config, settings.objective)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-from prep.pretrained import loading
+from prep.models.pretrained import loading
 from prep.text.case import to_lower
 from prep.text.tokenizers import Tokenizer, load_tokenizer
 from prep.text.tokenizers.base import json_file

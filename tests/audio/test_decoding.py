@@ -12,8 +12,8 @@ from corpora import build, rejected, voice
 from encoders import decode, encode
 
 import prep
+from prep.io.files import MediaFile
 from prep.media.audio.decode import probe_seconds
-from prep.media.files import MediaFile
 
 STEP = 1 / 32768
 

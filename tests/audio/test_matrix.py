@@ -4,11 +4,11 @@ import matrix
 import numpy as np
 import pytest
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
+from prep.core.spans import Span
+from prep.io.files import MediaFile
 from prep.media.audio.decode import decode_audio, probe_seconds
 from prep.media.audio.waveform import Target
-from prep.media.files import MediaFile
-from prep.media.spans import Span
 
 
 def fault_in(path, expected, rate):

@@ -11,11 +11,11 @@ import pytest
 import soundfile
 from matrix import Pipe, read_audio, remux, sweep, write_audio
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
+from prep.core.extractors import Request
+from prep.core.spans import Span
+from prep.io.files import MediaFile
 from prep.media.audio.decode import probe_seconds
-from prep.media.files import MediaFile
-from prep.media.spans import Span
-from prep.stage import Request
 from prep.stages.load_audio import LoadAudio
 
 RATE = 16000

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from prep.buckets.bins import Bins
 from prep.buckets.units import audio_tokens, quantize_nearest, quantize_up, round_up
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 
 PAIRS = st.lists(st.lists(st.integers(0, 9), min_size=2, max_size=2), min_size=1, max_size=12)
 

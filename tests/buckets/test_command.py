@@ -8,7 +8,7 @@ import soundfile
 from buckets.bucket_references import padding, speech_lengths
 
 import prep
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.train import BucketBatchSampler
 
 SAMPLE_PIPELINE = Path(__file__).parents[2] / "pipelines/av_asr.yaml"

@@ -8,7 +8,7 @@ from prep.buckets import optimal
 from prep.buckets.estimate import BucketOptions, Lengths, estimate
 from prep.buckets.nemo import edge_positions
 from prep.buckets.units import audio_tokens
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 
 ROWS = st.lists(st.tuples(st.integers(1, 30), st.integers(0, 20)), min_size=1, max_size=8)
 

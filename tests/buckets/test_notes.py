@@ -3,7 +3,7 @@
 import numpy as np
 from corpora import build
 
-from prep.lengths.job import find_buckets
+from prep.bin_estimation.job import find_buckets
 
 
 def lengths(count=120, wrong=1):

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 
 CONFIG = """\
 # A recipe

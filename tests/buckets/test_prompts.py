@@ -2,7 +2,7 @@
 
 import pytest
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from buckets.bucket_references import speech_lengths, strict_bin
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.train import BucketBatchSampler
 
 SECONDS, LABELS = speech_lengths(2000)
@@ -115,7 +115,7 @@ def test_mistakes(lengths, options, message):
 
 def test_it_imports_no_torch():
     subprocess.run(
-        [sys.executable, "-c", "import sys, prep.train.sampler; assert 'torch' not in sys.modules"], check=True
+        [sys.executable, "-c", "import sys, prep.train.data.sampler; assert 'torch' not in sys.modules"], check=True
     )
 
 

@@ -6,7 +6,7 @@ import pytest
 from buckets.bucket_references import speech_lengths
 from corpora import build
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.stages.estimate_buckets import EstimateBuckets
 
 

@@ -15,11 +15,12 @@ from typer.testing import CliRunner
 
 import prep
 from prep.cli import app
-from prep.export import destination, shards, writing
+from prep.core.settings import PipelinePath
+from prep.export import shards, writing
+from prep.export.destinations import folder as destination
+from prep.export.formats.nemo import Nemo
+from prep.export.formats.webdataset import Webdataset
 from prep.export.media import json_line
-from prep.export.nemo import Nemo
-from prep.export.webdataset import Webdataset
-from prep.settings import PipelinePath
 
 
 def contents(folder):
@@ -168,7 +169,8 @@ def test_a_failure_keeps_the_earlier_export(plain, tmp_path, monkeypatch):
 
 def test_a_killed_export_shows_nothing_and_is_cleared(plain, tmp_path):
     script = (
-        "import os, sys, prep; from prep.export.nemo import Nemo; Nemo.finish = lambda *_: os.kill(os.getpid(), 9);"
+        "import os, sys, prep; from prep.export.formats.nemo import Nemo;"
+        "Nemo.finish = lambda *_: os.kill(os.getpid(), 9);"
         "prep.export_version(sys.argv[1], 'out', 'nemo', workers=1)"
     )
     assert subprocess.run([sys.executable, "-c", script, plain.version], cwd=tmp_path).returncode == -signal.SIGKILL

@@ -33,7 +33,7 @@ def cli():
 @pytest.fixture
 def refused(cli, tmp_path):
     """Check that a command stops with these words, and changes nothing."""
-    from prep.errors import PrepError
+    from prep.core.errors import PrepError
 
     def state():
         return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}

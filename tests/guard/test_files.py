@@ -15,7 +15,7 @@ from corpora import build, command, voice, write_clips
 from PIL import Image
 
 import prep
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.guard.files import OutputFile
 from prep.train.scores import Scores
 

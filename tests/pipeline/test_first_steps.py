@@ -15,8 +15,8 @@ import prep
 from prep.cli import app
 from prep.config.locate import find_model, find_version
 from prep.config.pipeline import load_pipeline
-from prep.errors import PrepError, how_to_install
-from prep.remote.ranges import cache_path
+from prep.core.errors import PrepError, how_to_install
+from prep.io.remote.ranges import cache_path
 from prep.train.settings import TrainSettings
 
 

@@ -12,8 +12,8 @@ import pytest
 from corpora import ROOT, command, write_clips, write_pipeline
 
 import prep
+from prep.core.user_modules import use_folders
 from prep.executors import local
-from prep.own_modules import use_folders
 
 CODE = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/pipelines.md").read_text(), re.DOTALL))
 SCALED = CODE.replace(".max())", ".max()) * scale()") + "\ndef scale():\n    return FACTOR\nFACTOR = 1\n"
@@ -61,7 +61,7 @@ def test_editing_an_extractor_or_what_it_uses_runs_it_again(run, old, new):
 
 FITTED = """
 import numpy as np
-from prep.stage import Extracted, FittedExtractor, RowExtractor
+from prep.core.extractors import Extracted, FittedExtractor, RowExtractor
 
 class First(RowExtractor):
     version = 1

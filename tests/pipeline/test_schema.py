@@ -6,8 +6,8 @@ from corpora import ROOT, command, write_clips, write_pipeline
 from ruamel.yaml import YAML
 
 from prep import PrepError
+from prep.cli.schema import pipeline_schema
 from prep.config.pipeline import load_pipeline
-from prep.schema import pipeline_schema
 from prep.stages import stage_names
 
 SHORT_FORMS = """

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from remote.seaweed import Proxy, environment, seaweed
 
-from prep.remote import client, objects
+from prep.io.remote import client, objects
 
 
 class Bucket:

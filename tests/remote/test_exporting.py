@@ -9,8 +9,8 @@ from corpora import build, command, write_clips, write_pipeline
 from remote.seaweed import READER_KEY, READER_SECRET
 
 import prep
-from prep.errors import PrepError
-from prep.export.nemo import Nemo
+from prep.core.errors import PrepError
+from prep.export.formats.nemo import Nemo
 
 LAYOUTS = {
     "hf": ("hf", {"raw": True}, "train"),

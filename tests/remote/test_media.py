@@ -8,7 +8,7 @@ from corpora import build, rejected, write_clips
 from video.footage import numbered, write_folder
 
 import prep
-from prep.lengths.durations import header_seconds
+from prep.bin_estimation.durations import header_seconds
 
 
 def test_a_gap_in_frame_numbers(bucket, tmp_path):

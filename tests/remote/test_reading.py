@@ -14,9 +14,9 @@ from typer.testing import CliRunner
 
 import prep
 from prep.cli import app
-from prep.errors import PrepError
-from prep.remote import objects
-from prep.sources.survey import survey_corpus
+from prep.core.errors import PrepError
+from prep.io.remote import objects
+from prep.sources.discovery.survey import survey_corpus
 
 CLIPS = 8
 
@@ -97,8 +97,8 @@ def test_an_outage_stops_the_run_and_costs_no_row(manifest, local, proxy, impati
 
 
 def test_a_long_wait_is_told_once(manifest, proxy, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("prep.remote.client._QUIET_PAUSE", 0)
-    monkeypatch.setattr("prep.remote.client._told_at", -1e9)
+    monkeypatch.setattr("prep.io.remote.client._QUIET_PAUSE", 0)
+    monkeypatch.setattr("prep.io.remote.client._told_at", -1e9)
     proxy.spoil(r"GET .*train\.jsonl", "broken", times=2)
     run(tmp_path, manifest, stages=[])
     told = capsys.readouterr().err
@@ -231,5 +231,5 @@ def test_a_local_run_imports_no_client(tmp_path):
     pipeline = write_pipeline(tmp_path, write_clips(tmp_path, 1), exports=[{"format": "nemo", "path": "out"}])
     script = f"import prep, sys; prep.run({str(pipeline)!r}, workers=0); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "prep.remote.client" in loaded
+    assert "prep.io.remote.client" in loaded
     assert not {"fsspec", "s3fs", "botocore", "aiohttp"} & set(loaded)

@@ -6,7 +6,7 @@ import pytest
 from corpora import build, write_clips
 
 import prep
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 
 
 def test_an_export_spares_sources_and_stores(bucket, tmp_path):

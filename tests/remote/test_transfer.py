@@ -9,12 +9,12 @@ from corpora import build, command, write_clips
 from store.projects import ids, project, run
 
 import prep
-from prep.cli import upkeep, versions
-from prep.errors import PrepError
-from prep.store import transfer
-from prep.store.collect import collect
+from prep.cli import maintenance, versions
+from prep.core.errors import PrepError
 from prep.store.drafts import render_manifest
-from prep.store.shelf import Shelf
+from prep.store.gc import collect
+from prep.store.refs import Refs
+from prep.store.sync import remote
 from prep.store.verify import verify
 from prep.store.versions import Version
 
@@ -85,7 +85,7 @@ def test_passing_faults_change_nothing(built, bucket, proxy, tmp_path):
 
 
 def test_a_stopped_transfer_shows_no_version_and_is_resumed(built, bucket, proxy, impatient, tmp_path, monkeypatch):
-    monkeypatch.setattr(transfer, "_THREADS", 1)
+    monkeypatch.setattr(remote, "_THREADS", 1)
     proxy.spoil("PUT .*/packs/", "reset", skip=1)
     with pytest.raises(PrepError, match="cannot be reached"):
         prep.push(built[1], bucket.url)
@@ -121,7 +121,7 @@ def test_a_pack_that_is_sent_in_parts(built, bucket, proxy, tmp_path, monkeypatc
     """A real one is over 100 MB, so the sizes are scaled down to S3's least for a part."""
     from s3fs import S3FileSystem
 
-    monkeypatch.setattr("prep.store.push._HELD_BYTES", 10 << 20)
+    monkeypatch.setattr("prep.store.sync.push._HELD_BYTES", 10 << 20)
     monkeypatch.setattr(S3FileSystem._pipe_file, "__defaults__", (5 << 20, None, "overwrite"))
     large = build(tmp_path, write_clips(tmp_path, 1, seconds=60), [{"load_audio": {"sample_rate": 96000}}])
     fault = proxy.spoil("partNumber=2", "flipped", times=1)
@@ -145,18 +145,18 @@ def test_a_version_that_is_compacted_while_it_is_pushed(bucket, proxy, tmp_path)
 
 def test_latest_tags_and_previews(own, built, bucket, tmp_path, capsys):
     old, new = (result.version for result in built)
-    upkeep.tag(str(own[0]), "paper")
+    maintenance.tag(str(own[0]), "paper")
     prep.push(own[1], bucket.url)
     prep.push(own[0], bucket.url)
     assert prep.pull(bucket.url, "corpus", store=tmp_path).version == new
     assert prep.pull(bucket.url, "corpus@paper", store=tmp_path).version == old
-    assert (Shelf(tmp_path, "corpus").latest_id(), Shelf(tmp_path, "corpus").tags()) == (new, {"paper": old})
-    upkeep.tag(str(own[1]), "paper", move=True)
+    assert (Refs(tmp_path, "corpus").latest_id(), Refs(tmp_path, "corpus").tags()) == (new, {"paper": old})
+    maintenance.tag(str(own[1]), "paper", move=True)
     assert "stays with" in prep.push(own[1], bucket.url).notes[0]
     preview = prep.run(built[0].path.parents[3] / "pipeline.yaml", limit=1, output=tmp_path / "own", workers=0)
     prep.push(preview, bucket.url)
     prep.pull(bucket.url, f"corpus@{preview.version[:6]}", store=tmp_path)
-    assert Shelf(tmp_path, "corpus").is_marked(preview.version, "preview")
+    assert Refs(tmp_path, "corpus").is_marked(preview.version, "preview")
     capsys.readouterr()
     versions.versions(Path(bucket.url), as_json=True)
     listed = json.loads(capsys.readouterr().out)["versions"]

@@ -11,10 +11,10 @@ from report.following import follow, placed_lines
 from report.spoilt import PLANTED, STAGES, sample_rows, spoil
 
 import prep
-from prep import columns
 from prep.checks import CHECKS
+from prep.core import columns
 from prep.report.findings import examine_version
-from prep.runner.inspection import inspect_manifests
+from prep.runner.manifest_report import inspect_manifests
 from prep.store.versions import Version
 
 SENTENCES = [row["text"].lower() for row in sample_rows().values() if row["text"].isascii()]

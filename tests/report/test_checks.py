@@ -8,10 +8,10 @@ from corpora import build, voice
 from encoders import encode
 from report.spoilt import PLANTED, STAGES, findings, sample_rows
 
-from prep import columns
 from prep.checks import CHECKS
 from prep.checks.base import Corpus
 from prep.checks.fingerprints import NO_MATCH, find_matches
+from prep.core import columns
 from prep.media.audio.clipping import Clipping
 from prep.media.audio.measures import measure
 from prep.media.video.stillness import longest_stillness

@@ -29,7 +29,7 @@ def test_json_names_every_flagged_row_and_what_did_not_run(cli, spoilt):
 
 def test_manifests_give_the_findings_of_their_version_and_store_no_media(cli, spoilt, tmp_path, monkeypatch):
     # Files as fresh as these would be hashed again, which shows as progress.
-    monkeypatch.setattr("prep.media.files.SETTLING_NS", -1)
+    monkeypatch.setattr("prep.io.files.SETTLING_NS", -1)
     manifests = [spoilt[0].with_name(f"{split}.jsonl") for split in ("train", "test")]
     first, again = (cli("report", *manifests, "--json", "--store", "cache") for _ in range(2))
     found = {each["check"]: each["ids"] for each in as_json(first)["findings"]}

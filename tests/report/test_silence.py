@@ -9,7 +9,7 @@ from encoders import decode, encode
 from report.planting import read_corpus
 from report.spoilt import SAMPLE, findings
 
-from prep import columns
+from prep.core import columns
 from prep.media.audio.measures import measure
 from prep.report.findings import examine_version
 from prep.store.versions import Version

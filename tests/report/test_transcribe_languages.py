@@ -12,11 +12,11 @@ from tiny_models import TINY
 from tiny_whisper import mms_model, whisper_model
 
 import prep
+from prep.models.defaults import PROMPTS, starting_model, transcribing_model
 from prep.stages.clean_text import CleanText
 from prep.stages.numbers_to_words import NumbersToWords
 from prep.stages.transcribe import Transcribe
 from prep.store.versions import Version
-from prep.text.default_models import PROMPTS, starting_model, transcribing_model
 from prep.train import evaluate
 
 ENGLISH, XLSR = "facebook/wav2vec2-base-960h", "facebook/wav2vec2-xls-r-300m"
@@ -83,7 +83,7 @@ def test_whisper_is_told_each_rows_language_and_again_when_that_is_edited(whispe
     assert len(set(heard.values())) > 3
 
     for size in ("SMALL", "LARGE"):
-        monkeypatch.setattr(f"prep.text.default_models.{size}_WHISPER", str(whisper))
+        monkeypatch.setattr(f"prep.models.defaults.{size}_WHISPER", str(whisper))
     result, hypotheses = transcribed(tmp_path, rows)
     assert hypotheses == [heard[code] for code in ("tr", "hi", "pt", None, None)]
     assert any(f"used {whisper}" in note for note in result.notes)
@@ -103,7 +103,7 @@ def test_only_the_default_model_is_prompted_in_cantonese(tmp_path, monkeypatch):
         processor.tokenizer.decode(model.generate(**features, language="yue", **more)[0], skip_special_tokens=True)
         for more in ({}, {"prompt_ids": processor.get_prompt_ids(PROMPTS["yue"], return_tensors="pt")})
     )
-    monkeypatch.setattr("prep.text.default_models.LARGE_WHISPER", str(folder))
+    monkeypatch.setattr("prep.models.defaults.LARGE_WHISPER", str(folder))
     result, hypotheses = transcribed(tmp_path, rows)
     assert hypotheses == [prompted] != transcribed(tmp_path, rows, model=folder)[1] == [plain]
     assert any("as standard Chinese" in note for note in result.notes)

@@ -7,7 +7,7 @@ from corpora import voice
 from shipped import ENGLISH, init, lines, rows_of, write
 
 import prep
-from prep import columns
+from prep.core import columns
 
 ONE, TWO = ENGLISH[:2]
 

@@ -11,10 +11,10 @@ import pytest
 import soundfile
 
 import prep
-from prep import columns
-from prep.errors import PrepError
-from prep.media import files
-from prep.media.members import read_member
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.io import files
+from prep.io.members import read_member
 
 CLIPS = [np.random.default_rng(seed).integers(-9000, 9000, 3200 + seed, dtype=np.int16) for seed in range(20)]
 

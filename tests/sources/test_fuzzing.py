@@ -5,9 +5,9 @@ import json
 import pytest
 from fuzzing import CORPORA, PROPERTIES, as_bytes, check
 
-from prep import columns
 from prep.config.pipeline import load_pipeline
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
 
 
 @pytest.mark.parametrize("holds", PROPERTIES)

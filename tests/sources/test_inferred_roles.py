@@ -10,10 +10,10 @@ import soundfile
 from corpora import build, rejected, voice
 
 import prep
-from prep import columns
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.yaml_files import parse_yaml, plain
 from prep.sources.splits import Split, read_splits
-from prep.yaml_files import parse_yaml, plain
 
 SENTENCES = [f"the {thing} is {place}" for thing in ("kettle", "red apple", "key", "cat") for place in
              ("on the stove", "at home", "in the hall", "gone", "right here", "not ours")]  # fmt: skip

@@ -10,9 +10,9 @@ from PIL import Image
 
 import prep
 from prep.config.template import pipeline_text
-from prep.errors import PrepError
-from prep.sources.survey import survey_corpus
-from prep.yaml_files import parse_yaml, plain
+from prep.core.errors import PrepError
+from prep.core.yaml_files import parse_yaml, plain
+from prep.sources.discovery.survey import survey_corpus
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
 ROW = "audio,text\na.wav,one\n"
@@ -130,6 +130,6 @@ def test_the_ci_avsr_example(save, tmp_path):
 
 
 def test_init_lists_every_one_of_many_manifests(save, tmp_path, monkeypatch):
-    monkeypatch.setattr("prep.sources.discovery._MAX_LISTINGS", 2)
+    monkeypatch.setattr("prep.sources.discovery.manifests._MAX_LISTINGS", 2)
     paths = [save(f"part{number}.csv", ROW) for number in range(4)]
     assert survey_corpus(str(tmp_path)).splits == {"train": [{"path": path} for path in paths]}

@@ -1,9 +1,9 @@
 import pytest
 
-from prep import columns
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.sources.discovery.patterns import expand_braces
 from prep.sources.input_cfg import read_input_cfg
-from prep.sources.patterns import expand_braces
 
 GROUPS = """\
 - type: group

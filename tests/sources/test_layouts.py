@@ -5,10 +5,10 @@ from functools import partial
 
 import pytest
 
-from prep import columns
-from prep.errors import PrepError
-from prep.sources import delimited
+from prep.core import columns
+from prep.core.errors import PrepError
 from prep.sources.commands import plain_read
+from prep.sources.tabular import delimited
 
 
 def picked(rows, *names):

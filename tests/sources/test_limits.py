@@ -9,8 +9,8 @@ import pytest
 from corpora import build, write_clips
 
 import prep
-from prep import columns
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
 from prep.sources import limits
 from prep.store.drafts import render_manifest
 

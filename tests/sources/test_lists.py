@@ -3,8 +3,8 @@
 import pytest
 from shipped import CHINESE, ENGLISH, init, lines, rows_of, summary, write
 
-from prep import columns
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
 
 PHONES = ["ðə kˈɛɾəl ɪz ˈɑːn", "bɹˈɪŋ tˈuː ɹˈɛd", "nˈoʊbɑːdi lˈɑːkt", "wiː wˈɔːkt ɐlˈɔŋ", "hɜː tɹˈeɪn", "ɪz ðə sˈuːp"]
 

@@ -9,13 +9,13 @@ import pytest
 from corpora import build, write_clips
 
 import prep
-from prep import columns
 from prep.config.template import pipeline_text
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.yaml_files import parse_yaml, plain
 from prep.export.writing import export_version
+from prep.sources.discovery.survey import survey_corpus
 from prep.sources.splits import Split, read_splits
-from prep.sources.survey import survey_corpus
-from prep.yaml_files import parse_yaml, plain
 
 MARKED = "audio,{}\na.wav,train\nb.wav,test\nc.wav,\n"
 

@@ -8,7 +8,7 @@ from corpora import command
 from shipped import ENGLISH, init, lines, rows_of, write
 
 import prep
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 
 
 @pytest.fixture

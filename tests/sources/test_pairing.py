@@ -5,8 +5,8 @@ import json
 import pytest
 from shipped import ENGLISH, init, lines, rows_of, summary, write
 
-from prep import columns
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
 from prep.sources.splits import Split, read_splits
 from prep.sources.transcripts import parse_transcript
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import prep
-from prep import columns
+from prep.core import columns
 
 
 def assert_matches(rows, texts, durations=None):

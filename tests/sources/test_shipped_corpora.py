@@ -6,8 +6,8 @@ import pytest
 from shipped import CHINESE, ENGLISH, init, lines, rows_of, stem, summary, write
 
 import prep
-from prep import columns
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
 from prep.sources.formats import gigaspeech
 
 

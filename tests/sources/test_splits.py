@@ -1,12 +1,12 @@
 import pytest
 from pydantic import ValidationError
 
-from prep import columns
-from prep.errors import PrepError
-from prep.sources.prefixes import suggest_swap
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.yaml_files import parse_yaml, plain
+from prep.sources.discovery.prefixes import suggest_swap
 from prep.sources.spec import Source
 from prep.sources.splits import Split, read_splits
-from prep.yaml_files import parse_yaml, plain
 
 
 def reading(folder, limit=None, **splits):

@@ -7,9 +7,9 @@ import pytest
 import xlwt
 from odf import opendocument, table, teletype, text
 
-from prep import columns
-from prep.errors import PrepError
-from prep.sources.survey import survey_corpus
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.sources.discovery.survey import survey_corpus
 
 HEADER = ["ID", "Audio Path", "Start", "End", "Text", "Speaker", "SNR", "Votes"]
 ROWS = [

@@ -9,10 +9,10 @@ import pytest
 from corpora import build, rejected, write_clips, write_pipeline
 
 import prep
-from prep import columns
+from prep.core import columns
+from prep.core.steps import Outcome
 from prep.runner.ledger import Ledger
 from prep.sources.splits import Split, read_splits
-from prep.stage import Outcome
 
 
 def lines(rows, suffix):

@@ -15,9 +15,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from prep import columns
-from prep.errors import PrepError
-from prep.sources import delimited, read_source, stream_source
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.sources import read_source, stream_source
+from prep.sources.tabular import delimited
 
 CLEAN = 'id,audio,offset,duration,text,snr\n0012,a/1.wav,0.5,1.25,NA,3.5\n13,a/2.wav,0,2,"Café, ""007""",4\n'
 EXPECTED = [

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import prep
-from prep.media import files
+from prep.io import files
 from prep.stages.load_audio import LoadAudio
 from prep.store.versions import Version
 
@@ -101,8 +101,8 @@ def test_a_file_replaced_by_one_of_the_same_size_and_mtime(tmp_path):
 def test_a_fresh_file_is_not_known_by_its_stamp(tmp_path, monkeypatch):
     monkeypatch.undo()
     (tmp_path / "a").write_bytes(b"a")
-    assert not files.stamp(str(tmp_path / "a")).settled
-    assert files.stamp(os.__file__).settled
+    assert not files.stat_signature(str(tmp_path / "a")).settled
+    assert files.stat_signature(os.__file__).settled
 
 
 def test_moving_copying_or_touching_the_corpus_decodes_nothing(tmp_path):

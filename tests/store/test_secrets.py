@@ -9,7 +9,7 @@ from store.projects import as_first_release, call, call_json, edit, project, run
 
 import prep
 from prep.config.locate import find_version
-from prep.redaction import redacted, without_secret_options
+from prep.core.redaction import redacted, without_secret_options
 from prep.store.drafts import render_manifest
 from prep.store.versions import Version
 from prep.text.tokenizers import load_tokenizer

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.stages.filter import Filter
 from prep.stages.filter_length import FilterLength
 from prep.text.ctc import frames_needed, frames_within

@@ -7,7 +7,7 @@ import pytest
 import transformers
 from tiny_whisper import mms_tokenizer, whisper_tokenizer
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.stages.tokenize import Tokenize
 from prep.text.tokenizers import load_tokenizer
 

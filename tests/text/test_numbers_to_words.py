@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.stages.numbers_to_words import NumbersToWords
 from prep.text.number_words import LANGUAGES
 from prep.text.numbers import Speller

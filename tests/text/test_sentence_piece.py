@@ -7,7 +7,7 @@ import pytest
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.stages.tokenize import Tokenize
 from prep.text.tokenizers import load_tokenizer, piece_counting, piece_training
 from prep.text.tokenizers.piece_counting import word_counter

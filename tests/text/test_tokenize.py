@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.stages.tokenize import Tokenize
 from prep.text.tokenizers import load_tokenizer
 

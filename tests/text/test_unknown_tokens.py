@@ -10,7 +10,7 @@ import tokenizers
 import transformers
 from ruamel.yaml import YAML
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.stages.clean_text import CleanText
 from prep.stages.numbers_to_words import NumbersToWords
 from prep.stages.tokenize import Tokenize

@@ -3,7 +3,7 @@ import json
 import pyarrow as pa
 import pytest
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.stages.tokenize import Tokenize
 from prep.text.tokenizers import load_tokenizer
 

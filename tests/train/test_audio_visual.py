@@ -6,9 +6,9 @@ import torchvision
 from corpora import build, write_pipeline
 from tiny_models import TINY, VIDEO, run, sample_rows
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.train import AudioVisualCtc, Rows, evaluate
-from prep.train.audio_visual import Design
+from prep.train.networks.audio_visual import Design
 from prep.train.recognizer import Recognizer
 
 STAGES = ["clean_text", "load_audio", {"load_video": {"size": 24}}, "tokenize"]

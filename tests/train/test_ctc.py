@@ -8,12 +8,12 @@ from safetensors.torch import load_file, save_file
 from tiny_models import ENCODER, LEARNER, TEXT, TINY, batches, clips_pipeline, run, sample_rows
 
 import prep
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.text.error_rates import normalize
 from prep.text.tokenizers import load_tokenizer
 from prep.train import Rows, evaluate
-from prep.train.configs import make_config
-from prep.train.ctc import start_ctc_model
+from prep.train.networks.configs import make_config
+from prep.train.networks.ctc import start_ctc_model
 
 FAMILIES = {
     "data2vec-audio": {**TINY, "num_conv_pos_embeddings": 2, "conv_pos_kernel_size": 5},

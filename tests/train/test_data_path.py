@@ -10,7 +10,7 @@ from corpora import ROOT, voice
 from tiny_models import TINY
 
 import prep
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.train import (
     AudioVisualCollator,
     BucketBatchSampler,
@@ -22,7 +22,7 @@ from prep.train import (
     evaluate,
     ignore_padding,
 )
-from prep.train.loader import RANDOM
+from prep.train.data.loader import RANDOM
 
 EXTRACTOR = transformers.Wav2Vec2FeatureExtractor(return_attention_mask=True)
 ROWS = [{"audio": voice(n, seconds) + 0.05, "labels": [2, 3, 3][: n + 1]} for n, seconds in enumerate([0.3, 5, 0.5])]

@@ -10,9 +10,9 @@ from corpora import build, voice, write_clips
 from typer.testing import CliRunner
 
 from prep.cli import app
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.train import Rows, evaluate
-from prep.train.noise import Noise
+from prep.train.data.noise import Noise
 from prep.train.scores import score
 
 

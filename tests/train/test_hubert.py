@@ -9,7 +9,7 @@ from corpora import write_clips, write_pipeline
 from safetensors.torch import load_file
 from tiny_models import LEARNER, TINY, clips_pipeline, run
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.train import HubertCollator, HubertForMaskedPrediction, evaluate
 
 UNITS = ["load_audio", {"kmeans_units": {"clusters": 6}}]

@@ -14,7 +14,7 @@ import torch
 import transformers
 from tiny_models import LEARNER, clips_pipeline, run
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.train import CtcCollator, Rows, evaluate
 
 SHAPE = {"seconds": 1, "labels": 12}

@@ -8,7 +8,7 @@ from corpora import write_clips, write_pipeline
 from ruamel.yaml import YAML
 from tiny_models import TEXT, TINY, clips_pipeline, run
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.train import evaluate
 
 

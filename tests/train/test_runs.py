@@ -14,7 +14,7 @@ from tiny_models import ENCODER, TEXT, TINY, VIDEO, batches, clips_pipeline, run
 from typer.testing import CliRunner
 
 from prep.cli import app
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.train import evaluate
 from prep.train.trainer import ObjectiveTrainer
 

@@ -7,7 +7,7 @@ import pytest
 from tiny_models import clips_pipeline, run
 
 import prep
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 
 
 def build_from(folder, model):

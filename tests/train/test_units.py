@@ -10,8 +10,8 @@ from corpora import build, voice, write_clips
 from tiny_models import TINY
 
 import prep
-from prep.errors import PrepError
-from prep.stages._frame_features import kaldi_mfcc
+from prep.core.errors import PrepError
+from prep.models.frame_features import kaldi_mfcc
 from prep.stages.kmeans_units import KmeansUnits
 from prep.train import Rows
 

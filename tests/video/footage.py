@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 import prep
-from prep.media.files import MediaFile
-from prep.media.spans import Span
-from prep.stage import Request
+from prep.core.extractors import Request
+from prep.core.spans import Span
+from prep.io.files import MediaFile
 from prep.stages.load_video import LoadVideo
 from prep.store.versions import Version
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from video.footage import FORMATS, Built, beeps, cut, numbered, numbers_in, video, write_video
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
 
 X265 = "log-level=none:pools=none:frame-threads=1:scenecut=0"
 CODECS = {

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from video.footage import FORMATS, Built, cut, numbered, write_folder, write_video
 
-from prep.errors import Unreadable
-from prep.media.files import MediaFile
+from prep.core.errors import Unreadable
+from prep.io.files import MediaFile
 from prep.media.video import clips, decoders, stream
 from prep.media.video.frame import Frame
 

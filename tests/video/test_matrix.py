@@ -6,7 +6,7 @@ import matrix
 import pytest
 from video.footage import cut
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
 
 CONTAINERS = ["3gp", "asf", "avi", "flv", "ismv", "ivf", "matroska", "mov", "mp4", "mpeg", "mpegts", "nut", "ogg"]
 CONTAINERS += ["rm", "vob", "webm", "wtv", "h264", "hevc", "m4v", "mpeg2video", "mxf"]

@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 from video.footage import Built, read_frames, video, write_folder, write_video
 
-from prep.errors import PrepError, Unreadable
-from prep.media.video import faces
-from prep.media.video.marks import load_marks
-from prep.media.video.mouth import smooth_track
+from prep.core.errors import PrepError, Unreadable
+from prep.media.face import detection
+from prep.media.face.landmarks import load_marks
+from prep.media.face.mouth import smooth_track
 from prep.stages._mouth import TrackMouth
 
 FAST = {"preset": "ultrafast", "crf": "12"}
@@ -184,12 +184,12 @@ def spot_detector(monkeypatch):
         found = [pixels[..., 0] / 255 * (labels == label) for label in range(1, count + 1)]
         places = [np.array(ndimage.center_of_mass(spot))[::-1] + 0.5 for spot in found]
         return [
-            faces.Face(0.95, (FACE - (0, 2.4)) * spot.sum() ** 0.5 / 8 + place)
+            detection.Face(0.95, (FACE - (0, 2.4)) * spot.sum() ** 0.5 / 8 + place)
             for spot, place in zip(found, places, strict=True)
         ]
 
-    monkeypatch.setattr(faces, "load_detector", lambda model: detect)
-    monkeypatch.setattr(faces, "choose_runtime", lambda model: "spots")
+    monkeypatch.setattr(detection, "load_detector", lambda model: detect)
+    monkeypatch.setattr(detection, "choose_runtime", lambda model: "spots")
     return calls
 
 
@@ -239,8 +239,8 @@ def test_a_model_that_cannot_be_loaded_is_named_before_any_work(tmp_path, monkey
         raise ConnectionError
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
-    monkeypatch.setattr(faces, "choose_runtime", lambda model: "opencv")
-    faces.load_detector.cache_clear()
+    monkeypatch.setattr(detection, "choose_runtime", lambda model: "opencv")
+    detection.load_detector.cache_clear()
     with pytest.raises(PrepError, match="could not be fetched"):
         Built(tmp_path, ["gone.mp4"], "load_audio", video(mouth="auto"))
 

@@ -11,7 +11,7 @@ from PIL import Image
 from video.footage import Built, beeps, flashes, numbered, read_frames, video, write_video
 
 import prep
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.media.video import encoding
 
 IDS = ["plain", "odd id/with,\tmarks\x1b[31m"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from video.footage import FORMATS, Built, cut, numbered, numbers_in, video, write_folder, write_video
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import av
 import numpy as np
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
 
 # For each codec: a frame's samples, the bytes of each type of speech frame, and those of the other types.
 _CODECS = {

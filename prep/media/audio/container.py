@@ -11,14 +11,14 @@ import numpy as np
 import soxr
 from av.container import InputContainer
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
+from prep.io.files import MediaFile
 from prep.media.audio.joins import joined_files
 from prep.media.audio.packets import decode_frames
 from prep.media.audio.placement import InStep, Pauses, placement_for
 from prep.media.audio.stream import BLOCK_FRAMES, AudioStream, Blocks, Choice, Coding, check_length
 from prep.media.containers import no_decoder, open_container
-from prep.media.files import MediaFile
-from prep.media.headers import Header
+from prep.media.integrity.headers import Header
 from prep.media.payloads import to_float32, to_int16
 from prep.media.timeline import start_of, time_zero
 from prep.media.tracks import audio_track, video_track

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
+from prep.core.spans import END_TOLERANCE, Span, to_samples
+from prep.io.files import MediaFile
 from prep.media.audio.stream import AS_STORED, AudioStream, Blocks, Choice, Understated
 from prep.media.audio.waveform import Target, Waveform, WaveformBuilder
-from prep.media.files import MediaFile
-from prep.media.headers import Header, check_complete
-from prep.media.spans import END_TOLERANCE, Span, to_samples
+from prep.media.integrity.headers import Header, check_complete
 
 Results = Iterator[tuple[int, Waveform | Unreadable] | None]
 _SHORT_FILE_VALUES = 1 << 19

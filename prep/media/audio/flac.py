@@ -12,9 +12,9 @@ import numpy as np
 # miniaudio's Python wrappers copy each block twice and drop the header's sample count.
 from miniaudio import ffi, lib
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
+from prep.io.files import MediaFile
 from prep.media.audio.stream import BLOCK_FRAMES, AudioStream, Blocks, Understated, check_length
-from prep.media.files import MediaFile
 
 
 @contextmanager

@@ -3,10 +3,10 @@
 import re
 from itertools import pairwise
 
-from prep.media.files import MediaFile
-from prep.media.headers import Header, check_complete
-from prep.media.tags import untagged
-from prep.media.windows import Extent, find_all, open_window, read_at, window
+from prep.io.byte_ranges import Extent, find_all, open_window, read_at, window
+from prep.io.files import MediaFile
+from prep.media.integrity.headers import Header, check_complete
+from prep.media.integrity.tags import untagged
 
 _FLAC = re.compile(rb"fLaC[\0\x80]\0\0\x22")
 # An ID3 tag up to its first entry or its padding.

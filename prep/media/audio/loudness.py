@@ -22,10 +22,10 @@ def _k_weighting(rate: int) -> tuple[float, np.ndarray, np.ndarray]:
     analogue = k * (-1 + 1j * np.sqrt(4 * q * q - 1)) / (2 * q)
     poles = (1 + analogue) / (1 - analogue)
     # Only the shelf is normalised.
-    shelf = np.array([lift, lift**0.4996667741545416 * k[0] / q[0], k[0] ** 2]) / (1 + k[0] / q[0] + k[0] ** 2)
-    zeros = shelf @ [(poles - 1) ** 2, poles**2 - 1, (poles + 1) ** 2] * (poles - 1) ** 2
+    refs = np.array([lift, lift**0.4996667741545416 * k[0] / q[0], k[0] ** 2]) / (1 + k[0] / q[0] + k[0] ** 2)
+    zeros = refs @ [(poles - 1) ** 2, poles**2 - 1, (poles + 1) ** 2] * (poles - 1) ** 2
     others = (poles - poles.conj()) * (poles - poles[::-1]) * (poles - poles[::-1].conj())
-    return shelf.sum(), 2 * zeros / others, poles
+    return refs.sum(), 2 * zeros / others, poles
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import cast
 import av
 from av.container import InputContainer
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
 from prep.media.audio.amr import decode_amr, is_amr
 from prep.media.audio.placement import SHORTEST_PAUSE
 from prep.media.timeline import keep_only

@@ -4,7 +4,7 @@ import math
 
 from av.container import InputContainer
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
 from prep.media.timeline import time_zero
 from prep.media.tracks import video_track
 

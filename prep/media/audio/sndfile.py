@@ -8,11 +8,11 @@ from typing import BinaryIO
 import numpy as np
 import soundfile
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
+from prep.io.byte_ranges import open_window
+from prep.io.files import MediaFile
 from prep.media.audio.stream import BLOCK_FRAMES, AudioStream, Blocks, Coding, check_length
-from prep.media.files import MediaFile
-from prep.media.headers import Header
-from prep.media.windows import open_window
+from prep.media.integrity.headers import Header
 
 _FITS_INT16 = {"PCM_S8", "PCM_U8", "PCM_16", "ULAW", "ALAW"}
 _SEEKS_EXACTLY = _FITS_INT16 | {"PCM_24", "PCM_32", "FLOAT", "DOUBLE"}

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.media.audio.frames import centred_blocks
 
 _LEAST_POWER = 1e-10

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
 
 # Enough for most utterances in one piece, and little memory for a recording of hours.
 BLOCK_FRAMES = 1 << 20

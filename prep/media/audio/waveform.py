@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import soxr
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
 from prep.media.audio.clipping import Clipping, share_at_full_scale
 from prep.media.audio.stream import AudioStream
 from prep.media.payloads import full_scale, to_float32, to_int16

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from prep.errors import Unreadable
-from prep.media.files import MediaFile
-from prep.media.headers import check_complete
-from prep.media.spans import MAX_ROW_SECONDS, Span, to_samples
+from prep.core.errors import Unreadable
+from prep.core.spans import MAX_ROW_SECONDS, Span, to_samples
+from prep.io.files import MediaFile
+from prep.media.integrity.headers import check_complete
 from prep.media.video.frame import Frame, FrameSource
 from prep.media.video.pixels import LARGEST_ROW_BYTES
 from prep.media.video.resample import Size
@@ -50,7 +50,7 @@ class Clip:
 @contextmanager
 def open_frames(file: MediaFile, folder_rate: float) -> Iterator[FrameSource]:
     if file.member is None and file.is_folder:
-        from prep.media.video.pictures import FolderFrames
+        from prep.media.video.frame_folders import FolderFrames
 
         yield FolderFrames(file.frames, folder_rate)
         return

@@ -4,10 +4,10 @@ from abc import abstractmethod
 
 import numpy as np
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
+from prep.media.face.landmarks import Marks
+from prep.media.face.mouth import longest_gap
 from prep.media.video.frame import Frame, turned
-from prep.media.video.marks import Marks
-from prep.media.video.mouth import longest_gap
 from prep.media.video.pixels import Pixels, Rendered
 from prep.media.video.resample import Box, Size
 

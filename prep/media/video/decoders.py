@@ -7,7 +7,7 @@ from typing import cast
 import av
 from av.video.frame import PictureType
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
 from prep.media.video.frame import MOST_PIXELS
 
 _START_CODE = b"\0\0\1"

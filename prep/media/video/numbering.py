@@ -2,7 +2,7 @@
 
 import re
 
-from prep.remote.paths import names_in
+from prep.io.paths import names_in
 
 _NUMBERED = re.compile(r"/(?!\.)[^/]*?([0-9]+)\.(?:jpe?g|png)(?=/)", re.IGNORECASE)
 # With fewer of its numbers present than this, a folder is not numbered one by one.

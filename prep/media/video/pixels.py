@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
 from prep.media.video.frame import Frame
 from prep.media.video.resample import Box, Size
 

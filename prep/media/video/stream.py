@@ -16,7 +16,7 @@ from av.container import InputContainer
 from av.format import Flags
 from av.video.frame import PictureType
 
-from prep.errors import Unreadable
+from prep.core.errors import Unreadable
 from prep.media.containers import no_decoder
 from prep.media.timeline import keep_only, start_of
 from prep.media.tracks import audio_track, video_track

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
 if TYPE_CHECKING:
-    from prep.sources.probe import Probe
+    from prep.sources.discovery.probe import Probe
     from prep.sources.records import Records
     from prep.sources.spec import Source
 

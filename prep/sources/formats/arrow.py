@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from prep.errors import PrepError
-from prep.sources.json_files import read_document
-from prep.sources.patterns import in_natural_order
-from prep.sources.probe import Probe
+from prep.core.errors import PrepError
+from prep.sources.discovery.patterns import in_natural_order
+from prep.sources.discovery.probe import Probe
 from prep.sources.records import Records
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split, group_by_split
+from prep.sources.tabular.json_files import read_document
 
 SUFFIXES = (".parquet", ".arrow", ".feather")
 _DATASET, _DATASETS = "state.json", "dataset_dict.json"
@@ -51,7 +51,7 @@ def recognises(probe: Probe) -> bool:
 
 
 def read(path: Path, source: Source) -> Iterator[Records]:
-    from prep.sources.embedded import read_columnar
+    from prep.sources.tabular.embedded import read_columnar
 
     for file in choose_split(splits(Probe(path)), source.split, path) if path.is_dir() else [path]:
         yield read_columnar(file, source)

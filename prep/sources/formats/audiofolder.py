@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from prep.errors import PrepError
-from prep.outputs import is_output_file
-from prep.sources.discovery import is_keyed_table
-from prep.sources.probe import Probe
+from prep.core.errors import PrepError
+from prep.io.outputs import is_output_file
+from prep.sources.discovery.manifests import is_keyed_table
+from prep.sources.discovery.probe import Probe
 from prep.sources.reading import manifests
 from prep.sources.records import Records
 from prep.sources.spec import Source
-from prep.sources.text_files import find_file
+from prep.sources.tabular.text_files import find_file
 
 _STEMS = ("metadata", "manifest")
 _SUFFIXES = ("csv", "tsv", "jsonl", "json", "parquet")

@@ -7,11 +7,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.sources.delimited import read_delimited
-from prep.sources.probe import Probe
+from prep.sources.discovery.probe import Probe
 from prep.sources.records import MALFORMED, Records
 from prep.sources.spec import Source
-from prep.sources.tables import NO_TEXT, trimmed
+from prep.sources.tabular.delimited import read_delimited
+from prep.sources.tabular.tables import NO_TEXT, trimmed
 
 FPS = 25
 _COLUMNS = ("dataset", "video", "frames", "token_ids")

@@ -7,14 +7,14 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.sources.delimited import read_delimited
-from prep.sources.dialect import HEADER_CHARACTERS, TITLE_LINES
-from prep.sources.probe import Probe
+from prep.sources.discovery.probe import Probe
 from prep.sources.records import Records
 from prep.sources.roles import find_column, name_key
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split
-from prep.sources.text_files import find_file
+from prep.sources.tabular.delimited import read_delimited
+from prep.sources.tabular.dialect import HEADER_CHARACTERS, TITLE_LINES
+from prep.sources.tabular.text_files import find_file
 
 _OFFICIAL = ("train", "dev", "test")
 _LENGTHS = "clip_durations.tsv"

@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.errors import PrepError
-from prep.remote.addresses import without_secrets
-from prep.remote.paths import as_path
+from prep.core.addresses import without_secrets
+from prep.core.errors import PrepError
+from prep.io.paths import as_path
+from prep.sources.discovery.probe import Probe
 from prep.sources.paths import locate_one
-from prep.sources.probe import Probe
 from prep.sources.records import MALFORMED, Records
 from prep.sources.spec import Source
-from prep.sources.tables import NO_TEXT, Column, split_cells
-from prep.sources.text_files import filled_lines, find_file, plain_name, read_lines
+from prep.sources.tabular.tables import NO_TEXT, Column, split_cells
+from prep.sources.tabular.text_files import filled_lines, find_file, plain_name, read_lines
 
 SAMPLE_RATE = 16000
 _AUDIO = ("audio", "samples")

@@ -8,16 +8,16 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
-from prep.remote.paths import absolute
-from prep.sources.delimited import read_delimited
-from prep.sources.media_tree import media_in_tar
-from prep.sources.probe import Probe
+from prep.core import columns
+from prep.io.paths import absolute
+from prep.sources.discovery.media_tree import media_in_tar
+from prep.sources.discovery.probe import Probe
 from prep.sources.records import Records
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split
-from prep.sources.tables import trimmed
-from prep.sources.text_files import find_file
+from prep.sources.tabular.delimited import read_delimited
+from prep.sources.tabular.tables import trimmed
+from prep.sources.tabular.text_files import find_file
 
 _HEADER = ("sentence_id", "audio", "raw_text", "text", "characters", "num_samples", "gender")
 _LINE = re.compile(r"[0-9]+\t[^\t/]+\.wav\t([^\t]*\t){3}[0-9]+\t[A-Za-z]*\s*")

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.errors import PrepError
-from prep.remote.paths import absolute, open_binary, relative
+from prep.core.errors import PrepError
+from prep.io.paths import absolute, open_binary, relative
 from prep.sources.archives import TAR_FILE
-from prep.sources.discovery import find_manifests
-from prep.sources.keyed_text import ABOUT_CORPUS, KeyedText, is_list_name
-from prep.sources.known_corpora import add_known_columns
-from prep.sources.media_tree import (
+from prep.sources.discovery.keyed_text import ABOUT_CORPUS, KeyedText, is_list_name
+from prep.sources.discovery.known_corpora import add_known_columns
+from prep.sources.discovery.manifests import find_manifests
+from prep.sources.discovery.media_tree import (
     MEDIA,
     TRANSCRIPT_NAME,
     MediaTree,
@@ -27,16 +27,16 @@ from prep.sources.media_tree import (
     scan,
     surroundings,
 )
-from prep.sources.pairing import Pairing, Pairs, Utterance, utterances_in
+from prep.sources.discovery.pairing import Pairing, Pairs, Utterance, utterances_in
+from prep.sources.discovery.patterns import matching_paths
+from prep.sources.discovery.probe import Probe
+from prep.sources.discovery.unused_text import listed, may_be_transcripts, refusal, unused_text
 from prep.sources.paths import VIDEO_FILE
-from prep.sources.patterns import matching_paths
-from prep.sources.probe import Probe
 from prep.sources.records import MEDIA_DETAILS, Records
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split, is_training_name, split_in, split_of_folder
-from prep.sources.tables import concatenate
-from prep.sources.text_files import read_text
-from prep.sources.unused_text import listed, may_be_transcripts, refusal, unused_text
+from prep.sources.tabular.tables import concatenate
+from prep.sources.tabular.text_files import read_text
 
 _VIDEO = re.compile(VIDEO_FILE)
 # Whatever else a table of transcripts calls its columns, the media is whole and goes by its path.

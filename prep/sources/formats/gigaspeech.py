@@ -7,14 +7,14 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from prep.errors import PrepError, suggest
-from prep.remote.paths import exists
-from prep.sources.probe import Probe
+from prep.core.errors import PrepError, suggest
+from prep.io.paths import exists
+from prep.sources.discovery.probe import Probe
 from prep.sources.records import MALFORMED, SKIPPED, Problem, Records, Row
 from prep.sources.spec import Source
 from prep.sources.split_names import is_training_name
-from prep.sources.tables import as_text
-from prep.sources.text_files import find_file, read_blocks
+from prep.sources.tabular.tables import as_text
+from prep.sources.tabular.text_files import find_file, read_blocks
 
 _MANIFESTS = ("GigaSpeech.json", "WenetSpeech.json")
 _PUNCTUATION = {"<COMMA>": ",", "<PERIOD>": ".", "<QUESTIONMARK>": "?", "<EXCLAMATIONPOINT>": "!"}

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from prep.errors import PrepError
-from prep.sources.probe import Probe
+from prep.core.errors import PrepError
+from prep.sources.discovery.probe import Probe
 from prep.sources.records import Records
 from prep.sources.spec import HUB, Source
 from prep.sources.split_names import choose_split
@@ -38,7 +38,7 @@ def split_names(source: Source) -> list[str]:
 def read(path: Path, source: Source) -> Iterator[Records]:
     import datasets
 
-    from prep.sources.embedded import read_columnar
+    from prep.sources.tabular.embedded import read_columnar
 
     name = source.path.removeprefix(HUB)
     split = source.split or choose_split({split: split for split in split_names(source)}, None, name)

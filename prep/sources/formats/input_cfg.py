@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from prep import columns
-from prep.sources.probe import Probe
+from prep.core import columns
+from prep.sources.discovery.probe import Probe
 from prep.sources.reading import manifests
 from prep.sources.records import Records
 from prep.sources.spec import Source

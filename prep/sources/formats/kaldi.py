@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep import columns
-from prep.errors import PrepError
-from prep.media.members import command_output, wave_at
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.io.members import command_output, wave_at
 from prep.sources.commands import plain_read, refusal
+from prep.sources.discovery.probe import Probe
 from prep.sources.ids import make_unique
-from prep.sources.probe import Probe
 from prep.sources.records import MALFORMED, Problem, Records
 from prep.sources.spec import Source
-from prep.sources.tables import Column, positions, replaced, split_cells
-from prep.sources.text_files import filled_lines, find_file
+from prep.sources.tabular.tables import Column, positions, replaced, split_cells
+from prep.sources.tabular.text_files import filled_lines, find_file
 
 SCP = "wav.scp"
 _BY_UTTERANCE = {"utt2spk": "speaker", "utt2lang": "lang", "utt2dur": "duration"}

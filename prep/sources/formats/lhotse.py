@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.sources import cuts
 from prep.sources.cuts import Json
-from prep.sources.json_files import json_rows
+from prep.sources.discovery.probe import Probe
 from prep.sources.paths import find_root
-from prep.sources.probe import Probe
 from prep.sources.records import BadRow, Problem, Records, Row
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split, group_by_split
+from prep.sources.tabular.json_files import json_rows
 
 CUTS, SUPERVISIONS, RECORDINGS = "cuts", "supervisions", "recordings"
 

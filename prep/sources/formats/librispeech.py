@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from prep import columns
-from prep.errors import PrepError
-from prep.remote.client import concurrently
-from prep.remote.paths import Url, names_in
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.io.paths import Url, names_in
+from prep.io.remote.client import concurrently
+from prep.sources.discovery.probe import Probe
 from prep.sources.paths import AUDIO_SUFFIXES
-from prep.sources.probe import Probe
 from prep.sources.records import Records, Row
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split
-from prep.sources.text_files import read_text
+from prep.sources.tabular.text_files import read_text
 
 SUFFIX = ".trans.txt"
 

@@ -4,21 +4,21 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from prep.errors import PrepError
-from prep.sources.dialect import TITLE_LINES
+from prep.core.errors import PrepError
+from prep.sources.discovery.known_corpora import add_known_columns
+from prep.sources.discovery.listed_media import MediaFinder
+from prep.sources.discovery.media_tree import MEDIA
+from prep.sources.discovery.probe import Probe
 from prep.sources.formats import load_format
-from prep.sources.known_corpora import add_known_columns
-from prep.sources.list_columns import Naming
-from prep.sources.listed_media import MediaFinder
-from prep.sources.lists import Layout, find_layout, parted_by_spaces, read_list, refuse_doubt
-from prep.sources.media_tree import MEDIA
-from prep.sources.probe import Probe
 from prep.sources.records import Records
 from prep.sources.roles import assign_roles, name_key
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split, is_training_name, split_in
-from prep.sources.tables import trimmed
-from prep.sources.text_files import find_file
+from prep.sources.tabular.dialect import TITLE_LINES
+from prep.sources.tabular.list_columns import Naming
+from prep.sources.tabular.lists import Layout, find_layout, parted_by_spaces, read_list, refuse_doubt
+from prep.sources.tabular.tables import trimmed
+from prep.sources.tabular.text_files import find_file
 
 METADATA = "metadata.csv"
 SUFFIXES = (".txt", ".list", ".lst", ".psv")

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from prep import columns
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
 from prep.sources.archives import TAR_FILE, tar_entries
-from prep.sources.json_files import read_json_records
-from prep.sources.patterns import in_natural_order, matching_paths
-from prep.sources.probe import Probe
+from prep.sources.discovery.patterns import in_natural_order, matching_paths
+from prep.sources.discovery.probe import Probe
 from prep.sources.records import Problem, Records
 from prep.sources.spec import Source
-from prep.sources.tables import trimmed
-from prep.sources.text_files import find_file
+from prep.sources.tabular.json_files import read_json_records
+from prep.sources.tabular.tables import trimmed
+from prep.sources.tabular.text_files import find_file
 
 MANIFEST = "tarred_audio_manifest.json"
 SHARDED = "sharded_manifests"

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from prep import columns
-from prep.errors import PrepError
+from prep.core import columns
+from prep.core.errors import PrepError
 from prep.sources import cuts
 from prep.sources.archives import tar_entries
+from prep.sources.discovery.probe import Probe
 from prep.sources.formats.lhotse import read_cuts
-from prep.sources.json_files import json_rows
-from prep.sources.probe import Probe
 from prep.sources.records import Records, Row
 from prep.sources.spec import Source
+from prep.sources.tabular.json_files import json_rows
 
 _SHARD = re.compile(r"cuts\.([0-9]+)\.jsonl(\.gz)?")
 _NOT_AUDIO = ("json", "nodata", "nometa")

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from prep.errors import PrepError
-from prep.sources.probe import Probe
+from prep.core.errors import PrepError
+from prep.sources.discovery.probe import Probe
 from prep.sources.records import MALFORMED, Problem, Records, Row
 from prep.sources.roles import USUAL_KEYS, name_key
 from prep.sources.spec import Source
-from prep.sources.text_files import read_whole
+from prep.sources.tabular.text_files import read_whole
 
 
 def recognises(probe: Probe) -> bool:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from prep.sources.delimited import read_delimited
-from prep.sources.json_files import read_json_records
+from prep.sources.discovery.probe import Probe
 from prep.sources.paths import SPREADSHEETS
-from prep.sources.probe import Probe
 from prep.sources.records import Records
 from prep.sources.spec import Source
-from prep.sources.spreadsheets import manifest_sheets, read_workbook
+from prep.sources.tabular.delimited import read_delimited
+from prep.sources.tabular.json_files import read_json_records
+from prep.sources.tabular.spreadsheets import manifest_sheets, read_workbook
 
 _JSON = (".json", ".jsonl", ".ndjson")
 SUFFIXES = (".csv", ".tsv", *_JSON, *SPREADSHEETS)

@@ -8,17 +8,17 @@ from typing import Any
 from pydantic_core import from_json
 
 from prep.sources.archives import TAR_FILE, Entry, tar_entries
-from prep.sources.media_tree import MEDIA, has_transcripts_near, holds_bare_media
+from prep.sources.discovery.media_tree import MEDIA, has_transcripts_near, holds_bare_media
+from prep.sources.discovery.patterns import in_natural_order
+from prep.sources.discovery.probe import Probe
+from prep.sources.discovery.unused_text import UnusedText, listed, may_be_transcripts
 from prep.sources.paths import MEDIA_FILE, VIDEO_FILE
-from prep.sources.patterns import in_natural_order
-from prep.sources.probe import Probe
 from prep.sources.records import ALREADY_CUT, MALFORMED, MEDIA_DETAILS, Problem, Records, Row
 from prep.sources.roles import assign_roles, name_key
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split, group_by_split, split_of_folder
-from prep.sources.text_files import decode
+from prep.sources.tabular.text_files import decode
 from prep.sources.transcripts import parse_transcript
-from prep.sources.unused_text import UnusedText, listed, may_be_transcripts
 
 _TEXT_MEMBER = r"(?i)\.(json|txt|text|transcript|wrd|lab|cls|spk|speaker|lang)$"
 _TRANSCRIPTS = ("txt", "lab", "normalized.txt", "wav.txt", "flac.txt", "mp3.txt")

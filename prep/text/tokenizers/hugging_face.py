@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.errors import PrepError, suggest
-from prep.redaction import is_secret, redacted, secrets_in
+from prep.core.errors import PrepError, suggest
+from prep.core.redaction import is_secret, redacted, secrets_in
 from prep.text.batches import Texts, strings
 from prep.text.extras import import_extra
 from prep.text.language_choice import LanguageChoice, distinct_languages

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from prep.errors import PrepError
-from prep.redaction import redacted, secrets_in
+from prep.core.errors import PrepError
+from prep.core.redaction import redacted, secrets_in
 from prep.text.language_choice import LanguageChoice
 from prep.text.markup import TAG
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Tokenizer

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.errors import PrepError, suggest
+from prep.core.errors import PrepError, suggest
 from prep.text.batches import Texts, list_lengths
 from prep.text.language_choice import matching_codes
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, Tokenizer, encode_in_groups, json_file

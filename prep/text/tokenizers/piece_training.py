@@ -13,8 +13,8 @@ from typing import Any
 import sentencepiece
 import xxhash
 
-from prep.errors import PrepError
-from prep.settings import user_cache
+from prep.core.errors import PrepError
+from prep.core.settings import user_cache
 from prep.text.batches import Texts, batches, byte_lengths, character_counts, strings
 from prep.text.tokenizers.sentence_piece import SentencePiece
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.text.language_choice import LanguageChoice
 from prep.text.language_sample import LanguageSample
 from prep.text.speech_languages import looks_english, spoken_code

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from sentencepiece import SentencePieceProcessor
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.text.batches import Texts, strings
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, Tokenizer, json_file
 from prep.text.tokenizers.piece_counting import WordCounter, word_counter

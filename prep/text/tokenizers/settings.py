@@ -10,8 +10,8 @@ from typing import Any, Literal, Self
 import pyarrow as pa
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from prep.errors import PrepError
-from prep.settings import Settings, as_list, pipeline_folder
+from prep.core.errors import PrepError
+from prep.core.settings import Settings, as_list, pipeline_folder
 from prep.text.batches import CODE_POINTS, Texts
 from prep.text.case import to_lower, to_upper
 from prep.text.markup import TAG

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from prep.errors import PrepError
+from prep.core.errors import PrepError
 from prep.text.language_choice import LanguageChoice
 
 _FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")

@@ -1,0 +1,43 @@
+"""`prep run` on the five corpora, beside baselines.py."""
+
+import sys
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+
+from jobs.inputs import CORPUS_ROWS, Inputs
+from jobs.timing import PREP, Side, Sides, contest, process
+
+BARE_CODECS = Path(__file__).parent.with_name("bare_codecs.py")
+
+
+def tuned(kind: str, inputs: Inputs) -> Side:
+    command = [sys.executable, inputs.bench / "baselines.py", "tuned", inputs.corpus(kind)]
+    return lambda out: process(*command, out, "--workers", inputs.workers)
+
+
+def cold_run(kind: str, inputs: Inputs) -> Sides:
+    pipeline, corpus = inputs.pipeline(kind, inputs.scratch), inputs.corpus(kind)
+    return Sides(
+        f"{inputs.rows(kind):,} rows",
+        lambda out: process(PREP, "run", pipeline, "--output", out, "--workers", inputs.workers),
+        peers={"datasets, tuned": tuned(kind, inputs)},
+        floors={"bare codecs": lambda out: process(sys.executable, BARE_CODECS, corpus, out, inputs.workers)},
+    )
+
+
+for kind in CORPUS_ROWS:
+    contest(f"command run {kind}")(partial(cold_run, kind))
+
+
+@contest("command run flac after a text edit")
+def rerun(inputs: Inputs) -> Sides:
+    run = [PREP, "run", inputs.pipeline("flac", inputs.scratch), "--workers", inputs.workers]
+    process(*run)
+    # Each run must publish a version that the store does not hold yet.
+    limits = cycle(range(100, 200))
+    return Sides(
+        f"{inputs.rows('flac'):,} rows",
+        lambda out: process(*run, "--set=clean_text.case=upper", f"--set=filter_length.max_seconds={next(limits)}"),
+        peers={"datasets, tuned": tuned("flac", inputs)},
+    )

@@ -1,0 +1,83 @@
+"""The rows of a version, or those that a pipeline would give its `estimate_buckets` stage."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.bin_estimation.collector import Collector
+from prep.bin_estimation.durations import complete_durations, stated_seconds
+from prep.bin_estimation.manifests import collect_rows
+from prep.bin_estimation.measuring import Measurer
+from prep.config.pipeline import Entry, Pipeline
+from prep.core import columns
+from prep.core.errors import PrepError, suggest
+from prep.core.extractors import Extractor
+from prep.media.audio.stream import AS_STORED
+from prep.runner.steps import read_rows, run_steps
+from prep.stages.load_audio import LoadAudio
+from prep.store.versions import Version
+
+_ROWS_AT_ONCE = 100_000
+
+
+def collect_version(version: Version, measurer: Measurer, collector: Collector) -> None:
+    training = {name: split["training"] for name, split in version.splits.items()}
+    for split in _chosen_splits(training, measurer.options.split):
+        _collect(version.rows(split), measurer, collector)
+
+
+def collect_pipeline(pipeline: Pipeline, until: str, measurer: Measurer, collector: Collector) -> None:
+    """Run the stages before `until` that need no decoded media, on the durations that manifests or headers give."""
+    training = {name: split.is_training(name) for name, split in pipeline.settings.splits.items()}
+    splits = _chosen_splits(training, measurer.options.split)
+    ledger, _ = read_rows(pipeline)
+    # Evaluation rows take no part in fitting, so their files need not be at hand.
+    in_use = pc.or_(pc.is_in(ledger.rows[columns.SPLIT], pa.array(splits)), ledger.rows[columns.TRAINING]).to_numpy()
+    choices = (entry.step.choice for entry in pipeline.entries if isinstance(entry.step, LoadAudio))
+    outcome = complete_durations(ledger.rows, in_use, next(choices, AS_STORED))
+    ledger.apply("read", outcome)
+    entries = tuple(_runnable(pipeline, until, ledger.rows.column_names, collector.notes))
+    run_steps(replace(pipeline, entries=entries), ledger, lambda name, extractor: None)
+
+    collector.notes[:0] = ledger.notes
+    summary = ledger.summary()
+    for split in splits:
+        for reason, count in summary[split]["reasons"].items():
+            collector.reject(reason, count)
+        _collect(ledger.rows.filter(pc.equal(ledger.rows[columns.SPLIT], split)), measurer, collector)
+
+
+def _runnable(pipeline: Pipeline, until: str, at_hand: Collection[str], notes: list[str]) -> Iterator[Entry]:
+    known = set(at_hand)
+    for entry in pipeline.entries:
+        if entry.name == until:
+            return
+        for step in entry.step.parts():
+            if isinstance(step, Extractor):
+                yield replace(entry, step=step)  # It does nothing here, but other steps are placed by it.
+            elif known.issuperset(step.reads()):
+                known.update(step.writes())
+                yield replace(entry, step=step)
+            else:
+                notes.append(f"{entry.name} needs decoded media, so it is left out. A built version takes it in.")
+
+
+def _chosen_splits(training: Mapping[str, bool], wanted: str | None) -> list[str]:
+    if wanted is not None and wanted not in training:
+        raise PrepError(f"There is no split '{wanted}'. {suggest(wanted, training)}")
+    chosen = [wanted] if wanted else [name for name, is_training in training.items() if is_training]
+    if not chosen:
+        raise PrepError(f"No split is for training. Choose one of {', '.join(training)} with --split.")
+    return chosen
+
+
+def _collect(rows: pa.Table, measurer: Measurer, collector: Collector) -> None:
+    if np.isnan(stated_seconds(rows)).any():
+        raise PrepError("Some of these rows have no duration. Add load_audio to the pipeline and run it again.")
+    if measurer.needs_text and columns.TEXT not in rows.column_names and columns.LABELS not in rows.column_names:
+        raise PrepError("These rows have no transcripts to count, so only 1D bins on the audio can be made.")
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        collect_rows(rows.slice(start, _ROWS_AT_ONCE), measurer, collector)

@@ -1,0 +1,84 @@
+"""Audio rows from any manifest, a batch at a time, so that memory holds numbers and never all the text."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.bin_estimation.collector import Collector
+from prep.bin_estimation.durations import PROBE_COLUMNS, complete_durations, stated_seconds
+from prep.bin_estimation.measuring import Measurer
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.sources.reading import Manifest, manifests
+from prep.sources.records import SKIPPED
+from prep.sources.spec import Source
+
+
+def collect_source(source: Source, measurer: Measurer, collector: Collector, as_conversations: bool = False) -> None:
+    options, needs_text = measurer.options, measurer.needs_text or as_conversations
+    named = {"text": needs_text and options.text_field, "lang": needs_text and options.langs and options.lang_field}
+    roles = {role: name for role, name in named.items() if name}
+    if source.format not in ("lhotse", "shar"):  # As in NeMo, cuts in an input_cfg keep their own fields.
+        source = source.model_copy(update={"columns": roles | source.columns})
+    wanted = [columns.DURATION, columns.WEIGHT, *(measurer.text_columns() if needs_text else [])]
+    for manifest in manifests(source):
+        measured = untranscribed = 0
+        for batch in _batches(manifest, wanted):
+            rows = _usable(batch, manifest, collector)
+            if len(rows):
+                collect_rows(rows, measurer, collector, as_conversations)
+            measured += len(rows)
+            untranscribed += rows[columns.TEXT].null_count if columns.TEXT in rows.column_names else len(rows)
+        collector.notes += manifest.notes
+        if needs_text and untranscribed == measured > 0:
+            raise PrepError(f"{manifest.path} has no transcripts to count. Name their column with --text-field.")
+        if needs_text and untranscribed:
+            collector.notes.append(
+                f"{untranscribed:,} row(s) of {manifest.path} have no transcript, so it is 0 tokens."
+            )
+
+
+def collect_rows(rows: pa.Table, measurer: Measurer, collector: Collector, as_conversations: bool = False) -> None:
+    """Rows that all have a duration."""
+    measure = measurer.audio_rows_as_conversations if as_conversations else measurer.audio_rows
+    weights = rows[columns.WEIGHT].to_numpy() if columns.WEIGHT in rows.column_names else None
+    collector.add(measure(rows), is_audio=not as_conversations, weights=weights)
+
+
+def _batches(manifest: Manifest, wanted: list[str]) -> Iterator[pa.Table]:
+    """Working out media paths takes time, so it starts only at the first row that has no duration."""
+    for done, batch in enumerate(manifest.tables(wanted)):
+        if (np.isnan(stated_seconds(batch)) & _sound(batch)).any():
+            yield from islice(manifest.tables([*wanted, *PROBE_COLUMNS]), done, None)
+            return
+        yield batch
+
+
+def _sound(rows: pa.Table) -> np.ndarray:
+    has_problems = columns.PROBLEM in rows.column_names
+    return rows[columns.PROBLEM].is_null().to_numpy() if has_problems else np.ones(len(rows), bool)
+
+
+def _usable(rows: pa.Table, manifest: Manifest, collector: Collector) -> pa.Table:
+    """The rows that could be read, each with a duration. The others are accounted for."""
+
+    def reject(mask: np.ndarray, reason: str, detail: str) -> None:
+        place = f"{manifest.path}:{rows[columns.SOURCE_LINE][int(mask.argmax())]}"
+        collector.reject(reason, int(mask.sum()), None if reason == SKIPPED else f"{place}: {detail}")
+
+    usable = _sound(rows).copy()
+    if not usable.all():
+        for reason in pc.unique(rows[columns.PROBLEM]).drop_null().to_pylist():
+            mask = pc.equal(rows[columns.PROBLEM], reason).fill_null(False).to_numpy()
+            reject(mask, reason, rows[columns.PROBLEM_DETAIL][int(mask.argmax())].as_py())
+    outcome = complete_durations(rows, usable)
+    for rejection in outcome.rejections:
+        assert callable(rejection.detail)
+        if (mask := rejection.mask & usable).any():
+            reject(mask, rejection.reason, rejection.detail(int(mask.argmax())))
+            usable &= ~mask
+    rows = pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | dict(outcome.columns))
+    return rows if usable.all() else rows.filter(usable)

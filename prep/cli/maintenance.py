@@ -1,0 +1,156 @@
+"""`prep verify`, `prep tag` and `prep gc`."""
+
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prep.cli.common import DEFAULT_PIPELINE, AsJson, FirstVersion, Store, StoreOrPipeline, VersionName
+from prep.cli.terminal import print_json, print_notes, print_table, printable
+from prep.core.arrow_start import start_arrow_without_pandas
+from prep.core.errors import PrepError
+
+_ROWS_SHOWN = 50
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"
+
+
+def verify(version: VersionName = DEFAULT_PIPELINE, store: Store = None, as_json: AsJson = False) -> None:
+    """Check every byte of a version against its checksums."""
+    from prep.config.locate import find_folder, say
+    from prep.store import verify as checks
+    from prep.store.refs import Refs
+
+    folder = find_folder(version, store, say)
+    verdict = checks.verify(folder)
+    if as_json:
+        print_json({"path": folder, "ok": not verdict.damaged_files, **asdict(verdict)})
+    elif not verdict.damaged_files:
+        print(f"{printable(str(folder))} is sound: {verdict.files:,} files, {_megabytes(verdict.bytes)}.")
+    else:
+        print_table(["damaged file"], [[name] for name in verdict.damaged_files])
+        if rows := verdict.damaged_rows:
+            print()
+            print_table(
+                ["damaged row", "split", "column"], [[r["id"], r["split"], r["column"]] for r in rows[:_ROWS_SHOWN]]
+            )
+        if len(rows) > _ROWS_SHOWN:
+            print(f"and {len(rows) - _ROWS_SHOWN:,} more, which --json lists")
+    refs = Refs.holding(folder)
+    if not verdict.damaged_files:
+        if refs is not None:
+            # It may have been restored from a copy. A read-only store keeps the mark.
+            with suppress(OSError):
+                refs.set_mark(folder.name, "damaged", False)
+        return
+    if refs is None:
+        raise PrepError("The version is damaged. Copy it again from its store.")
+    from prep.store.repair import prepare_repair
+
+    try:
+        prepare_repair(refs, folder.name, verdict.damaged_files)
+    except OSError as error:
+        raise PrepError(f"The version is damaged, and its store cannot be written to ({error.strerror}).") from None
+    raise PrepError("The version is damaged. Run its pipeline again to rebuild what is listed.")
+
+
+def tag(
+    version: FirstVersion,
+    name: Annotated[str, typer.Argument(metavar="TAG", help="Then the version is also NAME@TAG.")],
+    remove: Annotated[bool, typer.Option("--remove", help="Take the tag off.")] = False,
+    move: Annotated[bool, typer.Option("--move", help="Take the tag from the version that has it.")] = False,
+    store: Store = None,
+) -> None:
+    """Name a version, and keep `prep gc` from ever deleting it."""
+    from prep.config.locate import find_version, history_of
+    from prep.store.disk import working_in
+    from prep.store.refs import Refs, as_tag
+
+    found = find_version(version, store)
+    refs = Refs.holding(found.path)
+    if refs is None:
+        raise PrepError(f"{found.path} is in no store, so it cannot have tags.")
+    with working_in(refs.store) as scratch, refs.changing():
+        holder = refs.tags().get(as_tag(name))
+        if not found.path.exists():
+            raise PrepError(f"{refs.name}@{found.id} has just been deleted.")
+        if remove and holder != found.id:
+            raise PrepError(f"{refs.name}@{found.id} has no tag '{name}'.")
+        if holder and (own := history_of(version, store)) and (owner := own.owner_of(holder)):
+            raise PrepError(
+                f"{owner} is also called '{refs.name}', and one of its versions has the tag '{name}'. "
+                "Choose another tag, or give each file a `name` of its own."
+            )
+        if holder not in (None, found.id) and not move:
+            raise PrepError(f"{refs.name}@{holder} has the tag '{name}'. Add --move to take it from there.")
+        refs.set_tag(name, None if remove else found.id, scratch)
+    print(f"{refs.name}@{found.id} is {'no longer' if remove else 'also'} {refs.name}@{name}")
+
+
+def _clear_downloads(dry_run: bool) -> int:
+    from prep.core.settings import user_cache
+
+    files = [path for kind in ("archives", "copies") for path in user_cache().glob(f"{kind}/*")]
+    freed = sum(path.stat().st_size for path in files)
+    for path in () if dry_run else files:
+        path.unlink()
+    return freed
+
+
+def gc(
+    where: StoreOrPipeline = None,
+    delete: Annotated[list[str] | None, typer.Option(metavar="VERSION", help="Delete this version.")] = None,
+    keep_last: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Delete all but the N newest versions of each pipeline.")
+    ] = None,
+    previews: Annotated[bool, typer.Option("--previews", help="Delete the versions that --limit made.")] = False,
+    downloads: Annotated[
+        bool, typer.Option("--downloads", help="Delete the copies from buckets in ~/.cache/prep. Stop all runs first.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be freed, and change nothing.")] = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Free the cached media that no version needs. No version is deleted unless asked for."""
+    start_arrow_without_pandas()
+    from prep.config.locate import find_folder, find_refs, refuse, say
+    from prep.store.gc import collect
+    from prep.store.refs import Refs
+
+    home, chosen, own = find_refs(where, store)
+    folders = [
+        find_folder(name, None, say) if Path(name).is_file() else find_folder(name, home, refuse)
+        for name in delete or ()
+    ]
+    for folder in folders:
+        refs = Refs.holding(folder)
+        if refs is None or refs.store != home.resolve():
+            raise PrepError(f"{folder} is not a version in the store {home}.")
+
+    spared: list[str] = []
+
+    def choose() -> list[Path]:
+        if not (folders or keep_last or previews):
+            return []
+        from prep.config.retention import choose_versions
+
+        return choose_versions(home, chosen, own.path if own else None, folders, keep_last, previews, spared)
+
+    cleared = collect(home, choose, dry_run)
+    cleared.notes += spared
+    if downloads:
+        cleared.freed_bytes += _clear_downloads(dry_run)
+    print_notes(cleared.notes)
+    if as_json:
+        print_json({"dry_run": dry_run, **asdict(cleared)})
+        return
+    for name in cleared.deleted:
+        print(f"{'Would delete' if dry_run else 'Deleted'} {name}")
+    print(
+        f"{'Would free' if dry_run else 'Freed'} {_megabytes(cleared.freed_bytes)}: "
+        f"{cleared.dropped_packs:,} pack(s) unused, {cleared.compacted_packs:,} partly used."
+    )

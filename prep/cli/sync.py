@@ -1,0 +1,62 @@
+"""`prep push` and `prep pull`."""
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from prep.cli.common import AsJson, FirstVersion, Store
+from prep.cli.terminal import print_json, print_notes, printable
+from prep.core.arrow_start import start_arrow_without_pandas
+
+if TYPE_CHECKING:
+    from prep.store.sync.remote import Transfer
+
+Remote = Annotated[str, typer.Argument(metavar="REMOTE", help="A store in a bucket, such as s3://bucket/store.")]
+
+
+def push(
+    version: FirstVersion,
+    remote: Remote,
+    check: Annotated[bool, typer.Option("--check", help="Read back what is there, and mend what is damaged.")] = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send a version to a bucket. Only the files that it lacks are sent."""
+    start_arrow_without_pandas()
+    from prep.api import sync
+
+    done = sync.push(version, remote, store=store, check=check)
+    advice = f"Fetch it with: prep pull {shlex.quote(done.path)} {done.name}@{done.version}"
+    _print(done, "Pushed", "sent", advice, as_json)
+
+
+def pull(
+    remote: Remote,
+    version: Annotated[
+        str | None, typer.Argument(metavar="[NAME[@ID]]", help="Which version. It may also end REMOTE.")
+    ] = None,
+    store: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The store to put it in, or a pipeline file. By default ./build.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fetch a version from a bucket, and check every byte. Only the packs that the store lacks are fetched."""
+    start_arrow_without_pandas()
+    from prep.api import sync
+
+    done = sync.pull(remote, version, store=store)
+    _print(done, "Pulled", "fetched", f"Load it in Python with prep.load({done.path!r})", as_json)
+
+
+def _print(done: "Transfer", verb: str, moved: str, advice: str, as_json: bool) -> None:
+    print_notes(done.notes)
+    if as_json:
+        print_json(asdict(done))
+        return
+    work = f"{done.packs:,} pack(s) and {done.files - done.packs:,} other file(s), {done.bytes / 1e6:,.1f} MB"
+    state = verb if done.new or done.files else "Up to date:"
+    print(printable(f"{state} {done.name}@{done.version} ({moved} {work if done.files else 'nothing'})"))
+    print(printable(advice))

@@ -1,0 +1,1 @@
+"""What everything else builds on: step contracts, columns, errors, settings and progress."""

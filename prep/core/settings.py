@@ -1,0 +1,67 @@
+"""The base of everything that a pipeline file configures."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+
+from prep.core.errors import BadAddress
+from prep.core.file_names import require_utf8
+
+
+class Settings(BaseModel):
+    """Frozen and strict about names, so that a typo is an error and never a silent default."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def as_list(value: Any) -> Any:
+    """Where a list is wanted, one value may stand for a list of one."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def as_pair(value: Any) -> Any:
+    """Where a height and a width are wanted, one number may stand for both."""
+    return (value, value) if isinstance(value, int) else value
+
+
+def in_lower_case(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def pipeline_folder(info: ValidationInfo) -> Path:
+    """The folder of the pipeline file being read, or the working directory outside one."""
+    return (info.context or {}).get("folder") or Path.cwd()
+
+
+def user_cache() -> Path:
+    """For what belongs to no store. Anything there may be deleted between runs."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "prep"
+
+
+def on_this_machine(path: Path) -> Path:
+    """A path from the command line or a caller, which must be one that prep can work in."""
+    require_utf8(path.absolute())
+    return _not_an_address(path)
+
+
+def _not_an_address(path: Path) -> Path:
+    """`Path` takes s3://bucket for a folder called `s3:`, which would then be made."""
+    if len(path.parts) > 1 and re.fullmatch(r"[A-Za-z][A-Za-z0-9]+:", path.parts[0]):
+        raise BadAddress(
+            f"{path.parts[0]}// cannot stand here, where a path on this machine is needed. "
+            "Sources and exports may lie in a bucket, and `prep push` and `prep pull` move versions."
+        )
+    return path
+
+
+def _beside_pipeline(path: Path, info: ValidationInfo) -> Path:
+    place = os.path.abspath(pipeline_folder(info) / os.path.expanduser(_not_an_address(path)))
+    require_utf8(place)
+    return Path(place)
+
+
+PipelinePath = Annotated[Path, AfterValidator(_beside_pipeline)]
+"""A path as written in a pipeline file, made absolute."""

@@ -1,0 +1,1 @@
+"""Where an export ends: a folder, or object storage."""

@@ -1,0 +1,92 @@
+"""auto_avsr's layout: a csv of clips and token ids for each split, in labels/ under the root."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.settings import PipelinePath
+from prep.export.formats.clips import ClipFiles, frame_count, saved_tokenizer
+from prep.export.formats.fairseq import words
+from prep.export.names import file_name
+from prep.export.shards import Job, Shard
+from prep.text.tokenizers.listed import ListedTokenizer
+
+# Id 0 is the CTC blank, and has no line in a units file.
+_UNKNOWN, _UNKNOWN_ID = "<unk>", 1
+_SPACE = "▁"
+
+
+def _spellings(job: Job) -> list[str]:
+    """The unit for each of the version's token ids."""
+    tokenizer = saved_tokenizer(job)
+    if tokenizer is None:
+        raise PrepError("The auto_avsr export needs the version's tokenizer. Add tokenize to the pipeline.")
+    delimiter = tokenizer.vocabulary.delimiter if isinstance(tokenizer, ListedTokenizer) else None
+    # auto_avsr joins units with nothing between them, so a whole word must bring its own space.
+    prefix = _SPACE if tokenizer.kind == "word" else ""
+    units = [
+        _SPACE if token == delimiter else prefix + _SPACE.join(token.split() or ["", ""]) for token in tokenizer.tokens
+    ]
+    for special in [*tokenizer.unknown_ids, *([] if tokenizer.pad_id is None else [tokenizer.pad_id])]:
+        units[special] = _UNKNOWN
+    return units
+
+
+class AutoAvsr(ClipFiles):
+    needs: ClassVar[Sequence[str]] = (columns.VIDEO, columns.LABELS)
+
+    units: PipelinePath | None = Field(
+        None, description="A pretrained model's units file, whose ids are to be used. By default one is written."
+    )
+
+    def carries(self, column: pa.Field) -> bool:
+        return super().carries(column) or column.name == columns.LABELS
+
+    def _unit_ids(self, spellings: Sequence[str]) -> dict[str, int]:
+        if self.units is None:
+            return {unit: number for number, unit in enumerate(dict.fromkeys([_UNKNOWN, *spellings]), _UNKNOWN_ID)}
+        ids = {}
+        for number, line in enumerate(self.units.read_text("utf-8-sig", "replace").splitlines(), 1):
+            match line.split():
+                case [unit, value] if value.isdecimal():
+                    ids[unit] = int(value)
+                case [_, *_]:
+                    raise PrepError(f"{self.units}:{number}: expected a unit and its id, as in '{_UNKNOWN} 1'.")
+        return ids
+
+    def _id_map(self, job: Job) -> np.ndarray:
+        spellings = _spellings(job)
+        ids = self._unit_ids(spellings)
+        return np.array([ids.get(unit, _UNKNOWN_ID) for unit in spellings])
+
+    def check(self, job: Job) -> Sequence[str]:
+        labels = pa.chunked_array([part for split in job.splits for part in job.rows(split)[columns.LABELS].chunks])
+        ids = self._id_map(job)[pc.list_flatten(labels).to_numpy()]
+        unknown = int((ids == _UNKNOWN_ID).sum())
+        if self.units and unknown > len(ids) / 10:
+            raise PrepError(
+                f"{self.units} lacks {unknown:,} of the {len(ids):,} tokens. "
+                "Tokenize with the SentencePiece model that it goes with, in the same letter case."
+            )
+        return [*super().check(job), *([f"{unknown:,} token(s) are written as {_UNKNOWN}."] if unknown else [])]
+
+    def write_shard(self, shard: Shard) -> None:
+        dataset, id_map = file_name(shard.job.version.name), self._id_map(shard.job)
+        with shard.append(f"labels/{dataset}_{shard.split}_transcript_lengths.csv") as listing:
+            for row in shard.rows():
+                stem = f"{file_name(shard.split)}/{shard.number:05d}/{shard.name(row)}"
+                clip = f"clips_video_all/{stem}"
+                self.write_clip(shard, row, f"{dataset}/{clip}.mp4", f"{dataset}/{clip}.wav")
+                shard.save(f"{dataset}/clips_text_all/{stem}.txt", words(row.get(columns.TEXT)).encode())
+                ids = " ".join(map(str, id_map[row[columns.LABELS] or []]))
+                listing.write(f"{dataset},{clip}.mp4,{frame_count(row)},{ids}\n".encode())
+
+    def finish(self, job: Job, shard_counts: Mapping[str, int]) -> None:
+        lines = "".join(f"{unit} {number}\n" for unit, number in self._unit_ids(_spellings(job)).items())
+        (job.folder / "labels" / "units.txt").write_bytes(lines.encode())

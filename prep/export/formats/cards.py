@@ -1,0 +1,40 @@
+"""The README.md that tells the Hugging Face Hub, and `load_dataset`, which files make which split."""
+
+import json
+from collections.abc import Callable, Sequence
+
+from prep.core.errors import PrepError
+from prep.export.shards import Job
+
+
+def hub_name(split: str) -> str:
+    return ".".join(part or "_" for part in split.replace("-", "_").split("."))
+
+
+def check_hub_names(job: Job) -> Sequence[str]:
+    """Returns a note for each split that `load_dataset` knows by another name."""
+    names = [hub_name(split) for split in job.splits]
+    for split, name in zip(job.splits, names, strict=True):
+        if names.count(name) > 1 or name == "all":
+            raise PrepError(f"`load_dataset` would know the split '{split}' as '{name}', which is taken. Rename it.")
+    pairs = zip(job.splits, names, strict=True)
+    return [f"`load_dataset` knows the split '{split}' as '{name}'." for split, name in pairs if split != name]
+
+
+def write_card(job: Job, pattern: Callable[[str], str]) -> None:
+    """`pattern` gives the glob of a split's files."""
+    lines = ["---", "configs:", "- config_name: default", "  data_files:"]
+    for split in job.splits:
+        # Quoted, because YAML would read a split called `no` or `100` as something else.
+        lines += [f"  - split: {_quoted(hub_name(split))}", f"    path: {_quoted(pattern(split))}"]
+    version = job.version
+    lines += ["---", "", f"# {version.name}", "", f"Version `{version.id}`, exported by `prep`.", ""]
+    lines += ["| Split | Rows | Hours |", "|---|---|---|"]
+    for split in job.splits:
+        kept, seconds = version.splits[split]["kept"], version.splits[split]["seconds"]
+        lines.append(f"| {hub_name(split)} | {kept:,} | {'' if seconds is None else f'{seconds / 3600:,.2f}'} |")
+    (job.folder / "README.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

@@ -1,0 +1,90 @@
+"""fairseq's wav2vec and HuBERT layout: a tsv of audio files, and labels line by line beside it."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.export.base import Rooted
+from prep.export.media import AudioFiles, sample_count
+from prep.export.shards import Job, Shard
+
+_UNITS, _PHONES = "units", "phones"
+
+
+def words(text: str | None) -> str:
+    """Every kind of white space becomes one space, so that a transcript is exactly one line."""
+    return " ".join((text or "").split())
+
+
+def letters(text: str | None) -> str:
+    return " ".join("".join(f"{word}|" for word in (text or "").split()))
+
+
+def _numbers(units: Sequence[int] | None) -> str:
+    return " ".join(map(str, units or ()))
+
+
+_LABELS: Mapping[str, tuple[str, Callable[[Any], str]]] = {
+    "wrd": (columns.TEXT, words),
+    "ltr": (columns.TEXT, letters),
+    "phn": (_PHONES, words),
+    "km": (_UNITS, _numbers),
+}
+
+
+class Fairseq(AudioFiles, Rooted):
+    def carries(self, column: pa.Field) -> bool:
+        if column.name == _UNITS:
+            return pa.types.is_list(column.type) and pa.types.is_integer(column.type.value_type)
+        if column.name == _PHONES:
+            return pa.types.is_string(column.type)
+        return column.name in (columns.ID, columns.AUDIO, columns.TEXT, columns.DURATION)
+
+    def check(self, job: Job) -> Sequence[str]:
+        root = str(self.location(job.out))
+        if root != root.strip() or not root.isprintable():
+            raise PrepError(f"fairseq cannot read the folder {root!r} from one line. Choose a plainer name.")
+        notes = [*super().check(job)]
+        for split in job.splits if columns.TEXT in job.columns else ():
+            text = job.rows(split)[columns.TEXT]
+            if count := pc.sum(pc.match_substring_regex(text, r"[\t-\r\x1c-\x1f\x85\x{2028}\x{2029}]")).as_py():
+                notes.append(f"{count:,} transcript(s) in {split} have tabs or line breaks, which become spaces.")
+            if 0 < (count := pc.sum(pc.equal(text.fill_null(""), "")).as_py()) < len(text):
+                notes.append(f"{count:,} row(s) in {split} have no transcript, and get empty labels.")
+            if count := pc.sum(pc.match_substring(text, "|")).as_py():
+                notes.append(f"{count:,} transcript(s) in {split} have a '|', which ends a word in {split}.ltr.")
+        return notes
+
+    def write_shard(self, shard: Shard) -> None:
+        with shard.append(f"{shard.split}.tsv") as listing:
+            if shard.number == 0:
+                listing.write(f"{self.location(shard.job.out)}\n".encode())
+            for row in shard.rows():
+                listing.write(f"{self.write_audio(shard, row)}\t{sample_count(row)}\n".encode())
+        rows = shard.job.rows(shard.split)
+        for suffix, (column, as_line) in _LABELS.items():
+            if column in rows.column_names and rows[column].null_count < len(rows):
+                with shard.append(f"{shard.split}.{suffix}") as file:
+                    for batch in shard.batches():
+                        file.writelines(f"{as_line(value)}\n".encode() for value in batch[column].to_pylist())
+
+    def finish(self, job: Job, shard_counts: Mapping[str, int]) -> None:
+        for suffix, (column, as_line) in _LABELS.items():
+            if column not in job.columns or suffix == "wrd":
+                continue
+            counts: Counter[str] = Counter()
+            for values in job.training_values(column):
+                counts.update(" ".join(map(as_line, values)).split())
+            if suffix == "km" and counts:
+                # Every cluster in order, so that cluster k has the id k + 4 as in HuBERT's recipes.
+                symbols = [str(unit) for unit in range(max(map(int, counts)) + 1)]
+            else:
+                symbols = sorted(counts, key=lambda symbol: (-counts[symbol], symbol))
+            if symbols:
+                lines = "".join(f"{symbol} {counts[symbol]}\n" for symbol in symbols)
+                (job.folder / f"dict.{suffix}.txt").write_bytes(lines.encode())

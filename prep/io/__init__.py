@@ -1,0 +1,1 @@
+"""Reading bytes from local and remote files, archives and embedded cells."""

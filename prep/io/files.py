@@ -1,0 +1,142 @@
+"""A row's media as bytes: a file, a part of an archive, or a folder of frames."""
+
+import hashlib
+import io
+import os
+import re
+import stat
+import time
+from functools import cached_property, lru_cache, partial
+from typing import BinaryIO, NamedTuple
+
+import xxhash
+
+from prep.core.addresses import is_url
+from prep.core.errors import Unreadable
+from prep.io.members import other_inputs, read_member
+from prep.io.paths import names_in
+from prep.io.remote import objects
+
+FRAME_SUFFIXES = (".jpg", ".jpeg", ".png")
+# Smaller files are read once, for both hashing and decoding.
+IN_MEMORY_BYTES = 16 << 20
+# File systems keep times as coarse as 2 s, so a file this fresh could change again and keep its stamp.
+SETTLING_NS = 2_000_000_000
+
+
+class StatSignature(NamedTuple):
+    """What the file system says of some media. While it stays the same, so do the bytes."""
+
+    digest: bytes
+    size: int
+    settled: bool
+    info: objects.Info | None = None
+    """Of an object in a bucket, so that a worker need not ask again."""
+
+
+# Most folders of frames have the same names.
+@lru_cache(maxsize=1 << 12)
+def natural_key(name: str) -> tuple[list[int | str], str]:
+    """Sorts 2.jpg before 10.jpg."""
+    parts = re.split(r"([0-9]+)", name.rpartition(".")[0].lower())
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
+
+
+def frame_names(folder: str) -> list[str]:
+    # Hidden files include the `._1.jpg` that macOS leaves beside each real one.
+    return [name for name in names_in(folder) if name.lower().endswith(FRAME_SUFFIXES) and name[0] != "."]
+
+
+def _object_signature(url: str, member: str | None) -> StatSignature:
+    infos = [objects.stat(url)]
+    if infos[0].is_folder:
+        names = sorted(frame_names(url))
+        infos = [objects.stat(f"{url}/{name}") for name in names]
+        digest, info = repr((url, names, infos)), None
+    else:
+        digest, info = repr((url, member, infos)), infos[0]
+    settled = other_inputs(member) == () and all(part.tag for part in infos)
+    return StatSignature(xxhash.xxh3_128_digest(digest.encode()), sum(part.size for part in infos), settled, info)
+
+
+def stat_signature(path: str, member: str | None = None) -> StatSignature:
+    """Size and mtime alone survive `cp -p` and `tar`, so ctime and the inode count too. An object has its ETag."""
+    if is_url(path):
+        return _object_signature(path, member)
+    states = [os.stat(path)]
+    if stat.S_ISDIR(states[0].st_mode):
+        states += [os.stat(f"{path}/{name}") for name in sorted(frame_names(path))]
+    elif not stat.S_ISREG(states[0].st_mode):
+        raise OSError("not a regular file or a folder")
+    others = other_inputs(member)
+    states += map(os.stat, others or ())
+    facts = [(state.st_size, state.st_mtime_ns, state.st_ctime_ns, state.st_ino) for state in states]
+    return StatSignature(
+        digest=xxhash.xxh3_128_digest(repr((path, member, facts)).encode()),
+        size=sum(fact[0] for fact in facts),
+        settled=others is not None and time.time_ns() - max(fact[2] for fact in facts) > SETTLING_NS,
+    )
+
+
+def _read_whole(path: str) -> bytes:
+    file = os.open(path, os.O_RDONLY)
+    try:
+        return b"".join(iter(partial(os.read, file, 1 << 16), b""))
+    finally:
+        os.close(file)
+
+
+class MediaFile:
+    """Decoders see only the bytes and never the name, so a wrong extension cannot mislead them."""
+
+    def __new__(cls, path: str = "", *_: object) -> "MediaFile":
+        if is_url(path):
+            from prep.io.fetched import FetchedFile
+
+            return super().__new__(FetchedFile)
+        return super().__new__(cls)
+
+    def __init__(self, path: str, member: str | None = None) -> None:
+        self.path = path
+        self.member = member
+
+    @property
+    def disk_path(self) -> str | None:
+        """A file on this machine with just these bytes. Without one, `data` has them."""
+        return self.path if self.member is None else None
+
+    @cached_property
+    def is_folder(self) -> bool:
+        return os.path.isdir(self.path)
+
+    @cached_property
+    def data(self) -> bytes | None:
+        """All the bytes, or None for a file too large to hold."""
+        if self.member is not None:
+            return read_member(self.path, self.member)
+        if self.is_folder:
+            raise Unreadable("undecodable", "it is a folder, not a file")
+        with open(self.path, "rb", buffering=0) as file:
+            return file.readall() if os.fstat(file.fileno()).st_size <= IN_MEMORY_BYTES else None
+
+    def open(self) -> BinaryIO:
+        return open(self.disk_path or "", "rb") if self.data is None else io.BytesIO(self.data)
+
+    @cached_property
+    def frames(self) -> list[bytes]:
+        """The encoded pictures of a folder, in natural order."""
+        # A frame is so small that a file object would cost as much as reading it.
+        return [_read_whole(f"{self.path}/{name}") for name in sorted(frame_names(self.path), key=natural_key)]
+
+    def content_hash(self) -> bytes:
+        hasher = xxhash.xxh3_128()
+        if self.member is None and self.is_folder:
+            hasher.update(b"frames")
+            for picture in self.frames:
+                hasher.update(xxhash.xxh3_128_digest(picture))
+        elif self.data is not None:
+            hasher.update(self.data)
+        else:
+            with self.open() as file:
+                return hashlib.file_digest(file, xxhash.xxh3_128).digest()  # type: ignore[call-overload]
+        return hasher.digest()

@@ -1,0 +1,1 @@
+"""Finding and following a face, and placing its mouth."""

@@ -1,0 +1,89 @@
+"""The features that HuBERT's units are clustered on: Kaldi's MFCCs, or a layer of a model."""
+
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from prep.core.errors import PrepError
+from prep.models.pretrained import check_sample_rate, choose_device, load_feature_extractor, load_weights, on_one_row
+
+_WINDOW_MS, _HOP_MS = 25, 10
+_BANDS, _COEFFICIENTS, _LOWEST_HZ, _LIFTER, _PRE_EMPHASIS = 23, 13, 20, 22, 0.97
+_BLOCK_FRAMES = 128  # stay in the processor's cache
+
+
+def mfcc_hop(rate: int) -> int:
+    return rate * _HOP_MS // 1000
+
+
+def kaldi_mfcc(samples: np.ndarray, rate: int) -> np.ndarray:
+    """13 coefficients, their deltas and their double deltas, as in fairseq's recipe. Shaped (frames, 39)."""
+    window, filters, basis = _tables(rate)
+    if len(samples) < len(window):
+        return np.zeros((0, 3 * _COEFFICIENTS), np.float32)
+    frames = np.lib.stride_tricks.sliding_window_view(samples, len(window))[:: mfcc_hop(rate)]
+    pieces, size = [], 2 * (len(filters) - 1)
+    padded = np.zeros((_BLOCK_FRAMES, size), np.float32)
+    for start in range(0, len(frames), _BLOCK_FRAMES):
+        block = frames[start : start + _BLOCK_FRAMES]
+        block = block - block.mean(axis=1, keepdims=True)
+        # The first sample needs no emphasis, because the window is zero there.
+        block[:, 1:] -= _PRE_EMPHASIS * block[:, :-1]
+        np.multiply(block, window, out=padded[: len(block), : len(window)])
+        # NumPy works in doubles unless it scales, and on one frame at a time if it has to pad.
+        spectrum = np.fft.rfft(padded[: len(block)], norm="forward")
+        energies = (np.square(spectrum.real) + np.square(spectrum.imag)) @ filters * size**2
+        pieces.append(np.log(np.maximum(energies, np.finfo(np.float32).eps)) @ basis)
+    coefficients = np.concatenate(pieces)
+    deltas = _deltas(coefficients)
+    return np.hstack([coefficients, deltas, _deltas(deltas)])
+
+
+@cache
+def _tables(rate: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Povey's window, triangles that are straight on the mel scale, and the liftered cosine transform."""
+    from prep.media.audio.spectra import cosine_basis
+
+    length = rate * _WINDOW_MS // 1000
+    mels = np.log1p(np.fft.rfftfreq(1 << (length - 1).bit_length(), 1 / rate) / 700)
+    corners = np.linspace(np.log1p(_LOWEST_HZ / 700), mels[-1], _BANDS + 2)
+    filters = np.stack([np.interp(mels, corners[band : band + 3], [0, 1, 0]) for band in range(_BANDS)], axis=1)
+    lifter = 1 + _LIFTER / 2 * np.sin(np.pi * np.arange(_COEFFICIENTS) / _LIFTER)
+    window, basis = np.hanning(length) ** 0.85, cosine_basis(_BANDS, _COEFFICIENTS) * lifter
+    return window.astype(np.float32), filters.astype(np.float32), basis.astype(np.float32)
+
+
+def _deltas(values: np.ndarray) -> np.ndarray:
+    """The slope over five frames, with the ends repeated."""
+    padded = np.pad(values, ((2, 2), (0, 0)), mode="edge")
+    return (padded[3:-1] - padded[1:-3] + 2 * (padded[4:] - padded[:-4])) / 10
+
+
+def layer_features(samples: np.ndarray, rate: int, folder: Path, digest: str, layer: int, device: str) -> np.ndarray:
+    """The output of one transformer layer, counted from 1, for a row on its own. Shaped (frames, features)."""
+    import torch
+
+    model, extractor = _truncated_model(folder, digest, layer, device)
+    check_sample_rate(extractor, rate)
+    if model._get_feat_extract_output_lengths(torch.tensor(len(samples))) < 1:
+        return np.zeros((0, model.config.hidden_size), np.float32)
+    values = extractor(samples, sampling_rate=rate, return_tensors="pt").input_values
+    outputs = []
+    with on_one_row(), model.encoder.layers[-1].register_forward_hook(lambda *call: outputs.append(call[-1])):
+        model(values.to(device))
+    return (outputs[0][0] if isinstance(outputs[0], tuple) else outputs[0])[0].cpu().numpy()
+
+
+@lru_cache(maxsize=1)
+def _truncated_model(folder: Path, digest: str, layer: int, device: str) -> tuple[Any, Any]:
+    """`digest` keeps a model that was saved over from being served from memory."""
+    from transformers import AutoModel
+
+    place, extractor = choose_device(device), load_feature_extractor(folder)
+    if extractor is None:
+        raise PrepError(f"{folder} has no preprocessor_config.json to say whether its input is normalised.")
+    model, _ = load_weights(AutoModel, folder)
+    del model.encoder.layers[layer:]
+    return model.eval().to(place), extractor

@@ -1,0 +1,189 @@
+"""Finding a pretrained model's files, loading them with no weight silently left random, and where they run."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+
+import xxhash
+from pydantic import BeforeValidator, ValidationInfo
+
+from prep.core.errors import PrepError, how_to_install
+from prep.core.settings import pipeline_folder
+from prep.text.tokenizers.loading import is_hub_name
+
+_DESCRIPTIONS = ["config.json", "*processor*.json", "*token*", "vocab.*", "merges.txt", "audio_visual.json"]
+# In order of preference. Repositories often hold the same weights in several formats.
+_WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*")
+# Used only in training, and left out of checkpoints such as wav2vec2-base-960h.
+_MASK_VECTOR = "masked_spec_embed"
+
+
+def _beside_pipeline(name: Any, info: ValidationInfo) -> Any:
+    folder = pipeline_folder(info)
+    if not isinstance(name, str | os.PathLike) or (isinstance(name, str) and is_hub_name(name, folder)):
+        return name
+    return os.path.abspath(folder / os.path.expanduser(name))
+
+
+ModelName = Annotated[str, BeforeValidator(_beside_pipeline)]
+"""A Hugging Face name, or a folder as written in a pipeline file, made absolute."""
+
+
+def need_train_extra(purpose: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise PrepError(f"{purpose} needs {missing[0]}, which is not installed. {how_to_install('train')}")
+
+
+def model_folder(name: str | os.PathLike[str], weights: bool = True) -> Path:
+    """The folder itself, or a download of that Hugging Face name."""
+    path = Path(name).expanduser()
+    if not path.is_dir():
+        if not is_hub_name(str(name), Path.cwd()):
+            raise PrepError(f"There is no model folder at {path}.")
+        for pattern in _WEIGHTS:
+            path = _download(str(name), [*_DESCRIPTIONS, pattern] if weights else _DESCRIPTIONS)
+            if not weights or any(path.glob(pattern)):
+                break
+    if weights and not any(any(path.glob(pattern)) for pattern in _WEIGHTS):
+        raise PrepError(f"{name} holds no model: it has no model.safetensors or pytorch_model.bin.")
+    return path.absolute()
+
+
+def _download(name: str, patterns: list[str]) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    try:
+        with nullcontext() if any(pattern in _WEIGHTS for pattern in patterns) else disable_progress_bars():
+            return Path(snapshot_download(name, allow_patterns=patterns))
+    except Exception as error:  # those of the HTTP client share no base with the Hub's own
+        raise PrepError(
+            f"The model {name} is no folder here, and fetching it from Hugging Face failed: {first_line(error)}"
+        ) from None
+
+
+def fetch_file(name: str, folder: Path, file: str) -> Path:
+    """A file of a model that `model_folder` does not download. `folder` is what that gave for `name`."""
+    if not (folder / file).is_file():
+        if not Path(name).is_dir():
+            _download(name, [file])
+        if not (folder / file).is_file():
+            raise PrepError(f"{name} has no {file}.")
+    return folder / file
+
+
+def model_digest(folder: Path) -> str:
+    """Changes when the model does, even where it is saved over the old one."""
+    weights = next(files for pattern in _WEIGHTS if (files := sorted(folder.glob(pattern))))
+    digest = xxhash.xxh3_64()
+    for path in [*weights, *sorted(folder.glob("config.json")), *sorted(folder.glob("*processor*.json"))]:
+        with open(path, "rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
+
+
+def first_line(error: Exception) -> str:
+    return " ".join(str(error).strip().splitlines()[:2])[:300]
+
+
+@contextmanager
+def loading(what: object) -> Iterator[None]:
+    """Transformers without its bars and reports, and with its complaints as a `PrepError`."""
+    from transformers.utils import logging
+
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except (PrepError, MemoryError):
+        raise
+    except Exception as error:  # safetensors and the config validators raise their own kinds
+        raise PrepError(f"Cannot load {what}: {first_line(error)}") from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+def load_weights(kind: Any, folder: Path, heads: tuple[str, ...] = (), **options: Any) -> tuple[Any, bool]:
+    """`kind.from_pretrained` in float32, and whether the layers named in `heads` were found. Only those may be new."""
+    import torch
+
+    with loading(folder):
+        model, report = kind.from_pretrained(
+            folder, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True, **options
+        )
+    fresh = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+    for name in [name for name in fresh if name.endswith(_MASK_VECTOR)]:
+        torch.nn.init.uniform_(model.get_parameter(name))
+        fresh.remove(name)
+    if lost := sorted(name for name in fresh if not name.startswith(heads)):
+        raise PrepError(
+            f"{folder} has no weights of the right shape for {len(lost)} parameters, such as {lost[0]}. "
+            "Its config, or a change to it, describes another model."
+        )
+    return model, not fresh
+
+
+def load_adapter(model: Any, code: str) -> None:
+    """Give an MMS model one language's adapter and output layer."""
+    with loading(f"the adapter for {code} of {model.name_or_path}"):
+        model.load_adapter(code)
+
+
+def load_feature_extractor(folder: Path) -> Any | None:
+    """None if the folder does not say how its model's input is prepared."""
+    from transformers import AutoFeatureExtractor
+
+    if not any(folder.glob("*processor_config.json")):
+        return None
+    with loading(f"the feature extractor of {folder}"):
+        return AutoFeatureExtractor.from_pretrained(folder)
+
+
+def choose_device(wanted: str) -> Any:
+    import torch
+
+    if wanted == "cpu":
+        return torch.device("cpu")
+    if torch.cuda._is_in_bad_fork():
+        raise PrepError("This process has already used CUDA, so the workers that it forks cannot. Pass `workers=0`.")
+    if wanted == "cuda" and not torch.cuda.is_available():
+        raise PrepError("The device is cuda, and PyTorch finds no CUDA device.")
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """A GPU's convolutions otherwise round to TF32, in a way that depends on the shape."""
+    import torch
+
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+@contextmanager
+def on_one_row() -> Iterator[None]:
+    """For a stage. Rows already run in parallel, and sums must not depend on the number of threads."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.inference_mode(), full_precision():
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def check_sample_rate(extractor: Any, rate: int | None) -> None:
+    if rate != extractor.sampling_rate:
+        raise PrepError(
+            f"The model takes audio at {extractor.sampling_rate} Hz, and the rows are at {rate} Hz. "
+            f"Use `load_audio: {{sample_rate: {extractor.sampling_rate}}}`."
+        )

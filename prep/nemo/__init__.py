@@ -1,0 +1,1 @@
+"""NeMo's training configs: the bucket settings, and patching them in."""

@@ -1,0 +1,60 @@
+"""Letting an extractor learn from training rows before it runs."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import ClassVar
+
+import pyarrow as pa
+import xxhash
+
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.core.extractors import Extractor, FittedExtractor
+from prep.runner.extraction.driver import Extraction
+from prep.runner.extraction.jobs import make_jobs
+from prep.runner.extraction.tasks import cache_key
+from prep.store.cache import KEY, Cache, entry_schema
+from prep.store.references import read_array, reference_columns
+
+_LEARNT = "learnt"
+
+
+class Fits(Extractor):
+    """Names the cache index that holds what was learnt, by a key of the settings and the sample's content."""
+
+    version: ClassVar[int] = 1
+    measurements: ClassVar[Mapping[str, pa.DataType]] = {_LEARNT: pa.large_binary()}
+
+
+def fit(
+    name: str, extractor: FittedExtractor, rows: pa.Table, cache: Cache, run: Callable[..., Extraction]
+) -> FittedExtractor:
+    """`run` carries out an extractor on some rows."""
+    sample = extractor.sample(rows.filter(rows[columns.TRAINING]))
+    if sample is None:
+        return extractor
+    key, known = _key(extractor, sample), cache.entries(Fits())
+    if (position := known[KEY].index(key).as_py()) >= 0:
+        return extractor.fitted(known[_LEARNT][position].as_py())
+
+    features = extractor.features()
+    outcome = run(features, sample).outcome
+    # Leaving a row out would make the fit depend on a passing fault.
+    for rejection in outcome.rejections:
+        detail, first = rejection.detail, rejection.mask.to_pylist().index(True)
+        raise PrepError(f"{name} cannot be fitted. {detail(first) if callable(detail) else detail}")
+    references = outcome.columns[features.payload_column() or ""].to_pylist()
+    learnt = extractor.fit([read_array(reference, cache.packs) for reference in references])
+    cache.add(Fits(), pa.Table.from_pylist([{KEY: key, _LEARNT: learnt}], entry_schema(Fits())), None)
+    return extractor.fitted(learnt)
+
+
+def _key(extractor: FittedExtractor, sample: pa.Table) -> bytes:
+    kind, features = type(extractor), extractor.features()
+    identity = [kind.__module__, kind.__name__, extractor.version, features.version, extractor.cached_settings()]
+    identity += [*extractor.own_code, *features.own_code]
+    key = xxhash.xxh3_128(json.dumps(identity, sort_keys=True).encode())
+    payload_inputs = reference_columns(sample.schema)
+    for job in make_jobs(features, sample):
+        key.update(cache_key(b"", job.requests[0], payload_inputs))
+    return key.digest()

@@ -1,0 +1,1 @@
+"""Finding the manifests, media and transcripts in a corpus's folder."""

@@ -1,0 +1,76 @@
+"""What a manifest's data says against the roles that its columns' names gave them."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.core import columns
+from prep.sources.tabular.column_types import readable
+from prep.sources.tabular.tables import Column, trimmed
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A reading that is probably wrong. It stops a run until the source says what is meant."""
+
+    message: str
+    setting: dict[str, Any] = field(default_factory=dict)
+    """The options of the source that the data points to, if it is clear."""
+
+
+@dataclass
+class Inferred:
+    """How the columns of a source were taken."""
+
+    roles: dict[str, str] = field(default_factory=dict)
+    """The manifest's column for each role."""
+    settled: set[str] = field(default_factory=set)
+    """The roles that the pipeline names or leaves empty, which are never doubted."""
+    others: dict[str, str] = field(default_factory=dict)
+    """For each column of the rows that passed through, its name in the manifest."""
+
+    def update(self, other: "Inferred") -> None:
+        self.roles |= other.roles
+        self.settled |= other.settled
+        self.others |= other.others
+
+
+def choice(**roles: str | None) -> str:
+    """The option `columns`, as a message quotes it."""
+    return f"`columns: {{{', '.join(f'{role}: {_in_yaml(name)}' for role, name in roles.items())}}}`"
+
+
+def _in_yaml(name: str | None) -> str:
+    is_plain = name and name.isidentifier() and name.lower() not in ("null", "true", "false")
+    return name if name and is_plain else json.dumps(name, ensure_ascii=False)
+
+
+def spread(rows: pa.Table, count: int, among: np.ndarray | bool = True) -> pa.Table:
+    """Some readable rows from all over the table."""
+    usable = np.flatnonzero(readable(rows) & among)
+    if len(usable) > count:
+        usable = np.sort(np.random.default_rng(0).choice(usable, count, replace=False))
+    # Taking from a whole column would join its chunks first.
+    batches, start = [], 0
+    for batch in rows.to_batches():
+        low, high = np.searchsorted(usable, [start, start := start + len(batch)])
+        batches.append(batch.take(usable[low:high] - start + len(batch)))
+    return pa.Table.from_batches(batches, rows.schema)
+
+
+def filled(column: Column) -> list[str]:
+    return trimmed(column).drop_null().to_pylist()
+
+
+def place(rows: pa.Table, row: int = 0) -> str:
+    return f"{rows[columns.SOURCE_FILE][row]}:{rows[columns.SOURCE_LINE][row]}"
+
+
+def has_text(rows: pa.Table) -> np.ndarray:
+    if columns.TEXT not in rows.column_names:
+        return np.zeros(len(rows), bool)
+    return pc.fill_null(pc.binary_length(rows[columns.TEXT]), 0).to_numpy() > 0

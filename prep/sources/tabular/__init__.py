@@ -1,0 +1,1 @@
+"""Parsing tables: CSV, JSON Lines, workbooks, lists and Parquet."""

@@ -1,0 +1,77 @@
+"""Making each row's sound exactly as long as its picture. Only references change, so nothing is decoded or copied."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.core import columns
+from prep.core.spans import to_samples
+from prep.core.steps import Outcome, Rejection
+from prep.stages._notes import about_file, note
+
+MAX_DRIFT = "video.max_drift"
+PICTURE_DELAY = "video.picture_delay"
+SOUND_DELAY = "video.sound_delay"
+WRITES = (columns.DURATION, columns.DRIFT)
+
+# Seconds. Between two files, equal length is the only sign of being in step. In one file, timestamps ensure it.
+_APART = 0.2
+_TOGETHER = 0.7
+
+
+def align(rows: pa.Table) -> Outcome:
+    """For rows with both `audio` and `video`, whichever was loaded first."""
+    frames, fps, samples, rates, picture_delay, sound_delay, limits = (
+        rows[name].to_numpy()
+        for name in (
+            columns.FRAMES,
+            columns.FPS,
+            columns.SAMPLES,
+            columns.SAMPLE_RATE,
+            PICTURE_DELAY,
+            SOUND_DELAY,
+            MAX_DRIFT,
+        )
+    )
+    is_one_file = _same(rows, columns.AUDIO_FILE, columns.VIDEO_FILE)
+    is_one_file &= _same(rows, columns.AUDIO_MEMBER, columns.VIDEO_MEMBER)
+    limits = np.where(np.isnan(limits), np.where(is_one_file, _TOGETHER, _APART), limits)
+    picture, sound = frames / fps, samples / rates
+    # Positive where there is sound with no picture, at either end.
+    at_end, at_start = sound - picture, picture_delay - np.where(is_one_file, sound_delay, 0)
+    drift = np.where(np.abs(at_start) > np.abs(at_end), at_start, at_end).round(6)
+    is_rejected = np.abs(drift) > limits
+
+    def detail(row: int) -> str:
+        problem = f"the sound has {sound[row]:.2f} s and the picture {picture[row]:.2f} s"
+        if abs(at_start[row]) > abs(at_end[row]):
+            problem = f"the {'picture' if at_start[row] > 0 else 'sound'} starts {abs(at_start[row]):.2f} s late"
+        elif not is_one_file[row]:
+            problem += f" at {rows[columns.SOURCE_FPS][row].as_py():.4g} frames a second (see folder_fps for folders)"
+        return about_file(rows, row, f"{problem}; max_drift is {limits[row]:g}")
+
+    pairs = zip(picture.tolist(), rates.tolist(), strict=True)
+    aligned = np.array([to_samples(seconds, rate) for seconds, rate in pairs], np.int64)
+    return Outcome(
+        columns={
+            columns.AUDIO: _with_length(rows[columns.AUDIO], aligned),
+            columns.SAMPLES: aligned,
+            columns.DURATION: picture,
+            columns.DRIFT: drift,
+        },
+        rejections=[Rejection(is_rejected, "out_of_sync", detail)],
+        notes=note(rows, ~is_rejected & (np.abs(drift) > _APART), f"were trimmed or padded by over {_APART} s"),
+    )
+
+
+def _same(rows: pa.Table, *names: str) -> np.ndarray:
+    absent = pa.chunked_array([pa.nulls(len(rows))])
+    values = ((rows[name] if name in rows.column_names else absent).cast(pa.string()).fill_null("") for name in names)
+    return np.array(pc.equal(*values))
+
+
+def _with_length(references: pa.ChunkedArray, lengths: np.ndarray) -> pa.Array:
+    whole = references.combine_chunks()
+    shapes = pa.ListArray.from_arrays(np.arange(len(lengths) + 1, dtype=np.int32), lengths)
+    parts = [shapes if field.name == "shape" else whole.field(field.name) for field in whole.type]
+    return pa.StructArray.from_arrays(parts, fields=list(whole.type))

@@ -1,0 +1,1 @@
+"""Pushing versions to object storage, and pulling them."""

@@ -1,0 +1,1 @@
+"""The data path: rows, the sampler, collators and the loader."""

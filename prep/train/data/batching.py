@@ -1,0 +1,68 @@
+"""From the `train:` section to a loader."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from prep.buckets.estimate import BINS_FILE
+from prep.core import columns
+from prep.train.data.collators import Batch, Row, takes_waveform
+from prep.train.data.loader import Loader
+from prep.train.data.padding import Padding
+from prep.train.data.sampler import BucketBatchSampler
+from prep.train.objectives.base import Objective
+from prep.train.settings import TrainSettings
+
+_MOST_BINS = 30
+_BATCHES_PER_BIN = 4
+# So much noise that a row's length has no say in its batch.
+_UNSORTED = 1e9
+
+
+@dataclass(frozen=True)
+class _Described:
+    """Adds what the log says of a batch."""
+
+    collate: Callable[[Sequence[Row]], Batch]
+    seconds_in: Callable[[Sequence[Row]], float]
+
+    def __call__(self, rows: Sequence[Row]) -> dict[str, Any]:
+        return {
+            "inputs": self.collate(rows),
+            "ids": [row[columns.ID] for row in rows],
+            "seconds": self.seconds_in(rows),
+        }
+
+
+def make_loader(objective: Objective, settings: TrainSettings, rank: int, processes: int, **options: Any) -> Loader:
+    seconds, shapes = objective.lengths()[0], settings.padding
+    objective.rows.refuse_longer(seconds, shapes.seconds, "padding", "padding: {seconds: %d}")
+    objective.rows.refuse_longer(seconds, settings.batch_seconds, "batch_seconds", "batch_seconds: %d")
+    sampler = _sampler(objective, settings, seed=settings.seed, rank=rank, world_size=processes, static=shapes.buckets)
+    padding = Padding(**shapes.model_dump(exclude={"buckets"}), buckets=sampler if shapes.buckets else None)
+    collator = objective.collator(padding)
+    described = _Described(collator, getattr(collator, "seconds_in", _whole_rows))
+    extractor = getattr(collator, "feature_extractor", None)
+    holds_gil = extractor is not None and not takes_waveform(extractor)
+    return Loader(objective.rows, sampler, described, seed=settings.seed, processes=holds_gil, **options)
+
+
+def _whole_rows(rows: Sequence[Row]) -> float:
+    return sum(row[columns.DURATION] for row in rows)
+
+
+def _sampler(objective: Objective, settings: TrainSettings, **options: Any) -> BucketBatchSampler:
+    (seconds, labels), rows, budget = objective.lengths(), objective.rows, settings.batch_seconds
+    if settings.padding.seconds or settings.buckets == 0:
+        widths = np.maximum(seconds, settings.padding.seconds or 0)
+        return BucketBatchSampler(widths, labels, budget=budget, bins=1, jitter=_UNSORTED, **options)
+    is_as_published = len(rows.splits) == 1 and labels is not None
+    if settings.buckets is None and is_as_published and (rows.version.path / BINS_FILE).is_file():
+        return BucketBatchSampler.from_version(
+            rows.version, rows.splits[0], batch_seconds=budget, evaluation=False, **options
+        )
+    batches = seconds.sum() / budget / options["world_size"]
+    bins = settings.buckets or int(np.clip(batches / _BATCHES_PER_BIN, 1, _MOST_BINS))
+    return BucketBatchSampler(seconds, labels, budget=budget, bins=bins, **options)

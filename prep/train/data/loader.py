@@ -1,0 +1,107 @@
+"""A `DataLoader` whose batches, with their crops and masks, depend only on the seed, the epoch and the rows."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+
+from prep.train.data.sampler import BucketBatchSampler
+
+RANDOM = "random_seed"
+"""The key under which a row tells a collator what to seed its random choices with."""
+_Key = tuple[int, int, int]  # seed, epoch, position
+
+
+def random_for(row: dict[str, Any]) -> np.random.Generator:
+    """Outside a `Loader`, it follows torch's seed, which differs between workers."""
+    return np.random.default_rng(row[RANDOM] if RANDOM in row else int(torch.randint(1 << 62, ())))
+
+
+class _Keys:
+    """The epoch travels with each position, so that workers need not be restarted to learn of it."""
+
+    def __init__(self, sampler: BucketBatchSampler, seed: int) -> None:
+        self.inner, self.seed, self.epoch = sampler, seed, 0
+
+    def __len__(self) -> int:
+        return len(self.inner)
+
+    def __iter__(self) -> Iterator[list[_Key]]:
+        epoch = self.epoch
+        return ([(self.seed, epoch, position) for position in batch] for batch in self.inner)
+
+
+class _Seeded:
+    def __init__(self, rows: Any) -> None:
+        self.rows = rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, key: _Key) -> dict[str, Any]:
+        return {**self.rows[key[-1]], RANDOM: key}
+
+
+class Loader(torch.utils.data.DataLoader):
+    """For `Rows` or a split of `prep.load`. Call `set_epoch` before each pass. `options` go to `DataLoader`.
+
+    Its workers are threads, because handing a batch to another process costs more than making it.
+    `processes` is for a collator that holds the GIL, as those of spectrogram models do.
+    """
+
+    def __init__(
+        self,
+        rows: Any,
+        sampler: BucketBatchSampler,
+        collator: Callable,
+        workers: int = 0,
+        seed: int = 0,
+        processes: bool = False,
+        **options: Any,
+    ) -> None:
+        self._keys = _Keys(sampler, seed)
+        self.steps_per_epoch = sampler.steps_per_epoch
+        self._threads, workers = (0, workers) if processes else (workers, 0)
+        # With a generator of its own, starting an epoch draws nothing from the one that dropout uses.
+        options = {"persistent_workers": workers > 0, "generator": torch.Generator().manual_seed(seed), **options}
+        super().__init__(_Seeded(rows), batch_sampler=self._keys, collate_fn=collator, num_workers=workers, **options)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._from_threads(iter(self._keys)) if self._threads else super().__iter__()
+
+    def _from_threads(self, batches: Iterator[list[_Key]]) -> Iterator[Any]:
+        def make(keys: list[_Key]) -> Any:
+            batch = self.collate_fn([self.dataset[key] for key in keys])
+            if device is None:
+                return batch
+            # A new thread starts on the first GPU, and pinning there would take some of its memory.
+            torch.cuda.set_device(device)
+            return torch.utils.data._utils.pin_memory.pin_memory(batch)
+
+        ahead: deque[Future] = deque()
+        device = torch.cuda.current_device() if self.pin_memory and torch.cuda.is_available() else None
+        with ThreadPoolExecutor(self._threads) as pool:
+            for keys in batches:
+                ahead.append(pool.submit(make, keys))
+                if len(ahead) > self._threads:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+
+    def set_epoch(self, epoch: int) -> None:
+        self._keys.epoch = epoch
+        self._keys.inner.set_epoch(epoch)
+
+    def resume(self, steps_done: int) -> int:
+        """Go on after so many batches, counted from the start of epoch 0, reading none of them. Returns the epoch."""
+        self._keys.epoch = self._keys.inner.resume(steps_done)
+        return self._keys.epoch
+
+    def close(self) -> None:
+        """End the worker processes, which otherwise wait for another epoch."""
+        if self._iterator is not None:
+            self._iterator._shutdown_workers()
+        self._iterator: Any = None

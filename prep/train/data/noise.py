@@ -1,0 +1,71 @@
+"""Noise at a set signal-to-noise ratio. A row's noise depends on its id, and never on its batch."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from prep.core import columns
+from prep.core.errors import PrepError, Unreadable
+from prep.core.spans import Span
+from prep.io.files import MediaFile
+from prep.media.audio.decode import decode_audio
+from prep.media.audio.waveform import Target
+from prep.media.payloads import to_float32
+from prep.train.data.rows import Rows
+
+_BABBLERS = 6
+_MOST_DECIBELS = 200
+
+
+class Noise:
+    """`kind` is `white`, `babble` (other rows of the split, talking at once) or the path of a recording."""
+
+    def __init__(self, kind: str | os.PathLike[str], snr: float, rows: Rows, seed: int = 0) -> None:
+        if not abs(snr) <= _MOST_DECIBELS:
+            raise PrepError(f"The SNR must be from -{_MOST_DECIBELS} to {_MOST_DECIBELS} dB, not {snr}.")
+        if kind == "babble" and len(rows) < 2:
+            raise PrepError("Babble is made of a split's other rows, and this split has only one.")
+        self._kind, self._snr, self._rows, self._seed = kind, snr, rows, seed
+        self._recording = None if kind in ("white", "babble") else _read(Path(kind), rows.version.sample_rate or 0)
+
+    def add(self, samples: np.ndarray, position: int) -> np.ndarray:
+        """The ratio is that of mean powers over the whole row. Nothing is clipped."""
+        name = self._rows.table[columns.ID][position].as_py()
+        random = np.random.default_rng([self._seed, xxhash.xxh3_64_intdigest(name.encode())])
+        signal = to_float32(samples)
+        noise = self._draw(len(signal), position, random)
+        if not noise.any():
+            raise PrepError(f"The noise for the row '{name}' is silent, so no gain gives it that SNR.")
+        return (signal + noise * _level(signal) / _level(noise) / 10 ** (self._snr / 20)).astype(np.float32)
+
+    def _draw(self, length: int, position: int, random: np.random.Generator) -> np.ndarray:
+        if self._recording is not None:
+            return _looped(self._recording, length, random)
+        if self._kind == "white":
+            return random.standard_normal(length)
+        rows = self._rows
+        others = (position + 1 + random.choice(len(rows) - 1, min(_BABBLERS, len(rows) - 1), replace=False)) % len(rows)
+        voices = [rows.version.read(rows.table[columns.AUDIO][other].as_py()) for other in others.tolist()]
+        return np.sum([_looped(voice, length, random) / (_level(voice) or 1) for voice in voices], axis=0)
+
+
+def _level(samples: np.ndarray) -> float:
+    return float(np.sqrt(np.square(samples, dtype=np.float64).mean()))
+
+
+def _looped(samples: np.ndarray, length: int, random: np.random.Generator) -> np.ndarray:
+    return samples.take(random.integers(len(samples)) + np.arange(length), mode="wrap")
+
+
+def _read(path: Path, rate: int) -> np.ndarray:
+    if not path.is_file():
+        raise PrepError(f"The noise '{path}' is not white, babble or a file.")
+    try:
+        result = dict(filter(None, decode_audio(MediaFile(str(path)), {0: Span()}, Target(rate, "float32"))))[0]
+        if isinstance(result, Unreadable):
+            raise result
+    except Unreadable as error:
+        raise PrepError(f"Cannot read the noise {path}: {error}.") from None
+    return result.samples

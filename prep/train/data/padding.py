@@ -1,0 +1,73 @@
+"""How wide a batch is, and filling one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from prep.core.errors import PrepError
+from prep.train.data.sampler import BucketBatchSampler
+
+IGNORED = -100
+"""The label that losses skip."""
+
+
+class Limits(NamedTuple):
+    """The fixed size of one batch. None follows the longest row."""
+
+    seconds: float | None
+    labels: int | None
+
+
+@dataclass(frozen=True)
+class Padding:
+    """By default to the longest row. A row that does not fit a fixed size is an error, and never a new shape."""
+
+    multiple: int = 1
+    """Round the input's width up to a multiple of so many samples, or feature frames."""
+    label_multiple: int = 1
+    seconds: float | None = None
+    """One input width for every batch."""
+    labels: int | None = None
+    """One label width for every batch."""
+    buckets: BucketBatchSampler | None = None
+    """A sampler with `static=True`: each batch takes the shape of its bin."""
+
+    def limits(self, seconds: float, labels: int) -> Limits:
+        """For the batch whose longest input and labels these are."""
+        if self.buckets is not None:
+            shape = self.buckets.shape(seconds, None if self.buckets.bins.outputs is None else labels)
+            return Limits(shape.input, self.labels or shape.output)
+        return Limits(self.seconds, self.labels)
+
+
+def width(longest: int, fixed: int | None, multiple: int, unit: str) -> int:
+    if fixed is not None and longest > fixed:
+        raise PrepError(f"A row has {longest:,} {unit}, and the fixed shape holds {fixed:,}. Use filter_length.")
+    return -(-max(longest, fixed or 1) // multiple) * multiple
+
+
+def new_batch(shape: Sequence[int], dtype: Any) -> torch.Tensor:
+    """Not yet filled. A worker process makes it in shared memory, where it would otherwise have to be copied."""
+    if torch.utils.data.get_worker_info() is None:
+        return torch.empty(shape, dtype=dtype)
+    storage = torch.UntypedStorage._new_shared(max(int(np.prod(shape)), 1) * dtype.itemsize)
+    return torch.empty(0, dtype=dtype).set_(storage, 0, tuple(shape))
+
+
+def stacked(arrays: Sequence[np.ndarray], length: int, dtype: Any, fill: float = 0) -> torch.Tensor:
+    """The arrays one above the other, each filled up to `length` along its first axis."""
+    batch = new_batch((len(arrays), length, *arrays[0].shape[1:]), dtype)
+    for line, values in zip(batch.numpy(), arrays, strict=True):
+        line[: len(values)], line[len(values) :] = values, fill
+    return batch
+
+
+def true_mask(lengths: Sequence[int], length: int) -> torch.Tensor:
+    """True where there is input. Booleans, because int64 would be twice the size of the audio itself."""
+    mask = new_batch((len(lengths), length), torch.bool)
+    for line, count in zip(mask.numpy(), lengths, strict=True):
+        line[:count], line[count:] = True, False
+    return mask

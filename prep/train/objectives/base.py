@@ -1,0 +1,58 @@
+"""What the training loop needs from an objective."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from prep.store.versions import Version
+from prep.train.data.collators import Batch, Row
+from prep.train.data.padding import Padding
+from prep.train.data.rows import Rows
+from prep.train.networks.group_norm import ignore_padding
+from prep.train.scores import Scores
+from prep.train.settings import TrainSettings
+
+
+def prepare_for_training(model: Any, version: Version, settings: TrainSettings, freezes: bool) -> None:
+    """For a Transformers model. `freezes` is what becomes of its convolutions unless the settings say."""
+    model.config.prep_version = f"{version.name}@{version.id}"
+    ignore_padding(model)
+    if settings.freeze_feature_encoder is not None:
+        freezes = settings.freeze_feature_encoder
+    if freezes and hasattr(model, "freeze_feature_encoder"):
+        model.freeze_feature_encoder()
+    if settings.checkpoint_activations:
+        model.activation_checkpointing_enable()
+
+
+class Objective(ABC):
+    """Making one checks the rows against the model, so that no mistake waits for the end of a run."""
+
+    model: Any
+    rows: Rows
+    held_out: Rows | None
+    notes: list[str]
+
+    @abstractmethod
+    def collator(self, padding: Padding) -> Callable[[Sequence[Row]], Batch]: ...
+
+    @abstractmethod
+    def lengths(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """Seconds and numbers of labels to batch the training rows by."""
+
+    def suffixes(self) -> list[str]:
+        """What tells apart the accuracies that the model reports, if it reports any."""
+        return []
+
+    @abstractmethod
+    def save_beside_weights(self, folder: Path) -> None: ...
+
+    @abstractmethod
+    def measure(self, rows: Rows, share: slice) -> dict[int, Any]:
+        """One process's share of the held-out rows, as findings under keys that no other share has."""
+
+    @abstractmethod
+    def score(self, rows: Rows, findings: dict[int, Any]) -> Scores: ...
