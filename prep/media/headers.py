@@ -13,7 +13,7 @@ from prep.errors import Unreadable
 from prep.media.files import MediaFile
 from prep.media.ogg import check_pages
 from prep.media.structure import SEGMENT, element_at
-from prep.media.tags import untagged
+from prep.media.tags import ID3_V1_BYTES, untagged
 from prep.media.windows import Extent, read_at, window
 
 # Writers that cannot seek back leave a placeholder near 2^31 or 2^32 as the size. SoX's for AIFF is lower.
@@ -74,8 +74,8 @@ def _has_samples_after(stream: BinaryIO, end: int, size: int, length: int) -> bo
 
 def _joined_wavs(stream: BinaryIO, head: bytes) -> tuple[int, ...]:
     starts = [0]
-    while head.startswith(b"RIFF") and head[8:12] == b"WAVE":
-        starts.append(starts[-1] + 8 + int.from_bytes(head[4:8], "little"))
+    while head[:4] + head[8:12] in (b"RIFFWAVE", b"FORMAIFF", b"FORMAIFC"):
+        starts.append(starts[-1] + 8 + int.from_bytes(head[4:8], "little" if head[:4] == b"RIFF" else "big"))
         head = read_at(stream, starts[-1], 12)
     return tuple(starts[1:-1])
 
@@ -114,15 +114,17 @@ def _ogg(stream: BinaryIO, size: int, head: bytes) -> Header:
 
 
 def _mp4(stream: BinaryIO, size: int, head: bytes) -> Header:
-    position = 0
+    position, joins, has_index = 0, [], False
     while len(box := read_at(stream, position, 16)) >= 8 and box[4:8].isalpha():
         length = int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4])
         if length < 8:
             break
-        position += length
+        if box[4:8] == b"ftyp" and has_index:
+            joins.append(position)
+        position, has_index = position + length, has_index or box[4:8] == b"moov"
         if box[4:8] in (b"mdat", b"moov", b"moof"):
             _require(position, size)
-    return Header("other")
+    return Header("other", joins=tuple(joins))
 
 
 def _matroska(stream: BinaryIO, size: int, head: bytes) -> Header:
@@ -226,6 +228,15 @@ _FORMATS: list[tuple[re.Pattern[bytes], Callable[[BinaryIO, int, bytes], Header]
 ]
 
 
+def _inspect(stream: BinaryIO, extent: Extent) -> Header:
+    size = extent.stop - extent.start
+    head = read_at(stream, extent.start, min(128, size))
+    for magic, inspect in _FORMATS:
+        if magic.match(head):
+            return inspect(window(stream, extent), size, head)
+    return Header("unknown", states_length=False)
+
+
 def check_complete(file: MediaFile, part: Extent | None = None) -> Header:
     """Recognise a file, or a part of one, by its first bytes. Raise `Unreadable` if it is shorter than it says."""
     with file.open() as whole:
@@ -234,10 +245,11 @@ def check_complete(file: MediaFile, part: Extent | None = None) -> Header:
             raise Unreadable("empty_file", "the file has no bytes")
         inner = untagged(window(whole, part), outer.stop - outer.start)
         extent = Extent(outer.start + inner.start, outer.start + inner.stop)
-        head = read_at(whole, extent.start, min(128, extent.stop - extent.start))
-        header = Header("unknown", states_length=False)
-        for magic, inspect in _FORMATS:
-            if magic.match(head):
-                header = inspect(window(whole, extent), extent.stop - extent.start, head)
-                break
+        try:
+            header = _inspect(whole, extent)
+        except Unreadable:
+            if outer.stop - extent.stop != ID3_V1_BYTES:
+                raise
+            # Audio can spell the three letters that mark this tag, and an MP3 in a WAV file may count it as audio.
+            header = _inspect(whole, extent := Extent(extent.start, outer.stop))
     return header._replace(extent=extent, has_tags=extent != outer)

@@ -8,7 +8,7 @@ from prep.media.windows import Extent, read_at
 
 _ID3_HEADER = 10
 _ID3_HAS_FOOTER = 0x10
-_ID3_V1 = 128
+ID3_V1_BYTES = 128
 _APE_FOOTER = 32
 _LONGEST_PADDING = 1 << 16
 # What an MP3, ADTS or FLAC file starts with. Other formats may start with zeros of their own.
@@ -27,7 +27,9 @@ def untagged(stream: BinaryIO, size: int) -> Extent:
         ):
             start += padding.end()
     stop = size
-    while 0 < (length := _last_tag(read_at(stream, max(0, stop - _ID3_V1), min(stop, _ID3_V1)))) <= stop - start:
+    while (
+        0 < (length := _last_tag(read_at(stream, max(0, stop - ID3_V1_BYTES), min(stop, ID3_V1_BYTES)))) <= stop - start
+    ):
         stop -= length
     return Extent(start, stop)
 
@@ -42,8 +44,8 @@ def _last_tag(tail: bytes) -> int:
     if tail.startswith(b"APETAGEX", -_APE_FOOTER):
         has_header = tail[-9] >> 7
         return int.from_bytes(tail[-20:-16], "little") + _APE_FOOTER * has_header
-    if tail.startswith(b"TAG") and len(tail) == _ID3_V1:
-        return _ID3_V1
+    if tail.startswith(b"TAG") and len(tail) == ID3_V1_BYTES:
+        return ID3_V1_BYTES
     if tail.endswith(b"LYRICS200") and tail[-15:-9].isdigit():
         return int(tail[-15:-9]) + 15
     if tail.startswith(b"3DI\4", -_ID3_HEADER):

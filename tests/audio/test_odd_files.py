@@ -276,3 +276,17 @@ def test_a_track_that_is_not_there(load):
 def test_a_commentary_is_not_taken_for_the_default(load):
     data = with_tracks("mpegts", ("eng", av.stream.Disposition.visual_impaired), ("eng", 0))
     assert np.abs(np.fft.rfft(load(data)[:RATE])).argmax() == 800
+
+
+@pytest.mark.parametrize(("codec", "container"), [("pcm_s16be", "aiff"), ("aac", "mp4"), ("alac", "mp4")])
+def test_joined_files_of_which_ffmpeg_reads_only_the_first(load, codec, container):
+    first, second = encoded(codec, container), encoded(codec, container, RATE, "stereo")
+    assert_close(load(first + second), np.concatenate([load(first), load(second)]), 0.01)
+    assert load(first + second[:-700]) == "truncated"
+
+
+def test_samples_that_spell_a_tag_are_samples(load):
+    samples = np.concatenate([SAMPLES[:-64], np.frombuffer(b"TAG\0", np.int16), SAMPLES[-62:]])
+    soundfile.write(file := io.BytesIO(), samples, RATE, format="wav")
+    np.testing.assert_array_equal(load(file.getvalue()), samples)
+    assert load(file.getvalue()[:-1000] + b"TAG".ljust(128)) == "truncated"
