@@ -290,3 +290,19 @@ def test_samples_that_spell_a_tag_are_samples(load):
     soundfile.write(file := io.BytesIO(), samples, RATE, format="wav")
     np.testing.assert_array_equal(load(file.getvalue()), samples)
     assert load(file.getvalue()[:-1000] + b"TAG".ljust(128)) == "truncated"
+
+
+@pytest.mark.parametrize(("first", "is_read"), [(0, True), (20, False)])
+def test_a_program_stream_that_was_cut_where_ffmpeg_finds_false_frames(load, first, is_read):
+    with av.open(io.BytesIO(encoded("mp2", "mp2", 48000))) as source:
+        packets = [packet for packet in source.demux() if packet.size]
+        with av.open(target := io.BytesIO(), "w", format="mpeg") as file:
+            track = file.add_stream_from_template(source.streams[0])
+            for number, whole in enumerate(packets):
+                # The header of a 96-byte frame, as the samples in half a frame may spell it.
+                scraps = (b"\1" * 20 + b"\xff\xfd\x14\xc4" + b"\1" * 92) * 4 * (number == first)
+                packet = av.Packet(scraps + bytes(whole))
+                packet.pts, packet.dts, packet.time_base, packet.stream = whole.pts, whole.dts, whole.time_base, track
+                file.mux(packet)
+    result = load(target.getvalue(), sample_rate=48000)
+    assert len(result) == 1152 * len(packets) if is_read else result == "corrupt"

@@ -94,7 +94,7 @@ def decode_frames(container: InputContainer, track: av.AudioStream, least_bytes:
     is_stream = track.codec_context.codec.canonical_name in _BYTE_STREAMS or kind in ("aac", "mpegts")
     errors: list[av.FFmpegError] = []
     last, last_time = None, None
-    count, is_at_end, has_skipped = 0, False, False
+    count, scrap_bytes, is_at_end, has_skipped = 0, 0, False, False
     for packet in _packets(container, track, least_bytes):
         if is_at_end and packet.size:
             raise errors[-1]
@@ -102,7 +102,10 @@ def decode_frames(container: InputContainer, track: av.AudioStream, least_bytes:
             frames = decode(packet)
         except av.FFmpegError as error:
             errors.append(error)
-            is_first = is_stream and not count and len(errors) <= _MOST_FIRST_SCRAPS
+            scrap_bytes += packet.size
+            # In a program stream, FFmpeg can follow false headers for several packets before it finds a frame.
+            is_brief = len(errors) <= _MOST_FIRST_SCRAPS or (kind == "mpeg" and scrap_bytes <= 2 * _LONGEST_SCRAP)
+            is_first = is_stream and not count and is_brief
             # A WAV file is padded to an even length.
             is_last = (is_stream and kind not in _BARE and packet.size <= _LONGEST_SCRAP) or packet.size == 1
             if isinstance(error, MemoryError) or not (is_first or is_last):
