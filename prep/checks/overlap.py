@@ -186,7 +186,7 @@ def _add_near_matches(corpus: Corpus, partners: np.ndarray) -> None:
     "warning",
     [columns.TEXT],
     "Training sentences in an evaluation split",
-    "A model that has learnt a sentence by heart need not hear it. With fixed prompts, this may be by design.",
+    "A model that has learnt a sentence by heart can ignore the audio. With fixed prompts, this may be by design.",
     is_leak=True,
 )
 def text_leak(corpus: Corpus) -> Finding:

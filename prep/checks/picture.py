@@ -13,8 +13,8 @@ _LEAST_FROZEN_FRAMES = 5  # for a shorter row in which nothing moves at all
 @check(
     "warning",
     [columns.SOURCE_SECONDS, columns.FRAMES],
-    "Sound and picture out of step",
-    "Their lengths or starts differ, so the lips may not match the sound. Check the frame rate and the cut.",
+    "Audio and video out of step",
+    "Their lengths or starts differ, so the lips may not match the audio. Check the frame rate and the cut.",
 )
 def av_drift(corpus: Corpus) -> Finding:
     if corpus.has(columns.DRIFT):
@@ -24,7 +24,7 @@ def av_drift(corpus: Corpus) -> Finding:
     gap = np.abs(drift).round(6)
 
     def describe(row: int) -> str:
-        return f"it has {gap[row]:.2f} s of " + ("sound with no picture" if drift[row] > 0 else "picture with no sound")
+        return f"it has {gap[row]:.2f} s of " + ("audio with no video" if drift[row] > 0 else "video with no audio")
 
     return Finding(gap > _DRIFT, describe, gap)
 
@@ -33,7 +33,7 @@ def av_drift(corpus: Corpus) -> Finding:
     "error",
     [columns.STILL],
     "Frozen video",
-    "The picture stands still, as after dropped frames or with a photograph, so there are no lips to read.",
+    "The video stands still, as after dropped frames or with a photograph, so there are no lips to read.",
 )
 def frozen_video(corpus: Corpus) -> Finding:
     still, frames, fps = map(corpus.numbers, (columns.STILL, columns.FRAMES, columns.FPS))

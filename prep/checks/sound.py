@@ -24,7 +24,7 @@ _DURATION_GAP = 0.2  # seconds; more than rounding and a codec's padding
     "warning",
     [columns.CLIPPED],
     "Clipped audio",
-    "The loudest sounds are cut off flat, which distorts them. A lower gain afterwards does not undo it.",
+    "The loudest peaks are cut off flat, which distorts them. A lower gain afterwards does not undo it.",
 )
 def clipped(corpus: Corpus) -> Finding:
     share = corpus.numbers(columns.CLIPPED)
@@ -52,7 +52,7 @@ def silent(corpus: Corpus) -> Finding:
 
     def describe(row: int) -> str:
         if not sounding[row]:
-            return "it holds no sound at all"
+            return "it holds only digital silence"
         if level[row] < _LOST_DB:
             return f"its loudest moment is at {level[row]:.0f} dBFS"
         if speech[row] == 0:
@@ -63,7 +63,7 @@ def silent(corpus: Corpus) -> Finding:
 
 
 def spoken_seconds(corpus: Corpus) -> np.ndarray:
-    """Each row's length without its pauses. After a loud bang, speech is too far down to count as sound by level."""
+    """Each row's length without its pauses. After a loud bang, speech is too far down for its level to show it."""
     by_level = corpus.numbers(columns.SOUNDING) * corpus.numbers(columns.SOURCE_SECONDS)
     clear = corpus.numbers(columns.SPEECH)
     return np.minimum(np.where(clear > by_level, _SPEECH_PER_CLEAR_SECOND * clear, by_level), corpus.seconds)
@@ -73,7 +73,7 @@ def spoken_seconds(corpus: Corpus) -> np.ndarray:
     "warning",
     [columns.BANDWIDTH],
     "Upsampled audio",
-    "The upper frequencies are empty, as after a telephone line. That suits a model only if it will hear such audio.",
+    "The upper frequencies are empty, as after a telephone line. That suits a model only if meant for such audio.",
 )
 def upsampled(corpus: Corpus) -> Finding:
     rate, source_rate = corpus.numbers(columns.SAMPLE_RATE), corpus.numbers(columns.SOURCE_RATE)
@@ -125,7 +125,7 @@ def duration_mismatch(corpus: Corpus) -> Finding:
     "warning",
     [columns.DURATION],
     "Rows too long to train on",
-    "They fit no batch, and most models hear 30 s at a time. Cut the recordings into rows: list each utterance in a "
+    "They fit no batch, and most models take 30 s at a time. Cut the recordings into rows: list each utterance in a "
     "manifest, with its `offset` and `duration`. The times can come from voice activity, where you segment audio "
     "that has no text, or from forced alignment, where you align it to its transcript. prep does neither itself.",
 )
@@ -138,7 +138,7 @@ def long_rows(corpus: Corpus) -> Finding:
     "note",
     [columns.SOURCE_CODEC],
     "Mixed formats",
-    "All are loaded at one rate, in mono. But the odd ones may come from elsewhere, and a model can hear a codec.",
+    "All are loaded at one rate, in mono. But the odd ones may come from elsewhere, and a model can learn a codec.",
     suggests_dropping=False,
 )
 def mixed_formats(corpus: Corpus) -> Finding:

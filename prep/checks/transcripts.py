@@ -52,8 +52,8 @@ class _Pace(NamedTuple):
 
 
 _WHOLE = _Clock("second", 0.16, _PAUSES, 12)
-# Pauses vary more than speech does, so this shows smaller faults. But noise in a pause counts as sound.
-_SPOKEN = _Clock("second of sound", 0.24, _PAUSES / 2, 20)
+# Pauses vary more than speech does, so this shows smaller faults. But noise in a pause counts as non-silent.
+_SPOKEN = _Clock("second of speech", 0.24, _PAUSES / 2, 20)
 
 
 def letters_per_second(corpus: Corpus) -> np.ndarray:
@@ -225,10 +225,10 @@ def _to_spell(options: Mapping[str, Any], kind: str | None, in_training: bool) -
     "error",
     [columns.MISMATCH],
     "Transcripts that do not match the audio",
-    "A speech recogniser heard something else. Listen to a few: the transcripts may be swapped or shifted by a line.",
+    "The ASR hypothesis is far from them. Listen to a few: the transcripts may be swapped or shifted by a line.",
 )
 def transcript_mismatch(corpus: Corpus) -> Finding:
     mask, cer, wer = corpus.numbers(columns.MISMATCH) == 1, corpus.numbers(columns.CER), corpus.numbers(columns.WER)
     is_most = 2 * np.count_nonzero(mask) > np.count_nonzero(~np.isnan(cer))
     remark = "Most rows differ, so check that the model knows their language." if is_most else ""
-    return Finding(mask, lambda row: f"CER {cer[row]:.2f} and WER {wer[row]:.2f} against what was heard", cer, remark)
+    return Finding(mask, lambda row: f"CER {cer[row]:.2f} and WER {wer[row]:.2f} against the hypothesis", cer, remark)

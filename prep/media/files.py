@@ -124,7 +124,7 @@ class MediaFile:
 
     @cached_property
     def frames(self) -> list[bytes]:
-        """The encoded pictures of a folder, in natural order."""
+        """The encoded images of a folder, in natural order."""
         # A frame is so small that a file object would cost as much as reading it.
         return [_read_whole(f"{self.path}/{name}") for name in sorted(frame_names(self.path), key=natural_key)]
 
@@ -132,8 +132,8 @@ class MediaFile:
         hasher = xxhash.xxh3_128()
         if self.member is None and self.is_folder:
             hasher.update(b"frames")
-            for picture in self.frames:
-                hasher.update(xxhash.xxh3_128_digest(picture))
+            for image in self.frames:
+                hasher.update(xxhash.xxh3_128_digest(image))
         elif self.data is not None:
             hasher.update(self.data)
         else:

@@ -1,11 +1,11 @@
-"""The one clock that a file's sound and picture are both placed on."""
+"""The one clock that a file's audio and video are both placed on."""
 
 from av.container import InputContainer
 from av.stream import Discard, Stream
 
 from prep.media.tracks import audio_track, video_track
 
-# Sound that starts this many seconds before the picture, or fewer, is the encoder's run-up.
+# Audio that starts this many seconds before the video, or fewer, is encoder delay.
 _LONGEST_PRIMING = 0.13
 
 
@@ -22,6 +22,6 @@ def start_of(stream: Stream) -> float:
 
 
 def time_zero(container: InputContainer) -> float:
-    """The timestamp that a manifest's offsets count from: where the earlier of sound and picture starts."""
+    """The timestamp that a manifest's offsets count from: where the earlier of audio and video starts."""
     starts = [start_of(track) for track in (video_track(container), audio_track(container)) if track is not None]
     return starts[0] if starts[0] - starts[-1] <= _LONGEST_PRIMING else starts[-1]

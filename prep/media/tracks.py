@@ -10,7 +10,7 @@ from prep.errors import Unreadable
 
 LanguageCode = Callable[[str], str | None]
 
-_PICTURES = Disposition.attached_pic | Disposition.timed_thumbnails
+_COVER_ART = Disposition.attached_pic | Disposition.timed_thumbnails
 _ASIDES = Disposition.comment | Disposition.visual_impaired | Disposition.descriptions | Disposition.dependent
 # What Matroska writers give as the duration of one frame is under a quarter of a second.
 _MOMENTS = ("00:00:00.0", "00:00:00.1", "00:00:00.20")
@@ -26,7 +26,7 @@ def _is_still(track: av.VideoStream) -> bool:
 
 def video_track(container: InputContainer) -> av.VideoStream | None:
     """The default track, or else the first. Cover art is none, and a thumbnail counts only if it is alone."""
-    tracks = [track for track in container.streams.video if not track.disposition & _PICTURES]
+    tracks = [track for track in container.streams.video if not track.disposition & _COVER_ART]
     if len(tracks) < 2:
         return next(iter(tracks), None)
     return min(tracks, key=lambda track: (_is_still(track), not _is_default(track), track.codec_context is None))

@@ -17,20 +17,20 @@ Media = Callable[[int, str], np.ndarray]
 """From a row's position and `audio` or `video` to the array as users see it."""
 
 _LONGEST_CLIP = 15.0
-# Seconds of sound on a page, at 21 KB each. In between, the page takes about 2% of what the version's media does.
-_LEAST_SOUND, _MOST_SOUND, _MEDIA_BYTES_PER_SECOND = 100, 270, 1 << 20
+# Seconds of audio on a page, at 21 KB each. In between, the page takes about 2% of what the version's media does.
+_LEAST_AUDIO, _MOST_AUDIO, _MEDIA_BYTES_PER_SECOND = 100, 270, 1 << 20
 _LONGEST_TEXT = 600
 
 
 class Examples:
     def __init__(self, corpus: Corpus, media: Media, rows: list[int]) -> None:
-        """`rows` are all that will be shown, so that they can share the room for sound."""
+        """`rows` are all that will be shown, so that they can share the room for audio."""
         self._corpus, self._media = corpus, media
         self._loaded = [
             name for name in (columns.AUDIO, columns.VIDEO) if name in reference_columns(corpus.rows.schema)
         ]
         size = sum(pc.sum(pc.struct_field(corpus.rows[name], "size")).as_py() or 0 for name in self._loaded)
-        room = min(max(size / _MEDIA_BYTES_PER_SECOND, _LEAST_SOUND), _MOST_SOUND)
+        room = min(max(size / _MEDIA_BYTES_PER_SECOND, _LEAST_AUDIO), _MOST_AUDIO)
         self._longest = _LONGEST_CLIP
         while np.fmin(corpus.seconds[rows], self._longest).sum() > room and self._loaded:
             self._longest *= 0.9
@@ -51,9 +51,9 @@ class Examples:
             tag("p.detail", f"{detail[0].upper()}{detail[1:_LONGEST_TEXT]}.") if detail else None,
             words,
         )
-        return tag("div.example", about, tag("div.media", self._pictures(row)) if self._loaded else None)
+        return tag("div.example", about, tag("div.media", self._previews(row)) if self._loaded else None)
 
-    def _pictures(self, row: int) -> Iterator[Content]:
+    def _previews(self, row: int) -> Iterator[Content]:
         from prep.report import clips
 
         value = self._corpus.value
@@ -63,10 +63,10 @@ class Examples:
         if columns.AUDIO in self._loaded:
             rate = value(columns.SAMPLE_RATE, row)
             samples = self._media(row, columns.AUDIO)[: round(self._longest * rate)]
-            picture = tag("img", src=data_url("image/jpeg", clips.spectrogram(samples)), alt="Spectrogram")
+            image = tag("img", src=data_url("image/jpeg", clips.spectrogram(samples)), alt="Spectrogram")
             is_cut = self._corpus.seconds[row] > self._longest
             scale = f"0 to {rate / 2000:g} kHz" + f" · first {self._longest:.1f} s" * bool(is_cut)
-            yield tag("div.spectrogram", picture, tag("i"), tag("small", scale))
+            yield tag("div.spectrogram", image, tag("i"), tag("small", scale))
             yield tag(
                 "audio", controls="", preload="metadata", src=data_url("audio/wav", clips.playable(samples, rate))
             )
@@ -78,27 +78,27 @@ def _marked(text: str, pattern: str) -> Content:
 
 
 def _as_scored(corpus: Corpus, row: int) -> tuple[str, str]:
-    """The row's transcript and what was heard, in the form in which `transcribe` compares them."""
+    """The row's transcript and hypothesis, in the form in which `transcribe` compares them."""
     from prep.stages._scoring import comparable, recorded_text_stages, row_languages
 
     values, stages = corpus.rows.slice(row, 1), recorded_text_stages(corpus.pipeline.get("stages", ()))
     languages = row_languages(values, stages, (corpus.options("transcribe") or {}).get("language"))
     try:
-        heard = comparable(values[columns.HYPOTHESIS], languages, stages)
+        hypothesis = comparable(values[columns.HYPOTHESIS], languages, stages)
     except PrepError:  # the version may have been built where more extras are installed
-        heard = comparable(values[columns.HYPOTHESIS], languages, ())
-    return comparable(values[columns.TEXT], languages, ())[0].as_py() or "", heard[0].as_py() or ""
+        hypothesis = comparable(values[columns.HYPOTHESIS], languages, ())
+    return comparable(values[columns.TEXT], languages, ())[0].as_py() or "", hypothesis[0].as_py() or ""
 
 
 def word_diff(corpus: Corpus, row: int, longest: int = _LONGEST_TEXT) -> Iterator[tuple[str, str]]:
-    """Runs of words, as `equal`, `missing` from what was heard, or `added` in it."""
+    """Runs of words, as `equal`, `missing` from the hypothesis, or `added` in it."""
     from itertools import groupby
 
     from prep.text.error_rates import align_words
     from prep.text.words import mixed_words
 
-    said, heard = (" ".join(mixed_words(side[:longest])) for side in _as_scored(corpus, row))
-    for is_equal, run in groupby(align_words(said, heard), lambda word: word.kind == "equal"):
+    reference, hypothesis = (" ".join(mixed_words(side[:longest])) for side in _as_scored(corpus, row))
+    for is_equal, run in groupby(align_words(reference, hypothesis), lambda word: word.kind == "equal"):
         _, *sides = (" ".join(filter(None, side)) for side in zip(*run, strict=True))
         kinds = ["equal"] if is_equal else ["missing", "added"]
         yield from ((kind, words) for kind, words in zip(kinds, sides, strict=False) if words)

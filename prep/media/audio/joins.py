@@ -26,7 +26,7 @@ def joined_files(file: MediaFile, header: Header) -> list[Header]:
         elif _BARE_FRAME.match(read_at(stream, 0, 2)):
             reached = 0
             for position in find_all(stream, _ID3):
-                # A tag's picture may hold a tag.
+                # A tag's cover art may hold a tag.
                 if position > reached:
                     joins.append(position)
                     rest = Extent(position, stop - start)

@@ -27,8 +27,8 @@ _LOWEST_HZ = 150
 _FADE = np.hanning(129)[:64].astype(np.float32)
 _PIECE_PERIODS = 64  # a megabyte of floats at 16 kHz
 _ONES = np.ones(_PIECE_PERIODS + 1, np.float32)
-_LEAST_FINGERPRINTED = 0.4  # seconds; two shorter sounds can be alike by chance
-_LOUDEST_FRAMES = 3  # a tenth of a second, so that a click is not sound
+_LEAST_FINGERPRINTED = 0.4  # seconds; two shorter clips can be alike by chance
+_LOUDEST_FRAMES = 3  # a tenth of a second, so that a click does not set the level
 _SOUNDING = 10 ** (-35 / 10)
 _OFFSET_POWER = 0.01  # of the loudest frames; a constant offset under it disturbs no measure
 # Hiss or hum: the loudest frames have under this many times the median's power. Louder or shorter, it may be a vowel.
@@ -57,7 +57,7 @@ def measure(samples: np.ndarray, rate: int) -> Measures:
     spectrum = np.fft.rfft(wrapped, norm="forward")  # with no scaling, NumPy works in double precision
     offset, ascending = float(spectrum[0].real) * period / len(samples), np.sort(frames)
     if offset**2 > _OFFSET_POWER * ascending[-min(_LOUDEST_FRAMES, len(frames))]:
-        # It is no sound, and the steps at its ends would drown the spectrum of a quiet row.
+        # A DC offset is inaudible, and the steps at its ends would drown the spectrum of a quiet row.
         wrapped, frames = _wrap(samples - np.float32(samples.mean(dtype=np.float64)), period)
         spectrum, ascending = np.fft.rfft(wrapped, norm="forward"), np.sort(frames)
     loud = float(ascending[-min(_LOUDEST_FRAMES, len(frames))])

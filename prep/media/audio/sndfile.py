@@ -33,14 +33,14 @@ class _SoundFile(soundfile.SoundFile):
         return False
 
 
-def _read(sound: _SoundFile, count: int, surplus: int | None = None) -> Blocks:
+def _read(handle: _SoundFile, count: int, surplus: int | None = None) -> Blocks:
     """With a `surplus`, `count` is only an estimate, and too high by less than that if nothing was skipped."""
-    dtype = "int16" if sound.sample_format in _FITS_INT16 else "float32"
+    dtype = "int16" if handle.sample_format in _FITS_INT16 else "float32"
     done = 0
     while done < count:
-        block = np.empty((min(BLOCK_FRAMES, count - done), sound.channels), dtype)
+        block = np.empty((min(BLOCK_FRAMES, count - done), handle.channels), dtype)
         try:
-            block = sound.read(out=block)
+            block = handle.read(out=block)
         except soundfile.LibsndfileError as error:
             raise Unreadable("corrupt", f"it is damaged or cut short ({error.error_string})") from None
         if not len(block):
@@ -48,16 +48,16 @@ def _read(sound: _SoundFile, count: int, surplus: int | None = None) -> Blocks:
         done += len(block)
         yield block
     if surplus is None:
-        check_length(done, count, sound.samplerate)
+        check_length(done, count, handle.samplerate)
     elif not 0 < count - done < surplus:
         raise Refused
 
 
-def _mp3_surplus(sound: _SoundFile, header: Header) -> int:
+def _mp3_surplus(handle: _SoundFile, header: Header) -> int:
     """A frame more than the estimate's own error: it counts tags, and the padding bytes of 44.1 kHz, as audio."""
     start, stop = header.extent or (0, 1)
-    share = start / stop + (0.005 if sound.samplerate % 11025 == 0 else 0)
-    return (1152 if sound.samplerate >= 32000 else 576) + round(sound.frames * share)
+    share = start / stop + (0.005 if handle.samplerate % 11025 == 0 else 0)
+    return (1152 if handle.samplerate >= 32000 else 576) + round(handle.frames * share)
 
 
 @contextmanager
@@ -76,20 +76,20 @@ def _raw(file: MediaFile, header: Header) -> Iterator[int | BinaryIO]:
 def open_sndfile(file: MediaFile, header: Header) -> Iterator[AudioStream]:
     with ExitStack() as stack:
         try:
-            sound = stack.enter_context(_SoundFile(stack.enter_context(_raw(file, header)), closefd=False))
+            handle = stack.enter_context(_SoundFile(stack.enter_context(_raw(file, header)), closefd=False))
         except soundfile.LibsndfileError:
             raise Refused from None
-        if sound.sample_format == "OPUS" and sound.samplerate == 48000:
+        if handle.sample_format == "OPUS" and handle.samplerate == 48000:
             # FFmpeg gives the same samples, faster. At lower rates it is slower, since it cannot decode to them.
             raise Refused
-        if sound.sample_format.startswith(("MPEG", "GSM")) and header.kind == "pcm" and sound.format == "WAV":
+        if handle.sample_format.startswith(("MPEG", "GSM")) and header.kind == "pcm" and handle.format == "WAV":
             # libsndfile misjudges the length of these in a WAV file.
             raise Refused
 
         def read_all() -> Blocks:
-            surplus = _mp3_surplus(sound, header) if header.kind == "mp3" and not header.states_length else None
+            surplus = _mp3_surplus(handle, header) if header.kind == "mp3" and not header.states_length else None
             try:
-                yield from _read(sound, sound.frames, surplus)
+                yield from _read(handle, handle.frames, surplus)
             except Unreadable:
                 # An Ogg file's pages were checked, so what is missing is a pause that was left out.
                 if header.kind == "ogg" or surplus:
@@ -98,7 +98,7 @@ def open_sndfile(file: MediaFile, header: Header) -> Iterator[AudioStream]:
 
         def read_range(start: int, stop: int) -> Blocks:
             # A handle of its own, because libFLAC does not recover from a damaged frame.
-            with _raw(file, header) as handle, _SoundFile(handle, closefd=False) as part:
+            with _raw(file, header) as raw, _SoundFile(raw, closefd=False) as part:
                 try:
                     part.seek(start)
                 except soundfile.LibsndfileError:
@@ -106,16 +106,16 @@ def open_sndfile(file: MediaFile, header: Header) -> Iterator[AudioStream]:
                 yield from _read(part, stop - start)
 
         coding: Coding = "integer"
-        if header.kind in ("mp3", "ogg") or sound.sample_format.startswith("MPEG"):
+        if header.kind in ("mp3", "ogg") or handle.sample_format.startswith("MPEG"):
             coding = "lossy"
-        elif sound.sample_format in ("FLOAT", "DOUBLE"):
+        elif handle.sample_format in ("FLOAT", "DOUBLE"):
             coding = "float"
         yield AudioStream(
-            rate=sound.samplerate,
-            channels=sound.channels,
-            codec=header.kind if header.kind in ("flac", "mp3") else sound.sample_format.lower(),
+            rate=handle.samplerate,
+            channels=handle.channels,
+            codec=header.kind if header.kind in ("flac", "mp3") else handle.sample_format.lower(),
             coding=coding,
-            frames=sound.frames,
+            frames=handle.frames,
             read_all=read_all,
-            read_range=read_range if sound.sample_format in _SEEKS_EXACTLY else None,
+            read_range=read_range if handle.sample_format in _SEEKS_EXACTLY else None,
         )

@@ -90,7 +90,7 @@ class WaveformBuilder:
         return total
 
     def channel_to_take_instead(self) -> int | None:
-        """The first channel that carries sound, if the channels cancelled."""
+        """The first channel that carries a signal, if the channels cancelled."""
         if self._channel is not None or not self._sum_energy < _CANCELLING * self._channel_energy.sum() < math.inf:
             return None
         return int(np.argmax(self._channel_energy >= 0.1 * self._channel_energy.max()))

@@ -1,1 +1,1 @@
-"""Frames from video files and from folders of pictures, placed in time, cropped and resized."""
+"""Frames from video files and from folders of images, placed in time, cropped and resized."""

@@ -42,9 +42,9 @@ class Clip:
     longest_hold: float
     """The most seconds that one source frame fills."""
     picture_delay: float
-    """Seconds of the row before the picture starts."""
+    """Seconds of the row before the video starts."""
     sound_delay: float
-    """Seconds of the row before the file's own sound starts."""
+    """Seconds of the row before the file's own audio starts."""
 
 
 @contextmanager
@@ -83,7 +83,7 @@ class _Row:
             return
         try:
             if due - self.filled > LONGEST_HOLD * self.fps:
-                raise Unreadable("corrupt", f"its picture stands still for over {LONGEST_HOLD} s, up to {end:.2f} s")
+                raise Unreadable("corrupt", f"its video stands still for over {LONGEST_HOLD} s, up to {end:.2f} s")
             if due > MAX_ROW_SECONDS * self.fps + 1:
                 self.span.check_not_too_long(end)
             if not self.filled:
@@ -109,7 +109,7 @@ class _Row:
         except Unreadable as error:
             return error
         hold = self.most_repeats / self.fps
-        delays = (max(0.0, start - offset) for start in (source.first_shown or source.start, source.sound_start))
+        delays = (max(0.0, start - offset) for start in (source.first_shown or source.start, source.audio_start))
         return Clip(values, self.filled, self.size, source.rate, source.is_folder, hold, *delays)
 
 

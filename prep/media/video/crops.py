@@ -50,7 +50,7 @@ class FixedCrop(Crop):
 
 
 class TrackedCrop(Crop):
-    """Follows the sightings of a `Track`."""
+    """Follows the detections of a `Track`."""
 
     def __init__(self, size: Size, rgb: bool, squares: np.ndarray, turns: int, scale: float) -> None:
         super().__init__(size, rgb)
@@ -86,9 +86,9 @@ class MarkedCrop(Crop):
     def finish(self, last_number: int, is_whole: bool) -> Rendered:
         given, needed = len(self._marks.regions), last_number + 1 - self._base
         if given > 1 and (is_whole or self._per_row) and abs(needed - given) > _COUNT_TOLERANCE:
-            raise Unreadable("bad_marks", f"it has {needed} frames, and marks for {given}")
+            raise Unreadable("bad_marks", f"it has {needed} frames, and boxes or landmarks for {given}")
         if given > 1 and needed - given > _COUNT_TOLERANCE:
-            detail = f"the segment ends at frame {needed}, and there are marks for {given}"
+            detail = f"the segment ends at frame {needed}, and there are boxes or landmarks for {given}"
             raise Unreadable("bad_marks", f"{detail}; if they cover only the segment, set `per: row`")
         is_given = self._marks.is_given[self._first - self._base : needed]
         gap = longest_gap(np.flatnonzero(is_given), len(is_given))

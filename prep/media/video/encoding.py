@@ -8,7 +8,7 @@ import av
 import numpy as np
 from av.container import OutputContainer
 
-# Players show tiny pictures as they are, so those are enlarged to about this many pixels.
+# Players show tiny frames as they are, so those are enlarged to about this many pixels.
 _PLAYABLE_SIDE = 288
 _PLAYABLE_RATE = 48000
 # With nothing to lose, a better search would take twice as long to save 7%.
@@ -21,26 +21,26 @@ _NO_COLOUR = 128
 def write_video(file: BinaryIO, video: np.ndarray, fps: float, crf: int) -> None:
     """`video` is uint8 of (frames, channels, height, width). A `crf` of 0 loses only the rounding of colours."""
     with av.open(file, "w", format="mp4") as container:
-        container.mux(list(_picture_packets(container, video, fps, crf)))
+        container.mux(list(_video_packets(container, video, fps, crf)))
 
 
 def write_playable(file: BinaryIO, video: np.ndarray | None, fps: float, audio: np.ndarray | None, rate: int) -> None:
     with av.open(file, "w", format="mp4") as container:
         packets: list[av.Packet] = []
-        sound = None if audio is None else container.add_stream("aac", rate=_PLAYABLE_RATE, layout="mono")
+        track = None if audio is None else container.add_stream("aac", rate=_PLAYABLE_RATE, layout="mono")
         if video is not None:
             # An even factor gives even sides, without which few players open it.
             zoom = 2 * max(1, _PLAYABLE_SIDE // (2 * max(video.shape[2:])))
             is_fit = min(video.shape[2:]) >= _PLAYABLE_SIDE and not any(side % 2 for side in video.shape[2:])
-            packets += _picture_packets(container, video, fps, 16, 1 if is_fit else zoom)
-        if sound is not None and audio is not None:
+            packets += _video_packets(container, video, fps, 16, 1 if is_fit else zoom)
+        if track is not None and audio is not None:
             block = av.AudioFrame.from_ndarray(audio[None], format="fltp", layout="mono")
             block.sample_rate, block.time_base, block.pts = rate, Fraction(1, rate), 0
-            packets += [*sound.encode(block), *sound.encode()]
+            packets += [*track.encode(block), *track.encode()]
         container.mux(sorted(packets, key=lambda packet: (packet.dts or 0) * (packet.time_base or 0)))
 
 
-def _picture_packets(
+def _video_packets(
     container: OutputContainer, video: np.ndarray, fps: float, crf: int, zoom: int = 1
 ) -> Iterator[av.Packet]:
     options = {"crf": str(crf), "preset": "veryfast"} if crf else _LOSSLESS

@@ -1,4 +1,4 @@
-"""One picture, from any source, as a viewer would see it."""
+"""One frame, from any source, as a viewer would see it."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -47,7 +47,7 @@ class Frame(ABC):
         return 1 / self.stored_aspect if self.orientation.transpose else self.stored_aspect
 
     def render(self, size: Size, rgb: bool, box: Box | None = None) -> np.ndarray:
-        """`box`, or else the whole upright picture, as uint8 of `size`, with a last axis of 3 if `rgb`."""
+        """`box`, or else the whole upright frame, as uint8 of `size`, with a last axis of 3 if `rgb`."""
         if self.orientation is UPRIGHT:
             return self.render_stored(size, rgb, box)
         transpose, flip_rows, flip_columns = self.orientation
@@ -70,8 +70,8 @@ class FrameSource(ABC):
     """When the stream starts."""
     first_shown: float | None = None
     """When its first frame appears, which is later if it was cut between key frames. Known once one was read."""
-    sound_start: float = 0.0
-    """When the file's own sound begins."""
+    audio_start: float = 0.0
+    """When the file's own audio begins."""
     rate: float
     """Frames per second, on average."""
     stated_seconds: float = 0.0

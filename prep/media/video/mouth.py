@@ -1,4 +1,4 @@
-"""Where the mouth is in each frame, from sparse and noisy sightings."""
+"""Where the mouth is in each frame, from sparse and noisy detections."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ _POSITION_SMOOTHING = 0.16
 _SIZE_SMOOTHING = 0.6
 # Smoothing moves the crop by at most this share of its side, so that it keeps up with a quick nod.
 _LEASH = 0.04
-# Between neighbouring sightings, a move of this many sides or a size change of this factor is a cut.
+# Between neighbouring detections, a move of this many sides or a size change of this factor is a cut.
 _CUT_MOVE = 0.5
 _CUT_ZOOM = 1.35
 

@@ -25,7 +25,7 @@ _ORIENTATIONS = {
 }
 # A JPEG is decoded smaller by each factor if it is to shrink at least this many times. The filter does the rest.
 _REDUCTIONS = {8: 32, 4: 16, 2: 4}
-# Switching between decoding and scaling costs about as much as scaling a small picture, so those go in bursts.
+# Switching between decoding and scaling costs about as much as scaling a small image, so those go in bursts.
 _BURST_FRAMES = 128
 _SMALL_PIXELS = 1 << 15
 
@@ -37,7 +37,7 @@ def _may_have_exif(jpeg: bytes) -> bool:
 
 @lru_cache(maxsize=16)
 def _reduction(stored: Size, wanted: Size) -> tuple[Size, Box | None]:
-    """The size to decode a JPEG at, and the picture's extent in it."""
+    """The size to decode a JPEG at, and the image's extent in it."""
     shrink = min(stored[0] / wanted[0], stored[1] / wanted[1])
     # Below 64 pixels, the decoder may reach a size by another factor.
     factor = next((each for each, least in _REDUCTIONS.items() if shrink >= least and min(stored) >= 64), 1)
@@ -47,8 +47,8 @@ def _reduction(stored: Size, wanted: Size) -> tuple[Size, Box | None]:
     return (math.ceil(height), math.ceil(width)), Box(0, 0, width, height)
 
 
-class Picture(Frame):
-    """An encoded picture. It is decoded only if it is rendered."""
+class ImageFrame(Frame):
+    """An encoded image. It is decoded only if it is rendered."""
 
     _ready: np.ndarray | None = None
 
@@ -56,7 +56,7 @@ class Picture(Frame):
         self.number = number
         self._data = data
         self._is_jpeg = data.startswith(b"\xff\xd8")
-        # Kept until the picture is used, so that it costs only the rows that hold it.
+        # Kept until the image is used, so that it costs only the rows that hold it.
         self._fault: object = None
         try:
             if self._is_jpeg and not _may_have_exif(data):
@@ -74,7 +74,7 @@ class Picture(Frame):
         try:
             image = Image.open(io.BytesIO(self._data), formats=("JPEG", "PNG", "BMP", "WEBP"))
         except Image.UnidentifiedImageError:
-            raise ValueError("it is not a picture" if self._data else "it has no bytes") from None
+            raise ValueError("it is not an image" if self._data else "it has no bytes") from None
         except Image.DecompressionBombError as error:
             raise ValueError(error) from None
         self._image = image
@@ -106,19 +106,19 @@ class Picture(Frame):
             raise self._damaged(error) from None
 
     @staticmethod
-    def render_ahead(pictures: list["Picture"], size: Size, rgb: bool) -> None:
+    def render_ahead(images: list["ImageFrame"], size: Size, rgb: bool) -> None:
         """Only for small, upright JPEGs of one size. After it, they can be rendered in no other way."""
-        if not all(each._is_jpeg and not each._fault and each.orientation is UPRIGHT for each in pictures):
+        if not all(each._is_jpeg and not each._fault and each.orientation is UPRIGHT for each in images):
             return
-        stored = pictures[0]._size
+        stored = images[0]._size
         least, reduced = _reduction(stored, size)
-        if max(math.prod(least), math.prod(size)) > _SMALL_PIXELS or any(each._size != stored for each in pictures):
+        if max(math.prod(least), math.prod(size)) > _SMALL_PIXELS or any(each._size != stored for each in images):
             return
-        # A damaged picture is named when its turn comes.
+        # A damaged image is named when its turn comes.
         with suppress(ValueError):
-            stack = np.array([each._decode_jpeg(least, rgb) for each in pictures])
+            stack = np.array([each._decode_jpeg(least, rgb) for each in images])
             scaled = resample_planes(stack.transpose(0, 3, 1, 2), size, reduced)
-            for each, pixels in zip(pictures, scaled.transpose(0, 2, 3, 1) if rgb else scaled[:, 0], strict=True):
+            for each, pixels in zip(images, scaled.transpose(0, 2, 3, 1) if rgb else scaled[:, 0], strict=True):
                 each._ready = pixels
 
     def _decode_jpeg(self, least: Size, rgb: bool) -> np.ndarray:
@@ -139,33 +139,33 @@ class Picture(Frame):
 class FolderFrames(FrameSource):
     is_folder = True
 
-    def __init__(self, pictures: list[bytes], rate: float) -> None:
-        if not pictures:
+    def __init__(self, images: list[bytes], rate: float) -> None:
+        if not images:
             raise Unreadable("no_frames", "the folder has no JPEG or PNG files")
         self.rate = rate
-        self.stated_seconds = len(pictures) / rate
-        self._pictures = pictures
+        self.stated_seconds = len(images) / rate
+        self._images = images
         self._next = 0
         self._only: tuple[Size, bool] | None = None
-        self._ahead: deque[Picture] = deque()
+        self._ahead: deque[ImageFrame] = deque()
 
     def expect_whole(self, size: Size, rgb: bool) -> None:
         self._only = size, rgb
 
     def skip_to(self, seconds: float) -> None:
-        first = min(math.floor(seconds * self.rate), len(self._pictures)) - 1
+        first = min(math.floor(seconds * self.rate), len(self._images)) - 1
         if first > self._next:
             self._next = first
             self._ahead.clear()
 
     def read(self) -> tuple[Frame, float] | None:
-        if self._next == len(self._pictures):
+        if self._next == len(self._images):
             return None
         if not self._ahead:
-            coming = self._pictures[self._next : self._next + (_BURST_FRAMES if self._only else 1)]
-            burst = [Picture(data, number) for number, data in enumerate(coming, self._next)]
+            coming = self._images[self._next : self._next + (_BURST_FRAMES if self._only else 1)]
+            burst = [ImageFrame(data, number) for number, data in enumerate(coming, self._next)]
             if self._only:
-                Picture.render_ahead(burst, *self._only)
+                ImageFrame.render_ahead(burst, *self._only)
             self._ahead += burst
         self._next += 1
         return self._ahead.popleft(), self._next / self.rate

@@ -19,7 +19,7 @@ class Rendered(NamedTuple):
     pixels: np.ndarray
     """uint8 of (frames, channels, height, width)."""
     unmarked_frames: int = 0
-    """The longest run of source frames that the user's marks leave out."""
+    """The longest run of source frames that the user's boxes or landmarks leave out."""
 
 
 class Pixels:

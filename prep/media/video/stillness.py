@@ -1,11 +1,11 @@
-"""How long a picture stands still."""
+"""How long a video stands still."""
 
 import numpy as np
 
 _SAMPLED_PIXELS = 1024
 # A codec may shift a frozen pixel by one level. A face that keeps still moves some by more within a few frames.
 _NOISE = 1
-# A key frame draws a frozen picture anew. That shifts it by more, once, with nothing in the frames around.
+# A key frame draws a frozen video anew. That shifts it by more, once, with nothing in the frames around.
 _REDRAWN, _AROUND = 12, 5
 
 

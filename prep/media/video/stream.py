@@ -59,7 +59,7 @@ class VideoFrames(FrameSource):
             # Some writers state when the stream ends, and others how long it lasts. This is never more than either.
             self.stated_seconds = stated - max(0.0, start_of(stream))
         if audio := audio_track(container):
-            self.sound_start = max(0.0, start_of(audio) - clock.zero)
+            self.audio_start = max(0.0, start_of(audio) - clock.zero)
 
         keep_only(container, stream)
         self._packets = self._demux(container, stream)

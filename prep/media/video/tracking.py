@@ -25,7 +25,7 @@ _SURELY_UPRIGHT = 0.9
 _BETTER_TURN = 0.04
 
 
-class Sighting(NamedTuple):
+class Detection(NamedTuple):
     confidence: float
     square: np.ndarray
     """The mouth's x and y, and the crop's side."""
@@ -40,7 +40,7 @@ class Track:
     """Quarter turns anticlockwise that put the face upright, where the file does not say so itself."""
 
 
-def _is_near(one: Sighting, other: Sighting, sides: float) -> bool:
+def _is_near(one: Detection, other: Detection, sides: float) -> bool:
     return bool(np.linalg.norm(one.square - other.square) <= sides * min(one.square[2], other.square[2]))
 
 
@@ -53,7 +53,7 @@ class Tracker:
         self._search_every = _SEARCH_SECONDS * fps
         self._passed: list[tuple[Frame, range]] = []
         self._due = self._search_due = self._turns_due = 0.0
-        self._last: Sighting | None = None
+        self._last: Detection | None = None
         self._is_lost = False
         self._has_company = False
         self._rows: list[tuple[float, ...]] = []
@@ -90,11 +90,11 @@ class Tracker:
         self._is_lost = now is None
         self._last = now or self._last
 
-    def _record(self, sighting: Sighting | None, places: range) -> None:
-        if sighting:
-            self._rows += [(place, *sighting.square) for place in places]
+    def _record(self, detection: Detection | None, places: range) -> None:
+        if detection:
+            self._rows += [(place, *detection.square) for place in places]
 
-    def _locate(self, frame: Frame, position: int) -> Sighting | None:
+    def _locate(self, frame: Frame, position: int) -> Detection | None:
         upright = turned(frame, self._turns)
         found = self._measure(upright, self._last) if self._last else None
         if found and position < self._search_due:
@@ -111,8 +111,8 @@ class Tracker:
         self._has_company = len(faces) > 1
         return found or max(faces, key=lambda face: face.square[2], default=None)
 
-    def _try_turns(self, frame: Frame, faces: list[Sighting]) -> list[Sighting]:
-        def best(found: list[Sighting]) -> float:
+    def _try_turns(self, frame: Frame, faces: list[Detection]) -> list[Detection]:
+        def best(found: list[Detection]) -> float:
             return max((face.confidence for face in found), default=0)
 
         if best(faces) >= _SURELY_UPRIGHT:
@@ -124,16 +124,16 @@ class Tracker:
         self._turns = turns
         return others[turns]
 
-    def _search_closer(self, frame: Frame) -> list[Sighting]:
+    def _search_closer(self, frame: Frame) -> list[Detection]:
         """A face that is small in a large frame shows only in a part of it."""
         height, width = frame.size
-        faces: list[Sighting] = []
+        faces: list[Detection] = []
         if max(height, width) > 2 * LONGEST_SIDE:
             for down, across in product((0, 0.3, 0.6), repeat=2):
                 faces = self._search(frame, faces, Box(across * width, down * height, 0.4 * width, 0.4 * height))
         return faces
 
-    def _search(self, frame: Frame, known: Sequence[Sighting] = (), part: Box | None = None) -> list[Sighting]:
+    def _search(self, frame: Frame, known: Sequence[Detection] = (), part: Box | None = None) -> list[Detection]:
         """The known faces and all others, each confirmed in a close-up."""
         height, width = frame.size
         scale = LONGEST_SIDE / max(height, width * frame.aspect)
@@ -146,7 +146,7 @@ class Tracker:
                     faces.append(found)
         return faces
 
-    def _measure(self, frame: Frame, guess: Sighting) -> Sighting | None:
+    def _measure(self, frame: Frame, guess: Detection) -> Detection | None:
         x, y, side = guess.square.tolist()
         height = side * _CLOSE_UP_SIDES
         width = height / frame.aspect
@@ -156,13 +156,13 @@ class Tracker:
         found = [face for face in found if face.confidence >= _CONFIDENT and _is_near(face, guess, 1.0)]
         return min(found, key=lambda face: float(np.linalg.norm(face.square - guess.square)), default=None)
 
-    def _detect(self, frame: Frame, size: tuple[int, int], box: Box | None) -> list[Sighting]:
+    def _detect(self, frame: Frame, size: tuple[int, int], box: Box | None) -> list[Detection]:
         pixels = np.ascontiguousarray(frame.render(size, True, box)[..., ::-1])
         left, top, width, height = box or (0, 0, frame.size[1], frame.size[0])
         scale = (width / size[1], height / size[0])
         faces = self._detector(pixels)
-        sightings = [
-            Sighting(face.confidence, mouth_square(face.lip_points() * scale + (left, top), frame.aspect))
+        detections = [
+            Detection(face.confidence, mouth_square(face.lip_points() * scale + (left, top), frame.aspect))
             for face in faces
         ]
-        return [sighting for sighting in sightings if sighting.square[2] >= 4]
+        return [detection for detection in detections if detection.square[2] >= 4]
