@@ -276,3 +276,33 @@ def test_a_track_that_is_not_there(load):
 def test_a_commentary_is_not_taken_for_the_default(load):
     data = with_tracks("mpegts", ("eng", av.stream.Disposition.visual_impaired), ("eng", 0))
     assert np.abs(np.fft.rfft(load(data)[:RATE])).argmax() == 800
+
+
+@pytest.mark.parametrize(("codec", "container"), [("pcm_s16be", "aiff"), ("aac", "mp4"), ("alac", "mp4")])
+def test_joined_files_of_which_ffmpeg_reads_only_the_first(load, codec, container):
+    first, second = encoded(codec, container), encoded(codec, container, RATE, "stereo")
+    assert_close(load(first + second), np.concatenate([load(first), load(second)]), 0.01)
+    assert load(first + second[:-700]) == "truncated"
+
+
+def test_samples_that_spell_a_tag_are_samples(load):
+    samples = np.concatenate([SAMPLES[:-64], np.frombuffer(b"TAG\0", np.int16), SAMPLES[-62:]])
+    soundfile.write(file := io.BytesIO(), samples, RATE, format="wav")
+    np.testing.assert_array_equal(load(file.getvalue()), samples)
+    assert load(file.getvalue()[:-1000] + b"TAG".ljust(128)) == "truncated"
+
+
+@pytest.mark.parametrize(("first", "is_read"), [(0, True), (20, False)])
+def test_a_program_stream_that_was_cut_where_ffmpeg_finds_false_frames(load, first, is_read):
+    with av.open(io.BytesIO(encoded("mp2", "mp2", 48000))) as source:
+        packets = [packet for packet in source.demux() if packet.size]
+        with av.open(target := io.BytesIO(), "w", format="mpeg") as file:
+            track = file.add_stream_from_template(source.streams[0])
+            for number, whole in enumerate(packets):
+                # The header of a 96-byte frame, as the samples in half a frame may spell it.
+                scraps = (b"\1" * 20 + b"\xff\xfd\x14\xc4" + b"\1" * 92) * 4 * (number == first)
+                packet = av.Packet(scraps + bytes(whole))
+                packet.pts, packet.dts, packet.time_base, packet.stream = whole.pts, whole.dts, whole.time_base, track
+                file.mux(packet)
+    result = load(target.getvalue(), sample_rate=48000)
+    assert len(result) == 1152 * len(packets) if is_read else result == "corrupt"
