@@ -19,7 +19,10 @@ def mfcc_hop(rate: int) -> int:
 
 
 def kaldi_mfcc(samples: np.ndarray, rate: int) -> np.ndarray:
-    """13 coefficients, their deltas and their double deltas, as in fairseq's recipe. Shaped (frames, 39)."""
+    """13 coefficients, their deltas and their double deltas, as in fairseq's recipe. Shaped (frames, 39).
+
+    kaldi-native-fbank gives the same numbers, but takes seven times as long, which doubles a run of `kmeans_units`.
+    """
     window, filters, basis = _tables(rate)
     if len(samples) < len(window):
         return np.zeros((0, 3 * _COEFFICIENTS), np.float32)
@@ -44,14 +47,14 @@ def kaldi_mfcc(samples: np.ndarray, rate: int) -> np.ndarray:
 @cache
 def _tables(rate: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Povey's window, triangles that are straight on the mel scale, and the liftered cosine transform."""
-    from prep.media.audio.spectra import cosine_basis
-
     length = rate * _WINDOW_MS // 1000
     mels = np.log1p(np.fft.rfftfreq(1 << (length - 1).bit_length(), 1 / rate) / 700)
     corners = np.linspace(np.log1p(_LOWEST_HZ / 700), mels[-1], _BANDS + 2)
     filters = np.stack([np.interp(mels, corners[band : band + 3], [0, 1, 0]) for band in range(_BANDS)], axis=1)
     lifter = 1 + _LIFTER / 2 * np.sin(np.pi * np.arange(_COEFFICIENTS) / _LIFTER)
-    window, basis = np.hanning(length) ** 0.85, cosine_basis(_BANDS, _COEFFICIENTS) * lifter
+    dct = np.cos(np.pi / _BANDS * np.outer(np.arange(_BANDS) + 0.5, np.arange(_COEFFICIENTS))) * np.sqrt(2 / _BANDS)
+    dct[:, 0] /= np.sqrt(2)
+    window, basis = np.hanning(length) ** 0.85, dct.astype(np.float32) * lifter
     return window.astype(np.float32), filters.astype(np.float32), basis.astype(np.float32)
 
 

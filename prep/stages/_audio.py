@@ -11,6 +11,8 @@ from pydantic import Field, field_validator
 from prep.core import columns
 from prep.core.extractors import Extracted, RowExtractor
 from prep.core.steps import Outcome, Stage, Step
+from prep.media.audio.librosa_import import import_librosa
+from prep.media.audio.spectra import MelSettings
 from prep.media.payloads import AUDIO_ENCODINGS, to_int16
 
 _ENCODING = "audio.encoding"
@@ -73,7 +75,7 @@ class MelFeatures(RowExtractor):
         return (columns.AUDIO, columns.SAMPLE_RATE)
 
     def reads(self) -> Sequence[str]:
-        # Aligning sound to picture changes its length, and with that the duration.
+        # Aligning audio to video changes its length, and with that the duration.
         return (*self.inputs(), columns.DURATION)
 
     def payload_column(self) -> str:
@@ -82,11 +84,10 @@ class MelFeatures(RowExtractor):
     def cached_settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"column"})
 
-    def log_mel(self, values: Mapping[str, Any]) -> np.ndarray:
-        from prep.media.audio.spectra import MelBank, log_mel
+    def setup(self) -> None:
+        import_librosa()
 
-        rate = values[columns.SAMPLE_RATE]
-        n_fft = self.n_fft or self.win_length or rate // 40
-        bank = MelBank(rate, n_fft, self.n_mels, self.fmin, self.fmax or rate / 2, self.htk)
-        hop = self.hop_length or rate // 100
-        return log_mel(values[columns.AUDIO], bank, self.win_length or n_fft, hop, self.top_db)
+    def mel_settings(self, rate: int) -> MelSettings:
+        n_fft, hop = self.n_fft or self.win_length or rate // 40, self.hop_length or rate // 100
+        fmax = self.fmax or rate / 2
+        return MelSettings(rate, n_fft, self.win_length or n_fft, hop, self.n_mels, self.fmin, fmax, self.htk)

@@ -5,14 +5,16 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from prep.core import columns
 from prep.core.extractors import Extracted
+from prep.media.audio.spectra import decibel_mel, mfcc
 from prep.stages._audio import MelFeatures
 
 
 class Mfcc(MelFeatures):
     """Add each row's mel-frequency cepstral coefficients."""
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
 
     column: str = Field("mfcc", description="Where the features go.")
     n_mels: int = Field(40, ge=1, le=1024, description="The number of mel bands.")
@@ -25,6 +27,5 @@ class Mfcc(MelFeatures):
         return self
 
     def extract(self, values: Mapping[str, Any]) -> Extracted:
-        from prep.media.audio.spectra import cosine_basis
-
-        return Extracted(self.log_mel(values) @ cosine_basis(self.n_mels, self.n_mfcc))
+        mel = self.mel_settings(values[columns.SAMPLE_RATE])
+        return Extracted(mfcc(decibel_mel(values[columns.AUDIO], mel, self.top_db), self.n_mfcc))

@@ -1,5 +1,6 @@
 """The `normalize_loudness` stage."""
 
+import importlib
 import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -25,11 +26,14 @@ _DITHER = 2 / 32768
 class NormalizeLoudness(AudioRewriter):
     """Bring each row to one loudness by ITU-R BS.1770, with a single gain that never clips."""
 
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
     measurements: ClassVar[Mapping[str, pa.DataType]] = {LOUDNESS: pa.float64(), GAIN: pa.float64()}
 
     lufs: float = Field(-23.0, ge=-60, le=0, description="The integrated loudness to reach.")
     max_peak_db: float = Field(-1.0, ge=-60, le=0, description="No sample passes this, even if a row stays quieter.")
+
+    def setup(self) -> None:
+        importlib.import_module("prep.media.audio.loudness")
 
     def extract(self, values: Mapping[str, Any]) -> Extracted:
         from prep.media.audio.loudness import LOWEST_RATE, integrated_loudness

@@ -11,13 +11,15 @@ from prep.core import columns
 from prep.core.errors import PrepError
 from prep.core.extractors import Extracted
 from prep.core.steps import Outcome
+from prep.media.audio.librosa_import import import_librosa
+from prep.media.audio.silence import non_silent_span
 from prep.stages._audio import AudioRewriter
 
 CUT_BEFORE = "audio.trimmed_before"
 CUT_AFTER = "audio.trimmed_after"
 _SHORTEST_SPEECH = 0.2  # seconds
 _IN_STEP = {
-    columns.VIDEO_FILE: "video. To use the sound alone, set `columns: {audio: ITS_COLUMN, video: null}` on the source",
+    columns.VIDEO_FILE: "video. To use the audio alone, set `columns: {audio: ITS_COLUMN, video: null}` on the source",
     "units": "`units`, which label it frame by frame",
 }
 
@@ -25,7 +27,7 @@ _IN_STEP = {
 class TrimSilence(AudioRewriter):
     """Cut the quiet start and end off each row. Pauses inside it stay."""
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
     measurements: ClassVar[Mapping[str, pa.DataType]] = {
         columns.SAMPLES: pa.int64(),
         CUT_BEFORE: pa.float64(),
@@ -45,16 +47,17 @@ class TrimSilence(AudioRewriter):
     def check(self, rows: pa.Table) -> None:
         for column, what in _IN_STEP.items():
             if column in rows.column_names and rows[column].null_count < len(rows):
-                raise PrepError(f"trim_silence would put the sound out of step with the rows' {what}.")
+                raise PrepError(f"trim_silence would put the audio out of step with the rows' {what}.")
+
+    def setup(self) -> None:
+        import_librosa()
 
     def extract(self, values: Mapping[str, Any]) -> Extracted:
-        from prep.media.audio.silence import sounding_span
-
         samples, rate = values[columns.AUDIO], values[columns.SAMPLE_RATE]
         hop, margin = round(self.frame_seconds * rate / 4), round(self.keep_seconds * rate)
         keeps_speech = self.keep_seconds > 0 if self.keep_speech is None else self.keep_speech
         speech_frames = round(_SHORTEST_SPEECH * rate / hop) + 1 if keeps_speech else None
-        start, stop = sounding_span(samples, self.top_db, 4 * hop, hop, speech_frames)
+        start, stop = non_silent_span(samples, self.top_db, 4 * hop, hop, speech_frames)
         start, stop = max(start - margin, 0), min(stop + margin, len(samples))
         measured = {columns.SAMPLES: stop - start, CUT_BEFORE: start / rate, CUT_AFTER: (len(samples) - stop) / rate}
         return self.rewritten(values, samples[start:stop], measured)

@@ -1,11 +1,17 @@
-"""Trimming, loudness and features, against librosa and pyloudnorm."""
+"""Trimming, loudness and features, against their definitions, PyTorch, Transformers and FFmpeg."""
 
-import librosa
+import subprocess
+import sys
+from fractions import Fraction
+
+import av
 import numpy as np
-import pyloudnorm
 import pytest
+import scipy.fft
 import soundfile
+import torch
 from corpora import ROOT, build, voice, write_pipeline
+from transformers.audio_utils import mel_filter_bank
 
 import prep
 from prep.media.audio.loudness import integrated_loudness
@@ -35,11 +41,13 @@ def rows_after(folder, clips, stage, rate=16000, dtype="float32"):
 
 
 @pytest.mark.parametrize("top_db", [20, 40])
-def test_trimming_equals_librosas(tmp_path, top_db):
+def test_trimming_keeps_all_frames_within_top_db_of_the_loudest(tmp_path, top_db):
     clips = [*(speech_like(seed) for seed in range(4)), voice(9), np.zeros(700, np.float32), voice(1)[:3]]
     rows, result = rows_after(tmp_path, clips, {"trim_silence": {"top_db": top_db, "keep_seconds": 0}})
     for row, clip in zip(rows, clips, strict=True):
-        wanted, (start, _) = librosa.effects.trim(clip, top_db=top_db, frame_length=512, hop_length=128)
+        energy = np.convolve(clip.astype(float) ** 2, np.ones(512))[255 : 256 + len(clip) : 128]
+        loud = np.flatnonzero(energy >= energy.max() / 10 ** (top_db / 10)) * 128
+        start, wanted = loud[0], clip[loud[0] : loud[-1] + 128]
         np.testing.assert_array_equal(row["audio"], wanted)
         assert (row["audio.samples"], row["duration"]) == (len(wanted), len(wanted) / 16000)
         assert row["audio.trimmed_before"] == start / 16000
@@ -78,12 +86,12 @@ def test_trimming_leaves_a_margin(tmp_path):
 def test_trimming_refuses_video_before_any_work(tmp_path, stages):
     source = ROOT / "manifests/sample/test.csv"
     (tmp_path / "av.yaml").write_text(f"splits: {{train: {source}}}\nstages: {['load_audio', *stages]}")
-    with pytest.raises(prep.PrepError, match=r"av.yaml:2: trim_silence would put the sound out of step"):
+    with pytest.raises(prep.PrepError, match=r"av.yaml:2: trim_silence would put the audio out of step"):
         prep.run(tmp_path / "av.yaml")
     assert not (tmp_path / "build").exists()
 
 
-def test_trimming_the_sound_alone_of_an_audio_visual_corpus(tmp_path):
+def test_trimming_the_audio_alone_of_an_audio_visual_corpus(tmp_path):
     source = f"{{path: {ROOT / 'manifests/sample/test.csv'}, columns: {{audio: audio_path, video: null}}}}"
     (tmp_path / "av.yaml").write_text(f"splits: {{train: {source}}}\nstages: [load_audio, trim_silence]")
     assert prep.run(tmp_path / "av.yaml", workers=1).computed["trim_silence"] == 6
@@ -110,13 +118,18 @@ def test_the_standards_own_tone_and_gates():
 
 
 def reference_loudness(samples, rate):
-    # pyloudnorm counts a last block that is not whole, which the standard leaves out.
-    whole = samples[: len(samples) * 10 // rate * rate // 10]
-    return pyloudnorm.Meter(rate, filter_class="DeMan").integrated_loudness(whole.astype(np.float64))
+    graph = av.filter.Graph()
+    source = graph.add_abuffer(sample_rate=rate, format="flt", layout="mono", time_base=Fraction(1, rate))
+    graph.link_nodes(source, graph.add("ebur128", "metadata=1"), graph.add("abuffersink")).configure()
+    frame = av.AudioFrame.from_ndarray(np.array([samples], np.float32), "flt", "mono")
+    frame.sample_rate, frame.pts = rate, 0
+    graph.push(frame)
+    frames = [graph.pull() for _ in range(len(samples) * 10 // rate)]
+    return float(frames[-1].metadata["lavfi.r128.I"])
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 22050, 48000])
-def test_loudness_agrees_with_pyloudnorm(tmp_path, rate):
+def test_loudness_agrees_with_ffmpeg(tmp_path, rate):
     noise = np.random.default_rng(0).normal(0, 0.02, 3 * rate).astype(np.float32)
     clips = [speech_like(0, rate, level=0.02), speech_like(1, rate, 12, level=0.9), noise]
     rows, _ = rows_after(tmp_path, clips, {"normalize_loudness": {"lufs": -20}}, rate)
@@ -143,18 +156,50 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore:n_fft")
+def mel_by_torch(clip, rate, n_fft, hop_length, n_mels, win_length=None, fmin=0, fmax=None, htk=False, vocoder=False):
+    """Mel power on centred frames, or HiFi-GAN's mel magnitudes."""
+    samples, window = torch.tensor(clip).double()[None], torch.hann_window(win_length or n_fft, dtype=torch.double)
+    if vocoder:
+        samples = torch.nn.functional.pad(samples, [(n_fft - hop_length) // 2] * 2, "reflect")
+    spectrum = torch.stft(
+        samples[0], n_fft, hop_length, win_length, window, not vocoder, "constant", return_complex=True
+    )
+    power = spectrum.abs().numpy().T ** 2
+    # Transformers needs a bin at half the rate, which an odd n_fft lacks: take every other one of twice as many.
+    filters = mel_filter_bank(n_fft + 1, n_mels, fmin, fmax or rate / 2, rate, "slaney", "htk" if htk else "slaney")[
+        ::2
+    ]
+    return (np.sqrt(power + 1e-9) if vocoder else power) @ filters
+
+
+def in_decibels(power, top_db=80):
+    decibels = 10 * np.log10(np.maximum(power, 1e-10))
+    return np.maximum(decibels, decibels.max() - top_db)
+
+
 @pytest.mark.parametrize(("rate", "options"), OPTIONS)
-def test_features_equal_librosas(tmp_path, rate, options):
-    clips = [speech_like(0, rate, 5), voice(1, 0.01, rate), np.zeros(rate // 10, np.float32)]
-    common = {"sr": rate, "n_fft": rate // 40, "hop_length": rate // 100}
+def test_features_equal_pytorchs(tmp_path, rate, options):
+    clips = [speech_like(0, rate, 30), voice(1, 0.01, rate), np.zeros(rate // 10, np.float32)]
+    common = {"rate": rate, "n_fft": rate // 40, "hop_length": rate // 100}
     for row, clip in zip(rows_after(tmp_path, clips, {"log_mel": options}, rate)[0], clips, strict=True):
-        wanted = librosa.power_to_db(librosa.feature.melspectrogram(y=clip, **common | {"n_mels": 80} | options))
+        wanted = in_decibels(mel_by_torch(clip, **common | {"n_mels": 80} | options))
         assert row["log_mel"].dtype == np.float32
-        np.testing.assert_allclose(row["log_mel"], wanted.T, atol=1e-4, rtol=0)
+        np.testing.assert_allclose(row["log_mel"], wanted, atol=1e-4, rtol=0)
     for row, clip in zip(rows_after(tmp_path, clips, {"mfcc": options}, rate)[0], clips, strict=True):
-        wanted = librosa.feature.mfcc(y=clip, n_mfcc=13, **common | {"n_mels": 40} | options)
-        np.testing.assert_allclose(row["mfcc"], wanted.T, atol=2e-3, rtol=0)
+        wanted = scipy.fft.dct(in_decibels(mel_by_torch(clip, **common | {"n_mels": 40} | options)), norm="ortho")
+        assert row["mfcc"].dtype == np.float32
+        np.testing.assert_allclose(row["mfcc"], wanted[:, :13], atol=2e-3, rtol=0)
+
+
+def test_the_vocoders_mel_equals_pytorchs(tmp_path):
+    options = {"n_fft": 1024, "hop_length": 256, "n_mels": 80, "fmax": 8000}
+    clips = [speech_like(0, 22050), np.zeros(1024, np.float32), voice(1)[:255]]
+    (*rows, short), _ = rows_after(tmp_path, clips, {"log_mel": {"style": "hifigan", **options}}, 22050)
+    for row, clip in zip(rows, clips[:2], strict=True):
+        wanted = np.log(np.maximum(mel_by_torch(clip, 22050, **options, vocoder=True), 1e-5))
+        assert (row["log_mel"].dtype, row["log_mel"].shape) == (np.float32, (len(clip) // 256, 80))
+        np.testing.assert_allclose(row["log_mel"], wanted, atol=1e-4, rtol=0)
+    assert short["log_mel"].shape == (0, 80)
 
 
 def test_real_speech(real_data, tmp_path):
@@ -162,9 +207,19 @@ def test_real_speech(real_data, tmp_path):
     rows, _ = rows_after(tmp_path, clips, {"log_mel": {"top_db": None}})
     assert len(rows) == 5
     for row, clip in zip(rows, clips, strict=True):
-        power = librosa.feature.melspectrogram(y=clip, sr=16000, n_fft=400, hop_length=160, n_mels=80)
-        np.testing.assert_allclose(row["log_mel"], librosa.power_to_db(power, top_db=None).T, atol=1e-4, rtol=0)
+        wanted = in_decibels(mel_by_torch(clip, 16000, 400, 160, 80), np.inf)
+        np.testing.assert_allclose(row["log_mel"], wanted, atol=1e-4, rtol=0)
         assert integrated_loudness(clip, 16000) == pytest.approx(reference_loudness(clip, 16000), abs=0.01)
+
+
+def test_a_run_that_computes_none_of_these_imports_no_library_for_them(tmp_path):
+    stages = ["load_audio", "trim_silence", "normalize_loudness", "log_mel", "mfcc"]
+    pipeline = write_pipeline(tmp_path, write(tmp_path, [speech_like(0)]), stages)
+    prep.run(pipeline, workers=0)
+    code = "import prep, sys; prep.run(sys.argv[1], workers=0); print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code, pipeline], text=True).split()
+    assert "prep.stages.mfcc" in imported
+    assert not {"librosa", "numba", "pyloudnorm", "scipy"}.intersection(imported)
 
 
 def test_only_what_a_change_reaches_is_computed_again(tmp_path):
@@ -190,6 +245,8 @@ def test_only_what_a_change_reaches_is_computed_again(tmp_path):
         ([{"log_mel": {"fmax": 9000}}], "half the sample rate"),
         ([{"log_mel": {"n_mels": 300}}], "bands are empty"),
         ([{"log_mel": {"n_fft": 256, "win_length": 400}}], "cannot be more than n_fft"),
+        ([{"log_mel": {"style": "hifigan", "hop_length": 500}}], "cannot be more than n_fft"),
+        ([{"log_mel": {"style": "hifigan", "top_db": 60}}], "top_db does not apply"),
     ],
 )
 def test_mistakes(tmp_path, stages, cause):
@@ -200,10 +257,10 @@ def test_mistakes(tmp_path, stages, cause):
 @pytest.mark.parametrize(
     ("stage", "version", "shape", "total"),
     [
-        ("trim_silence", 2, (56704,), 3175.476),
-        ("normalize_loudness", 3, (63664,), 2834.145),
-        ("log_mel", 1, (398, 80), 1819670.130),
-        ("mfcc", 1, (398, 13), 246631.000),
+        ("trim_silence", 3, (56704,), 3175.476),
+        ("normalize_loudness", 4, (63664,), 2834.145),
+        ("log_mel", 2, (398, 80), 1819670.130),
+        ("mfcc", 2, (398, 13), 246631.000),
     ],
 )
 def test_golden_output(stage, version, shape, total):

@@ -1,30 +1,29 @@
-"""Where a row's silence ends and starts again, by the rule of `librosa.effects.trim`, but sparing quiet speech."""
+"""Where a row's silence ends and starts again, by `librosa.effects.trim`, but sparing quiet speech."""
 
 import numpy as np
 
-from prep.media.audio.frames import centred_blocks
+from prep.media.audio.librosa_import import import_librosa
 
 _LEAST_POWER = 1e-10
 # Speech rises this far above the quietest tenth of the frames around it. Steady noise does not.
 _OVER_NOISE = 10 ** (15 / 10)
 
 
-def sounding_span(
+def non_silent_span(
     samples: np.ndarray, top_db: float, length: int, hop: int, speech_frames: int | None = None
 ) -> tuple[int, int]:
     """From the first to the last frame that is within `top_db` of the loudest. Even silence is all kept.
 
     With `speech_frames`, the span also takes in an end where that many frames stand out from the noise.
     """
-    energies = [np.einsum("ij,ij->i", block, block) for block in centred_blocks(samples, length, hop)]
-    power = np.maximum(np.concatenate(energies) / length, _LEAST_POWER)
-    first, last = np.flatnonzero(power >= power.max() * 10 ** (-top_db / 10))[[0, -1]].tolist()
+    librosa, framing = import_librosa(), {"frame_length": length, "hop_length": hop}
+    start, stop = librosa.effects.trim(samples, top_db=top_db, **framing)[1].tolist()
     if speech_frames is not None:
-        first -= _reach_of_speech(power[:first][::-1], speech_frames)
-        last += _reach_of_speech(power[last + 1 :], speech_frames)
-    stop = min(len(samples), (last + 1) * hop)
+        power = librosa.feature.rms(y=samples, **framing)[0] ** 2
+        start -= hop * _reach_of_speech(power[: start // hop][::-1], speech_frames)
+        stop = min(len(samples), stop + hop * _reach_of_speech(power[stop // hop :], speech_frames))
     # The last frame can be centred just past the end.
-    return min(first * hop, stop - 1), stop
+    return min(start, stop - 1), stop
 
 
 def _reach_of_speech(power: np.ndarray, least: int) -> int:

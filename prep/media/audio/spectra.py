@@ -1,82 +1,81 @@
-"""Log-mel spectrograms and MFCCs with librosa's numbers, without the seconds that importing it takes."""
+"""Log-mel spectrograms and MFCCs, by librosa. Each is shaped (frames, features)."""
 
-import math
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from prep.core.errors import PrepError
-from prep.media.audio.frames import centred_blocks
+from prep.media.audio.librosa_import import import_librosa
 
-_LEAST_POWER = 1e-10
-# Slaney's scale is linear up to 1 kHz, which is 15 mels, and logarithmic above.
-_KNEE_HZ, _KNEE_MELS, _LOG_STEP = 1000.0, 15.0, math.log(6.4) / 27
+# The spectrum of a long recording would take several times the memory of its mel bands.
+_FRAMES_AT_ONCE = 4096
+# HiFi-GAN's constants.
+_POWER_OFFSET, _LEAST_MAGNITUDE = 1e-9, 1e-5
 
 
 @dataclass(frozen=True)
-class MelBank:
+class MelSettings:
+    """The fields have librosa's meanings."""
+
     rate: int
     n_fft: int
+    win_length: int
+    hop_length: int
     n_mels: int
     fmin: float
     fmax: float
     htk: bool
 
-
-def _to_mels(hertz: float, htk: bool) -> float:
-    if htk:
-        return 2595 * math.log10(1 + hertz / 700)
-    return hertz * _KNEE_MELS / _KNEE_HZ if hertz < _KNEE_HZ else _KNEE_MELS + math.log(hertz / _KNEE_HZ) / _LOG_STEP
-
-
-def _to_hertz(mels: np.ndarray, htk: bool) -> np.ndarray:
-    if htk:
-        return 700 * (10 ** (mels / 2595) - 1)
-    return np.where(mels < _KNEE_MELS, mels * _KNEE_HZ / _KNEE_MELS, _KNEE_HZ * np.exp(_LOG_STEP * (mels - _KNEE_MELS)))
+    def __post_init__(self) -> None:
+        if not self.fmin < self.fmax <= self.rate / 2:
+            raise PrepError(f"Mel bands need fmin < fmax <= {self.rate / 2:g} Hz, which is half the sample rate.")
+        if self.win_length > self.n_fft:
+            raise PrepError(f"win_length is {self.win_length}, and cannot be more than n_fft, which is {self.n_fft}.")
 
 
 @cache
-def _filters(bank: MelBank) -> np.ndarray:
-    """Triangles of unit area, shaped (bins, mels)."""
-    if not bank.fmin < bank.fmax <= bank.rate / 2:
-        raise PrepError(f"Mel bands need fmin < fmax <= {bank.rate / 2:g} Hz, which is half the sample rate.")
-    mels = np.linspace(_to_mels(bank.fmin, bank.htk), _to_mels(bank.fmax, bank.htk), bank.n_mels + 2)
-    corners, bins = _to_hertz(mels, bank.htk), np.fft.rfftfreq(bank.n_fft, 1 / bank.rate)
-    triangles = [np.interp(bins, corners[at : at + 3], [0, 1, 0]) for at in range(bank.n_mels)]
-    filters = np.stack(triangles, axis=1) * 2 / (corners[2:] - corners[:-2])
-    if not filters.any(axis=0).all():
-        raise PrepError(
-            f"With n_fft {bank.n_fft}, some of {bank.n_mels} mel bands are empty. Lower n_mels or raise n_fft."
+def _filters(mel: MelSettings) -> np.ndarray:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Empty filters")
+        filters = import_librosa().filters.mel(
+            sr=mel.rate, n_fft=mel.n_fft, n_mels=mel.n_mels, fmin=mel.fmin, fmax=mel.fmax, htk=mel.htk
         )
-    return filters.astype(np.float32)
+    if not filters.any(axis=1).all():
+        raise PrepError(
+            f"With n_fft {mel.n_fft}, some of {mel.n_mels} mel bands are empty. Lower n_mels or raise n_fft."
+        )
+    return filters
 
 
-@cache
-def _window(length: int, n_fft: int) -> np.ndarray:
-    if length > n_fft:
-        raise PrepError(f"win_length is {length}, and cannot be more than n_fft, which is {n_fft}.")
-    before = (n_fft - length) // 2
-    return np.pad(np.hanning(length + 1)[:-1], (before, n_fft - length - before))
+def _mel_bands(padded: np.ndarray, mel: MelSettings, of_magnitude: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Apply the mel filters to a function of each frame's magnitude spectrum. Frame 0 starts at sample 0."""
+    stft, filters, hop = import_librosa().stft, _filters(mel), mel.hop_length
+    pieces = [np.zeros((0, mel.n_mels), np.float32)]
+    for start in range(0, len(padded) - mel.n_fft + 1, _FRAMES_AT_ONCE * hop):
+        block = padded[start : start + (_FRAMES_AT_ONCE - 1) * hop + mel.n_fft]
+        spectrum = stft(block, n_fft=mel.n_fft, hop_length=hop, win_length=mel.win_length, center=False)
+        pieces.append(of_magnitude(np.abs(spectrum.T)) @ filters.T)
+    return np.concatenate(pieces)
 
 
-def log_mel(samples: np.ndarray, bank: MelBank, win_length: int, hop: int, top_db: float | None) -> np.ndarray:
-    """Power in dB, shaped (frames, mels), with a floor `top_db` under the row's highest value."""
-    filters, window = _filters(bank), _window(win_length, bank.n_fft)
-    pieces = []
-    for block in centred_blocks(samples, bank.n_fft, hop):
-        # In doubles, as in librosa: rounding errors of floats would show in the quietest bands.
-        spectrum = np.fft.rfft(block * window).astype(np.complex64)
-        pieces.append((np.square(spectrum.real) + np.square(spectrum.imag)) @ filters)
-    decibels = np.concatenate(pieces)
-    np.log10(np.maximum(decibels, _LEAST_POWER, out=decibels), out=decibels)
-    decibels *= 10
-    return decibels if top_db is None else np.maximum(decibels, decibels.max() - top_db, out=decibels)
+def decibel_mel(samples: np.ndarray, mel: MelSettings, top_db: float | None) -> np.ndarray:
+    """Mel power in dB on centred frames, with a floor `top_db` under the row's highest value."""
+    power = _mel_bands(np.pad(samples, mel.n_fft // 2), mel, np.square)
+    return import_librosa().power_to_db(power, top_db=top_db)
 
 
-@cache
-def cosine_basis(n_mels: int, n_mfcc: int) -> np.ndarray:
-    """The orthonormal DCT-II that turns log-mels into MFCCs, shaped (mels, coefficients)."""
-    basis = np.cos(np.pi / n_mels * np.outer(np.arange(n_mels) + 0.5, np.arange(n_mfcc))) * math.sqrt(2 / n_mels)
-    basis[:, 0] /= math.sqrt(2)
-    return basis.astype(np.float32)
+def vocoder_mel(samples: np.ndarray, mel: MelSettings) -> np.ndarray:
+    """The natural log of mel magnitudes, as HiFi-GAN takes it. Reflected ends give one frame for each whole hop."""
+    if mel.hop_length > mel.n_fft:
+        raise PrepError(f"hop_length is {mel.hop_length}, and cannot be more than n_fft, which is {mel.n_fft}.")
+    padded = np.pad(samples, (mel.n_fft - mel.hop_length) // 2, mode="reflect")
+    bands = _mel_bands(padded, mel, lambda magnitude: np.sqrt(magnitude**2 + _POWER_OFFSET))
+    return np.log(np.maximum(bands, _LEAST_MAGNITUDE))
+
+
+def mfcc(decibels: np.ndarray, n_mfcc: int) -> np.ndarray:
+    """The cepstral coefficients of what `decibel_mel` gave."""
+    return np.ascontiguousarray(import_librosa().feature.mfcc(S=decibels.T, n_mfcc=n_mfcc).T)
