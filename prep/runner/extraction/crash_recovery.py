@@ -6,7 +6,7 @@ from collections.abc import MutableSequence, Sequence
 from dataclasses import replace
 
 from prep.core.errors import PrepError
-from prep.runner.extraction.tasks import Failure, Task, last_trace
+from prep.runner.extraction.tasks import SEVERAL, Failure, Task, last_trace
 from prep.store.disk import unique_name
 
 # Pre-emption and the out-of-memory killer also end workers, so one death convicts no row.
@@ -35,6 +35,10 @@ class CrashRecovery:
             if self._false_starts[first] > _DEATHS_BEFORE_STARTING:
                 raise PrepError("Workers keep dying outside any row's work. Finished rows are cached.")
             return [replace(task, name=unique_name())]
+
+        task = replace(task, row_by_row=True, name=unique_name())
+        if trace.job == SEVERAL:
+            return [task]
 
         suspect = task.jobs[trace.job]
         groups = [[job for job in task.jobs if job is not suspect]]

@@ -62,7 +62,7 @@ def extract(
         cached_keys = cache.scratch / f"{unique_name()}.npy"
         np.save(cached_keys, np.sort(np.array(cached[KEY].to_pylist(), KEY_DTYPE)))
         batches = batch_jobs(misses, payload_inputs, executor.workers)
-        shared = payload_inputs, cache.packs, cache.scratch, cached_keys, hang_seconds
+        shared = payload_inputs, cache.packs, cache.scratch, cached_keys, hang_seconds, unique_name()
         tasks = [Task(extractor, batch, *shared) for batch in batches]
         fresh = _run(label, tasks, answers, cache, executor)
 

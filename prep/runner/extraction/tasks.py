@@ -4,19 +4,24 @@ import json
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import xxhash
 
 from prep.core.errors import Unreadable
 from prep.core.extractors import Extractor, Request
 from prep.io.files import StatSignature
+from prep.io.locations import Location
 from prep.store.disk import unique_name
 from prep.store.references import CONTENT_FIELDS
 
 TRACE = struct.Struct("<qd")
+SEVERAL = -1
+"""In a trace: the worker is on a batch of jobs."""
 KEY_DTYPE = "S16"
 
 
@@ -39,6 +44,10 @@ class Job:
     weight: float = 0
     """A guess at the work, in bytes of input."""
 
+    @property
+    def location(self) -> Location | None:
+        return None if self.path is None else Location(self.path, self.member)
+
 
 @dataclass(frozen=True)
 class Task:
@@ -50,7 +59,18 @@ class Task:
     cached_keys: Path
     """A sorted array. A file that was moved or touched is only found to be cached once it is hashed."""
     hang_seconds: float
+    step: str
+    """The same for all tasks of one extraction, so that a worker sets the extractor up once."""
+    row_by_row: bool = False
+    """Set after a worker's death, so that the trace names the very job at fault and not its batch."""
     name: str = field(default_factory=unique_name)
+
+    @cached_property
+    def _cached(self) -> np.ndarray:
+        return np.load(self.cached_keys, mmap_mode="r").view(np.ndarray)
+
+    def is_cached(self, key: bytes) -> bool:
+        return bool(self._cached.searchsorted(key) != self._cached.searchsorted(key, "right"))
 
 
 class Trace(NamedTuple):
