@@ -26,6 +26,11 @@ def add_version(version: Version) -> None:
     _versions[version.path] = version
 
 
+def open_versions() -> list[Version]:
+    """Every version that this process has loaded."""
+    return list(_versions.values())
+
+
 def _read_bytes(reference: Mapping[str, Any]) -> bytearray:
     pack = reference["pack"]
     if pack is None:
