@@ -2,11 +2,10 @@
 
     python benchmarks/buckets.py DATA padding sampler speed memory
 
-DATA is the folder that PREP_TEST_DATA names.
+recordings.py says what DATA holds. NeMo's bins come from `method: nemo`, which the tests hold to NeMo's own algorithm.
 """
 
 import argparse
-import json
 import math
 import os
 import sys
@@ -18,29 +17,35 @@ from pathlib import Path
 import numpy as np
 from footprint import timed
 from jobs.nemo_way import measure_cuts
+from recordings import DEV_CLEAN, common_voice, librispeech, pieces_model, texts_and_durations
 
 from prep.bin_estimation.inputs import Input
 from prep.bin_estimation.options import LengthOptions
-from prep.buckets.bins import Bins
 from prep.buckets.estimate import BucketOptions, Lengths, estimate
-from prep.sources import read_source
 from prep.train import BucketBatchSampler
 
-MODEL = "sentencepiece/librispeech_unigram5000.model"
+# Those of the published figures, and whether their labels are SentencePiece's or characters.
+MANIFESTS = {
+    "manifests/librispeech-speechbrain/train_10h.json": True,
+    DEV_CLEAN: True,
+    "manifests/commonvoice-hy-nemo.json": False,
+    "manifests/primock57-nemo.jsonl": False,
+}
 SHAPE = {"buckets": 30, "sub_buckets": 2}
 POOL_BATCHES = 50
 ROW = '{{"audio_filepath": "audio/{}.flac", "duration": {:.3f}, "text": "{}"}}\n'
 
 
 def real_manifests(data: Path):
-    """Each manifest's name, lengths, durations, and NeMo's bins for it."""
-    for line in (data / "expected/nemo_bins.jsonl").read_text().splitlines():
-        case = json.loads(line)
-        if case["sub_buckets"]:
-            tokenizer = "char" if case["tokenizer"] == "char" else str(data / case["tokenizer"])
-            options = LengthOptions(tokenizer=(tokenizer,)), BucketOptions(**SHAPE)
-            rows = Input.open(str(data / case["manifest"])).collect(*options)
-            yield Path(case["manifest"]).stem, rows.lengths, rows.seconds, Bins.from_list(case["bins"])
+    """The name, lengths and durations of each of `MANIFESTS` that DATA has, or else of each corpus there."""
+    sources = {data / name: has_pieces for name, has_pieces in MANIFESTS.items() if (data / name).exists()}
+    corpora = {librispeech(data): True, common_voice(data): False}
+    with tempfile.TemporaryDirectory() as scratch:
+        for source, has_pieces in (sources or corpora).items():
+            if source:
+                tokenizer = str(pieces_model(data, Path(scratch))) if has_pieces else "char"
+                rows = Input.open(str(source)).collect(LengthOptions(tokenizer=(tokenizer,)), BucketOptions(**SHAPE))
+                yield source.stem, rows.lengths, rows.seconds
 
 
 def padding(data: Path, _: argparse.Namespace) -> None:
@@ -52,8 +57,8 @@ def padding(data: Path, _: argparse.Namespace) -> None:
 
     print("Input plus output padding at 30 x 2, NeMo / optimal (rows without a bin)")
     gains = []
-    for name, lengths, _, nemo_bins in real_manifests(data):
-        ours = fitted(lengths, "optimal")
+    for name, lengths, _ in real_manifests(data):
+        ours, nemo_bins = fitted(lengths, "optimal"), fitted(lengths, "nemo").bins
         fit, held_out = (
             lengths[rows] for rows in np.array_split(np.random.default_rng(0).permutation(len(lengths)), 2)
         )
@@ -98,7 +103,7 @@ def prep_batches(seconds: np.ndarray, budget: float, epoch: int) -> list[list[in
 
 def sampler(data: Path, _: argparse.Namespace) -> None:
     print("Audio padding in real batches at 30 buckets (batches; share of them that recur in the next epoch)")
-    for name, _, seconds, _ in real_manifests(data):
+    for name, _, seconds in real_manifests(data):
         for budget in (100, 300, 600):
             cells, wasted = [], []
             for make in (lhotse_batches, pool_batches, prep_batches):
@@ -112,12 +117,12 @@ def sampler(data: Path, _: argparse.Namespace) -> None:
 
 def write_manifest(data: Path, path: Path, rows: int) -> None:
     """LibriSpeech's durations and word counts, with words drawn at random so that no two rows are alike."""
-    real = read_source(data / "manifests/librispeech-speechbrain/dev_clean.json")
-    sentences, durations = [text.split() for text in real["text"].to_pylist()], real["duration"].to_numpy()
+    texts, durations = texts_and_durations(data)
+    sentences = [text.split() for text in texts]
     words, random = [word for sentence in sentences for word in sentence], np.random.default_rng(0)
     with open(path, "w") as file:
         for start in range(0, rows, 100_000):
-            chosen = random.integers(len(real), size=min(100_000, rows - start))
+            chosen = random.integers(len(texts), size=min(100_000, rows - start))
             ends = np.cumsum([len(sentences[row]) for row in chosen.tolist()]).tolist()
             drawn = [words[word] for word in random.integers(len(words), size=ends[-1]).tolist()]
             seconds = (durations[chosen] * random.uniform(0.9, 1.1, len(chosen))).tolist()
@@ -127,38 +132,26 @@ def write_manifest(data: Path, path: Path, rows: int) -> None:
             )
 
 
-def time_prep(data: Path, manifest: Path) -> tuple[float, float]:
+def time_prep(model: Path, manifest: Path) -> tuple[float, float]:
     """Seconds and peak MB of the whole process, with the full report."""
-    command = [
-        sys.executable,
-        "-m",
-        "prep",
-        "buckets",
-        manifest,
-        "-s",
-        "2",
-        "-t",
-        data / MODEL,
-        "--batch-duration",
-        "600",
-    ]
-    return timed(*command)[:2]
+    return timed(sys.executable, "-m", "prep", "buckets", manifest, "-s", 2, "-t", model, "--batch-duration", 600)[:2]
 
 
-def time_lhotse(data: Path, manifest: Path) -> float:
+def time_lhotse(model: Path, manifest: Path) -> float:
     """Seconds to make a cut of each row and tokenise it, as NeMo's script does, without imports or binning."""
     import lhotse  # noqa: F401
 
     started = time.perf_counter()
-    measure_cuts(str(manifest), str(data / MODEL))
+    measure_cuts(str(manifest), str(model))
     return time.perf_counter() - started
 
 
 def speed(data: Path, arguments: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_manifest(data, manifest := Path(folder, "manifest.jsonl"), arguments.rows)
-        ours, peak = min(time_prep(data, manifest) for _ in range(3))
-        theirs = time_lhotse(data, manifest)
+        model = pieces_model(data, Path(folder))
+        ours, peak = min(time_prep(model, manifest) for _ in range(3))
+        theirs = time_lhotse(model, manifest)
     print(
         f"{arguments.rows:,} rows: prep {ours:.2f} s and {peak:.0f} MB, Lhotse {theirs:.1f} s: {theirs / ours:.1f}x\n"
     )
@@ -170,7 +163,7 @@ def memory(data: Path, arguments: argparse.Namespace) -> None:
         # Ten copies cost the same to read and to hold as ten times as many distinct rows.
         for copy in range(10):
             os.link(manifest, Path(folder, f"part{copy}.jsonl"))
-        seconds, peak = time_prep(data, Path(folder, "part*.jsonl"))
+        seconds, peak = time_prep(pieces_model(data, Path(folder)), Path(folder, "part*.jsonl"))
     print(f"{10 * arguments.rows:,} rows: {seconds:.1f} s and {peak:.0f} MB\n")
 
 

@@ -1,10 +1,10 @@
 """Time every command, source, stage and export, and the data path, each beside its peer or its floor.
 
-    python benchmarks/everything.py BENCH DATA FOLDER [--only PATTERN] [--size small|large] [--seed 1] [--repeats 3]
+    python benchmarks/everything.py DATA FOLDER [--only PATTERN] [--size small|large] [--seed 1] [--repeats 3]
 
-BENCH holds baselines.py and make_corpus.py, and DATA the real recordings. Corpora are made in FOLDER, and kept there
-for the next run. It prints a Markdown table, with the small input first in each cell, and then whatever is slower than
-its peer. Each result also goes to standard error as it comes.
+DATA holds real recordings, as recordings.py describes. Corpora are made in FOLDER, and kept there for the next run. It
+prints a Markdown table, with the small input first in each cell, then whatever is slower than its peer, and the jobs
+that DATA lacks the input for. Each result also goes to standard error as it comes.
 """
 
 import argparse
@@ -22,6 +22,7 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import jobs
 from jobs.inputs import Inputs
 from jobs.timing import JOBS, Sides, median_seconds
+from recordings import MissingData
 
 HEADER = "| Job | Input | `prep` | Peer | Faster by | Floor | Over the floor |\n|---|--:|--:|---|--:|---|--:|"
 
@@ -52,7 +53,7 @@ def table_row(name: str, by_size: list[list[str]]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    for folder in ("bench", "data", "folder"):
+    for folder in ("data", "folder"):
         parser.add_argument(folder, type=lambda text: Path(text).resolve())
     parser.add_argument("--only", default="", help="a regular expression for the names of the jobs")
     parser.add_argument("--size", choices=["small", "large"], help="the default is both")
@@ -65,20 +66,26 @@ def main() -> None:
     options.folder.mkdir(exist_ok=True, parents=True)
 
     results: dict[str, list[list[str]]] = {name: [] for name in names}
-    slower = []
+    slower, skipped = [], {}
     for size in [options.size] if options.size else ["small", "large"]:
         with tempfile.TemporaryDirectory(dir=options.folder) as shared:
             for name in names:
                 with tempfile.TemporaryDirectory(dir=shared) as scratch:
-                    folders = options.bench, options.data, options.folder, Path(shared), Path(scratch)
-                    sides = JOBS[name](Inputs(*folders, size == "large", options.seed, options.workers))
+                    folders = options.data, options.folder, Path(shared), Path(scratch)
+                    try:
+                        sides = JOBS[name](Inputs(*folders, size == "large", options.seed, options.workers))
+                    except MissingData as error:
+                        skipped[name] = error
+                        continue
                     seconds = median_seconds(sides, Path(scratch), options.repeats, options.patience)
                 results[name].append(result_cells(sides, seconds))
                 print(table_row(name, results[name][-1:]), file=sys.stderr)
                 if any(seconds[peer] < seconds["prep"] for peer in sides.peers or {}):
                     slower.append(f"{name} ({size})")
-    print(HEADER, *(table_row(*result) for result in results.items()), sep="\n")
+    print(HEADER, *(table_row(*result) for result in results.items() if result[1]), sep="\n")
     print(f"\nSlower than its peer: {', '.join(slower) or 'nothing'}.")
+    for name, error in skipped.items():
+        print(f"Skipped {name}: {error}.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """An epoch of the loaders of jobs/feeding.py, with none of their files in the page cache.
 
-    python benchmarks/train_loading.py BENCH DATA FOLDER [--seed 1] [--repeats 3]
+    python benchmarks/train_loading.py DATA FOLDER [--seed 1] [--repeats 3]
 
 The folders are those of everything.py, which times the same from a warm cache.
 """
@@ -30,13 +30,13 @@ def evict(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    for folder in ("bench", "data", "folder"):
+    for folder in ("data", "folder"):
         parser.add_argument(folder, type=lambda text: Path(text).resolve())
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
-        inputs = Inputs(options.bench, options.data, options.folder, Path(name), Path(name), True, options.seed, 2)
+        inputs = Inputs(options.data, options.folder, Path(name), Path(name), True, options.seed, 2)
         for workers in (0, 2):
             made, seconds = loaders(inputs, workers), {}
             for name, (make, files) in [*made.items()] * options.repeats:

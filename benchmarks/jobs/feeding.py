@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import xxhash
+from recordings import texts_and_durations
 
 import prep
 from jobs.inputs import Inputs
@@ -160,9 +161,8 @@ def sampling(inputs: Inputs) -> Sides:
 
     from prep.train import BucketBatchSampler
 
-    real = json.loads((inputs.data / "manifests/librispeech-speechbrain/dev_clean.json").read_text())
     random, count = np.random.default_rng(inputs.seed), inputs.pick(5_000, 50_000)
-    seconds = random.choice([float(row["duration"]) for row in real.values()], count) * random.uniform(0.9, 1.1, count)
+    seconds = random.choice(texts_and_durations(inputs.data)[1], count) * random.uniform(0.9, 1.1, count)
     cuts = CutSet([MonoCut(str(row), 0, length, 0) for row, length in enumerate(seconds.tolist())])
 
     def lhotse(out: Path) -> list[int]:

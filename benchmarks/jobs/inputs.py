@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -11,8 +12,23 @@ import prep
 from prep.store.versions import Version
 
 T = TypeVar("T")
+SCRIPTS = Path(__file__).resolve().parents[1]
 # Small and large. Neither is the size that make_corpus.py gives by default, which is the one to profile on.
 CORPUS_ROWS = {"flac": (150, 3600), "mp3": (150, 3600), "long": (100, 1200), "frames": (40, 720), "video": (40, 720)}
+
+
+def made_corpus(kind: str, rows: int, seed: int, data: Path, kept: Path) -> Path:
+    """A folder of media with a manifest.jsonl, in the page cache. It is made in `kept` unless it is there."""
+    folder = kept / f"{kind}-{rows}-{seed}"
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=kept) as scratch:
+            unfinished, options = Path(scratch, "corpus"), [f"--rows={rows}", f"--seed={seed}"]
+            command = [sys.executable, SCRIPTS / "make_corpus.py", kind, data, unfinished, *options]
+            subprocess.run(command, check=True, stdout=sys.stderr)
+            unfinished.rename(folder)
+    for path in folder.rglob("*.*"):
+        path.read_bytes()
+    return folder
 
 
 def write_pipeline(corpus: Path, folder: Path, name: str = "pipeline") -> Path:
@@ -30,7 +46,6 @@ def write_pipeline(corpus: Path, folder: Path, name: str = "pipeline") -> Path:
 
 @dataclass(frozen=True)
 class Inputs:
-    bench: Path
     data: Path
     kept: Path
     """Holds what is worth keeping between runs."""
@@ -49,17 +64,7 @@ class Inputs:
         return self.pick(*CORPUS_ROWS[kind])
 
     def corpus(self, kind: str) -> Path:
-        """A folder of media with a manifest.jsonl, in the page cache."""
-        folder = self.kept / f"{kind}-{self.rows(kind)}-{self.seed}"
-        if not folder.exists():
-            unfinished = self.shared / folder.name
-            options = [f"--rows={self.rows(kind)}", f"--seed={self.seed}", f"--data={self.data}"]
-            command = [sys.executable, self.bench / "make_corpus.py", kind, unfinished, *options]
-            subprocess.run(command, check=True, stdout=sys.stderr)
-            unfinished.rename(folder)
-        for path in folder.rglob("*.*"):
-            path.read_bytes()
-        return folder
+        return made_corpus(kind, self.rows(kind), self.seed, self.data, self.kept)
 
     def pipeline(self, kind: str, folder: Path) -> Path:
         return write_pipeline(self.corpus(kind), folder, kind)

@@ -5,12 +5,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from recordings import pieces_model
 
 from jobs import nemo_way
 from jobs.audio_stages import speech_manifest
 from jobs.inputs import Inputs
 from jobs.timing import PREP, Sides, contest, process, python
-from jobs.transcripts import PIECES, sentences, write_manifest
+from jobs.transcripts import sentences, write_manifest
 from prep.text.error_rates import Errors, character_errors, word_errors
 
 READ_INDEX = """
@@ -37,7 +38,8 @@ with ProcessPoolExecutor(int(sys.argv[2])) as pool:
 @contest("command buckets")
 def buckets(inputs: Inputs) -> Sides:
     texts = sentences(inputs.data, "upper case", inputs.pick(5_000, 100_000), inputs.seed)
-    manifest, model = write_manifest(inputs.scratch / "manifest.jsonl", texts, inputs.seed), inputs.data / PIECES
+    manifest = write_manifest(inputs.scratch / "manifest.jsonl", texts, inputs.seed)
+    model = pieces_model(inputs.data, inputs.scratch)
     return Sides(
         f"{len(texts):,} rows",
         lambda out: process(PREP, "buckets", manifest, "-s", 2, "-t", model, "--json"),

@@ -3,16 +3,15 @@
 import sys
 from functools import partial
 from itertools import cycle
-from pathlib import Path
 
-from jobs.inputs import CORPUS_ROWS, Inputs
+from jobs.inputs import CORPUS_ROWS, SCRIPTS, Inputs
 from jobs.timing import PREP, Side, Sides, contest, process
 
-BARE_CODECS = Path(__file__).parent.with_name("bare_codecs.py")
+BARE_CODECS = SCRIPTS / "bare_codecs.py"
 
 
 def tuned(kind: str, inputs: Inputs) -> Side:
-    command = [sys.executable, inputs.bench / "baselines.py", "tuned", inputs.corpus(kind)]
+    command = [sys.executable, SCRIPTS / "baselines.py", "tuned", inputs.corpus(kind)]
     return lambda out: process(*command, out, "--workers", inputs.workers)
 
 

@@ -15,11 +15,12 @@ from unittest.mock import patch
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from recordings import pieces_model
 
 from jobs.inputs import Inputs
 from jobs.nemo_way import estimate_bins
 from jobs.timing import Sides, contest
-from jobs.transcripts import PIECES, sentences, table
+from jobs.transcripts import sentences, table
 from prep.core import columns
 from prep.core.steps import Filter
 from prep.runner.ledger import Ledger
@@ -132,7 +133,7 @@ def tokenize_listed(kind: str, language: str, inputs: Inputs) -> Sides:
 def tokenize_pieces(inputs: Inputs) -> Sides:
     from sentencepiece import SentencePieceProcessor
 
-    model = str(inputs.data / PIECES)
+    model = str(pieces_model(inputs.data, inputs.scratch))
     peers = {
         "datasets, sentencepiece": lambda dataset: mapped(
             dataset, columns.LABELS, SentencePieceProcessor(model_file=model).encode

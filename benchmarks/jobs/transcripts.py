@@ -7,24 +7,27 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from recordings import needed, texts_and_durations
 
 from jobs.inputs import Inputs
 from prep.core import columns
 from prep.sources import read_source
 
-PIECES = "sentencepiece/librispeech_unigram5000.model"
 SOURCES = {
-    "upper case": ["manifests/librispeech-speechbrain/dev_clean.json"],
     "English": ["manifests/primock57-nemo.jsonl", "manifests/commonvoice-en-native.tsv"],
-    "Armenian and Hindi": ["manifests/commonvoice-hy-nemo.json", "commonvoice/hi/*.tsv"],
-    "Cantonese": ["commonvoice/zh-HK/*.tsv"],
+    "Armenian and Hindi": ["manifests/commonvoice-hy-nemo.json", "*/hi/validated.tsv"],
+    "Cantonese": ["*/zh-HK/validated.tsv"],
 }
 _COINED = 0.02  # of the words, so that the vocabulary goes on growing as a large corpus's does
 
 
 @cache
 def _words(data: Path, language: str) -> list[str]:
-    texts = (text for name in SOURCES[language] for text in read_source(data / name)["text"].drop_null().to_pylist())
+    if language == "upper case":
+        texts = texts_and_durations(data)[0]
+    else:
+        paths = [needed(data, pattern) for pattern in SOURCES[language]]
+        texts = [text for path in paths for text in read_source(path)["text"].drop_null().to_pylist()]
     return re.findall(r"\S{1,2}" if language == "Cantonese" else r"<[^>]*>|\S+", " ".join(texts))
 
 
