@@ -1,7 +1,7 @@
 """The rows of a version, or those that a pipeline would give its `estimate_buckets` stage."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,9 @@ from prep.core import columns
 from prep.core.errors import PrepError, suggest
 from prep.core.extractors import Extractor
 from prep.media.audio.stream import AS_STORED
-from prep.runner.steps import read_rows, run_steps
+from prep.runner.plan import NoteMojibake, plan
+from prep.runner.steps import read_rows, run_plan
+from prep.stages._av_alignment import AlignAudioToVideo
 from prep.stages.load_audio import LoadAudio
 from prep.store.versions import Version
 
@@ -39,8 +41,7 @@ def collect_pipeline(pipeline: Pipeline, until: str, measurer: Measurer, collect
     choices = (entry.step.choice for entry in pipeline.entries if isinstance(entry.step, LoadAudio))
     outcome = complete_durations(ledger.rows, in_use, next(choices, AS_STORED))
     ledger.apply("read", outcome)
-    entries = tuple(_runnable(pipeline, until, ledger.rows.column_names, collector.notes))
-    run_steps(replace(pipeline, entries=entries), ledger, lambda name, extractor: None)
+    run_plan(_runnable(plan(pipeline), until, ledger.rows.column_names, collector.notes), ledger)
 
     collector.notes[:0] = ledger.notes
     summary = ledger.summary()
@@ -50,19 +51,16 @@ def collect_pipeline(pipeline: Pipeline, until: str, measurer: Measurer, collect
         _collect(ledger.rows.filter(pc.equal(ledger.rows[columns.SPLIT], split)), measurer, collector)
 
 
-def _runnable(pipeline: Pipeline, until: str, at_hand: Collection[str], notes: list[str]) -> Iterator[Entry]:
+def _runnable(steps: list[Entry], until: str, at_hand: Collection[str], notes: list[str]) -> Iterator[Entry]:
     known = set(at_hand)
-    for entry in pipeline.entries:
-        if entry.name == until:
-            return
-        for step in entry.step.parts():
-            if isinstance(step, Extractor):
-                yield replace(entry, step=step)  # It does nothing here, but other steps are placed by it.
-            elif known.issuperset(step.reads()):
-                known.update(step.writes())
-                yield replace(entry, step=step)
-            else:
-                notes.append(f"{entry.name} needs decoded media, so it is left out. A built version takes it in.")
+    for entry in takewhile(lambda entry: entry.name != until, steps):
+        if isinstance(entry.step, Extractor | AlignAudioToVideo | NoteMojibake):
+            continue
+        if known.issuperset(entry.step.reads()):
+            known.update(entry.step.writes())
+            yield entry
+        else:
+            notes.append(f"{entry.name} needs decoded media, so it is left out. A built version takes it in.")
 
 
 def _chosen_splits(training: Mapping[str, bool], wanted: str | None) -> list[str]:

@@ -68,5 +68,8 @@ def complete_durations(rows: pa.Table, wanted: np.ndarray | bool = True, choice:
     masks = {reason: np.zeros(len(rows), bool) for reason in sorted({error.reason for error in failures.values()})}
     for row, error in failures.items():
         masks[error.reason][row] = True
-    rejections = [Rejection(mask, reason, lambda row: failures[row].detail, True) for reason, mask in masks.items()]
+    files = rows[columns.AUDIO_FILE] if columns.AUDIO_FILE in rows.column_names else None
+    rejections = [
+        Rejection(mask, reason, lambda row: failures[row].detail, True, file=files) for reason, mask in masks.items()
+    ]
     return Outcome(columns={columns.DURATION: pa.array(seconds, from_pandas=True)}, rejections=rejections)

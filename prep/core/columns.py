@@ -41,7 +41,7 @@ SAMPLES = "audio.samples"  # int64
 FRAMES = "video.frames"  # int64
 FPS = "video.fps"  # float64 frames per second, as stored
 SOURCE_FPS = "video.source_fps"  # float64: the file's average, or the rate declared for a folder
-DRIFT = "video.drift"  # float64 seconds of sound with no picture (negative: the reverse), before aligning
+DRIFT = "video.drift"  # float64 seconds of audio with no video (negative: the reverse), before aligning
 FACES = "video.faces"  # int32: the most faces seen at once, where the mouth was detected
 
 # What the report's checks read. Those of audio describe it as loaded, before any stage changed it.
@@ -60,14 +60,18 @@ GARBLED = "row.garbled"  # string: mojibake in the transcript as read; absent if
 WANTS_LANG = "row.wants_lang"  # string: the likely `lang`, or "", of a row that clean_text may misspell for lack of one
 UNSPELT = "row.unspelt"  # bool: numbers_to_words has left digits or signs in it
 UNKNOWN_TOKENS = "row.unknown_tokens"  # int32
-MISMATCH = "row.mismatch"  # bool: the transcript is too far from what `transcribe` heard
-HYPOTHESIS = "hypothesis"  # string: what it heard
+MISMATCH = "row.mismatch"  # bool: the transcript is too far from what `transcribe` recognised
+HYPOTHESIS = "hypothesis"  # string: the text that it recognised
 WER, CER, MER = "wer", "cer", "mer"  # float64: its error rates against the transcript
 
 DETAIL_PREFIXES = ("row.", "audio.", "video.")
 
 # Of each line in rejected.jsonl.
 REJECTED_FIELDS = ("id", "split", "source", "stage", "reason", "detail")
+REJECTED_VALUES = "values"  # struct of float64: the numbers behind a rejection, where its stage gives any
+
+# The built-in stage that gives each column.
+WRITTEN_BY = {AUDIO: "load_audio", VIDEO: "load_video", LABELS: "tokenize", MISMATCH: "transcribe"}
 
 
 def is_detail(column: str) -> bool:

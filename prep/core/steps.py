@@ -24,6 +24,10 @@ class Rejection:
     """A sentence, or a function from the row's position in the table to one."""
     unreadable: bool = False
     """Whether these rows count towards the pipeline's `max_unreadable`."""
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """The numbers behind it by name, with one per row. They go into rejected.jsonl, for programs to read."""
+    file: Any = None
+    """Each row's media file, where the fault lies in that. Advice on missing files is drawn from it."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Step(Settings):
     """Its result describes the columns that it reads, so no later step may rewrite them."""
     needs_final_rows: ClassVar[bool] = False
     """Its result describes the rows as a whole, so it runs last, writes no column, and no filter may follow it."""
+    row_local: ClassVar[bool] = False
+    """A stage's result for a row depends on that row alone, so `run` may be given a slice of the rows at a time."""
     source_digests: ClassVar[Mapping[type, str | None]] = {}
     """For each class outside prep that this one is built from, a hash of its source, if it has any."""
 
@@ -81,6 +87,10 @@ class Step(Settings):
 
     def check(self, rows: pa.Table) -> None:
         """Raise `PrepError` if this step cannot work on the rows as read. It runs before any media is decoded."""
+
+    def conclude(self, rows: pa.Table) -> Outcome:
+        """Cheap, uncached work on all the rows that this step kept, such as a note with a total."""
+        return Outcome()
 
 
 class Stage(Step):

@@ -13,20 +13,20 @@ import pyarrow as pa
 from prep.config.pipeline import Pipeline, load_pipeline
 from prep.core import columns
 from prep.core.errors import PrepError
-from prep.core.extractors import Extractor, FileExtractor, FittedExtractor
 from prep.core.redaction import redacted, secrets_in_environment
 from prep.core.settings import on_this_machine
+from prep.core.spill import spilling_to
 from prep.executors import Executor
 from prep.guard.places import check_store
 from prep.guard.readers import note_build
 from prep.runner.extraction.cluster import choose_executor
-from prep.runner.extraction.driver import extract
-from prep.runner.extraction.fitting import fit
+from prep.runner.extraction.cached import CachedExtraction
 from prep.runner.ledger import Ledger
+from prep.runner.plan import plan
 from prep.runner.recording import Recorder
-from prep.runner.reporting import draw_report, measurements_digest, with_noting
+from prep.runner.reporting import draw_report, measurements_digest
 from prep.runner.secrets import redacted_files, redacting_errors
-from prep.runner.steps import read_rows, run_steps
+from prep.runner.steps import read_rows, run_plan
 from prep.store.cache import Cache
 from prep.store.disk import working_in
 from prep.store.publish import REPORT, publish
@@ -68,7 +68,7 @@ class Result:
 
 
 def run(
-    pipeline: str | os.PathLike[str],
+    pipeline: str | os.PathLike[str] | Pipeline,
     *,
     output: str | os.PathLike[str] | None = None,
     workers: int | None = None,
@@ -80,7 +80,7 @@ def run(
     """Build and publish a version, as `prep run` does. `overrides` maps the keys of `--set` to values."""
     if limit is not None and limit < 1:
         raise PrepError(f"The limit must be at least 1, not {limit}.")
-    loaded = load_pipeline(Path(pipeline), overrides)
+    loaded = pipeline if isinstance(pipeline, Pipeline) else load_pipeline(Path(pipeline), overrides)
     store = loaded.settings.output if output is None else on_this_machine(Path(output)).expanduser().absolute()
     check_store(store)
     exports = []
@@ -89,7 +89,11 @@ def run(
 
         exports = read_exports(loaded, store)
     secrets = loaded.secrets | secrets_in_environment()
-    with redacting_errors(secrets), closing(choose_executor(executor, address, workers, loaded)) as chosen:
+    with (
+        redacting_errors(secrets),
+        spilling_to(store),
+        closing(choose_executor(executor, address, workers, loaded)) as chosen,
+    ):
         result = _build(loaded, store, chosen, limit, secrets)
     # Exports are written on this machine, which a cluster's count of workers would swamp.
     workers = workers if executor == "local" else None
@@ -102,23 +106,10 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
     ledger, reading = read_rows(pipeline, limit)
     refs, preview = Refs(store, pipeline.settings.name), limit is not None
     recorder = Recorder(pipeline, refs, reading, ledger.rows)
-    decoded = {"audio": 0, "video": 0}
-    computed: dict[str, int] = {}
     with working_in(store) as scratch:
         cache = Cache(store, scratch)
-
-        def extract_rows(name: str, extractor: Extractor) -> None:
-            run = partial(extract, name, cache=cache, executor=executor, hang_seconds=pipeline.settings.hang_seconds)
-            if isinstance(extractor, FittedExtractor):
-                extractor = fit(name, extractor, ledger.rows, cache, run)
-            extraction = run(extractor, ledger.rows)
-            ledger.apply(name, extraction.outcome)
-            ledger.apply(name, extractor.conclude(ledger.rows))
-            computed[name] = max(computed.get(name, 0), extraction.computed)
-            if isinstance(extractor, FileExtractor):
-                decoded[extractor.media] = max(decoded[extractor.media], extraction.computed)
-
-        run_steps(with_noting(pipeline), ledger, extract_rows)
+        extraction = CachedExtraction(cache, executor, pipeline.settings.hang_seconds)
+        run_plan(plan(pipeline), ledger, extraction)
         rows, splits = _final_rows(ledger), ledger.summary()
         rejected, files = (
             redacted_column(ledger.rejected(), "detail", secrets),
@@ -142,8 +133,8 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
         version=version.id,
         path=version.path,
         splits=splits,
-        decoded=decoded,
-        computed=computed,
+        decoded=extraction.decoded,
+        computed=extraction.computed,
         notes=ledger.notes,
         new=is_new,
         preview=preview,

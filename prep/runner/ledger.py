@@ -1,175 +1,166 @@
-"""The rows of a run. Only this drops rows, and it writes each one down, so read = kept + rejected."""
+"""The rows of a run. Only the ledger drops rows, and it writes each one down, so read = kept + rejected.
 
-from collections import Counter
-from collections.abc import Callable
+A large table is mapped from disk. In memory the ledger holds nine bytes a row: its position, and whether it stays.
+"""
+
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.core import columns
+from prep.core import columns, spill
 from prep.core.errors import PrepError
-from prep.core.steps import Outcome, Rejection
-from prep.sources.discovery.prefixes import suggest_swap
+from prep.core.steps import Outcome
+from prep.runner.rejections import RejectedRows, as_column, as_mask, count_values
 from prep.sources.tabular.column_types import ColumnTypes
-from prep.sources.tabular.tables import with_column
-
-_POSITION, _UNREADABLE = "position", "unreadable"
-_REJECTED = pa.schema(
-    [*((name, pa.string()) for name in columns.REJECTED_FIELDS), (_POSITION, pa.int64()), (_UNREADABLE, pa.bool_())]
-)
+from prep.sources.tabular.tables import Column, by_name, with_column
 
 
-def _counts(values: pa.ChunkedArray) -> Counter[str]:
-    return Counter({item["values"]: item["counts"] for item in pc.value_counts(values).to_pylist()})
+def _with_columns(rows: pa.Table, written: Mapping[str, Column]) -> pa.Table:
+    """Add or replace columns. Those in memory move to disk once they are large together."""
+    for name, column in written.items():
+        rows = with_column(rows, name, column)
+    return spill.collect([rows]) if len(rows) > spill.SLICE_ROWS else rows
 
 
-def _as_column(values: Any, length: int, what: str) -> pa.Array | pa.ChunkedArray:
-    # pandas matches values to rows by their index, which sorting and grouping shuffle.
-    if type(values).__module__.startswith("pandas") and hasattr(values, "sort_index"):
-        in_order = values.sort_index()
-        values = in_order if np.array_equal(in_order.index, np.arange(length)) else values
-    column = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
-    if len(column) != length:
-        raise PrepError(f"{what} has {len(column):,} values for {length:,} rows.")
-    return column
-
-
-def _drain(chunks: list[pa.Array], keep: pa.Array, kind: pa.DataType) -> pa.ChunkedArray:
-    """Filter a column, freeing each chunk as it is done."""
-    kept, start = [], 0
-    chunks.reverse()
-    while chunks:
-        chunk = chunks.pop()
-        # Arrow's own pool could not reuse what NumPy's arrays leave behind.
-        kept.append(pc.filter(chunk, keep.slice(start, len(chunk)), memory_pool=pa.system_memory_pool()))
-        start += len(chunk)
-    return pa.chunked_array(kept, kind)
+def _filtered(old: dict[str, pa.ChunkedArray], keep: np.ndarray) -> dict[str, Column]:
+    """Filter one column at a time, and let go of each old one, so that neither memory nor disk holds two tables."""
+    kept: dict[str, Column] = {}
+    small: dict[str, Column] = {}
+    for name in list(old):
+        small[name] = spill.filtered(old.pop(name), keep)
+        if not old or sum(column.nbytes for column in small.values()) > spill.IN_MEMORY_BYTES:
+            kept |= by_name(spill.collect([pa.table(small)]))
+            small.clear()
+    return kept
 
 
 class Ledger:
     def __init__(
         self, rows: pa.Table, splits: list[str], max_unreadable: float, types: ColumnTypes | None = None
     ) -> None:
-        self._rows = rows
-        self._types = types or ColumnTypes()
-        self._to_keep: np.ndarray | None = None
         self.files: dict[str, bytes] = {}
         self.notes: list[str] = []
+        self.rejections = RejectedRows()
+        self._rows = _with_columns(rows, {})
+        self._types = types or ColumnTypes()
+        self._to_keep: np.ndarray | None = None
         self._splits = splits
         self._max_unreadable = max_unreadable
-        self._read = _counts(rows[columns.SPLIT])
+        self._read = count_values(rows[columns.SPLIT])
         self._positions = np.arange(len(rows))
-        self._rejected = _REJECTED.empty_table()
         self._check_splits()
 
     @property
     def rows(self) -> pa.Table:
-        """Rejected rows go only now, when their stage has let go of the table, so that it is never held twice."""
+        """The rows that are kept. Rejected ones go only here, when their stage has let go of the table."""
         if self._to_keep is not None:
-            keep, schema = pa.array(self._to_keep), self._rows.schema
-            old = [(column.chunks, column.type) for column in self._rows.columns]
-            self._rows, self._to_keep = None, None
-            self._rows = pa.table([_drain(chunks, keep, kind) for chunks, kind in old], schema=schema)
-            for name, column in self._types.of_rows(self._positions):
-                self._rows = with_column(self._rows, name, column)
+            old, schema, self._rows = by_name(self._rows), self._rows.schema, None
+            kept, self._to_keep = pa.table(_filtered(old, self._to_keep), schema=schema), None
+            self._rows = _with_columns(kept, dict(self._types.of_rows(self._positions)))
         return self._rows
 
-    @rows.setter
-    def rows(self, rows: pa.Table) -> None:
-        self._rows = rows
+    def drop_columns(self, names: list[str]) -> None:
+        self._rows = self._rows.drop_columns(names)
 
     def rename(self, name: str, new: str) -> None:
-        self.rows = self.rows.rename_columns({name: new})
+        self._rows = self._rows.rename_columns({name: new})
         self._types.rename(name, new)
 
     def apply(self, stage: str, outcome: Outcome, training_only: bool = False) -> None:
-        """Take a stage's outcome. Raises if a split is left empty or too much of it is unreadable."""
-        count = len(self.rows)
-        open_to_rejection = self.rows[columns.TRAINING].to_numpy() if training_only else np.ones(count, bool)
+        """Take a stage's outcome for all rows. Raises if a split is left empty or too much of it is unreadable."""
+        dropped, written = self._take(stage, outcome, self.rows, self._positions, training_only)
+        self.notes += outcome.notes
+        self._settle(dropped, written)
+
+    def apply_slices(self, stage: str, outcomes: Iterable[Outcome], training_only: bool = False) -> None:
+        """As `apply`, with an outcome for each of `spill.slices(self.rows)`."""
+        slices, dropped, parts = list(spill.slices(self.rows)), np.zeros(len(self.rows), bool), spill.Spill()
+        notes: dict[str, None] = {}
+        for window, rows, outcome in zip(spill.spans(len(dropped)), slices, outcomes, strict=True):
+            dropped[window], written = self._take(stage, outcome, rows, self._positions[window], training_only)
+            parts.add(pa.table(written))
+            notes.update(dict.fromkeys(outcome.notes))
+        self.notes += notes
+        self._settle(dropped, _joined(stage, parts.parts(), slices))
+
+    def _take(
+        self, stage: str, outcome: Outcome, rows: pa.Table, positions: np.ndarray, training_only: bool
+    ) -> tuple[np.ndarray, dict[str, Column]]:
+        """Write down an outcome's rejections and files. Returns the rows to drop, and its columns in Arrow."""
+        count = len(rows)
         dropped = np.zeros(count, bool)
         for rejection in outcome.rejections:
-            mask = _as_column(rejection.mask, count, f"{stage}: the mask for '{rejection.reason}'")
-            mask = pc.fill_null(mask.cast(pa.bool_()), False).to_numpy(zero_copy_only=False)
-            mask = mask & open_to_rejection & ~dropped
+            mask = as_mask(rejection.mask, count, f"{stage}: the mask for '{rejection.reason}'") & ~dropped
+            if training_only and mask.any():
+                mask &= rows[columns.TRAINING].to_numpy()
             if mask.any():
-                self._write_down(stage, rejection, mask)
+                self.rejections.add(stage, rejection, rows, mask, positions)
                 dropped |= mask
-        for name, values in outcome.columns.items():
-            column = _as_column(values, count, f"{stage}: the column '{name}'")
-            self.rows = with_column(self.rows, name, column)
-            self._types.cells.pop(name, None)
         self.files.update(outcome.files)
-        self.notes += outcome.notes
+        given = outcome.columns.items()
+        return dropped, {name: as_column(values, count, f"{stage}: the column '{name}'") for name, values in given}
+
+    def _settle(self, dropped: np.ndarray, written: Mapping[str, Column]) -> None:
+        for name in written:
+            self._types.cells.pop(name, None)
+        if written:
+            self._rows = _with_columns(self._rows, written)
         if dropped.any():
             self._to_keep = ~dropped
-            self._positions = self._positions[~dropped]
+            self._positions = self._positions[self._to_keep]
             self._check_splits()
 
-    def _write_down(self, stage: str, rejection: Rejection, mask: np.ndarray) -> None:
-        rows = self.rows.select([columns.ID, columns.SPLIT, columns.SOURCE_FILE, columns.SOURCE_LINE]).filter(mask)
-        ids, splits, files, lines = (column.cast(pa.string()) for column in rows.columns)
-        detail: str | Callable[[int], str] = rejection.detail
-        details = [detail(row) for row in np.flatnonzero(mask).tolist()] if callable(detail) else [detail] * len(rows)
-        stages, reasons, unreadable = (pa.repeat(v, len(rows)) for v in (stage, rejection.reason, rejection.unreadable))
-        sources = pc.binary_join_element_wise(files, lines, ":", null_handling="skip")
-        values = [ids, splits, sources, stages, reasons, details, self._positions[mask], unreadable]
-        self._rejected = pa.concat_tables([self._rejected, pa.table(values, schema=_REJECTED)])
-
     def rejected(self) -> pa.Table:
-        """In manifest order."""
-        return self._rejected.sort_by(_POSITION).select(columns.REJECTED_FIELDS)
-
-    def _rejected_from(self, split: str) -> pa.Table:
-        return self._rejected.filter(pc.equal(self._rejected["split"], split))
+        """The lines of rejected.jsonl, in manifest order."""
+        return self.rejections.table()
 
     def summary(self) -> dict[str, dict[str, Any]]:
         summary = {}
         wanted = [name for name in (columns.TRAINING, columns.DURATION) if name in self.rows.column_names]
         for split in self._splits:
             rows = self.rows.select(wanted).filter(pc.equal(self.rows[columns.SPLIT], split))
-            rejected = self._rejected_from(split)
+            reasons = self.rejections.reasons[split]
             summary[split] = {
                 "training": rows[columns.TRAINING][0].as_py(),
                 "read": self._read[split],
                 "kept": len(rows),
-                "rejected": len(rejected),
+                "rejected": reasons.total(),
                 "seconds": pc.sum(rows[columns.DURATION]).as_py() if columns.DURATION in wanted else None,
-                "reasons": dict(_counts(rejected["reason"]).most_common()),
+                "reasons": dict(reasons.most_common()),
             }
         return summary
 
     def _check_splits(self) -> None:
         for split in self._splits:
-            read, rejected = self._read[split], self._rejected_from(split)
-            unreadable = rejected.filter(rejected[_UNREADABLE])
+            read, unreadable = self._read[split], self.rejections.unreadable[split].total()
             if read == 0:
                 raise PrepError(f"The split '{split}' has no rows. Nothing was published.")
-            if len(unreadable) / read > self._max_unreadable:
+            if unreadable / read > self._max_unreadable:
                 raise PrepError(
-                    f"{len(unreadable):,} of {read:,} rows of the split '{split}' are unreadable, which is more than "
+                    f"{unreadable:,} of {read:,} rows of the split '{split}' are unreadable, which is more than "
                     f"max_unreadable ({self._max_unreadable:g}) allows. Nothing was published.\n"
-                    + _commonest(unreadable)
+                    + self.rejections.commonest(split, unreadable_only=True)
                 )
-            if len(rejected) == read:
+            if self.rejections.reasons[split].total() == read:
                 raise PrepError(
                     f"All {read:,} rows of the split '{split}' were rejected. Nothing was published.\n"
-                    + _commonest(rejected)
+                    + self.rejections.commonest(split)
                 )
 
 
-def _commonest(rejected: pa.Table) -> str:
-    reason, count = _counts(rejected["reason"]).most_common(1)[0]
-    alike = rejected.filter(pc.equal(rejected["reason"], reason))
-    first = alike.slice(0, 1).to_pylist()[0]
-    message = (
-        f"The commonest cause is '{reason}', in {count:,} rows at {first['stage']}. The first is {first['source']}"
-    )
-    message += f": {first['detail']}" if first["detail"] else "."
-    if reason == "missing":
-        manifest = first["source"].rpartition(":")[0]
-        details = alike.filter(pc.starts_with(alike["source"], manifest))["detail"].to_pylist()
-        if advice := suggest_swap([detail.rpartition(": ")[0] for detail in details], manifest):
-            message += f"\n{advice}"
-    return message
+def _joined(stage: str, parts: list[pa.Table], slices: list[pa.Table]) -> dict[str, Column]:
+    """Join the columns that slices gave. A slice that lacks one keeps the values that it had, or gets nulls."""
+    joined = {}
+    for name in dict.fromkeys(name for part in parts for name in part.column_names):
+        pieces = []
+        for part, rows in zip(parts, slices, strict=True):
+            holder = next((table for table in (part, rows) if name in table.column_names), None)
+            pieces.append(pa.table({name: pa.nulls(len(rows))}) if holder is None else holder.select([name]))
+        try:
+            joined[name] = pa.concat_tables(pieces, promote_options="permissive")[name]
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise PrepError(f"{stage}: the column '{name}' changes its type from slice to slice ({error}).") from None
+    return joined

@@ -12,24 +12,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 
 from prep.config.pipeline import Pipeline, load_pipeline
 from prep.config.template import as_name
 from prep.core import columns
 from prep.core.errors import PrepError
-from prep.core.extractors import Extracted, Extractor, FileExtractor, Request, Results
-from prep.core.steps import Outcome
-from prep.executors import Executor, local_executor
+from prep.core.extractors import Extracted, FileExtractor, Request, Results
+from prep.executors import local_executor
 from prep.io.files import MediaFile
 from prep.io.paths import exists
 from prep.report.examples import Media
 from prep.report.findings import Report, examine
 from prep.report.wording import plural
-from prep.runner.extraction.driver import extract
-from prep.runner.reporting import with_noting
-from prep.runner.steps import read_rows, run_steps
+from prep.runner.extraction.cached import CachedExtraction
+from prep.runner.plan import plan
+from prep.runner.steps import read_rows, run_plan
 from prep.sources.discovery.survey import Survey, survey_corpus
 from prep.sources.records import SKIPPED
 from prep.stages.load_audio import LoadAudio
@@ -113,21 +111,15 @@ def inspect_manifests(
         ledger, reading = read_rows(pipeline, strict=False)
         gaps += dict.fromkeys(doubt.message for doubt in reading.doubts)
 
-        def run(name: str, extractor: Extractor, rows: pa.Table, executor: Executor) -> Outcome:
-            return extract(name, extractor, rows, cache, executor, pipeline.settings.hang_seconds).outcome
-
+        hang_seconds = pipeline.settings.hang_seconds
         with closing(local_executor(workers)) as executor:
-
-            def measure(name: str, extractor: Extractor) -> None:
-                ledger.apply(name, run(name, extractor, ledger.rows, executor))
-                ledger.apply(name, extractor.conclude(ledger.rows))
-
-            run_steps(with_noting(pipeline), ledger, measure)
+            run_plan(plan(pipeline), ledger, CachedExtraction(cache, executor, hang_seconds))
+        one_row = CachedExtraction(cache, local_executor(0), hang_seconds)
 
         def media(row: int, column: str) -> np.ndarray:
             loader = LoadAudio(sample_rate=sample_rate) if column == columns.AUDIO else LoadVideo()
             with redirect_stderr(io.StringIO()):  # one row needs no progress bar
-                outcome = run(f"load_{column}", loader, ledger.rows.slice(row, 1), local_executor(0))
+                _, outcome = one_row(f"load_{column}", loader, ledger.rows.slice(row, 1))
             if outcome.rejections:
                 raise PrepError(f"The {column} of {ledger.rows[columns.ID][row]} changed while it was examined.")
             return read_array(outcome.columns[column][0].as_py(), cache.packs)

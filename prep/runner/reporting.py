@@ -1,41 +1,19 @@
-"""A run's part in the report: noting what later steps would hide, and drawing the page of a new version."""
+"""A run's part in the report: drawing the page of a new version, and knowing when it is stale."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from prep.checks import REVISION
-from prep.checks.mojibake import garbled_parts
-from prep.config.pipeline import Entry, Pipeline
 from prep.core import columns
-from prep.core.steps import Outcome, Stage
 from prep.report.findings import BINS_FILE, ctc_frames, examine, tokenizer_types
 from prep.runner.ledger import Ledger
 from prep.store.identity import version_id
 from prep.store.references import read_array
 
 _PLACES = (".file", "_file", ".member", ".line")
-
-
-class _NoteMojibake(Stage):
-    """Before clean_text, which turns 'cafÃ©' into a harmless-looking 'cafã'."""
-
-    def writes(self) -> Sequence[str]:
-        return (columns.GARBLED,)
-
-    def run(self, rows: pa.Table) -> Outcome:
-        if columns.TEXT not in rows.column_names:
-            return Outcome()
-        parts = garbled_parts(rows[columns.TEXT])
-        return Outcome({columns.GARBLED: parts} if parts.null_count < len(parts) else {})
-
-
-def with_noting(pipeline: Pipeline) -> Pipeline:
-    """The pipeline, after the step that adds a column which a check needs."""
-    return replace(pipeline, entries=(Entry("read", _NoteMojibake(), str(pipeline.document.path)), *pipeline.entries))
 
 
 def measurements_digest(rows: pa.Table, rejected: pa.Table, pipeline: Mapping[str, Any]) -> str:

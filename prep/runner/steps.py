@@ -1,6 +1,6 @@
-"""Reading a pipeline's rows and taking them through its steps."""
+"""Reading a pipeline's rows and taking them through its plan."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
@@ -8,36 +8,20 @@ import pyarrow.compute as pc
 
 from prep.config.order import check_order
 from prep.config.pipeline import Entry, Pipeline
-from prep.core import columns
+from prep.core import columns, spill
 from prep.core.errors import PrepError
 from prep.core.extractors import Extractor
 from prep.core.steps import Filter, Outcome, Rejection, Stage, Step
 from prep.runner.ledger import Ledger
+from prep.runner.plan import in_written_order
 from prep.sources.records import SKIPPED
 from prep.sources.splits import Reading, read_splits
 
 _OURS = (columns.TEXT, columns.DURATION, columns.OFFSET, columns.SPEAKER, columns.LANG, columns.ID)
 _SHOWN_DOUBTS = 5
 
-
-class CheckText(Filter):
-    """Rejects empty training transcripts. A split with no transcripts at all is unlabelled, and stays."""
-
-    def run(self, rows: pa.Table) -> Outcome:
-        if columns.TEXT not in rows.column_names:
-            return Outcome()
-        text = rows[columns.TEXT]
-        labelled = pc.unique(rows[columns.SPLIT].filter(text.is_valid()))
-        is_empty = pc.fill_null(pc.or_(pc.equal(text, ""), pc.utf8_is_space(text)), True)
-        mask = pc.and_(is_empty, pc.is_in(rows[columns.SPLIT], labelled))
-        media = next(
-            (rows[name] for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in rows.column_names), None
-        )
-
-        def detail(row: int) -> str:
-            return "the transcript is empty" if media is None else f"{media[row].as_py()}: the transcript is empty"
-
-        return Outcome(rejections=[Rejection(mask, "empty_text", detail)])
+Extract = Callable[[str, Extractor, pa.Table], tuple[Extractor, Outcome]]
+"""Carries out a named extractor on rows. It gives the extractor as it ran, and its outcome."""
 
 
 @contextmanager
@@ -59,15 +43,20 @@ def read_rows(pipeline: Pipeline, limit: int | None = None, strict: bool = True)
         raise PrepError("\n".join(dict.fromkeys(doubt.message for doubt in reading.doubts[:_SHOWN_DOUBTS])))
     ledger, reading.rows = Ledger(reading.rows, list(settings.splits), settings.max_unreadable, reading.types), None
     ledger.notes += reading.notes
-    if columns.PROBLEM in ledger.rows.column_names:
-        ledger.apply("read", _unread_rows(ledger.rows))
-        ledger.rows = ledger.rows.drop_columns([columns.PROBLEM, columns.PROBLEM_DETAIL])
-    _set_aside_clashes(ledger, [part for entry in pipeline.entries for part in entry.step.parts()])
+    reject_unread(ledger)
+    _set_aside_clashes(ledger, [entry.step for entry in in_written_order(pipeline.entries)])
     check_order(pipeline.entries, ledger.rows.column_names)
     for entry in pipeline.entries:
         with _at(entry):
             entry.step.check(ledger.rows)
     return ledger, reading
+
+
+def reject_unread(ledger: Ledger) -> None:
+    """Reject the rows whose source noted a problem."""
+    if columns.PROBLEM in ledger.rows.column_names:
+        ledger.apply("read", _unread_rows(ledger.rows))
+        ledger.drop_columns([columns.PROBLEM, columns.PROBLEM_DETAIL])
 
 
 def _unread_rows(rows: pa.Table) -> Outcome:
@@ -92,37 +81,37 @@ def _set_aside_clashes(ledger: Ledger, steps: Sequence[Step]) -> None:
             seen.add(name)
 
 
-def run_steps(pipeline: Pipeline, ledger: Ledger, extract: Callable[[str, Extractor], None]) -> None:
-    """`extract` carries out an extractor on the ledger."""
-    steps = [(entry, part) for entry in pipeline.entries for part in entry.step.parts()]
-    # After the last extractor, so that a transcript which a new rule leaves non-empty costs no decoding.
-    settled = [
-        at for at, (_, step) in enumerate(steps, 1) if isinstance(step, Extractor) or columns.TEXT in step.writes()
-    ]
-    check = CheckText()
-    steps.insert(max(settled, default=0), (Entry("check_text", check, str(pipeline.document.path)), check))
-    # An extractor, or a user's stage, may reject rows too.
+def run_plan(plan: Iterable[Entry], ledger: Ledger, extract: Extract | None = None) -> None:
+    """Take the ledger's rows through the steps. Only a plan with extractors needs `extract`."""
     done: list[Step] = []
-    for entry, planned in sorted(steps, key=lambda pair: pair[1].needs_final_rows):
+    for entry in plan:
         with _at(entry):
-            step = planned.adapted(ledger.rows, done)
-        done.append(planned)
+            step = entry.step.adapted(ledger.rows, done)
+        done.append(entry.step)
+        training_only = isinstance(step, Filter) and step.apply_to == "training"
         if isinstance(step, Extractor):
-            extract(entry.name, step)
+            assert extract is not None
+            step = _extract(entry.name, step, ledger, extract)
+        elif isinstance(step, Stage) and step.row_local:
+            outcomes = (_run_stage(entry, step, part) for part in spill.slices(ledger.rows))
+            ledger.apply_slices(entry.name, outcomes, training_only)
         else:
             assert isinstance(step, Stage)
-            _run_stage(entry, step, ledger)
+            ledger.apply(entry.name, _run_stage(entry, step, ledger.rows), training_only)
+        ledger.apply(entry.name, step.conclude(ledger.rows), training_only)
 
 
-def _run_stage(entry: Entry, stage: Stage, ledger: Ledger) -> None:
+def _extract(name: str, extractor: Extractor, ledger: Ledger, extract: Extract) -> Extractor:
+    extractor, outcome = extract(name, extractor, ledger.rows)
+    ledger.apply(name, outcome)
+    return extractor
+
+
+def _run_stage(entry: Entry, stage: Stage, rows: pa.Table) -> Outcome:
     with _at(entry):
-        outcome = stage.run(ledger.rows)
-        _check_declared(entry.name, stage, outcome)
-    ledger.apply(entry.name, outcome, isinstance(stage, Filter) and stage.apply_to == "training")
-
-
-def _check_declared(name: str, stage: Stage, outcome: Outcome) -> None:
-    if not isinstance(outcome, Outcome):
-        raise PrepError(f"{name}.run must return a prep.Outcome, not {type(outcome).__name__}.")
-    if undeclared := set(outcome.columns) - set(stage.writes()):
-        raise PrepError(f"{name} gave the column '{min(undeclared)}', which its writes() does not name.")
+        outcome = stage.run(rows)
+        if not isinstance(outcome, Outcome):
+            raise PrepError(f"{entry.name}.run must return a prep.Outcome, not {type(outcome).__name__}.")
+        if undeclared := set(outcome.columns) - set(stage.writes()):
+            raise PrepError(f"{entry.name} gave the column '{min(undeclared)}', which its writes() does not name.")
+    return outcome

@@ -1,4 +1,6 @@
-"""Making each row's sound exactly as long as its picture. Only references change, so nothing is decoded or copied."""
+"""Making each row's audio exactly as long as its video. Only references change, so nothing is decoded or copied."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -6,7 +8,7 @@ import pyarrow.compute as pc
 
 from prep.core import columns
 from prep.core.spans import to_samples
-from prep.core.steps import Outcome, Rejection
+from prep.core.steps import Outcome, Rejection, Stage
 from prep.stages._notes import about_file, note
 
 MAX_DRIFT = "video.max_drift"
@@ -17,6 +19,19 @@ WRITES = (columns.DURATION, columns.DRIFT)
 # Seconds. Between two files, equal length is the only sign of being in step. In one file, timestamps ensure it.
 _APART = 0.2
 _TOGETHER = 0.7
+
+
+class AlignAudioToVideo(Stage):
+    """The plan puts it after whichever of `load_audio` and `load_video` comes second."""
+
+    def reads(self) -> Sequence[str]:
+        return (columns.SAMPLES, MAX_DRIFT)
+
+    def writes(self) -> Sequence[str]:
+        return (columns.AUDIO, columns.SAMPLES, *WRITES)
+
+    def run(self, rows: pa.Table) -> Outcome:
+        return align(rows)
 
 
 def align(rows: pa.Table) -> Outcome:

@@ -1,0 +1,34 @@
+"""Carrying out a plan's extractors with one cache, and counting what the cache could not answer."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import pyarrow as pa
+
+from prep.core.extractors import Extractor, FileExtractor, FittedExtractor
+from prep.core.steps import Outcome
+from prep.executors import Executor
+from prep.runner.extraction.driver import extract
+from prep.runner.extraction.fitting import fit
+from prep.store.cache import Cache
+
+
+@dataclass
+class CachedExtraction:
+    cache: Cache
+    executor: Executor
+    hang_seconds: float
+    computed: dict[str, int] = field(default_factory=dict)
+    """For each stage, the rows that the cache could not answer."""
+    decoded: dict[str, int] = field(default_factory=lambda: {"audio": 0, "video": 0})
+
+    def __call__(self, name: str, extractor: Extractor, rows: pa.Table) -> tuple[Extractor, Outcome]:
+        """Fit the extractor if it needs that, and run it. Returns it as it ran, with its outcome."""
+        run = partial(extract, name, cache=self.cache, executor=self.executor, hang_seconds=self.hang_seconds)
+        if isinstance(extractor, FittedExtractor):
+            extractor = fit(name, extractor, rows, self.cache, run)
+        extraction = run(extractor, rows)
+        self.computed[name] = max(self.computed.get(name, 0), extraction.computed)
+        if isinstance(extractor, FileExtractor):
+            self.decoded[extractor.media] = max(self.decoded[extractor.media], extraction.computed)
+        return extractor, extraction.outcome

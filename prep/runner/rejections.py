@@ -1,0 +1,144 @@
+"""The record of rejected rows: a table that spills, with running counts beside it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.core import columns, spill
+from prep.core.errors import PrepError
+from prep.core.steps import Rejection
+from prep.sources.discovery.prefixes import suggest_swap
+
+_POSITION, _UNREADABLE, _MEDIA, _MANIFEST = "position", "unreadable", "media", "manifest"
+_TEXTS = (*columns.REJECTED_FIELDS, _MEDIA, _MANIFEST)
+_SCHEMA = pa.schema([*((name, pa.string()) for name in _TEXTS), (_POSITION, pa.int64()), (_UNREADABLE, pa.bool_())])
+_IDENTITY = (columns.ID, columns.SPLIT, columns.SOURCE_FILE, columns.SOURCE_LINE)
+
+
+def count_values(values: pa.ChunkedArray) -> Counter[str]:
+    return Counter({item["values"]: item["counts"] for item in pc.value_counts(values).to_pylist()})
+
+
+def as_column(values: Any, length: int, what: str) -> pa.Array | pa.ChunkedArray:
+    """Convert what a stage gave for each row to Arrow, and check its length."""
+    # pandas matches values to rows by their index, which sorting and grouping shuffle.
+    if type(values).__module__.startswith("pandas") and hasattr(values, "sort_index"):
+        in_order = values.sort_index()
+        values = in_order if np.array_equal(in_order.index, np.arange(length)) else values
+    column = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
+    if len(column) != length:
+        raise PrepError(f"{what} has {len(column):,} values for {length:,} rows.")
+    return column
+
+
+def as_mask(values: Any, length: int, what: str) -> np.ndarray:
+    """As `as_column`, for booleans. Null is false."""
+    return pc.fill_null(as_column(values, length, what).cast(pa.bool_()), False).to_numpy(zero_copy_only=False)
+
+
+def _finite(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """JSON has no NaN or infinity."""
+    numbers = pc.cast(values, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return pa.array(numbers, mask=~np.isfinite(numbers))
+
+
+class RejectedRows:
+    def __init__(self) -> None:
+        self.reasons: dict[str, Counter[str]] = defaultdict(Counter)
+        """For each split, its rejected rows by reason."""
+        self.unreadable: dict[str, Counter[str]] = defaultdict(Counter)
+        """The same, for those that were unreadable."""
+        self._parts = [_SCHEMA.empty_table()]
+        self._spill = spill.Spill()
+
+    def add(self, stage: str, rejection: Rejection, rows: pa.Table, mask: np.ndarray, positions: np.ndarray) -> None:
+        """Write down the rows that `mask` marks. `positions` gives each row's place in the manifests."""
+        what = f"{stage}: the rejection '{rejection.reason}'"
+        values = {name: as_column(each, len(rows), f"{what} in '{name}'") for name, each in rejection.values.items()}
+        media = None if rejection.file is None else as_column(rejection.file, len(rows), f"{what} in `file`")
+        identity = rows.select([name for name in _IDENTITY if name in rows.column_names])
+        for window in spill.spans(len(rows)):
+            marked = np.flatnonzero(mask[window])
+            if not (count := len(marked)):
+                continue
+            chosen, absent = identity[window].take(marked), pa.nulls(count, pa.string())
+            ids, splits, files, lines = (
+                chosen[name].cast(pa.string()) if name in chosen.column_names else absent for name in _IDENTITY
+            )
+            detail = rejection.detail
+            fields = [
+                ids,
+                splits,
+                pc.coalesce(pc.binary_join_element_wise(files, lines, ":"), files),
+                pa.repeat(stage, count),
+                pa.repeat(rejection.reason, count),
+                [*map(detail, (window.start + marked).tolist())] if callable(detail) else pa.repeat(detail, count),
+                absent if media is None else media[window].take(marked),
+                files,
+                positions[window][marked],
+                pa.repeat(rejection.unreadable, count),
+            ]
+            part = pa.table(fields, schema=_SCHEMA)
+            if values:
+                try:
+                    numbers = [_finite(each[window].take(marked)) for each in values.values()]
+                except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                    raise PrepError(f"{what} has `values` that are not numbers. Words go in its `detail`.") from None
+                part = part.append_column(columns.REJECTED_VALUES, pa.StructArray.from_arrays(numbers, list(values)))
+            self._spill.add(part)
+            for split, rejected in count_values(part["split"]).items():
+                self.reasons[split][rejection.reason] += rejected
+                if rejection.unreadable:
+                    self.unreadable[split][rejection.reason] += rejected
+
+    def _whole(self) -> pa.Table:
+        self._parts += self._spill.parts()
+        self._spill = spill.Spill()
+        return pa.concat_tables(self._parts, promote_options="permissive")
+
+    def table(self) -> pa.Table:
+        """The lines of rejected.jsonl, in manifest order."""
+        whole = self._whole()
+        names = [name for name in (*columns.REJECTED_FIELDS, columns.REJECTED_VALUES) if name in whole.column_names]
+        return spill.collect(take_in_slices(whole.select(names), np.argsort(whole[_POSITION], kind="stable")))
+
+    def _alike(self, split: str, reason: str, unreadable_only: bool) -> Iterator[pa.Table]:
+        for part in spill.slices(self._whole()):
+            mask = pc.and_(pc.equal(part["split"], split), pc.equal(part["reason"], reason))
+            if len(found := part.filter(pc.and_(mask, part[_UNREADABLE]) if unreadable_only else mask)):
+                yield found
+
+    def first(self, split: str, reason: str, unreadable_only: bool = False) -> dict[str, Any]:
+        return next(self._alike(split, reason, unreadable_only)).slice(0, 1).to_pylist()[0]
+
+    def commonest(self, split: str, unreadable_only: bool = False) -> str:
+        """Describe the commonest cause in a split, with advice if its files lie elsewhere."""
+        reason, count = (self.unreadable if unreadable_only else self.reasons)[split].most_common(1)[0]
+        first = self.first(split, reason, unreadable_only)
+        message = f"The commonest cause is '{reason}', in {count:,} rows at {first['stage']}. "
+        message += f"The first is {first['source']}" + (f": {first['detail']}" if first["detail"] else ".")
+        if reason == "missing" and first[_MEDIA] and first[_MANIFEST]:
+            alike = next(self._alike(split, reason, unreadable_only))
+            files = alike[_MEDIA].filter(pc.equal(alike[_MANIFEST], first[_MANIFEST])).drop_null()
+            if advice := suggest_swap(files.to_pylist(), first[_MANIFEST]):
+                message += f"\n{advice}"
+        return message
+
+
+def take_in_slices(rows: pa.Table, indices: np.ndarray) -> Iterator[pa.Table]:
+    """`rows.take(indices)`, a slice at a time. Arrow's own `take` first joins every chunk in memory."""
+    batches = [batch for batch in rows.to_batches() if len(batch)]
+    starts = np.cumsum([0, *map(len, batches)])
+    for span in spill.spans(len(indices)):
+        wanted = indices[span]
+        order = np.argsort(wanted, kind="stable")
+        ascending = wanted[order]
+        edges = np.searchsorted(ascending, starts)
+        holders = np.flatnonzero(np.diff(edges)).tolist()
+        parts = [batches[at].take(ascending[edges[at] : edges[at + 1]] - starts[at]) for at in holders]
+        taken = pa.Table.from_batches(parts, rows.schema)
+        yield taken if np.array_equal(wanted, ascending) else taken.take(np.argsort(order))
