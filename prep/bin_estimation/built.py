@@ -15,6 +15,7 @@ from prep.config.pipeline import Entry, Pipeline
 from prep.core import columns
 from prep.core.errors import PrepError, suggest
 from prep.core.extractors import Extractor
+from prep.core.segments import RowMaker
 from prep.media.audio.stream import AS_STORED
 from prep.runner.plan import NoteMojibake, plan
 from prep.runner.steps import read_rows, run_plan
@@ -58,7 +59,14 @@ def _runnable(steps: list[Entry], until: str, at_hand: Collection[str], notes: l
             continue
         if known.issuperset(entry.step.reads()):
             known.update(entry.step.writes())
+            if isinstance(entry.step, RowMaker):
+                known = {*entry.step.carries(known), *entry.step.makes()}
             yield entry
+        elif isinstance(entry.step, RowMaker):
+            raise PrepError(
+                f"{entry.place}: {entry.name} makes its rows from decoded media, so their lengths are not known yet. "
+                "Build the pipeline with `prep run`, and name its version here."
+            )
         else:
             notes.append(f"{entry.name} needs decoded media, so it is left out. A built version takes it in.")
 

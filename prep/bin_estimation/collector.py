@@ -1,16 +1,28 @@
-"""Gathers measured examples: filters them, accounts for each, and keeps only their numbers."""
+"""Gathering the numbers of measured examples, and taking them through the length limits on a ledger."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from prep.bin_estimation.measuring import Measured
 from prep.bin_estimation.options import LIMITED, LengthOptions
 from prep.buckets.estimate import BucketOptions, Lengths, known_weights
-from prep.core.errors import PrepError
+from prep.core import columns
+from prep.core.steps import Outcome, Rejection
+from prep.runner.ledger import Ledger, Wording
+from prep.sources.records import SKIPPED
+from prep.stages.filter_length import outside_limits
+
+_SPLIT = "input"
+_WORDING = Wording("the {}", "--max-unreadable", "No bins were estimated.")
+_FLOATS, _INTEGERS = ("seconds", "ratios", "weight"), ("inputs", "outputs")
+_SCHEMA = pa.schema(
+    {**dict.fromkeys(_FLOATS, pa.float64()), **dict.fromkeys(_INTEGERS, pa.int64()), "is_audio": pa.bool_()}
+)
 
 
 @dataclass(frozen=True)
@@ -27,81 +39,89 @@ class Collected:
 
 
 @dataclass
-class _Part:
-    inputs: np.ndarray
-    outputs: np.ndarray
-    seconds: np.ndarray | None
-    weights: np.ndarray | float | None
-
-
-@dataclass
 class Collector:
     options: LengthOptions
     buckets: BucketOptions
-    read: int = 0
-    rejected: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
+    _parts: list[pa.Table] = field(default_factory=list)
+    _unmeasured: Counter[str] = field(default_factory=Counter)
     _unreadable: dict[str, str] = field(default_factory=dict)
-    _parts: list[_Part] = field(default_factory=list)
+    """An example of each reason."""
 
     def reject(self, reason: str, rows: int, unreadable_example: str | None = None) -> None:
-        """Account for rows that were never measured."""
-        self.read += rows
-        self.rejected[reason] += rows
+        """Take rows that were never measured."""
+        self._unmeasured[reason] += rows
         if unreadable_example:
             self._unreadable.setdefault(reason, unreadable_example)
 
     def add(self, measured: Measured, *, is_audio: bool, weights: np.ndarray | None = None) -> None:
+        count = len(measured.inputs)
         if self.buckets.unit == "seconds" and not is_audio:
-            return self.reject("not_audio", len(measured.inputs))
-        tokens = measured.inputs + measured.outputs if self.buckets.measure_total_length else measured.inputs
-        rates = measured.outputs / measured.seconds if is_audio else np.nan
-        kept = np.ones(len(tokens), bool)
-        for name, values in zip(LIMITED, (measured.seconds, tokens, rates, measured.ratios), strict=True):
-            low, high = self.options.limits(name)
-            # NaN passes every limit: a text has no duration.
-            for reason, limit, beyond in ((f"min_{name}", low, np.less), (f"max_{name}", high, np.greater)):
-                if limit is not None:
-                    dropped = kept & beyond(values, limit)
-                    self.rejected[reason] += int(dropped.sum())
-                    kept &= ~dropped
-        self.read += len(kept)
-        inputs = tokens if self.buckets.sub_buckets is None else measured.inputs
-        seconds = measured.seconds[kept] if is_audio else None
+            self.reject("not_audio", count)
+            return
+        floats = measured.seconds, measured.ratios, pa.nulls(count) if weights is None else weights
         self._parts.append(
-            _Part(inputs[kept], measured.outputs[kept], seconds, None if weights is None else weights[kept])
+            pa.table([*floats, measured.inputs, measured.outputs, np.full(count, is_audio)], schema=_SCHEMA)
         )
-        return None
 
     @contextmanager
     def source(self, share: float | None) -> Iterator[None]:
         """The rows read meanwhile share out `share` of all draws. As in training, filters come after the draw."""
-        first, read, unread = len(self._parts), self.read, self._never_drawn()
+        first, before = len(self._parts), self._drawn()
         yield
-        if share is not None and (rows := self.read - read - (self._never_drawn() - unread)):
-            for part in self._parts[first:]:
-                part.weights = share / rows
+        if share is not None and (rows := self._drawn() - before):
+            at = _SCHEMA.get_field_index("weight")
+            self._parts[first:] = [
+                part.set_column(at, "weight", pa.repeat(share / rows, len(part))) for part in self._parts[first:]
+            ]
 
-    def _never_drawn(self) -> int:
-        return sum(self.rejected[reason] for reason in {"skipped", *self._unreadable})
+    def _drawn(self) -> int:
+        never = {SKIPPED, *self._unreadable}
+        return sum(map(len, self._parts)) + sum(rows for why, rows in self._unmeasured.items() if why not in never)
+
+    def _ledger(self) -> Ledger:
+        """A row for each example. Those that were never measured stand last, hold nulls, and are rejected."""
+        blanks = pa.table([pa.nulls(self._unmeasured.total(), kind) for kind in _SCHEMA.types], schema=_SCHEMA)
+        rows, self._parts = pa.concat_tables([*self._parts, blanks]), []
+        rows = rows.append_column(columns.SPLIT, pa.repeat(_SPLIT, len(rows)))
+        ledger = Ledger(rows, [_SPLIT], self.options.max_unreadable, wording=_WORDING)
+        rejections, start = [], len(rows) - len(blanks)
+        for reason, count in self._unmeasured.items():
+            mask = np.zeros(len(rows), bool)
+            mask[start : (start := start + count)] = True
+            rejections.append(Rejection(mask, reason, self._unreadable.get(reason, ""), reason in self._unreadable))
+        ledger.apply("read", Outcome(rejections=rejections))
+        return ledger
+
+    def _tokens(self, rows: pa.Table) -> np.ndarray:
+        inputs = rows["inputs"].to_numpy()
+        return inputs + rows["outputs"].to_numpy() if self.buckets.measure_total_length else inputs
+
+    def _beyond_limits(self, rows: pa.Table) -> Iterator[Rejection]:
+        """As NeMo filters, with no rounding. NaN passes every limit: a text has no duration."""
+        measures: dict[str, Callable[[], np.ndarray]] = {
+            "duration": rows["seconds"].to_numpy,
+            "tokens": lambda: self._tokens(rows),
+            "tps": lambda: np.where(rows["is_audio"], rows["outputs"].to_numpy() / rows["seconds"].to_numpy(), np.nan),
+            "tpt": rows["ratios"].to_numpy,
+        }
+        for name in filter(self.options.is_limited, LIMITED):
+            yield from outside_limits(measures[name](), self.options.limits(name), (f"min_{name}", f"max_{name}"))
 
     def finish(self) -> Collected:
-        rejected = {reason: count for reason, count in self.rejected.most_common() if count}
-        self._check_readable()
-        parts = [part for part in self._parts if len(part.inputs)]
-        self._parts = []
-        if not parts:
-            reasons = ", ".join(f"{count:,} as {reason}" for reason, count in rejected.items())
-            cause = f"All {self.read:,} rows were rejected ({reasons})" if self.read else "The input has no rows"
-            raise PrepError(f"{cause}, so there is nothing to estimate bins from.")
+        ledger = self._ledger()
+        read = len(ledger.rows) + self._unmeasured.total()
+        ledger.apply("the limits", Outcome(rejections=list(self._beyond_limits(ledger.rows))))
+        rows, rejected = ledger.rows, dict(ledger.rejections.reasons[_SPLIT].most_common())
+        for reason, example in self._unreadable.items():
+            self.notes.append(f"{rejected[reason]:,} row(s) are unreadable as '{reason}', such as {example}")
 
-        all_audio = all(part.seconds is not None for part in parts)
-        seconds = np.concatenate([part.seconds for part in parts]) if all_audio else None
-        in_seconds = seconds is not None and self.buckets.unit == "seconds"
+        seconds = rows["seconds"].to_numpy() if rows["is_audio"].to_numpy().all() else None
+        inputs = self._tokens(rows) if self.buckets.sub_buckets is None else rows["inputs"].to_numpy()
         lengths = Lengths(
-            seconds if seconds is not None and in_seconds else np.concatenate([part.inputs for part in parts]),
-            None if self.buckets.sub_buckets is None else np.concatenate([part.outputs for part in parts]),
-            _weights(parts),
+            seconds if seconds is not None and self.buckets.unit == "seconds" else inputs,
+            None if self.buckets.sub_buckets is None else rows["outputs"].to_numpy(),
+            None if rows["weight"].null_count == len(rows) else known_weights(rows["weight"].to_numpy()),
         )
         unsampled = None
         if (chosen := self._chosen(lengths)) is not None:
@@ -112,19 +132,7 @@ class Collector:
                 unsampled = lengths[is_left]
             lengths, seconds = lengths[chosen], None if seconds is None else seconds[chosen]
             lengths = Lengths(lengths.inputs, lengths.outputs) if drawn else lengths
-        return Collected(lengths, seconds, self.read, rejected, self.notes, unsampled)
-
-    def _check_readable(self) -> None:
-        for reason, example in self._unreadable.items():
-            self.notes.append(f"{self.rejected[reason]:,} row(s) are unreadable as '{reason}', such as {example}")
-        unreadable = sum(self.rejected[reason] for reason in self._unreadable)
-        if unreadable > self.options.max_unreadable * self.read:
-            commonest = max(self._unreadable, key=self.rejected.__getitem__)
-            raise PrepError(
-                f"{unreadable:,} of {self.read:,} rows are unreadable, which is more than --max-unreadable "
-                f"({self.options.max_unreadable:g}) allows.\nThe commonest cause is '{commonest}', "
-                f"as in {self._unreadable[commonest]}"
-            )
+        return Collected(lengths, seconds, read, rejected, self.notes, unsampled)
 
     def _chosen(self, lengths: Lengths) -> np.ndarray | None:
         """The rows to go on with, if not all."""
@@ -137,12 +145,3 @@ class Collector:
         if weights is not None:
             return random.choice(len(lengths), wanted, p=weights / weights.sum())
         return np.arange(wanted) if self.buckets.method == "nemo" else random.choice(len(lengths), wanted, False)
-
-
-def _weights(parts: list[_Part]) -> np.ndarray | None:
-    if all(part.weights is None for part in parts):
-        return None
-    weights = (np.nan if part.weights is None else part.weights for part in parts)
-    return known_weights(
-        np.concatenate([np.broadcast_to(w, len(p.inputs)) for w, p in zip(weights, parts, strict=True)])
-    )

@@ -15,6 +15,7 @@ from prep.core.errors import PrepError
 from prep.sources.reading import Manifest, manifests
 from prep.sources.records import SKIPPED
 from prep.sources.spec import Source
+from prep.sources.tabular.column_types import readable
 
 
 def collect_source(source: Source, measurer: Measurer, collector: Collector, as_conversations: bool = False) -> None:
@@ -51,15 +52,10 @@ def collect_rows(rows: pa.Table, measurer: Measurer, collector: Collector, as_co
 def _batches(manifest: Manifest, wanted: list[str]) -> Iterator[pa.Table]:
     """Working out media paths takes time, so it starts only at the first row that has no duration."""
     for done, batch in enumerate(manifest.tables(wanted)):
-        if (np.isnan(stated_seconds(batch)) & _sound(batch)).any():
+        if (np.isnan(stated_seconds(batch)) & readable(batch)).any():
             yield from islice(manifest.tables([*wanted, *PROBE_COLUMNS]), done, None)
             return
         yield batch
-
-
-def _sound(rows: pa.Table) -> np.ndarray:
-    has_problems = columns.PROBLEM in rows.column_names
-    return rows[columns.PROBLEM].is_null().to_numpy() if has_problems else np.ones(len(rows), bool)
 
 
 def _usable(rows: pa.Table, manifest: Manifest, collector: Collector) -> pa.Table:
@@ -69,7 +65,7 @@ def _usable(rows: pa.Table, manifest: Manifest, collector: Collector) -> pa.Tabl
         place = f"{manifest.path}:{rows[columns.SOURCE_LINE][int(mask.argmax())]}"
         collector.reject(reason, int(mask.sum()), None if reason == SKIPPED else f"{place}: {detail}")
 
-    usable = _sound(rows).copy()
+    usable = readable(rows).copy()
     if not usable.all():
         for reason in pc.unique(rows[columns.PROBLEM]).drop_null().to_pylist():
             mask = pc.equal(rows[columns.PROBLEM], reason).fill_null(False).to_numpy()

@@ -11,6 +11,8 @@ TEXT = "text"  # string; null where the row has no transcript
 LABELS = "labels"  # list<int32>
 OFFSET = "offset"  # float64 seconds; null for a whole file
 DURATION = "duration"  # float64 seconds: the manifest's until media is loaded, then measured
+RECORDING = "recording"  # string: the id of the row that this one was cut from
+SEGMENTS = "segments"  # list<struct>: the rows of a merged window, with `start` and `end` in seconds from its start
 SPEAKER = "speaker"  # string
 LANG = "lang"  # string
 AUDIO = "audio"  # reference into a pack
@@ -34,6 +36,9 @@ AUDIO_MEMBER = "audio.member"  # string: where in that file the media lies; null
 AUDIO_CHANNEL = "audio.channel"  # int32, from 0; null leaves the choice to load_audio
 VIDEO_FILE = "video.file"  # string: absolute path of a video or of a folder of frames
 VIDEO_MEMBER = "video.member"
+
+# Given to a stage that merges rows.
+ADJOINS = "row.adjoins"  # bool: it follows the row before it in one recording, with no other row between them
 
 # Measured by load_audio and load_video.
 SAMPLE_RATE = "audio.rate"  # int32 Hz, as stored

@@ -41,6 +41,11 @@ class Outcome:
     """Artefacts by their path in the version. They count towards its id, so they hold no time or location."""
     notes: Sequence[str] = ()
     """Sentences for the run's summary."""
+    segments: Any = None
+    """From a `Cutter`: for each row, a list of mappings with `offset` and `duration` in seconds from the row's start,
+    and any columns that it writes. An empty list rejects the row, and null leaves it whole."""
+    joins: Any = None
+    """From a `Merger`: for each row, whether it joins the window of the row before it."""
 
 
 class Step(Settings):

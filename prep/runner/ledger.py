@@ -3,8 +3,9 @@
 A large table is mapped from disk. In memory the ledger holds nine bytes a row: its position, and whether it stays.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from prep.core import columns, spill
 from prep.core.errors import PrepError
 from prep.core.steps import Outcome
 from prep.runner.rejections import RejectedRows, as_column, as_mask, count_values
+from prep.sources.ids import make_unique
 from prep.sources.tabular.column_types import ColumnTypes
 from prep.sources.tabular.tables import Column, by_name, with_column
 
@@ -37,9 +39,25 @@ def _filtered(old: dict[str, pa.ChunkedArray], keep: np.ndarray) -> dict[str, Co
     return kept
 
 
+class Wording(NamedTuple):
+    """How a command's errors name a split, the limit on unreadable rows, and what failing means."""
+
+    split: str = "the split '{}'"
+    limit: str = "max_unreadable"
+    result: str = "Nothing was published."
+
+
+_OF_A_BUILD = Wording()
+
+
 class Ledger:
     def __init__(
-        self, rows: pa.Table, splits: list[str], max_unreadable: float, types: ColumnTypes | None = None
+        self,
+        rows: pa.Table,
+        splits: list[str],
+        max_unreadable: float,
+        types: ColumnTypes | None = None,
+        wording: Wording = _OF_A_BUILD,
     ) -> None:
         self.files: dict[str, bytes] = {}
         self.notes: list[str] = []
@@ -48,8 +66,11 @@ class Ledger:
         self._types = types or ColumnTypes()
         self._to_keep: np.ndarray | None = None
         self._splits = splits
+        self._wording = wording
         self._max_unreadable = max_unreadable
         self._read = count_values(rows[columns.SPLIT])
+        self._unreadable_before: Counter[str] = Counter()
+        """Those from before rows were last cut or merged. They were held to the limit as a share of the old rows."""
         self._positions = np.arange(len(rows))
         self._check_splits()
 
@@ -68,6 +89,19 @@ class Ledger:
     def rename(self, name: str, new: str) -> None:
         self._rows = self._rows.rename_columns({name: new})
         self._types.rename(name, new)
+
+    def replace_rows(self, rows: pa.Table, origins: np.ndarray) -> None:
+        """Take new rows that count as read in place of the kept ones. `origins` has the old row that each comes from."""
+        counts = count_values(rows[columns.SPLIT])
+        self._read.subtract(count_values(self.rows[columns.SPLIT]))
+        self._read.update(counts)
+        if len(rows) != len(self.rows):
+            self._unreadable_before = Counter({split: self.rejections.unreadable[split].total() for split in counts})
+        # The rows of a split stand together.
+        ends = np.cumsum(list(counts.values())).tolist()
+        ids = (make_unique(rows[columns.ID][end - count : end])[0] for count, end in zip(counts.values(), ends, strict=True))
+        self._rows = _with_columns(rows, {columns.ID: spill.collect_column(ids)})
+        self._positions, self._types = self._positions[origins], ColumnTypes()
 
     def apply(self, stage: str, outcome: Outcome, training_only: bool = False) -> None:
         """Take a stage's outcome for all rows. Raises if a split is left empty or too much of it is unreadable."""
@@ -134,20 +168,21 @@ class Ledger:
         return summary
 
     def _check_splits(self) -> None:
+        _, limit, result = self._wording
         for split in self._splits:
-            read, unreadable = self._read[split], self.rejections.unreadable[split].total()
+            read, named = self._read[split], self._wording.split.format(split)
+            unreadable = self.rejections.unreadable[split].total() - self._unreadable_before[split]
             if read == 0:
-                raise PrepError(f"The split '{split}' has no rows. Nothing was published.")
+                raise PrepError(f"{named[0].upper()}{named[1:]} has no rows. {result}")
             if unreadable / read > self._max_unreadable:
                 raise PrepError(
-                    f"{unreadable:,} of {read:,} rows of the split '{split}' are unreadable, which is more than "
-                    f"max_unreadable ({self._max_unreadable:g}) allows. Nothing was published.\n"
+                    f"{unreadable:,} of {read:,} rows of {named} are unreadable, which is more than "
+                    f"{limit} ({self._max_unreadable:g}) allows. {result}\n"
                     + self.rejections.commonest(split, unreadable_only=True)
                 )
             if self.rejections.reasons[split].total() == read:
                 raise PrepError(
-                    f"All {read:,} rows of the split '{split}' were rejected. Nothing was published.\n"
-                    + self.rejections.commonest(split)
+                    f"All {read:,} rows of {named} were rejected. {result}\n" + self.rejections.commonest(split)
                 )
 
 

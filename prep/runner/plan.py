@@ -11,7 +11,8 @@ from prep.checks.mojibake import garbled_parts
 from prep.config.pipeline import Entry, Pipeline
 from prep.core import columns, spill
 from prep.core.extractors import Extractor, FileExtractor
-from prep.core.steps import Filter, Outcome, Rejection, Stage
+from prep.core.segments import Cutter, RowMaker
+from prep.core.steps import Filter, Outcome, Rejection, Stage, Step
 from prep.stages._av_alignment import AlignAudioToVideo
 
 
@@ -54,16 +55,41 @@ def in_written_order(entries: Sequence[Entry]) -> Iterator[Entry]:
     """An entry for each step that carries these out, under the name and place of the entry that calls for it."""
     written: set[str] = set()
     alignment = AlignAudioToVideo()
-    for entry in entries:
+    for entry in _with_media_reloaded(entries):
         for step in entry.step.parts():
             yield replace(entry, step=step)
+            if isinstance(step, RowMaker):
+                written.clear()
             written.update(step.writes())
-            if _is_loader(step) and written.issuperset(alignment.reads()):
+            if _loaded_by(step) and written.issuperset(alignment.reads()):
                 yield replace(entry, step=alignment)
+            if isinstance(step, Cutter) and columns.TEXT in step.writes():
+                yield replace(entry, step=NoteMojibake())
 
 
-def _is_loader(step: object) -> bool:
-    return isinstance(step, FileExtractor) and step.payload_column() in (columns.AUDIO, columns.VIDEO)
+def _with_media_reloaded(entries: Sequence[Entry]) -> Iterator[Entry]:
+    """New rows lack the media that the old ones had loaded, so its stage runs again, unless a later one loads it."""
+    loaders: dict[str, Entry] = {}
+    due: list[Entry] = []
+    for at, entry in enumerate(entries):
+        parts = entry.step.parts()
+        lacking = {name for loader in due for name in loader.step.writes()}
+        # Rows that are about to be replaced need their media only if their stage reads it.
+        if not isinstance(parts[0], RowMaker) or lacking.intersection(parts[0].reads()) - {columns.DURATION}:
+            yield from due
+        yield entry
+        due = []
+        loaders |= {media: entry for media in map(_loaded_by, parts) if media}
+        if any(isinstance(part, RowMaker) for part in parts):
+            later = {_loaded_by(part) for other in entries[at + 1 :] for part in other.step.parts()}
+            due = [loader for media, loader in loaders.items() if media not in later]
+    yield from due
+
+
+def _loaded_by(step: Step) -> str | None:
+    """The column, `audio` or `video`, that a step loads from files."""
+    column = step.payload_column() if isinstance(step, FileExtractor) else None
+    return column if column in (columns.AUDIO, columns.VIDEO) else None
 
 
 def plan(pipeline: Pipeline) -> list[Entry]:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from prep.core import columns, spill
 from prep.core.errors import PrepError
+from prep.core.segments import MEDIA_PLACE
 from prep.core.steps import Rejection
 from prep.sources.discovery.prefixes import suggest_swap
 
@@ -17,6 +18,8 @@ _POSITION, _UNREADABLE, _MEDIA, _MANIFEST = "position", "unreadable", "media", "
 _TEXTS = (*columns.REJECTED_FIELDS, _MEDIA, _MANIFEST)
 _SCHEMA = pa.schema([*((name, pa.string()) for name in _TEXTS), (_POSITION, pa.int64()), (_UNREADABLE, pa.bool_())])
 _IDENTITY = (columns.ID, columns.SPLIT, columns.SOURCE_FILE, columns.SOURCE_LINE)
+SPAN_COLUMNS = (*MEDIA_PLACE, columns.OFFSET, columns.STATED_DURATION)
+_VALUE = f"{columns.REJECTED_VALUES}."
 
 
 def count_values(values: pa.ChunkedArray) -> Counter[str]:
@@ -40,9 +43,12 @@ def as_mask(values: Any, length: int, what: str) -> np.ndarray:
     return pc.fill_null(as_column(values, length, what).cast(pa.bool_()), False).to_numpy(zero_copy_only=False)
 
 
-def _finite(values: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """JSON has no NaN or infinity."""
-    numbers = pc.cast(values, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+def _finite(values: pa.Array | pa.ChunkedArray, what: str) -> pa.Array:
+    """Floats for JSON, which has no NaN or infinity."""
+    try:
+        numbers = pc.cast(values, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise PrepError(f"{what} has `values` that are not numbers. Words go in its `detail`.") from None
     return pa.array(numbers, mask=~np.isfinite(numbers))
 
 
@@ -60,7 +66,9 @@ class RejectedRows:
         what = f"{stage}: the rejection '{rejection.reason}'"
         values = {name: as_column(each, len(rows), f"{what} in '{name}'") for name, each in rejection.values.items()}
         media = None if rejection.file is None else as_column(rejection.file, len(rows), f"{what} in `file`")
-        identity = rows.select([name for name in _IDENTITY if name in rows.column_names])
+        # Only a segment can lie between two rows that are merged.
+        spans = [name for name in SPAN_COLUMNS if name in rows.column_names and columns.OFFSET in rows.column_names]
+        identity = rows.select([name for name in (*_IDENTITY, *spans) if name in rows.column_names])
         for window in spill.spans(len(rows)):
             marked = np.flatnonzero(mask[window])
             if not (count := len(marked)):
@@ -83,12 +91,10 @@ class RejectedRows:
                 pa.repeat(rejection.unreadable, count),
             ]
             part = pa.table(fields, schema=_SCHEMA)
-            if values:
-                try:
-                    numbers = [_finite(each[window].take(marked)) for each in values.values()]
-                except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-                    raise PrepError(f"{what} has `values` that are not numbers. Words go in its `detail`.") from None
-                part = part.append_column(columns.REJECTED_VALUES, pa.StructArray.from_arrays(numbers, list(values)))
+            for name in spans:
+                part = part.append_column(name, chosen[name])
+            for name, each in values.items():
+                part = part.append_column(_VALUE + name, _finite(each[window].take(marked), what))
             self._spill.add(part)
             for split, rejected in count_values(part["split"]).items():
                 self.reasons[split][rejection.reason] += rejected
@@ -103,8 +109,15 @@ class RejectedRows:
     def table(self) -> pa.Table:
         """The lines of rejected.jsonl, in manifest order."""
         whole = self._whole()
-        names = [name for name in (*columns.REJECTED_FIELDS, columns.REJECTED_VALUES) if name in whole.column_names]
-        return spill.collect(take_in_slices(whole.select(names), np.argsort(whole[_POSITION], kind="stable")))
+        names = [name for name in whole.column_names if name.startswith(_VALUE)]
+        order = np.argsort(whole[_POSITION].to_numpy(), kind="stable")
+        parts = take_in_slices(whole.select([*columns.REJECTED_FIELDS, *names]), order)
+        return spill.collect(_with_values_nested(part, names) for part in parts)
+
+    def spans(self) -> pa.Table:
+        """Where the rejected rows lie in their recordings, as far as that is known."""
+        whole = self._whole()
+        return whole.select([_POSITION, *(name for name in SPAN_COLUMNS if name in whole.column_names)])
 
     def _alike(self, split: str, reason: str, unreadable_only: bool) -> Iterator[pa.Table]:
         for part in spill.slices(self._whole()):
@@ -112,21 +125,28 @@ class RejectedRows:
             if len(found := part.filter(pc.and_(mask, part[_UNREADABLE]) if unreadable_only else mask)):
                 yield found
 
-    def first(self, split: str, reason: str, unreadable_only: bool = False) -> dict[str, Any]:
-        return next(self._alike(split, reason, unreadable_only)).slice(0, 1).to_pylist()[0]
-
     def commonest(self, split: str, unreadable_only: bool = False) -> str:
         """Describe the commonest cause in a split, with advice if its files lie elsewhere."""
         reason, count = (self.unreadable if unreadable_only else self.reasons)[split].most_common(1)[0]
-        first = self.first(split, reason, unreadable_only)
-        message = f"The commonest cause is '{reason}', in {count:,} rows at {first['stage']}. "
-        message += f"The first is {first['source']}" + (f": {first['detail']}" if first["detail"] else ".")
+        alike = next(self._alike(split, reason, unreadable_only))
+        first = alike.slice(0, 1).to_pylist()[0]
+        message = f"The commonest cause is '{reason}', in {count:,} rows at {first['stage']}."
+        if example := ": ".join(filter(None, [first["source"], first["detail"]])):
+            message += f" The first is {example}" + "." * (not first["detail"])
         if reason == "missing" and first[_MEDIA] and first[_MANIFEST]:
-            alike = next(self._alike(split, reason, unreadable_only))
             files = alike[_MEDIA].filter(pc.equal(alike[_MANIFEST], first[_MANIFEST])).drop_null()
             if advice := suggest_swap(files.to_pylist(), first[_MANIFEST]):
                 message += f"\n{advice}"
         return message
+
+
+def _with_values_nested(rows: pa.Table, names: list[str]) -> pa.Table:
+    if not names:
+        return rows
+    values = [rows[name].combine_chunks() for name in names]
+    lacking = pa.array(np.all([each.is_null().to_numpy(zero_copy_only=False) for each in values], axis=0))
+    nested = pa.StructArray.from_arrays(values, [name.removeprefix(_VALUE) for name in names], mask=lacking)
+    return rows.drop_columns(names).append_column(columns.REJECTED_VALUES, nested)
 
 
 def take_in_slices(rows: pa.Table, indices: np.ndarray) -> Iterator[pa.Table]:

@@ -11,8 +11,11 @@ from prep.config.pipeline import Entry, Pipeline
 from prep.core import columns, spill
 from prep.core.errors import PrepError
 from prep.core.extractors import Extractor
+from prep.core.segments import Cutter, Merger, RowMaker
 from prep.core.steps import Filter, Outcome, Rejection, Stage, Step
+from prep.runner.cutting import cut, with_segments_held
 from prep.runner.ledger import Ledger
+from prep.runner.merging import arrange, merge, with_joins_held
 from prep.runner.plan import in_written_order
 from prep.sources.records import SKIPPED
 from prep.sources.splits import Reading, read_splits
@@ -44,7 +47,8 @@ def read_rows(pipeline: Pipeline, limit: int | None = None, strict: bool = True)
     ledger, reading.rows = Ledger(reading.rows, list(settings.splits), settings.max_unreadable, reading.types), None
     ledger.notes += reading.notes
     reject_unread(ledger)
-    _set_aside_clashes(ledger, [entry.step for entry in in_written_order(pipeline.entries)])
+    steps = list(in_written_order(pipeline.entries))
+    _set_aside_clashes(ledger, [entry.step for entry in steps])
     check_order(pipeline.entries, ledger.rows.column_names)
     for entry in pipeline.entries:
         with _at(entry):
@@ -74,7 +78,7 @@ def _set_aside_clashes(ledger: Ledger, steps: Sequence[Step]) -> None:
     seen = set(_OURS)
     for step in steps:
         seen.update(step.reads())
-        for name in step.writes():
+        for name in (*step.writes(), *(step.makes() if isinstance(step, RowMaker) else ())):
             if name in ledger.rows.column_names and name not in seen and not columns.is_detail(name):
                 ledger.rename(name, f"source_{name}")
                 ledger.notes.append(f"The manifest's column '{name}' is kept as 'source_{name}'.")
@@ -92,12 +96,9 @@ def run_plan(plan: Iterable[Entry], ledger: Ledger, extract: Extract | None = No
         if isinstance(step, Extractor):
             assert extract is not None
             step = _extract(entry.name, step, ledger, extract)
-        elif isinstance(step, Stage) and step.row_local:
-            outcomes = (_run_stage(entry, step, part) for part in spill.slices(ledger.rows))
-            ledger.apply_slices(entry.name, outcomes, training_only)
         else:
             assert isinstance(step, Stage)
-            ledger.apply(entry.name, _run_stage(entry, step, ledger.rows), training_only)
+            _apply_stage(entry, step, ledger, training_only)
         ledger.apply(entry.name, step.conclude(ledger.rows), training_only)
 
 
@@ -107,6 +108,20 @@ def _extract(name: str, extractor: Extractor, ledger: Ledger, extract: Extract) 
     return extractor
 
 
+def _apply_stage(entry: Entry, stage: Stage, ledger: Ledger, training_only: bool) -> None:
+    if isinstance(stage, Merger):
+        arrange(entry.name, ledger)
+    if stage.row_local and not isinstance(stage, Merger):
+        outcomes = (_run_stage(entry, stage, part) for part in spill.slices(ledger.rows))
+        ledger.apply_slices(entry.name, outcomes, training_only)
+    else:
+        ledger.apply(entry.name, _run_stage(entry, stage, ledger.rows), training_only)
+    if isinstance(stage, Cutter):
+        cut(entry.name, stage, ledger)
+    elif isinstance(stage, Merger):
+        merge(entry.name, stage, ledger)
+
+
 def _run_stage(entry: Entry, stage: Stage, rows: pa.Table) -> Outcome:
     with _at(entry):
         outcome = stage.run(rows)
@@ -114,4 +129,9 @@ def _run_stage(entry: Entry, stage: Stage, rows: pa.Table) -> Outcome:
             raise PrepError(f"{entry.name}.run must return a prep.Outcome, not {type(outcome).__name__}.")
         if undeclared := set(outcome.columns) - set(stage.writes()):
             raise PrepError(f"{entry.name} gave the column '{min(undeclared)}', which its writes() does not name.")
-    return outcome
+        for field, kind in (("segments", Cutter), ("joins", Merger)):
+            if getattr(outcome, field) is not None and not isinstance(stage, kind):
+                raise PrepError(f"{entry.name} gave `{field}`, so it must be a prep.{kind.__name__}.")
+        if isinstance(stage, Cutter):
+            return with_segments_held(entry.name, stage, outcome, len(rows))
+        return with_joins_held(entry.name, outcome, len(rows)) if isinstance(stage, Merger) else outcome

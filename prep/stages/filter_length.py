@@ -105,11 +105,22 @@ class FilterLength(Filter):
         return seconds
 
     def _outside(self, unit: str, values: np.ndarray, below: str, above: str) -> Iterator[Rejection]:
-        low, high = self._limits(unit)
-        words = unit.replace("_", " ")
         # 21 / 0.7 is a hair over 30 in floats, and must pass a limit of 30.
-        values = values.round(9)
-        if low is not None:
-            yield Rejection(values < low, below, lambda row: f"{values[row]:.8g} {words}; min_{unit} is {low:g}")
-        if high is not None:
-            yield Rejection(values > high, above, lambda row: f"{values[row]:.8g} {words}; max_{unit} is {high:g}")
+        return outside_limits(values.round(9), self._limits(unit), (below, above), unit)
+
+
+def outside_limits(
+    values: np.ndarray, limits: tuple[float | None, float | None], reasons: tuple[str, str], unit: str | None = None
+) -> Iterator[Rejection]:
+    """Reject the rows below and above two inclusive limits. NaN passes. With a `unit`, each row gets a detail."""
+
+    def beyond(mask: np.ndarray, reason: str, end: str, limit: float) -> Rejection:
+        if unit is None:
+            return Rejection(mask, reason)
+        words = f"{unit.replace('_', ' ')}; {end}_{unit} is {limit:g}"
+        return Rejection(mask, reason, lambda row: f"{values[row]:.8g} {words}", values={unit: values})
+
+    if (low := limits[0]) is not None:
+        yield beyond(values < low, reasons[0], "min", low)
+    if (high := limits[1]) is not None:
+        yield beyond(values > high, reasons[1], "max", high)

@@ -1,0 +1,96 @@
+"""The contracts of stages that make new rows: a `Cutter` cuts recordings up, and a `Merger` joins neighbours."""
+
+from collections.abc import Collection, Sequence
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from prep.core import columns
+from prep.core.extractors import Extractor, FileExtractor
+from prep.core.settings import as_list
+from prep.core.steps import Stage, Step
+
+MEDIA_PLACE = (
+    columns.AUDIO_FILE,
+    columns.AUDIO_MEMBER,
+    columns.AUDIO_CHANNEL,
+    columns.VIDEO_FILE,
+    columns.VIDEO_MEMBER,
+)
+"""Rows that agree on these lie in one recording."""
+ORIGIN = (
+    *MEDIA_PLACE,
+    columns.AUDIO_PATH,
+    columns.VIDEO_PATH,
+    columns.SPLIT,
+    columns.TRAINING,
+    columns.SOURCE_FILE,
+    columns.SOURCE_LINE,
+)
+"""What holds for any part of a recording."""
+TEXT_FAULTS = (columns.GARBLED, columns.WANTS_LANG, columns.UNSPELT)
+"""What holds for a joined transcript if it holds for a part."""
+
+_SPAN = (columns.OFFSET, columns.DURATION, columns.STATED_DURATION)
+_DERIVED = (columns.ID, columns.TEXT, columns.WEIGHT, *_SPAN)
+_OF_ONE_SPAN = (columns.AUDIO, columns.VIDEO, columns.LABELS, *_DERIVED)
+
+
+class RowMaker(Stage):
+    """A stage whose rows cover other spans than those that it is given.
+
+    Media, labels and measurements describe the old span, so the new rows lack them. They keep their source,
+    `speaker`, `lang` and the columns that `keep` names.
+    """
+
+    keep: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
+        (), description="Other columns that also hold for the new rows, such as `genre`."
+    )
+
+    @field_validator("keep")
+    @classmethod
+    def _holds_for_other_spans(cls, keep: tuple[str, ...]) -> tuple[str, ...]:
+        for name in keep:
+            if name in _OF_ONE_SPAN or columns.is_detail(name):
+                raise ValueError(f"'{name}' describes one span of a recording, so new rows cannot keep it")
+        return keep
+
+    def makes(self) -> Sequence[str]:
+        """The columns that the runner gives the new rows."""
+        return _SPAN
+
+    def carries(self, given: Collection[str]) -> list[str]:
+        """Those of the given columns that the new rows have too."""
+        lasting = {*ORIGIN, *_DERIVED, columns.SPEAKER, columns.LANG, columns.RECORDING, *self.keep, *self.writes()}
+        return [name for name in given if name in lasting]
+
+    def harm_from(self, earlier: Step) -> str | None:
+        is_rewriter = isinstance(earlier, Extractor) and not isinstance(earlier, FileExtractor)
+        if is_rewriter and {columns.AUDIO, columns.VIDEO}.intersection(earlier.writes()):
+            return "changes loaded media, but new rows are read from the files"
+        return "gives labels that new rows cannot keep" if columns.LABELS in earlier.writes() else None
+
+
+class Cutter(RowMaker):
+    """A stage that cuts rows into segments: `run` returns `Outcome(segments=...)`.
+
+    `writes` names the fields of a segment beyond `offset` and `duration`, such as `text`.
+    """
+
+    def makes(self) -> Sequence[str]:
+        return (columns.RECORDING, *_SPAN)
+
+
+class Merger(RowMaker):
+    """A stage that joins neighbouring rows into windows: `run` returns `Outcome(joins=...)`.
+
+    It gets each recording's rows together, in order of time. The column `row.adjoins` marks those that can join the
+    row before them.
+    """
+
+    def makes(self) -> Sequence[str]:
+        return (columns.SEGMENTS, *_SPAN)
+
+    def carries(self, given: Collection[str]) -> list[str]:
+        lasting = super().carries(given)
+        return [name for name in given if name in lasting or name in TEXT_FAULTS]

@@ -1,0 +1,130 @@
+"""Turning the segments that a `Cutter` found into rows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.core import columns, spill
+from prep.core.errors import PrepError
+from prep.core.segments import ORIGIN, Cutter
+from prep.core.spans import END_TOLERANCE
+from prep.core.steps import Outcome, Rejection
+from prep.runner.ledger import Ledger
+from prep.runner.new_rows import DECIMALS, carried_rows, seconds, span_ids
+from prep.runner.rejections import as_column, take_in_slices
+from prep.sources.tabular.tables import Column, by_name
+
+_SEGMENTS, _ROOM = "row.segments", "row.room"
+_SPAN = (columns.OFFSET, columns.DURATION)
+_NOT_FIELDS = (columns.ID, columns.RECORDING, columns.AUDIO, columns.VIDEO, *ORIGIN)
+
+
+def with_segments_held(name: str, stage: Cutter, outcome: Outcome, count: int) -> Outcome:
+    """Check an outcome's segments, and make them a column, so that they follow their rows through its rejections."""
+    if outcome.segments is None:
+        raise PrepError(f"{name}.run must return prep.Outcome(segments=...), with a list of segments for each row.")
+    shape = f"{name} must give each row a list of mappings that have `offset` and `duration` in seconds"
+    try:
+        given = as_column(outcome.segments, count, f"{name}: `segments`")
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise PrepError(f"{shape} ({error}).") from None
+    if given.null_count == count:
+        given = pa.nulls(count, pa.list_(pa.null()))
+    if not (pa.types.is_list(given.type) or pa.types.is_large_list(given.type)):
+        raise PrepError(f"{shape}.")
+    if not pa.types.is_null(kind := given.type.value_type):
+        numbers = [field.name for field in kind if _is_number(field.type)] if pa.types.is_struct(kind) else []
+        if not set(numbers).issuperset(_SPAN):
+            raise PrepError(f"{shape}.")
+        for field in kind.names:
+            if field in _NOT_FIELDS:
+                raise PrepError(f"{name} gave its segments '{field}', which prep derives from their recording.")
+            if field not in (*_SPAN, *stage.writes()):
+                raise PrepError(f"{name} gave its segments '{field}', which its writes() does not name.")
+    return replace(outcome, columns={**outcome.columns, _SEGMENTS: given})
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
+def cut(name: str, stage: Cutter, ledger: Ledger) -> None:
+    """Replace each row by its segments. A row whose list is null stays whole."""
+    is_empty = pc.equal(pc.list_value_length(ledger.rows[_SEGMENTS]), 0)
+    ledger.apply(name, Outcome(rejections=[Rejection(is_empty, "no_segments", "no segment was found in it")]))
+    segments = ledger.rows[_SEGMENTS]
+    is_whole = segments.is_null().to_numpy()
+    counts = pc.list_value_length(segments).fill_null(1).to_numpy()
+    parents = carried_rows(name, stage, ledger)
+    found = pc.list_flatten(segments)
+    fields = found.type.names if pa.types.is_struct(found.type) else []
+    texts = parents[columns.TEXT] if columns.TEXT in parents.column_names and columns.TEXT not in fields else None
+    if texts is not None and (lost := np.count_nonzero(texts.is_valid().to_numpy() & ~is_whole)):
+        ledger.notes.append(f"{name} gives its segments no text, so the transcripts of {lost:,} row(s) are left out.")
+    origins = np.repeat(np.arange(len(parents)), counts)
+
+    def children() -> Iterator[pa.Table]:
+        done = 0
+        for span, rows in zip(spill.spans(len(origins)), take_in_slices(parents, origins), strict=True):
+            whole = is_whole[origins[span]]
+            own = found.slice(done, count := np.count_nonzero(~whole)).combine_chunks()
+            own, done = own.take(pa.array(np.cumsum(~whole) - 1, mask=whole)), done + count
+            given = {field: pc.struct_field(own, [fields.index(field)]) for field in fields}
+            yield _children(stage, rows, given, whole, counts[origins[span]])
+
+    ledger.replace_rows(spill.collect(children()), origins)
+    ledger.notes.append(f"{name} cut {np.count_nonzero(~is_whole):,} row(s) into {len(found):,}.")
+    ledger.apply(name, Outcome(rejections=[_bad_spans(ledger.rows)]))
+    ledger.drop_columns([_ROOM])
+
+
+def _children(
+    stage: Cutter, parents: pa.Table, given: dict[str, Column], is_whole: np.ndarray, siblings: np.ndarray
+) -> pa.Table:
+    """`parents` has each child's parent, and `given` what the stage said of the child."""
+    count, old = len(parents), by_name(parents)
+    start, length = (seconds(given, name, count).round(DECIMALS) for name in _SPAN)
+    base = seconds(old, columns.OFFSET, count)
+    # The end of a whole file is known only to the stage that loads it.
+    limit = np.where(np.isnan(base), np.nan, seconds(old, columns.STATED_DURATION, count))
+    with np.errstate(invalid="ignore"):
+        room = np.where(start >= 0, np.nan_to_num(limit, nan=np.inf) - start, 0).round(DECIMALS)
+        length = np.where((room > 0) & ((length - room).round(DECIMALS) <= END_TOLERANCE), np.fmin(length, room), length)
+    offset = (np.nan_to_num(base) + start).round(DECIMALS)
+
+    def unless_whole(name: str, values: Column) -> Column:
+        had = old.get(name, pa.nulls(count))
+        return pc.if_else(is_whole, had.cast(values.type), values) if is_whole.any() else values
+
+    spans = {columns.OFFSET: offset, columns.DURATION: length, columns.STATED_DURATION: length}
+    new = {name: pa.array(values, from_pandas=True) for name, values in spans.items()}
+    new[columns.ID] = span_ids(old[columns.ID], offset, length)
+    # What the stage writes describes one segment, so a value that it leaves out must not be the parent's.
+    own = [columns.TEXT] * (columns.TEXT in old) + [name for name in given if name not in _SPAN]
+    for name in own:
+        values = given.get(name, pa.nulls(count))
+        kind = pa.string() if name == columns.TEXT else old.get(name, values).type
+        new[name] = values.cast(kind) if name == columns.TEXT or pa.types.is_null(values.type) else values
+    new = {name: unless_whole(name, values) for name, values in new.items()}
+    recordings = [old[name].cast(pa.string()) for name in (columns.RECORDING, columns.ID) if name in old]
+    new[columns.RECORDING] = pc.coalesce(*recordings)
+    if columns.WEIGHT in old:
+        new[columns.WEIGHT] = pc.divide(old[columns.WEIGHT], siblings)
+    absent = {name: pa.nulls(count, pa.string() if name == columns.TEXT else pa.null()) for name in stage.writes()}
+    rows = old | new
+    rows |= {name: values for name, values in absent.items() if name not in rows}
+    return pa.table(rows | {_ROOM: pa.array(room, mask=is_whole)})
+
+
+def _bad_spans(rows: pa.Table) -> Rejection:
+    count, values = len(rows), by_name(rows)
+    offset, length, room = (seconds(values, name, count) for name in (*_SPAN, _ROOM))
+    is_good = np.isfinite(offset) & np.isfinite(length) & (length > 0) & (length <= room)
+
+    def detail(row: int) -> str:
+        return f"{length[row]:g} s from {offset[row]:g} s is no span within the row that it was cut from"
+
+    return Rejection(~is_good & rows[_ROOM].is_valid().to_numpy(), "bad_span", detail, unreadable=True)

@@ -1,0 +1,146 @@
+"""Putting rows in order of time for a `Merger`, and joining those that it chose into windows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.core import columns, spill
+from prep.core.errors import PrepError
+from prep.core.segments import MEDIA_PLACE, ORIGIN, TEXT_FAULTS, Merger
+from prep.core.steps import Outcome
+from prep.runner.ledger import Ledger
+from prep.runner.new_rows import DECIMALS, carried_rows, seconds, span_ids
+from prep.runner.rejections import SPAN_COLUMNS, as_mask, take_in_slices
+from prep.sources.tabular.tables import Column, by_name
+
+_JOINS = "row.joins"
+# Recordings lie this many milliseconds (199 days) apart on one timeline, so that one search covers them all.
+_APART = 1 << 34
+
+
+def _codes(values: pa.ChunkedArray) -> np.ndarray:
+    """Number the distinct values in the order that they appear."""
+    return np.concatenate([chunk.indices.to_numpy() for chunk in values.dictionary_encode().chunks]).astype(np.int64)
+
+
+def _recording_names(rows: pa.Table) -> Column:
+    parts = [rows[name].cast(pa.string()).fill_null("") for name in MEDIA_PLACE if name in rows.column_names]
+    return pc.binary_join_element_wise(pa.repeat("", len(rows)), *parts, "\0")
+
+
+def _timeline(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's start and end. One with no offset covers its recording, and one with no duration the rest of it."""
+    base = _codes(spill.by_slice(_recording_names, rows)) * _APART
+    offset, length = (seconds(by_name(rows), name, len(rows)) for name in (columns.OFFSET, columns.STATED_DURATION))
+    times = np.nan_to_num(offset), np.nan_to_num(offset + length, nan=np.inf)
+    start, end = (base + (np.clip(each, 0, _APART // 1000 - 1) * 1000).round().astype(np.int64) for each in times)
+    return start, end
+
+
+def _adjoins(ledger: Ledger) -> np.ndarray:
+    """Which rows can join the one before them.
+
+    A window may not take in a rejected row, whose words its text would lack, or a row of another split.
+    """
+    rows, count = ledger.rows, len(ledger.rows)
+    rejected = ledger.rejections.spans()
+    located = rows.select([name for name in rows.column_names if name in (columns.SPLIT, *SPAN_COLUMNS)])
+    start, end = _timeline(pa.concat_tables([located, rejected], promote_options="permissive"))
+    splits = np.concatenate([_codes(rows[columns.SPLIT]), np.full(len(rejected), -1)])
+    values = by_name(rows)
+    is_segment = np.isfinite(sum(seconds(values, name, count) for name in (columns.OFFSET, columns.STATED_DURATION)))
+    files = [values[name] for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in values]
+    is_segment &= np.any([each.is_valid().to_numpy() for each in files], axis=0)
+    recordings = start[:count] // _APART
+    adjoins = np.zeros(count, bool)
+    adjoins[1:] = is_segment[1:] & is_segment[:-1] & (np.diff(recordings) == 0) & (np.diff(splits[:count]) == 0)
+    for split in np.unique(splits[:count][adjoins]).tolist():
+        others = np.flatnonzero(splits != split)
+        others = others[np.argsort(start[others], kind="stable")]
+        reach = np.concatenate([[-1], np.maximum.accumulate(end[others])])
+        asked = np.flatnonzero(adjoins & (splits[:count] == split))
+        adjoins[asked] = reach[np.searchsorted(start[others], start[asked])] <= end[asked - 1]
+    return adjoins
+
+
+def arrange(name: str, ledger: Ledger) -> None:
+    """Bring each recording's rows together in order of time, and add `row.adjoins`."""
+    order = np.lexsort((_timeline(ledger.rows)[0], _codes(ledger.rows[columns.SPLIT])))
+    if (np.diff(order) < 0).any():
+        ledger.replace_rows(spill.collect(take_in_slices(ledger.rows, order)), order)
+    ledger.apply(name, Outcome({columns.ADJOINS: _adjoins(ledger)}))
+
+
+def with_joins_held(name: str, outcome: Outcome, count: int) -> Outcome:
+    """Make an outcome's `joins` a column, so that it follows the rows through its rejections."""
+    if outcome.joins is None:
+        raise PrepError(f"{name}.run must return prep.Outcome(joins=...), with a boolean for each row.")
+    return replace(outcome, columns={**outcome.columns, _JOINS: as_mask(outcome.joins, count, f"{name}: `joins`")})
+
+
+def merge(name: str, stage: Merger, ledger: Ledger) -> None:
+    """Replace the rows by windows. Neighbours are found again, since the stage may have rejected some."""
+    firsts = np.flatnonzero(~(ledger.rows[_JOINS].to_numpy() & _adjoins(ledger)))
+    rows = carried_rows(name, stage, ledger)
+    edges = np.append(firsts, len(rows))
+
+    def windows() -> Iterator[pa.Table]:
+        for span in spill.spans(len(firsts)):
+            bounds = edges[span.start : span.stop + 1]
+            yield _windows(rows[bounds[0] : bounds[-1]], bounds - bounds[0])
+
+    ledger.replace_rows(spill.collect(windows()), firsts)
+    ledger.notes.append(f"{name} merged {len(rows):,} row(s) into {len(firsts):,}.")
+
+
+def _windows(rows: pa.Table, bounds: np.ndarray) -> pa.Table:
+    """A row for the rows between each two bounds."""
+    old = {name: column.combine_chunks() for name, column in by_name(rows).items()}
+    count, firsts, sizes = len(rows), bounds[:-1], np.diff(bounds)
+    leaders, is_alone = np.repeat(firsts, sizes), sizes == 1
+    offset, stated, duration = (
+        seconds(old, name, count) for name in (columns.OFFSET, columns.STATED_DURATION, columns.DURATION)
+    )
+    start = np.nan_to_num(offset - offset[leaders]).round(DECIMALS)
+    end = (start + np.where(np.isnan(offset + stated), duration, stated)).round(DECIMALS)
+    length = np.maximum.reduceat(end, firsts)
+
+    def grouped(values: pa.Array) -> pa.ListArray:
+        return pa.ListArray.from_arrays(bounds.astype(np.int32), values)
+
+    def unless_alone(own: np.ndarray) -> pa.Array:
+        return pa.array(np.where(is_alone, own[firsts], length), from_pandas=True)
+
+    def agreed(values: pa.Array) -> pa.Array:
+        same = np.zeros(count, bool)
+        if not pa.types.is_nested(values.type) and values.null_count < count:
+            same = pc.equal(values, values.take(leaders)).fill_null(False).to_numpy(zero_copy_only=False)
+        return values.take(pa.array(firsts, mask=~(is_alone | np.logical_and.reduceat(same, firsts))))
+
+    def first_marked(values: pa.Array) -> pa.Array:
+        marked = values.fill_null(False) if pa.types.is_boolean(values.type) else values.is_valid()
+        at = np.minimum.reduceat(np.where(marked.to_numpy(zero_copy_only=False), np.arange(count), count), firsts)
+        return values.take(np.where(at < count, at, firsts))
+
+    new: dict[str, Column] = {}
+    inner = {columns.ID: old[columns.ID], "start": pa.array(start), "end": pa.array(end, from_pandas=True)}
+    for name, values in old.items():
+        if name in (*ORIGIN, columns.ID, columns.OFFSET, columns.DURATION, columns.STATED_DURATION):
+            new[name] = values.take(firsts)
+        elif name in TEXT_FAULTS:
+            new[name] = first_marked(values)
+        elif name == columns.WEIGHT:
+            new[name] = pa.array(np.add.reduceat(seconds(old, name, count), firsts), from_pandas=True)
+        else:
+            # One missing transcript makes the window's null, so that none lacks words that are spoken.
+            new[name] = pc.binary_join(grouped(values), " ") if name == columns.TEXT else agreed(values)
+            inner |= {} if name in (*inner, columns.RECORDING) else {name: values}
+    names = pc.coalesce(*(new[name].cast(pa.string()) for name in (columns.RECORDING, columns.ID) if name in new))
+    new[columns.ID] = pc.if_else(is_alone, new[columns.ID], span_ids(names, offset[firsts], length))
+    new[columns.OFFSET] = pa.array(offset[firsts], from_pandas=True)
+    new[columns.DURATION], new[columns.STATED_DURATION] = unless_alone(duration), unless_alone(stated)
+    new[columns.SEGMENTS] = grouped(pa.StructArray.from_arrays(list(inner.values()), list(inner)))
+    return pa.table(new)
