@@ -18,7 +18,7 @@ from prep.sources.records import SKIPPED
 from prep.stages.filter_length import outside_limits
 
 _SPLIT = "input"
-_WORDING = Wording("the {}", "--max-unreadable", "No bins were estimated.")
+_WORDING = Wording("", "The input has no rows.", "--max-unreadable", "No bins were estimated.")
 _FLOATS, _INTEGERS = ("seconds", "ratios", "weight"), ("inputs", "outputs")
 _SCHEMA = pa.schema(
     {**dict.fromkeys(_FLOATS, pa.float64()), **dict.fromkeys(_INTEGERS, pa.int64()), "is_audio": pa.bool_()}

@@ -19,8 +19,8 @@ from prep.core.spill import spilling_to
 from prep.executors import Executor
 from prep.guard.places import check_store
 from prep.guard.readers import note_build
-from prep.runner.extraction.cluster import choose_executor
 from prep.runner.extraction.cached import CachedExtraction
+from prep.runner.extraction.cluster import choose_executor
 from prep.runner.ledger import Ledger
 from prep.runner.plan import plan
 from prep.runner.recording import Recorder

@@ -92,7 +92,9 @@ def _children(
     limit = np.where(np.isnan(base), np.nan, seconds(old, columns.STATED_DURATION, count))
     with np.errstate(invalid="ignore"):
         room = np.where(start >= 0, np.nan_to_num(limit, nan=np.inf) - start, 0).round(DECIMALS)
-        length = np.where((room > 0) & ((length - room).round(DECIMALS) <= END_TOLERANCE), np.fmin(length, room), length)
+        length = np.where(
+            (room > 0) & ((length - room).round(DECIMALS) <= END_TOLERANCE), np.fmin(length, room), length
+        )
     offset = (np.nan_to_num(base) + start).round(DECIMALS)
 
     def unless_whole(name: str, values: Column) -> Column:

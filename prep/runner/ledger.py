@@ -42,7 +42,8 @@ def _filtered(old: dict[str, pa.ChunkedArray], keep: np.ndarray) -> dict[str, Co
 class Wording(NamedTuple):
     """How a command's errors name a split, the limit on unreadable rows, and what failing means."""
 
-    split: str = "the split '{}'"
+    of_split: str = " of the split '{}'"
+    empty: str = "The split '{}' has no rows."
     limit: str = "max_unreadable"
     result: str = "Nothing was published."
 
@@ -91,7 +92,7 @@ class Ledger:
         self._types.rename(name, new)
 
     def replace_rows(self, rows: pa.Table, origins: np.ndarray) -> None:
-        """Take new rows that count as read in place of the kept ones. `origins` has the old row that each comes from."""
+        """Take new rows, which count as read in place of the kept ones. `origins` has each one's old row."""
         counts = count_values(rows[columns.SPLIT])
         self._read.subtract(count_values(self.rows[columns.SPLIT]))
         self._read.update(counts)
@@ -99,7 +100,10 @@ class Ledger:
             self._unreadable_before = Counter({split: self.rejections.unreadable[split].total() for split in counts})
         # The rows of a split stand together.
         ends = np.cumsum(list(counts.values())).tolist()
-        ids = (make_unique(rows[columns.ID][end - count : end])[0] for count, end in zip(counts.values(), ends, strict=True))
+        ids = (
+            make_unique(rows[columns.ID][end - count : end])[0]
+            for count, end in zip(counts.values(), ends, strict=True)
+        )
         self._rows = _with_columns(rows, {columns.ID: spill.collect_column(ids)})
         self._positions, self._types = self._positions[origins], ColumnTypes()
 
@@ -168,21 +172,21 @@ class Ledger:
         return summary
 
     def _check_splits(self) -> None:
-        _, limit, result = self._wording
+        of_split, empty, limit, result = self._wording
         for split in self._splits:
-            read, named = self._read[split], self._wording.split.format(split)
+            read, named = self._read[split], of_split.format(split)
             unreadable = self.rejections.unreadable[split].total() - self._unreadable_before[split]
             if read == 0:
-                raise PrepError(f"{named[0].upper()}{named[1:]} has no rows. {result}")
+                raise PrepError(f"{empty.format(split)} {result}")
             if unreadable / read > self._max_unreadable:
                 raise PrepError(
-                    f"{unreadable:,} of {read:,} rows of {named} are unreadable, which is more than "
+                    f"{unreadable:,} of {read:,} rows{named} are unreadable, which is more than "
                     f"{limit} ({self._max_unreadable:g}) allows. {result}\n"
                     + self.rejections.commonest(split, unreadable_only=True)
                 )
             if self.rejections.reasons[split].total() == read:
                 raise PrepError(
-                    f"All {read:,} rows of {named} were rejected. {result}\n" + self.rejections.commonest(split)
+                    f"All {read:,} rows{named} were rejected. {result}\n" + self.rejections.commonest(split)
                 )
 
 

@@ -1,10 +1,11 @@
 """Carrying out a plan's extractors with one cache, and counting what the cache could not answer."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pyarrow as pa
 
+from prep.core import columns
 from prep.core.extractors import Extractor, FileExtractor, FittedExtractor
 from prep.core.steps import Outcome
 from prep.executors import Executor
@@ -29,6 +30,9 @@ class CachedExtraction:
             extractor = fit(name, extractor, rows, self.cache, run)
         extraction = run(extractor, rows)
         self.computed[name] = max(self.computed.get(name, 0), extraction.computed)
+        outcome = extraction.outcome
         if isinstance(extractor, FileExtractor):
             self.decoded[extractor.media] = max(self.decoded[extractor.media], extraction.computed)
-        return extractor, extraction.outcome
+            files = rows[columns.AUDIO_FILE if extractor.media == "audio" else columns.VIDEO_FILE]
+            outcome = replace(outcome, rejections=[replace(each, file=files) for each in outcome.rejections])
+        return extractor, outcome
