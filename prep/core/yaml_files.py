@@ -12,6 +12,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
 from ruamel.yaml.scalarint import ScalarInt
 
+from prep.core.decoding import decode_file
 from prep.core.errors import PrepError
 
 MAX_BYTES = 8 << 20
@@ -61,12 +62,13 @@ def parse_yaml(source: bytes | str, origin: str) -> Any:
     """Mappings and lists remember their lines. A repeated key is an error, and no tag runs code."""
     if len(source) > MAX_BYTES:
         raise PrepError(f"{origin} is larger than the {MAX_BYTES >> 20} MB that a YAML file may be.")
+    text = source if isinstance(source, str) else decode_file(source, origin)
     parser = YAML()
     parser.Constructor, parser.max_depth = _Constructor, MAX_DEPTH + 2
     # The last anchor of a name counts, as YAML says.
     parser.composer.warn_double_anchors = False
     try:
-        document = parser.load(source)
+        document = parser.load(text)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         place = f"{origin}:{mark.line + 1}" if mark else origin

@@ -13,6 +13,7 @@ import numpy as np
 from prep.buckets.bins import Bins
 from prep.buckets.estimate import Estimate
 from prep.buckets.units import Unit
+from prep.core.decoding import decode_file
 from prep.core.errors import PrepError
 
 _SECTIONS = (("data", "train_ds"), ("model", "train_ds"), ("model", "data", "train_ds"), ("train_ds",))
@@ -80,10 +81,7 @@ class TrainingConfig:
     def read(cls, path: Path) -> "TrainingConfig":
         from prep.core.yaml_files import parse_yaml, plain
 
-        try:
-            text = path.read_bytes().decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise PrepError(f"{path} is not UTF-8 text. Save it as that.") from None
+        text = decode_file(path.read_bytes(), path)
         document = plain(parse_yaml(text, str(path)))
         for section in _SECTIONS:
             if isinstance(_at(document, section), dict):

@@ -6,16 +6,17 @@ from itertools import pairwise
 
 from pydantic_core import from_json
 
+from prep.core.decoding import decode
 from prep.sources.roles import assign_roles
 from prep.sources.tabular.cell_kinds import count_words
-from prep.sources.tabular.text_files import decode, read_small
+from prep.sources.tabular.text_files import read_small
 
 _PAUSES = ("sil", "sp", "pau", "h#", "<sil>")
 _TIME = r"[0-9]+(?:\.[0-9]+)?"
 _TIMED = re.compile(rf"({_TIME})\s+({_TIME})(?:\s+(.*))?")
 _CLOCK = r"[0-9]+:[0-9:.,]+"
 # As Whisper prints its segments, or as a typist marks where each line starts.
-_STAMP = re.compile(rf"^\[{_CLOCK}( *-+>? *{_CLOCK})?\]\s*")
+_TIMESTAMP = re.compile(rf"^\[{_CLOCK}( *-+>? *{_CLOCK})?\]\s*")
 _CUE = re.compile(rf"{_CLOCK} --> {_CLOCK}")
 _ACTIVITY = {"speech", "nonspeech", "non-speech", "nospeech", "silence", "noise", "music", *_PAUSES}
 # A tenth of a second, at 16 kHz.
@@ -77,15 +78,15 @@ def parse_transcript(name: str, text: str) -> str:
         # THCHS-30: words, pinyin and phones on a line each, or the path of the file that has them.
         if lines[0].endswith(f"/{posixpath.basename(name)}"):
             other = posixpath.join(posixpath.dirname(name), lines[0])
-            return decode(read_small(other), None).strip().partition("\n")[0].strip()
+            return decode(read_small(other)).strip().partition("\n")[0].strip()
         return lines[0]
     if len(lines) > 1 and lines[0].startswith("Text:") and re.match(r"Conf:\s", lines[1]):
         # LRS2 and LRS3: the lines below the first are about the face track.
         return lines[0].removeprefix("Text:").strip()
     if lines[0][0].isdigit() and (labels := _without_times(name, lines)):
         return " ".join(label for label in labels if label not in _PAUSES)
-    if lines[0][0] == "[" and all(map(_STAMP.match, lines)):
-        return " ".join(filter(None, (_STAMP.sub("", line) for line in lines)))
+    if lines[0][0] == "[" and all(map(_TIMESTAMP.match, lines)):
+        return " ".join(filter(None, (_TIMESTAMP.sub("", line) for line in lines)))
     if "-->" in text and any(map(_CUE.match, lines[:3])):
         # Subtitles under another ending. A cue's number stands above its times.
         words = (line for line, below in pairwise([*lines, ""]) if not (line.isdigit() and _CUE.match(below)))

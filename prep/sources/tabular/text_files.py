@@ -1,11 +1,11 @@
 """Text files, compressed or not, as UTF-8 with plain line ends."""
 
 import io
-import json
 import lzma
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.core.addresses import is_url
+from prep.core.decoding import decode as decode
+from prep.core.decoding import decode_chunks
 from prep.core.errors import PrepError
 from prep.io.paths import Url, open_binary
 from prep.io.remote import objects
@@ -23,6 +25,7 @@ COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".lz4")
 BLOCK_CHARACTERS = 8 << 20
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _ONE_REQUEST_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 18
 
 
 class Block(NamedTuple):
@@ -45,10 +48,6 @@ def plain_name(path: Path) -> str:
 def find_file(folder: Path, name: str) -> Path | None:
     """The file of this name, compressed or not."""
     return next((path for suffix in ("", *COMPRESSED) if (path := folder / (name + suffix)).is_file()), None)
-
-
-def decode(data: bytes, encoding: str | None) -> str:
-    return data.decode(encoding or json.detect_encoding(data))
 
 
 def read_small(file: str) -> bytes:
@@ -75,26 +74,44 @@ def _open(path: Path) -> Any:
     return lzma.open(file) if path.suffix == ".xz" else pa.input_stream(file, _CODECS.get(path.suffix))
 
 
+def _with_plain_line_ends(pieces: Iterable[str]) -> Iterator[str]:
+    translator = io.IncrementalNewlineDecoder(None, translate=True)
+    yield from map(translator.decode, pieces)
+    yield translator.decode("", final=True)
+
+
+def _regroup(pieces: Iterable[str], size: int) -> Iterator[tuple[str, bool]]:
+    """Yield `size` characters and the rest of their last line, and whether that line was cut for being too long."""
+    text = ""
+    for piece in pieces:
+        text += piece
+        while len(text) >= size:
+            most = text.rfind("\n", 0, size) + 1 + limits.LINE_CHARACTERS + 1
+            end = text.find("\n", size, most) + 1
+            if not end and len(text) < most:
+                break
+            yield text[: end or most], not end
+            text = text[end or most :]
+    if text:
+        yield text if text.endswith("\n") else text + "\n", False
+
+
 def read_blocks(
     path: Path, encoding: str | None, size: int = BLOCK_CHARACTERS, any_length: bool = False
 ) -> Iterator[Block]:
     """With `any_length` a long line is not refused, and the blocks may end inside one."""
     line, text, total = 1, "", 0
     try:
-        stream = io.BufferedReader(_open(path))
-        encoding = encoding or json.detect_encoding(stream.peek(4))
-        # Bad bytes get through as surrogates, so that encoding them fails at a place that gives their line.
-        with io.TextIOWrapper(stream, encoding, errors="surrogateescape") as file:
-            while text := file.read(min(size, limits.LINE_CHARACTERS)):
-                room = max(0, limits.LINE_CHARACTERS + 1 - (len(text) - text.rfind("\n") - 1))
-                text += (ending := file.readline(room))
-                is_cut = len(ending) == room and not text.endswith("\n")
+        with _open(path) as stream:
+            pieces = _with_plain_line_ends(decode_chunks(iter(partial(stream.read, _CHUNK_BYTES), b""), encoding))
+            for text, is_cut in _regroup(pieces, min(size, limits.LINE_CHARACTERS)):
                 if is_cut and not any_length:
                     raise PrepError(
                         f"{path}:{line + text.count(chr(10))}: the line is longer than the "
                         f"{limits.LINE_CHARACTERS:,} characters that one may have. Is this a manifest?"
                     )
-                data = (text if is_cut or text.endswith("\n") else text + "\n").encode()
+                # This fails where bad bytes were.
+                data = text.encode()
                 total += len(data)
                 if total > limits.UNPACKED_BYTES and total > limits.most_unpacked(path):
                     raise limits.unpacks_too_far(path)
@@ -105,8 +122,8 @@ def read_blocks(
         if isinstance(error, UnicodeEncodeError):
             line += text.count("\n", 0, error.start)
         raise PrepError(
-            f"{path}:{line}: this is not {encoding} text. If the file has another encoding, "
-            "give it on the source, as in `encoding: cp1252`."
+            f"{path}:{line}: this is not {encoding or 'UTF-8'} text. If the file has another encoding, "
+            "give it on the source, as in `encoding: cp1252` or `encoding: utf-16-le`."
         ) from None
     except (OSError, EOFError, lzma.LZMAError) as error:
         raise PrepError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None

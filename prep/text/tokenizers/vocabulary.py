@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from prep.core.decoding import decode_file
 from prep.core.errors import PrepError
 from prep.text.language_choice import LanguageChoice
 
@@ -110,12 +111,9 @@ def read_json(path: Path, optional: bool = False) -> dict[str, Any]:
 
 def _read_text(path: Path) -> str:
     try:
-        content = path.read_bytes()
-        return content.decode(json.detect_encoding(content))
+        return decode_file(path.read_bytes(), path)
     except OSError as error:
         raise PrepError(f"Cannot read the vocabulary {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise PrepError(f"The vocabulary {path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _in_id_order(written: dict[str, Any], path: Path) -> list[str]:
