@@ -1,7 +1,8 @@
-"""How `prep run` and `prep.load` grow.
+"""How `prep run` and `prep.load` grow. Memory is the peak RssAnon of the driver. TMPDIR chooses the disk.
 
 python benchmarks/scale.py files LIBRISPEECH 30000 300000    short files cut from real speech
 python benchmarks/scale.py manifest LIBRISPEECH 10000000     rows with no media, through every text stage
+python benchmarks/scale.py manifest LIBRISPEECH 10000000 --words 20 50     the same, with long sentences
 python benchmarks/scale.py audio LIBRISPEECH 104             that many hours, in segments of 12 s
 python benchmarks/scale.py hours LIBRISPEECH 3               one 44.1 kHz stereo recording, whole and in segments
 """
@@ -11,13 +12,14 @@ import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import soundfile
 import soxr
-from footprint import timed
+from anonymous_memory import watched
 from jobs.timing import PREP
 
 TEXT_STAGES = ["tokenize", {"filter_length": {"min_seconds": 0.1, "max_seconds": 9}}, "estimate_buckets"]
@@ -37,19 +39,20 @@ def read_speech(corpus: Path) -> tuple[np.ndarray, list[str]]:
     return samples, [word for line in lines for word in line.split()[1:]]
 
 
-def measure(label: str, folder: Path, rows: Iterable[dict], stages: list) -> None:
+def measure(label: str, folder: Path, rows: Iterable[dict], stages: list, runs: int = 2) -> None:
     with open(folder / "train.jsonl", "w") as manifest:
         manifest.writelines(json.dumps(row) + "\n" for row in rows)
     pipeline = folder / "scale.yaml"
     pipeline.write_text(json.dumps({"splits": {"train": "train.jsonl"}, "stages": ["clean_text", *stages]}))
-    cold, warm = (timed(PREP, "run", pipeline, "--json") for _ in range(2))
-    built = json.loads(cold[2])
+    cold, *warm = (watched(folder, PREP, "run", pipeline, "--json") for _ in range(runs))
+    built = json.loads(cold.output)
+    if built["findings"] is None:
+        sys.exit(f"The report failed: {built['notes']}")
     packs = sum(path.stat().st_size for path in Path(built["path"]).glob("packs/*"))
-    opening = float(timed(sys.executable, "-c", OPEN_ONE_ROW, built["path"])[2])
+    opening = float(watched(folder, sys.executable, "-c", OPEN_ONE_ROW, built["path"]).output)
     print(
         f"{label}: {built['splits']['train']['kept']:,} rows kept, {packs / 1e9:.2f} GB of media; "
-        f"cold {cold[0]:.1f} s, {cold[1]:.0f} MB; warm {warm[0]:.1f} s, {warm[1]:.0f} MB; "
-        f"opening and reading a row {opening:.3f} s",
+        f"cold {cold}; {''.join(f'warm {run}; ' for run in warm)}opening and reading a row {opening:.3f} s",
         flush=True,
     )
     shutil.rmtree(folder / "build")
@@ -69,20 +72,26 @@ def files(folder: Path, speech: np.ndarray, words: list[str], count: int) -> Non
     measure(f"{count:,} files", folder, rows(), ["load_audio", *TEXT_STAGES])
 
 
-def manifest(folder: Path, speech: np.ndarray, words: list[str], count: int) -> None:
-    """Sentences of 5 to 20 words, as in Common Voice, at about 15 characters a second."""
+def manifest_rows(words: list[str], count: int, lengths: Sequence[int]) -> Iterable[dict]:
+    """At about 15 characters a second. Common Voice has 5 to 20 words in a row, and LibriSpeech 20 to 50."""
     rng = np.random.default_rng(count)
-    starts, lengths, rates = (
-        rng.integers(len(words) - 20, size=count),
-        rng.integers(5, 21, count),
-        rng.normal(15, 2, count),
-    )
-    texts = (" ".join(words[start : start + length]) for start, length in zip(starts, lengths, strict=True))
-    rows = (
-        {"audio_filepath": f"clips/{number}.wav", "duration": round(len(text) / max(rate, 5), 2), "text": text}
-        for number, (text, rate) in enumerate(zip(texts, rates, strict=True))
-    )
-    measure(f"a manifest of {count:,} rows", folder, rows, TEXT_STAGES)
+    for first in range(0, count, 100_000):
+        size = min(count - first, 100_000)
+        starts, sizes = rng.integers(len(words) - lengths[1], size=size), rng.integers(*lengths, size, endpoint=True)
+        draws = zip(starts.tolist(), sizes.tolist(), rng.normal(15, 2, size).tolist(), strict=True)
+        for number, (start, length, rate) in enumerate(draws, first):
+            text = " ".join(words[start : start + length])
+            yield {
+                "audio_filepath": f"clips/{number}.wav",
+                "duration": round(len(text) / max(rate, 5), 2),
+                "text": text,
+            }
+
+
+def manifest(folder: Path, speech: np.ndarray, words: list[str], count: int, lengths: Sequence[int], runs: int) -> None:
+    # The limit takes a few rows in a hundred, whatever the sentences' length.
+    stages = ["tokenize", {"filter_length": {"min_seconds": 0.1, "max_seconds": 0.45 * lengths[1]}}, "estimate_buckets"]
+    measure(f"a manifest of {count:,} rows", folder, manifest_rows(words, count, lengths), stages, runs)
 
 
 def audio(folder: Path, speech: np.ndarray, words: list[str], count: int) -> None:
@@ -112,7 +121,10 @@ def main() -> None:
     parser.add_argument("kind", choices=kinds)
     parser.add_argument("librispeech", type=Path)
     parser.add_argument("sizes", type=int, nargs="+")
+    parser.add_argument("--words", type=int, nargs=2, default=(5, 20), help="the least and most in a manifest's rows")
+    parser.add_argument("--cold-only", action="store_true", help="run a manifest only once")
     options = parser.parse_args()
+    kinds["manifest"] = partial(manifest, lengths=options.words, runs=1 if options.cold_only else 2)
     speech, words = read_speech(options.librispeech)
     for size in options.sizes:
         with tempfile.TemporaryDirectory() as folder:

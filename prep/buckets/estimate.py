@@ -87,6 +87,8 @@ class Lengths:
         return len(self.inputs)
 
     def __getitem__(self, rows: np.ndarray) -> "Lengths":
+        if rows.dtype == bool and rows.all():
+            return self
         outputs, weights = (None if values is None else values[rows] for values in (self.outputs, self.weights))
         return Lengths(self.inputs[rows], outputs, weights)
 

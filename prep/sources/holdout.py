@@ -1,6 +1,7 @@
 """Splits that are held out of another by a stable hash."""
 
 from collections import Counter, defaultdict
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,8 @@ import pyarrow.compute as pc
 import xxhash
 from pydantic import ConfigDict, Field
 
-from prep.core import columns
+from prep.core import columns, spill
+from prep.core.distinct import numbered
 from prep.core.errors import PrepError, suggest
 from prep.core.settings import Settings
 from prep.sources.ids import SHORT_PATH, media_names
@@ -50,16 +52,18 @@ class Holdout(Settings):
 
     def _groups(self, name: str, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Each row's group, or -1, and for each group a draw from 0 to 1 that depends on its key alone."""
-        keys = self.keys(name, rows)
-        written = pc.unique(keys).drop_null()
+        groups, written = numbered(spill.by_slice(partial(self.keys, name), rows))
         # So that no row moves when 1.0 is saved as 1, or the column turns from numbers to text.
-        spelled = in_one_spelling(in_nfc(written))
-        distinct, groups = written, pc.index_in(keys, written)
-        if not spelled.equals(written):
-            distinct = pc.unique(spelled)
-            groups = pc.index_in(spelled, distinct).take(groups)
-        hashes = (xxhash.xxh3_64_intdigest(f"{name}\0{key}".encode(), self.seed) for key in distinct.to_pylist())
-        return pc.fill_null(groups, -1).to_numpy(), np.fromiter(hashes, np.uint64, len(distinct)) / 2**64
+        keys = spill.by_slice(lambda part: in_one_spelling(in_nfc(part.combine_chunks())), written)
+        if not keys.equals(written):
+            merged, keys = numbered(keys)
+            groups = merged[groups]
+        if keys.null_count:
+            is_key = np.asarray(keys.is_valid())
+            groups = np.where(is_key, np.cumsum(is_key, dtype=np.int32) - 1, -1)[groups]
+        each = (key for part in spill.slices(keys) for key in part.drop_null().to_pylist())
+        hashes = (xxhash.xxh3_64_intdigest(f"{name}\0{key}".encode(), self.seed) for key in each)
+        return groups, np.fromiter(hashes, np.uint64, len(keys) - keys.null_count) / 2**64
 
     def _strata(self, name: str, rows: pa.Table, groups: np.ndarray, draws: np.ndarray) -> dict[str, np.ndarray]:
         """For each value of `per`, the groups that have a readable row of it, from the lowest draw."""
@@ -67,10 +71,13 @@ class Holdout(Settings):
         usable = groups >= 0
         if columns.PROBLEM in rows.column_names:
             usable &= rows[columns.PROBLEM].is_null().to_numpy()
-        pairs = pa.table({"value": self._column(name, self.per, rows), "group": groups}).filter(usable).drop_null()
-        listed = pairs.group_by("value").aggregate([("group", "distinct")]).sort_by("value")
-        members = (np.asarray(each.values) for each in listed["group_distinct"])
-        return dict(zip(listed["value"].to_pylist(), (each[np.argsort(draws[each])] for each in members), strict=True))
+        codes, values = numbered(spill.by_slice(partial(self._column, name, self.per), rows))
+        usable &= np.asarray(values.is_valid())[codes]
+        pairs = np.sort(codes[usable].astype(np.int64) << 32 | groups[usable])
+        pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+        members = np.split(pairs.astype(np.int32), np.searchsorted(pairs, np.arange(1, len(values)) << 32))
+        strata = {value: each for value, each in zip(values.to_pylist(), members, strict=False) if len(each)}
+        return {value: strata[value][np.argsort(draws[strata[value]])] for value in sorted(strata)}
 
     def choose(self, name: str, rows: pa.Table, share_left: float, notes: list[str] | None = None) -> np.ndarray:
         """Which rows move. That depends on a row's own key alone, but for the groups that `per` has to move."""

@@ -1,16 +1,18 @@
 """Ids that follow from what a row is, never from where it stands."""
 
-from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from prep.core import columns
+from prep.core import columns, spill
+from prep.core.distinct import are_distinct, count_distinct, first_rows, numbered
 from prep.sources.records import Records
 from prep.sources.spellings import in_nfc, nfc
-from prep.sources.tabular.tables import Column, are_distinct, as_text, by_name, positions, replaced, with_column
+from prep.sources.tabular.tables import Column, as_text, by_name, positions, replaced, with_column
 
 # For media with an absolute path, its folder and file, as in `wav/a.wav`. The column lasts until the splits are made.
 SHORT_PATH = "row.short_path"
@@ -54,49 +56,72 @@ def fill_ids(row: Mapping[str, Column], records: Records) -> Column:
     return replaced(ids, nameless, names)
 
 
-def _shortest_endings(paths: list[str]) -> list[str]:
+def _ending(path: str, depth: int) -> str:
+    return "/".join(nfc(path).lstrip("/").split("/")[-depth:])
+
+
+def _endings(depth: int, paths: Column) -> Column:
+    return pa.array([_ending(path, depth) for path in paths.to_pylist()], pa.string())
+
+
+def _telling_depths(paths: pa.ChunkedArray) -> np.ndarray:
     """For each of these distinct paths, the fewest last parts that no other shares, and two at least."""
-    endings, open_paths, depth = {}, {path: nfc(path).lstrip("/").split("/") for path in paths}, 2
-    while open_paths:
-        candidates = {path: "/".join(parts[-depth:]) for path, parts in open_paths.items()}
-        counts = Counter(candidates.values())
-        for path, ending in candidates.items():
-            if counts[ending] == 1 or depth > len(open_paths[path]):
-                endings[path] = ending
-                del open_paths[path]
-        depth += 1
-    return [endings[path] for path in paths]
+    depths, rows, depth = np.zeros(len(paths), np.int32), np.arange(len(paths)), 2
+    while len(rows):
+        codes, endings = numbered(spill.by_slice(partial(_endings, depth), paths))
+        has_more = np.asarray(pc.count_substring(endings, "/")) + 1 >= depth
+        is_open = ((np.bincount(codes) > 1) & has_more)[codes]
+        depths[rows] = depth
+        paths, rows, depth = spill.filtered(paths, is_open), rows[is_open], depth + 1
+    return depths
+
+
+def _paths(rows: pa.Table) -> Column:
+    return pc.coalesce(*(rows[name] for name in (columns.AUDIO_PATH, columns.VIDEO_PATH) if name in rows.column_names))
+
+
+def _with_endings(rows: pa.Table, depths: np.ndarray) -> pa.Table:
+    """The short paths and ids of rows that keep so many last parts of their paths. 0 stands for no short path."""
+    pairs = zip(_paths(rows).to_pylist(), depths.tolist(), strict=True)
+    longer = pa.array([_ending(path, depth) if depth else None for path, depth in pairs], pa.string())
+    is_made = pc.equal(rows[columns.ID], _media_ids(by_name(rows), len(rows)))
+    made = _media_ids(by_name(rows) | {SHORT_PATH: longer}, len(rows))
+    return pa.table({SHORT_PATH: longer, columns.ID: pc.if_else(pc.fill_null(is_made, False), made, rows[columns.ID])})
 
 
 def lengthen_short_paths(rows: pa.Table) -> pa.Table:
     """Where two files have one short path, add folders to it, and to the ids made from it, until they differ."""
-    if SHORT_PATH not in rows.column_names:
+    if SHORT_PATH not in rows.column_names or (count := count_distinct(rows[SHORT_PATH])) == len(rows):
         return rows
-    short = rows[SHORT_PATH]
-    paths = pc.coalesce(*(rows[name] for name in (columns.AUDIO_PATH, columns.VIDEO_PATH) if name in rows.column_names))
-    count = len(pc.unique(short).drop_null())
-    if count == len(short) or count == len(distinct := pc.unique(paths.filter(short.is_valid()))):
+    codes, paths = numbered(spill.by_slice(_paths, rows))
+    is_short = np.bincount(codes, np.asarray(rows[SHORT_PATH].is_valid())) > 0
+    if count == np.count_nonzero(is_short):
         return rows
-    longer = pa.array(_shortest_endings(distinct.to_pylist()), pa.string()).take(pc.index_in(paths, distinct))
-    ids = rows[columns.ID]
-    is_made = pc.equal(ids, _media_ids(by_name(rows), len(rows)))
-    rows = with_column(rows, SHORT_PATH, longer)
-    made = _media_ids(by_name(rows), len(rows))
-    return with_column(rows, columns.ID, pc.if_else(pc.fill_null(is_made, False), made, ids))
+    depths = np.zeros(len(paths), np.int32)
+    depths[is_short] = _telling_depths(spill.filtered(paths, is_short))
+    changed = spill.collect(_with_endings(rows[span], depths[codes[span]]) for span in spill.spans(len(rows)))
+    return with_column(with_column(rows, SHORT_PATH, changed[SHORT_PATH]), columns.ID, changed[columns.ID])
 
 
-def make_unique(ids: Column) -> tuple[Column, list[str]]:
+def make_unique(ids: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
     """Later rows with a taken id get ~2, ~3 and so on. Also returns their new ids."""
     if are_distinct(ids):
-        return ids, []
-    values = ids.to_pylist()
-    taken, seen, renamed = set(values), Counter[str](), []
-    for position, value in enumerate(values):
-        seen[value] += 1
-        if seen[value] > 1:
-            while (fresh := f"{value}~{seen[value]}") in taken:
-                seen[value] += 1
-            taken.add(fresh)
-            renamed.append(fresh)
-            values[position] = fresh
-    return pa.array(values, pa.string()), renamed
+        return ids, ids[:0]
+    codes, values = numbered(ids)
+    is_later, last_suffix = ~first_rows(codes), np.ones(len(values), np.int32)
+    # A new id can equal only one that was written with a suffix.
+    taken = set(values.filter(pc.match_substring(values, "~")).to_pylist())
+
+    def fresh(value: str, code: int) -> str:
+        suffix = int(last_suffix[code]) + 1
+        while f"{value}~{suffix}" in taken:
+            suffix += 1
+        last_suffix[code] = suffix
+        return f"{value}~{suffix}"
+
+    def renamed(ids: Column, codes: np.ndarray, is_later: np.ndarray) -> Column:
+        names = list(map(fresh, ids.filter(is_later).to_pylist(), codes[is_later].tolist()))
+        return replaced(ids, np.flatnonzero(is_later), names)
+
+    unique = spill.by_slice(renamed, ids, codes, is_later)
+    return unique, spill.filtered(unique, is_later)

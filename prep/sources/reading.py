@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from prep.core import columns
+from prep.core import columns, spill
 from prep.core.errors import PrepError
 from prep.io.paths import Url, as_path, relative
 from prep.io.remote import objects
@@ -71,7 +71,10 @@ class Manifest:
     def as_written(self, wanted: Collection[str] | None = None, limit: int | None = None) -> pa.Table:
         """All the rows. Where the format has no types, the columns that pass through are still text."""
         self.maker = RowMaker(self.source, wanted)
-        return join_tables(list(self._rows(self.maker, limit)))
+        batches = spill.Spill()
+        for batch in self._rows(self.maker, limit):
+            batches.add(batch)
+        return join_tables(batches.parts())
 
     def table(self, wanted: Collection[str] | None = None, limit: int | None = None) -> pa.Table:
         rows = self.as_written(wanted, limit)

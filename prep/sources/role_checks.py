@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.core import columns
+from prep.core import columns, spill
 from prep.sources.tabular.column_types import readable
 from prep.sources.tabular.tables import Column, trimmed
 
@@ -54,12 +54,7 @@ def spread(rows: pa.Table, count: int, among: np.ndarray | bool = True) -> pa.Ta
     usable = np.flatnonzero(readable(rows) & among)
     if len(usable) > count:
         usable = np.sort(np.random.default_rng(0).choice(usable, count, replace=False))
-    # Taking from a whole column would join its chunks first.
-    batches, start = [], 0
-    for batch in rows.to_batches():
-        low, high = np.searchsorted(usable, [start, start := start + len(batch)])
-        batches.append(batch.take(usable[low:high] - start + len(batch)))
-    return pa.Table.from_batches(batches, rows.schema)
+    return spill.taken(rows, usable)
 
 
 def filled(column: Column) -> list[str]:

@@ -1,6 +1,7 @@
 """From any format's records to the table of rows that stages work on."""
 
 from collections.abc import Collection
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +49,9 @@ def in_order(table: pa.Table) -> pa.Table:
 
 def lacks_media(row: dict[str, Column]) -> Column | None:
     files = [row[name] for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in row]
-    return pc.is_null(pc.coalesce(*files)) if files and all(column.null_count for column in files) else None
+    if not files or not all(column.null_count for column in files):
+        return None
+    return reduce(pc.and_, map(pc.is_null, files))
 
 
 class RowMaker:

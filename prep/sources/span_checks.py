@@ -5,15 +5,14 @@ from itertools import permutations
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from prep.core import columns
+from prep.core import columns, spill
+from prep.core.distinct import are_distinct, numbered
 from prep.sources.paths import MEDIA_FILE
 from prep.sources.role_checks import Doubt, Inferred, choice, filled, has_text, place
 from prep.sources.spans import recordings
 from prep.sources.tabular.column_types import readable
 from prep.sources.tabular.numbers import rough_seconds
-from prep.sources.tabular.tables import are_distinct
 
 # Columns are judged on the first rows, since those of one file mostly stand together.
 _SAMPLE = 5000
@@ -81,9 +80,9 @@ def _sharing_rows(rows: pa.Table) -> tuple[np.ndarray, np.ndarray] | None:
     if not whole.any() or (keys := recordings(rows, by_channel=True)) is None:
         return None
     whole = whole & keys.is_valid().to_numpy()
-    if are_distinct(keys := keys if whole.all() else keys.filter(whole)):
+    if are_distinct(keys := spill.filtered(keys, whole)):
         return None
-    files = pc.index_in(keys, pc.unique(keys)).to_numpy()
+    files = numbered(keys)[0]
     shared = np.bincount(files)[files] > 1
     return np.flatnonzero(whole)[shared], files[shared]
 
@@ -92,9 +91,11 @@ def _texts_differ(rows: pa.Table, at: np.ndarray, files: np.ndarray) -> np.ndarr
     """For the rows at these positions, whether their file has several transcripts."""
     if not (labelled := has_text(rows)[at]).any():
         return labelled
-    pairs = pa.table({"file": files, "text": rows[columns.TEXT].take(at)}).filter(labelled)
-    distinct = pairs.group_by(["file", "text"]).aggregate([])["file"].to_numpy()
-    return labelled & (np.bincount(distinct, minlength=files.max() + 1)[files] > 1)
+    texts, theirs = numbered(spill.taken(rows[columns.TEXT], at[labelled]))[0], files[labelled]
+    one_text, has_several = np.zeros(files.max() + 1, texts.dtype), np.zeros(files.max() + 1, bool)
+    one_text[theirs] = texts
+    has_several[theirs[texts != one_text[theirs]]] = True
+    return labelled & has_several[files]
 
 
 def _share_files(rows: pa.Table, inferred: Inferred, notes: list[str]) -> Doubt | None:
@@ -104,7 +105,7 @@ def _share_files(rows: pa.Table, inferred: Inferred, notes: list[str]) -> Doubt 
     if have_texts := (differ := _texts_differ(rows, at, files)).any():
         at, files = at[differ], files[differ]
     count, is_rare = len(at), len(at) < _RARE_SHARE * len(rows)
-    rows, files = rows.take(at[:_SAMPLE]), files[:_SAMPLE]
+    rows, files = spill.taken(rows, at[:_SAMPLE]), files[:_SAMPLE]
     cause = f"{place(rows)}: several rows take the whole of one file"
     cause += ", each with another transcript" if have_texts else ""
     as_meant = f"If each row is the whole file, write {choice(offset=None)}."
@@ -137,7 +138,7 @@ def _duration_is_end(rows: pa.Table, inferred: Inferred) -> Doubt | None:
     rows = rows.filter(readable(rows))
     if (keys := recordings(rows)) is None:
         return None
-    files = pc.index_in(keys, pc.unique(keys)).to_numpy()
+    files = numbered(keys)[0]
     starts, values = rows[columns.OFFSET].to_numpy(), rows[columns.DURATION].to_numpy()
     if len(files) - len(set(files.tolist())) < 3 or not (values > starts).all():
         return None

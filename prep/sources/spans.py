@@ -6,14 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.core import columns
+from prep.core import columns, spill
+from prep.core.distinct import numbered
 from prep.core.errors import PrepError
 from prep.sources.records import Records
 from prep.sources.roles import TIME_ROLES
 from prep.sources.spec import Source
 from prep.sources.tabular.column_types import readable
 from prep.sources.tabular.numbers import read_seconds
-from prep.sources.tabular.tables import Column, by_name, positions, trimmed
+from prep.sources.tabular.tables import Column, positions, trimmed
 
 SAMPLE_RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 96000)
 # True for a segment that says it reaches its recording's end. The column lasts until the splits are made.
@@ -88,26 +89,32 @@ def _mark(records: Records, name: str, source: Source) -> str | None:
     return records.notations[name].stated if name in records.notations and records.untyped else source.decimal
 
 
-def recordings(rows: pa.Table, by_channel: bool = False) -> Column | None:
+def recordings(rows: pa.Table, by_channel: bool = False) -> pa.ChunkedArray | None:
     """A key for each row's file and member."""
-    row = by_name(rows)
-    if not (files := [row[name] for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in row]):
+    if not (files := [name for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in rows.column_names]):
         return None
-    parts = [row[name] for name in (columns.AUDIO_MEMBER, columns.VIDEO_MEMBER) if name in row]
-    parts = [pc.coalesce(*parts, "")] if parts else []
-    if by_channel:
-        # Several videos may share one soundtrack, and a call has a speaker on each channel.
-        others = (columns.AUDIO_CHANNEL, columns.VIDEO_FILE)
-        parts += [pc.fill_null(row[name].cast(pa.string()), "") for name in others if name in row]
-    return pc.binary_join_element_wise(pc.coalesce(*files), *parts, "\0") if parts else pc.coalesce(*files)
+    members = [name for name in (columns.AUDIO_MEMBER, columns.VIDEO_MEMBER) if name in rows.column_names]
+    # Several videos may share one soundtrack, and a call has a speaker on each channel.
+    others = [name for name in (columns.AUDIO_CHANNEL, columns.VIDEO_FILE) if by_channel and name in rows.column_names]
+    if len(files) == 1 and not members and not others:
+        return rows[files[0]]
+
+    def keys(part: pa.Table) -> Column:
+        details = [pc.coalesce(*part.select(members).columns, "")] if members else []
+        details += [pc.fill_null(part[name].cast(pa.string()), "") for name in others]
+        return pc.binary_join_element_wise(pc.coalesce(*part.select(files).columns), *details, "\0")
+
+    return spill.by_slice(keys, rows)
 
 
 def _files_of(rows: pa.Table, chosen: np.ndarray) -> tuple[np.ndarray, int]:
     """A number for each row's file. Files that have no chosen row all get the count of those that do."""
     if (keys := recordings(rows)) is None:
         return np.zeros(len(rows), int), 0
-    shared = pc.unique(keys.filter(chosen)).drop_null()
-    return pc.fill_null(pc.index_in(keys, shared), len(shared)).to_numpy(), len(shared)
+    codes, files = numbered(keys)
+    is_chosen = (np.bincount(codes, chosen) > 0) & np.asarray(files.is_valid())
+    count = int(np.count_nonzero(is_chosen))
+    return np.where(is_chosen, np.cumsum(is_chosen, dtype=np.int32) - 1, count)[codes], count
 
 
 def _times(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import TypeAdapter, ValidationInfo, model_validator
 
-from prep.core import columns
+from prep.core import columns, spill
+from prep.core.distinct import count_distinct
 from prep.core.errors import PrepError, suggest
 from prep.core.settings import Settings
 from prep.sources.holdout import Holdout
@@ -24,7 +26,7 @@ from prep.sources.spec import HUB, Source, refuse_unknown
 from prep.sources.split_columns import refuse_mixed
 from prep.sources.split_names import is_training_name
 from prep.sources.tabular.column_types import ColumnTypes, Notation
-from prep.sources.tabular.tables import by_name, with_column
+from prep.sources.tabular.tables import by_name, repeated, with_column
 
 _HOLDOUT_KEYS = ("from", "share", "by", "per", "seed")
 _NO_OFFSET = "it has no offset, and the other rows of its file show that it is not the whole file"
@@ -120,11 +122,11 @@ def _holdouts(splits: Mapping[str, Split]) -> dict[str, dict[str, Holdout]]:
 
 
 def _read_source(name: str, source: Source, limit: int | None, reading: Reading) -> pa.Table:
-    tables: list[pa.Table] = []
+    tables = spill.Spill()
     read: list[Manifest] = []
     for manifest in manifests(source):
         rows = manifest.as_written(limit=limit)
-        tables.append(rows.append_column(_MANIFEST, pa.array(np.full(len(rows), len(reading.inputs), np.int32))))
+        tables.add(rows.append_column(_MANIFEST, repeated(pa.scalar(len(reading.inputs), pa.int32()), len(rows))))
         read.append(manifest)
         reading.companions += manifest.maker.companions
         reading.notations.append(manifest.maker.notations)
@@ -133,20 +135,24 @@ def _read_source(name: str, source: Source, limit: int | None, reading: Reading)
         reading.notes += manifest.notes if len(rows) else [f"{path} has no rows for split '{name}'."]
         if limit is not None and (limit := limit - len(rows)) <= 0:
             break
-    rows = join_tables(tables)
+    rows = join_tables(tables.parts())
     reading.doubts += find_doubts(read, rows, limit is None or limit > 0, reading.notes)
     rows = _flag(rows, lacks_end(rows), "bad_span", _NO_END)
     return _flag(rows, lacks_offset(rows), "bad_span", _NO_OFFSET)
 
 
 def _read_split(name: str, split: Split, limit: int | None, reading: Reading) -> pa.Table:
-    tables: list[pa.Table] = []
+    tables = spill.Spill()
     for source in split.sources:
-        tables.append(rows := _read_source(name, source, limit, reading))
+        tables.add(rows := _read_source(name, source, limit, reading))
         refuse_mixed(rows, source.path, source.where, name, split.is_training(name))
         if limit is not None and (limit := limit - len(rows)) <= 0:
             break
-    return join_tables(tables)
+    return join_tables(tables.parts())
+
+
+def _flagged(value: str, mask: Any, *earlier: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.coalesce(*earlier, pc.if_else(mask, value, None))
 
 
 def _flag(rows: pa.Table, mask: Any, reason: str, detail: str) -> pa.Table:
@@ -154,7 +160,7 @@ def _flag(rows: pa.Table, mask: Any, reason: str, detail: str) -> pa.Table:
         return rows
     for name, value in ((columns.PROBLEM, reason), (columns.PROBLEM_DETAIL, detail)):
         earlier = [rows[name]] if name in rows.column_names else []
-        rows = with_column(rows, name, pc.coalesce(*earlier, pc.if_else(mask, value, None)))
+        rows = with_column(rows, name, spill.by_slice(partial(_flagged, value), mask, *earlier))
     return rows
 
 
@@ -165,14 +171,14 @@ def _flag_rows_without_media(rows: pa.Table) -> pa.Table:
 
 def _finish_split(name: str, split: Split, rows: pa.Table, notes: list[str]) -> pa.Table:
     ids, renamed = make_unique(rows[columns.ID])
-    if renamed:
+    if len(renamed):
         advice = " With `columns: {id: null}` on the source, ids come from the media." * (2 * len(renamed) > len(rows))
         notes.append(f"Split '{name}': {len(renamed):,} repeated id(s) got a suffix, as in {renamed[0]}.{advice}")
     if columns.PROBLEM in rows.column_names and (skipped := pc.sum(pc.equal(rows[columns.PROBLEM], SKIPPED)).as_py()):
         notes.append(f"Split '{name}': the manifest marks {skipped:,} row(s) to be skipped.")
     rows = with_column(rows, columns.ID, ids)
-    rows = rows.append_column(columns.SPLIT, pa.repeat(name, len(rows)))
-    return rows.append_column(columns.TRAINING, pa.repeat(split.is_training(name), len(rows)))
+    rows = rows.append_column(columns.SPLIT, repeated(name, len(rows)))
+    return rows.append_column(columns.TRAINING, repeated(split.is_training(name), len(rows)))
 
 
 def _with_distinct_paths(tables: dict[str, pa.Table]) -> dict[str, pa.Table]:
@@ -194,12 +200,12 @@ def read_splits(splits: Mapping[str, Split], limit: int | None = None) -> Readin
     }
     for parent, children in holdouts.items():
         share_left, rows = 1.0, tables[parent]
-        if SHORT_PATH in rows.column_names and pc.count_distinct(rows[SHORT_PATH]).as_py() < _FEW_PATHS:
+        if SHORT_PATH in rows.column_names and count_distinct(rows[SHORT_PATH]) < _FEW_PATHS:
             tables[parent] = lengthen_short_paths(rows)
         for name, holdout in children.items():
             rows = tables[parent]
             chosen = holdout.choose(name, rows, share_left, reading.notes)
-            tables[name], tables[parent] = rows.filter(chosen), rows.filter(~chosen)
+            tables[name], tables[parent] = spill.filtered(rows, chosen), spill.filtered(rows, ~chosen)
             share_left -= holdout.share
     tables = _with_distinct_paths({name: tables[name][:limit] for name in splits})
     finished = [_finish_split(name, split, tables[name], reading.notes) for name, split in splits.items()]

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import PurePosixPath
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from prep.core import columns
+from prep.core import columns, spill
+from prep.core.distinct import count_distinct
 from prep.sources.paths import MEDIA_FILE
 from prep.sources.role_checks import Doubt, Inferred, choice, filled, has_text, place, spread
 from prep.sources.tabular.cell_kinds import EMOTION, NUMBER, UNSPACED, count_words
@@ -170,7 +170,7 @@ def _what_else(rows: pa.Table, sample: pa.Table, rival: str | None, judges_words
     if _are_file_names(sample, texts):
         return "names of files"
     if _share(texts, lambda text: NUMBER.fullmatch(text) or _CODE.fullmatch(text)) >= 0.9:
-        total, distinct = int(has_text(rows).sum()), pc.count_distinct(trimmed(rows[columns.TEXT])).as_py()
+        total, distinct = int(has_text(rows).sum()), count_distinct(spill.by_slice(trimmed, rows[columns.TEXT]))
         are_measures = len(texts) > 3 and _share(texts, lambda text: re.fullmatch(r"-?[0-9]+[.:][0-9:.]+", text)) > 0.8
         if rival or are_measures or (total > 1 and distinct == 1) or (total >= 6 and 3 * distinct <= total):
             return "numbers or codes"

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
 from prep.checks import CHECKS, check_names, measured_on
 from prep.checks.base import CTC_FRAME_RATE, CTC_WINDOW, Corpus, Finding
+from prep.core import spill
 from prep.core.errors import PrepError
 from prep.core.settings import as_list
 from prep.core.steps import Filter, Outcome, Rejection
@@ -63,7 +64,7 @@ class DropFlagged(Filter):
 
     def _spare_copies(self, rows: pa.Table, kept: np.ndarray) -> Rejection:
         """Among the rows that the other checks leave, so that the copy which stays is a good one."""
-        corpus = Corpus(rows if kept.all() else rows.filter(kept))
+        corpus = Corpus(spill.filtered(rows, kept))
         finding, mask, places = CHECKS[_COPIES].find(corpus), np.zeros(len(rows), bool), np.cumsum(kept) - 1
         mask[kept] = self._chosen(finding, corpus)
         return Rejection(mask, _COPIES, lambda row: finding.describe(int(places[row])))

@@ -68,6 +68,7 @@ class EstimateBuckets(Filter, BucketOptions):
         seconds = _floats(rows[columns.DURATION])
         measured = (seconds > 0) & (seconds <= MAX_SECONDS)
         lengths = _lengths(rows, np.where(measured, seconds, 1.0), options, two_axes)
+        del seconds
         training = measured & np.asarray(rows[columns.TRAINING])
 
         if frozen is not None:

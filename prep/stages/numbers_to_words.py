@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from prep.core import columns
+from prep.core import columns, spill
 from prep.core.errors import PrepError
 from prep.core.steps import Outcome, Stage, Step
 from prep.stages.clean_text import CleanText
@@ -47,26 +47,27 @@ class NumbersToWords(Stage):
             raise PrepError("numbers_to_words needs a language, and the rows have no `lang`. Set `language: en`, say.")
 
     def run(self, rows: pa.Table) -> Outcome:
-        from prep.text.spelling_out import speller
-
-        spelt, masks = [], [np.zeros(0, bool)]
-        for batch, languages in with_languages(rows, self.language):
-            mask = has_signs(batch)
-            texts = batch.filter(mask).to_pylist()
-            for index, row in enumerate(np.flatnonzero(mask).tolist()):
-                if chosen := speller(languages[row], self.years):
-                    texts[index] = chosen.spell(texts[index])
-            changed = pa.array(texts, pa.string())
-            spelt.append(pc.replace_with_mask(batch, pa.array(mask), changed) if texts else batch)
-            left, still = np.zeros(len(batch), bool), has_signs(changed)
-            left[np.flatnonzero(mask)[still]] = [
-                bool(words_with_signs(text)) for text in changed.filter(still).to_pylist()
-            ]
-            masks.append(left)
-        column, left = pa.chunked_array(spelt, pa.string()), np.concatenate(masks)
+        parts = (self._spelt(batch, languages) for batch, languages in with_languages(rows, self.language))
+        done = spill.collect(parts if len(rows) else [self._spelt(pa.array([], pa.string()), [])])
+        column, left = done[columns.TEXT], np.asarray(done[columns.UNSPELT])
         notes = [
             f"{np.count_nonzero(left):,} rows keep digits or signs that numbers_to_words has no sure reading for, "
             f"such as {words_with_signs(column[row].as_py())[0]!r}."
             for row in np.flatnonzero(left)[:1].tolist()
         ]
-        return Outcome(columns={columns.TEXT: column, columns.UNSPELT: pa.array(left)}, notes=notes)
+        return Outcome(columns={columns.TEXT: column, columns.UNSPELT: done[columns.UNSPELT]}, notes=notes)
+
+    def _spelt(self, batch: pa.StringArray, languages: Sequence[str | None]) -> pa.Table:
+        """The stage's columns for a batch."""
+        from prep.text.spelling_out import speller
+
+        mask = has_signs(batch)
+        texts = batch.filter(mask).to_pylist()
+        for index, row in enumerate(np.flatnonzero(mask).tolist()):
+            if chosen := speller(languages[row], self.years):
+                texts[index] = chosen.spell(texts[index])
+        changed = pa.array(texts, pa.string())
+        left, still = np.zeros(len(batch), bool), has_signs(changed)
+        left[np.flatnonzero(mask)[still]] = [bool(words_with_signs(text)) for text in changed.filter(still).to_pylist()]
+        spelt = pc.replace_with_mask(batch, pa.array(mask), changed) if texts else batch
+        return pa.table({columns.TEXT: spelt, columns.UNSPELT: left})

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
-from prep.core import columns
+from prep.core import columns, spill
 from prep.core.errors import PrepError
 from prep.core.steps import Outcome, Stage
 from prep.text.batches import byte_lengths, list_lengths
@@ -82,28 +82,28 @@ class Tokenize(Stage, TokenizerSettings):
             if depends_on_language(settings.starting_point):
                 settings, remarks = for_languages(settings, _language_sample(rows, chosen[language]))
                 notes += remarks
-            training_texts = _select(texts, training & chosen[language] & settings.fits)
+            training_texts = spill.filtered(texts, training & chosen[language] & settings.fits)
             if settings.fits and not byte_lengths(training_texts).any():
                 raise _nothing_to_fit(language)
-            built[language] = settings.build(training_texts, _select(texts, chosen[language] & settings.fits))
+            built[language] = settings.build(training_texts, spill.filtered(texts, chosen[language] & settings.fits))
         tokenizer = PerLanguage(built) if self.languages else built[""]
 
         languages = rows[columns.LANG] if columns.LANG in rows.column_names else None
-        labels = pa.chunked_array(tokenizer.encode_batches(texts, languages), LABELS_TYPE)
-        unknown = np.concatenate([np.zeros(0, int), *(unknown_counts(chunk, tokenizer) for chunk in labels.chunks)])
+        labels = spill.collect_column(tokenizer.encode_batches(texts, languages), LABELS_TYPE)
+        unknown = np.concatenate(
+            [np.zeros(0, np.int32), *(unknown_counts(chunk, tokenizer) for chunk in labels.chunks)]
+        )
         lengths = list_lengths(labels)
         for language, part in built.items():
             notes += _growth_note(part)
-            own = _select(texts, chosen[language] & bool(self._settings()[language].vocab))
+            own = spill.filtered(texts, chosen[language] & bool(self._settings()[language].vocab))
             if lost := lost_characters(own, part):
                 unknown[chosen[language]] += character_occurrences(own, lost)
             if unknown[chosen[language]].any():
                 counts = unknown, np.maximum(lengths, unknown)
                 notes += self._judge_unknown(rows, *counts, chosen[language], language, part, lost)
         files = {f"tokenizer/{name}": content for name, content in tokenizer.files().items()}
-        return Outcome(
-            {columns.LABELS: labels, columns.UNKNOWN_TOKENS: unknown.astype(np.int32)}, files=files, notes=notes
-        )
+        return Outcome({columns.LABELS: labels, columns.UNKNOWN_TOKENS: unknown}, files=files, notes=notes)
 
     def _check_pretrained(self) -> None:
         """Refuse languages that a tokenizer lacks, and ids that its model would have no output for."""
@@ -176,13 +176,7 @@ def _language_sample(rows: pa.Table, chosen: np.ndarray) -> LanguageSample:
     """Of the chosen rows that have a transcript, since the others need no language."""
     names = [name for name in (columns.TEXT, columns.LANG) if name in rows.column_names]
     chosen = chosen & np.asarray(rows[columns.TEXT].is_valid())
-    return LanguageSample(rows.select(names) if chosen.all() else rows.select(names).filter(chosen))
-
-
-def _select(texts: pa.ChunkedArray, mask: np.ndarray) -> pa.ChunkedArray:
-    """Without a copy where the rows lie together, as a split's do."""
-    start, count = int(mask.argmax()) if len(mask) else 0, int(mask.sum())
-    return texts.slice(start, count) if mask[start : start + count].all() else texts.filter(mask)
+    return LanguageSample(spill.filtered(rows.select(names), chosen))
 
 
 def _nothing_to_fit(language: str) -> PrepError:

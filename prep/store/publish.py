@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from prep.core import columns
 from prep.core.errors import PrepError
+from prep.io.outputs import checksum
 from prep.media import LIBRARIES
 from prep.store import versions
 from prep.store.cache import Cache
@@ -43,13 +44,12 @@ def publish(
     """
     identity = version_id(rows, rejected, files)
     folder = refs.folder / identity
-    rejected_lines = _json_lines(rejected)
     with refs.changing():
         old = _open_if_possible(folder)
         is_intact = old is not None and not old.faulty_files() and not refs.is_marked(identity, "damaged")
         is_new = not folder.exists()
         draft = Draft(cache.scratch)
-        draft.path(versions.REJECTED).write_bytes(rejected_lines)
+        _write_json_lines(rejected_lines := draft.path(versions.REJECTED), rejected)
         # Mending a manifest's durations, say, changes no id, and the report must not go on flagging them.
         if not is_intact or (old and old.info.get("measurements") != info["measurements"]):
             _write_splits(draft, rows, list(info["splits"]))
@@ -66,7 +66,8 @@ def publish(
                 draft.commit(folder, info)
             refs.set_mark(identity, "damaged", False)
         elif old is not None and (
-            (folder / versions.REJECTED).read_bytes() != rejected_lines or without_stored_secrets(old.info) != old.info
+            checksum(folder / versions.REJECTED) != checksum(rejected_lines)
+            or without_stored_secrets(old.info) != old.info
         ):
             # The same rows were rejected, but their files or lines have moved. Or version.json holds a secret.
             draft.amend(folder, without_stored_secrets(old.info), old.info["files"], kept=old.info["files"])
@@ -93,10 +94,11 @@ def _circumstances(old: Version | None) -> dict[str, Any]:
     return {"created": created, "libraries": {name: version(name) for name in ("prep", *LIBRARIES)}}
 
 
-def _json_lines(table: pa.Table) -> bytes:
+def _write_json_lines(path: Path, table: pa.Table) -> None:
     encode = json.JSONEncoder(ensure_ascii=False).encode
-    batches = table.to_batches(BATCH_ROWS)
-    return b"".join("".join(f"{encode(row)}\n" for row in batch.to_pylist()).encode() for batch in batches)
+    with open(path, "wb") as file:
+        for batch in table.to_batches(BATCH_ROWS):
+            file.write("".join(f"{encode(row)}\n" for row in batch.to_pylist()).encode())
 
 
 def _write_splits(draft: Draft, rows: pa.Table, splits: list[str]) -> None:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep.core import spill
 from prep.text.batches import Texts, batches, null_mask, strings, utf8_bytes
 from prep.text.case import to_lower, to_upper
 from prep.text.markup import asides, decode_entities, find_markup, outside_markup, remove_markup
@@ -56,10 +57,14 @@ class Cleaner:
     _strippers: dict[Orthography, Stripper] = field(default_factory=dict, init=False)
 
     def clean(self, texts: Texts, languages: Languages = None) -> pa.ChunkedArray:
+        return spill.collect_column(self._cleaned(texts, languages), pa.string())
+
+    def _cleaned(self, texts: Texts, languages: Languages) -> Iterator[pa.StringArray]:
         orthographies, choices = self._orthographies(languages)
         if len(orthographies) == 1:
-            return pa.chunked_array(self._clean_alike(texts, orthographies[0]), pa.string())
-        cleaned, start = [], 0
+            yield from self._clean_alike(texts, orthographies[0])
+            return
+        start = 0
         for part in batches(texts, _MIXED_BYTES):
             chosen = choices[start : start + len(part)]
             order = np.argsort(chosen, kind="stable")
@@ -71,9 +76,8 @@ class Cleaner:
             ]
             places = np.empty_like(order)
             places[order] = np.arange(len(order))
-            cleaned.append(pa.concat_arrays(done).take(places))
+            yield pa.concat_arrays(done).take(places)
             start += len(part)
-        return pa.chunked_array(cleaned, pa.string())
 
     def _orthographies(self, languages: Languages) -> tuple[list[Orthography], np.ndarray]:
         """The distinct ones, and each row's position among them."""
@@ -94,11 +98,11 @@ class Cleaner:
             orthography = Orthography(casing=orthography.casing)
         return replace(orthography, apostrophe=self.apostrophe, after_o_or_g="") if self.apostrophe else orthography
 
-    def _clean_alike(self, texts: Texts, orthography: Orthography) -> list[pa.StringArray]:
+    def _clean_alike(self, texts: Texts, orthography: Orthography) -> Iterator[pa.StringArray]:
         if orthography not in self._strippers:
             options = self.strip_punctuation, self.keep_signs, self.strip, self.keep
             self._strippers[orthography] = Stripper(orthography, *options)
-        return [self._clean_batch(batch, self._strippers[orthography]) for batch in batches(texts)]
+        return (self._clean_batch(batch, self._strippers[orthography]) for batch in batches(texts))
 
     def _clean_batch(self, batch: pa.StringArray, strip: Stripper) -> pa.StringArray:
         text = _as_one(self._replaced(batch)) if self.replacements else decode_entities(_as_one(batch))

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.core import columns
+from prep.core.distinct import are_distinct
 from prep.core.errors import PrepError
 from prep.io.members import command_output, wave_at
 from prep.sources.commands import plain_read, refusal
 from prep.sources.discovery.probe import Probe
-from prep.sources.ids import make_unique
 from prep.sources.records import MALFORMED, Problem, Records
 from prep.sources.spec import Source
 from prep.sources.tabular.tables import Column, positions, replaced, split_cells
@@ -51,7 +51,7 @@ class _Keyed:
         """Where each key stands, or None if the keys are these very ones. A repeated key must agree with itself."""
         if keys.equals(self.keys):
             return None
-        if make_unique(self.keys)[1]:
+        if not are_distinct(self.keys):
             first = pc.index_in(self.keys, self.keys)
             if len(clashes := positions(pc.not_equal(self.values[0], self.values[0].take(first)))):
                 line, earlier = self.lines[clashes[0]], self.lines[first[clashes[0]].as_py()]

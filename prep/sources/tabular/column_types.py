@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.core import columns
-from prep.sources.tabular.numbers import plain_numbers
+from prep.sources.tabular.numbers import may_be_numbers, plain_numbers
 from prep.sources.tabular.tables import Column, concatenate, positions, with_column
 
 _SAMPLE = 64
@@ -72,6 +72,8 @@ class ColumnTypes:
         names = {name for each in notations for name in each}.intersection(rows.column_names)
         changing = (name for name in names if _may_change(rows[name], [n[name] for n in notations if name in n]))
         types = cls(manifests, notations, {name: rows[name] for name in changing})
+        if not types.cells:
+            return rows, types
         usable = readable(rows)
         places = pa.array(np.cumsum(usable) - 1, mask=~usable)
         for name, column in types.of_rows(np.flatnonzero(usable)):
@@ -86,6 +88,8 @@ class ColumnTypes:
             is_text = cells.type == pa.string()
             if is_text and len(positions(pc.match_substring_regex(first, _WORD))) > _SAMPLE / 2:
                 del self.cells[name]
+                continue
+            if is_text and not may_be_numbers(first):
                 continue
             column = cells if len(kept) == len(cells) else cells.take(kept)
             column = self._typed(name, column, self.manifests[kept]) if is_text else _without_fractions(column)

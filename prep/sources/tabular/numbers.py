@@ -83,6 +83,11 @@ def _ungrouped(text: Column, mark: str, is_stated: bool, is_proven: bool) -> Col
     return pc.replace_substring_regex(text, separator, "")
 
 
+def may_be_numbers(cells: Column) -> bool:
+    """False if `plain_numbers` leaves any column that holds these cells as text."""
+    return _all_match(trimmed(cells), rf"(?i)[0-9]$|^({'|'.join(_NO_NUMBER)})$")
+
+
 def plain_numbers(column: Column, stated: str | None, likely: str | None, proven: str | None = None) -> Column:
     """Cells as numbers if each is plainly one, so that "007" stays text. Empty cells and NA among numbers are null.
 
@@ -91,7 +96,7 @@ def plain_numbers(column: Column, stated: str | None, likely: str | None, proven
     text = trimmed(column)
     if (numbers := _numbers(text, stated, likely)) is not None:
         return numbers
-    if not _all_match(text[:64], rf"(?i)[0-9]$|^({'|'.join(_NO_NUMBER)})$"):
+    if not may_be_numbers(text[:64]):
         return text
     known = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(_NO_NUMBER)), NO_TEXT, text)
     known = pc.replace_substring(known, "\u2212", "-")

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep.core import spill
 from prep.sources.limits import COLUMNS
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
@@ -70,9 +71,10 @@ def positions(mask: Column) -> np.ndarray:
     return np.flatnonzero(pc.fill_null(mask, False).to_numpy(zero_copy_only=False))
 
 
-def are_distinct(values: Column) -> bool:
-    """Sorted values, which are common, prove it without hashing."""
-    return len(values) < 2 or pc.all(pc.less(values[:-1], values[1:])).as_py() or len(pc.unique(values)) == len(values)
+def repeated(value: Any, count: int) -> pa.ChunkedArray:
+    """A column of one value, whose chunks all share one buffer."""
+    chunk = pa.repeat(value, min(count, spill.SLICE_ROWS))
+    return pa.chunked_array([chunk[: span.stop - span.start] for span in spill.spans(count)])
 
 
 def replaced(column: Column, where: np.ndarray, values: Sequence[Any]) -> Column:
@@ -116,7 +118,10 @@ def _in_one_type(parts: list[Column]) -> list[Column]:
         tables = [pa.table([part], ["value"]) for part in parts]
         joined = pa.concat_tables(tables, promote_options="permissive")["value"]
     except pa.ArrowException:
-        return [as_text(part) for part in parts]
+        texts = spill.Spill()
+        for part in parts:
+            texts.add(pa.table([spill.by_slice(as_text, part)], ["value"]))
+        return [table["value"] for table in texts.parts()]
     ends = np.cumsum([len(part) for part in parts])
     return [joined[end - len(part) : end] for part, end in zip(parts, ends, strict=True)]
 

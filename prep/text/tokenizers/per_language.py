@@ -90,4 +90,4 @@ def choose_languages(texts: Texts, languages: Texts | None, names: Sequence[str]
         if not found:
             raise PrepError(f"There is no tokenizer for the language '{lang}'. {suggest(lang, names)}")
         positions.append(names.index(found[0]))
-    return np.array(positions)[np.asarray(pc.index_in(spelt, values).fill_null(-1)) + 1]
+    return np.array(positions, np.int16)[np.asarray(pc.index_in(spelt, values).fill_null(-1)) + 1]

@@ -20,7 +20,7 @@ def unknown_counts(labels: pa.ListArray, tokenizer: Tokenizer) -> np.ndarray:
     ids = np.asarray(labels.flatten())
     at = np.concatenate([np.zeros(0, int), *(np.flatnonzero(ids == unknown) for unknown in tokenizer.unknown_ids)])
     ends = np.cumsum(list_lengths(labels))
-    return np.bincount(np.searchsorted(ends, at, side="right"), minlength=len(labels))
+    return np.bincount(np.searchsorted(ends, at, side="right"), minlength=len(labels)).astype(np.int32)
 
 
 def lost_characters(texts: Texts, tokenizer: Tokenizer) -> list[str]:
