@@ -1,8 +1,8 @@
 """The memory and disk space that a cold `prep run` takes, beside the memory of baselines.py.
 
-    python benchmarks/footprint.py BENCH CORPUS [CORPUS ...] [--workers 2]
+    python benchmarks/footprint.py CORPUS [CORPUS ...] [--workers 2]
 
-BENCH is the folder that holds baselines.py. Each CORPUS is a folder made by its make_corpus.py.
+Each CORPUS is a folder made by make_corpus.py.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 import pyarrow.compute as pc
-from jobs.inputs import write_pipeline
+from jobs.inputs import SCRIPTS, write_pipeline
 from jobs.timing import PREP
 
 from prep.store.references import reference_columns
@@ -50,7 +50,7 @@ def store_overhead(store: Path, version: Version) -> float:
 
 def compare(corpus: Path, options: argparse.Namespace, folder: Path) -> None:
     out, workers = folder / "out", ["--workers", options.workers]
-    _, theirs, _ = timed(sys.executable, options.bench / "baselines.py", "tuned", corpus, out, *workers)
+    _, theirs, _ = timed(sys.executable, SCRIPTS / "baselines.py", "tuned", corpus, out, *workers)
     shutil.rmtree(out)
     _, ours, built = timed(PREP, "run", write_pipeline(corpus, folder), "--output", out, "--json", *workers)
     overhead = store_overhead(out, Version.open(Path(json.loads(built)["path"])))
@@ -59,7 +59,6 @@ def compare(corpus: Path, options: argparse.Namespace, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("bench", type=Path)
     parser.add_argument("corpora", type=Path, nargs="+")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     options = parser.parse_args()
