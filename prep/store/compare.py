@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from prep.core import columns
 from prep.store.references import CONTENT_FIELDS, REFERENCE
-from prep.store.secrets import without_stored_secrets
+from prep.store.secrets import pipeline_without_secrets
 from prep.store.versions import REJECTED, Version
 
 _BATCH_ROWS = 1 << 18
@@ -35,7 +35,7 @@ class SplitChanges:
 
 
 def compare_settings(before: Version, after: Version) -> dict[str, tuple[Any, Any]]:
-    return compare_pipelines(*(without_stored_secrets(version.info)["pipeline"] for version in (before, after)))
+    return compare_pipelines(*(pipeline_without_secrets(version.info["pipeline"]) for version in (before, after)))
 
 
 def compare_pipelines(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
@@ -77,6 +77,10 @@ def changed_artefacts(before: Version, after: Version) -> list[str]:
     return [name for name in names if before.info["files"].get(name) != after.info["files"].get(name)]
 
 
+def _seconds(version: Version, split: str) -> float | None:
+    return version.splits[split]["seconds"] if split in version.splits else None
+
+
 def compare_split(before: Version, after: Version, split: str) -> SplitChanges:
     nothing = pa.table({columns.ID: pa.array([], pa.string())})
     old, new = (version.rows(split) if split in version.splits else nothing for version in (before, after))
@@ -96,7 +100,7 @@ def compare_split(before: Version, after: Version, split: str) -> SplitChanges:
             counts[name] = int(differs.sum())
     return SplitChanges(
         rows=(len(old), len(new)),
-        seconds=(before.splits.get(split, {}).get("seconds"), after.splits.get(split, {}).get("seconds")),
+        seconds=(_seconds(before, split), _seconds(after, split)),
         added=new[columns.ID].filter(places.is_null()).to_pylist(),
         removed=removed,
         changed=new[columns.ID].take(in_new[changed]).to_pylist(),

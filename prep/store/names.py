@@ -2,10 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
-from typing import Any
 
 from prep.core.errors import PrepError
+from prep.store.version_info import VersionInfo
 
 
 def replace_unfit(text: str) -> str:
@@ -20,7 +19,7 @@ def is_name(text: str) -> bool:
     return bool(re.match(r"\w", text)) and len(text) <= 100 and replace_unfit(text) == text
 
 
-def check_names(info: Mapping[str, Any], origin: object) -> None:
+def check_names(info: VersionInfo, origin: object) -> None:
     """Raise unless every file lies inside the version, and its name, id and splits are each one folder's name.
 
     A version may come from anyone.

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.core.redaction import HIDDEN, MAY_HOLD_SECRET, has_secret_name, redacted, secrets_in, without_secret_options
+from prep.store.version_info import VersionInfo
 
 
 def redacted_column(table: pa.Table, name: str, secrets: Collection[str]) -> pa.Table:
@@ -25,13 +26,16 @@ def redacted_column(table: pa.Table, name: str, secrets: Collection[str]) -> pa.
     return table.set_column(table.column_names.index(name), table.field(name), texts)
 
 
-def without_stored_secrets(info: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of a version.json. Not every release left secret options out of it."""
-    pipeline = info["pipeline"]
+def pipeline_without_secrets(pipeline: Mapping[str, Any]) -> dict[str, Any]:
+    """The `pipeline` of a version.json. Not every release left secret options out of it."""
     stages = [
         {name: without_secret_options(options) for name, options in stage.items()} for stage in pipeline["stages"]
     ]
-    return {**info, "pipeline": {**pipeline, "stages": stages}}
+    return {**pipeline, "stages": stages}
+
+
+def without_stored_secrets(info: VersionInfo) -> VersionInfo:
+    return {**info, "pipeline": pipeline_without_secrets(info["pipeline"])}
 
 
 def tokenizer_secrets(folder: Path) -> set[str]:

@@ -11,6 +11,7 @@ import xxhash
 
 from prep.core.errors import PrepError, suggest
 from prep.store.disk import matches, size_of
+from prep.store.version_info import FileState, SplitSummary, VersionInfo
 
 # Only reading rows imports these, which would take a third of the time of listing, tagging and verifying.
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def _is_intact(manifest: bytes) -> bool:
 @dataclass(frozen=True)
 class Version:
     path: Path
-    info: Mapping[str, Any]
+    info: VersionInfo
     """The content of version.json."""
 
     @classmethod
@@ -74,8 +75,7 @@ class Version:
         return self.info["name"]
 
     @property
-    def splits(self) -> Mapping[str, Mapping[str, Any]]:
-        """For each split: `training`, `read`, `kept`, `rejected`, `seconds` and `reasons`."""
+    def splits(self) -> Mapping[str, SplitSummary]:
         return self.info["splits"]
 
     @property
@@ -121,7 +121,7 @@ class Version:
         Packs are not read, because each payload is checked when it is.
         """
 
-        def is_intact(name: str, states: list[dict[str, Any]]) -> bool:
+        def is_intact(name: str, states: list[FileState]) -> bool:
             size = size_of(self.path / name)
             if size is None or size not in [state["bytes"] for state in states]:
                 return False

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from prep.core.errors import PrepError
 from prep.io.remote import objects
@@ -21,12 +20,13 @@ from prep.store.packs import link_pack
 from prep.store.refs import LATEST, Refs
 from prep.store.sync.remote import Progress, RemoteFile, Transfer, in_bucket, move_each, remote_files
 from prep.store.verify import verify
+from prep.store.version_info import VersionInfo
 
 
-def _read_manifest(folder: Path, refs: Refs) -> Mapping[str, Any]:
+def _read_manifest(folder: Path, refs: Refs) -> VersionInfo:
     place = folder / versions.MANIFEST
     try:
-        info = json.loads(data := place.read_bytes())
+        info: VersionInfo = json.loads(data := place.read_bytes())
         if info["format"] > versions.FORMAT:
             raise versions.NewerFormat(
                 f"{folder} has format {info['format']}, and this prep reads up to {versions.FORMAT}. Upgrade prep."

@@ -18,6 +18,7 @@ from prep.store.records import read_records
 from prep.store.refs import LATEST, Refs
 from prep.store.secrets import cleaned_artefact, without_stored_secrets
 from prep.store.sync.remote import Progress, RemoteFile, Transfer, in_bucket, move_each, remote_files
+from prep.store.version_info import VersionInfo
 from prep.store.versions import Version
 
 # Clients send anything larger in parts, so it need not be held whole.
@@ -64,7 +65,7 @@ def _send_version(version: Version, refs: Refs, check: bool, done: Transfer, sho
                     "Run its pipeline again, which gives a version without it."
                 )
     # A file that an interrupted change left with two states is in one of them.
-    info = {**without_stored_secrets(version.info), "files": dict(version.info["files"])}
+    info: VersionInfo = {**without_stored_secrets(version.info), "files": dict(version.info["files"])}
     for name, states in version.info["files"].items():
         if len(states) > 1 and checksum(version.path / name) == states[0]["xxh3"]:
             states = states[:1]

@@ -5,7 +5,7 @@ after their checksums and shared by every version, so writing version.json is th
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +16,7 @@ from prep.io.paths import Url, absolute
 from prep.io.remote import objects
 from prep.io.remote.client import concurrently
 from prep.store import versions
+from prep.store.version_info import VersionInfo
 
 Progress = Callable[[str, int], Any]
 """Takes a label and a number of files, and gives a context with a function that counts finished ones."""
@@ -56,7 +57,7 @@ class RemoteFile(NamedTuple):
         return f"{remote}/{self.name if self.is_pack else f'files/{self.digest}'}"
 
 
-def remote_files(info: Mapping[str, Any]) -> list[RemoteFile]:
+def remote_files(info: VersionInfo) -> list[RemoteFile]:
     return [RemoteFile(name, states[-1]["bytes"], states[-1]["xxh3"]) for name, states in info["files"].items()]
 
 

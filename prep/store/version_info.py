@@ -1,0 +1,65 @@
+"""The type of version.json. docs/format.md gives each field's meaning.
+
+These are plain dictionaries, so a field that another release wrote is carried along when the file is rewritten.
+"""
+
+from typing import Any, NotRequired, TypedDict
+
+
+class SplitSummary(TypedDict):
+    training: bool
+    read: int
+    kept: int
+    rejected: int
+    seconds: float | None
+    reasons: dict[str, int]
+
+
+class ManifestRead(TypedDict):
+    path: str
+    format: str
+    split: str
+    rows: int
+
+
+class FileState(TypedDict):
+    bytes: int
+    xxh3: str
+
+
+Files = dict[str, list[FileState]]
+"""For each path, the states that it may be in: two while it is being replaced, else one."""
+
+FindingCounts = dict[str, int | None]
+"""The rows that each check flagged, or None for a check that failed."""
+
+
+class BuildInfo(TypedDict):
+    """What a run knows before it publishes."""
+
+    splits: dict[str, SplitSummary]
+    sample_rate: int | None
+    notes: list[str]
+    pipeline: dict[str, Any]
+    inputs: list[ManifestRead]
+    measurements: str | None
+
+
+class ReportInfo(TypedDict):
+    """What drawing the report adds."""
+
+    findings: FindingCounts | None
+    measurements: NotRequired[None]
+    """Present where it failed, so that the next run tries again."""
+
+
+class VersionInfo(BuildInfo):
+    format: int
+    name: str
+    id: str
+    findings: FindingCounts | None
+    created: str
+    libraries: dict[str, str]
+    files: Files
+    checksum: NotRequired[str]
+    """Added as the file is written."""
