@@ -17,7 +17,6 @@ from prep.core.decoding import decode_file
 from prep.core.errors import PrepError
 
 _SECTIONS = (("data", "train_ds"), ("model", "train_ds"), ("model", "data", "train_ds"), ("train_ds",))
-_MAX_REFERENCES = 20
 
 
 class Budget(NamedTuple):
@@ -89,14 +88,17 @@ class TrainingConfig:
         raise PrepError(f"{path} has no section to patch: none of {', '.join(map('.'.join, _SECTIONS))}.")
 
     def value(self, name: str) -> Any:
-        """A setting of `train_ds`, following `${a.b}`. None if it is absent or only OmegaConf can tell."""
-        value = _at(self.document, (*self.section, name))
-        for _ in range(_MAX_REFERENCES):
-            if isinstance(value, str) and (reference := re.fullmatch(r"\$\{(\w[\w.]*)\}", value)):
-                value = _at(self.document, tuple(reference[1].split(".")))
+        """A setting of `train_ds`, with its references resolved. None if it is absent or only NeMo can tell."""
+        from prep.core.interpolation import References, Unresolved
+
+        section = _at(self.document, self.section)
+        try:
+            value = References(self.document).resolve(section, name) if name in section else None
+        except Unresolved:
+            return None
         if isinstance(value, str) and re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):  # NeMo takes a number in quotes.
             return float(value) if "." in value else int(value)
-        return None if isinstance(value, str) and (value == "???" or "${" in value) else value
+        return None if value == "???" else value
 
     def batch_sizes(self, found: Estimate) -> list[int]:
         """From the batch that the config already allows, in NeMo's order of precedence."""

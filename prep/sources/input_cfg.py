@@ -1,16 +1,15 @@
 """NeMo's input_cfg YAML, flattened to the entries that name data."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from prep.core.errors import PrepError, suggest
+from prep.core.interpolation import References, Unresolved
 from prep.core.yaml_files import MAX_BYTES, line_of, parse_yaml, plain, read_yaml
 from prep.io.paths import Url, absolute, as_path, exists, open_binary
 from prep.sources.discovery.patterns import expand_braces, matching_paths
@@ -108,37 +107,16 @@ def config_splits(document: Any) -> dict[str, Any]:
 
 class _Flattener:
     def __init__(self, path: Path, document: Any) -> None:
-        self.path, self.document = path, document
-        self._filled: dict[str, str] = {}
+        self.path, self._references = path, References(document)
 
     def _origin(self, node: Any) -> str:
         return f"{self.path}:{line_of(node, list(node)[:1] if isinstance(node, Mapping) else [0]) or 1}"
 
-    def _fill(self, value: Any, origin: str, depth: int = 0) -> Any:
-        """OmegaConf's references to other keys and to the environment."""
-        if isinstance(value, list):
-            return [self._fill(item, origin, depth) for item in value]
-        if not isinstance(value, str):
-            return value
-
-        def look_up(match: re.Match[str]) -> str:
-            try:
-                if match[1].startswith("oc.env:"):
-                    name, *default = match[1].removeprefix("oc.env:").split(",", 1)
-                    return os.environ.get(name) or default[0].strip()
-                found = reduce(lambda node, key: node[key], match[1].split("."), self.document)
-            except (LookupError, TypeError):
-                found = None
-            if found in (None, "???") or depth > _MAX_DEPTH:
-                raise PrepError(f"{origin}: {match[0]} has no value.")
-            if match[1] not in self._filled:
-                self._filled[match[1]] = str(self._fill(found, origin, depth + 1))
-            # A few references to references can stand for gigabytes.
-            if len(self._filled[match[1]]) * value.count("${") > MAX_BYTES:
-                raise PrepError(f"{origin}: {match[0]} expands to over {MAX_BYTES >> 20} MB.")
-            return self._filled[match[1]]
-
-        return re.sub(r"\$\{([^{}]+)\}", look_up, value)
+    def _resolved(self, node: Mapping[str, Any], key: str, origin: str) -> Any:
+        try:
+            return self._references.resolve(node, key)
+        except Unresolved as error:
+            raise PrepError(f"{origin}: {error}.") from None
 
     def entry(self, node: Any, inherited: Mapping[str, Any], tags: Mapping[str, Any], depth: int) -> list[Leaf]:
         """The entry's leaves, with weights that sum to 1 or are all None."""
@@ -151,15 +129,17 @@ class _Flattener:
             raise PrepError(f"{origin}: an input_cfg entry must be a mapping with `type:`, and its `tags:` a mapping.")
         tags = {**plain(node.get("tags") or {}), **tags}
         options = {**inherited, **{key: plain(value) for key, value in node.items() if key != "input_cfg"}}
-        for key in options:
+        for key in node:
             if str(key).endswith(("path", "paths")):
-                options[key] = self._fill(options[key], origin)
+                options[key] = self._resolved(node, key, origin)
         leaf = Leaf(str(node.get("type") or self._implied_type(options)), options, self.path.parent, origin, None, tags)
         if leaf.type not in (*AUDIO_TYPES, *TEXT_TYPES, "group"):
             raise PrepError(
                 f"{origin}: unknown type '{leaf.type}'. {suggest(leaf.type, [*AUDIO_TYPES, *TEXT_TYPES, 'group'])}"
             )
-        if (inner := node.get("input_cfg")) is not None:
+        if isinstance(inner := node.get("input_cfg"), str):
+            inner = self._resolved(node, "input_cfg", origin)
+        if inner is not None:
             return self._nested(leaf, inner, depth)
         if leaf.type == "group":
             raise PrepError(f"{origin}: a group needs `input_cfg:`.")
@@ -177,7 +157,7 @@ class _Flattener:
     def _nested(self, group: Leaf, inner: Any, depth: int) -> list[Leaf]:
         reader = self
         if isinstance(inner, str):
-            path = as_path(group.locate(self._fill(inner, group.origin)))
+            path = as_path(group.locate(inner))
             inner = read_config(path)
             reader = _Flattener(path, inner)
         handed_down = {key: group.options[key] for key in ("text_field", "lang_field") if key in group.options}
