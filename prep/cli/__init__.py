@@ -8,7 +8,22 @@ from typing import Annotated, Any
 
 import typer
 
-from prep.cli import buckets, diff, eval, export, init, maintenance, report, run, show, stages, sync, train, versions
+from prep.cli import (
+    buckets,
+    diff,
+    eval,
+    export,
+    init,
+    maintenance,
+    plugins,
+    report,
+    run,
+    show,
+    stages,
+    sync,
+    train,
+    versions,
+)
 from prep.cli.common import VersionFirstCommand
 from prep.cli.terminal import printable
 from prep.core.errors import PrepError
@@ -35,9 +50,12 @@ def _print_release(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_print_release, help="Print prep's release.")] = False,
 ) -> None:
-    pass
+    from prep.cli.logs import showing_logs
+
+    context.with_resource(showing_logs())
 
 
 def _add(command: Callable[..., None], name: str | None = None, **options: Any) -> None:
@@ -62,6 +80,7 @@ _add(sync.push, cls=VersionFirstCommand)
 _add(sync.pull)
 _add(stages.stages)
 _add(stages.schema)
+_add(plugins.plugins)
 
 
 def _fail(message: str) -> None:

@@ -20,7 +20,9 @@ def _list_formats(is_asked: bool) -> None:
         return
     for name in FORMATS:
         kind = format_class(name)
-        print(f"{name}: {import_module(kind.__module__).__doc__}")
+        package = FORMATS.package_of(name)
+        about = f"{kind.__doc__ or ''} (from {package})" if package else import_module(kind.__module__).__doc__
+        print(f"{name}: {about}")
         for option, field in kind.model_fields.items():
             print(f"    {option:14}{field.description or ''}")
     raise typer.Exit
@@ -30,7 +32,8 @@ def export(
     version: FirstVersion,
     out: Annotated[str, typer.Argument(metavar="OUT", help="A new folder or an earlier export, on disk or at s3://.")],
     name: Annotated[
-        str | None, typer.Option("--format", metavar="NAME", help=f"One of {', '.join(FORMATS)}. By default hf.")
+        str | None,
+        typer.Option("--format", metavar="NAME", help=f"{', '.join(FORMATS.built_in)}, or a plug-in's. By default hf."),
     ] = None,
     raw: Annotated[bool, typer.Option("--raw", help="hf: int16 audio and uint8 video, not model inputs.")] = False,
     shar: Annotated[bool, typer.Option("--shar", help="lhotse: Shar archives, not cuts and files.")] = False,

@@ -43,6 +43,10 @@ class _AsWritten(GenerateJsonSchema):
     def function_plain_schema(self, schema: Any) -> JsonSchemaValue:
         return dict(_STRING)
 
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonSchemaValue:
+        # A plug-in's option may be of any type.
+        return {}
+
     def tuple_schema(self, schema: Any) -> JsonSchemaValue:
         # YAML editors know draft 7, which has no `prefixItems`.
         found = super().tuple_schema(schema)
@@ -64,10 +68,12 @@ def pipeline_schema() -> dict[str, Any]:
     references, schema = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/definitions/{model}", schema_generator=_AsWritten
     )
-    definitions = schema["$defs"]
+    definitions = dict(schema["$defs"])
 
     def take(model: type[BaseModel]) -> dict[str, Any]:
-        return definitions.pop(references[model, "validation"]["$ref"].rpartition("/")[2])
+        key = references[model, "validation"]["$ref"].rpartition("/")[2]
+        definitions.pop(key, None)
+        return schema["$defs"][key]
 
     top, target = take(PipelineSettings), take(Target)
     take(Split)

@@ -20,15 +20,17 @@ def stages(
     as_json: AsJson = False,
 ) -> None:
     """List the stages, with their options and defaults."""
-    from prep.stages import stage_class, stage_names, summary
+    from prep.stages import STAGES, summary
 
     for name in names or ():
-        if name not in stage_names():
-            raise PrepError(f"There is no stage '{name}'. {suggest(name, stage_names())}")
+        if name not in STAGES:
+            raise PrepError(f"There is no stage '{name}'. {suggest(name, STAGES.names())}")
     listed: dict[str, dict[str, Any]] = {}
-    for name in names or stage_names():
-        options = {option: _option(field) for option, field in stage_class(name).model_fields.items()}
+    for name in names or STAGES:
+        options = {option: _option(field) for option, field in STAGES[name].model_fields.items()}
         listed[name] = {"description": summary(name), "options": options}
+        if package := STAGES.package_of(name):
+            listed[name]["package"] = package
     if as_json:
         print_json({"stages": listed})
     else:
@@ -54,9 +56,10 @@ def _option(field: "FieldInfo") -> dict[str, Any]:
     return {"required": field.is_required(), "default": default, **described}
 
 
-def _describe(name: str, description: str, options: dict[str, dict[str, Any]]) -> str:
+def _describe(name: str, description: str, options: dict[str, dict[str, Any]], package: str | None = None) -> str:
     width = min(shutil.get_terminal_size((120, 0)).columns, 120)
-    lines = textwrap.wrap(f"{name}: {description}", width, subsequent_indent="  ")
+    origin = f" (from {package})" if package else ""
+    lines = textwrap.wrap(f"{name}: {description}{origin}", width, subsequent_indent="  ")
     settings = [f"    {option}: {_default(facts)}  " for option, facts in options.items()]
     indent = max(map(len, settings), default=0)
     for setting, facts in zip(settings, options.values(), strict=True):

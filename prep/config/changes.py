@@ -11,9 +11,10 @@ from pydantic import ValidationError
 from prep.config.document import stage_name
 from prep.config.pipeline import Entry, PipelineSettings
 from prep.config.signatures import first_change
+from prep.core.plugins import PluginError
 from prep.core.redaction import HIDDEN, masked, options_of, without_secret_options
 from prep.core.settings import as_list
-from prep.stages import stage_class, stage_names
+from prep.stages import STAGES
 from prep.store.compare import compare_pipelines
 from prep.store.secrets import without_stored_secrets
 
@@ -40,18 +41,19 @@ def as_written(data: Mapping[str, Any], entries: Collection[Entry] = ()) -> Writ
 
 
 def _resolve(written: Written, folder: Path, **how: bool) -> dict[str, Any]:
-    """As in version.json, so that a default or another spelling is no change. It imports no user's code."""
+    """As in version.json, so that a default or another spelling is no change. It imports nothing beside the file."""
 
     def dump(model: Any, value: Any) -> Any:
         with suppress(ValidationError):
             return model.model_validate(value, context={"folder": folder}).model_dump(mode="json", by_alias=True, **how)
         return value
 
-    stages = [
-        {name: dump(stage_class(name), options) if name in stage_names() else options}
-        for stage in written["stages"]
-        for name, options in stage.items()
-    ]
+    def dump_stage(name: str, options: Any) -> Any:
+        with suppress(KeyError, PluginError):
+            return without_secret_options(dump(STAGES[name], options))
+        return options
+
+    stages = [{name: dump_stage(name, options)} for stage in written["stages"] for name, options in stage.items()]
     return {"splits": dump(PipelineSettings, {"name": "_", "splits": written["splits"]})["splits"], "stages": stages}
 
 

@@ -2,19 +2,19 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from prep.core.errors import PrepError, suggest
-from prep.core.redaction import HIDDEN, is_secret, redacted, secrets_in, without_secret_options
+from prep.core.redaction import redacted, secrets_in
+from prep.core.validation import Keys, Mistake, mistakes_in, setting_keys
 from prep.core.yaml_files import line_of, plain, read_yaml
-from prep.stages import stage_class, stage_names
+from prep.stages import STAGES
 
 Model = TypeVar("Model", bound=BaseModel)
-Keys = Sequence[str | int]
 
 
 def stage_name(entry: Any) -> Any:
@@ -75,35 +75,13 @@ class Document:
         try:
             return model.model_validate(value, context={"folder": self.path.absolute().parent})
         except ValidationError as error:
-            # A misspelt name also makes the right one go missing, which need not be said.
-            mistakes = sorted(error.errors(), key=lambda mistake: mistake["type"] == "missing")
-            if any(mistake["type"] == "extra_forbidden" for mistake in mistakes):
-                mistakes = [mistake for mistake in mistakes if mistake["type"] != "missing"]
-            message = "\n".join(self._explain(model, keys, mistake) for mistake in mistakes)
+            message = "\n".join(self._explain(keys, mistake) for mistake in mistakes_in(error, model))
             raise PrepError(redacted(message, secrets_in(value))) from None
 
-    def _explain(self, model: type[BaseModel], keys: Keys, mistake: Mapping[str, Any]) -> str:
-        where, kind, given = mistake["loc"], mistake["type"], without_secret_options(mistake["input"])
-        if any(is_secret(key, given) for key in where) or _is_secret_field(model, where):
-            given = HIDDEN
-        # Pydantic adds the names of types to a location; only keys of the file mean anything to its author.
-        path = [key for key in (*keys[2:], *where) if isinstance(key, str) and key.replace("-", "_").isidentifier()]
-        if kind == "extra_forbidden":
-            path, cause = path[:-1], f"unknown option '{where[-1]}'. {suggest(str(where[-1]), _options(model, where))}"
-        elif kind == "missing":
-            path, cause = path[:-1], f"`{where[-1]}:` is missing." if isinstance(where[-1], str) else "too few values."
-        elif kind == "literal_error":
-            choices = mistake["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-            cause = f"{given!r} is not a choice. {suggest(str(given), choices)}"
-        elif kind in ("value_error", "assertion_error"):
-            cause = str(mistake["ctx"]["error"]).rstrip(".")
-            cause += "" if cause.endswith("?") else "."
-        else:
-            cause = mistake["msg"].removeprefix("Input ").replace("dictionary", "mapping").replace("tuple", "list")
-            cause = re.sub("( or instance of|, unable to).*", "", cause)
-            cause = f"{cause[0].lower()}{cause[1:]}, not {given!r}."
-        place, setting = self.place([*keys, *where]), ".".join(path)
-        return f"{place}: {cause}" if not setting or place == f"--set {setting}" else f"{place}: {setting}: {cause}"
+    def _explain(self, keys: Keys, mistake: Mistake) -> str:
+        place, setting = self.place([*keys, *mistake.where]), ".".join([*setting_keys(keys[2:]), *mistake.setting])
+        is_said = not setting or place == f"--set {setting}"
+        return f"{place}: {mistake.cause}" if is_said else f"{place}: {setting}: {mistake.cause}"
 
     def _override(self, key: str, value: Any, top_level: Collection[str]) -> None:
         """A stage is named, with or without `stages.` before it, or given by its position."""
@@ -131,10 +109,10 @@ class Document:
 
 def _advice(key: str, listed: Sequence[str], top_level: Collection[str]) -> str:
     """The end of the message for a key that starts with no listed stage and no setting."""
-    wanted, built_in = key.partition(".")[0], stage_names()
-    if wanted in built_in:
+    wanted = key.partition(".")[0]
+    if wanted in STAGES:
         return ". Add it under `stages:` first."
-    if owners := [name for name in listed if name in built_in and wanted in stage_class(name).model_fields]:
+    if owners := [name for name in listed if name in STAGES and wanted in STAGES[name].model_fields]:
         return f", nor such a setting. Did you mean {' or '.join(f'{name}.{key}' for name in dict.fromkeys(owners))}?"
     nearest = suggest(wanted, [*listed, *top_level])
     return f", nor such a setting. {nearest} The options of a listed stage are set as STAGE.OPTION."
@@ -155,24 +133,3 @@ def _assign(node: Any, keys: Keys, value: Any, setting: str) -> tuple[str | int,
         # A bare string is short for a mapping with that path.
         node[key] = {"path": child} if isinstance(child, str) else {}
     return (key, *_assign(node[key], rest, value, setting))
-
-
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _models_in(argument)
-
-
-def _is_secret_field(model: type[BaseModel], where: Keys) -> bool:
-    field = model.model_fields.get(str(where[0])) if where else None
-    return field is not None and "Secret" in str(field.annotation)
-
-
-def _options(model: type[BaseModel], where: Keys) -> set[str]:
-    """The names that are valid beside the last key."""
-    models = [model]
-    for key in where[:-1]:
-        fields = [owner.model_fields[key] for owner in models if isinstance(key, str) and key in owner.model_fields]
-        models = [inner for field in fields for inner in _models_in(field.annotation)] or models
-    return {field.alias or name for owner in models for name, field in owner.model_fields.items()}

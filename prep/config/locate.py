@@ -1,8 +1,8 @@
 """From what a user types as VERSION to a version."""
 
+import logging
 import os
 import shlex
-import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from prep.core.addresses import bucket_address
 from prep.core.errors import PrepError
-from prep.core.settings import on_this_machine
+from prep.core.settings import local_path, on_this_machine
 from prep.io.outputs import MODELS, TRAINING_RECORD
 from prep.io.paths import absolute
 from prep.store.disk import working_in
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 Place = str | os.PathLike[str]
 DEFAULT_STORE = Path("build")
+log = logging.getLogger(__name__)
 
 
 class OutOfDate(UserWarning):
@@ -33,7 +34,7 @@ class OutOfDate(UserWarning):
 
 
 def say(doubt: str) -> None:
-    print(f"Note: {''.join(char if char.isprintable() else ascii(char)[1:-1] for char in doubt)}", file=sys.stderr)
+    log.warning("Note: %s", "".join(char if char.isprintable() else ascii(char)[1:-1] for char in doubt))
 
 
 def warn(doubt: str) -> None:
@@ -194,7 +195,7 @@ def note_training(pipeline: Path, version: Version, folder: Path) -> None:
 def trains_in(settings: "PipelineSettings", pipeline: Path) -> Path | None:
     """The `output` under a file's `train:`."""
     output = settings.train.get("output")
-    return pipeline.parent / os.path.expanduser(str(output)) if output else None
+    return local_path(str(output), pipeline.parent) if output else None
 
 
 def _default_model(version: Version, pipeline: Path | None) -> Path | None:

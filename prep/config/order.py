@@ -11,10 +11,7 @@ _HOW_TO_GET = {
     columns.VIDEO_FILE: "The manifests name no video. Point at its column with `columns: {video: NAME}`.",
     columns.TEXT: "The manifests have no transcripts. Point at their column with `columns: {text: NAME}`.",
     columns.DURATION: "The manifests give no durations. Put load_audio before it.",
-    columns.LABELS: "Put tokenize before it.",
-    columns.AUDIO: "Put load_audio before it.",
-    columns.VIDEO: "Put load_video before it.",
-    columns.MISMATCH: "Put transcribe before it.",
+    **{column: f"Put {stage} before it." for column, stage in columns.WRITTEN_BY.items()},
 }
 
 

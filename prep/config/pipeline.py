@@ -10,12 +10,13 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from prep.config.document import Document, stage_name
 from prep.core.errors import suggest
+from prep.core.plugins import PluginError
 from prep.core.redaction import options_of, secrets_in, without_secret_options
 from prep.core.settings import PipelinePath, Settings
 from prep.core.steps import Step
 from prep.core.user_modules import import_own
 from prep.sources.splits import Split
-from prep.stages import stage_class, stage_names
+from prep.stages import STAGES
 from prep.store.names import is_name, replace_unfit
 
 
@@ -32,7 +33,7 @@ class PipelineSettings(Settings):
     """The top level of a pipeline file."""
 
     name: FolderName = Field(description="By default the file's name.")
-    output: PipelinePath = Field(Path("build"), validate_default=True, description="The store.")
+    output: PipelinePath = Field(Path("build"), description="The store.")
     splits: dict[FolderName, Split] = Field(min_length=1, description="Each split's sources.")
     stages: list[Any] = Field([], description="They run in this order.")
     exports: list[Any] = Field([], description="Copies of each version to write for other toolkits.")
@@ -91,25 +92,28 @@ def _entry(document: Document, position: int, item: Any) -> Entry:
     if not isinstance(name, str):
         raise document.error(["stages", position], "a stage is a name, or a name with its options under it.")
     keys = ("stages", position, name)
-    kind = _own_class(document, keys) if ":" in name else _built_in_class(document, keys)
+    kind = _own_class(document, keys) if ":" in name else _registered_class(document, keys)
     if isinstance(item, dict) and len(item) > 1:
         stray = list(item)[1]
-        advice = "Start a new stage with '- '." if stray in stage_names() else f"Indent it further than '{name}'."
+        advice = "Start a new stage with '- '." if stray in STAGES else f"Indent it further than '{name}'."
         raise document.error(["stages", position, stray], f"'{stray}' stands beside the stage '{name}'. {advice}")
     options = item[name] if isinstance(item, dict) else None
     return Entry(name, document.validate(kind, {} if options is None else options, keys), document.place(keys))
 
 
-def _built_in_class(document: Document, keys: tuple[str, int, str]) -> type[Step]:
+def _registered_class(document: Document, keys: tuple[str, int, str]) -> type[Step]:
     name = keys[-1]
-    if name not in stage_names():
-        raise document.error(keys, f"unknown stage '{name}'. {suggest(name, stage_names())}")
-    return stage_class(name)
+    if name not in STAGES:
+        raise document.error(keys, f"unknown stage '{name}'. {suggest(name, STAGES.names())}")
+    try:
+        return STAGES[name]
+    except PluginError as error:
+        raise document.error(keys, str(error)) from None
 
 
 def _own_class(document: Document, keys: tuple[str, int, str]) -> type[Step]:
     module_name, _, class_name = keys[-1].partition(":")
-    if module_name in stage_names() and not class_name.isidentifier():
+    if module_name in STAGES and not class_name.isidentifier():
         raise document.error(keys, f"put a space after '{module_name}:'.")
     try:
         module = import_own(module_name, document.path.absolute().parent)

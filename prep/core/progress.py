@@ -1,12 +1,31 @@
-"""Progress on standard error: a bar in a terminal, and a line now and then in a log."""
+"""Progress of long work: a log line now and then, or whatever display the command line has chosen."""
 
-import sys
+import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 
 _LOG_SECONDS = 15
+log = logging.getLogger(__name__)
+
+Show = Callable[[int, str], None]
+"""Takes the count so far, and the status in words."""
+Display = Callable[[str, int], AbstractContextManager[Show]]
+"""Takes the label and the total."""
+
+_display: ContextVar[Display | None] = ContextVar("progress_display", default=None)
+
+
+@contextmanager
+def displayed_by(display: Display) -> Iterator[None]:
+    """Show progress through `display`, and not in the log."""
+    token = _display.set(display)
+    try:
+        yield
+    finally:
+        _display.reset(token)
 
 
 def _status(done: int, total: int, elapsed: float, unit: str) -> str:
@@ -19,41 +38,28 @@ def _status(done: int, total: int, elapsed: float, unit: str) -> str:
 
 @contextmanager
 def progress_bar(label: str, total: int, unit: str = "rows") -> Iterator[Callable[[int], None]]:
-    """Yields a function that takes the number of rows just finished."""
-    started, done = time.monotonic(), 0
-    with (_bar if sys.stderr.isatty() else _log)(label, total) as show:
+    """Yield a function that takes the number of rows just finished."""
+    started, done, display = time.monotonic(), 0, _display.get()
+    with (display or _logged)(label, total) as show:
 
         def advance(rows: int) -> None:
             nonlocal done
             done += rows
             show(done, _status(done, total, time.monotonic() - started, unit))
 
-        if sys.stderr.isatty():
+        if display:
             advance(0)
         yield advance
 
 
 @contextmanager
-def _log(label: str, total: int) -> Iterator[Callable[[int, str], None]]:
+def _logged(label: str, total: int) -> Iterator[Show]:
     shown = time.monotonic()
 
     def show(done: int, status: str) -> None:
         nonlocal shown
         if done >= total or time.monotonic() - shown >= _LOG_SECONDS:
             shown = time.monotonic()
-            print(f"{label}: {status}", file=sys.stderr, flush=True)
+            log.info("%s: %s", label, status)
 
     yield show
-
-
-@contextmanager
-def _bar(label: str, total: int) -> Iterator[Callable[[int, str], None]]:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn
-
-    parts = TextColumn("{task.description}", markup=False), BarColumn(24), TextColumn("{task.fields[status]}")
-    # No refresh thread: workers may yet be forked, and must not inherit a lock that it holds.
-    console = Console(stderr=True)
-    with Progress(*parts, console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as bar:
-        task = bar.add_task(label, total=total, status="")
-        yield lambda done, status: bar.update(task, completed=done, status=status, refresh=True)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
 
 from prep.core.errors import BadAddress
 from prep.core.file_names import require_utf8
@@ -57,11 +57,33 @@ def _not_an_address(path: Path) -> Path:
     return path
 
 
+def local_path(written: str | os.PathLike[str], folder: Path | None = None) -> Path:
+    """Make a path absolute, from a folder or else the working directory, with `~` expanded."""
+    path = os.path.abspath(os.path.join(folder or "", os.path.expanduser(written)))
+    require_utf8(path)
+    return Path(path)
+
+
 def _beside_pipeline(path: Path, info: ValidationInfo) -> Path:
-    place = os.path.abspath(pipeline_folder(info) / os.path.expanduser(_not_an_address(path)))
-    require_utf8(place)
-    return Path(place)
+    return local_path(_not_an_address(path), pipeline_folder(info))
 
 
-PipelinePath = Annotated[Path, AfterValidator(_beside_pipeline)]
-"""A path as written in a pipeline file, made absolute."""
+PipelinePath = Annotated[Path, AfterValidator(_beside_pipeline), Field(validate_default=True)]
+"""A path that is relative to the pipeline file, or to the working directory if there is none, made absolute."""
+
+
+def is_hub_name(name: str, folder: Path) -> bool:
+    """False for whatever is, or looks like, a path from `folder`: a mistyped path is not looked up on the Hub."""
+    return (
+        bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name))
+        and not name.lower().endswith((".model", ".spm", ".json", ".txt", ".vocab"))
+        and not os.path.exists(folder / name.split("/")[0])
+    )
+
+
+def path_or_hub_name(value: Any, info: ValidationInfo) -> Any:
+    """Validate an option that names a model or tokenizer: a Hub name stays, and a path is made absolute."""
+    folder = pipeline_folder(info)
+    if not isinstance(value, str | os.PathLike) or (isinstance(value, str) and is_hub_name(value, folder)):
+        return value
+    return str(local_path(value, folder))

@@ -1,26 +1,31 @@
 """Self-contained copies of a version, in the layouts that other toolkits read.
 
-To add a format, write `formats/NAME.py` with a subclass of `base.Format`, and list it in `FORMATS`.
+To add a format, write `formats/NAME.py` with a subclass of `base.Format`, named NAME in CamelCase, and list it here.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from prep.core.plugins import Registry, settings_class
 
 if TYPE_CHECKING:
     from prep.export.base import Format
 
-# Each format's class, in the module of the format's name.
-FORMATS = {
-    "hf": "Hf",
-    "parquet": "Parquet",
-    "lhotse": "Lhotse",
-    "nemo": "Nemo",
-    "fairseq": "Fairseq",
-    "webdataset": "Webdataset",
-    "avhubert": "Avhubert",
-    "auto_avsr": "AutoAvsr",
-}
+_BUILT_IN = ("hf", "parquet", "lhotse", "nemo", "fairseq", "webdataset", "avhubert", "auto_avsr")
+
+
+def _as_format(name: str, value: Any) -> type["Format"]:
+    from prep.export.base import Format
+
+    return settings_class(value, Format, "prep.Format")  # type: ignore[type-abstract]
+
+
+FORMATS = Registry(
+    "export format",
+    "prep.exports",
+    {name: f"{__name__}.formats.{name}:{name.title().replace('_', '')}" for name in _BUILT_IN},
+    _as_format,
+)
 
 
 def format_class(name: str) -> type["Format"]:
-    return getattr(import_module(f"{__name__}.formats.{name}"), FORMATS[name])
+    return FORMATS[name]

@@ -81,12 +81,14 @@ def _read_item(pipeline: Pipeline, position: int, given: Any) -> Listed:
         raise document.error(keys, "an export needs a `path:`, as in `- {format: hf, path: exports/hf}`.")
     item = document.validate(Target, given, keys)
     if item.format not in FORMATS:
-        raise document.error([*keys, "format"], f"unknown format '{item.format}'. {suggest(item.format, FORMATS)}")
+        cause = f"unknown format '{item.format}'. {suggest(item.format, FORMATS.names())}"
+        raise document.error([*keys, "format"], cause)
     for split in item.splits:
         if split not in pipeline.settings.splits:
             cause = f"there is no split '{split}'. {suggest(split, pipeline.settings.splits)}"
             raise document.error([*keys, "splits"], cause)
-    kind = format_class(item.format)
+    with _at(document.place([*keys, "format"])):
+        kind = format_class(item.format)
     options = {key: value for key, value in given.items() if key not in Target.model_fields}
     for key in options:
         if key not in kind.model_fields:

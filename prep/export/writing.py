@@ -18,6 +18,7 @@ from prep.config.reads import pipeline_reads
 from prep.core import columns
 from prep.core.errors import PrepError, suggest
 from prep.core.progress import progress_bar
+from prep.core.validation import first_mistake
 from prep.executors import local_executor
 from prep.export import FORMATS, format_class
 from prep.export.base import Format
@@ -32,8 +33,6 @@ from prep.store.publish import REPORT
 from prep.store.references import reference_columns
 from prep.store.secrets import cleaned_artefact
 from prep.store.versions import Version
-
-_LOADED_BY = {columns.AUDIO: "load_audio", columns.VIDEO: "load_video", columns.LABELS: "tokenize"}
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ def export_version(
 
 def parse_options(name: str, options: Mapping[str, Any]) -> Format:
     if name not in FORMATS:
-        raise PrepError(f"There is no export format '{name}'. {suggest(name, FORMATS)}")
+        raise PrepError(f"There is no export format '{name}'. {suggest(name, FORMATS.names())}")
     kind = format_class(name)
     for option in options:
         if option not in kind.model_fields:
@@ -83,16 +82,13 @@ def parse_options(name: str, options: Mapping[str, Any]) -> Format:
     try:
         return kind.model_validate(options)
     except ValidationError as error:
-        mistake = error.errors()[0]
-        raise PrepError(
-            ": ".join([name, *map(str, mistake["loc"]), f"{mistake['msg'].removeprefix('Value error, ')}."])
-        ) from None
+        raise PrepError(f"{name}: {first_mistake(error, kind)}") from None
 
 
 def check_needs(name: str, chosen: Format, available: Collection[str]) -> None:
     for column in chosen.needs:
         if column not in available:
-            advice = f" Add {_LOADED_BY[column]} to the pipeline." if column in _LOADED_BY else ""
+            advice = f" Add {columns.WRITTEN_BY[column]} to the pipeline." if column in columns.WRITTEN_BY else ""
             raise PrepError(f"The {name} export needs the column '{column}', which is not there.{advice}")
 
 
@@ -142,6 +138,8 @@ def write_export(
         "splits": splits,
         "location": location and str(location),
     }
+    if package := FORMATS.package_of(name):  # so that another release of a plug-in writes the export again
+        request["plugin"] = package
     cleaned = {name: data for name in artefacts if (data := cleaned_artefact(version.path / name)) is not None}
     if cleaned:  # so that an earlier export which holds the secret is written again
         request["cleaned"] = list(cleaned)

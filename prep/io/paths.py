@@ -12,8 +12,7 @@ from typing import Annotated, Any, BinaryIO, cast
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
 from prep.core.addresses import bucket_address, is_url
-from prep.core.file_names import require_utf8
-from prep.core.settings import pipeline_folder
+from prep.core.settings import local_path, pipeline_folder
 from prep.io.remote import objects
 from prep.io.remote.client import CONCURRENCY, concurrently
 from prep.io.remote.ranges import open_ranges
@@ -117,9 +116,7 @@ def absolute(written: Any, folder: Path | None = None) -> Path:
     path = os.path.expanduser(str(written).removeprefix("file://"))
     if isinstance(folder, Url) and not os.path.isabs(path):
         return folder / path
-    path = os.path.abspath(path if isinstance(folder, Url | None) else folder / path)
-    require_utf8(path)
-    return Path(path)
+    return local_path(path, None if isinstance(folder, Url) else folder)
 
 
 def _beside_pipeline(value: Any, info: ValidationInfo) -> Path:

@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self
 
 from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
     PositiveInt,
+    PrivateAttr,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -24,6 +25,9 @@ from prep.io.paths import PipelinePlace, Url, absolute
 from prep.sources.formats import FORMATS, SYNONYMS
 from prep.sources.roles import USUAL_KEYS, USUAL_NAMES, name_key
 from prep.sources.split_names import split_in
+
+if TYPE_CHECKING:
+    from prep.sources.records import Records
 
 HUB = "hf://datasets/"
 _USUAL_FOLDERS = ("data", "dataset", "datasets", "corpus", "corpora", "manifests", "audio", "dump", "downloads")
@@ -49,12 +53,22 @@ def _is_hub_name(written: str, folder: Path) -> bool:
     return bool(parts and not (parts[1] in _USUAL_FOLDERS or split_in(parts[2]) or (folder / parts[1]).exists()))
 
 
+class Reader(Protocol):
+    """Gives the rows of a source that is no manifest: a table in memory, or a version."""
+
+    @property
+    def format(self) -> str:
+        """Its name in version.json."""
+
+    def read(self, path: Path, source: "Source") -> Iterator["Records"]: ...
+
+
 class Source(Settings):
     """One manifest, folder or glob of them."""
 
     model_config = ConfigDict(hide_input_in_errors=True)
 
-    path: str = Field(description="A manifest, a folder, a glob, an address such as s3://, or a dataset on the Hub.")
+    path: str = Field(description="A manifest, folder or glob, an address such as s3://, a Hub dataset, or a version.")
     format: str | None = Field(None, description="By default it is told from the path and its content.")
     root: PipelinePlace | None = Field(None, description="The base of relative media paths.")
     columns: dict[str, str | None] = Field(
@@ -107,6 +121,19 @@ class Source(Settings):
     subset: str | None = Field(None, description="A Hub dataset's configuration.")
     revision: str | None = Field(None, description="A Hub dataset's branch, tag or commit.")
 
+    _reader: Reader | None = PrivateAttr(None)
+
+    @property
+    def reader(self) -> Reader | None:
+        """What reads it in place of a format."""
+        return self._reader
+
+    def read_by(self, reader: Reader, **changes: Any) -> Self:
+        """A copy that `reader` reads, with some options changed."""
+        copy = self.model_copy(update=changes)
+        copy._reader = reader
+        return copy
+
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, value: Any) -> Any:
@@ -151,11 +178,15 @@ class Source(Settings):
     @field_validator("format")
     @classmethod
     def _known_format(cls, name: str | None) -> str | None:
-        if name is None or name in FORMATS:
+        if name is None:
+            return None
+        if name in FORMATS:
+            if name not in FORMATS.built_in and (fault := FORMATS.fault(name)):
+                raise ValueError(fault)
             return name
         if name in SYNONYMS:
             return SYNONYMS[name]
-        raise ValueError(f"unknown format '{name}'. {suggest(name, FORMATS)}")
+        raise ValueError(f"unknown format '{name}'. {suggest(name, FORMATS.names())}")
 
     @field_validator("columns")
     @classmethod

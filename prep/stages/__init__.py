@@ -1,19 +1,35 @@
-"""The built-in stages. `NAME.py` in this folder defines the stage NAME as the class of that name in CamelCase."""
+"""The stages by name. `NAME.py` in this folder defines the stage NAME as the class of that name in CamelCase."""
 
 import pkgutil
-from importlib import import_module
+from typing import Any
 
+from prep.core.plugins import Registry, settings_class
 from prep.core.steps import Step
 
 
+def _as_stage(name: str, value: Any) -> type[Step]:
+    return settings_class(value, Step, "prep.Stage or prep.RowExtractor")
+
+
+_MODULES = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+STAGES = Registry(
+    "stage",
+    "prep.stages",
+    {name: f"{__name__}.{name}:{name.title().replace('_', '')}" for name in _MODULES},
+    _as_stage,
+    # The ledger lists rejections under these too.
+    reserved=("read", "check_text"),
+)
+
+
 def stage_names() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+    return list(STAGES)
 
 
 def stage_class(name: str) -> type[Step]:
-    return getattr(import_module(f"{__name__}.{name}"), name.title().replace("_", ""))
+    return STAGES[name]
 
 
 def summary(name: str) -> str:
     """The first paragraph of a stage's docstring, on one line."""
-    return " ".join((stage_class(name).__doc__ or "").split("\n\n")[0].split())
+    return " ".join((STAGES[name].__doc__ or "").split("\n\n")[0].split())

@@ -1,21 +1,6 @@
 """Feeding a version to a model, and training and scoring one."""
 
-from prep.core.lazy import lazy_names
+import lazy_loader
 
-# Imported on first use, because most of them need torch and the sampler does not.
-_HOMES = {
-    "BucketBatchSampler": "data.sampler",
-    "Rows": "data.rows",
-    "Loader": "data.loader",
-    "Padding": "data.padding",
-    "CtcCollator": "data.collators",
-    "AudioVisualCollator": "data.collators",
-    "HubertCollator": "data.hubert_collator",
-    "ignore_padding": "networks.group_norm",
-    "AudioVisualCtc": "networks.audio_visual",
-    "HubertForMaskedPrediction": "networks.hubert",
-    "train": "training",
-    "evaluate": "evaluation",
-}
-__all__ = list(_HOMES)
-__getattr__ = lazy_names(__name__, _HOMES)
+# __init__.pyi lists the names. Each is imported on first use, since most need torch and the sampler does not.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

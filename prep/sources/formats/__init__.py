@@ -1,9 +1,10 @@
 """One module per format. To add one, write a module with `recognises` and `read`, and name it in `LAYOUTS`."""
 
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol
+
+from prep.core.plugins import Registry
 
 if TYPE_CHECKING:
     from prep.sources.discovery.probe import Probe
@@ -31,7 +32,7 @@ LAYOUTS = (
     "auto_avsr",
 )
 # These two take any folder of media, and any file.
-FORMATS = (*LAYOUTS, "folder", "table")
+_FALLBACKS = ("folder", "table")
 SYNONYMS = {
     **dict.fromkeys(["csv", "tsv", "jsonl", "nemo"], "table"),
     **dict.fromkeys(["parquet", "hf"], "arrow"),
@@ -55,9 +56,31 @@ class Format(Protocol):
     def read(self, path: Path, source: "Source") -> Iterator["Records"]: ...
 
 
+def _as_format(name: str, plugin: Any) -> Format:
+    from prep.sources.formats.plugged import PluggedFormat
+
+    return PluggedFormat(FORMATS.label(name), plugin)
+
+
+FORMATS: Registry[Format] = Registry(
+    "source format",
+    "prep.sources",
+    {name: f"{__name__}.{name}" for name in (*LAYOUTS, *_FALLBACKS)},
+    _as_format,
+    reserved=(*SYNONYMS, "version"),
+)
+
+
 def load_format(name: str) -> Format:
-    return cast(Format, import_module(f"{__name__}.{name}"))
+    return FORMATS[name]
 
 
-def recognise(probe: "Probe", among: Sequence[str] = FORMATS) -> str | None:
-    return next((name for name in among if load_format(name).recognises(probe)), None)
+def layouts() -> tuple[str, ...]:
+    """The formats that know their own files: the built-in ones, and then plug-ins."""
+    return (*LAYOUTS, *FORMATS.plugins())
+
+
+def recognise(probe: "Probe", among: Sequence[str] | None = None) -> str | None:
+    """The first format that takes the path, by default of all."""
+    names = (*layouts(), *_FALLBACKS) if among is None else among
+    return next((name for name in names if FORMATS[name].recognises(probe)), None)

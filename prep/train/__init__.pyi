@@ -1,0 +1,12 @@
+from .data.collators import AudioVisualCollator as AudioVisualCollator
+from .data.collators import CtcCollator as CtcCollator
+from .data.hubert_collator import HubertCollator as HubertCollator
+from .data.loader import Loader as Loader
+from .data.padding import Padding as Padding
+from .data.rows import Rows as Rows
+from .data.sampler import BucketBatchSampler as BucketBatchSampler
+from .evaluation import evaluate as evaluate
+from .networks.audio_visual import AudioVisualCtc as AudioVisualCtc
+from .networks.group_norm import ignore_padding as ignore_padding
+from .networks.hubert import HubertForMaskedPrediction as HubertForMaskedPrediction
+from .training import train as train
