@@ -1,4 +1,5 @@
 from .api.load import load as load
+from .api.running import run as run
 from .api.sync import pull as pull
 from .api.sync import push as push
 from .checks.base import Corpus as Corpus
@@ -20,4 +21,3 @@ from .export.shards import Shard as Shard
 from .export.writing import Export as Export
 from .export.writing import export_version as export_version
 from .runner.build import Result as Result
-from .runner.build import run as run

@@ -1,1 +1,1 @@
-"""`prep.load`, `prep.push` and `prep.pull`, which take a version by any of its names."""
+"""The entries from Python: `prep.run`, `prep.load`, `prep.push` and `prep.pull`."""

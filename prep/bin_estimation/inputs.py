@@ -11,11 +11,10 @@ from prep.bin_estimation.manifests import collect_source
 from prep.bin_estimation.measuring import Measurer
 from prep.bin_estimation.options import LengthOptions
 from prep.buckets.estimate import BucketOptions
-from prep.config.recognition import is_pipeline
+from prep.config.recognition import kind_of
 from prep.core.errors import PrepError
 from prep.sources.spec import Source
-from prep.store.names import is_name
-from prep.store.versions import MANIFEST, Version
+from prep.store.versions import Version
 
 if TYPE_CHECKING:
     from prep.config.pipeline import Pipeline
@@ -36,16 +35,14 @@ class Input:
         exists = os.path.exists(path)
         if not written.strip():
             raise PrepError("INPUT is empty. Name a manifest, an input_cfg, a pipeline or a version.")
-        # A tag may have dots and combining marks, and a manifest's name an @.
-        named = None if exists else re.fullmatch(r"[^@=\[]+@(.*)", path.name)
-        is_tag = named and is_name(named[1]) and not re.search(r"(?i)\.(jsonl?|[ct]sv|ya?ml|gz)$", named[1])
-        if (exists and (path / MANIFEST).is_file()) or is_tag or (named and not named[1]):
+        kind = kind_of(written, store)
+        if kind == "version":
             from prep.config.locate import find_version
 
             return cls(find_version(path, store))
         if not exists and (written.startswith("[[") or _NEMO_SETTING.fullmatch(written)):
             return cls(_inline_leaves(written))
-        if is_pipeline(path):
+        if kind == "pipeline" and exists:
             from prep.config.pipeline import load_pipeline
 
             return cls(load_pipeline(path))

@@ -1,7 +1,6 @@
 """What several commands share."""
 
 import os
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -58,14 +57,9 @@ class VersionFirstCommand(TyperCommand):
 
 
 def _is_like_version(text: str, store: str | None) -> bool:
-    from prep.config.locate import DEFAULT_STORE
-    from prep.store.refs import Refs
-    from prep.store.versions import MANIFEST
+    from prep.config.recognition import kind_of
 
-    path, refs = Path(text), Refs(Path(store or DEFAULT_STORE), text)
-    # A segment's id has an @ too, as in a.wav@2.5+1.25.
-    is_named = re.search(r"(?i)\.ya?ml$|@[^/+]*$", text) or (path.name == text and os.path.isdir(refs.folder))
-    return bool(is_named) or os.path.isfile(path / MANIFEST)
+    return kind_of(text, Path(store) if store else None) in ("version", "pipeline")
 
 
 def parse_overrides(settings: list[str] | None) -> dict[str, Any]:

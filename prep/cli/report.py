@@ -87,30 +87,23 @@ def report(
     enforce(gates, found.counts(), len(found.rejected), found.gaps)
 
 
-def print_findings(counts: Mapping[str, int] | None, page: Path) -> None:
+def print_findings(counts: Mapping[str, int | None] | None, page: Path) -> None:
     """The end of a run's summary."""
     from prep.checks import CHECKS
 
     print()
     if flagged := [[name, CHECKS[name].severity, f"{count:,}"] for name, count in (counts or {}).items() if count]:
         print_table(["flagged as", "severity", "rows"], flagged, right=[2])
-    elif counts:
+    elif counts and None not in counts.values():
         print(f"All {len(counts)} checks that apply have passed.")
     print(f"The report is {printable(str(page))}")
 
 
 def _as_version(inputs: list[str], store: Path | None) -> "Version | None":
-    from prep.config.locate import find_version, holds_versions
-    from prep.config.recognition import is_pipeline
-    from prep.store.versions import MANIFEST
+    from prep.config.locate import find_version
+    from prep.config.recognition import kind_of
 
-    path = Path(inputs[0]).expanduser()
-    if path.is_dir():
-        is_version = (path / MANIFEST).exists() or holds_versions(path)
-    elif path.is_file():
-        is_version = is_pipeline(path)
-    else:
-        is_version = "://" not in inputs[0] and ("@" in path.name or path.suffix in ("", ".yaml", ".yml"))
+    is_version = kind_of(inputs[0], store) != "manifest"
     if is_version and len(inputs) > 1:
         raise PrepError(f"{inputs[0]} names a version, and a report is on one version, or on manifests.")
     return find_version(inputs[0], store) if is_version else None

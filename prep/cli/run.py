@@ -42,13 +42,13 @@ def run(
     start_arrow_without_pandas()
     from contextlib import redirect_stdout
 
+    from prep.api import running
     from prep.report.gate import enforce, gate_names
-    from prep.runner import build
 
     gates = gate_names(fail_on)
     # What a user's stage prints must not end up in the result.
     with redirect_stdout(sys.stderr):
-        result = build.run(
+        result = running.run(
             pipeline,
             output=output,
             workers=workers,

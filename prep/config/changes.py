@@ -14,6 +14,7 @@ from prep.config.signatures import first_change
 from prep.core.plugins import PluginError
 from prep.core.redaction import HIDDEN, masked, options_of, without_secret_options
 from prep.core.settings import as_list
+from prep.core.steps import Step
 from prep.stages import STAGES
 from prep.store.compare import compare_pipelines
 from prep.store.secrets import without_stored_secrets
@@ -34,6 +35,8 @@ def as_written(data: Mapping[str, Any], entries: Collection[Entry] = ()) -> Writ
     for item in as_list(data.get("stages") or []):
         name = str(stage_name(item))
         options = (next(iter(item.values()), None) if isinstance(item, dict) else None) or {}
+        if isinstance(item, Step):
+            options = item.model_dump(mode="json", by_alias=True)
         for entry in (entry for entry in entries if entry.name == name):
             options = masked(options, options_of(entry.step))
         stages.append({name: without_secret_options(options)})

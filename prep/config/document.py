@@ -1,4 +1,4 @@
-"""A pipeline file as written: it applies `--set`, and points at the line of a mistake."""
+"""A pipeline as written, in a file or a mapping: it applies `--set`, and points at the place of a mistake."""
 
 import os
 import re
@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from prep.config.objects import copied, name_of_class, stage_class_of, take_tables
+from prep.config.recognition import IN_PYTHON
 from prep.core.errors import PrepError, suggest
 from prep.core.redaction import redacted, secrets_in
 from prep.core.validation import Keys, Mistake, mistakes_in, setting_keys
@@ -18,6 +20,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def stage_name(entry: Any) -> Any:
+    if kind := stage_class_of(entry):
+        return name_of_class(kind)
     return next(iter(entry), None) if isinstance(entry, dict) else entry
 
 
@@ -38,23 +42,37 @@ def _read(path: Path) -> Any:
 
 
 class Document:
-    def __init__(self, path: Path, overrides: Mapping[str, Any], top_level: Collection[str]) -> None:
-        self.path = path
-        self._lines = _read(path)
-        self.data = plain(self._lines)
+    def __init__(
+        self, given: Path | Mapping[str, Any], overrides: Mapping[str, Any], top_level: Collection[str]
+    ) -> None:
+        self.is_file = isinstance(given, Path)
+        self.path = given if isinstance(given, Path) else Path.cwd() / IN_PYTHON
+        self.folder = Path(os.path.abspath(self.path)).parent
+        """Where relative paths start."""
+        self._lines = _read(given) if isinstance(given, Path) else copied(given)
+        as_data = plain if self.is_file else copied
+        self.data = as_data(self._lines)
         if not isinstance(self.data, dict):
-            raise PrepError(f"{path} is not a pipeline: it needs `splits:` and `stages:`. `prep init` writes one.")
-        self.unchanged, self.overrides = plain(self._lines), list(overrides)
+            raise PrepError(f"{given} is not a pipeline: it needs `splits:` and `stages:`. `prep init` writes one.")
+        self.unchanged, self.overrides = as_data(self._lines), list(overrides)
         self._overridden: dict[tuple[str | int, ...], str] = {}
         for key, value in overrides.items():
-            self._override(key, value, top_level)
+            self._override(key, copied(value), top_level)
+        self.tables: dict[str, Any] = {}
+        """The sources that are tables in memory, by the names that stand for them in `data`."""
+        if "splits" in self.data:
+            self.data["splits"] = take_tables(self.data["splits"], "splits", self.tables)
 
     def place(self, keys: Keys) -> str:
+        """The file and line of a setting, the `--set` that gave it, or its key in a mapping."""
         for changed, key in self._overridden.items():
             # The mistake lies in the value that was set, or in a key that only the override has.
             shared = min(len(keys), len(changed))
             if tuple(keys[:shared]) == changed[:shared] and (shared == len(changed) or not self._has(keys)):
                 return f"--set {key}"
+        if not self.is_file:
+            known = max(count for count in range(len(keys) + 1) if self._has(keys[:count]))
+            return ".".join(map(str, keys[:known])) or "prep.run"
         line = line_of(self._lines, keys)
         return f"{self.path}:{line}" if line else str(self.path)
 
@@ -62,6 +80,8 @@ class Document:
         node = self._lines
         try:
             for key in keys:
+                if not isinstance(node, Mapping | list):
+                    return False
                 node = node[key]
         except (LookupError, TypeError):
             return False
@@ -81,6 +101,9 @@ class Document:
     def _explain(self, keys: Keys, mistake: Mistake) -> str:
         place, setting = self.place([*keys, *mistake.where]), ".".join([*setting_keys(keys[2:]), *mistake.setting])
         is_said = not setting or place == f"--set {setting}"
+        if not self.is_file and not place.startswith("--set"):
+            # The key says as much of the setting as the mapping has.
+            is_said = is_said or set(setting.split(".")) <= set(place.split("."))
         return f"{place}: {mistake.cause}" if is_said else f"{place}: {setting}: {mistake.cause}"
 
     def _override(self, key: str, value: Any, top_level: Collection[str]) -> None:
@@ -98,6 +121,8 @@ class Document:
             place = named[0] if named else int(parts[1])
             rest = rest if named else rest.partition(".")[2]
             options = f"{rest}.".removeprefix(f"{names[place]}.").split(".")[:-1] if rest else []
+            if stage_class_of(stages[place]):
+                raise PrepError(f"--set {key}: that stage is an object. Give it its options where it is made.")
             if not isinstance(stages[place], dict):
                 stages[place] = {names[place]: {}}
             keys = ["stages", place, names[place], *options]

@@ -1,4 +1,4 @@
-"""The versions that one pipeline file names. Other files of its name may keep theirs on the same shelf."""
+"""The versions that one pipeline file names. Other files of its name may keep theirs in the same folder."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -24,7 +24,7 @@ class History:
 
     def __init__(self, document: Document, refs: Refs, just_built: str | None = None) -> None:
         self.path, self.refs, self._just_built = document.path, refs, just_built
-        self.folder = Path(os.path.abspath(self.path)).parent
+        self.folder = document.folder
         self.written = as_written(document.unchanged)
         # A link from another folder is another pipeline, since paths start from there.
         file = self.folder.resolve() / self.path.name
@@ -58,11 +58,7 @@ class History:
         path = record.path(self.refs)
         if path and record.run and record.inodes:
             store, folder = self._inodes(path)
-            signatures = [
-                stat_signature
-                for stat_signature in record.run["files"]
-                if not stat_signature["file"][0].startswith("..")
-            ]
+            signatures = [signature for signature in record.run["files"] if not signature["file"][0].startswith("..")]
             is_other_folder = store == record.inodes[0] and folder != record.inodes[1]
             if is_other_folder and (first_change(signatures, path.parent) or not all_there(signatures, path.parent)):
                 return None
@@ -214,7 +210,7 @@ class History:
         return record
 
     def add(self, version_id: str, scratch: Path, is_latest: bool, run: dict[str, Any] | None = None) -> None:
-        """Record a version as this file's. The caller has held `shelf.changing()` since before this was made."""
+        """Record a version as this file's. The caller has held `refs.changing()` since before this was made."""
         latest, record = self.latest, self._updated()
         record.inodes = self._inodes(self._file) if run else record.inodes
         record.versions = sorted({*record.versions, version_id})
@@ -225,7 +221,7 @@ class History:
         record.save(self.refs, scratch)
 
     def claim_model(self, scratch: Path) -> None:
-        """Keep `model_home` for this file. The caller holds `shelf.changing()`, as for `add`."""
+        """Keep `model_home` for this file. The caller holds `refs.changing()`, as for `add`."""
         home, record = self.model_home(), self._updated()
         record.model = home.name
         record.save(self.refs, scratch)

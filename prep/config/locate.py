@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from prep.config.recognition import DEFAULT_STORE, IN_PYTHON, holds_versions
 from prep.core.addresses import bucket_address
 from prep.core.errors import PrepError
 from prep.core.settings import local_path, on_this_machine
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from prep.config.pipeline import PipelineSettings
 
 Place = str | os.PathLike[str]
-DEFAULT_STORE = Path("build")
 log = logging.getLogger(__name__)
 
 
@@ -46,10 +46,6 @@ def refuse(doubt: str) -> None:
     raise PrepError(doubt)
 
 
-def holds_versions(folder: Path) -> bool:
-    return any(refs.ids() for refs in store_refs(folder))
-
-
 def _history(path: Path, store: Path | None) -> "History":
     # Late, since a version that is named in any other way needs neither pydantic's models nor Arrow.
     from prep.config.history import History
@@ -60,7 +56,7 @@ def _history(path: Path, store: Path | None) -> "History":
 def find_refs(
     where: Path | None, store: Path | None, in_bucket: bool = False
 ) -> tuple[Path, list[Refs], "History | None"]:
-    """The store that a folder, pipeline file or name stands for, its shelves or the pipeline's, and the file's part."""
+    """The store that a folder, pipeline file or name stands for, the refs that it covers, and the file's history."""
     where = where or store or DEFAULT_STORE
     where = absolute(where) if in_bucket and bucket_address(str(where)) else on_this_machine(where)
     own = _history(where, store) if where.is_file() else None
@@ -117,8 +113,18 @@ def find_folder(version: Place, store: Place | None = None, on_doubt: Callable[[
     return folder.resolve()
 
 
+def _source_moved_on(own: "History") -> str | None:
+    """A source that names a version by a file, a tag or `latest` may stand for another one by now."""
+    for name, version_id in (own.run or {}).get("versions", {}).items():
+        # A version outlives its sources.
+        with suppress(PrepError):
+            if (now := find_folder(name).name) != version_id:
+                return f"{name} is now the version {now}"
+    return None
+
+
 def describe_change(own: "History") -> str | None:
-    if not (change := own.change()):
+    if not (change := own.change() or _source_moved_on(own)):
         return None
     path = shlex.quote(str(own.path))
     return (
@@ -134,6 +140,8 @@ def _describe_sharing(refs: Refs) -> str | None:
         with suppress(PrepError):
             if (path := record.path(refs)) and _history(path, None).refs.name == refs.name:
                 files[record.latest] = str(path)
+            elif (origin := Path(record.file[1])).name == IN_PYTHON:
+                files.setdefault(record.latest, f"a mapping that prep.run got in {origin.parent}")
     if len(ids := refs.ids()) > 1 and set(ids).difference(*(record.ids for record in read_records(refs))):
         from prep.config.retention import pipeline_files
 
@@ -171,7 +179,7 @@ def version_before(version: Version, own: "History | None") -> Version:
 
 
 def _history_as(pipeline: Path, refs: Refs) -> "History":
-    """On a shelf that `--set name` or `--output` may have chosen."""
+    """Under a name or in a store that `--set name` or `--output` may have chosen."""
     from prep.config.document import Document
     from prep.config.history import History
 

@@ -1,15 +1,19 @@
 """The pipeline: where rows come from, the stages that they pass, and the store that they end in."""
 
 import inspect
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic_core import PydanticSerializationError
 
 from prep.config.document import Document, stage_name
-from prep.core.errors import suggest
+from prep.config.objects import fresh_copy, stage_class_of
+from prep.config.readers import Named, with_readers
+from prep.core.errors import PrepError, suggest
 from prep.core.plugins import PluginError
 from prep.core.redaction import options_of, secrets_in, without_secret_options
 from prep.core.settings import PipelinePath, Settings
@@ -49,7 +53,7 @@ class Entry:
     name: str
     step: Step
     place: str
-    """Its file and line."""
+    """Its file and line, or its key in a mapping."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,8 @@ class Pipeline:
     settings: PipelineSettings
     entries: tuple[Entry, ...]
     document: Document
+    named_versions: Named = field(default_factory=dict)
+    """The sources that name a version by a file, a tag or `latest`."""
 
     @property
     def secrets(self) -> frozenset[str]:
@@ -73,24 +79,51 @@ class Pipeline:
         return {**settings, "stages": stages}
 
 
-def read_settings(path: Path | str, overrides: Mapping[str, Any] | None = None) -> tuple[PipelineSettings, Document]:
+Given = str | os.PathLike[str] | Mapping[str, Any]
+"""A pipeline's file, or a mapping with its keys."""
+
+
+def read_settings(given: Given, overrides: Mapping[str, Any] | None = None) -> tuple[PipelineSettings, Document]:
     """The top level alone, which imports no stage."""
-    document = Document(Path(path), overrides or {}, PipelineSettings.model_fields)
-    given = {key: value for key, value in document.data.items() if value is not None}
-    return document.validate(PipelineSettings, {"name": replace_unfit(Path(path).stem), **given}), document
+    if not isinstance(given, str | os.PathLike | Mapping):
+        raise PrepError(f"A pipeline is a file or a mapping with `splits`, and not a {type(given).__name__}.")
+    written = given if isinstance(given, Mapping) else Path(given)
+    document = Document(written, overrides or {}, PipelineSettings.model_fields)
+    name = replace_unfit(document.path.stem) if document.is_file else "python"
+    settings = {key: value for key, value in document.data.items() if value is not None}
+    return document.validate(PipelineSettings, {"name": name, **settings}), document
 
 
-def load_pipeline(path: Path | str, overrides: Mapping[str, Any] | None = None) -> Pipeline:
-    """`overrides` maps dotted keys, as `--set` takes them, to values."""
-    settings, document = read_settings(path, overrides)
+def load_pipeline(given: Given, overrides: Mapping[str, Any] | None = None, store: Path | None = None) -> Pipeline:
+    """`overrides` maps dotted keys, as `--set` takes them, to values. `store` replaces the pipeline's own."""
+    settings, document = read_settings(given, overrides)
     entries = tuple(_entry(document, position, item) for position, item in enumerate(settings.stages))
-    return Pipeline(settings, entries, document)
+    settings, named = with_readers(settings, document, store or settings.output)
+    return Pipeline(settings, entries, document, named)
+
+
+def _object_entry(document: Document, position: int, item: Any) -> Entry:
+    keys = ("stages", position)
+    if isinstance(item, type) and inspect.isabstract(item):
+        raise document.error(keys, f"{item.__name__} lacks the method {min(vars(item)['__abstractmethods__'])}.")
+    step = document.validate(item, {}, keys) if isinstance(item, type) else fresh_copy(item)
+    try:
+        step.model_dump(mode="json")
+    except PydanticSerializationError as error:
+        cause = f"an option of {type(step).__name__} cannot be written as JSON, as version.json needs: {error}"
+        raise document.error(keys, cause) from None
+    return Entry(stage_name(item), step, document.place(keys))
 
 
 def _entry(document: Document, position: int, item: Any) -> Entry:
+    if stage_class_of(item):
+        return _object_entry(document, position, item)
     name = stage_name(item)
     if not isinstance(name, str):
-        raise document.error(["stages", position], "a stage is a name, or a name with its options under it.")
+        or_object = "" if document.is_file else ", or an object of a subclass of prep.Stage or prep.RowExtractor"
+        raise document.error(
+            ["stages", position], f"a stage is a name, or a name with its options under it{or_object}."
+        )
     keys = ("stages", position, name)
     kind = _own_class(document, keys) if ":" in name else _registered_class(document, keys)
     if isinstance(item, dict) and len(item) > 1:

@@ -103,6 +103,8 @@ def _uses(store: Path, files: list[History], unwanted: Collection[Path]) -> Iter
             models += filter(None, [trains_in(settings, path)])
             for folder in versions_named_in(document.data):
                 yield folder.name, f"{path} reads its files"
+            for version_id in (History.of(settings, document).run or {}).get("versions", {}).values():
+                yield version_id, f"{path} reads its rows"
     for model in [*(run for folder in models for run in with_earlier_runs(folder)), *models_in(store)]:
         yield trained_on(model), f"the model in {os.path.normpath(model)} was trained on it"
 

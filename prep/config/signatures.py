@@ -1,4 +1,4 @@
-"""Stamps of the files that a run read, by which a later command can tell that one has changed."""
+"""Stat signatures of the files that a run read, by which a later command can tell that one has changed."""
 
 import ast
 import os
@@ -37,13 +37,13 @@ def _times(status: os.stat_result) -> list[int]:
     return [status.st_mtime_ns, status.st_ctime_ns]
 
 
-def stamp_code(sources: Mapping[str, bytes], folder: Path) -> list[StatSignature]:
+def code_signatures(sources: Mapping[str, bytes], folder: Path) -> list[StatSignature]:
     return [{"file": point_to(path, folder), "code": _code_hash(source)} for path, source in sorted(sources.items())]
 
 
 def stat_files(paths: Iterable[str], folder: Path, earlier: Iterable[StatSignature]) -> list[StatSignature]:
-    """Of those paths that are files on this machine. The `earlier` stamps spare hashing what is unchanged."""
-    known = {stat_signature["file"][1]: stat_signature for stat_signature in earlier if stat_signature.get("hash")}
+    """Of those paths that are files on this machine. The `earlier` signatures spare hashing what is unchanged."""
+    known = {signature["file"][1]: signature for signature in earlier if signature.get("hash")}
     signatures: list[StatSignature] = []
     room = _MOST_HASHED_BYTES
     for path in dict.fromkeys(paths):
@@ -52,7 +52,7 @@ def stat_files(paths: Iterable[str], folder: Path, earlier: Iterable[StatSignatu
         with suppress(OSError, ValueError):
             if not S_ISREG((status := os.stat(path)).st_mode):
                 continue
-            stat_signature = {
+            signature = {
                 "file": point_to(path, folder),
                 "bytes": status.st_size,
                 "times": _times(status),
@@ -60,54 +60,52 @@ def stat_files(paths: Iterable[str], folder: Path, earlier: Iterable[StatSignatu
             }
             if status.st_size <= room:
                 room -= status.st_size
-                is_known = path in known and known[path] | {"hash": None} == stat_signature
-                stat_signature["hash"] = known[path]["hash"] if is_known else checksum(Path(path))
-            signatures.append(stat_signature)
+                is_known = path in known and known[path] | {"hash": None} == signature
+                signature["hash"] = known[path]["hash"] if is_known else checksum(Path(path))
+            signatures.append(signature)
     return signatures
 
 
-def stamp_pattern(pattern: str, matches: Iterable[str], folder: Path) -> StatSignature:
+def pattern_signature(pattern: str, matches: Iterable[str], folder: Path) -> StatSignature:
     """Of a glob of manifests. `file` is the folder that it starts from."""
     base = next(filter(os.path.isdir, Path(pattern).parents))
     names = sorted(os.path.relpath(match, base) for match in matches)
     return {"file": point_to(base, folder), "pattern": os.path.relpath(pattern, base), "names": names}
 
 
-def _has_changed(stat_signature: StatSignature, path: Path) -> bool:
-    if "code" in stat_signature:
-        return _code_hash(path.read_bytes()) != stat_signature["code"]
-    if (status := path.stat()).st_size != stat_signature["bytes"]:
+def _has_changed(signature: StatSignature, path: Path) -> bool:
+    if "code" in signature:
+        return _code_hash(path.read_bytes()) != signature["code"]
+    if (status := path.stat()).st_size != signature["bytes"]:
         return True
     return (
-        _times(status) != stat_signature["times"]
-        and stat_signature["hash"] is not None
-        and checksum(path) != stat_signature["hash"]
+        _times(status) != signature["times"] and signature["hash"] is not None and checksum(path) != signature["hash"]
     )
 
 
-def _new_match(stat_signature: StatSignature, base: Path) -> Path | None:
-    known = set(stat_signature["names"])
+def _new_match(signature: StatSignature, base: Path) -> Path | None:
+    known = set(signature["names"])
     return next(
-        (path for path in matching_paths(base / stat_signature["pattern"]) if os.path.relpath(path, base) not in known),
+        (path for path in matching_paths(base / signature["pattern"]) if os.path.relpath(path, base) not in known),
         None,
     )
 
 
 def first_change(signatures: Iterable[StatSignature], folder: Path) -> str | None:
     """A file that is gone or closed to this user has not changed: a version outlives its corpus."""
-    for stat_signature in signatures:
+    for signature in signatures:
         with suppress(OSError, PrepError):
-            if not (path := follow(stat_signature["file"], folder)):
+            if not (path := follow(signature["file"], folder)):
                 continue
-            if "pattern" not in stat_signature and _has_changed(stat_signature, path):
+            if "pattern" not in signature and _has_changed(signature, path):
                 return f"{path} was edited"
-            if "pattern" in stat_signature and (new := _new_match(stat_signature, path)):
+            if "pattern" in signature and (new := _new_match(signature, path)):
                 return f"{new} was added"
     return None
 
 
 def saved_since(version: Version) -> str | None:
-    """For a version whose run left no stamps: a manifest that was written after the version came into its store."""
+    """For a version whose run left no record: a manifest that was written after the version came into its store."""
     built = os.path.getmtime(version.path / MANIFEST)
     for read in version.info["inputs"]:
         for path in manifest_files(read):
@@ -129,7 +127,7 @@ def manifest_files(read: Mapping[str, Any]) -> list[str]:
 def all_there(signatures: Iterable[StatSignature], folder: Path) -> bool:
     """Those that lay in the pipeline's folder must lie in this one."""
     pointers = (
-        stat_signature["file"] if stat_signature["file"][0].startswith("..") else stat_signature["file"][:1]
-        for stat_signature in signatures
+        signature["file"] if signature["file"][0].startswith("..") else signature["file"][:1]
+        for signature in signatures
     )
     return all(follow(pointer, folder) for pointer in pointers)

@@ -5,7 +5,7 @@ import os
 import subprocess
 import tarfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from importlib import import_module
@@ -38,6 +38,12 @@ def wave_at(offset: int) -> str:
 def table_cell(row: int, column: str, rate: float | None = None) -> str:
     """The member for a cell of a Parquet or Arrow file. Bare samples and frames need their rate."""
     return f"cell:{row}:{rate or ''}:{column}"
+
+
+def stored_payload(media: str, rate: float, reference: Mapping[str, Any]) -> str:
+    """The member for the audio or video that a reference points to in a version's pack."""
+    place = [reference[name] for name in ("offset", "size", "encoding", "shape")]
+    return f"payload:{json.dumps([media, rate, *place, reference['hash'].hex()])}"
 
 
 def command_output(command: str, folder: str) -> str:
@@ -143,6 +149,7 @@ _READERS = {
     "riff": _read_wave,
     "command": _run_command,
     "cell": lambda path, where: import_module("prep.io.cells").read_cell(path, where),
+    "payload": lambda path, where: import_module("prep.io.payloads").read_payload(path, where),
     "lhotse": lambda _, where: import_module("prep.io.wrapping").render_cut(json.loads(where)["cut"]),
 }
 

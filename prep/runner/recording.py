@@ -1,4 +1,4 @@
-"""What a run notes in the store about its pipeline file and the files that it read."""
+"""What a run notes in the store about its pipeline and the files that it read."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,12 +13,20 @@ import pyarrow.compute as pc
 from prep.config.changes import as_written
 from prep.config.history import History
 from prep.config.pipeline import Pipeline
-from prep.config.signatures import MOST_FILES, StatSignature, manifest_files, stamp_code, stamp_pattern, stat_files
+from prep.config.signatures import (
+    MOST_FILES,
+    StatSignature,
+    code_signatures,
+    manifest_files,
+    pattern_signature,
+    stat_files,
+)
 from prep.core import columns
 from prep.core.errors import PrepError
 from prep.core.user_modules import own_sources
 from prep.sources.discovery.patterns import matching_paths
 from prep.sources.splits import Reading
+from prep.store.records import Record, key_of, point_to, read_records
 from prep.store.refs import Refs
 from prep.store.uses import note_user, versions_named_in
 
@@ -31,6 +39,8 @@ class Recorder:
 
     def __init__(self, pipeline: Pipeline, refs: Refs, reading: Reading, rows: pa.Table) -> None:
         self._pipeline, self._refs = pipeline, refs
+        if not pipeline.document.is_file:
+            return
         history = History(pipeline.document, refs)
         self._folder = history.folder
         self._earlier: list[StatSignature] = (
@@ -41,15 +51,29 @@ class Recorder:
         self._signatures = stat_files(read, self._folder, self._earlier)
         self._signatures += _globs(pipeline, reading.inputs, self._folder)
         if any(":" in entry.name for entry in pipeline.entries):
-            self._signatures += stamp_code(own_sources(), self._folder)
+            self._signatures += code_signatures(own_sources(), self._folder)
 
     def record(self, scratch: Path, preview: bool, version_id: str, is_new: bool) -> None:
-        """The caller holds the shelf's lock."""
+        """The caller holds `refs.changing()`."""
         document = self._pipeline.document
+        if not document.is_file:
+            self._record_mapping(scratch, preview, version_id, is_new)
+            return
         history = History(document, self._refs, version_id if is_new else None)
         history.add(version_id, scratch, not preview, None if preview else self._run())
         for folder in versions_named_in(self._pipeline.resolved()):
             note_user(folder.resolve(), document.path.absolute())
+
+    def _record_mapping(self, scratch: Path, preview: bool, version_id: str, is_new: bool) -> None:
+        """The mappings of one name and working directory share a record, so that no file takes their versions."""
+        pointer = point_to(self._pipeline.document.path, self._refs.store.resolve())
+        key = key_of(pointer)
+        record = next((record for record in read_records(self._refs) if record.key == key), Record(key, pointer))
+        if version_id not in record.ids:
+            # One that was there already may be a file's, which keeps its claim.
+            (record.versions if is_new else record.inherited).append(version_id)
+        record.latest = record.latest if preview else version_id
+        record.save(self._refs, scratch)
 
     def _run(self) -> dict[str, Any]:
         pipeline, document = self._pipeline, self._pipeline.document
@@ -63,6 +87,7 @@ class Recorder:
             "written": written,
             "set": document.overrides if effective != written else [],
             "effective": effective,
+            **({"versions": pipeline.named_versions} if pipeline.named_versions else {}),
             "files": self._signatures + stat_files(chain(*named), self._folder, self._earlier),
         }
 
@@ -73,16 +98,18 @@ def _globs(pipeline: Pipeline, inputs: Sequence[Mapping[str, Any]], folder: Path
     for path in (source.path for split in pipeline.settings.splits.values() for source in split.sources):
         if os.path.isabs(path) and path not in read and "**" not in path and len(read) <= MOST_FILES:
             with suppress(PrepError):
-                yield stamp_pattern(path, map(str, matching_paths(path)), folder)
+                yield pattern_signature(path, map(str, matching_paths(path)), folder)
 
 
 def _manifests(inputs: Sequence[Mapping[str, Any]], rows: pa.Table) -> Iterator[str]:
+    # Tables in memory leave no file, and a version's rows do not change.
+    inputs = [read for read in inputs if read["format"] not in ("memory", "version")]
     yield from chain.from_iterable(map(manifest_files, inputs))
     if all(os.path.isfile(read["path"]) and read["format"] != "input_cfg" for read in inputs):
         return
     yield from pc.unique(rows[columns.SOURCE_FILE]).drop_null()[:MOST_FILES].to_pylist()
     for column in {columns.AUDIO_FILE, columns.VIDEO_FILE}.intersection(rows.column_names):
-        yield from rows[column][:MOST_FILES].drop_null()[:_MEDIA_FILES].to_pylist()
+        yield from _paths_in(rows[column][:MOST_FILES].drop_null()[:_MEDIA_FILES].to_pylist(), None)
 
 
 def _paths_in(value: Any, folder: Path | None, key: str = "") -> Iterator[str]:

@@ -1,0 +1,77 @@
+"""A split that `prep.load` gave, as a source. Its user may have filtered, joined or mapped it since."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.config.version_source import version_records
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.sources.records import Records
+from prep.sources.spec import Source
+from prep.sources.tabular.tables import with_column
+from prep.store.references import REFERENCE, pack_names, reference_columns
+from prep.store.versions import PACKS, Version
+
+
+def is_loaded_split(schema: pa.Schema) -> bool:
+    return bool(reference_columns(schema)) or columns.SOURCE_FILE in schema.names
+
+
+def loaded_records(
+    dataset: Any, schema: pa.Schema, batches: Iterator[pa.Table], path: Path, source: Source, spill: Path
+) -> Iterator[Records]:
+    """`spill` is a new file for the arrays that `map` or `save_to_disk` put into the rows themselves."""
+    from prep.store.loading.features import open_versions
+
+    media = [name for name in reference_columns(schema) if name in (columns.AUDIO, columns.VIDEO)]
+    with open(spill, "wb") as file:
+        parts = [_spilled(batch, media, file, spill.name) for batch in batches]
+    if not parts:
+        return
+    rows = pa.concat_tables(parts)
+    names = pack_names(rows.select(media)) - {spill.name}
+    holders = {name: version for version in open_versions() for name in names if (version.path / PACKS / name).exists()}
+    if lost := names - holders.keys():
+        raise PrepError(f"{path.name}: no open version has the pack {min(lost)}. Load its version again.")
+    versions = list({version.path: version for version in holders.values()}.values())
+    if columns.AUDIO in media:
+        rows = with_column(
+            rows, columns.SAMPLE_RATE, pa.repeat(_sample_rate(dataset, versions, path, source), len(rows))
+        )
+    if columns.VIDEO in media and columns.FPS not in rows.column_names:
+        rows = with_column(rows, columns.FPS, pa.repeat(_frame_rate(versions, path), len(rows)))
+    packs = {name: version.path / PACKS / name for name, version in holders.items()} | {spill.name: spill}
+    yield from version_records(rows, path, source, packs.__getitem__)
+
+
+def _spilled(rows: pa.Table, media: list[str], file: BinaryIO, pack: str) -> pa.Table:
+    for name in media:
+        if pc.struct_field(rows[name], "data").null_count < len(rows):
+            references = rows[name].to_pylist()
+            for reference in references:
+                if reference and (data := reference["data"]) is not None:
+                    reference.update(pack=pack, offset=file.tell(), data=None)
+                    file.write(data)
+            rows = rows.set_column(rows.column_names.index(name), name, pa.array(references, REFERENCE))
+    return rows.replace_schema_metadata()
+
+
+def _sample_rate(dataset: Any, versions: list[Version], path: Path, source: Source) -> int:
+    """The source's own option comes first, since `map` may have resampled the audio."""
+    stated = source.sample_rate or getattr(getattr(dataset, "features", {}).get(columns.AUDIO), "sampling_rate", None)
+    rates = {stated} if stated else {version.sample_rate for version in versions}
+    if len(rates) != 1 or not (rate := rates.pop()):
+        raise PrepError(f"{path.name}: its audio's sample rate is not known. Set `sample_rate` on the source.")
+    return rate
+
+
+def _frame_rate(versions: list[Version], path: Path) -> float:
+    stored = (version.rows(split)[columns.FPS] for version in versions for split in version.splits)
+    rates = {rate for column in stored for rate in pc.unique(column).drop_null().to_pylist()}
+    if len(rates) != 1:
+        raise PrepError(f"{path.name}: its video's frame rate is not known. Load it with `details=True`.")
+    return rates.pop()

@@ -1,0 +1,68 @@
+"""What only Python can put into a pipeline: stage objects, and tables as sources."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from prep.config.tables import is_instance, is_table
+from prep.core.errors import PrepError
+from prep.core.steps import Step
+from prep.stages import STAGES
+
+
+def copied(value: Any) -> Any:
+    """Mappings and sequences of any kind as dicts and lists of our own. Other objects stay what they are."""
+    if isinstance(value, Mapping) and not is_table(value):
+        return {key: copied(item) for key, item in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes) and not is_table(value):
+        return [copied(item) for item in value]
+    return value
+
+
+def take_tables(value: Any, key: str, tables: dict[str, Any]) -> Any:
+    """Replace each table with the name `<KEY>`, which then stands for a manifest. `tables` gets them by that name."""
+    if is_table(value):
+        name = f"<{key.removesuffix('.path')}>"
+        tables[name] = value
+        return name
+    if is_instance(value, "datasets", "IterableDataset"):
+        raise PrepError(f"{key}: an IterableDataset cannot be a source. Load it without streaming, or name its files.")
+    if isinstance(value, list):
+        return [take_tables(item, f"{key}.{position}", tables) for position, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    if key != "splits" and "path" not in value and value and all(map(is_table, value.values())):
+        raise PrepError(f"{key}: this holds the splits {', '.join(map(str, value))}. Give one, or make it `splits`.")
+    return {
+        name: take_tables(item, f"{key}.{name}", tables) if key == "splits" or name == "path" else item
+        for name, item in value.items()
+    }
+
+
+def stage_class_of(entry: Any) -> type[Step] | None:
+    """The class of an entry that is a stage object, or a stage's class."""
+    kind = entry if isinstance(entry, type) else type(entry)
+    return kind if issubclass(kind, Step) else None
+
+
+def name_of_class(kind: type[Step]) -> str:
+    """What a pipeline file would call it. Rejections carry the name, so it counts towards a version's id."""
+    module = kind.__module__
+    names = STAGES.built_in if module.startswith("prep.") else STAGES.plugins()
+    for name in names:
+        if STAGES.built_in.get(name, f"{module}:").startswith(f"{module}:") and STAGES[name] is kind:
+            return name
+    if module == "__main__":
+        script = sys.modules[module]
+        spec, file = getattr(script, "__spec__", None), Path(getattr(script, "__file__", ""))
+        module = spec.name if spec else file.stem if file.suffix == ".py" else module
+    return f"{module}:{kind.__name__}"
+
+
+def fresh_copy(step: Step) -> Step:
+    """A copy without what an earlier run cached on it, such as the hashes of the files that it names."""
+    copy = step.model_copy()
+    for name in copy.__dict__.keys() - type(step).model_fields.keys():
+        del copy.__dict__[name]
+    return copy

@@ -1,0 +1,111 @@
+"""A version, or a split that `prep.load` gave, as the source of another pipeline."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.core import columns
+from prep.core.errors import PrepError
+from prep.io.members import other_inputs, stored_payload
+from prep.sources.records import MEDIA_DETAILS, Records
+from prep.sources.roles import USUAL_NAMES
+from prep.sources.spans import TO_END
+from prep.sources.spec import Source
+from prep.sources.split_names import choose_split
+from prep.store.references import reference_columns
+from prep.store.versions import PACKS, Version
+
+_BATCH_ROWS = 100_000
+_PATHS = {"audio": columns.AUDIO_PATH, "video": columns.VIDEO_PATH}
+_RATES = {"audio": columns.SAMPLE_RATE, "video": columns.FPS}
+_ROLES = (columns.ID, columns.TEXT, columns.SPEAKER, columns.LANG, columns.OFFSET, columns.DURATION)
+
+FindPack = Callable[[str], Path]
+
+
+@dataclass(frozen=True)
+class VersionReader:
+    version: Version
+    split: str
+    """The split that reads it, whose name chooses among the version's unless the source does."""
+    format: ClassVar[str] = "version"
+
+    def read(self, path: Path, source: Source) -> Iterator[Records]:
+        version = self.version
+        version.check_whole()
+        wanted = source.split or (self.split if self.split in version.splits else None)
+        name = choose_split({name: name for name in version.splits}, wanted, f"{version.name}@{version.id}")
+        yield from version_records(version.rows(name), path, source, lambda pack: version.path / PACKS / pack)
+
+
+def version_records(rows: pa.Table, path: Path, source: Source, find_pack: FindPack) -> Iterator[Records]:
+    """Rows as a version holds them. Loaded media stays in its packs, and needs the column of its rate."""
+    for start in range(0, len(rows), _BATCH_ROWS):
+        batch = rows.slice(start, _BATCH_ROWS)
+        records = Records(path, np.arange(start + 1, start + len(batch) + 1), {}, root=path.parent)
+        payloads = reference_columns(batch.schema)
+        loaded = [media for media in _PATHS if media in payloads]
+        left_out = [name for name in payloads if name not in loaded]
+        # Loaded media is cut already: with its old offset, it would be cut a second time.
+        skipped = {*payloads, *_PATHS.values(), *([columns.OFFSET] if loaded else ())}
+        records.fields = {
+            name: batch[name] for name in batch.column_names if name not in skipped and not columns.is_detail(name)
+        }
+        for media in loaded:
+            records.fields[media] = batch[columns.ID] if columns.ID in batch.column_names else _hashes(batch[media])
+            records.details |= zip(MEDIA_DETAILS[media], _stored_media(batch, media, find_pack), strict=True)
+        if loaded:
+            left_out += [name for name in _PATHS.values() if name in batch.column_names]
+        else:
+            _point_to_corpus(batch, records, source)
+        # Whatever the other columns are called, they had no role when the version was built.
+        records.roles = dict.fromkeys(USUAL_NAMES) | {
+            role: role for role in (*_ROLES, *_PATHS) if role in records.fields
+        }
+        if left_out:
+            records.notes.append(f"Left out the version's column(s) {', '.join(left_out)}.")
+        if columns.WEIGHT in batch.column_names and len(pc.unique(rows[columns.WEIGHT])) > 1:
+            records.notes.append("The weights of the version's sources are not carried over.")
+        yield records
+
+
+def _hashes(references: pa.ChunkedArray) -> pa.Array:
+    """Names for rows that have lost their ids."""
+    return pa.array([digest and digest.hex() for digest in pc.struct_field(references, "hash").to_pylist()])
+
+
+def _stored_media(rows: pa.Table, media: str, find_pack: FindPack) -> tuple[pa.Array, pa.Array]:
+    """Each row's pack and member."""
+    packs = pc.struct_field(rows[media], "pack")
+    names = pc.unique(packs).drop_null()
+    files = pa.array([str(find_pack(name)) for name in names.to_pylist()], pa.string())
+    references: list[Mapping[str, Any] | None] = rows[media].to_pylist()
+    members = [
+        reference and stored_payload(media, rate, reference)
+        for reference, rate in zip(references, rows[_RATES[media]].to_pylist(), strict=True)
+    ]
+    return files.take(pc.index_in(packs, names)), pa.array(members, pa.string())
+
+
+def _point_to_corpus(rows: pa.Table, records: Records, source: Source) -> None:
+    """Media that the version never loaded is where its corpus had it."""
+    names = rows.column_names
+    records.fields |= {media: rows[name] for media, name in _PATHS.items() if name in names}
+    details = [*MEDIA_DETAILS["audio"], *MEDIA_DETAILS["video"], columns.AUDIO_CHANNEL]
+    records.details |= {name: rows[name] for name in details if name in names}
+    if columns.OFFSET in names:
+        # Building the version rejected every other segment that has no duration.
+        records.details[TO_END] = pc.is_null(
+            rows[columns.DURATION] if columns.DURATION in names else pa.nulls(len(rows))
+        )
+    members = (rows[name] for _, name in MEDIA_DETAILS.values() if name in names and not source.allow_commands)
+    if any(other_inputs(member) is None for column in members for member in pc.unique(column).to_pylist()):
+        raise PrepError(
+            f"{records.file}: its rows run shell commands to get their audio. "
+            "If you trust them, set `allow_commands: true` on the source."
+        )
