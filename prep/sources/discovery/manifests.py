@@ -11,7 +11,7 @@ from prep.io.outputs import is_output_file, is_output_folder, is_version
 from prep.io.paths import exists
 from prep.io.remote.client import RemoteError
 from prep.sources.discovery.probe import Probe
-from prep.sources.formats import LAYOUTS, load_format, recognise
+from prep.sources.formats import layouts, load_format, recognise
 from prep.sources.paths import MEDIA_FILE, SPREADSHEETS
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
@@ -25,7 +25,6 @@ MAX_SUBFOLDERS = 150
 _MAX_LISTINGS = 500
 _FEW_TEXTS = 4
 _LIST_NAME = re.compile(r"list|meta|transcript|manifest|label|data|train|test|val|dev|^all")
-_LISTED = (*LAYOUTS, "table")
 
 
 class Found(NamedTuple):
@@ -33,6 +32,10 @@ class Found(NamedTuple):
     format: str
     split: str | None = None
     """What `split:` must say, for a path that holds several."""
+
+
+def _listed() -> tuple[str, ...]:
+    return (*layouts(), "table")
 
 
 def _first_sheet(probe: Probe) -> dict[str, list[str]]:
@@ -96,7 +99,7 @@ def _is_manifest(probe: Probe, name: str) -> bool:
 def _listing(path: Path) -> list[Found]:
     probe = Probe(path)
     try:
-        name = recognise(probe, _LISTED)
+        name = recognise(probe, _listed())
         if not name or not _is_manifest(probe, name) or is_output_file(path):
             return []
         parts = _parts(probe, name)
@@ -110,7 +113,7 @@ def _listing(path: Path) -> list[Found]:
 
 def _candidates(probe: Probe) -> list[str]:
     """The names in a folder that a manifest could have. Most .txt files are one row's transcript, or prose."""
-    suffixes = (suffix for name in _LISTED for suffix in getattr(load_format(name), "SUFFIXES", ()))
+    suffixes = (suffix for name in _listed() for suffix in getattr(load_format(name), "SUFFIXES", ()))
     names = list(filter(re.compile("|".join(map(re.escape, suffixes)), re.IGNORECASE).search, probe.entries))
     if sum(name.endswith((".txt", ".TXT")) for name in names) > _FEW_TEXTS:
         names = [name for name in names if not name.endswith((".txt", ".TXT")) or _LIST_NAME.search(name.lower())]
@@ -121,7 +124,7 @@ def _search(folder: Path, depth: int) -> Iterator[Found]:
     probe = Probe(folder)
     if is_output_folder(folder) if depth else is_version(folder):
         return
-    if name := recognise(probe, LAYOUTS):
+    if name := recognise(probe, layouts()):
         yield from _parts(probe, name)
         return
     files = [folder / name for name in _candidates(probe)]
@@ -139,8 +142,8 @@ def _search(folder: Path, depth: int) -> Iterator[Found]:
 
 def refuse_version(place: Path) -> NoReturn:
     raise PrepError(
-        f"{place}: this is a version that prep built, or a copy of its rows, and not a source. "
-        "To make a source of it, run `prep export VERSION FOLDER --format hf --raw`."
+        f"{place}: this is a version that prep built, or a part or copy of one. A pipeline can name the version "
+        "itself as a source. To make a corpus of it, run `prep export VERSION FOLDER --format hf --raw`."
     )
 
 

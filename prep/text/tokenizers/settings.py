@@ -1,6 +1,5 @@
 """How a pipeline describes one tokenizer, and how that description becomes one."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
@@ -11,7 +10,7 @@ import pyarrow as pa
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from prep.core.errors import PrepError
-from prep.core.settings import Settings, as_list, pipeline_folder
+from prep.core.settings import Settings, as_list, path_or_hub_name
 from prep.text.batches import CODE_POINTS, Texts
 from prep.text.case import to_lower, to_upper
 from prep.text.markup import TAG
@@ -19,7 +18,7 @@ from prep.text.tokenizers.base import Tokenizer
 from prep.text.tokenizers.characters import Characters
 from prep.text.tokenizers.language_tokens import stated_language
 from prep.text.tokenizers.listed import ListedTokenizer
-from prep.text.tokenizers.loading import FETCH_OPTIONS, is_hub_name, listed_tokenizer, load_tokenizer
+from prep.text.tokenizers.loading import FETCH_OPTIONS, listed_tokenizer, load_tokenizer
 from prep.text.tokenizers.unknowns import has_bars
 from prep.text.tokenizers.vocabulary import Vocabulary
 from prep.text.tokenizers.whole_words import WholeWords
@@ -84,10 +83,7 @@ class TokenizerSettings(Settings):
     @field_validator("vocab", mode="before")
     @classmethod
     def _beside_pipeline(cls, vocab: Any, info: ValidationInfo) -> Any:
-        folder = pipeline_folder(info)
-        if not isinstance(vocab, str | os.PathLike) or (isinstance(vocab, str) and is_hub_name(vocab, folder)):
-            return vocab
-        return os.path.abspath(folder / os.path.expanduser(vocab))
+        return path_or_hub_name(vocab, info)
 
     @field_validator("extend", "tokens", mode="before")
     @classmethod
