@@ -37,7 +37,7 @@ class PipelineSettings(Settings):
     """The top level of a pipeline file."""
 
     name: FolderName = Field(description="By default the file's name.")
-    output: PipelinePath = Field(Path("build"), description="The store.")
+    output: PipelinePath = Field(Path("build"), validate_default=True, description="The store.")
     splits: dict[FolderName, Split] = Field(min_length=1, description="Each split's sources.")
     stages: list[Any] = Field([], description="They run in this order.")
     exports: list[Any] = Field([], description="Copies of each version to write for other toolkits.")

@@ -2,10 +2,11 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
 
 from prep.core.errors import BadAddress
 from prep.core.file_names import require_utf8
@@ -15,6 +16,17 @@ class Settings(BaseModel):
     """Frozen and strict about names, so that a typo is an error and never a silent default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        # A default path starts from the pipeline too, and pydantic leaves defaults as they are unless told.
+        for field in cls.model_fields.values():
+            if field.default is not None and _has_path([field.annotation, *field.metadata]):
+                field.validate_default = True
+
+
+def _has_path(types: Iterable[Any]) -> bool:
+    return any(each is _BESIDE_PIPELINE or _has_path(get_args(each)) for each in types)
 
 
 def as_list(value: Any) -> Any:
@@ -68,7 +80,8 @@ def _beside_pipeline(path: Path, info: ValidationInfo) -> Path:
     return local_path(_not_an_address(path), pipeline_folder(info))
 
 
-PipelinePath = Annotated[Path, AfterValidator(_beside_pipeline), Field(validate_default=True)]
+_BESIDE_PIPELINE = AfterValidator(_beside_pipeline)
+PipelinePath = Annotated[Path, _BESIDE_PIPELINE]
 """A path that is relative to the pipeline file, or to the working directory if there is none, made absolute."""
 
 

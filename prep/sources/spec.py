@@ -161,7 +161,8 @@ class Source(Settings):
     def _locate(cls, value: Any, info: ValidationInfo) -> str:
         if not isinstance(value, str | os.PathLike | Url) or not str(value).strip():
             raise ValueError("expected the path of a manifest or a folder")
-        written, folder = str(value), pipeline_folder(info)
+        # What `prep.run` returned is a path too, but does not print as one.
+        written, folder = str(value) if isinstance(value, Url) else os.fspath(value), pipeline_folder(info)
         if written.startswith("hf://"):
             return HUB + written.removeprefix("hf://").removeprefix("datasets/")
         if isinstance(value, str) and _is_hub_name(written, folder):

@@ -21,6 +21,7 @@ from video.footage import numbered, write_video
 import prep
 from prep import PrepError
 from prep.stages.clean_text import CleanText
+from prep.store.loading.features import Payload
 
 STAGES = ["clean_text", "load_audio", "tokenize"]
 SCRIPT = """
@@ -69,7 +70,7 @@ TABLES = {
     "arrow": pa.Table.from_pylist,
     "dataset": datasets.Dataset.from_list,
     "selected and embedded": lambda rows: embedded([rows[0] | {"id": "other"}, *rows[::-1]]).select([4, 3, 2, 1]),
-    "several": lambda rows: [pd.DataFrame(rows[:1]), {"path": [pa.Table.from_pylist(rows[1:2]), embedded(rows[2:])]}],
+    "several": lambda rows: [pd.DataFrame(rows[:1]), {"path": pa.Table.from_pylist(rows[1:2])}, embedded(rows[2:])],
     "with options": lambda rows: {"path": pd.DataFrame(rows).rename(columns={"text": "x"}), "columns": {"text": "x"}},
 }
 
@@ -176,7 +177,7 @@ def test_a_class_from_a_script_gives_the_id_of_the_file_that_names_it(tmp_path):
         return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True).stdout.split()
 
     version, lost, _ = python("script.py")
-    assert (version, lost) == (json.loads(command("run", pipeline, "--json", "--workers", 0).stdout)["version"], "1")
+    assert (version, lost) == (call_json("run", pipeline, "--workers", 0)["version"], "1")
     # As in a notebook, this class has no file.
     assert [python("-c", SCRIPT)[1:] for _ in range(2)] == [["1", "3"], ["1", "0"]]
 
@@ -245,13 +246,18 @@ def test_segments_of_a_version_are_cut_once(tmp_path):
 
 
 def test_a_loaded_split_is_read_as_its_user_left_it(tmp_path):
-    loaded = prep.load(build(tmp_path, write_clips(tmp_path, 4), ["load_audio", "log_mel"]))["train"]
+    loaded = prep.load(build(tmp_path, write_clips(tmp_path, 4)))["train"]
+    loaded = loaded.map(lambda row: {"copy": row["audio"]}, features=datasets.Features(loaded.features, copy=Payload()))
     changed = loaded.select([3, 1]).map(lambda row: {"audio": row["audio"][:4000], "text": row["text"].upper()})
     made = run([changed, loaded.select([0])], ["load_audio"])
     rows = list(prep.load(made)["train"])
-    assert [(row["text"], row["duration"]) for row in rows] == [("CLIP, 3!", 0.25), ("CLIP, 1!", 0.25), ("Clip, 0!", 0.5)]
+    assert [(row["text"], row["duration"]) for row in rows] == [
+        ("CLIP, 3!", 0.25),
+        ("CLIP, 1!", 0.25),
+        ("Clip, 0!", 0.5),
+    ]
     assert np.array_equal(rows[0]["audio"], loaded[3]["audio"][:4000])
-    assert any("Left out the version's column(s)" in note for note in made.notes)
+    assert any("Left out the version's column(s) copy" in note for note in made.notes)
 
 
 def test_a_versions_video_keeps_its_frames_and_rate(tmp_path):
