@@ -92,7 +92,8 @@ def print_findings(counts: Mapping[str, int | None] | None, page: Path) -> None:
     from prep.checks import CHECKS
 
     print()
-    if flagged := [[name, CHECKS[name].severity, f"{count:,}"] for name, count in (counts or {}).items() if count]:
+    flagged = [[name, CHECKS[name].severity, f"{count:,}"] for name, count in (counts or {}).items() if count]
+    if flagged:
         print_table(["flagged as", "severity", "rows"], flagged, right=[2])
     elif counts and None not in counts.values():
         print(f"All {len(counts)} checks that apply have passed.")

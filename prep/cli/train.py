@@ -45,7 +45,6 @@ def train(
             overrides=changes,
             stop_at=stop_at,
             restart=restart,
-            say=lambda message: print(printable(message, keep_lines=True), file=sys.stderr),
         )
     if (distributed := sys.modules.get("torch.distributed")) and distributed.is_initialized():
         distributed.destroy_process_group()

@@ -17,7 +17,7 @@ from prep.core.settings import as_list
 from prep.core.steps import Step
 from prep.stages import STAGES
 from prep.store.compare import compare_pipelines
-from prep.store.secrets import without_stored_secrets
+from prep.store.secrets import pipeline_without_secrets
 
 Written = dict[str, Any]
 """`splits` and `stages` as a file has them, less its secrets. Nothing else in it shapes a version."""
@@ -103,7 +103,7 @@ class Described:
     def change_from(self, pipeline: Mapping[str, Any], move: tuple[str, str] | None) -> str | None:
         """`move` is where the project lay then and lies now. Without it, only the stages are compared."""
         splits = moved(pipeline["splits"], move) if move else self.resolved["splits"]
-        stages = moved(without_stored_secrets({"pipeline": pipeline})["pipeline"]["stages"], move)
+        stages = moved(pipeline_without_secrets(pipeline)["stages"], move)
         old = {"splits": splits, "stages": [self._comparable(*item) for stage in stages for item in stage.items()]}
         return _describe(old, _without_later_options(self.resolved, old, self._given))
 

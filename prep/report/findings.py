@@ -15,10 +15,12 @@ from prep.buckets.estimate import BINS_FILE
 from prep.checks import CHECKS, missing_for
 from prep.checks.base import CTC_FRAME_RATE, CTC_WINDOW, Check, Corpus, Finding
 from prep.core import columns
+from prep.core.plugins import PluginError
 from prep.media.audio.measures import LEAST_SOUNDING, QUIET_DB
 from prep.media.audio.speech import speech_seconds
 from prep.report.advice import Line, drop_lines, leaves_enough, split_lines, stage_lines
 from prep.report.wording import plural
+from prep.store.version_info import FindingCounts
 from prep.store.versions import REJECTED, Version
 
 _EXAMPLES = 3
@@ -109,12 +111,15 @@ class Report:
     passed: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """Checks that could not run, and what each lacked."""
+    broken: list[str] = field(default_factory=list)
+    """Checks of plug-ins that raised an error."""
     gaps: list[str] = field(default_factory=list)
     """What kept some of a manifest from being checked. It counts as an error."""
 
-    def counts(self) -> dict[str, int]:
-        """The rows that each check flagged, for every check that ran."""
-        return {item.check.name: item.count for item in self.flagged} | dict.fromkeys(self.passed, 0)
+    def counts(self) -> FindingCounts:
+        """The rows that each check flagged, for every check that ran. None for one that broke down."""
+        flagged = {item.check.name: item.count for item in self.flagged}
+        return {**flagged, **dict.fromkeys(self.passed, 0), **dict.fromkeys(self.broken)}
 
     def skipped_by_need(self) -> dict[str, list[str]]:
         return {need: [name for name in self.skipped if self.skipped[name] == need] for need in self.skipped.values()}
@@ -257,7 +262,12 @@ def examine(
         if missing := missing_for(check, corpus):
             report.skipped[name] = missing
             continue
-        finding = check.find(corpus)
+        try:
+            finding = check.find(corpus)
+        except PluginError as error:
+            report.broken.append(name)
+            notes.append(str(error))
+            continue
         notes += filter(None, [finding.note])
         if finding.mask.any():
             report.flagged.append(Flagged(check, finding, corpus))

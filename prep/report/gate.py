@@ -14,7 +14,9 @@ def gate_names(given: Iterable[str] | None) -> list[str]:
     return check_names(given or (), (*_SEVERITIES, _REJECTED))
 
 
-def enforce(names: Sequence[str], counts: Mapping[str, int] | None, rejected: int, gaps: Sequence[str] = ()) -> None:
+def enforce(
+    names: Sequence[str], counts: Mapping[str, int | None] | None, rejected: int, gaps: Sequence[str] = ()
+) -> None:
     """`counts` has the flagged rows of each check that ran, and is None if the checks broke down."""
     if counts is None:
         if names:
@@ -22,12 +24,14 @@ def enforce(names: Sequence[str], counts: Mapping[str, int] | None, rejected: in
         return
     severities = {severity for name in names for severity in _SEVERITIES.get(name, ())}
     chosen = [name for name, check in CHECKS.items() if name in names or check.severity in severities]
-    causes = [f"{name} flags {plural(counts[name], 'row')}." for name in chosen if counts.get(name)]
+    causes = [f"{name} flags {plural(count, 'row')}." for name in chosen if (count := counts.get(name))]
+    causes += [f"{name} broke down; the notes say why." for name in chosen if counts.get(name, 0) is None]
     if unrun := [name for name in names if name in CHECKS and name not in counts]:
         causes.append(f"{', '.join(unrun)} could not run on these rows; the report says what is needed.")
     if _REJECTED in names and rejected:
         causes.append(f"{plural(rejected, 'row')} rejected.")
     if severities:
-        causes += gaps
+        # Nothing tells how grave the findings of a check that cannot be loaded would be.
+        causes += [*gaps, *filter(None, map(CHECKS.fault, CHECKS.registered()))]
     if causes:
         raise PrepError(f"--fail-on: {' '.join(causes)}")

@@ -47,7 +47,7 @@ class Manifest:
 
     def records(self) -> Iterator[Records]:
         try:
-            yield from filter(len, load_format(self.format).read(self.path, self.source))
+            yield from filter(len, (self.source.reader or load_format(self.format)).read(self.path, self.source))
         except OSError as error:
             raise PrepError(f"{error.filename or self.path}: cannot be read: {error.strerror or error}") from None
 
@@ -110,6 +110,9 @@ def _read_ahead(batches: Iterator[Records]) -> Iterator[Records]:
 
 
 def manifests(source: Source) -> Iterator[Manifest]:
+    if source.reader:
+        yield Manifest(source, Path(source.path), source.reader.format)
+        return
     if source.path.startswith(HUB):
         yield Manifest(source, Path(source.path.removeprefix(HUB)), "hub")
         return

@@ -22,8 +22,8 @@ class DropFlagged(Filter):
 
     needs_final_input: ClassVar[bool] = True
 
-    checks: tuple[Annotated[str, Field(examples=list(CHECKS))], ...] = Field(
-        min_length=1, description=f"The checks whose rows to reject, out of {', '.join(CHECKS)}."
+    checks: tuple[Annotated[str, Field(examples=CHECKS.names())], ...] = Field(
+        min_length=1, description=f"The checks whose rows to reject, out of {', '.join(CHECKS.names())}."
     )
     ctc_frame_rate: PositiveFloat = Field(CTC_FRAME_RATE, description="The model's output frames per second.")
     ctc_window: NonNegativeFloat = Field(CTC_WINDOW, description="The seconds that its first frame takes.")

@@ -24,6 +24,7 @@ from prep.core import columns
 from prep.core.errors import PrepError
 from prep.core.settings import PipelinePath
 from prep.core.steps import Filter, Outcome, Rejection, Step
+from prep.core.validation import first_mistake
 from prep.text.batches import list_lengths
 
 _SCALE = ("unit", "token_equivalent_duration", "measure_total_length")
@@ -110,8 +111,7 @@ class EstimateBuckets(Filter, BucketOptions):
         except OSError as error:
             raise PrepError(f"estimate_buckets cannot read its bins from {self.bins}: {error.strerror}.") from None
         except ValidationError as error:
-            mistake = error.errors()[0]
-            raise PrepError(": ".join(map(str, [self.bins, *mistake["loc"], f"{mistake['msg']}."]))) from None
+            raise PrepError(f"{self.bins}: {first_mistake(error, BucketOptions)}") from None
         except (ValueError, KeyError, TypeError, PrepError) as error:
             raise PrepError(
                 f"{self.bins} is not a {BINS_FILE} as `prep run` or `prep buckets --json` write: {error}"

@@ -270,7 +270,7 @@ def test_a_versions_video_keeps_its_frames_and_rate(tmp_path):
 def test_a_versions_commands_run_only_if_the_new_source_allows_them(tmp_path):
     write_clips(tmp_path, 1)
     (tmp_path / "kaldi").mkdir()
-    (tmp_path / "kaldi/wav.scp").write_text(f"a cat {tmp_path}/0.wav |\n")
+    (tmp_path / "kaldi/wav.scp").write_text(f"a cat {tmp_path}/0.wav | cat |\n")
     first = run({"path": "kaldi", "allow_commands": True}, [])
     with pytest.raises(PrepError, match="allow_commands"):
         run(first, ["load_audio"])

@@ -1,13 +1,12 @@
 """From a file, a folder or a Hugging Face name to a tokenizer. Each kind's library is imported only for that kind."""
 
-import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from prep.core.errors import PrepError
 from prep.core.redaction import redacted, secrets_in
+from prep.core.settings import is_hub_name
 from prep.text.language_choice import LanguageChoice
 from prep.text.markup import TAG
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Tokenizer
@@ -67,15 +66,6 @@ def load_tokenizer(
 
 def listed_tokenizer(kind: str, vocabulary: Vocabulary, trailing_delimiter: bool = False) -> ListedTokenizer:
     return Characters(vocabulary, trailing_delimiter) if kind == "char" else WholeWords(vocabulary, kind)
-
-
-def is_hub_name(name: str, folder: Path) -> bool:
-    """False for whatever is, or looks like, a path from `folder`: a mistyped path is not looked up on the Hub."""
-    return (
-        bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name))
-        and not name.lower().endswith((*_MODEL_SUFFIXES, ".json", ".txt", ".vocab"))
-        and not os.path.exists(folder / name.split("/")[0])
-    )
 
 
 def _download(name: str, options: Mapping[str, Any]) -> Path:
