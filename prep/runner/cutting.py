@@ -26,6 +26,8 @@ def with_segments_held(name: str, stage: Cutter, outcome: Outcome, count: int) -
     """Check an outcome's segments, and make them a column, so that they follow their rows through its rejections."""
     if outcome.segments is None:
         raise PrepError(f"{name}.run must return prep.Outcome(segments=...), with a list of segments for each row.")
+    if outcome.columns:
+        raise PrepError(f"{name} gave columns for rows that it replaces. Give each segment its own value.")
     shape = f"{name} must give each row a list of mappings that have `offset` and `duration` in seconds"
     try:
         given = as_column(outcome.segments, count, f"{name}: `segments`")
@@ -44,7 +46,7 @@ def with_segments_held(name: str, stage: Cutter, outcome: Outcome, count: int) -
                 raise PrepError(f"{name} gave its segments '{field}', which prep derives from their recording.")
             if field not in (*_SPAN, *stage.writes()):
                 raise PrepError(f"{name} gave its segments '{field}', which its writes() does not name.")
-    return replace(outcome, columns={**outcome.columns, _SEGMENTS: given})
+    return replace(outcome, columns={_SEGMENTS: given})
 
 
 def _is_number(kind: pa.DataType) -> bool:
@@ -104,9 +106,9 @@ def _children(
     spans = {columns.OFFSET: offset, columns.DURATION: length, columns.STATED_DURATION: length}
     new = {name: pa.array(values, from_pandas=True) for name, values in spans.items()}
     new[columns.ID] = span_ids(old[columns.ID], offset, length)
+    own = [*stage.writes(), *[columns.TEXT] * (columns.TEXT in old)]
     # What the stage writes describes one segment, so a value that it leaves out must not be the parent's.
-    own = [columns.TEXT] * (columns.TEXT in old) + [name for name in given if name not in _SPAN]
-    for name in own:
+    for name in (name for name in own if name not in new):
         values = given.get(name, pa.nulls(count))
         kind = pa.string() if name == columns.TEXT else old.get(name, values).type
         new[name] = values.cast(kind) if name == columns.TEXT or pa.types.is_null(values.type) else values
@@ -115,10 +117,7 @@ def _children(
     new[columns.RECORDING] = pc.coalesce(*recordings)
     if columns.WEIGHT in old:
         new[columns.WEIGHT] = pc.divide(old[columns.WEIGHT], siblings)
-    absent = {name: pa.nulls(count, pa.string() if name == columns.TEXT else pa.null()) for name in stage.writes()}
-    rows = old | new
-    rows |= {name: values for name, values in absent.items() if name not in rows}
-    return pa.table(rows | {_ROOM: pa.array(room, mask=is_whole)})
+    return pa.table(old | new | {_ROOM: pa.array(room, mask=is_whole)})
 
 
 def _bad_spans(rows: pa.Table) -> Rejection:

@@ -13,6 +13,7 @@ from prep.core.segments import MEDIA_PLACE, ORIGIN, TEXT_FAULTS, Merger
 from prep.core.steps import Outcome
 from prep.runner.ledger import Ledger
 from prep.runner.new_rows import DECIMALS, carried_rows, seconds, span_ids
+from prep.runner.plan import is_blank
 from prep.runner.rejections import SPAN_COLUMNS, as_mask, take_in_slices
 from prep.sources.tabular.tables import Column, by_name
 
@@ -43,7 +44,8 @@ def _timeline(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
 def _adjoins(ledger: Ledger) -> np.ndarray:
     """Which rows can join the one before them.
 
-    A window may not take in a rejected row, whose words its text would lack, or a row of another split.
+    A window takes in no row of another split, and none whose words its text would lack: one that is rejected or has
+    no transcript.
     """
     rows, count = ledger.rows, len(ledger.rows)
     rejected = ledger.rejections.spans()
@@ -57,6 +59,8 @@ def _adjoins(ledger: Ledger) -> np.ndarray:
     recordings = start[:count] // _APART
     adjoins = np.zeros(count, bool)
     adjoins[1:] = is_segment[1:] & is_segment[:-1] & (np.diff(recordings) == 0) & (np.diff(splits[:count]) == 0)
+    if columns.TEXT in values:
+        adjoins[1:] &= ~np.diff(is_blank(values[columns.TEXT]).to_numpy())
     for split in np.unique(splits[:count][adjoins]).tolist():
         others = np.flatnonzero(splits != split)
         others = others[np.argsort(start[others], kind="stable")]
@@ -135,7 +139,6 @@ def _windows(rows: pa.Table, bounds: np.ndarray) -> pa.Table:
         elif name == columns.WEIGHT:
             new[name] = pa.array(np.add.reduceat(seconds(old, name, count), firsts), from_pandas=True)
         else:
-            # One missing transcript makes the window's null, so that none lacks words that are spoken.
             new[name] = pc.binary_join(grouped(values), " ") if name == columns.TEXT else agreed(values)
             inner |= {} if name in (*inner, columns.RECORDING) else {name: values}
     names = pc.coalesce(*(new[name].cast(pa.string()) for name in (columns.RECORDING, columns.ID) if name in new))

@@ -16,6 +16,10 @@ from prep.core.steps import Filter, Outcome, Rejection, Stage, Step
 from prep.stages._av_alignment import AlignAudioToVideo
 
 
+def is_blank(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.fill_null(pc.or_(pc.equal(text, ""), pc.utf8_is_space(text)), True)
+
+
 class CheckText(Filter):
     """Reject empty training transcripts. A split with no transcripts at all is unlabelled, and stays."""
 
@@ -24,8 +28,7 @@ class CheckText(Filter):
             return Outcome()
         text, splits = rows[columns.TEXT], rows[columns.SPLIT]
         found = (pc.unique(splits[span].filter(text[span].is_valid())) for span in spill.spans(len(rows)))
-        is_empty = pc.fill_null(pc.or_(pc.equal(text, ""), pc.utf8_is_space(text)), True)
-        mask = pc.and_(is_empty, pc.is_in(splits, pa.concat_arrays(list(found))))
+        mask = pc.and_(is_blank(text), pc.is_in(splits, pa.concat_arrays(list(found))))
         media = next(
             (rows[name] for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in rows.column_names), None
         )

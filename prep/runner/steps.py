@@ -49,7 +49,7 @@ def read_rows(pipeline: Pipeline, limit: int | None = None, strict: bool = True)
     reject_unread(ledger)
     steps = list(in_written_order(pipeline.entries))
     _set_aside_clashes(ledger, [entry.step for entry in steps])
-    check_order(pipeline.entries, ledger.rows.column_names)
+    check_order(steps, ledger.rows.column_names)
     for entry in pipeline.entries:
         with _at(entry):
             entry.step.check(ledger.rows)
