@@ -17,6 +17,7 @@ from prep.buckets.bins import NO_BIN
 from prep.buckets.estimate import BucketOptions, Estimate, Lengths, estimate
 from prep.core.errors import PrepError
 from prep.core.settings import Settings
+from prep.core.validation import first_mistake
 from prep.guard.files import OutputFile
 from prep.nemo.config import Budget, TrainingConfig, batch_sizes, nemo_settings
 from prep.store.versions import Version
@@ -118,9 +119,7 @@ def _validated(kind: type[Options], options: Mapping[str, Any]) -> Options:
     try:
         return kind.model_validate({name: value for name, value in options.items() if name in kind.model_fields})
     except ValidationError as error:
-        mistake = error.errors()[0]
-        flag = f"--{str(mistake['loc'][0]).replace('_', '-')}: " if mistake["loc"] else ""
-        raise PrepError(f"{flag}{mistake['msg'].removeprefix('Value error, ')}.") from None
+        raise PrepError(first_mistake(error, kind, key=lambda keys: f"--{keys[0].replace('_', '-')}")) from None
 
 
 def _cautions(found: Estimate, sizes: list[int] | None, others: Lengths | None) -> list[str]:

@@ -32,6 +32,7 @@ from prep.store.disk import working_in
 from prep.store.publish import REPORT, publish
 from prep.store.refs import Refs
 from prep.store.secrets import redacted_column
+from prep.store.version_info import BuildInfo, FindingCounts, SplitSummary
 from prep.store.versions import Version
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class Result:
     name: str
     version: str
     path: Path
-    splits: Mapping[str, Mapping[str, Any]]
+    splits: Mapping[str, SplitSummary]
     """For each split: `training`, `read`, `kept`, `rejected`, `seconds` and `reasons`."""
     decoded: Mapping[str, int]
     """The rows whose `audio` and `video` this run really decoded."""
@@ -57,7 +58,7 @@ class Result:
     new: bool
     """False if the store already held this version."""
     preview: bool
-    findings: Mapping[str, int] | None
+    findings: FindingCounts | None
     """For each check that ran, the rows that it flagged. None if the checks failed to run."""
     report: Path
     exports: Sequence["Export"] = ()
@@ -116,14 +117,15 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
             redacted_files(ledger.files, pipeline.secrets),
         )
         ledger.notes[:] = [redacted(note, secrets) for note in ledger.notes]
-        info: dict[str, Any] = {
+        resolved = pipeline.resolved()
+        info: BuildInfo = {
             "splits": splits,
             "sample_rate": rows[columns.SAMPLE_RATE][0].as_py() if columns.SAMPLE_RATE in rows.column_names else None,
             "notes": ledger.notes,
-            "pipeline": pipeline.resolved(),
+            "pipeline": resolved,
             "inputs": reading.inputs,
+            "measurements": measurements_digest(rows, rejected, resolved),
         }
-        info["measurements"] = measurements_digest(rows, rejected, info["pipeline"])
         draw = partial(draw_report, rows, rejected, info, ledger, cache.packs)
         record = partial(recorder.record, scratch, preview)
         version, is_new = publish(refs, cache, rows, rejected, files, info, preview, draw, record)

@@ -5,7 +5,7 @@ A large table is mapped from disk. In memory the ledger holds nine bytes a row: 
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from prep.runner.rejections import RejectedRows, as_column, as_mask, count_value
 from prep.sources.ids import make_unique
 from prep.sources.tabular.column_types import ColumnTypes
 from prep.sources.tabular.tables import Column, by_name, with_column
+from prep.store.version_info import SplitSummary
 
 
 def _with_columns(rows: pa.Table, written: Mapping[str, Column]) -> pa.Table:
@@ -155,8 +156,8 @@ class Ledger:
         """The lines of rejected.jsonl, in manifest order."""
         return self.rejections.table()
 
-    def summary(self) -> dict[str, dict[str, Any]]:
-        summary = {}
+    def summary(self) -> dict[str, SplitSummary]:
+        summary: dict[str, SplitSummary] = {}
         wanted = [name for name in (columns.TRAINING, columns.DURATION) if name in self.rows.column_names]
         for split in self._splits:
             rows = self.rows.select(wanted).filter(pc.equal(self.rows[columns.SPLIT], split))

@@ -6,12 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from prep.checks import REVISION
+from prep.checks import revision
 from prep.core import columns
 from prep.report.findings import BINS_FILE, ctc_frames, examine, tokenizer_types
 from prep.runner.ledger import Ledger
 from prep.store.identity import version_id
 from prep.store.references import read_array
+from prep.store.version_info import BuildInfo, ReportInfo
 
 _PLACES = (".file", "_file", ".member", ".line")
 
@@ -20,20 +21,20 @@ def measurements_digest(rows: pa.Table, rejected: pa.Table, pipeline: Mapping[st
     """A hash of what the report depends on and the version's id does not, such as a manifest's stated durations."""
     names = [name for name in rows.column_names if columns.is_detail(name) and not name.endswith(_PLACES)]
     details = rows.select(names).rename_columns([f"_{name}" for name in names])
-    return version_id(details, rejected.slice(0, 0), {"checks": str((REVISION, ctc_frames(pipeline))).encode()})
+    return version_id(details, rejected.slice(0, 0), {"checks": str((revision(), ctc_frames(pipeline))).encode()})
 
 
 def draw_report(
-    rows: pa.Table, rejected: pa.Table, info: Mapping[str, Any], ledger: Ledger, packs: Path, title: str
-) -> tuple[bytes, dict[str, Any]]:
+    rows: pa.Table, rejected: pa.Table, info: BuildInfo, ledger: Ledger, packs: Path, title: str
+) -> tuple[bytes, ReportInfo]:
     """The page, and what to add to version.json. A fault here must not cost the version."""
     from prep.report.page import draw_failure, draw_page
 
-    added: dict[str, Any] = {"findings": None}
+    added: ReportInfo = {"findings": None}
     try:
         report = examine(title, rows, rejected, info, ledger.files.get(BINS_FILE), tokenizer_types(ledger.files))
         added["findings"] = report.counts()
         return draw_page(report, lambda row, column: read_array(rows[column][row].as_py(), packs)), added
     except Exception as error:
         ledger.notes.append(f"The report could not be drawn, and the next run will try again: {error!r}")
-        return draw_failure(title, ledger.notes[-1]), added | {"measurements": None}
+        return draw_failure(title, ledger.notes[-1]), {**added, "measurements": None}

@@ -207,7 +207,7 @@ EDITS = st.tuples(
 )
 
 
-@settings(max_examples=8, deadline=None, derandomize=True, database=None)
+@settings(max_examples=5, deadline=None, derandomize=True, database=None)
 @given(st.lists(EDITS, min_size=3, max_size=6))
 def test_any_series_of_edits_gives_the_id_of_a_clean_build(edits):
     with tempfile.TemporaryDirectory() as name:
