@@ -1,3 +1,4 @@
+from . import train as train
 from .api.load import load as load
 from .api.running import run as run
 from .api.sync import pull as pull
@@ -10,6 +11,8 @@ from .core.errors import PrepError as PrepError
 from .core.errors import Unreadable as Unreadable
 from .core.extractors import Extracted as Extracted
 from .core.extractors import RowExtractor as RowExtractor
+from .core.segments import Cutter as Cutter
+from .core.segments import Merger as Merger
 from .core.settings import PipelinePath as PipelinePath
 from .core.steps import Filter as Filter
 from .core.steps import Outcome as Outcome
@@ -21,3 +24,4 @@ from .export.shards import Shard as Shard
 from .export.writing import Export as Export
 from .export.writing import export_version as export_version
 from .runner.build import Result as Result
+from .store.sync.remote import Transfer as Transfer

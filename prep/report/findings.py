@@ -111,8 +111,8 @@ class Report:
     passed: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """Checks that could not run, and what each lacked."""
-    broken: list[str] = field(default_factory=list)
-    """Checks of plug-ins that raised an error."""
+    broken: dict[str, str] = field(default_factory=dict)
+    """Checks of plug-ins that raised an error, with what happened."""
     gaps: list[str] = field(default_factory=list)
     """What kept some of a manifest from being checked. It counts as an error."""
 
@@ -265,7 +265,7 @@ def examine(
         try:
             finding = check.find(corpus)
         except PluginError as error:
-            report.broken.append(name)
+            report.broken[name] = str(error)
             notes.append(str(error))
             continue
         notes += filter(None, [finding.note])

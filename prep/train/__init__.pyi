@@ -9,4 +9,6 @@ from .evaluation import evaluate as evaluate
 from .networks.audio_visual import AudioVisualCtc as AudioVisualCtc
 from .networks.group_norm import ignore_padding as ignore_padding
 from .networks.hubert import HubertForMaskedPrediction as HubertForMaskedPrediction
+from .scores import Scores as Scores
+from .training import Trained as Trained
 from .training import train as train

@@ -96,10 +96,8 @@ def test_a_package_adds_one_of_each_kind(acme, tmp_path):
     stages.append({"drop_flagged": {"checks": "shouting"}})
     write(tmp_path, **settings)
     made = json.loads(prep("run", "--workers", 0, "--fail-on", "warning", "--json").stdout)
-    assert [(line["source"][-1], line["reason"]) for line in rejected(made["path"]).values()] == [
-        ("4", "malformed"),
-        ("2", "shouting"),
-    ]
+    lost = {line["source"][-1]: line["reason"] for line in rejected(made["path"]).values()}
+    assert lost == {"2": "shouting", "4": "malformed"}
     assert prep("export", "out", "--format", "text").returncode == 0
     assert (tmp_path / "out/train.txt").read_text() == "call [masked]\ngo on\n"
     assert "mask_words: Replace the words that a file lists. (from prep-acme 1.0)" in prep("stages").stdout

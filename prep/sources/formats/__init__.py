@@ -76,8 +76,8 @@ def load_format(name: str) -> Format:
 
 
 def layouts() -> tuple[str, ...]:
-    """The formats that know their own files: the built-in ones, and then plug-ins."""
-    return (*LAYOUTS, *FORMATS.plugins())
+    """The formats that know their own files: plug-ins first, since some built-in ones go by a few lines of text."""
+    return (*FORMATS.plugins(), *LAYOUTS)
 
 
 def recognise(probe: "Probe", among: Sequence[str] | None = None) -> str | None:
