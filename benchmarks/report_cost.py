@@ -45,7 +45,8 @@ started, spent = time.perf_counter(), []
 from prep.core.arrow_start import start_arrow_without_pandas
 from prep.cli import main
 start_arrow_without_pandas()
-from prep.runner import build, reporting
+from prep.runner import build
+from prep.runner.plan import NoteMojibake
 
 def clocked(owner, name):
     def call(*arguments, inner=getattr(owner, name)):
@@ -56,7 +57,7 @@ def clocked(owner, name):
     setattr(owner, name, call)
 
 clocked(build, "draw_report"), clocked(build, "measurements_digest")
-clocked(reporting._NoteMojibake, "run")
+clocked(NoteMojibake, "run")
 atexit.register(lambda: print(sum(spent), time.perf_counter() - started))
 main()
 """

@@ -72,7 +72,7 @@ def batches(folder: Path, rank: int = 0) -> list[dict]:
 
 def run(pipeline: Path, name: str, stop_at: int | None = None, **settings: object) -> Trained:
     overrides = {f"train.{key}": value for key, value in {"output": f"runs/{name}", **settings}.items()}
-    return train(pipeline, overrides=overrides, stop_at=stop_at, say=lambda note: None)
+    return train(pipeline, overrides=overrides, stop_at=stop_at)
 
 
 def check_training(pipeline: Path, precision: str, steps: int) -> Trained:

@@ -1,7 +1,6 @@
 """Writing a single file: whole or not at all, and over nothing but the same command's unchanged output."""
 
 import csv
-import fcntl
 import json
 import os
 import re
@@ -16,6 +15,7 @@ from prep.core.errors import PrepError
 from prep.core.settings import on_this_machine
 from prep.guard.places import check_place, real
 from prep.guard.readers import check_not_read, check_unread, stores_of
+from prep.io.locks import lock
 from prep.io.outputs import LEDGER, Entry, Written, checksum, command_by_content, read_ledger
 from prep.store.disk import commit
 
@@ -181,7 +181,7 @@ def drafting(target: Path) -> Iterator[Path]:
         with open(draft, "a+b", opener=_without_following) as held:
             # Some cluster file systems have no locks.
             with suppress(OSError):
-                fcntl.flock(held, fcntl.LOCK_EX)
+                lock(held)
             # A command that held the lock before has renamed or deleted the file that was waited for.
             if not _is_at(draft, held):
                 continue

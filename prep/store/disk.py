@@ -1,15 +1,14 @@
 """Writing so that a crash leaves either the whole of something or none of it."""
 
-import fcntl
 import os
 import re
 import shutil
-import sys
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from prep.io.locks import locked
 from prep.io.outputs import checksum
 
 
@@ -60,28 +59,13 @@ def replace_bytes(path: Path, data: bytes | memoryview, scratch: Path) -> None:
 
 
 @contextmanager
-def locked(
-    path: Path, operation: int = fcntl.LOCK_EX, waiting_for: str | None = None, mode: str = "a+b"
-) -> Iterator[None]:
-    """The kernel drops the lock when its holder dies, so none is ever stale."""
-    with open(path, mode) as file:
-        try:
-            fcntl.flock(file, operation | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if operation & fcntl.LOCK_NB:
-                raise
-            if waiting_for:
-                print(f"Waiting for {waiting_for} to finish.", file=sys.stderr, flush=True)
-            fcntl.flock(file, operation)
-        yield
-
-
-@contextmanager
 def looking_at(store: Path) -> Iterator[None]:
     """Keep whatever takes from a store away while it is read. This writes nothing, so the store may be read-only."""
     with ExitStack() as stack:
         with suppress(OSError):
-            stack.enter_context(locked(store / "lock", fcntl.LOCK_SH, f"the upkeep in {store}", "rb"))
+            stack.enter_context(
+                locked(store / "lock", shared=True, waiting_for=f"the maintenance in {store}", create=False)
+            )
         yield
 
 
@@ -96,11 +80,11 @@ def working_in(store: Path, alone: bool = False) -> Iterator[Path]:
     # The user may have a folder called tmp here too, so ours have names that nothing else has.
     folder = parent / f"prep-{unique_name()}"
     with ExitStack() as stack:
-        operation, other = (fcntl.LOCK_EX, "the builds") if alone else (fcntl.LOCK_SH, "the upkeep")
-        stack.enter_context(locked(store / "lock", operation, f"{other} in {store}"))
+        other = "the builds" if alone else "the maintenance"
+        stack.enter_context(locked(store / "lock", shared=not alone, waiting_for=f"{other} in {store}"))
         with locked(parent / "lock"):
             for left in parent.glob("prep-" + "[0-9a-f]" * 32):
-                with suppress(OSError), locked(left / "lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
+                with suppress(OSError), locked(left / "lock", wait=False):
                     shutil.rmtree(left)
             folder.mkdir()
             stack.enter_context(locked(folder / "lock"))

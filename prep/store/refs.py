@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from prep.core.errors import PrepError, suggest
-from prep.store.disk import locked, replace_bytes
+from prep.io.locks import locked
+from prep.store.disk import replace_bytes
 from prep.store.names import is_name
 from prep.store.versions import Version
 

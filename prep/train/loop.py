@@ -1,7 +1,7 @@
 """One run of an objective on CPUs or GPUs."""
 
+import logging
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -11,7 +11,7 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 from transformers import TrainingArguments
 from transformers.integrations import TensorBoardCallback
-from transformers.utils import logging
+from transformers.utils.logging import disable_progress_bar
 
 from prep.train.data.batching import make_loader
 from prep.train.data.loader import Loader
@@ -20,6 +20,7 @@ from prep.train.outputs import TENSORBOARD, steps_in
 from prep.train.settings import TrainSettings
 from prep.train.trainer import ObjectiveTrainer, Sealer, Stopper, TerminalLog
 
+_log = logging.getLogger(__name__)
 _CUDA_WORKERS = 2
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -49,7 +50,7 @@ def run_loop(
 ) -> dict[str, Any]:
     """Train, save and score. Returns what the run adds to a `Trained`."""
     folder, stopper = Path(arguments.output_dir), Stopper(stop_at)
-    logging.disable_progress_bar()
+    disable_progress_bar()
     trainer = ObjectiveTrainer(objective, loader, arguments, settings.log_batches)
     for callback in (stopper, Sealer(settings.keep_checkpoints), TerminalLog()):
         trainer.add_callback(callback)
@@ -96,7 +97,7 @@ def _stopping_gently(stopper: Stopper) -> Iterator[None]:
     def ask(number: int, frame: Any) -> None:
         stopper.asked = True
         signal.signal(number, before[signal.Signals(number)])
-        print("Stopping after this step, with a checkpoint.", file=sys.stderr, flush=True)
+        _log.warning("Stopping after this step, with a checkpoint.")
 
     for number in before:
         signal.signal(number, ask)

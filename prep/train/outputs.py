@@ -1,10 +1,9 @@
 """A run's folder: whose it is, where to resume, and what came of it."""
 
-import fcntl
 import json
+import logging
 import re
 import shutil
-import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,13 +14,15 @@ from prep.core.redaction import without_secret_options
 from prep.guard.listing import files_in, foreign_file, list_files
 from prep.guard.places import check_place, free_name
 from prep.guard.readers import check_unread, reader_of
+from prep.io.locks import locked
 from prep.io.outputs import TRAINING_RECORD, is_litter, is_training_run
-from prep.store.disk import locked, replace_bytes, sync
+from prep.store.disk import replace_bytes, sync
 from prep.text.tokenizers.base import json_file
 
 RECORD = TRAINING_RECORD
 TENSORBOARD = "tensorboard"
 BATCH_LOG = "batches-{}.jsonl"
+_log = logging.getLogger(__name__)
 _SEAL = "complete"
 _UNFINISHED = re.compile("[0-9a-f]{32}")
 # What the end of a run writes.
@@ -29,7 +30,6 @@ _SAVED = re.compile(
     r"(\w+_)?config\.json|model.*\.safetensors.*|training_args\.bin|eval-.*\.jsonl|audio_visual\.json|"
     r"tokenizer(\.\w+)?|vocab\.\w+|merges\.txt|(special_tokens_map|added_tokens|normalizer|prep)\.json"
 )
-_AT_ONCE = fcntl.LOCK_EX | fcntl.LOCK_NB
 
 
 def check_output(folder: Path, stores: Collection[Path] = ()) -> None:
@@ -85,7 +85,7 @@ class Output:
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             try:
-                stack.enter_context(locked(self.folder.with_name(f".{self.folder.name}.lock"), _AT_ONCE))
+                stack.enter_context(locked(self.folder.with_name(f".{self.folder.name}.lock"), wait=False))
             except BlockingIOError:
                 raise PrepError(f"Another `prep train` is writing to {self.folder}.") from None
             notes = []
@@ -155,7 +155,7 @@ def seal(checkpoint: Path, keep: int) -> None:
             (old / _SEAL).unlink()
             shutil.rmtree(old)
         elif old == surplus[-1]:
-            print(f"Note: {old} is kept, because {cause}.", file=sys.stderr)
+            _log.warning("Note: %s is kept, because %s.", old, cause)
 
 
 def _reason_to_keep(checkpoint: Path) -> str | None:

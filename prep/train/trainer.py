@@ -1,8 +1,8 @@
 """Transformers' `Trainer`, on our batches and with our scores."""
 
 import json
+import logging
 import math
-import sys
 import time
 from collections.abc import Iterator
 from datetime import timedelta
@@ -21,6 +21,8 @@ from prep.train.outputs import BATCH_LOG, seal
 from prep.train.scores import Scores
 
 _LEAST_LOSS_SCALE = 1e-4  # where fairseq gives up too
+
+_log = logging.getLogger(__name__)
 
 
 class Meter:
@@ -74,7 +76,7 @@ class ObjectiveTrainer(Trainer):
         if self._batch_log:
             line = {"step": self.state.global_step + 1, "ids": inputs["ids"], "loss": output["loss"].item()}
             with open(self._batch_log, "a") as file:
-                print(json.dumps(line), file=file)
+                file.write(json.dumps(line) + "\n")
         return output["loss"]
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
@@ -175,7 +177,7 @@ class Sealer(TrainerCallback):
 
 
 class TerminalLog(TrainerCallback):
-    """A line on standard error for each entry of the log."""
+    """Logs a line for each entry of the Trainer's history."""
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **others: Any) -> None:
         self._started, self._first_step = time.monotonic(), state.global_step
@@ -184,7 +186,7 @@ class TerminalLog(TrainerCallback):
         # On a CPU, the first entry can be ten minutes away.
         if state.is_world_process_zero and state.global_step == self._first_step + 1 and not control.should_log:
             took = f"took {time.monotonic() - self._started:.1f} s on {args.device.type}"
-            print(f"The first step {took}. A line follows every {args.logging_steps:,} steps.", file=sys.stderr)
+            _log.info(f"The first step {took}. A line follows every {args.logging_steps:,} steps.")
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **others: Any) -> None:
         if not state.is_world_process_zero or "train_runtime" in logs:
@@ -199,4 +201,4 @@ class TerminalLog(TrainerCallback):
             parts += [f"{timedelta(seconds=round(left))} left"]
         else:
             parts += [f"{name} {value:.2%}" for name, value in logs.items() if name.startswith("eval_")]
-        print("  ".join(parts), file=sys.stderr, flush=True)
+        _log.info("  ".join(parts))

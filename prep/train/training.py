@@ -1,7 +1,7 @@
 """`prep train`: from a pipeline file to a trained model."""
 
+import logging
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -14,9 +14,9 @@ from prep.core import columns
 from prep.core.errors import PrepError, suggest
 from prep.core.redaction import without_secret_options
 from prep.guard.places import check_store
+from prep.io.locks import locked
 from prep.models.pretrained import model_digest, model_folder, need_train_extra
 from prep.runner import build
-from prep.store.disk import locked
 from prep.store.versions import Version
 from prep.train.evaluation import explaining_full_memory, held_out_splits
 from prep.train.outputs import Output, check_output, steps_in
@@ -25,7 +25,7 @@ from prep.train.settings import INCIDENTAL, TrainSettings
 if TYPE_CHECKING:
     from prep.train.objectives.base import Objective
 
-_STAGE_FOR = {columns.AUDIO: "load_audio", columns.VIDEO: "load_video", columns.LABELS: "tokenize"}
+_log = logging.getLogger(__name__)
 _LIBRARIES = ("torch", "transformers", "accelerate", "tensorboard", "torchvision", "jieba")
 
 
@@ -62,11 +62,10 @@ def train(
     overrides: Mapping[str, Any] | None = None,
     stop_at: int | None = None,
     restart: bool = False,
-    say: Callable[[str], None] = lambda message: print(message, file=sys.stderr),
 ) -> Trained:
     """Build or reuse the pipeline's version and train on it, or go on from where the same run stopped.
 
-    `output`, `workers` and `overrides` are those of `prep.run`. `say` gets the notes.
+    `output`, `workers` and `overrides` are those of `prep.run`.
     """
     loaded = load_pipeline(Path(pipeline), overrides)
     settings = _read_settings(loaded)
@@ -77,7 +76,6 @@ def train(
     check_store(store)
     start, config = _starting_point(loaded, settings, folder)
     processes, is_first = int(os.environ.get("WORLD_SIZE", 1)), is_first_process()
-    say = say if is_first else lambda message: None
 
     # Processes take turns, so that one decodes and the others find its work. No collective can time out meanwhile.
     store.mkdir(parents=True, exist_ok=True)
@@ -111,10 +109,11 @@ def train(
         notes = [*built.notes, *objective.notes]
         if columns.WEIGHT in objective.rows.table.column_names:
             notes.append("The sources' weights are not used: every row comes once in each epoch.")
-        for note in notes:
-            say(f"Note: {note}")
-        rows = objective.rows
-        say(f"Training on {version.name}@{version.id}: {len(rows):,} rows, {rows.seconds.sum() / 3600:,.3f} hours.")
+        if is_first:
+            for note in notes:
+                _log.warning("Note: %s", note)
+            rows, hours = len(objective.rows), objective.rows.seconds.sum() / 3600
+            _log.info(f"Training on {version.name}@{version.id}: {rows:,} rows, {hours:,.3f} hours.")
         return objective
 
     if settings.on_ipu:
@@ -125,8 +124,8 @@ def train(
         adapt_config(config, settings)
     with _hub_token(settings):
         if settings.on_ipu:
-            return replace(trained, **train_on_ipu(make_objective(), settings, out, say))
-        return replace(trained, **_train_here(make_objective, settings, out, eval_split is not None, stop_at, say))
+            return replace(trained, **train_on_ipu(make_objective(), settings, out))
+        return replace(trained, **_train_here(make_objective, settings, out, eval_split is not None, stop_at))
 
 
 @contextmanager
@@ -154,7 +153,6 @@ def _train_here(
     out: Output,
     evaluates: bool,
     stop_at: int | None,
-    say: Callable[[str], None],
 ) -> dict[str, Any]:
     from accelerate.utils import gather_object
 
@@ -171,10 +169,10 @@ def _train_here(
         raise PrepError("The processes see different data or checkpoints. All must share the corpus and `output`.")
     with ExitStack() as stack:
         for note in stack.enter_context(out.claimed()) if arguments.should_save else ():
-            say(f"Note: {note}")
+            _log.warning("Note: %s", note)
         arguments.distributed_state.wait_for_everyone()
-        if checkpoint:
-            say(f"Resuming after step {steps_in(checkpoint):,}.")
+        if checkpoint and is_first_process():
+            _log.info(f"Resuming after step {steps_in(checkpoint):,}.")
         with explaining_full_memory("Set `checkpoint_activations`, or lower `batch_seconds` and raise `accumulate`."):
             result = run_loop(objective, loader, settings, arguments, checkpoint, stop_at)
         if result["finished"] and arguments.should_save:
@@ -192,8 +190,9 @@ def _read_settings(pipeline: Pipeline) -> TrainSettings:
         columns.LABELS: settings.objective != "hubert",
     }
     written = {column for entry in pipeline.entries for part in entry.step.parts() for column in part.writes()}
-    for column, stage in _STAGE_FOR.items():
-        if needs[column] and column not in written:
+    for column, is_needed in needs.items():
+        if is_needed and column not in written:
+            stage = columns.WRITTEN_BY[column]
             raise document.error(["train", "objective"], f"{settings.objective} needs the stage {stage}.")
     named = {"splits": settings.splits, "eval_split": {settings.eval_split} - {"auto", None}}
     for key, splits in named.items():

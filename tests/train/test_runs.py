@@ -57,9 +57,10 @@ def test_a_resumed_run_is_the_unbroken_one(tmp_path, objective):
     assert seen[:7] != seen[7:]
 
 
-def test_the_first_step_is_announced_long_before_the_first_entry_of_the_log(tmp_path, capsys):
+def test_the_first_step_is_announced_long_before_the_first_entry_of_the_log(tmp_path, caplog):
+    caplog.set_level("INFO", "prep")
     run(clips_pipeline(tmp_path), steps=3, log_every=25)
-    assert capsys.readouterr().err.count("on cpu. A line follows every 25 steps.") == 1
+    assert caplog.text.count("on cpu. A line follows every 25 steps.") == 1
 
 
 def test_a_signal_or_a_crash_loses_nothing(tmp_path, monkeypatch):

@@ -1,7 +1,6 @@
 """The folder that an export ends in. It appears whole, and only files that an export wrote are ever replaced."""
 
 import ctypes
-import fcntl
 import json
 import os
 import shutil
@@ -14,6 +13,7 @@ from prep.core.errors import PrepError
 from prep.guard.listing import files_in, foreign_file, list_files, read_listing
 from prep.guard.places import check_place, real
 from prep.guard.readers import Scanned, check_unread, stores_of
+from prep.io.locks import lock
 from prep.io.outputs import Written, is_litter
 from prep.io.remote.unfinished import RECORD
 from prep.store.disk import sync
@@ -81,10 +81,10 @@ def drafting(out: Path, shown: Path | None = None) -> Iterator[None]:
     """Hold an empty draft folder. It is locked while in use, so that what a killed export left can be cleared."""
     scratch = draft_folder(out).parent
     scratch.mkdir(parents=True, exist_ok=True)
-    lock = os.open(scratch, os.O_RDONLY | os.O_NOFOLLOW)
+    held = os.open(scratch, os.O_RDONLY | os.O_NOFOLLOW)
     try:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            lock(held, wait=False)
         except BlockingIOError:
             cause = f"Another export is writing {shown or out}. Wait for it, or choose another folder."
             raise PrepError(cause) from None
@@ -96,7 +96,7 @@ def drafting(out: Path, shown: Path | None = None) -> Iterator[None]:
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     finally:
-        os.close(lock)
+        os.close(held)
 
 
 class Folder:

@@ -3,11 +3,11 @@
 import base64
 import errno
 import hashlib
+import logging
 import math
 import os
 import random
 import re
-import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Sequence
@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from prep.core.addresses import SCHEMES, unsupported, without_secrets
 from prep.core.errors import PrepError
 
+_log = logging.getLogger(__name__)
 T = TypeVar("T")
 Item = TypeVar("Item")
 
@@ -101,7 +102,7 @@ def _tell_of_waiting(url: str, cause: str) -> None:
     global _told_at
     if time.monotonic() - _told_at > 60:
         _told_at = time.monotonic()
-        print(f"Still trying to reach {url!r}: {cause}.", file=sys.stderr, flush=True)
+        _log.warning("Still trying to reach %r: %s.", url, cause)
 
 
 def _patience() -> float:

@@ -1,6 +1,5 @@
 """An object as a file that is read by range."""
 
-import fcntl
 import hashlib
 import io
 import os
@@ -11,6 +10,7 @@ from typing import Any, BinaryIO, cast
 import xxhash
 
 from prep.core.settings import user_cache
+from prep.io.locks import locked
 from prep.io.remote import objects
 from prep.io.remote.client import Changed, RemoteError, is_s3, request
 
@@ -121,8 +121,7 @@ def cache_path(kind: str, *key: object) -> Path:
 def mirror(url: str) -> Path:
     """A copy on this machine, for a format that has no index to read by. It is fetched once for each ETag."""
     path = cache_path("copies", url, objects.stat(url))
-    with open(path.with_suffix(".lock"), "ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(path.with_suffix(".lock")):
         if not path.exists():
             with open(path.with_suffix(".partial"), "wb") as file:
                 download(url, file)

@@ -1,12 +1,12 @@
 """Training on Graphcore's IPUs, whose libraries cannot share this environment: write a job, and run it in theirs."""
 
 import json
+import logging
 import os
 import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,8 @@ _WEIGHT_NORM = {"parametrizations.weight.original0": "weight_g", "parametrizatio
 _NEWER = ("dtype", "transformers_version", "_name_or_path", "architectures")
 _RESULT = "run/result.json"
 
+_log = logging.getLogger(__name__)
+
 
 def adapt_config(config: Any, settings: TrainSettings) -> None:
     """Before the model is made, so that it is saved and scored with the epsilon that it was trained with."""
@@ -42,7 +44,7 @@ def adapt_config(config: Any, settings: TrainSettings) -> None:
         config.layer_norm_eps = _HALF_EPSILON
 
 
-def train_on_ipu(objective: Objective, settings: TrainSettings, out: Output, say: Callable[[str], None]) -> dict:
+def train_on_ipu(objective: Objective, settings: TrainSettings, out: Output) -> dict:
     assert isinstance(objective, CtcObjective)
     config, python, job = objective.model.config, settings.ipu.python, out.folder / "ipu"
     if config.model_type not in _CLASSES or getattr(config, "conv_pos_batch_norm", False):
@@ -51,17 +53,19 @@ def train_on_ipu(objective: Objective, settings: TrainSettings, out: Output, say
         raise PrepError(f"train.ipu.python: {python} is not a program. Name the Python of a Poplar environment.")
     objective.rows.refuse_longer(objective.rows.seconds, settings.padding.seconds, "padding", "padding: {seconds: %d}")
     if config.feat_extract_norm == "group":
-        say("Note: This model's group norm will see the padding on an IPU. A layer-norm model would not.")
+        _log.warning("Note: This model's group norm will see the padding on an IPU. A layer-norm model would not.")
 
     with out.claimed() as notes:
         for note in notes:
-            say(f"Note: {note}")
+            _log.warning(f"Note: {note}")
         if not (job / _RESULT).is_file():
-            _write_launcher(job, say)
+            _write_launcher(job)
             _write_job(job, objective, settings, out.identity)
             command = [str(python or "python"), str(job / "launcher.py")]
             if python is None:
-                say(f"In a Poplar environment, run: {shlex.join(command)}\nThen run this again to collect the model.")
+                _log.warning(
+                    f"In a Poplar environment, run: {shlex.join(command)}\nThen run this again to collect the model."
+                )
                 return {}
             if status := subprocess.run(command, stdout=sys.__stderr__, check=False).returncode:
                 raise PrepError(f"The launcher failed with status {status}. To run it again: {shlex.join(command)}")
@@ -70,12 +74,12 @@ def train_on_ipu(objective: Objective, settings: TrainSettings, out: Output, say
     return result
 
 
-def _write_launcher(job: Path, say: Callable[[str], None]) -> None:
+def _write_launcher(job: Path) -> None:
     """A launcher that was edited is moved aside."""
     job.mkdir(exist_ok=True)
     launcher, ours = job / "launcher.py", Path(__file__).with_name("launcher.py").read_bytes()
     if launcher.exists() and launcher.read_bytes() != ours:
-        say(f"Note: launcher.py differed from prep's, and is now {launcher.rename(free_name(launcher))}.")
+        _log.warning(f"Note: launcher.py differed from prep's, and is now {launcher.rename(free_name(launcher))}.")
     launcher.write_bytes(ours)
 
 
