@@ -1,7 +1,6 @@
 """A batch sampler on length bins, for PyTorch's `DataLoader(batch_sampler=...)`. It imports no torch."""
 
 import heapq
-import json
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 from prep.buckets.bins import NO_BIN, Bins, rows_within
 from prep.buckets.estimate import BINS_FILE, MAX_BINS, BucketOptions, Lengths, histogram_of, least_padding
 from prep.buckets.histogram import spread_evenly
+from prep.buckets.saved import SavedBins
 from prep.buckets.units import audio_tokens
 from prep.core import columns
 from prep.core.errors import PrepError
@@ -104,12 +104,9 @@ class BucketBatchSampler:
             raise PrepError(f"{found.name}@{found.id} has no durations to batch by. Add load_audio to its pipeline.")
         options.setdefault("evaluation", not found.splits[split]["training"])
         if "bins" not in options and (found.path / BINS_FILE).is_file():
-            saved = json.loads((found.path / BINS_FILE).read_bytes())
-            # Caps on audio plus text say nothing about seconds.
-            if not saved["measure_total_length"] or np.ndim(saved["bins"]) == 2:
-                in_tokens = saved["unit"] == "tokens"
-                options["bins"] = sorted(saved["bins"])
-                options["token_seconds"] = saved["token_equivalent_duration"] if in_tokens else None
+            saved = SavedBins.parse((found.path / BINS_FILE).read_bytes(), found.path / BINS_FILE)
+            if saved.caps_audio:
+                options |= {"bins": saved.bins.as_list(), "token_seconds": saved.token_seconds}
         if np.ndim(options.get("bins", [])) == 2 and columns.LABELS in rows.column_names:
             labels = pc.list_value_length(rows[columns.LABELS]).fill_null(0).to_numpy()
         return cls(rows[columns.DURATION].to_numpy(), labels, budget=batch_seconds, **options)
