@@ -4,7 +4,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from remote.seaweed import Proxy, environment, seaweed
+from remote.seaweed import Proxy, environment, moto, seaweed
 
 from prep.io.remote import client, objects
 
@@ -38,11 +38,9 @@ class Bucket:
 
 @pytest.fixture(scope="package")
 def server(tmp_path_factory):
-    if not shutil.which("weed"):
-        pytest.skip("SeaweedFS's `weed` is not on PATH")
     from botocore.session import Session
 
-    with seaweed() as upstream, Proxy(upstream) as direct, Proxy(upstream) as proxy:
+    with (seaweed if shutil.which("weed") else moto)() as upstream, Proxy(upstream) as direct, Proxy(upstream) as proxy:
         variables = environment(proxy.endpoint, tmp_path_factory.mktemp("home"))
         with pytest.MonkeyPatch.context() as patch:
             _isolate(patch, variables)
@@ -81,7 +79,14 @@ def impatient(proxy, monkeypatch):
 
 
 @pytest.fixture
-def sign_in(proxy, monkeypatch):
+def checking_server():
+    """For a test that needs the server to verify credentials or checksums."""
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS's `weed` is not on PATH, and moto verifies no credentials or checksums")
+
+
+@pytest.fixture
+def sign_in(checking_server, proxy, monkeypatch):
     def sign_in(key, secret):
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", key)
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", secret)

@@ -1,4 +1,4 @@
-"""A real S3 server, SeaweedFS, and a proxy on loopback that records requests to it and spoils some."""
+"""Two S3 servers, SeaweedFS and moto, and a proxy on loopback that records requests to one and spoils some."""
 
 import http.client
 import json
@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -67,10 +68,25 @@ def seaweed():
         for part, port in zip(ports[1::2], numbers[1::2], strict=True):
             # It leaves these behind, and has no option to put them elsewhere.
             stack.callback(Path(f"/tmp/seaweedfs{part.partition('.')[0]}-grpc-{port}.sock").unlink, missing_ok=True)
-        log = stack.enter_context(open(folder / "log", "wb"))
         # It would make seven volumes, and stall for ten seconds after the first.
-        variables = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-        server = stack.enter_context(subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log))
+        yield stack.enter_context(_serving(command, folder, {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}))
+
+
+@contextmanager
+def moto():
+    """Yields the Unix socket of an imitation of S3, which pip can install."""
+    with tempfile.TemporaryDirectory(prefix="moto") as name:
+        command = [sys.executable, "-m", "moto.server", f"--host=unix://{name}/s3.sock"]
+        with _serving(command, Path(name), environment("", name)) as upstream:
+            yield upstream
+
+
+@contextmanager
+def _serving(command, folder, variables):
+    with ExitStack() as stack:
+        log = stack.enter_context(open(folder / "log", "wb"))
+        options = {"cwd": folder, "env": os.environ | variables, "stdout": log, "stderr": log}
+        server = stack.enter_context(subprocess.Popen(command, **options))
         stack.callback(server.kill)
         deadline = time.monotonic() + 90
         while not (folder / "s3.sock").exists():

@@ -74,6 +74,7 @@ def test_an_outage_inside_an_archive_is_never_taken_for_damage(version, bucket, 
     assert (skip > 0, fault.hits, result.splits["train"]["kept"]) == (True, 0, 6)
 
 
+@pytest.mark.usefixtures("checking_server")
 def test_only_a_change_is_redone_and_nothing_old_stays(version, bucket, proxy, tmp_path):
     faults = [proxy.spoil(r"PUT .*\.wav", kind, times=1) for kind in ("busy", "reset", "flipped")]
     assert export(version, f"{bucket.url}/out", workers=2).new

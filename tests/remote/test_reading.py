@@ -96,12 +96,12 @@ def test_an_outage_stops_the_run_and_costs_no_row(manifest, local, proxy, impati
     assert run(tmp_path, manifest).version == local[1].version
 
 
-def test_a_long_wait_is_told_once(manifest, proxy, tmp_path, monkeypatch, capsys):
+def test_a_long_wait_is_told_once(manifest, proxy, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("prep.io.remote.client._QUIET_PAUSE", 0)
     monkeypatch.setattr("prep.io.remote.client._told_at", -1e9)
     proxy.spoil(r"GET .*train\.jsonl", "broken", times=2)
     run(tmp_path, manifest, stages=[])
-    told = capsys.readouterr().err
+    told = caplog.text
     assert (told.count("Still trying"), KEY in told) == (1, False)
 
 
@@ -211,7 +211,8 @@ def test_mistakes_are_named(manifest, bucket, sign_in, tmp_path):
         run(tmp_path, manifest)
 
 
-def test_credentials_reach_no_version_report_or_log(bucket, manifest, proxy, tmp_path, capfd):
+def test_credentials_reach_no_version_report_or_log(bucket, manifest, proxy, tmp_path, capfd, caplog):
+    caplog.set_level("INFO", "prep")
     signed = f"{proxy.endpoint}/corpora/a.flac?X-Amz-Credential={KEY}&X-Amz-Signature=hidden"
     rows = [
         {"audio": f"{bucket.url}/0.flac", "origin": signed, "more": {"links": [signed]}},
@@ -223,7 +224,7 @@ def test_credentials_reach_no_version_report_or_log(bucket, manifest, proxy, tmp
     with pytest.raises(PrepError, match="given with credentials") as raised:
         run(tmp_path, manifest.replace("://", f"://{KEY}:{SECRET}@"))
     written = [path.read_bytes() for path in (tmp_path / "build").rglob("*") if path.is_file()]
-    written += [repr((result, raised.value, capfd.readouterr())).encode()]
+    written += [repr((result, raised.value, capfd.readouterr(), caplog.text)).encode()]
     assert not [word for word in (KEY, SECRET, "Signature=") for data in written if word.encode() in data]
 
 

@@ -74,6 +74,7 @@ def test_only_missing_packs_cross_the_network(built, bucket, proxy, tmp_path):
     assert not proxy.seen(r"PUT|GET [^?]*/(packs|files)/")
 
 
+@pytest.mark.usefixtures("checking_server")
 def test_passing_faults_change_nothing(built, bucket, proxy, tmp_path):
     faults = [proxy.spoil("PUT .*/packs/", kind, times=1) for kind in ("flipped", "busy", "reset")]
     faults += [proxy.spoil(r"GET [^?]*/packs/", kind, times=1) for kind in ("flipped", "broken", "cut")]
@@ -117,6 +118,7 @@ def test_damage_never_spreads_and_is_mended(own, built, bucket, tmp_path):
     assert contents(own[0]) == contents(built[0].path)
 
 
+@pytest.mark.usefixtures("checking_server")
 def test_a_pack_that_is_sent_in_parts(built, bucket, proxy, tmp_path, monkeypatch):
     """A real one is over 100 MB, so the sizes are scaled down to S3's least for a part."""
     from s3fs import S3FileSystem
