@@ -1,8 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
+# The versions that the tests are known to pass with. `CONSTRAINTS=` takes the newest releases.
+CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet $(addprefix --constraint ,$(CONSTRAINTS)) --editable
 
-.PHONY: run test lint
+.PHONY: run test lint constraints
 .DELETE_ON_ERROR:
 
 run: $(VENV)/.base pipelines/prep.schema.json
@@ -17,18 +20,23 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-pipelines/prep.schema.json: $(VENV)/.base $(wildcard prep/*.py prep/*/*.py prep/*/*/*.py)
+constraints: $(VENV)/.dev
+	$(BIN)/python scripts/write_constraints.py constraints.txt
+
+pipelines/prep.schema.json: $(VENV)/.base $(shell find prep -name '*.py')
 	$(BIN)/prep schema > $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.base: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+$(VENV)/.base: pyproject.toml $(CONSTRAINTS) | $(BIN)/python
+	$(INSTALL) .
 	$(BIN)/python -m compileall -q prep
 	touch $@
 
-$(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+# numba compiles librosa at its first import, and its cache is not safe for tests that do so at once.
+$(VENV)/.dev: pyproject.toml $(CONSTRAINTS) | $(BIN)/python
+	$(INSTALL) '.[dev]'
 	$(BIN)/python -m compileall -q prep
+	$(BIN)/python -c 'import librosa.feature.spectral'
 	touch $@ $(VENV)/.base
