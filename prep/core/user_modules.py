@@ -52,14 +52,18 @@ class _Finder:
         self.folders: list[str] = []
         self.added_to_path: list[str] = []
         self.sources: dict[str, bytes] = {}
-        """What each file held when it was imported."""
+        """What each file of a pipeline's code held when it was imported."""
+        self.is_active = False
+        """Only then are imports a pipeline's. The caller's own modules are neither redirected nor forgotten."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         top = self.top_level(name.partition(".")[0])
         spec = top if top is None or path is None else PathFinder.find_spec(name, path)
-        if spec and spec.origin and isinstance(spec.loader, SourceFileLoader):
+        if not spec or not (self.is_active or spec.origin in self.sources):
+            return None
+        if spec.origin and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _FreshLoader(name, spec.origin)
         return spec
 
@@ -78,7 +82,8 @@ _FINDER = _Finder()
 
 def read_watched(path: str) -> bytes:
     """Read a module that may be imported only later. An edit to it makes the next pipeline import all afresh."""
-    return _FINDER.sources.setdefault(path, Path(path).read_bytes())
+    source = Path(path).read_bytes()
+    return _FINDER.sources.setdefault(path, source) if _FINDER.is_active else source
 
 
 def own_sources() -> Mapping[str, bytes]:
@@ -94,6 +99,7 @@ def own_folders() -> list[str]:
 def use_folders(folders: Sequence[str]) -> None:
     """Look for users' modules in these folders from now on, and forget those that came from others or were edited."""
     invalidate_caches()
+    _FINDER.is_active = bool(folders)
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _FINDER)
     earlier, _FINDER.folders = _FINDER.folders, list(folders)
@@ -108,11 +114,13 @@ def use_folders(folders: Sequence[str]) -> None:
         files = set(_FINDER.sources)
     elif earlier != _FINDER.folders:
         files = {path for path in _FINDER.sources if any(map(Path(path).is_relative_to, earlier))}
-    stale |= {name.partition(".")[0] for name, spec in loaded.items() if spec.origin in files}
+    stale |= {name for name, spec in loaded.items() if spec.origin in files}
     _FINDER.sources = {path: source for path, source in _FINDER.sources.items() if path not in files}
     for name in loaded:
-        if name.partition(".")[0] in stale:
+        if any(name == old or name.startswith(f"{old}.") for old in stale):
             del sys.modules[name]
+            parent, _, leaf = name.rpartition(".")
+            getattr(sys.modules.get(parent), "__dict__", {}).pop(leaf, None)
 
 
 def _spec_of(module: object) -> ModuleSpec | None:
@@ -133,8 +141,15 @@ def import_own(name: str, folder: Path) -> ModuleType:
     """Import a module from beside a pipeline file, or else from the working directory or wherever Python finds it."""
     let_arrow_see_pandas()
     use_folders([str(folder), str(Path.cwd())])
+    try:
+        return _import(name, folder / f"{name}.py")
+    finally:
+        _FINDER.is_active = False
+
+
+def _import(name: str, beside: Path) -> ModuleType:
     module = import_module(name)
-    beside, found = folder / f"{name}.py", getattr(module, "__file__", None) or "a part of Python"
+    found = getattr(module, "__file__", None) or "a part of Python"
     if name != "__main__" and beside.is_file() and _content(found) != beside.read_bytes():
         raise ImportError(f"{beside} has the same name as {found}, so rename it")
     if _FINDER.top_level(name.partition(".")[0]) and Path(found).is_file():

@@ -235,3 +235,12 @@ def test_export_refuses_after_an_edit_to_a_module_that_a_stage_imports_late(tmp_
     (tmp_path / "late.py").write_text("VALUE = 22")
     assert "late.py" in command("export", "copy", cwd=tmp_path).stderr
     assert not (tmp_path / "copy").exists()
+
+
+def test_the_callers_own_modules_stay_imported(run, tmp_path):
+    run(CODE)
+    (tmp_path / "my_trainer.py").write_text("")
+    importlib.invalidate_caches()
+    trainer = importlib.import_module("my_trainer")
+    run(SCALED)
+    assert sys.modules.pop("my_trainer") is trainer
