@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from prep.checks.letters import Letters, count_letters
 from prep.core import columns
+from prep.core.distinct import numbered
 from prep.text.languages import language_code
 
 CTC_FRAME_RATE, CTC_WINDOW = 50.0, 0.025
@@ -44,10 +45,9 @@ class Corpus:
         """NaN where a row has no value, which passes every limit."""
         return np.asarray(self.rows[name].cast(pa.float64())) if self.has(name) else np.full(len(self), np.nan)
 
-    def groups(self, name: str) -> tuple[np.ndarray, pa.Array]:
+    def groups(self, name: str) -> tuple[np.ndarray, pa.ChunkedArray]:
         """Each row's position among the column's distinct values, and those values. Null is one of them."""
-        values = pc.unique(self.rows[name])
-        return np.asarray(pc.index_in(self.rows[name], values)), values
+        return numbered(self.rows[name])
 
     def options(self, stage: str) -> Mapping[str, Any] | None:
         """Those of the pipeline's last stage of that name, or None if it has none."""

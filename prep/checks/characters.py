@@ -9,7 +9,7 @@ import numpy as np
 
 from prep.checks.base import Corpus, Finding, check, nothing, some_of
 from prep.checks.letters import count_letters
-from prep.core import columns
+from prep.core import columns, spill
 from prep.text.alphabets import alphabet_of, script_of
 from prep.text.batches import matching
 from prep.text.case import to_lower
@@ -69,10 +69,10 @@ def _rare_by_language(corpus: Corpus) -> list[tuple[np.ndarray, list[str]]]:
         return []
     texts, found = corpus.rows[columns.TEXT], []
     suspects = matching(texts, one_of(rare))
-    positions, texts = np.flatnonzero(suspects), texts.filter(suspects)
+    positions, texts = np.flatnonzero(suspects), spill.filtered(texts, suspects)
     languages = corpus.languages[positions]
     for language in np.flatnonzero(np.bincount(languages)):
-        rows, theirs = positions[languages == language], texts.filter(languages == language)
+        rows, theirs = positions[languages == language], spill.filtered(texts, languages == language)
         present = count_letters(theirs).counts
         chars = _strays(corpus, corpus.languages == language, [char for char in rare if char in present])
         if chars:

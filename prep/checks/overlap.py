@@ -12,14 +12,13 @@ import xxhash
 from prep.checks.base import Corpus, Finding, check, nothing
 from prep.checks.fingerprints import NO_MATCH, find_matches
 from prep.checks.letters import folded
-from prep.core import columns
+from prep.core import columns, spill
 from prep.core.speakers import is_named
 from prep.text.batches import batches, strings
 
 _LEAST_LETTERS = 15  # anyone may say "yes" or "thank you"
 _LEAST_READINGS = 5  # of a prompt, in training
 _FIXED_SHARE = 0.8
-_BATCH_ROWS = 1 << 16
 _RECORDING = (columns.AUDIO_FILE, columns.AUDIO_MEMBER, columns.AUDIO_CHANNEL)
 # load_audio writes durations, so no row is dropped before it on file names alone.
 _LOADED = [columns.DURATION]
@@ -36,8 +35,10 @@ def _words(values: pa.ChunkedArray, count: int) -> np.ndarray:
     return np.ascontiguousarray(words.reshape(-1, count).T)
 
 
-def _is_among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.asarray(pc.is_in(pa.array(keys), pa.array(others)))
+def _is_among(keys: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+    if not len(ascending):
+        return np.zeros(len(keys), bool)
+    return ascending.take(np.searchsorted(ascending, keys), mode="clip") == keys
 
 
 def _audio_keys(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
@@ -53,10 +54,10 @@ def _audio_keys(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
 
 def _row_hashes(fields: list[pa.ChunkedArray]) -> np.ndarray:
     keys = np.empty(len(fields[0]), np.uint64)
-    for start in range(0, len(keys), _BATCH_ROWS):
-        texts = (field.slice(start, _BATCH_ROWS).cast(pa.string()) for field in fields)
+    for span in spill.spans(len(keys)):
+        texts = (field[span].cast(pa.string()) for field in fields)
         joined = pc.binary_join_element_wise(*texts, "\n", null_handling="replace")
-        keys[start : start + _BATCH_ROWS] = _hashes(joined.cast(pa.binary()).to_pylist())
+        keys[span] = _hashes(joined.cast(pa.binary()).to_pylist())
     return keys
 
 
@@ -64,11 +65,13 @@ def _partners(corpus: Corpus, keys: np.ndarray, counted: np.ndarray) -> np.ndarr
     """For each counted row, one with the same key on the other side of training and evaluation."""
     partners = np.full(len(keys), NO_MATCH, np.int32)
     held_out = np.flatnonzero(counted & ~corpus.training)
-    # The training side can be huge, so only those of its rows that match go into a hash table.
-    training = np.flatnonzero(counted & corpus.training & _is_among(keys, keys[held_out]))
-    for ours, theirs in ((training, held_out), (held_out, training)):
-        found = np.asarray(pc.index_in(pa.array(keys[ours]), pa.array(keys[theirs])).fill_null(NO_MATCH))
-        partners[ours] = np.append(theirs, NO_MATCH)[found]
+    # The training side can be huge, so only the evaluation rows go into a hash table.
+    found = np.asarray(pc.index_in(pa.array(keys), pa.array(keys[held_out])).fill_null(NO_MATCH))
+    # Backwards, so that the first row with each key is written last.
+    training = np.flatnonzero(counted & corpus.training & (found != NO_MATCH))[::-1]
+    first_in_training = np.full(len(held_out), NO_MATCH, np.int32)
+    first_in_training[found[training]] = training
+    partners[training], partners[held_out] = held_out[found[training]], first_in_training[found[held_out]]
     return partners
 
 
@@ -94,8 +97,9 @@ def _leak(corpus: Corpus, partners: np.ndarray, describe: Callable[[int, str], s
 def duplicate_audio(corpus: Corpus) -> Finding:
     keys, counted = corpus.shared(_audio_keys)
     ascending = np.sort(keys[counted])
-    copies = np.flatnonzero(counted & _is_among(keys, ascending[1:][ascending[1:] == ascending[:-1]]))
+    repeated = ascending[1:][ascending[1:] == ascending[:-1]]
     del ascending
+    copies = np.flatnonzero(counted & _is_among(keys, repeated))
     # An evaluation row comes first, because it is never dropped.
     copies = copies[np.lexsort([corpus.training[copies], keys[copies]])]
     is_first = np.ones(len(copies), bool)
@@ -234,7 +238,7 @@ def _fold(table: dict[int, str | None], text: str) -> bytes:
     return text.translate(table).encode()
 
 
-def _speakers(corpus: Corpus) -> tuple[np.ndarray, pa.Array]:
+def _speakers(corpus: Corpus) -> tuple[np.ndarray, pa.ChunkedArray]:
     return corpus.groups(columns.SPEAKER)
 
 

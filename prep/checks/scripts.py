@@ -9,7 +9,7 @@ import pyarrow as pa
 from prep.checks.base import Corpus, Finding, check, nothing
 from prep.checks.characters import one_of
 from prep.checks.mojibake import MOJIBAKE, find_mojibake
-from prep.core import columns
+from prep.core import columns, spill
 from prep.text.alphabets import script_of
 from prep.text.batches import batches, matching, strings
 from prep.text.case import to_lower, to_upper
@@ -40,7 +40,7 @@ def mixed_script(corpus: Corpus) -> Finding:
     mask = matching(texts, "|".join(filter(None, [pair, apart, MOJIBAKE])))
     strays: dict[int, str] = {}
     if pair and mask.any():
-        rows, suspects = np.flatnonzero(mask), texts.filter(mask)
+        rows, suspects = np.flatnonzero(mask), spill.filtered(texts, mask)
         found = _look_alike_words(suspects, apart, _is_written_in(corpus, others)[rows]) if apart else {}
         strays = {int(rows[at]): stray for at, stray in (found | _mixed_words(suspects, pair, others)).items()}
         mask[rows] = matching(suspects, MOJIBAKE)
@@ -81,7 +81,7 @@ def _mixed_words(texts: pa.ChunkedArray, pair: str, others: list[str]) -> dict[i
     # A Latin letter is a slip only where the corpus also has the letter that it stands in for.
     lower = {to_lower(char) for char in others}
     slips = {to_lower(latin) for char, latin in _LOOK_ALIKES.items() if to_lower(char) in lower}
-    chosen = (text for batch in batches(texts.filter(suspects)) for text in strings(batch))
+    chosen = (text for batch in batches(spill.filtered(texts, suspects)) for text in strings(batch))
     found = {}
     for row, text in zip(np.flatnonzero(suspects).tolist(), chosen, strict=True):
         words = _WORD.findall(text)

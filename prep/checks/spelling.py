@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from prep.checks.base import Corpus, Finding, Fix, check, nothing, some_of
 from prep.checks.characters import spelt
-from prep.core import columns
+from prep.core import columns, spill
 from prep.core.errors import PrepError
 from prep.text.alphabets import alphabet_of, script_of
 from prep.text.batches import batches, matching, strings
@@ -53,7 +53,7 @@ def spoken_signs(corpus: Corpus) -> Finding:
     if any(char in alphabet for char in "<[{(;+>%:#"):
         marked = mask & matching(texts, r"[<\[{(>#]|&\S+;|\+\+|%\pL|&=|(?i:^speaker)")
         mask[marked] = [
-            bool(words_with_signs(text)) for batch in batches(texts.filter(marked)) for text in strings(batch)
+            bool(words_with_signs(text)) for batch in batches(spill.filtered(texts, marked)) for text in strings(batch)
         ]
     if not mask.any():
         return nothing(corpus)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from prep.checks.audio import spoken_seconds
 from prep.checks.base import Corpus, Finding, Fix, check, nothing
 from prep.checks.letters import DIGIT_AMOUNT, count_letters
-from prep.core import columns
+from prep.core import columns, spill
 from prep.text.batches import batches, strings, zero_for_null
 from prep.text.ctc import frames_needed, frames_within
 from prep.text.markup import TAG
@@ -117,22 +117,16 @@ def _pace(corpus: Corpus, seconds: np.ndarray, clock: _Clock) -> _Pace:
 
 def _unsure_amounts(corpus: Corpus, rows: np.ndarray) -> np.ndarray:
     """The fewest and the most letters by which these rows' speech may exceed their amounts, shaped (2, rows)."""
-    texts = _texts(corpus, rows)
+    texts = spill.taken(corpus.rows[columns.TEXT], rows)
     counts = np.array([np.asarray(pc.count_substring_regex(texts, pattern)) for pattern in _UNSURE])
     fewest, most = np.array(list(_UNSURE.values())).T @ counts
     in_tags = corpus.letters.amounts[rows] - count_letters(_without_tags(texts)).amounts
     return np.array([fewest - in_tags, most])
 
 
-def _texts(corpus: Corpus, rows: np.ndarray) -> pa.ChunkedArray:
-    # `take` would join the column's chunks first.
-    chosen = np.zeros(len(corpus), bool)
-    chosen[rows] = True
-    return corpus.rows[columns.TEXT].filter(chosen)
-
-
 def _without_tags(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pa.chunked_array([[TAG.sub("", text) for text in strings(batch)] for batch in batches(texts)], pa.string())
+    parts = (pa.array([TAG.sub("", text) for text in strings(batch)], pa.string()) for batch in batches(texts))
+    return spill.collect_column(parts, pa.string())
 
 
 def _median(values: np.ndarray) -> float:
@@ -156,7 +150,7 @@ def ctc_infeasible(corpus: Corpus) -> Finding:
     if not has_labels and len(over := np.flatnonzero(needed > frames)):
         # Cleaning removes a tag, or it becomes one label.
         needed = needed.copy()
-        needed[over] = zero_for_null(pc.utf8_length(_without_tags(_texts(corpus, over))))
+        needed[over] = zero_for_null(pc.utf8_length(_without_tags(spill.taken(rows[columns.TEXT], over))))
     lacking = (needed - frames).astype(np.float32)
     # Whisper spends several labels on each letter of some scripts, and its decoder needs no frame for any.
     if (corpus.options("tokenize") or {}).get("special_tokens") and (count := np.count_nonzero(lacking > 0)):

@@ -8,7 +8,7 @@ import numpy as np
 
 from prep.checks import CHECKS
 from prep.checks.base import CTC_FRAME_RATE, CTC_WINDOW, Corpus, Fix
-from prep.core import columns
+from prep.core import columns, spill
 from prep.core.errors import PrepError
 from prep.sources.holdout import Holdout
 from prep.stages import stage_class
@@ -140,7 +140,7 @@ def split_lines(changes: Mapping[str, Mapping[str, Any]], flagged: np.ndarray, c
         paths = {columns.AUDIO_FILE: columns.AUDIO_PATH, columns.VIDEO_FILE: columns.VIDEO_PATH}
         rows = corpus.rows.rename_columns({old: new for old, new in paths.items() if corpus.has(old) > corpus.has(new)})
         try:
-            chosen = holdout.choose(name, rows.filter(is_parted), 1.0)
+            chosen = holdout.choose(name, spill.filtered(rows, is_parted), 1.0)
         except PrepError:
             continue
         if flagged[is_parted][chosen].any() and chosen.mean() <= max(0.5, holdout.share):

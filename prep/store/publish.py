@@ -94,11 +94,17 @@ def _circumstances(old: Version | None) -> dict[str, Any]:
     return {"created": created, "libraries": {name: version(name) for name in ("prep", *LIBRARIES)}}
 
 
+def _without_gaps(rejection: dict[str, Any]) -> dict[str, Any]:
+    """A rejection has only the `values` that its own stage gave."""
+    values = {name: value for name, value in (rejection.pop("values", None) or {}).items() if value is not None}
+    return rejection | {"values": values} if values else rejection
+
+
 def _write_json_lines(path: Path, table: pa.Table) -> None:
     encode = json.JSONEncoder(ensure_ascii=False).encode
     with open(path, "wb") as file:
         for batch in table.to_batches(BATCH_ROWS):
-            file.write("".join(f"{encode(row)}\n" for row in batch.to_pylist()).encode())
+            file.write("".join(f"{encode(_without_gaps(row))}\n" for row in batch.to_pylist()).encode())
 
 
 def _write_splits(draft: Draft, rows: pa.Table, splits: list[str]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.core import columns
+from prep.core import columns, spill
 from prep.sources.tabular.numbers import may_be_numbers, plain_numbers
 from prep.sources.tabular.tables import Column, concatenate, positions, with_column
 
@@ -81,7 +81,7 @@ class ColumnTypes:
         return rows, types
 
     def of_rows(self, kept: np.ndarray) -> Iterator[tuple[str, Column]]:
-        """The columns that are numbers in the rows at these positions."""
+        """The columns that are numbers in the rows at these ascending positions."""
         for name, cells in list(self.cells.items()):
             # A column of words shows in its first rows, and need not be kept twice.
             first = cells[: kept[:_SAMPLE].max(initial=0) + 1].take(kept[:_SAMPLE])
@@ -91,7 +91,7 @@ class ColumnTypes:
                 continue
             if is_text and not may_be_numbers(first):
                 continue
-            column = cells if len(kept) == len(cells) else cells.take(kept)
+            column = spill.taken(cells, kept)
             column = self._typed(name, column, self.manifests[kept]) if is_text else _without_fractions(column)
             if column.type != cells.type:
                 yield name, column
