@@ -1,9 +1,12 @@
-"""The contract of an executor, and the watchdog that its workers run under."""
+"""The contract of an executor, and what its workers have: a watchdog, and what they set up for a step."""
 
 import math
 import signal
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from itertools import islice
+from typing import Any, Generic, Protocol, TypeVar
 
 from threadpoolctl import threadpool_limits
 
@@ -13,6 +16,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _in_worker = False
+_kept: dict[str, Any] = {}
 
 
 def give_up(task: Any) -> Sequence[Any]:
@@ -26,13 +30,50 @@ class Executor(Protocol):
     def map(
         self,
         function: Callable[[Task], Result],
-        tasks: Sequence[Task],
+        tasks: Iterable[Task],
         on_loss: Callable[[Task], Sequence[Task]] = give_up,
     ) -> Iterator[Result]:
-        """Yield results as they come. When a worker dies, `on_loss` gives the tasks to run in place of its own."""
+        """Yield results as they come, and take each task only when there is room for it.
+
+        When a worker dies, `on_loss` gives the tasks to run in place of its own.
+        """
+
+    def for_step(self, gpu: bool) -> AbstractContextManager["Executor"]:
+        """The executor for one step: this one, or with `gpu` one process for each GPU, which ends with the step."""
 
     def close(self) -> None:
         """Leave no worker behind."""
+
+
+class Backlog(Generic[Task]):
+    """The tasks that wait for a worker. Those of a lost worker go first, and the others are drawn one at a time."""
+
+    def __init__(self, tasks: Iterable[Task]) -> None:
+        self._source = iter(tasks)
+        self._drawn: deque[Task] = deque()
+
+    def has_more(self) -> bool:
+        if not self._drawn:
+            self._drawn.extend(islice(self._source, 1))
+        return bool(self._drawn)
+
+    def take(self) -> Task:
+        return self._drawn.popleft()
+
+    def put_first(self, tasks: Sequence[Task]) -> None:
+        self._drawn.extendleft(reversed(tasks))
+
+
+def once_for_step(step: str, make: Callable[[], Result]) -> Result:
+    """What `make` gave for this step in this process. It may hold a model, so that of an earlier step is dropped."""
+    if (made := _kept.get(step)) is None:
+        forget_step()
+        made = _kept[step] = make()
+    return made
+
+
+def forget_step() -> None:
+    _kept.clear()
 
 
 def become_worker() -> None:

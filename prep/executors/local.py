@@ -5,14 +5,14 @@ The standard library's pools break as a whole when one worker dies, and do not s
 
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
 import time
 import traceback
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -20,7 +20,8 @@ from threadpoolctl import threadpool_limits
 
 from prep.core.errors import PrepError
 from prep.core.user_modules import own_folders, use_folders
-from prep.executors.base import Executor, Result, Task, become_worker, die_after, give_up
+from prep.executors import gpus
+from prep.executors.base import Backlog, Executor, Result, Task, become_worker, die_after, forget_step, give_up
 from prep.executors.cpus import usable_cpus
 
 # Forking spares each worker the imports, and a user's script the `__main__` guard. Elsewhere it is not safe.
@@ -38,7 +39,7 @@ def local_executor(workers: int | None) -> Executor:
     if getattr(process, "_inheriting", False):
         # A spawned process is importing the script that started it. Our own driver says so itself, once.
         sys.exit(_UNGUARDED_EXIT if process.name == _WORKER_NAME else _UNGUARDED)
-    return InProcess() if workers == 0 else LocalPool(workers or usable_cpus())
+    return InProcess() if workers == 0 else LocalPool(workers)
 
 
 class InProcess:
@@ -47,11 +48,18 @@ class InProcess:
     def map(
         self,
         function: Callable[[Task], Result],
-        tasks: Sequence[Task],
+        tasks: Iterable[Task],
         on_loss: Callable[[Task], Sequence[Task]] = give_up,
     ) -> Iterator[Result]:
         with threadpool_limits(1):
             yield from map(function, tasks)
+
+    @contextmanager
+    def for_step(self, gpu: bool) -> Iterator[Executor]:
+        try:
+            yield self
+        finally:
+            forget_step()
 
     def close(self) -> None:
         pass
@@ -84,6 +92,22 @@ def _serve(connection: Connection, driver: int, folders: Sequence[str]) -> None:
 
 
 @contextmanager
+def _seeing_only(gpu: str | None) -> Iterator[None]:
+    """Set here and not in the worker, because a spawned one imports the user's script before any code of ours."""
+    if gpu is None:
+        yield
+        return
+    before, os.environ[gpus.VISIBLE] = os.environ.get(gpus.VISIBLE), gpu
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[gpus.VISIBLE]
+        else:
+            os.environ[gpus.VISIBLE] = before
+
+
+@contextmanager
 def _children_allowed() -> Iterator[None]:
     """Let a worker of a `multiprocessing.Pool` start ours. Python forbids it for fear of orphans, and we leave none."""
     process = multiprocessing.current_process()
@@ -97,28 +121,43 @@ def _children_allowed() -> Iterator[None]:
 class LocalPool:
     """Processes that start as tasks need them, and are replaced when they die."""
 
-    def __init__(self, workers: int) -> None:
-        self.workers = workers
-        self._context: Any = multiprocessing.get_context(START_METHOD)
+    def __init__(self, workers: int | None, devices: Sequence[str] = ()) -> None:
+        """By default a worker for each CPU. With `devices`, each worker has one of those GPUs to itself."""
+        self.workers = workers or usable_cpus()
+        self._limit = workers
+        # CUDA does not survive a fork.
+        method = "spawn" if devices and gpus.cuda_has_started() else START_METHOD
+        self._context: Any = multiprocessing.get_context(method)
         self._processes: dict[Connection, multiprocessing.Process] = {}
+        self._free_devices = list(devices)
+        self._devices: dict[Connection, str] = {}
+
+    @contextmanager
+    def for_step(self, gpu: bool) -> Iterator[Executor]:
+        # With no GPU, the step itself knows whether it can do without.
+        if gpu and (devices := gpus.visible_gpus()[: self._limit]):
+            with closing(LocalPool(len(devices), devices)) as pool:
+                yield pool
+        else:
+            yield self
 
     def map(
         self,
         function: Callable[[Task], Result],
-        tasks: Sequence[Task],
+        tasks: Iterable[Task],
         on_loss: Callable[[Task], Sequence[Task]] = give_up,
     ) -> Iterator[Result]:
-        waiting = deque(tasks)
+        waiting = Backlog(tasks)
         running: dict[Any, Task] = {}
         results: list[Result] = []
         worker: Any
-        while waiting or running or results:
-            while waiting and len(running) < self.workers:
+        while running or results or waiting.has_more():
+            while len(running) < self.workers and waiting.has_more():
                 worker = next((idle for idle in self._processes if idle not in running), None) or self._start()
-                running[worker] = waiting.popleft()
+                running[worker] = waiting.take()
                 # A worker that died while idle shows as a loss below.
                 with suppress(ConnectionError):
-                    worker.send((function, running[worker]))
+                    worker.send_bytes(self._pickled((function, running[worker])))
             # Only now, so that no worker waits on what the caller does with them.
             yield from results
             results = []
@@ -129,18 +168,29 @@ class LocalPool:
                 except (EOFError, OSError):
                     if self._stop(worker, patience=1) == _UNGUARDED_EXIT:
                         raise PrepError(_UNGUARDED) from None
-                    waiting.extendleft(reversed(on_loss(task)))
+                    waiting.put_first(on_loss(task))
                     continue
                 if error is not None:
                     raise error
                 results.append(result)
+
+    def _pickled(self, call: Any) -> bytes:
+        """Classes go by name where a worker can find them. Those of a function or a notebook go by value."""
+        if self._context.get_start_method() == "fork" or hasattr(sys.modules["__main__"], "__file__"):
+            with suppress(pickle.PicklingError, AttributeError):
+                return pickle.dumps(call)
+        import cloudpickle
+
+        return cloudpickle.dumps(call)
 
     def _start(self) -> Connection:
         ours, theirs = self._context.Pipe()
         # A forked worker has the driver's own modules, even if their files have been edited since.
         folders = [] if self._context.get_start_method() == "fork" else own_folders()
         process = self._context.Process(target=_serve, args=(theirs, os.getpid(), folders), name=_WORKER_NAME)
-        with _children_allowed():
+        if self._free_devices:
+            self._devices[ours] = self._free_devices.pop(0)
+        with _children_allowed(), _seeing_only(self._devices.get(ours)):
             process.start()
         self._processes[ours] = process
         theirs.close()
@@ -153,6 +203,8 @@ class LocalPool:
         process.kill()
         process.join()
         worker.close()
+        if worker in self._devices:
+            self._free_devices.append(self._devices.pop(worker))
         return process.exitcode
 
     def close(self) -> None:

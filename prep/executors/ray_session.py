@@ -5,6 +5,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 from urllib.parse import urlsplit
 
 from prep.core.errors import PrepError, how_to_install
@@ -19,13 +20,13 @@ _CONNECT_SECONDS = 10
 
 
 @contextmanager
-def ray_session(address: str | None, workers: int | None) -> Iterator[bool]:
-    """Yields whether the session is the caller's, which is then left open."""
+def ray_session(address: str | None, workers: int | None) -> Iterator[Literal["borrowed", "joined", "private"]]:
+    """Yields the kind of session. A `borrowed` one is the caller's, and is left open."""
     if ray.is_initialized():
         joined = ray.get_runtime_context().gcs_address
         if address not in (None, "auto", joined):
             raise PrepError(f"This process already uses the Ray cluster at {joined}, so it cannot join {address}.")
-        yield True
+        yield "borrowed"
         return
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if address in (None, "auto"):
@@ -33,7 +34,9 @@ def ray_session(address: str | None, workers: int | None) -> Iterator[bool]:
     try:
         if address == "local" or not _join(address):
             _start_private(workers or usable_cpus())
-        yield False
+            yield "private"
+        else:
+            yield "joined"
     finally:
         ray.shutdown()
 

@@ -86,3 +86,16 @@ def serve(run: str, expected: Mapping[str, str], modules: Mapping[str, str], cal
         return None, f"On the node {node_name()}: {error}"
     finally:
         die_after(0)
+
+
+class Server:
+    """`serve` as an actor, which keeps its process and its GPU from one call to the next."""
+
+    def __init__(self, run: str, expected: Mapping[str, str], modules: Mapping[str, str]) -> None:
+        self._arguments = run, expected, modules
+
+    def start(self) -> None:
+        """Returns once Ray has found this actor a place."""
+
+    def serve(self, call: bytes) -> tuple[Any, str | None]:
+        return serve(*self._arguments, call)
