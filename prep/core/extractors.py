@@ -4,16 +4,18 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
+from pydantic import model_validator
 
 from prep.core import columns
 from prep.core.errors import Unreadable
 from prep.core.spans import Span
 from prep.core.steps import Outcome, Step
-from prep.core.user_code import bytecode_digest, file_digests
+from prep.core.user_code import bytecode_digest, file_digests, weights_digests
 
 if TYPE_CHECKING:
     from prep.io.files import MediaFile
@@ -29,19 +31,79 @@ class Extracted:
     """How the payload is stored (see `prep.media.payloads`); by default as its own dtype."""
 
 
+@dataclass(frozen=True)
+class Resources:
+    """What an extractor needs of a worker. It is no part of the cache key."""
+
+    gpu: bool = False
+    """Run in one process for each GPU, which sees that GPU alone, as `cuda`."""
+    batch_rows: int = 32
+    """The most rows that `extract_batch` gets."""
+    batch_elements: int = 1 << 23
+    """The most array elements in a batch of several rows, if each is padded to the longest: 9 minutes at 16 kHz."""
+
+    def __post_init__(self) -> None:
+        if min(self.batch_rows, self.batch_elements) < 1:
+            raise ValueError("batch_rows and batch_elements must be at least 1")
+
+
+Variation = Literal["batch", "device"]
+_IS_WORKERS_COPY = "_is_workers_copy"
+
+
 class Extractor(Step):
-    """Costly work on one row at a time. It runs in parallel and is cached per row."""
+    """Costly work on rows. It runs in parallel and is cached per row."""
 
     version: ClassVar[int]
     """Part of the cache key: raise it whenever the same input gives another result."""
     measurements: ClassVar[Mapping[str, pa.DataType]] = {}
     """The columns that `Extracted.measurements` fills."""
+    resources: ClassVar[Resources] = Resources()
+    varies_with: ClassVar[Sequence[Variation]] = ()
+    """What may change the last bits of a row's result: its `batch`, or the `device`. version.json records it."""
 
     @cached_property
     def own_code(self) -> tuple[str, ...]:
-        """Also part of the key: hashes of a user's code, and of the files that its options name."""
+        """Also part of the key: hashes of a user's code, of its weights, and of the files that its options name."""
         code = [f"{kind.__module__} {found or bytecode_digest(kind)}" for kind, found in self.source_digests.items()]
-        return (*code, *file_digests(self.model_dump(), [*self.reads(), *self.writes()])) if code else ()
+        if not code:
+            return ()
+        weights = [Path(path) for path in self.weight_files()]
+        named = file_digests(self.model_dump(), [*self.reads(), *self.writes()], weights)
+        return (*code, *named, *weights_digests(weights))
+
+    @property
+    def takes_batches(self) -> bool:
+        """Whether it works on several rows in one call."""
+        return False
+
+    @property
+    def variations(self) -> list[str]:
+        """`varies_with`, and the device for any step on a GPU."""
+        return sorted({*self.varies_with, *(["device"] if self.resources.gpu else [])})
+
+    def weight_files(self) -> Sequence[str | Path]:
+        """Files or folders, such as a model's, whose content is part of the cache key."""
+        return ()
+
+    def setup(self) -> None:
+        """Called once in each worker, before its first row. Load a model here, and keep it on `self`."""
+
+    def worker_copy(self) -> Self:
+        """A copy on which `setup` has run. It is not frozen, since no key is taken from it."""
+        copy = self.model_copy()
+        vars(copy)[_IS_WORKERS_COPY] = True
+        copy.setup()
+        return copy
+
+    # Hidden from type checkers, which would otherwise let any assignment pass.
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if _IS_WORKERS_COPY in vars(self) and name not in self.__private_attributes__:
+                object.__setattr__(self, name, value)
+            else:
+                super().__setattr__(name, value)
 
     def payload_column(self) -> str | None:
         """The column that refers to `Extracted.payload`, if there is one."""
@@ -67,11 +129,40 @@ class Extractor(Step):
 
 
 class RowExtractor(Extractor):
-    """An extractor that reads other columns, such as the samples that `load_audio` stored."""
+    """An extractor that reads other columns, such as the samples that `load_audio` stored.
 
-    @abstractmethod
+    It defines `extract`, or `extract_batch`, or both.
+    """
+
+    @model_validator(mode="after")
+    def _extracts(self) -> Self:
+        if self._extracting_class() is RowExtractor:
+            raise ValueError(f"{type(self).__name__} must define extract or extract_batch")
+        return self
+
+    @classmethod
+    def _extracting_class(cls) -> type:
+        return next(kind for kind in cls.__mro__ if {"extract", "extract_batch"} & vars(kind).keys())
+
+    @property
+    def takes_batches(self) -> bool:
+        # A subclass's `extract` wins over the `extract_batch` that it inherits.
+        return "extract_batch" in vars(self._extracting_class())
+
     def extract(self, values: Mapping[str, Any]) -> Extracted:
         """Work on one row's `inputs`, or raise `Unreadable`."""
+        (result,) = self.extract_batch([values])
+        if isinstance(result, Unreadable):
+            raise result
+        return result
+
+    def extract_batch(self, batch: Sequence[Mapping[str, Any]]) -> Sequence[Extracted | Unreadable]:
+        """Give a result for each row's `inputs`, in order. An `Unreadable` in its place rejects that row.
+
+        Rows come longest first, as many as `resources` allows. If this raises, each row is tried alone.
+        A result may depend on the other rows only in its last bits, and then `varies_with` must say so.
+        """
+        return [self.extract(values) for values in batch]
 
 
 class FittedExtractor(RowExtractor):
@@ -103,7 +194,7 @@ class Request:
     """The row's `inputs`."""
 
 
-Results = Iterator[tuple[int, Extracted | Unreadable] | None]
+Results = Iterator[tuple[int, Extracted | Unreadable]]
 
 
 class FileExtractor(Extractor):
@@ -120,5 +211,11 @@ class FileExtractor(Extractor):
 
         A result must not depend on which other requests came with it. A later result for a position
         replaces an earlier one, and raising `Unreadable`, even after yielding, rejects every row of the file.
-        Yielding None lets a few other files catch up, which is faster where each holds little memory.
         """
+
+    def finish(self, result: Extracted) -> Extracted:
+        """The second phase for each result of `extract`, such as measuring its payload.
+
+        A few small files go through each phase together, which keeps that phase's code in the CPU's caches.
+        """
+        return result

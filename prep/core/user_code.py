@@ -4,7 +4,7 @@ import ast
 import inspect
 import os
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from prep.core.digests import content_digest
+from prep.core.errors import PrepError
 from prep.core.redaction import has_secret_name
 from prep.core.user_modules import is_library, read_watched
 
 _DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 # With these, code can reach a definition that it does not name.
 _REFLECTION = {"globals", "locals", "vars", "eval", "exec", "modules", "__globals__", "__subclasses__", "getmembers"}
-# Larger files, and those in a folder, would take too long to read on every run.
-_MOST_HASHED_BYTES = 64 << 20
 
 
 def source_digest(kind: type) -> str | None:
@@ -180,21 +180,36 @@ def _global_names(code: CodeType) -> list[str]:
     return [*code.co_names, *inner]
 
 
-def file_digests(value: Any, columns: Collection[str]) -> list[str]:
-    """Hash the files and folders that an extractor's options name, such as a model's weights."""
+def file_digests(value: Any, columns: Collection[str], weights: Collection[Path]) -> list[str]:
+    """Hash the files and folders that an extractor's options name, other than its `weights`."""
     if isinstance(value, dict | list | tuple):
         items = value.values() if isinstance(value, dict) else value
-        return [digest for item in items for digest in file_digests(item, columns)]
+        return [digest for item in items for digest in file_digests(item, columns, weights)]
     # A column's name or a separator is no path, though `audio` and `/` are folders.
     if not isinstance(value, Path) and not (isinstance(value, str) and value.strip("./") and value not in columns):
         return []
-    if os.path.isdir(value):
-        return [_stat_signature(path) for path in sorted(Path(value).rglob("*")) if os.path.isfile(path)]
-    if not os.path.isfile(value):
+    if Path(value) in weights:
         return []
-    if os.path.getsize(value) > _MOST_HASHED_BYTES:
-        return [_stat_signature(Path(value))]
-    return [xxhash.xxh3_64_hexdigest(Path(value).read_bytes())]
+    if os.path.isdir(value):
+        # It may hold a whole corpus, which would take too long to read.
+        return [_stat_signature(path) for path in _files_in(Path(value))]
+    return [content_digest([Path(value)])] if os.path.isfile(value) else []
+
+
+def weights_digests(places: Sequence[Path]) -> list[str]:
+    """Hash these files and folders by content, so that a touched or copied model is still the same one."""
+    digests = []
+    try:
+        for place in places:
+            files = _files_in(place) if place.is_dir() else [place]
+            digests += [f"{path.relative_to(place).as_posix()!a} {content_digest([path])}" for path in files]
+    except OSError as error:
+        raise PrepError(f"Cannot read the weights {error.filename}: {error.strerror or error}.") from None
+    return digests
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.rglob("*")) if os.path.isfile(path)]
 
 
 def _stat_signature(path: Path) -> str:

@@ -1,18 +1,18 @@
 """Finding a pretrained model's files, loading them with no weight silently left random, and where they run."""
 
-import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
-import xxhash
 from pydantic import BeforeValidator, ValidationInfo
 
+from prep.core.digests import content_digest
 from prep.core.errors import PrepError, how_to_install
 from prep.core.settings import pipeline_folder
+from prep.io.hub import download
 from prep.text.tokenizers.loading import is_hub_name
 
 _DESCRIPTIONS = ["config.json", "*processor*.json", "*token*", "vocab.*", "merges.txt", "audio_visual.json"]
@@ -45,7 +45,7 @@ def model_folder(name: str | os.PathLike[str], weights: bool = True) -> Path:
         if not is_hub_name(str(name), Path.cwd()):
             raise PrepError(f"There is no model folder at {path}.")
         for pattern in _WEIGHTS:
-            path = _download(str(name), [*_DESCRIPTIONS, pattern] if weights else _DESCRIPTIONS)
+            path = download("model", str(name), [*_DESCRIPTIONS, *[pattern] * weights], progress=weights)
             if not weights or any(path.glob(pattern)):
                 break
     if weights and not any(any(path.glob(pattern)) for pattern in _WEIGHTS):
@@ -53,24 +53,11 @@ def model_folder(name: str | os.PathLike[str], weights: bool = True) -> Path:
     return path.absolute()
 
 
-def _download(name: str, patterns: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import disable_progress_bars
-
-    try:
-        with nullcontext() if any(pattern in _WEIGHTS for pattern in patterns) else disable_progress_bars():
-            return Path(snapshot_download(name, allow_patterns=patterns))
-    except Exception as error:  # those of the HTTP client share no base with the Hub's own
-        raise PrepError(
-            f"The model {name} is no folder here, and fetching it from Hugging Face failed: {first_line(error)}"
-        ) from None
-
-
 def fetch_file(name: str, folder: Path, file: str) -> Path:
     """A file of a model that `model_folder` does not download. `folder` is what that gave for `name`."""
     if not (folder / file).is_file():
         if not Path(name).is_dir():
-            _download(name, [file])
+            download("model", name, [file])
         if not (folder / file).is_file():
             raise PrepError(f"{name} has no {file}.")
     return folder / file
@@ -79,11 +66,7 @@ def fetch_file(name: str, folder: Path, file: str) -> Path:
 def model_digest(folder: Path) -> str:
     """Changes when the model does, even where it is saved over the old one."""
     weights = next(files for pattern in _WEIGHTS if (files := sorted(folder.glob(pattern))))
-    digest = xxhash.xxh3_64()
-    for path in [*weights, *sorted(folder.glob("config.json")), *sorted(folder.glob("*processor*.json"))]:
-        with open(path, "rb") as file:
-            hashlib.file_digest(file, lambda: digest)
-    return digest.hexdigest()
+    return content_digest([*weights, *sorted(folder.glob("config.json")), *sorted(folder.glob("*processor*.json"))])
 
 
 def first_line(error: Exception) -> str:
@@ -151,8 +134,6 @@ def choose_device(wanted: str) -> Any:
 
     if wanted == "cpu":
         return torch.device("cpu")
-    if torch.cuda._is_in_bad_fork():
-        raise PrepError("This process has already used CUDA, so the workers that it forks cannot. Pass `workers=0`.")
     if wanted == "cuda" and not torch.cuda.is_available():
         raise PrepError("The device is cuda, and PyTorch finds no CUDA device.")
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")

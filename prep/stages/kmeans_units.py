@@ -15,10 +15,12 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from prep.core import columns
 from prep.core.errors import PrepError
-from prep.core.extractors import Extracted, FittedExtractor, RowExtractor
+from prep.core.extractors import Extracted, FittedExtractor, Resources, RowExtractor, Variation
 from prep.core.settings import PipelinePath
 from prep.core.steps import Outcome
-from prep.models.frame_features import kaldi_mfcc, layer_features, mfcc_hop
+from prep.models.batching import BatchSize, model_resources
+from prep.models.frame_features import kaldi_mfcc, mfcc_hop
+from prep.models.layers import LayerEncoder
 from prep.models.pretrained import ModelName, model_digest, model_folder, need_train_extra
 from prep.text.tokenizers.base import json_file
 from prep.text.tokenizers.vocabulary import read_json
@@ -39,6 +41,13 @@ class FrameSample(RowExtractor):
     digest: str = ""
     layer: int = 0
     device: str = "cpu"
+    batch_size: int | None = None
+
+    _encoder: LayerEncoder = PrivateAttr()
+
+    @property
+    def resources(self) -> Resources:  # type: ignore[override]
+        return model_resources(self.device, self.batch_size)
 
     def inputs(self) -> Sequence[str]:
         return (columns.AUDIO, columns.SAMPLE_RATE)
@@ -47,17 +56,26 @@ class FrameSample(RowExtractor):
         return "frames"
 
     def cached_settings(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"folder"})
+        # Rows that ran alone are exact, so they are kept apart from those that did not.
+        batched = {"batched": True} if self.resources.batch_rows > 1 else {}
+        return self.model_dump(mode="json", exclude={"folder", "batch_size"}) | batched
 
-    def all_frames(self, values: Mapping[str, Any]) -> np.ndarray:
-        samples, rate = values[columns.AUDIO], values[columns.SAMPLE_RATE]
+    def setup(self) -> None:
+        if self.folder is not None:
+            self._encoder = LayerEncoder(self.folder, self.layer, self.device)
+
+    def all_frames(self, batch: Sequence[Mapping[str, Any]]) -> list[np.ndarray]:
+        # `load_audio` gives every row one rate.
+        waveforms, (rate,) = [row[columns.AUDIO] for row in batch], {row[columns.SAMPLE_RATE] for row in batch}
         if self.folder is None:
-            return kaldi_mfcc(samples, rate)
-        return layer_features(samples, rate, self.folder, self.digest, self.layer, self.device)
+            return [kaldi_mfcc(samples, rate) for samples in waveforms]
+        return self._encoder.encode(waveforms, rate)
 
-    def extract(self, values: Mapping[str, Any]) -> Extracted:
-        frames = self.all_frames(values)
-        return Extracted(frames[np.linspace(0, len(frames) - 1, min(len(frames), _FRAMES_PER_ROW), dtype=int)])
+    def extract_batch(self, batch: Sequence[Mapping[str, Any]]) -> list[Extracted]:
+        return [
+            Extracted(frames[np.linspace(0, len(frames) - 1, min(len(frames), _FRAMES_PER_ROW), dtype=int)])
+            for frames in self.all_frames(batch)
+        ]
 
 
 class KmeansUnits(FittedExtractor):
@@ -70,12 +88,14 @@ class KmeansUnits(FittedExtractor):
     clusters: int = Field(100, ge=2, le=65536, description="How many different units there are.")
     model: ModelName | None = Field(None, description="A HuBERT or wav2vec2 model. By default MFCCs are clustered.")
     layer: int = Field(6, ge=1, description="The model's transformer layer, from 1.")
-    device: Literal["cpu", "cuda"] = Field("cpu", description="Where each worker runs the model.")
+    device: Literal["cpu", "cuda"] = Field("cpu", description="With `cuda`, one process runs on each GPU.")
+    batch_size: BatchSize = None
     fit_rows: int = Field(2000, ge=1, description="The most training rows to fit on.")
     seed: int = Field(0, ge=0, lt=2**32, description="For the first centroids and the batches of the fit.")
     centroids: PipelinePath | None = Field(None, description="A .npy file of frozen centroids, in place of fitting.")
 
     _learnt: bytes | None = PrivateAttr(None)
+    _ready: FrameSample = PrivateAttr()
 
     @field_validator("column")
     @classmethod
@@ -86,7 +106,7 @@ class KmeansUnits(FittedExtractor):
 
     @model_validator(mode="after")
     def _options_apply(self) -> Self:
-        if not self.model and (stray := self.model_fields_set & {"layer", "device"}):
+        if not self.model and (stray := self.model_fields_set & {"layer", "device", "batch_size"}):
             raise ValueError(f"`{min(stray)}` needs a `model`")
         if self.centroids and (stray := self.model_fields_set & {"clusters", "fit_rows", "seed"}):
             raise ValueError(f"`{min(stray)}` applies to centroids that are fitted, and `centroids` gives frozen ones")
@@ -96,11 +116,19 @@ class KmeansUnits(FittedExtractor):
     def measurements(self) -> Mapping[str, pa.DataType]:  # type: ignore[override]
         return {self.column: pa.list_(pa.int32())}
 
+    @property
+    def resources(self) -> Resources:  # type: ignore[override]
+        return model_resources(self.device, self.batch_size)
+
+    @property
+    def varies_with(self) -> Sequence[Variation]:  # type: ignore[override]
+        return ("batch",) if self.resources.batch_rows > 1 else ()
+
     def inputs(self) -> Sequence[str]:
         return (columns.AUDIO, columns.SAMPLE_RATE)
 
     def reads(self) -> Sequence[str]:
-        # Aligning sound to picture changes its length, and with that the duration.
+        # Aligning audio to video changes its length, and with that the duration.
         return (*self.inputs(), columns.DURATION)
 
     def check(self, rows: pa.Table) -> None:
@@ -141,7 +169,10 @@ class KmeansUnits(FittedExtractor):
             return FrameSample()
         need_train_extra("kmeans_units with a model", "torch", "transformers")
         folder = model_folder(self.model)
-        return FrameSample(folder=folder, digest=model_digest(folder), layer=self.layer, device=self.device)
+        digest = model_digest(folder)
+        return FrameSample(
+            folder=folder, digest=digest, layer=self.layer, device=self.device, batch_size=self.batch_size
+        )
 
     def fit(self, payloads: Sequence[np.ndarray]) -> bytes:
         from sklearn.cluster import MiniBatchKMeans
@@ -164,10 +195,14 @@ class KmeansUnits(FittedExtractor):
         copy._learnt = learnt
         return copy
 
-    def extract(self, values: Mapping[str, Any]) -> Extracted:
+    def setup(self) -> None:
+        self._ready = self.features().worker_copy()
+
+    def extract_batch(self, batch: Sequence[Mapping[str, Any]]) -> list[Extracted]:
         centroids = self._centroids().astype(np.float64)
-        distances = np.square(centroids).sum(axis=1) - 2 * self.features().all_frames(values) @ centroids.T
-        return Extracted(None, {self.column: distances.argmin(axis=1).astype(np.int32)})
+        norms = np.square(centroids).sum(axis=1)
+        distances = (norms - 2 * frames @ centroids.T for frames in self._ready.all_frames(batch))
+        return [Extracted(None, {self.column: row.argmin(axis=1).astype(np.int32)}) for row in distances]
 
     def conclude(self, rows: pa.Table) -> Outcome:
         rate, centroids = rows[columns.SAMPLE_RATE][0].as_py(), self._centroids()

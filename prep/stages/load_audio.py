@@ -20,7 +20,6 @@ from prep.stages import _av_alignment
 from prep.stages._notes import note
 from prep.text.languages import language_code
 
-_SMALL_ROW_BYTES = 2 << 20
 GAIN = "audio.gain"
 CANCELLED = "audio.channels_cancel"
 
@@ -102,18 +101,11 @@ class LoadAudio(FileExtractor):
 
         spans = {position: self._with_channel(request.span) for position, request in enumerate(requests)}
         target = Target(self.sample_rate, "float32" if self.dtype == "float32" else "int16")
-        for given in decode_audio(file, spans, target, self.choice):
-            if given is None:
-                yield None
-                continue
-            position, result = given
+        for position, result in decode_audio(file, spans, target, self.choice):
             if isinstance(result, Unreadable):
                 yield position, result
                 continue
-            pause = [None] if result.samples.nbytes <= _SMALL_ROW_BYTES else []
-            yield from pause
             measures = measure(result.samples, self.sample_rate)
-            yield from pause
             measured = {
                 columns.SAMPLES: len(result.samples),
                 columns.SAMPLE_RATE: self.sample_rate,

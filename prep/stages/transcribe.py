@@ -9,14 +9,15 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 from pydantic import Field, PrivateAttr
 
 from prep.core import columns
+from prep.core.digests import content_digest
 from prep.core.errors import PrepError
-from prep.core.extractors import Extracted, RowExtractor
+from prep.core.extractors import Extracted, Resources, RowExtractor, Variation
 from prep.core.steps import Outcome, Stage, Step
-from prep.models.asr import hear, spelling_digest
+from prep.models.asr import Transcriber, spelling_digest
+from prep.models.batching import BatchSize, model_resources
 from prep.models.defaults import PROMPTS, transcribing_model
 from prep.models.languages import ModelLanguages
 from prep.models.pretrained import ModelName, model_digest, model_folder, need_train_extra
@@ -44,10 +45,12 @@ class _Plan:
 
 
 class Transcribe(RowExtractor):
-    """Store what a speech recogniser hears in each row, and how far the transcript is from it."""
+    """Store a speech recogniser's hypothesis for each row, and how far the transcript is from it."""
 
     version: ClassVar[int] = 1
     measurements: ClassVar[Mapping[str, pa.DataType]] = {columns.HYPOTHESIS: pa.string()}
+    # Whatever the options say, since cached rows may come from a run with others.
+    varies_with: ClassVar[Sequence[Variation]] = ("batch", "device")
 
     model: ModelName | None = Field(
         None, description="A CTC or Whisper model's name or folder. By default one that knows the rows' languages."
@@ -58,11 +61,17 @@ class Transcribe(RowExtractor):
     language_codes: dict[str, str] = Field(
         default_factory=dict, description="The model's language for a value of `lang` that it lacks, as in `{yue: zh}`."
     )
-    device: Literal["cpu", "cuda"] = Field("cpu", description="Where each worker runs the model.")
+    device: Literal["cpu", "cuda"] = Field("cpu", description="With `cuda`, one process runs on each GPU.")
+    batch_size: BatchSize = None
     max_cer: float = Field(0.5, ge=0, description="A row above it is a `transcript_mismatch`.")
 
     _plan: _Plan = PrivateAttr()
     _reads_lang: bool = PrivateAttr(False)
+    _transcriber: Transcriber = PrivateAttr()
+
+    @property
+    def resources(self) -> Resources:  # type: ignore[override]
+        return model_resources(self.device, self.batch_size)
 
     def parts(self) -> Sequence[Step]:
         return self, _Score(max_cer=self.max_cer, language=self.language)
@@ -97,7 +106,7 @@ class Transcribe(RowExtractor):
         folder = known.folder if self.model else model_folder(name)
         digest = f"{model_digest(folder)}-{spelling_digest(folder)}"
         for code in sorted(set(map(str, codes.values()))) if known.has_adapters else ():
-            digest += f"-{xxhash.xxh3_64_hexdigest(known.adapter(code).read_bytes())}"
+            digest += f"-{content_digest([known.adapter(code)])}"
         notes = [] if self.model else [f"transcribe used {name}, its default for these rows."]
         if self.language and len(used := sorted(set(map(str, codes.values())))) > 1:
             notes.append(
@@ -131,18 +140,26 @@ class Transcribe(RowExtractor):
         return codes
 
     def cached_settings(self) -> dict[str, Any]:
-        # Not the device: rows that a GPU heard must still be known on a machine that has none.
+        # Not the device or batch size: rows that a GPU transcribed must still be known on a machine that has none.
         renames = {"language_codes": self.language_codes} if self.language_codes and self._reads_lang else {}
         prompts = {"prompts": PROMPTS} if self.model is None and "yue" in self._plan.codes.values() else {}
         return {"model": self._plan.digest, "language": self.language, **renames, **prompts}
 
-    def extract(self, values: Mapping[str, Any]) -> Extracted:
-        plan, lang = self._plan, values.get(columns.LANG)
-        language = plan.codes[None if lang is None else str(lang)]
-        prompt = None if self.model else PROMPTS.get(language or "")
-        audio = values[columns.AUDIO], values[columns.SAMPLE_RATE]
-        heard = hear(*audio, plan.folder, plan.digest, language, prompt, self.device)
-        return Extracted(None, {columns.HYPOTHESIS: heard})
+    def setup(self) -> None:
+        self._transcriber = Transcriber(self._plan.folder, self.device, self.resources.batch_rows)
+
+    def extract_batch(self, batch: Sequence[Mapping[str, Any]]) -> list[Extracted]:
+        alike: dict[tuple[str | None, int], list[int]] = {}
+        for row, values in enumerate(batch):
+            lang = values.get(columns.LANG)
+            language = self._plan.codes[None if lang is None else str(lang)]
+            alike.setdefault((language, values[columns.SAMPLE_RATE]), []).append(row)
+        texts: dict[int, str] = {}
+        for (language, rate), rows in alike.items():
+            prompt = None if self.model else PROMPTS.get(language or "")
+            waveforms = [batch[row][columns.AUDIO] for row in rows]
+            texts.update(zip(rows, self._transcriber.transcribe(waveforms, rate, language, prompt), strict=True))
+        return [Extracted(None, {columns.HYPOTHESIS: texts[row]}) for row in range(len(batch))]
 
     def conclude(self, rows: pa.Table) -> Outcome:
         return Outcome(notes=self._plan.notes)
@@ -174,44 +191,44 @@ class _Score(Stage):
         if columns.TEXT not in rows.column_names:
             return Outcome()
         languages = row_languages(rows, self.cleaning, self.language)
-        said = comparable(rows[columns.TEXT], languages, ())
-        heard = comparable(rows[columns.HYPOTHESIS], languages, self.cleaning)
-        rates = _error_rates(said, heard)
+        references = comparable(rows[columns.TEXT], languages, ())
+        hypotheses = comparable(rows[columns.HYPOTHESIS], languages, self.cleaning)
+        rates = _error_rates(references, hypotheses)
         labelled = np.asarray(rows[columns.TEXT].is_valid())
         mismatched = (rates[1] > self.max_cer) & labelled
         if mismatched.any():
-            sides = (texts.filter(mismatched) for texts in (said, heard, languages))
+            sides = (texts.filter(mismatched) for texts in (references, hypotheses, languages))
             mismatched[mismatched.copy()] = self._differ_when_spelt(*sides)
         scores = {name: pa.array(values, mask=~labelled) for name, values in zip(_RATES, rates, strict=True)}
         notes = list(_doubts(languages.filter(labelled), mismatched[labelled]))
         return Outcome({**scores, columns.MISMATCH: mismatched}, notes=notes)
 
-    def _differ_when_spelt(self, said: Texts, heard: Texts, languages: Texts) -> np.ndarray:
+    def _differ_when_spelt(self, references: Texts, hypotheses: Texts, languages: Texts) -> np.ndarray:
         """One side may write `$5` where the other has `five dollars`, and neither is wrong."""
-        numeric = pc.or_(*(pc.match_substring_regex(side, r"[^\pL\pM\s']") for side in (said, heard)))
-        differ, numeric = np.ones(len(said), bool), np.asarray(numeric)
+        numeric = pc.or_(*(pc.match_substring_regex(side, r"[^\pL\pM\s']") for side in (references, hypotheses)))
+        differ, numeric = np.ones(len(references), bool), np.asarray(numeric)
         if numeric.any():
             need_train_extra("transcribe", "num2words", "unicode_rbnf", "babel")
             # With no language, English is the likeliest, and a wrong guess only leaves the row flagged.
             spoken = pc.fill_null(languages.filter(numeric), "en")
-            spelt = (comparable(side.filter(numeric), spoken, [NumbersToWords()]) for side in (said, heard))
+            spelt = (comparable(side.filter(numeric), spoken, [NumbersToWords()]) for side in (references, hypotheses))
             differ[numeric] = _error_rates(*spelt)[1] > self.max_cer
         return differ
 
 
-def _error_rates(said: Texts, heard: Texts) -> np.ndarray:
+def _error_rates(references: Texts, hypotheses: Texts) -> np.ndarray:
     """WER, CER and MER, each with a value for every row."""
     from prep.text.error_rates import character_errors, mixed_errors, word_errors
 
-    rates = np.empty((len(_RATES), len(said)))
-    sides = ((text for batch in batches(side) for text in strings(batch)) for side in (said, heard))
+    rates = np.empty((len(_RATES), len(references)))
+    sides = ((text for batch in batches(side) for text in strings(batch)) for side in (references, hypotheses))
     for row, pair in enumerate(zip(*sides, strict=True)):
         rates[:, row] = [errors(*pair).rate for errors in (word_errors, character_errors, mixed_errors)]
     return rates
 
 
 def _doubts(languages: Texts, mismatched: np.ndarray) -> Iterator[str]:
-    """Where most of a language's rows differ from what was heard, the model may be at fault."""
+    """Where most of a language's rows differ from their hypotheses, the model may be at fault."""
     for lang in distinct_languages(languages) if mismatched.any() else ():
         flags = mismatched[np.asarray(pc.is_in(languages, pa.array([lang], pa.string())))]
         is_reworded = spoken_code(lang) == "yue" and flags.any()

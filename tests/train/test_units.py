@@ -104,14 +104,6 @@ def test_units_of_a_models_layer_follow_the_model(tmp_path):
         build(tmp_path, rows, stages)
 
 
-def test_a_worker_forked_after_cuda_was_used_says_what_to_do(tmp_path, monkeypatch):
-    transformers.HubertModel(transformers.HubertConfig(**TINY)).save_pretrained(tmp_path / "model")
-    monkeypatch.setattr(torch.cuda, "_is_in_bad_fork", lambda: True)
-    stages = ["load_audio", {"kmeans_units": {"model": "./model", "layer": 1, "device": "cuda"}}]
-    with pytest.raises(PrepError, match="workers=0"):
-        build(tmp_path, write_clips(tmp_path, 1), stages)
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -12,25 +12,19 @@ from prep.media.audio.stream import AS_STORED, AudioStream, Blocks, Choice, Unde
 from prep.media.audio.waveform import Target, Waveform, WaveformBuilder
 from prep.media.integrity.headers import Header, check_complete
 
-Results = Iterator[tuple[int, Waveform | Unreadable] | None]
-_SHORT_FILE_VALUES = 1 << 19
+Results = Iterator[tuple[int, Waveform | Unreadable]]
 
 
 def decode_audio(file: MediaFile, spans: Mapping[int, Span], target: Target, choice: Choice = AS_STORED) -> Results:
-    """Yield each span's key and waveform. A later result for a key replaces an earlier one.
-
-    A short file also yields None between its steps, where the caller may turn to other files.
-    """
+    """Yield each span's key and waveform. A later result for a key replaces an earlier one."""
     retry = {}
-    for given in _decode(file, spans, target, choice):
-        if given is None:
-            yield None
-        elif isinstance(result := given[1], int):
-            retry[given[0]] = replace(spans[given[0]], channel=result)
+    for key, result in _decode(file, spans, target, choice):
+        if isinstance(result, int):
+            retry[key] = replace(spans[key], channel=result)
         else:
-            yield given[0], result
+            yield key, result
     if retry:
-        for key, again in filter(None, decode_audio(file, retry, target, choice)):
+        for key, again in decode_audio(file, retry, target, choice):
             yield key, replace(again, cancelled=True) if isinstance(again, Waveform) else again
 
 
@@ -83,7 +77,7 @@ def _reaches_its_end(stream: AudioStream) -> bool:
 
 
 # An int in place of a waveform is the channel to take, because the span's channels cancel.
-_Attempts = Iterator[tuple[int, Waveform | Unreadable | int] | None]
+_Attempts = Iterator[tuple[int, Waveform | Unreadable | int]]
 
 
 def _decode(file: MediaFile, spans: Mapping[int, Span], target: Target, choice: Choice) -> _Attempts:
@@ -166,10 +160,7 @@ def _sweep(stream: AudioStream, blocks: Blocks, spans: Mapping[int, Span], targe
         finally:
             builders.pop(key, None)
 
-    pause = [None] if len(spans) == 1 and 0 < (stream.frames or 0) * stream.channels <= _SHORT_FILE_VALUES else []
-    yield from pause
     for block in blocks:
-        yield from pause
         end = at + len(block)
         while waiting and ranges[waiting[-1]][0] < end:
             started.append(waiting.pop())
@@ -186,6 +177,5 @@ def _sweep(stream: AudioStream, blocks: Blocks, spans: Mapping[int, Span], targe
                 started.remove(key)
                 yield key, finish(key, math.inf)
         at = end
-    yield from pause
     for key in started + waiting:
         yield key, finish(key, at / stream.rate)

@@ -1,0 +1,80 @@
+"""What a worker keeps while it runs one task: the pack that it writes, its results so far, and its watchdog."""
+
+import math
+import mmap
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from prep.core.errors import PrepError, Unreadable
+from prep.core.extractors import Extracted
+from prep.executors.base import die_after
+from prep.runner.extraction.tasks import TRACE, Task, TaskResult
+from prep.store.cache import DETAIL, KEY, PAYLOAD, REASON, entry_schema
+from prep.store.packs import PackWriter
+from prep.store.references import read_array
+
+# These are the run's problem. Any other exception costs only its rows, and if it hits all, trips `max_unreadable`.
+FATAL = (PrepError, ImportError)
+# Bytes a second, far below any decoder: a large file gets this much longer before it counts as hung.
+_SLOWEST_RATE = 100_000
+
+Entry = dict[str, Any]
+"""A row of the cache's index."""
+
+
+class Workbench:
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.result = TaskResult()
+        self.entries: dict[bytes, Entry] = {}
+        self._pack = PackWriter(task.scratch)
+        # Mapped, so that it is written without a system call.
+        with _store_errors(task.scratch), open(task.scratch / task.name, "w+b", buffering=0) as file:
+            file.write(TRACE.pack(0, math.inf))
+            self._trace = mmap.mmap(file.fileno(), 0)
+
+    def heartbeat(self, job: int, weight: float) -> None:
+        """Note which job is at work, in case this process dies, and give that much input its time."""
+        patience = self.task.hang_seconds + weight / _SLOWEST_RATE
+        TRACE.pack_into(self._trace, 0, job, time.time() + patience)
+        die_after(patience)
+
+    def is_known(self, key: bytes) -> bool:
+        return key in self.entries or self.task.is_cached(key)
+
+    def with_arrays(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """A row's inputs, with arrays in place of references."""
+        return {
+            name: read_array(value, self.task.packs) if value and name in self.task.payload_inputs else value
+            for name, value in values.items()
+        }
+
+    def store(self, key: bytes, result: Extracted | Unreadable) -> Entry:
+        """Write a result's payload. It counts only once its entry is among `entries`."""
+        if isinstance(result, Unreadable):
+            return {KEY: key, REASON: result.reason, DETAIL: result.detail}
+        with _store_errors(self.task.scratch):
+            payload = None if result.payload is None else self._pack.add(result.payload, result.encoding)
+        return {KEY: key, PAYLOAD: payload, **result.measurements}
+
+    def close(self) -> TaskResult:
+        die_after(0)
+        self._trace.close()
+        (self.task.scratch / self.task.name).unlink()
+        self.result.pack = self._pack.close()
+        self.result.entries = pa.Table.from_pylist(list(self.entries.values()), entry_schema(self.task.extractor))
+        return self.result
+
+
+@contextmanager
+def _store_errors(folder: Path) -> Iterator[None]:
+    """A full disk is the run's problem and not a row's."""
+    try:
+        yield
+    except OSError as error:
+        raise PrepError(f"Cannot write to {folder}: {error.strerror or error}. Finished rows are cached.") from None
