@@ -4,7 +4,6 @@ import base64
 import io
 import json
 import tarfile
-import wave
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
@@ -16,10 +15,12 @@ from prep.core import columns
 from prep.core.settings import in_lower_case
 from prep.export.base import Format
 from prep.export.shards import Job, Row, Shard
+from prep.io.wrapping import as_wave
 from prep.media.payloads import to_int16
 
 # A fixed time makes equal exports equal bytes, and tar warns about 0.
 _MEMBER_TIME = 946684800
+_TAR_BUFFER_BYTES = 1 << 24
 # JSON allows these bare, but `str.splitlines` breaks a line at them.
 _LINE_BREAKS = ("\x85", "\u2028", "\u2029")
 
@@ -55,16 +56,12 @@ class AudioFiles(Format):
 
 
 def audio_file(samples: np.ndarray, rate: int, suffix: str) -> bytes:
-    file = io.BytesIO()
-    if suffix == "wav" and samples.dtype == np.int16:
-        with wave.open(file, "wb") as writer:
-            writer.setparams((1, 2, rate, len(samples), "NONE", ""))
-            writer.writeframes(samples.data)
-    else:
-        import soundfile
+    if suffix == "wav":
+        return as_wave(samples, rate)
+    import soundfile
 
-        samples, subtype = (to_int16(samples), "PCM_16") if suffix == "flac" else (samples, "FLOAT")
-        soundfile.write(file, samples, rate, subtype, format=suffix)
+    file = io.BytesIO()
+    soundfile.write(file, to_int16(samples), rate, "PCM_16", format=suffix)
     return file.getvalue()
 
 
@@ -104,14 +101,12 @@ def json_line(value: Any) -> bytes:
 
 @contextmanager
 def tar_writer(shard: Shard, name: str) -> Iterator[Callable[[str, bytes | bytearray], None]]:
-    """Yields a function that adds a member. `TarFile.addfile` would copy each twice, and keep every header."""
-    with shard.create(name) as file:
+    """Yield a function that adds a member to a new tar file."""
+    with shard.create(name) as file, tarfile.TarFile(fileobj=file, mode="w", copybufsize=_TAR_BUFFER_BYTES) as archive:
 
         def add(member: str, data: bytes | bytearray) -> None:
             info = tarfile.TarInfo(member)
             info.size, info.mtime = len(data), _MEMBER_TIME
-            file.writelines([info.tobuf(), data, bytes(-len(data) % tarfile.BLOCKSIZE)])
+            archive.addfile(info, io.BytesIO(data))
 
         yield add
-        file.write(bytes(2 * tarfile.BLOCKSIZE))
-        file.write(bytes(-file.tell() % tarfile.RECORDSIZE))

@@ -13,13 +13,16 @@ _PCM, _FLOAT = 1, 3
 
 
 def as_wave(samples: np.ndarray, rate: int) -> bytes:
-    """Samples are (time,) or (time, channel). libsndfile would put the time of day in a float file's header."""
+    """A WAV file of 16-bit integers or 32-bit floats. Samples are (time,) or (time, channel).
+
+    Equal samples give equal bytes, whereas libsndfile puts the time of day in a float file's header.
+    """
     whole = samples.dtype.kind in "iu"
-    if whole and samples.size and not -(2**15) <= samples.min() <= samples.max() < 2**15:
+    if whole and samples.dtype != np.int16 and samples.size and not -(2**15) <= samples.min() <= samples.max() < 2**15:
         raise Unreadable(
             "undecodable", "its samples are whole numbers that do not fit 16 bits, so their scale is unknown"
         )
-    samples = samples.astype("<i2" if whole else "<f4")
+    samples = samples.astype("<i2" if whole else "<f4", copy=False)
     channels = samples.shape[1] if samples.ndim > 1 else 1
     step = channels * samples.itemsize
     layout = struct.pack("<HHIIHH", _PCM if whole else _FLOAT, channels, rate, rate * step, step, 8 * samples.itemsize)
