@@ -12,12 +12,11 @@ from prep.core import columns
 from prep.core.errors import PrepError
 from prep.media.payloads import full_scale, to_float32
 from prep.train.data.loader import random_for
-from prep.train.data.padding import IGNORED, Limits, Padding, new_batch, stacked, true_mask, width
+from prep.train.data.padding import IGNORED, Limits, Padding, stacked, true_mask, width
 
 Row = dict[str, Any]
 Batch = dict[str, torch.Tensor]
 _VARIANCE_FLOOR = 1e-7  # Wav2Vec2FeatureExtractor's
-_SUMMED_AT_ONCE = 1 << 16
 
 
 def column_of(rows: Sequence[Row], name: str) -> list[np.ndarray]:
@@ -32,21 +31,15 @@ def column_of(rows: Sequence[Row], name: str) -> list[np.ndarray]:
 
 
 def write_waveform(samples: np.ndarray, out: np.ndarray, normalize: bool) -> None:
-    """As floats, and with zero mean and unit variance if asked, in place so that the row stays in the CPU's cache."""
-    unit = 1 / full_scale(samples)
-    out[:] = samples
+    """Write the samples to `out` as floats, with zero mean and unit variance if asked."""
+    np.multiply(samples, np.float32(1 / full_scale(samples)), out=out)
     if normalize and len(out):
-        # These sums are three times as fast as NumPy's pairwise ones, and in blocks they are as exact.
-        blocks = [out[start : start + _SUMMED_AT_ONCE] for start in range(0, len(out), _SUMMED_AT_ONCE)]
-        out -= sum(float(np.einsum("i->", block)) for block in blocks) / len(out)
-        variance = sum(float(block @ block) for block in blocks) / len(out) * unit**2
-        unit /= (variance + _VARIANCE_FLOOR) ** 0.5
-    if unit != 1:
-        out *= unit
+        out -= out.mean()
+        out /= np.sqrt(np.square(out).mean() + _VARIANCE_FLOOR)
 
 
 def waveforms(arrays: Sequence[np.ndarray], length: int, normalize: bool, fill: float = 0) -> torch.Tensor:
-    batch = new_batch((len(arrays), length), torch.float32)
+    batch = torch.empty((len(arrays), length), dtype=torch.float32)
     for line, samples in zip(batch.numpy(), arrays, strict=True):
         write_waveform(samples, line[: len(samples)], normalize)
         line[len(samples) :] = fill
@@ -148,12 +141,16 @@ class AudioVisualCollator(CtcCollator):
         }
 
     def _view(self, frames: np.ndarray, row: Row) -> np.ndarray:
+        from torchvision.transforms.v2 import functional
+
         size = self.crop or frames.shape[2:]
         spare = np.subtract(frames.shape[2:], size)
         if spare.min() < 0:
             raise PrepError(f"Cannot crop frames of {list(frames.shape[2:])} to {list(size)}.")
-        (top, left), direction = spare // 2, 1
+        corner, is_flipped = spare // 2, False
         if self.augment:
+            # RandomCrop would draw from torch's one generator, which loader threads share in no fixed order.
             random = random_for(row)
-            (top, left), direction = random.integers(spare + 1), -1 if random.random() < self.flip else 1
-        return frames[:, :, top : top + size[0], left : left + size[1]][..., ::direction]
+            corner, is_flipped = random.integers(spare + 1), random.random() < self.flip
+        clip = functional.crop(torch.from_numpy(np.require(frames, requirements="CW")), *corner.tolist(), *size)
+        return (functional.horizontal_flip(clip) if is_flipped else clip).numpy()

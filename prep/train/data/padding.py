@@ -49,17 +49,9 @@ def width(longest: int, fixed: int | None, multiple: int, unit: str) -> int:
     return -(-max(longest, fixed or 1) // multiple) * multiple
 
 
-def new_batch(shape: Sequence[int], dtype: Any) -> torch.Tensor:
-    """Not yet filled. A worker process makes it in shared memory, where it would otherwise have to be copied."""
-    if torch.utils.data.get_worker_info() is None:
-        return torch.empty(shape, dtype=dtype)
-    storage = torch.UntypedStorage._new_shared(max(int(np.prod(shape)), 1) * dtype.itemsize)
-    return torch.empty(0, dtype=dtype).set_(storage, 0, tuple(shape))
-
-
 def stacked(arrays: Sequence[np.ndarray], length: int, dtype: Any, fill: float = 0) -> torch.Tensor:
     """The arrays one above the other, each filled up to `length` along its first axis."""
-    batch = new_batch((len(arrays), length, *arrays[0].shape[1:]), dtype)
+    batch = torch.empty((len(arrays), length, *arrays[0].shape[1:]), dtype=dtype)
     for line, values in zip(batch.numpy(), arrays, strict=True):
         line[: len(values)], line[len(values) :] = values, fill
     return batch
@@ -67,7 +59,7 @@ def stacked(arrays: Sequence[np.ndarray], length: int, dtype: Any, fill: float =
 
 def true_mask(lengths: Sequence[int], length: int) -> torch.Tensor:
     """True where there is input. Booleans, because int64 would be twice the size of the audio itself."""
-    mask = new_batch((len(lengths), length), torch.bool)
+    mask = torch.empty((len(lengths), length), dtype=torch.bool)
     for line, count in zip(mask.numpy(), lengths, strict=True):
         line[:count], line[count:] = True, False
     return mask
