@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from prep.io.csv_dialect import rough_cells
 from prep.io.paths import folders_in, names_in
 from prep.sources.paths import MEDIA_FILE, SPREADSHEETS
 from prep.sources.roles import USUAL_KEYS, name_key
@@ -48,7 +49,7 @@ class Probe:
     def has_header(self) -> bool:
         """Whether an early line is a few short words, one of which is a usual name for a column."""
         is_row = re.compile(r"[0-9]{3}|\.\w|^[^\t,;|]*[0-9]").search
-        lines = (re.split(r"[\t,;|]", line) for line in self.lines[:20] if not is_row(line))
+        lines = (rough_cells(line) for line in self.lines[:20] if not is_row(line))
         return any(
             USUAL_KEYS.intersection(map(name_key, cells)) and max(map(len, cells)) < 30 for cells in lines if cells[1:]
         )

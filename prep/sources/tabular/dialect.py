@@ -1,54 +1,20 @@
 """How one delimited file is written: where its header is, what separates cells, and what a quote means."""
 
-import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import pyarrow.compute as pc
 
 from prep.core.addresses import without_secrets
 from prep.core.errors import PrepError
+from prep.io.csv_dialect import DELIMITERS, Dialect
 from prep.sources.roles import USUAL_KEYS, name_key
 from prep.sources.spec import Source
 from prep.sources.tabular.text_files import Block
 
-DELIMITERS = "\t,;|"
 # How far down a header may stand.
 TITLE_LINES = 50
 HEADER_CHARACTERS = 10_000
-QUOTED = r'"(?:[^"]|"")*"'
-
-
-@dataclass(frozen=True)
-class Dialect:
-    delimiter: str
-    quoting: bool = True
-
-    @cached_property
-    def escaped(self) -> str:
-        """The delimiter, for patterns."""
-        return f"\\x{ord(self.delimiter):02x}"
-
-    @cached_property
-    def _cell(self) -> re.Pattern[str]:
-        return re.compile(rf" *({QUOTED}) *(?={self.escaped}|\Z)|[^{self.escaped}]*")
-
-    def split(self, record: str) -> list[str]:
-        """A quote counts only if it opens a cell and another closes it. Any other is part of the text."""
-        if not self.quoting or '"' not in record:
-            return record.split(self.delimiter)
-        cells, position = [], 0
-        while position <= len(record) and (cell := self._cell.match(record, position)):
-            cells.append(cell[1][1:-1].replace('""', '"') if cell[1] else cell[0])
-            position = cell.end() + 1
-        return cells
-
-    def regular(self, cells: int) -> str:
-        """The pattern of a line that any CSV parser reads alike."""
-        cell = rf'(?:{QUOTED}|[^"{self.escaped}]*)' if self.quoting else f"[^{self.escaped}]*"
-        return rf"^{cell}(?:{self.escaped}{cell}){{{cells - 1}}}\n$"
 
 
 def find_header(path: Path, head: Sequence[str], source: Source) -> tuple[int, str]:
