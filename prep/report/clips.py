@@ -1,4 +1,4 @@
-"""One row's media, small enough to go inside a page: sound to play, its spectrogram, and a strip of frames."""
+"""One row's media, small enough to go inside a page: audio to play, its spectrogram, and a strip of frames."""
 
 import io
 
@@ -12,7 +12,7 @@ _RANGE_DB = 80
 _QUIETEST_TOP_DB = -45  # so that silence looks dark, and not like noise turned up
 _RAMP = ((12, 14, 30), (44, 34, 104), (130, 48, 128), (220, 90, 92), (250, 170, 80), (253, 246, 190))
 _STRIP_FRAMES, _STRIP_SIDE = 10, 96
-_MOST_PICTURE_BYTES = 18_000
+_MOST_IMAGE_BYTES = 18_000
 
 
 def playable(samples: np.ndarray, rate: int) -> bytes:
@@ -50,8 +50,8 @@ def strip(video: np.ndarray) -> bytes:
 
 
 def _jpeg(pixels: np.ndarray) -> bytes:
-    """Grainy pictures give up quality, so that a page's size has a bound."""
+    """Grainy images give up quality, so that a page's size has a bound."""
     for quality in (75, 50, 25, 10, 3):
-        if len(data := simplejpeg.encode_jpeg(pixels, quality, colorsubsampling="420")) <= _MOST_PICTURE_BYTES:
+        if len(data := simplejpeg.encode_jpeg(pixels, quality, colorsubsampling="420")) <= _MOST_IMAGE_BYTES:
             break
     return data

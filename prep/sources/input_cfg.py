@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from prep.core.errors import PrepError, suggest
 from prep.core.interpolation import References, Unresolved
+from prep.core.validation import first_mistake
 from prep.core.yaml_files import MAX_BYTES, line_of, parse_yaml, plain, read_yaml
 from prep.io.paths import Url, absolute, as_path, exists, open_binary
 from prep.sources.discovery.patterns import expand_braces, matching_paths
@@ -79,9 +80,10 @@ class Leaf:
         try:
             return [Source(path=path, format=name, **settings) for path in paths]
         except ValidationError as error:
-            mistake = error.errors()[0]
-            key = f"{mistake['loc'][1]}_field" if mistake["loc"][0] == "columns" else mistake["loc"][0]
-            raise PrepError(f"{self.origin}: {key}: {mistake['msg'].removeprefix('Value error, ')}.") from None
+            cause = first_mistake(
+                error, Source, key=lambda keys: f"{keys[1]}_field" if keys[0] == "columns" else keys[0]
+            )
+            raise PrepError(f"{self.origin}: {cause}") from None
 
 
 def read_config(path: Path) -> Any:

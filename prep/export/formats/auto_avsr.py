@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from prep.core import columns
+from prep.core.decoding import decode_file
 from prep.core.errors import PrepError
 from prep.core.settings import PipelinePath
 from prep.export.formats.clips import ClipFiles, frame_count, saved_tokenizer
@@ -52,7 +53,7 @@ class AutoAvsr(ClipFiles):
         if self.units is None:
             return {unit: number for number, unit in enumerate(dict.fromkeys([_UNKNOWN, *spellings]), _UNKNOWN_ID)}
         ids = {}
-        for number, line in enumerate(self.units.read_text("utf-8-sig", "replace").splitlines(), 1):
+        for number, line in enumerate(decode_file(self.units.read_bytes(), self.units).splitlines(), 1):
             match line.split():
                 case [unit, value] if value.isdecimal():
                     ids[unit] = int(value)

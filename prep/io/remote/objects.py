@@ -88,7 +88,9 @@ def all_below(url: str) -> dict[str, Info]:
     """Every object under a prefix, by the rest of its key, as it is now."""
 
     def list_all(filesystem: Any) -> dict[str, Info]:
-        start = len(filesystem._strip_protocol(url)) + 1
+        from fsspec.core import strip_protocol
+
+        start = len(strip_protocol(url)) + 1
         return {name[start:]: as_info(entry) for name, entry in filesystem.find(url, detail=True).items()}
 
     try:

@@ -9,12 +9,12 @@ import numpy as np
 Size = tuple[int, int]
 """Height and width."""
 
-# Each output pixel depends on few inputs, so a large picture is multiplied in bands of about this many rows.
+# Each output pixel depends on few inputs, so a large image is multiplied in bands of about this many rows.
 _BAND = 128
 
 
 class Box(NamedTuple):
-    """A region in pixels. It may lie between pixels, and reach outside the picture."""
+    """A region in pixels. It may lie between pixels, and reach outside the image."""
 
     left: float
     top: float
@@ -30,7 +30,7 @@ def _bands(available: int, start: float, length: float, count: int) -> _Bands:
     """For runs of output pixels along one axis: their place, the inputs that they read, and the weights both ways."""
     step = length / count
     reach = max(step, 1.0)
-    # Outside the picture, its edge is repeated.
+    # Outside the image, its edge is repeated.
     centres = (start + (np.arange(count) + 0.5) * step).clip(0.5, available - 0.5)
     run = max(4, math.ceil(_BAND / reach))
     bands = []
@@ -47,7 +47,7 @@ def _bands(available: int, start: float, length: float, count: int) -> _Bands:
 
 
 def resample(pixels: np.ndarray, size: Size, box: Box | None = None) -> np.ndarray:
-    """Scale `box`, or else all of a uint8 picture of (height, width) or (height, width, channels)."""
+    """Scale `box`, or else all of a uint8 image of (height, width) or (height, width, channels)."""
     if pixels.ndim == 2:
         return resample_planes(pixels, size, box)
     return resample_planes(pixels.transpose(2, 0, 1), size, box).transpose(1, 2, 0)
