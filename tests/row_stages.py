@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import prep
-from prep.core.segments import Cutter, Merger
 
 RATE = 16000
 
@@ -25,7 +24,7 @@ class FindBursts(prep.RowExtractor):
         return prep.Extracted(None, {"bursts": edges.reshape(-1, 2).tolist()})
 
 
-class CutBursts(Cutter):
+class CutBursts(prep.Cutter):
     row_local: ClassVar = True
     shortest: float = 0
 
@@ -43,7 +42,7 @@ class CutBursts(Cutter):
         return prep.Outcome(segments=list(map(segments, rows["bursts"].to_pylist(), rows["text"].to_pylist())))
 
 
-class Given(Cutter):
+class Given(prep.Cutter):
     spans: dict[str, Any]
     fields: list[str] = []  # noqa: RUF012
 
@@ -54,7 +53,7 @@ class Given(Cutter):
         return prep.Outcome(segments=[self.spans.get(name) for name in rows["id"].to_pylist()])
 
 
-class Join(Merger):
+class Join(prep.Merger):
     most: int = 99
 
     def run(self, rows):
@@ -65,7 +64,7 @@ class Join(Merger):
         return prep.Outcome(joins=joins)
 
 
-class JoinAll(Merger):
+class JoinAll(prep.Merger):
     def run(self, rows):
         return prep.Outcome(joins=[True] * len(rows))
 

@@ -34,6 +34,9 @@ def draw_report(
     try:
         report = examine(title, rows, rejected, info, ledger.files.get(BINS_FILE), tokenizer_types(ledger.files))
         added["findings"] = report.counts()
+        if report.broken:  # A plug-in's check raised, so the next run tries again.
+            ledger.notes += report.broken.values()
+            added["measurements"] = None
         return draw_page(report, lambda row, column: read_array(rows[column][row].as_py(), packs)), added
     except Exception as error:
         ledger.notes.append(f"The report could not be drawn, and the next run will try again: {error!r}")

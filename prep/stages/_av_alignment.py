@@ -36,7 +36,7 @@ class AlignAudioToVideo(Stage):
 
 def align(rows: pa.Table) -> Outcome:
     """For rows with both `audio` and `video`, whichever was loaded first."""
-    frames, fps, samples, rates, picture_delay, sound_delay, limits = (
+    frames, fps, samples, rates, video_delay, audio_delay, limits = (
         rows[name].to_numpy()
         for name in (
             columns.FRAMES,
@@ -51,27 +51,27 @@ def align(rows: pa.Table) -> Outcome:
     is_one_file = _same(rows, columns.AUDIO_FILE, columns.VIDEO_FILE)
     is_one_file &= _same(rows, columns.AUDIO_MEMBER, columns.VIDEO_MEMBER)
     limits = np.where(np.isnan(limits), np.where(is_one_file, _TOGETHER, _APART), limits)
-    picture, sound = frames / fps, samples / rates
-    # Positive where there is sound with no picture, at either end.
-    at_end, at_start = sound - picture, picture_delay - np.where(is_one_file, sound_delay, 0)
+    video, audio = frames / fps, samples / rates
+    # Positive where there is audio with no video, at either end.
+    at_end, at_start = audio - video, video_delay - np.where(is_one_file, audio_delay, 0)
     drift = np.where(np.abs(at_start) > np.abs(at_end), at_start, at_end).round(6)
     is_rejected = np.abs(drift) > limits
 
     def detail(row: int) -> str:
-        problem = f"the sound has {sound[row]:.2f} s and the picture {picture[row]:.2f} s"
+        problem = f"the audio has {audio[row]:.2f} s and the video {video[row]:.2f} s"
         if abs(at_start[row]) > abs(at_end[row]):
-            problem = f"the {'picture' if at_start[row] > 0 else 'sound'} starts {abs(at_start[row]):.2f} s late"
+            problem = f"the {'video' if at_start[row] > 0 else 'audio'} starts {abs(at_start[row]):.2f} s late"
         elif not is_one_file[row]:
             problem += f" at {rows[columns.SOURCE_FPS][row].as_py():.4g} frames a second (see folder_fps for folders)"
         return about_file(rows, row, f"{problem}; max_drift is {limits[row]:g}")
 
-    pairs = zip(picture.tolist(), rates.tolist(), strict=True)
+    pairs = zip(video.tolist(), rates.tolist(), strict=True)
     aligned = np.array([to_samples(seconds, rate) for seconds, rate in pairs], np.int64)
     return Outcome(
         columns={
             columns.AUDIO: _with_length(rows[columns.AUDIO], aligned),
             columns.SAMPLES: aligned,
-            columns.DURATION: picture,
+            columns.DURATION: video,
             columns.DRIFT: drift,
         },
         rejections=[Rejection(is_rejected, "out_of_sync", detail)],

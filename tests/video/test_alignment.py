@@ -96,7 +96,7 @@ def test_drift_is_recorded_and_a_new_bound_decodes_nothing(tmp_path):
     built = aligned(tmp_path, rows)
     assert built.kept["a.mov"]["video.drift"] == pytest.approx(0.1)
     assert built.reasons == {"b.mov": "out_of_sync", "c.mov": "out_of_sync"}
-    assert "b.mov: the sound has 2.00 s and the picture 3.00 s" in built.rejected["b.mov"]["detail"]
+    assert "b.mov: the audio has 2.00 s and the video 3.00 s" in built.rejected["b.mov"]["detail"]
 
     lenient = aligned(tmp_path, rows, max_drift=1.5)
     assert lenient.result.decoded == {"audio": 0, "video": 0}
@@ -132,3 +132,11 @@ def test_silent_video(tmp_path):
     row = Built(tmp_path, ["a.mp4"], "load_video").kept["a.mp4"]
     assert (row["video"].shape, row["duration"]) == ((50, 1, 96, 96), 2)
     assert "audio" not in row
+
+
+@pytest.mark.parametrize("loaders", [("load_audio", video(size=8)), (video(size=8), "load_audio")])
+def test_rows_cut_from_a_loaded_recording_are_loaded_and_aligned_again(tmp_path, loaders):
+    name = clip(tmp_path / "a.mov", [0.6, 2.0], 3)
+    spans = [{"offset": 0.2, "duration": 0.81}, {"offset": 1.4, "duration": 1.0}]
+    built = Built(tmp_path, [{"id": "a", "video": name}], *loaders, {"row_stages:Given": {"spans": {"a": spans}}})
+    assert [check_in_step(row, 1)[0] for row in built.kept.values()] == [0.4, 0.6]
