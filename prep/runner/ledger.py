@@ -32,8 +32,10 @@ def _filtered(old: dict[str, pa.ChunkedArray], keep: np.ndarray) -> dict[str, Co
     """Filter one column at a time, and let go of each old one, so that neither memory nor disk holds two tables."""
     kept: dict[str, Column] = {}
     small: dict[str, Column] = {}
+    mask = pa.array(keep)
     for name in list(old):
-        small[name] = spill.filtered(old.pop(name), keep)
+        is_large = old[name].nbytes > spill.IN_MEMORY_BYTES
+        small[name] = spill.filtered(old.pop(name), keep) if is_large else old.pop(name).filter(mask)
         if not old or sum(column.nbytes for column in small.values()) > spill.IN_MEMORY_BYTES:
             kept |= by_name(spill.collect([pa.table(small)]))
             small.clear()
@@ -81,8 +83,9 @@ class Ledger:
         """The rows that are kept. Rejected ones go only here, when their stage has let go of the table."""
         if self._to_keep is not None:
             old, schema, self._rows = by_name(self._rows), self._rows.schema, None
-            kept, self._to_keep = pa.table(_filtered(old, self._to_keep), schema=schema), None
-            self._rows = _with_columns(kept, dict(self._types.of_rows(self._positions)))
+            self._rows, self._to_keep = pa.table(_filtered(old, self._to_keep), schema=schema), None
+            if retyped := dict(self._types.of_rows(self._positions)):
+                self._rows = _with_columns(self._rows, retyped)
         return self._rows
 
     def drop_columns(self, names: list[str]) -> None:
@@ -167,7 +170,7 @@ class Ledger:
                 "read": self._read[split],
                 "kept": len(rows),
                 "rejected": reasons.total(),
-                "seconds": pc.sum(rows[columns.DURATION]).as_py() if columns.DURATION in wanted else None,
+                "seconds": _total(rows[columns.DURATION]) if columns.DURATION in wanted else None,
                 "reasons": dict(reasons.most_common()),
             }
         return summary
@@ -189,6 +192,11 @@ class Ledger:
                 raise PrepError(
                     f"All {read:,} rows{named} were rejected. {result}\n" + self.rejections.commonest(split)
                 )
+
+
+def _total(seconds: pa.ChunkedArray) -> float | None:
+    """In NumPy, because the last bits of Arrow's sum depend on the chunks."""
+    return float(np.nansum(seconds.to_numpy())) if seconds.null_count < len(seconds) else None
 
 
 def _joined(stage: str, parts: list[pa.Table], slices: list[pa.Table]) -> dict[str, Column]:

@@ -18,9 +18,8 @@ from prep.config.pipeline import Pipeline, load_pipeline
 from prep.config.template import as_name
 from prep.core import columns
 from prep.core.errors import PrepError
-from prep.core.extractors import Extracted, FileExtractor, Request, Results
+from prep.core.extractors import Extracted, FileExtractor
 from prep.executors import local_executor
-from prep.io.files import MediaFile
 from prep.io.paths import exists
 from prep.report.examples import Media
 from prep.report.findings import Report, examine
@@ -40,12 +39,12 @@ from prep.store.references import read_array
 class _KeepsOnlyHash(FileExtractor):
     """The hash stands in for the payload, so equal rows still have equal references."""
 
-    def extract(self, file: MediaFile, requests: Sequence[Request]) -> Results:
-        for given in super().extract(file, requests):  # type: ignore[safe-super]
-            if given and isinstance(result := given[1], Extracted) and result.payload is not None:
-                digest = xxhash.xxh3_128_digest(np.ascontiguousarray(result.payload).data)
-                given = given[0], replace(result, payload=np.frombuffer(digest, np.uint8), encoding=None)
-            yield given
+    def finish(self, result: Extracted) -> Extracted:
+        result = super().finish(result)
+        if result.payload is None:
+            return result
+        digest = xxhash.xxh3_128_digest(np.ascontiguousarray(result.payload).data)
+        return replace(result, payload=np.frombuffer(digest, np.uint8), encoding=None)
 
 
 class MeasureAudio(_KeepsOnlyHash, LoadAudio):
