@@ -14,7 +14,7 @@ from prep.core.errors import PrepError
 BAD_BYTES = "\udcff"
 """Stands for bytes that are no text. As a lone surrogate it cannot be encoded, so it cannot be stored unnoticed."""
 
-codecs.register_error("prep.mark", lambda error: (BAD_BYTES, error.end))  # type: ignore[attr-defined]
+codecs.register_error("prep.mark", lambda error: (BAD_BYTES, error.end))
 
 
 def decode_chunks(chunks: Iterable[bytes], encoding: str | None = None, errors: str = "prep.mark") -> Iterator[str]:
