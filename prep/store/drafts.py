@@ -14,15 +14,13 @@ from prep.store import versions
 from prep.store.disk import named_by_checksum, replace_bytes, sync, unique_name
 from prep.store.packs import link_pack
 from prep.store.tables import write_table
+from prep.store.version_info import Files, VersionInfo
 
 # Few batches open fast; bounded ones keep `take` and 32-bit offsets in check.
 BATCH_ROWS = 1 << 16
 
-Files = dict[str, list[dict[str, Any]]]
-"""For each path, the states that it may be in: two while it is being replaced, else one."""
 
-
-def render_manifest(info: Mapping[str, Any]) -> bytes:
+def render_manifest(info: VersionInfo) -> bytes:
     """version.json, with a checksum of itself as it reads without one."""
 
     def render(fields: Mapping[str, Any]) -> bytes:
@@ -53,7 +51,7 @@ class Draft:
 
     def _seal(self) -> Files:
         """Put every file on disk, and list them."""
-        files = {}
+        files: Files = {}
         for path in sorted(self.folder.rglob("*")):
             # A linked pack was synced when the cache took it.
             if path.is_dir() or path.stat().st_nlink == 1:
@@ -63,14 +61,14 @@ class Draft:
                 files[path.relative_to(self.folder).as_posix()] = [{"bytes": path.stat().st_size, "xxh3": digest}]
         return files
 
-    def commit(self, folder: Path, info: Mapping[str, Any]) -> None:
+    def commit(self, folder: Path, info: VersionInfo) -> None:
         """Appear as a new version, in one rename."""
         replace_bytes(self.folder / versions.MANIFEST, render_manifest({**info, "files": self._seal()}), self._scratch)
         sync(self.folder)
         self.folder.rename(folder)
         sync(folder.parent)
 
-    def amend(self, folder: Path, info: Mapping[str, Any], old: Files, kept: Collection[str]) -> None:
+    def amend(self, folder: Path, info: VersionInfo, old: Files, kept: Collection[str]) -> None:
         """Put these files into an existing version, which then has them and the `kept` ones of its `old` files.
 
         It is whole and verifies after every step: a file is listed only while it is there, and in both its
@@ -86,7 +84,7 @@ class Draft:
                 sync(parent)
 
         def record(files: Files) -> None:
-            listed = {**info, "files": dict(sorted(files.items()))}
+            listed: VersionInfo = {**info, "files": dict(sorted(files.items()))}
             replace_bytes(folder / versions.MANIFEST, render_manifest(listed), self._scratch)
             sync(folder)
 

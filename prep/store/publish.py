@@ -21,6 +21,7 @@ from prep.store.identity import version_id
 from prep.store.references import pack_names
 from prep.store.refs import Refs
 from prep.store.secrets import without_stored_secrets
+from prep.store.version_info import BuildInfo, ReportInfo, VersionInfo
 from prep.store.versions import NewerFormat, Version
 
 REPORT = "report.html"
@@ -32,9 +33,9 @@ def publish(
     rows: pa.Table,
     rejected: pa.Table,
     files: Mapping[str, bytes],
-    info: Mapping[str, Any],
+    info: BuildInfo,
     preview: bool,
-    draw_report: Callable[[str], tuple[bytes, Mapping[str, Any]]],
+    draw_report: Callable[[str], tuple[bytes, ReportInfo]],
     record: Callable[[str, bool], None],
 ) -> tuple[Version, bool]:
     """The version, and whether it had to be written, as one that is new or damaged has.
@@ -57,13 +58,21 @@ def publish(
             _write_artefacts(draft, files)
             page, reported = draw_report(f"{refs.name}@{identity}")
             draft.path(REPORT).write_bytes(page)
-            info = {"format": versions.FORMAT, "name": refs.name, "id": identity, **info, **reported}
-            info = {**info, **_circumstances(old)}
+            fields: VersionInfo = {
+                "format": versions.FORMAT,
+                "name": refs.name,
+                "id": identity,
+                **info,
+                **reported,
+                "created": old.info["created"] if old else datetime.now(UTC).isoformat(timespec="milliseconds"),
+                "libraries": _library_versions(),
+                "files": {},  # which the draft lists
+            }
             if folder.exists():
-                draft.amend(folder, info, old.info["files"] if old else {}, kept=())
+                draft.amend(folder, fields, old.info["files"] if old else {}, kept=())
             else:
                 refs.set_mark(identity, "preview", preview)
-                draft.commit(folder, info)
+                draft.commit(folder, fields)
             refs.set_mark(identity, "damaged", False)
         elif old is not None and (
             checksum(folder / versions.REJECTED) != checksum(rejected_lines)
@@ -87,11 +96,10 @@ def _open_if_possible(folder: Path) -> Version | None:
         return None
 
 
-def _circumstances(old: Version | None) -> dict[str, Any]:
+def _library_versions() -> dict[str, str]:
     from importlib.metadata import version
 
-    created = old.info["created"] if old else datetime.now(UTC).isoformat(timespec="milliseconds")
-    return {"created": created, "libraries": {name: version(name) for name in ("prep", *LIBRARIES)}}
+    return {name: version(name) for name in ("prep", *LIBRARIES)}
 
 
 def _without_gaps(rejection: dict[str, Any]) -> dict[str, Any]:

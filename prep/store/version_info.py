@@ -43,6 +43,7 @@ class BuildInfo(TypedDict):
     pipeline: dict[str, Any]
     inputs: list[ManifestRead]
     measurements: str | None
+    varies_with: NotRequired[dict[str, list[str]]]
 
 
 class ReportInfo(TypedDict):
