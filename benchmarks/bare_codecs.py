@@ -2,7 +2,7 @@
 
     python benchmarks/bare_codecs.py CORPUS OUT WORKERS
 
-Audio files are decoded, resampled and written end to end. Pictures, and the sound of videos, are only decoded. Nothing
+Audio files are decoded, resampled and written end to end. Frames, and the audio of videos, are only decoded. Nothing
 is checked, measured, hashed, scaled or synced, and segments are not cut apart.
 """
 
@@ -32,10 +32,10 @@ def flac_blocks(path: Path):
 def sndfile_blocks(path: Path):
     import soundfile
 
-    with soundfile.SoundFile(path) as sound:
+    with soundfile.SoundFile(path) as reader:
         # Or it would seek after reading, which is slow in an MP3.
-        sound.seekable = lambda: False
-        yield sound.read(sound.frames, "float32" if path.suffix == ".mp3" else "int16"), sound.samplerate
+        reader.seekable = lambda: False
+        yield reader.read(reader.frames, "float32" if path.suffix == ".mp3" else "int16"), reader.samplerate
 
 
 def decode_audio(path: Path) -> None:
@@ -54,8 +54,8 @@ def decode(path: Path) -> None:
     if path.is_dir():
         import simplejpeg
 
-        for picture in path.iterdir():
-            simplejpeg.decode_jpeg(picture.read_bytes(), "gray", min_width=32, min_height=32)
+        for image in path.iterdir():
+            simplejpeg.decode_jpeg(image.read_bytes(), "gray", min_width=32, min_height=32)
     elif path.suffix == ".mp4":
         import av
 

@@ -27,7 +27,7 @@ from recordings import MissingData
 HEADER = "| Job | Input | `prep` | Peer | Faster by | Floor | Over the floor |\n|---|--:|--:|---|--:|---|--:|"
 
 
-def contest_names() -> list[str]:
+def job_names() -> list[str]:
     for module in pkgutil.iter_modules(jobs.__path__):
         import_module(f"jobs.{module.name}")
     return sorted(JOBS)
@@ -62,7 +62,7 @@ def main() -> None:
     parser.add_argument("--patience", type=float, default=40, help="seconds after which a side is not repeated")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     options = parser.parse_args()
-    names = [name for name in contest_names() if re.search(options.only, name)]
+    names = [name for name in job_names() if re.search(options.only, name)]
     options.folder.mkdir(exist_ok=True, parents=True)
 
     results: dict[str, list[list[str]]] = {name: [] for name in names}

@@ -132,7 +132,7 @@ def grown(seed_rows: pa.Table, words: list[str], count: int) -> pa.Table:
 
 
 def rows(data: Path, *counts: int) -> None:
-    """The media of the shown rows is real speech and noisy frames, which are the costliest to picture."""
+    """The media of the shown rows is real speech and noisy frames, which are the costliest to draw."""
     recordings = librispeech(data)
     words = " ".join(row["text"] for row in recordings).lower().split()
     speech = np.concatenate([soundfile.read(row["audio"], dtype="float32")[0] for row in recordings[:8]])

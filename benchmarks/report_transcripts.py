@@ -2,7 +2,7 @@
 
     python benchmarks/report_transcripts.py DATA [--corpus en] [--model NAME] [--store DIR] [--rounds 10]
 
-DATA is as for report_faults.py. The model hears each row once. Each round then swaps a fifth of the transcripts
+DATA is as for report_faults.py. The model transcribes each row once. Each round then swaps a fifth of the transcripts
 in pairs, half of them with the next row and half with the row nearest in length.
 """
 
@@ -37,11 +37,11 @@ def swapped(rows: list[dict], rng: random.Random) -> tuple[list[dict], set[str]]
 
 
 def score(rows: list[dict], model: str, folder: Path, store: Path, workers: int) -> tuple[dict, set[str], int]:
-    """Each row's CER, the flagged rows, and how many the model had to hear."""
+    """Each row's CER, the flagged rows, and how many the model had to transcribe."""
     (folder / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     pipeline = {"splits": {"train": "train.jsonl"}, "stages": ["load_audio", {"transcribe": {"model": model}}]}
-    (folder / "heard.yaml").write_text(json.dumps(pipeline))
-    result = prep.run(folder / "heard.yaml", output=store, workers=workers)
+    (folder / "transcribed.yaml").write_text(json.dumps(pipeline))
+    result = prep.run(folder / "transcribed.yaml", output=store, workers=workers)
     report = examine_version(Version.open(result.path))
     findings = {finding["check"]: finding["ids"] for finding in report.as_json()["findings"]}
     rates = dict(zip(*(report.corpus.rows[name].to_pylist() for name in ("id", "cer")), strict=True))
@@ -53,7 +53,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--corpus", default="LibriSpeech")
     parser.add_argument("--model", default="facebook/wav2vec2-base-960h")
-    parser.add_argument("--store", type=Path, help="Keeps what the model heard for the next time.")
+    parser.add_argument("--store", type=Path, help="Keeps what the model transcribed for the next time.")
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--workers", type=int, default=0)
     options = parser.parse_args()
@@ -65,16 +65,16 @@ def main() -> None:
             f"right:   {len(right)} rows, {len(flagged)} flagged, CER median {np.median([*right.values()]):.3f}", end=""
         )
         print(f", highest {max(right.values()):.3f}")
-        wrong, found, heard_again = [], 0, 0
+        wrong, found, redone = [], 0, 0
         for seed in range(options.rounds):
             edited, planted = swapped(rows, random.Random(seed))
-            rates, flagged, heard = score(edited, *place)
+            rates, flagged, computed = score(edited, *place)
             wrong += [rates[name] for name in planted]
-            found, heard_again = found + len(flagged & planted), heard_again + heard
+            found, redone = found + len(flagged & planted), redone + computed
         print(
             f"swapped: {len(wrong)} rows, {found} flagged, CER median {np.median(wrong):.3f}, lowest {min(wrong):.3f}"
         )
-        print(f"After the edits the model heard {heard_again} rows again.")
+        print(f"After the edits the model transcribed {redone} rows again.")
 
 
 if __name__ == "__main__":

@@ -54,15 +54,15 @@ def wer(options: argparse.Namespace, folder: Path) -> None:
     print(f"prep eval: {ours.summary}", flush=True)
 
     model, processor = AutoModelForCTC.from_pretrained(MODEL), AutoProcessor.from_pretrained(MODEL)
-    said, heard = [], []
+    references, hypotheses = [], []
     for transcripts in sorted(corpus.rglob("*.trans.txt")):
         for name, text in (line.split(" ", 1) for line in transcripts.read_text().splitlines()):
             samples, rate = soundfile.read(transcripts.with_name(f"{name}.flac"), dtype="float32")
             with torch.no_grad():
                 logits = model(**processor(samples, sampling_rate=rate, return_tensors="pt")).logits
-            said.append(text)
-            heard.append(processor.decode(logits[0].argmax(-1)))
-    print(f"plain loop: {len(said)} rows, WER {jiwer.wer(said, heard):.6f}")
+            references.append(text)
+            hypotheses.append(processor.decode(logits[0].argmax(-1)))
+    print(f"plain loop: {len(references)} rows, WER {jiwer.wer(references, hypotheses):.6f}")
 
 
 def extend(options: argparse.Namespace, folder: Path) -> None:

@@ -49,18 +49,18 @@ def write_manifest(folder: Path, split: str, count: int, most_clips: int, random
     clips, lines = list(csv.DictReader((SAMPLE / "train.csv").read_text().splitlines())), []
     clips = [clip for clip in clips if soundfile.info(SAMPLE / clip["audio_path"]).samplerate == RATE]
     for number in range(count):
-        lips, sound, words = folder / f"{split}{number}", [], []
+        lips, audio, words = folder / f"{split}{number}", [], []
         lips.mkdir()
         frames: list[Path] = []
         for clip in random.choice(clips, random.integers(2, most_clips + 1)):
             own = sorted((SAMPLE / clip["lip_image_path"]).iterdir(), key=lambda path: int(path.stem))
-            sound.append(np.resize(soundfile.read(SAMPLE / clip["audio_path"])[0], len(own) * RATE // FPS))
+            audio.append(np.resize(soundfile.read(SAMPLE / clip["audio_path"])[0], len(own) * RATE // FPS))
             words.append((SAMPLE / clip["text_path"]).read_text().strip())
             frames += own
         for place, frame in enumerate(frames):
             (lips / f"{place}.jpg").symlink_to(frame)
         # As in a real corpus, few rows have the same length, and so few batches the same shape.
-        soundfile.write(lips.with_suffix(".wav"), np.concatenate(sound)[: -random.integers(1, RATE // FPS)], RATE)
+        soundfile.write(lips.with_suffix(".wav"), np.concatenate(audio)[: -random.integers(1, RATE // FPS)], RATE)
         lines.append(json.dumps({"audio": f"{lips.name}.wav", "video": lips.name, "text": " ".join(words)}))
     (folder / f"{split}.jsonl").write_text("\n".join(lines))
     return folder / f"{split}.jsonl"
@@ -113,13 +113,13 @@ def check_scores(pipeline: Path, device: str) -> Trained:
 
 
 def check_transcripts(folder: Path, manifest: Path, model: Path, device: str) -> None:
-    def heard(device: str, store: str) -> list[str]:
+    def hypotheses(device: str, store: str) -> list[str]:
         stages = ["load_audio", {"transcribe": {"model": model, "device": device}}]
-        version = prep.run(write_pipeline(folder, manifest, stages, "heard"), output=folder / store, workers=0)
+        version = prep.run(write_pipeline(folder, manifest, stages, "transcribed"), output=folder / store, workers=0)
         return [row["hypothesis"] for row in Rows(version, "train", ["hypothesis"])]
 
-    errors = sum(map(character_errors, heard("cpu", "first"), heard(device, "second")), Errors())
-    check(f"transcribe hears what the CPU does: {errors}", errors.tokens > 0 and errors.rate < 0.01)
+    errors = sum(map(character_errors, hypotheses("cpu", "first"), hypotheses(device, "second")), Errors())
+    check(f"transcribe gives what the CPU does: {errors}", errors.tokens > 0 and errors.rate < 0.01)
 
 
 def check_units(folder: Path, manifest: Path, model: Path, device: str) -> None:

@@ -4,7 +4,7 @@
     python benchmarks/video.py damage CLIP [--trials 200]
     python benchmarks/video.py memory CLIP [--minutes 60] [--segments 500] [--seconds 5]
 
-FOLDER holds MP4 files with sound. CLIP shows a talking face; for `memory` it is an MP4, which is repeated.
+FOLDER holds MP4 files with audio. CLIP shows a talking face; for `memory` it is an MP4, which is repeated.
 """
 
 import argparse

@@ -1,1 +1,1 @@
-"""What `everything.py` times. Each module lists its contests with `timing.contest`."""
+"""What `everything.py` times. Each module lists its benchmarks with `timing.benchmark`."""

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 import prep
 from jobs.inputs import Inputs
-from jobs.timing import Sides, contest
+from jobs.timing import Sides, benchmark
 from prep.executors import local_executor
 from prep.runner.extraction.driver import extract
 from prep.runner.ledger import Ledger
@@ -106,7 +106,7 @@ def _sides(inputs: Inputs, stage: str, option: tuple[str, float], column: str, p
     return Sides(f"{len(rows):,} rows", partial(ours, loaded), sides, agree=agree)
 
 
-@contest("stage trim_silence")
+@benchmark("stage trim_silence")
 def trim_silence(inputs: Inputs) -> Sides:
     import librosa
 
@@ -117,7 +117,7 @@ def trim_silence(inputs: Inputs) -> Sides:
     return _sides(inputs, "trim_silence", ("top_db", 40), "audio", {"librosa": trim})
 
 
-@contest("stage normalize_loudness")
+@benchmark("stage normalize_loudness")
 def normalize_loudness(inputs: Inputs) -> Sides:
     import pyloudnorm
 
@@ -140,7 +140,7 @@ def _kaldi_fbank(samples: np.ndarray) -> np.ndarray:
     return np.stack([online.get_frame(frame) for frame in range(online.num_frames_ready)])
 
 
-@contest("stage log_mel")
+@benchmark("stage log_mel")
 def log_mel(inputs: Inputs) -> Sides:
     import lhotse
     import librosa
@@ -153,7 +153,7 @@ def log_mel(inputs: Inputs) -> Sides:
     return _sides(inputs, "log_mel", ("top_db", 80), "log_mel", peers)
 
 
-@contest("stage mfcc")
+@benchmark("stage mfcc")
 def mfcc(inputs: Inputs) -> Sides:
     import lhotse
     import librosa

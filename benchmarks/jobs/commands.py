@@ -7,7 +7,7 @@ from pathlib import Path
 
 import prep
 from jobs.inputs import Inputs
-from jobs.timing import PREP, Sides, contest, process, python
+from jobs.timing import PREP, Sides, benchmark, process, python
 
 # Typer checks its arguments with pydantic.
 START = "import sys, typer, pydantic.main\n"
@@ -64,7 +64,7 @@ def versions_of(inputs: Inputs) -> list[Path]:
     return history(inputs.shared, inputs.corpus("flac"), inputs.pick(3, 30))
 
 
-@contest("command --help")
+@benchmark("command --help")
 def show_help(inputs: Inputs) -> Sides:
     return Sides(
         "",
@@ -79,11 +79,11 @@ def describe(command: str, inputs: Inputs) -> Sides:
     return Sides("", lambda out: process(PREP, command), floors=floors)
 
 
-for name in ("stages", "schema"):
-    contest(f"command {name}")(partial(describe, name))
+for name in ("stages", "schema", "plugins"):
+    benchmark(f"command {name}")(partial(describe, name))
 
 
-@contest("command init")
+@benchmark("command init")
 def init(inputs: Inputs) -> Sides:
     corpus = inputs.corpus("flac")
     return Sides(
@@ -93,7 +93,7 @@ def init(inputs: Inputs) -> Sides:
     )
 
 
-@contest("command versions")
+@benchmark("command versions")
 def versions(inputs: Inputs) -> Sides:
     folders = versions_of(inputs)
     files = [folder / "version.json" for folder in folders]
@@ -104,7 +104,7 @@ def versions(inputs: Inputs) -> Sides:
     )
 
 
-@contest("command tag")
+@benchmark("command tag")
 def tag(inputs: Inputs) -> Sides:
     folders = versions_of(inputs)
     return Sides(
@@ -114,7 +114,7 @@ def tag(inputs: Inputs) -> Sides:
     )
 
 
-@contest("command gc")
+@benchmark("command gc")
 def collect(inputs: Inputs) -> Sides:
     """The search for garbage, which finds none."""
     folders = versions_of(inputs)
@@ -125,7 +125,7 @@ def collect(inputs: Inputs) -> Sides:
     )
 
 
-@contest("command verify")
+@benchmark("command verify")
 def verify(inputs: Inputs) -> Sides:
     version = inputs.version("flac")
     files = [path for path in version.path.rglob("*") if path.is_file()]
@@ -139,11 +139,11 @@ def verify(inputs: Inputs) -> Sides:
     )
 
 
-@contest("command diff")
+@benchmark("command diff")
 def diff(inputs: Inputs) -> Sides:
     before = inputs.version("flac").path
     edits = {"clean_text.replace": {"(?i)the": "a"}, "filter_length.max_seconds": 15}
-    # As a preview of every row, it does not become the latest version of the store that contests share.
+    # As a preview of every row, it does not become the latest version of the store that benchmarks share.
     after = prep.run(inputs.pipeline("flac", inputs.shared), workers=0, overrides=edits, limit=10**6).path
 
     def agree(ours: str, theirs: str) -> bool:

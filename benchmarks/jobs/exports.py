@@ -21,7 +21,7 @@ import numpy as np
 import prep
 from jobs.inputs import Inputs
 from jobs.sources import offline_datasets
-from jobs.timing import PREP, Sides, contest, process, python
+from jobs.timing import PREP, Sides, benchmark, process, python
 from jobs.utterances import save_records
 from prep.export import format_class
 
@@ -210,7 +210,7 @@ def to_shar(cuts: Any, out: Path) -> None:
     cuts.to_shar(out, {"recording": "wav"})
 
 
-# By the contest's name: the rows, the format's options, and the peer with its name.
+# By the benchmark's name: the rows, the format's options, and the peer with its name.
 EXPORTS = {
     "hf": ("flac", {}, "datasets' map and save_to_disk", map_and_save),
     "hf raw": ("flac", {"raw": True}, "datasets' save_to_disk", by_share(save_to_disk)),
@@ -264,10 +264,10 @@ def export(name: str, inputs: Inputs) -> Sides:
 
 
 for name in EXPORTS:
-    contest(f"export {name}")(partial(export, name))
+    benchmark(f"export {name}")(partial(export, name))
 
 
-@contest("command export")
+@benchmark("command export")
 def export_command(inputs: Inputs) -> Sides:
     data = decoded("flac", inputs)
     save = "import datasets, os, sys; datasets.load_from_disk(sys.argv[1]).save_to_disk(sys.argv[2]); os.sync()"
@@ -294,7 +294,7 @@ CutSet(cuts).to_shar(out, {"recording": "wav"}, shard_size=250, num_jobs=workers
 """
 
 
-@contest("command run flac with a Shar export")
+@benchmark("command run flac with a Shar export")
 def shar_from_sources(inputs: Inputs) -> Sides:
     corpus = inputs.corpus("flac")
     exports = [{"format": "lhotse", "shar": True, "path": "shar"}]
@@ -335,13 +335,13 @@ def beside_a_copy(version: Path, ours: Callable[[Path], object]) -> Sides:
     return Sides(f"{bytes_in(version) / 1e6:,.0f} MB, with a folder as the bucket", ours, floors=floor)
 
 
-@contest("command push")
+@benchmark("command push")
 def push_command(inputs: Inputs) -> Sides:
     version = decoded("flac", inputs).version
     return beside_a_copy(version, partial(push, version))
 
 
-@contest("command pull")
+@benchmark("command pull")
 def pull_command(inputs: Inputs) -> Sides:
     push(version := decoded("flac", inputs).version, buckets := inputs.scratch / "buckets")
     pull = [WITH_FOLDER_AS_BUCKET, buckets, "pull", "gs://bucket/store", version.parent.name]

@@ -14,7 +14,7 @@ from recordings import texts_and_durations
 
 import prep
 from jobs.inputs import Inputs
-from jobs.timing import Side, Sides, contest
+from jobs.timing import Side, Sides, benchmark
 
 ROWS = {"flac": (80, 800), "video": (20, 200)}
 BATCH_SECONDS = 200
@@ -87,7 +87,7 @@ def are_close(ours: Any, theirs: Any) -> bool:
     return np.shape(ours) == np.shape(theirs) and np.allclose(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
-@contest("load open")
+@benchmark("load open")
 def opening(inputs: Inputs) -> Sides:
     import datasets
 
@@ -151,10 +151,10 @@ def reading(kind: str, walk: Callable[[Any, str, int], Iterable[np.ndarray]], in
 
 for kind, media in (("flac", "audio"), ("video", "video")):
     for walk in (at_random, in_slices, in_order):
-        contest(f"load {media} {walk.__name__.replace('_', ' ')}")(partial(reading, kind, walk))
+        benchmark(f"load {media} {walk.__name__.replace('_', ' ')}")(partial(reading, kind, walk))
 
 
-@contest("sampler epoch")
+@benchmark("sampler epoch")
 def sampling(inputs: Inputs) -> Sides:
     from lhotse import CutSet, MonoCut
     from lhotse.dataset import DynamicBucketingSampler
@@ -211,7 +211,7 @@ def with_input_values(rows: list[dict]) -> list[dict]:
     return [row | {"input_values": normalised(row["audio"])} for row in rows]
 
 
-@contest("collator ctc")
+@benchmark("collator ctc")
 def ctc_collator(inputs: Inputs) -> Sides:
     from transformers import Wav2Vec2FeatureExtractor
 
@@ -226,7 +226,7 @@ def ctc_collator(inputs: Inputs) -> Sides:
     )
 
 
-@contest("collator audio_visual")
+@benchmark("collator audio_visual")
 def audio_visual_collator(inputs: Inputs) -> Sides:
     import torch
     from torchvision.transforms import v2
@@ -245,7 +245,7 @@ def audio_visual_collator(inputs: Inputs) -> Sides:
     return collating(batches_in_memory(folder), ours, theirs, lambda batch: batch["video"].numel())
 
 
-@contest("collator hubert")
+@benchmark("collator hubert")
 def hubert_collator(inputs: Inputs) -> Sides:
     """The peer is the collator of Transformers' example of pretraining, with frame labels in place of negatives."""
     import torch
@@ -323,5 +323,5 @@ def loading(has_workers: bool, inputs: Inputs) -> Sides:
     return Sides(f"{inputs.pick(*ROWS['flac']):,} rows", sides.pop("prep"), sides, agree=int.__eq__)
 
 
-contest("loader with no workers")(partial(loading, False))
-contest("loader with workers")(partial(loading, True))
+benchmark("loader with no workers")(partial(loading, False))
+benchmark("loader with workers")(partial(loading, True))

@@ -50,9 +50,9 @@ class Inputs:
     kept: Path
     """Holds what is worth keeping between runs."""
     shared: Path
-    """Holds what the contests of one size share. It goes when they end."""
+    """Holds what the benchmarks of one size share. It goes when they end."""
     scratch: Path
-    """Empty when a contest starts."""
+    """Empty when a benchmark starts."""
     is_large: bool
     seed: int
     workers: int

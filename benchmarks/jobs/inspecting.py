@@ -10,7 +10,7 @@ from recordings import pieces_model
 from jobs import nemo_way
 from jobs.audio_stages import speech_manifest
 from jobs.inputs import Inputs
-from jobs.timing import PREP, Sides, contest, process, python
+from jobs.timing import PREP, Sides, benchmark, process, python
 from jobs.transcripts import sentences, write_manifest
 from prep.text.error_rates import Errors, character_errors, word_errors
 
@@ -35,7 +35,7 @@ with ProcessPoolExecutor(int(sys.argv[2])) as pool:
 """
 
 
-@contest("command buckets")
+@benchmark("command buckets")
 def buckets(inputs: Inputs) -> Sides:
     texts = sentences(inputs.data, "upper case", inputs.pick(5_000, 100_000), inputs.seed)
     manifest = write_manifest(inputs.scratch / "manifest.jsonl", texts, inputs.seed)
@@ -48,7 +48,7 @@ def buckets(inputs: Inputs) -> Sides:
     )
 
 
-@contest("command report on a version")
+@benchmark("command report on a version")
 def report_version(inputs: Inputs) -> Sides:
     version = inputs.version("flac")
     index = next((version.path / "splits/train").glob("*.arrow"))
@@ -59,7 +59,7 @@ def report_version(inputs: Inputs) -> Sides:
     )
 
 
-@contest("command report on a manifest")
+@benchmark("command report on a manifest")
 def report_manifest(inputs: Inputs) -> Sides:
     manifest, rows = speech_manifest(inputs)
 
@@ -70,20 +70,22 @@ def report_manifest(inputs: Inputs) -> Sides:
     return Sides(f"{len(rows):,} rows", ours, peers)
 
 
-@contest("function error_rates")
+@benchmark("function error_rates")
 def error_rates(inputs: Inputs) -> Sides:
     """WER and CER, where a tenth of the words are lost and a tenth are cut short."""
     import jiwer
 
-    said = sentences(inputs.data, "upper case", inputs.pick(1_000, 20_000), inputs.seed)
+    references = sentences(inputs.data, "upper case", inputs.pick(1_000, 20_000), inputs.seed)
     draw = np.random.default_rng(inputs.seed).random
-    heard = [" ".join(word[draw() < 0.1 :] or word for word in text.split() if draw() > 0.1) for text in said]
+    hypotheses = [
+        " ".join(word[draw() < 0.1 :] or word for word in text.split() if draw() > 0.1) for text in references
+    ]
 
     def ours(out: Path) -> list[float]:
-        return [sum(map(errors, said, heard), Errors()).rate for errors in (word_errors, character_errors)]
+        return [sum(map(errors, references, hypotheses), Errors()).rate for errors in (word_errors, character_errors)]
 
     def theirs(out: Path) -> list[float]:
-        unspaced = ([text.replace(" ", "") for text in texts] for texts in (said, heard))
-        return [jiwer.wer(said, heard), jiwer.cer(*unspaced)]
+        unspaced = ([text.replace(" ", "") for text in texts] for texts in (references, hypotheses))
+        return [jiwer.wer(references, hypotheses), jiwer.cer(*unspaced)]
 
-    return Sides(f"{len(said):,} rows", ours, {"jiwer": theirs}, agree=np.allclose)
+    return Sides(f"{len(references):,} rows", ours, {"jiwer": theirs}, agree=np.allclose)

@@ -12,7 +12,7 @@ import numpy as np
 
 import prep
 from jobs.inputs import Inputs
-from jobs.timing import Sides, contest
+from jobs.timing import Sides, benchmark
 from prep.runner.build import Result
 
 RATE = 16000
@@ -100,4 +100,4 @@ def load_audio(name: str, inputs: Inputs) -> Sides:
 
 
 for name in FORMATS:
-    contest(f"stage load_audio from {name}")(partial(load_audio, name))
+    benchmark(f"stage load_audio from {name}")(partial(load_audio, name))

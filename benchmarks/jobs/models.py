@@ -11,7 +11,7 @@ import numpy as np
 import prep
 from jobs.feeding import first_rows, write_pipeline
 from jobs.inputs import Inputs
-from jobs.timing import PREP, Sides, contest, process, python
+from jobs.timing import PREP, Sides, benchmark, process, python
 
 TEXT = ["clean_text", "load_audio", "tokenize"]
 BATCH_ROWS, BATCH_SECONDS = 4, 60
@@ -39,15 +39,15 @@ trainer.save_model()
 SCORER = """
 import json, sys, jiwer, soundfile, torch, transformers as t
 model, processor = t.AutoModelForCTC.from_pretrained(sys.argv[2]), t.AutoProcessor.from_pretrained(sys.argv[2])
-said, heard = [], []
+references, hypotheses = [], []
 for row in map(json.loads, open(sys.argv[1])):
     samples, rate = soundfile.read(row["audio_filepath"], dtype="float32")
     with torch.inference_mode():
         logits = model(**processor(samples, sampling_rate=rate, return_tensors="pt")).logits
-    said.append(row["text"].lower())
-    heard.append(processor.decode(logits[0].argmax(-1)))
-cer = jiwer.cer(*(["".join(text.split()) for text in side] for side in (said, heard)))
-print(json.dumps({"wer": jiwer.wer(said, heard), "cer": cer}))
+    references.append(row["text"].lower())
+    hypotheses.append(processor.decode(logits[0].argmax(-1)))
+cer = jiwer.cer(*(["".join(text.split()) for text in side] for side in (references, hypotheses)))
+print(json.dumps({"wer": jiwer.wer(references, hypotheses), "cer": cer}))
 """
 
 
@@ -72,7 +72,7 @@ def tiny_model(inputs: Inputs, manifest: Path) -> tuple[Path, Path]:
     return version, inputs.scratch / "model"
 
 
-@contest("command train")
+@benchmark("command train")
 def train(inputs: Inputs) -> Sides:
     manifest = first_rows(inputs, "flac", count := inputs.pick(8, 80))
     version, model = tiny_model(inputs, manifest)
@@ -86,7 +86,7 @@ def train(inputs: Inputs) -> Sides:
     )
 
 
-@contest("command eval")
+@benchmark("command eval")
 def evaluate(inputs: Inputs) -> Sides:
     manifest = first_rows(inputs, "flac", count := inputs.pick(12, 120))
     version, model = tiny_model(inputs, manifest)
@@ -121,7 +121,7 @@ def kaldi_features(line: str) -> np.ndarray:
     return np.hstack(parts)
 
 
-@contest("stage kmeans_units")
+@benchmark("stage kmeans_units")
 def kmeans_units(inputs: Inputs) -> Sides:
     """The peer is fairseq's recipe, with no features written to disk and with as few frames and starts as ours."""
     from sklearn.cluster import MiniBatchKMeans
@@ -145,28 +145,34 @@ def kmeans_units(inputs: Inputs) -> Sides:
     )
 
 
-def heard_by_pipeline(model: Path, lines: list[str]) -> list[tuple[str, float, float]]:
+def pipeline_hypotheses(model: Path, lines: list[str]) -> list[tuple[str, float, float]]:
     import jiwer
     import soundfile
     import transformers
 
     recognise, found = transformers.pipeline("automatic-speech-recognition", str(model), device="cpu"), []
     for row in map(json.loads, lines):
-        heard = recognise(soundfile.read(row["audio_filepath"], dtype="float32")[0])["text"]
-        found.append((heard, jiwer.wer(row["text"].lower(), heard), jiwer.cer(row["text"].lower(), heard)))
+        hypothesis = recognise(soundfile.read(row["audio_filepath"], dtype="float32")[0])["text"]
+        found.append(
+            (hypothesis, jiwer.wer(row["text"].lower(), hypothesis), jiwer.cer(row["text"].lower(), hypothesis))
+        )
     return found
 
 
-@contest("stage transcribe")
+@benchmark("stage transcribe")
 def transcribe(inputs: Inputs) -> Sides:
     manifest = first_rows(inputs, "flac", count := inputs.pick(12, 120))
     model, lines = tiny_model(inputs, manifest)[1], manifest.read_text().splitlines()
-    heard_by_pipeline(model, lines[:1])
+    pipeline_hypotheses(model, lines[:1])
 
     def pipelines(out: Path) -> list:
         with ProcessPoolExecutor(inputs.workers) as pool:
             shares = [share.tolist() for share in np.array_split(lines, inputs.workers)]
-            return [heard for share in pool.map(partial(heard_by_pipeline, model), shares) for heard, *_ in share]
+            return [
+                hypothesis
+                for share in pool.map(partial(pipeline_hypotheses, model), shares)
+                for hypothesis, *_ in share
+            ]
 
     return Sides(
         f"{count} rows",

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import cycle
 
 from jobs.inputs import CORPUS_ROWS, SCRIPTS, Inputs
-from jobs.timing import PREP, Side, Sides, contest, process
+from jobs.timing import PREP, Side, Sides, benchmark, process
 
 BARE_CODECS = SCRIPTS / "bare_codecs.py"
 
@@ -26,10 +26,10 @@ def cold_run(kind: str, inputs: Inputs) -> Sides:
 
 
 for kind in CORPUS_ROWS:
-    contest(f"command run {kind}")(partial(cold_run, kind))
+    benchmark(f"command run {kind}")(partial(cold_run, kind))
 
 
-@contest("command run flac after a text edit")
+@benchmark("command run flac after a text edit")
 def rerun(inputs: Inputs) -> Sides:
     run = [PREP, "run", inputs.pipeline("flac", inputs.scratch), "--workers", inputs.workers]
     process(*run)

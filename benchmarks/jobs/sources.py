@@ -20,7 +20,7 @@ import pyarrow.json
 import pyarrow.parquet
 
 from jobs.inputs import Inputs
-from jobs.timing import Side, Sides, contest
+from jobs.timing import Side, Sides, benchmark
 from jobs.utterances import (
     Utterance,
     clip,
@@ -76,7 +76,7 @@ def source(name: str, sizes: tuple[int, int]) -> Callable[[Callable[[Path, Rows]
         layout = write(inputs.scratch / "corpus", rows := utterances(inputs.pick(*sizes), inputs.seed))
         return Sides(f"{len(rows):,} rows", lambda _: read(layout.source), layout.peers, layout.floors, same_texts)
 
-    return lambda write: contest(f"source {name}")(lambda inputs: prepare(write, inputs))
+    return lambda write: benchmark(f"source {name}")(lambda inputs: prepare(write, inputs))
 
 
 def shards(rows: Rows) -> Iterator[tuple[int, Rows]]:

@@ -19,7 +19,7 @@ from recordings import pieces_model
 
 from jobs.inputs import Inputs
 from jobs.nemo_way import estimate_bins
-from jobs.timing import Sides, contest
+from jobs.timing import Sides, benchmark
 from jobs.transcripts import sentences, table
 from prep.core import columns
 from prep.core.steps import Filter
@@ -129,7 +129,7 @@ def tokenize_listed(kind: str, language: str, inputs: Inputs) -> Sides:
     return against_datasets(table(inputs, texts), "tokenize", {"type": kind}, {name: job}, same_lengths)
 
 
-@contest("stage tokenize sentencepiece")
+@benchmark("stage tokenize sentencepiece")
 def tokenize_pieces(inputs: Inputs) -> Sides:
     from sentencepiece import SentencePieceProcessor
 
@@ -143,7 +143,7 @@ def tokenize_pieces(inputs: Inputs) -> Sides:
     return against_datasets(rows, "tokenize", {"vocab": model}, peers, same_lengths)
 
 
-@contest("stage tokenize sentencepiece, trained on Armenian and Hindi")
+@benchmark("stage tokenize sentencepiece, trained on Armenian and Hindi")
 def train_pieces(inputs: Inputs) -> Sides:
     import sentencepiece
 
@@ -179,14 +179,14 @@ def tokenize_hugging_face(language: str, inputs: Inputs) -> Sides:
 
 
 for language in ("English", "Armenian and Hindi", "Cantonese"):
-    contest(f"stage clean_text {language}")(partial(clean_text, language))
+    benchmark(f"stage clean_text {language}")(partial(clean_text, language))
 for language in ("English", "Armenian and Hindi"):
-    contest(f"stage tokenize char, {language}")(partial(tokenize_listed, "char", language))
-    contest(f"stage tokenize word, {language}")(partial(tokenize_listed, "word", language))
-    contest(f"stage tokenize huggingface, {language}")(partial(tokenize_hugging_face, language))
+    benchmark(f"stage tokenize char, {language}")(partial(tokenize_listed, "char", language))
+    benchmark(f"stage tokenize word, {language}")(partial(tokenize_listed, "word", language))
+    benchmark(f"stage tokenize huggingface, {language}")(partial(tokenize_hugging_face, language))
 for kind in ("mixed", "jieba"):
-    contest(f"stage tokenize {kind}, Cantonese")(partial(tokenize_listed, kind, "Cantonese"))
-contest("stage numbers_to_words English")(partial(numbers_to_words, "English", "en"))
+    benchmark(f"stage tokenize {kind}, Cantonese")(partial(tokenize_listed, kind, "Cantonese"))
+benchmark("stage numbers_to_words English")(partial(numbers_to_words, "English", "en"))
 
 
 def filtered(column: str, keep: Callable[[Any], Any], form: str | None, dataset: Any) -> Any:
@@ -194,7 +194,7 @@ def filtered(column: str, keep: Callable[[Any], Any], form: str | None, dataset:
     return dataset.with_format(form).filter(keep, batched=True, input_columns=column, new_fingerprint="kept")
 
 
-@contest("stage filter by expression")
+@benchmark("stage filter by expression")
 def filter_text(inputs: Inputs) -> Sides:
     pattern = r"\b[Dd]octor|\d"
     search = re.compile(pattern).search
@@ -204,7 +204,7 @@ def filter_text(inputs: Inputs) -> Sides:
     return against_datasets(rows, "filter", options, {"datasets, re": job}, same_rows)
 
 
-@contest("stage filter by value")
+@benchmark("stage filter by value")
 def filter_values(inputs: Inputs) -> Sides:
     rows = table(inputs, made_up(inputs, "English"))
     rows = rows.append_column("down_votes", [np.random.default_rng(inputs.seed).poisson(0.1, len(rows))])
@@ -212,7 +212,7 @@ def filter_values(inputs: Inputs) -> Sides:
     return against_datasets(rows, "filter", {"column": "down_votes", "max": 0}, {"datasets": job}, same_rows)
 
 
-@contest("stage filter_length")
+@benchmark("stage filter_length")
 def filter_length(inputs: Inputs) -> Sides:
     def keep(seconds: pa.ChunkedArray) -> pa.ChunkedArray:
         return pc.and_(pc.greater_equal(seconds, 2), pc.less_equal(seconds, 15.6))
@@ -222,7 +222,7 @@ def filter_length(inputs: Inputs) -> Sides:
     return against_datasets(rows, "filter_length", options, {"datasets": job}, same_rows)
 
 
-@contest("stage drop_flagged text_leak")
+@benchmark("stage drop_flagged text_leak")
 def drop_flagged(inputs: Inputs) -> Sides:
     texts = [f"{text} in so many words" for text in made_up(inputs, "English")]
     held_out = len(texts) // 20
@@ -260,4 +260,4 @@ def estimate_buckets(method: str, inputs: Inputs) -> Sides:
 
 
 for method in ("optimal", "nemo"):
-    contest(f"stage estimate_buckets {method}")(partial(estimate_buckets, method))
+    benchmark(f"stage estimate_buckets {method}")(partial(estimate_buckets, method))

@@ -1,4 +1,4 @@
-"""A contest: one job done by `prep` and by a peer or a floor, in turn."""
+"""A benchmark: one job done by `prep` and by a peer or a floor, in turn."""
 
 import os
 import shutil
@@ -38,7 +38,7 @@ class Sides:
 JOBS: dict[str, Callable[[Inputs], Sides]] = {}
 
 
-def contest(name: str) -> Callable[[Callable[[Inputs], Sides]], Callable[[Inputs], Sides]]:
+def benchmark(name: str) -> Callable[[Callable[[Inputs], Sides]], Callable[[Inputs], Sides]]:
     """`name` is a kind and then what is timed: "command verify", "source kaldi", "stage mfcc", "export nemo"."""
     return lambda prepare: JOBS.setdefault(name, prepare)
 

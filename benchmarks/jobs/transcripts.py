@@ -1,4 +1,4 @@
-"""Transcripts and durations for the text contests, from real words in a random order."""
+"""Transcripts and durations for the text benchmarks, from real words in a random order."""
 
 import json
 import re

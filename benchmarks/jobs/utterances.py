@@ -1,4 +1,4 @@
-"""Made-up rows for the contests of sources, and the files that several layouts share."""
+"""Made-up rows for the benchmarks of sources, and the files that several layouts share."""
 
 import csv
 import gzip

@@ -13,7 +13,7 @@ import numpy as np
 
 import prep
 from jobs.inputs import Inputs
-from jobs.timing import PREP, Sides, contest, process, python
+from jobs.timing import PREP, Sides, benchmark, process, python
 from prep.runner.build import Result
 
 SIDE = 96
@@ -71,13 +71,13 @@ def _converted(path: str, *how: Any) -> list[np.ndarray]:
 def _crops(frames: list[np.ndarray], boxes: Any) -> np.ndarray:
     from PIL import Image
 
-    pictures = (Image.fromarray(pixels) for pixels in frames)
+    images = (Image.fromarray(pixels) for pixels in frames)
     corners = ((left, top, left + width, top + height) for left, top, width, height in boxes)
-    pairs = zip(pictures, corners, strict=True)
-    return np.stack([picture.crop(box).convert("L").resize((SIDE, SIDE), Image.BILINEAR) for picture, box in pairs])
+    pairs = zip(images, corners, strict=True)
+    return np.stack([image.crop(box).convert("L").resize((SIDE, SIDE), Image.BILINEAR) for image, box in pairs])
 
 
-@contest("stage load_video from files")
+@benchmark("stage load_video from files")
 def files(inputs: Inputs) -> Sides:
     def work(row: dict) -> np.ndarray:
         return np.stack(_converted(row["video"], SIDE, SIDE, "gray"))
@@ -85,14 +85,14 @@ def files(inputs: Inputs) -> Sides:
     return _sides(inputs, _rows(inputs, "video", 40, 400), {}, "datasets, PyAV", work, 0.5)
 
 
-@contest("stage load_video from folders of frames")
+@benchmark("stage load_video from folders of frames")
 def folders(inputs: Inputs) -> Sides:
     from PIL import Image
 
     def load(path: Path) -> Image.Image:
-        picture = Image.open(path)
-        picture.draft("L", (64, 64))
-        return picture.resize((32, 32), Image.BILINEAR)
+        image = Image.open(path)
+        image.draft("L", (64, 64))
+        return image.resize((32, 32), Image.BILINEAR)
 
     def work(row: dict) -> np.ndarray:
         return np.stack([*map(load, sorted(Path(row["video"]).iterdir(), key=lambda path: int(path.stem)))])
@@ -100,7 +100,7 @@ def folders(inputs: Inputs) -> Sides:
     return _sides(inputs, _rows(inputs, "frames", 40, 400), {"size": 32}, "datasets, Pillow", work, 0.5)
 
 
-@contest("stage load_video with a box for each frame")
+@benchmark("stage load_video with a box for each frame")
 def boxes(inputs: Inputs) -> Sides:
     rows, chance = _rows(inputs, "video", 20, 200), np.random.default_rng(inputs.seed)
     for row in rows:
@@ -113,7 +113,7 @@ def boxes(inputs: Inputs) -> Sides:
     return _sides(inputs, rows, {"mouth": {"boxes": "lips"}}, "datasets, PyAV, Pillow", work, 0.5)
 
 
-@contest("stage load_video with mouths detected")
+@benchmark("stage load_video with mouths detected")
 def mouths(inputs: Inputs) -> Sides:
     """As in the public lip-reading recipes, the peer detects on every frame. It has the same detector."""
     from prep.media.face.detection import load_detector
@@ -144,7 +144,7 @@ print(row)
 """
 
 
-@contest("command show")
+@benchmark("command show")
 def show(inputs: Inputs) -> Sides:
     import datasets
 

@@ -107,7 +107,7 @@ def command_by_content(path: Path) -> str | None:
 
 
 def output_files(folder: Path, names: Collection[str] | None = None) -> set[str]:
-    """The clips, pictures and other single files that commands wrote in a folder, and that are still as written.
+    """The clips, images and other single files that commands wrote in a folder, and that are still as written.
 
     `names` is the folder's listing, hidden names included. With it, a folder that has no outputs costs nothing.
     """
@@ -125,8 +125,8 @@ def is_output_file(path: Path) -> bool:
 
 def is_store(folder: Path) -> bool:
     if not isinstance(folder, Url):
-        marks = (["versions/.lock"], ["cache/packs", "cache/stamps"], ["lock", "tmp/lock"])
-        if any(all(os.path.exists(folder / name) for name in names) for names in marks):
+        markers = (["versions/.lock"], ["cache/packs", "cache/stamps"], ["lock", "tmp/lock"])
+        if any(all(os.path.exists(folder / name) for name in names) for names in markers):
             return True
     return exists(folder / "versions") and any(folder.glob(f"versions/*/{'[0-9a-f]' * 16}/version.json"))
 

@@ -56,7 +56,7 @@ class Record:
         return path if path and os.path.isfile(path) else None
 
     def save(self, refs: Refs, scratch: Path) -> None:
-        """The caller holds `shelf.changing()`."""
+        """The caller holds `refs.changing()`."""
         path, data = refs.folder / "pipelines" / f"{self.key}.json", json.dumps(vars(self)).encode()
         if not path.is_file() or path.read_bytes() != data:
             path.parent.mkdir(exist_ok=True)
@@ -73,7 +73,7 @@ def read_records(refs: Refs) -> list[Record]:
 
 
 def forget_version(refs: Refs, version_id: str, scratch: Path) -> None:
-    """Take a version that is about to be deleted out of every record, and out of the shelf's `latest`."""
+    """Take a version that is about to be deleted out of every record, and out of the name's `latest`."""
 
     def newest(among: set[str]) -> str | None:
         ids = [version.id for version in refs.versions()[0] if version.id in among - {version_id}]

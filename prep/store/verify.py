@@ -34,15 +34,15 @@ def verify(folder: Path) -> Verdict:
 
     files = version.info["files"]
     with ThreadPoolExecutor(_THREADS) as pool:
-        sound = pool.map(lambda name: matches(folder / name, [state["xxh3"] for state in files[name]]), files)
-        damaged = [name for name, is_intact in zip(files, sound, strict=True) if not is_intact]
+        matching = pool.map(lambda name: matches(folder / name, [state["xxh3"] for state in files[name]]), files)
+        damaged = [name for name, is_intact in zip(files, matching, strict=True) if not is_intact]
     if damaged and Version.open(folder).info != version.info:
         # It was compacted or repaired while we read.
         return verify(folder)
     size = sum(states[-1]["bytes"] for states in files.values())
     if not damaged:
         return Verdict(len(files) + 1, size, [], [])
-    # Late, since a sound version is verified with no Arrow.
+    # Late, since an intact version is verified with no Arrow.
     from prep.store.repair import damaged_rows
 
     return Verdict(len(files) + 1, size, damaged, damaged_rows(version, damaged))

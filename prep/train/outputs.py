@@ -173,8 +173,8 @@ def _reason_to_keep(checkpoint: Path) -> str | None:
 
 
 def _sealed(folder: Path) -> list[Path]:
-    marks = folder.glob(f"checkpoint-*/{_SEAL}")
-    return sorted((mark.parent for mark in marks if mark.parent.name.partition("-")[2].isdecimal()), key=steps_in)
+    seals = folder.glob(f"checkpoint-*/{_SEAL}")
+    return sorted((path.parent for path in seals if path.parent.name.partition("-")[2].isdecimal()), key=steps_in)
 
 
 def _differences(before: Any, now: Any, name: str = "") -> Iterator[str]:

@@ -13,13 +13,13 @@ from transformers import AutoModelForCTC
 
 from prep.core import columns
 from prep.core.errors import PrepError
+from prep.models.group_norm import ignore_padding
 from prep.models.pretrained import check_sample_rate, full_precision, load_adapter, load_weights
 from prep.train.data.collators import AudioVisualCollator, CtcCollator
 from prep.train.data.noise import Noise
 from prep.train.data.rows import Rows
 from prep.train.networks.configs import make_config, make_feature_extractor
 from prep.train.networks.ctc import least_samples, output_frames
-from prep.train.networks.group_norm import ignore_padding
 from prep.train.settings import Modality
 from prep.train.vocabulary import HEADS, Decoder, decoder_for, model_tokenizer
 

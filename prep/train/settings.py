@@ -143,7 +143,7 @@ class TrainSettings(Settings):
     ipu: IpuSettings = Field(IpuSettings(), description="For `device: ipu`.")
 
     @property
-    def hears(self) -> bool:
+    def uses_audio(self) -> bool:
         return self.objective != "audio_visual" or self.video.modality != "video"
 
     @property
@@ -158,7 +158,7 @@ class TrainSettings(Settings):
                 raise ValueError(f"`{section}:` belongs to `objective: {objective}`, and this is {self.objective}")
         if self.epochs and self.steps:
             raise ValueError("give `epochs` or `steps`, not both. To drop one, set it to null")
-        if self.hears and not (self.model or self.config):
+        if self.uses_audio and not (self.model or self.config):
             raise ValueError(
                 "`train:` needs a `model` to start from, such as facebook/wav2vec2-base for English or "
                 "facebook/wav2vec2-xls-r-300m for other languages, "

@@ -119,7 +119,7 @@ class ObjectiveTrainer(Trainer):
         return scores
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        # Saving would also push the last sound checkpoint out.
+        # Saving would also push the last good checkpoint out.
         if not all(weights.isfinite().all() for weights in self.model.parameters()):
             raise self._diverged()
         super().save_model(output_dir, _internal_call)

@@ -185,7 +185,7 @@ def _read_settings(pipeline: Pipeline) -> TrainSettings:
     document = pipeline.document
     settings = document.validate(TrainSettings, pipeline.settings.train, ("train",))
     needs = {
-        columns.AUDIO: settings.hears,
+        columns.AUDIO: settings.uses_audio,
         columns.VIDEO: settings.objective == "audio_visual" and settings.video.modality != "audio",
         columns.LABELS: settings.objective != "hubert",
     }
@@ -205,7 +205,7 @@ def _read_settings(pipeline: Pipeline) -> TrainSettings:
 
 def _starting_point(pipeline: Pipeline, settings: TrainSettings, output: Path) -> tuple[Path | None, Any]:
     """The pretrained model's folder and the config, checked before a build that may take hours."""
-    if not settings.hears:
+    if not settings.uses_audio:
         return None, None
     key = "model"
     try:

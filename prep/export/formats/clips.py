@@ -49,7 +49,7 @@ class ClipFiles(Format):
         elif job.sample_rate != SAMPLE_RATE:
             raise PrepError(f"This format has {SAMPLE_RATE} Hz audio, and the version has {job.sample_rate} Hz.")
         elif columns.DRIFT not in rows.column_names:
-            raise PrepError("This format needs sound and picture of one length. Remove `align: false` from load_video.")
+            raise PrepError("This format needs audio and video of one length. Remove `align: false` from load_video.")
         height, width = rows[columns.VIDEO][0].as_py()["shape"][2:]
         if min(height, width) < _TRAINING_CROP:
             notes.append(f"The frames are {height} x {width}, and the toolkit's recipes crop {_TRAINING_CROP} pixels.")

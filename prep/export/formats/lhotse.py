@@ -20,7 +20,7 @@ from prep.export.shards import Job, Row, Shard, is_array
 
 Json = dict[str, Any]
 _SUPERVISED = {columns.TEXT: "text", columns.SPEAKER: "speaker", columns.LANG: "language"}
-# A cut has a `video` of its own, which describes the picture in its recording.
+# A cut has a `video` of its own, which describes the video stream in its recording.
 _FIELDS = {columns.VIDEO: "video_frames"}
 _MEMBER_PART = re.compile(r"[\w@+~#][\w@+~#. -]{0,60}")
 

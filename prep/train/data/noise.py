@@ -63,7 +63,7 @@ def _read(path: Path, rate: int) -> np.ndarray:
     if not path.is_file():
         raise PrepError(f"The noise '{path}' is not white, babble or a file.")
     try:
-        result = dict(filter(None, decode_audio(MediaFile(str(path)), {0: Span()}, Target(rate, "float32"))))[0]
+        result = dict(decode_audio(MediaFile(str(path)), {0: Span()}, Target(rate, "float32")))[0]
         if isinstance(result, Unreadable):
             raise result
     except Unreadable as error:

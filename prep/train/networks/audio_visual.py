@@ -28,7 +28,7 @@ class Design(Settings):
     prep_version: str
     video: VideoSettings
     frame_shape: tuple[int, int, int] | None
-    """Channels, height and width before cropping. None for a model that only hears."""
+    """Channels, height and width before cropping. None for a model with no video."""
     fps: float
     frame_rate: float
     """Of the logits."""
@@ -90,16 +90,16 @@ class AudioVisualCtc(nn.Module):
         labels: torch.Tensor | None = None,
     ) -> dict[str, torch.Tensor]:
         """`logits`, their `lengths` and, given labels, the `loss`."""
-        sound = input_features if input_values is None else input_values
-        if sound is None:
-            assert video is not None, "a batch needs sound or video"
+        audio = input_features if input_values is None else input_values
+        if audio is None:
+            assert video is not None, "a batch needs audio or video"
             lengths = self.frames_of_video(video_lengths)
             logits = self._watch(video, video_lengths, lengths, int(self.frames_of_video(torch.tensor(video.shape[1]))))
         else:
             if self.audio is None or attention_mask is None:
-                raise PrepError("Sound needs a model that was trained on it, and an attention_mask.")
+                raise PrepError("Audio needs a model that was trained on it, and an attention_mask.")
             lengths = output_frames(self.audio, attention_mask.sum(-1))
-            logits = self.audio(sound, attention_mask=attention_mask).logits
+            logits = self.audio(audio, attention_mask=attention_mask).logits
             if video is not None:
                 logits = self._fuse(logits, self._watch(video, video_lengths, lengths, logits.shape[1]))
         if labels is None:
@@ -113,7 +113,7 @@ class AudioVisualCtc(nn.Module):
         return (frames.double() * self.design.frame_rate / self.design.fps).round().long()
 
     def _watch(self, video: torch.Tensor, counts: torch.Tensor, lengths: torch.Tensor, width: int) -> torch.Tensor:
-        """Logits at the audio's rate: frames ABC become AABBCC, and the last repeats if the sound is longer."""
+        """Logits at the audio's rate: frames ABC become AABBCC, and the last repeats if the audio is longer."""
         # Only real frames, so that padding costs nothing and stays out of the batch norms.
         is_real = torch.arange(video.shape[1], device=video.device) < counts[:, None]
         features = self.resnet((video[is_real] / 255 - _MEAN) / _DEVIATION)
@@ -122,9 +122,9 @@ class AudioVisualCtc(nn.Module):
         features = features[shown + (counts.cumsum(0) - counts)[:, None]] * (times < lengths[:, None])[..., None]
         return self.video_head(functional.gelu(self.over_time(features.transpose(1, 2))).transpose(1, 2))
 
-    def _fuse(self, heard: torch.Tensor, seen: torch.Tensor) -> torch.Tensor:
+    def _fuse(self, from_audio: torch.Tensor, from_video: torch.Tensor) -> torch.Tensor:
         chance = self.design.video.modality_dropout / 2
         if not (self.training and chance):
-            return heard + seen
-        draws = torch.rand(len(heard), 1, 1, device=heard.device)
-        return heard * (draws >= chance) + seen * (draws < 1 - chance)
+            return from_audio + from_video
+        draws = torch.rand(len(from_audio), 1, 1, device=from_audio.device)
+        return from_audio * (draws >= chance) + from_video * (draws < 1 - chance)

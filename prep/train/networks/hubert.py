@@ -7,8 +7,8 @@ from torch import nn
 from torch.nn import functional
 from transformers import HubertModel, HubertPreTrainedModel
 
+from prep.models.group_norm import note_lengths
 from prep.train.data.padding import IGNORED
-from prep.train.networks.group_norm import note_lengths
 
 
 class UnitHead(nn.Module):

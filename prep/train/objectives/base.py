@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from prep.models.group_norm import ignore_padding
 from prep.store.versions import Version
 from prep.train.data.collators import Batch, Row
 from prep.train.data.padding import Padding
 from prep.train.data.rows import Rows
-from prep.train.networks.group_norm import ignore_padding
 from prep.train.scores import Scores
 from prep.train.settings import TrainSettings
 

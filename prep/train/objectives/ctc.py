@@ -44,7 +44,7 @@ class CtcObjective(Objective):
     ) -> None:
         tokenizer, self.notes = load_tokenizer(version.path / TOKENIZER_FOLDER), []
         audio = extractor = None
-        if settings.hears:
+        if settings.uses_audio:
             extractor = make_feature_extractor(folder, config, version.sample_rate)
             adapter, notes = _check_language(settings, folder, Rows(version, splits, []))
             audio, self.notes = start_ctc_model(folder, config, tokenizer, adapter)

@@ -15,6 +15,7 @@ import xxhash
 
 from prep.core import columns
 from prep.core.errors import PrepError
+from prep.models.group_norm import ignore_padding
 from prep.models.pretrained import check_sample_rate, load_weights, loading
 from prep.stages.kmeans_units import UNITS_FOLDER
 from prep.store.versions import Version
@@ -23,7 +24,6 @@ from prep.train.data.loader import RANDOM
 from prep.train.data.padding import IGNORED, Padding
 from prep.train.data.rows import Rows
 from prep.train.networks.configs import make_feature_extractor
-from prep.train.networks.group_norm import ignore_padding
 from prep.train.networks.hubert import HubertForMaskedPrediction
 from prep.train.objectives.base import Objective, prepare_for_training
 from prep.train.recognizer import batches_by_length, scoring, usual_batch_seconds
