@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple
 import xxhash
 
 from prep.core.addresses import is_url
+from prep.core.digests import SETTLING_NS
 from prep.core.errors import Unreadable
 from prep.io.members import other_inputs, read_member
 from prep.io.paths import names_in
@@ -20,8 +21,6 @@ from prep.io.remote import objects
 FRAME_SUFFIXES = (".jpg", ".jpeg", ".png")
 # Smaller files are read once, for both hashing and decoding.
 IN_MEMORY_BYTES = 16 << 20
-# File systems keep times as coarse as 2 s, so a file this fresh could change again and keep its stamp.
-SETTLING_NS = 2_000_000_000
 
 
 class StatSignature(NamedTuple):

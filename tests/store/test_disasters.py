@@ -32,7 +32,7 @@ def test_kills_at_random_moments(tmp_path):
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["kill -9", "Ctrl-C"])
 def test_a_stopped_run_keeps_its_work_and_shows_no_version(slow, tmp_path, stop):
     with start(slow[0], "--output", tmp_path) as driver:
-        wait_for(lambda: len(list(tmp_path.glob("cache/index/*/*.arrow"))) >= 2)
+        wait_for(lambda: len(list(tmp_path.glob("cache/index/*/*.run"))) >= 2)
         assert len(group_of(driver)) == 3
         (os.killpg if stop == signal.SIGINT else os.kill)(driver.pid, stop)
         assert "Traceback" not in driver.communicate()[1]

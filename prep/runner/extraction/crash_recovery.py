@@ -2,14 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import MutableSequence, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from prep.core.errors import PrepError
-from prep.runner.extraction.tasks import SEVERAL, Failure, Task, last_trace
+from prep.runner.extraction.tasks import SEVERAL, Answers, Failure, Task, last_trace
 from prep.store.disk import unique_name
 
-# Pre-emption and the out-of-memory killer also end workers, so one death convicts no row.
+# Pre-emption and the out-of-memory killer also end workers, so one death rejects no row.
 _MOST_CRASHES = 3
 _MOST_HANGS = 2
 _DEATHS_BEFORE_STARTING = 10
@@ -17,8 +17,8 @@ _POISON_FILES_IN_A_ROW = 20
 
 
 class CrashRecovery:
-    def __init__(self, answers: MutableSequence[bytes | Failure | None]) -> None:
-        self._answers = answers
+    def __init__(self, reject: Callable[[Answers], None]) -> None:
+        self._reject = reject
         self._deaths: Counter[int] = Counter()
         self._false_starts: Counter[int] = Counter()
         self._poison_files = 0
@@ -29,8 +29,9 @@ class CrashRecovery:
     def replace(self, task: Task) -> Sequence[Task]:
         """The job that the worker was on runs again alone, and the others together."""
         trace = last_trace(task)
-        if trace is None:
-            first = task.jobs[0].positions[0]
+        # Under `row_by_row` no batch holds several jobs, so a death in one is as unexplained as one with no trace.
+        if trace is None or (trace.job == SEVERAL and task.row_by_row):
+            first = int(task.work.positions[0])
             self._false_starts[first] += 1
             if self._false_starts[first] > _DEATHS_BEFORE_STARTING:
                 raise PrepError("Workers keep dying outside any row's work. Finished rows are cached.")
@@ -40,22 +41,21 @@ class CrashRecovery:
         if trace.job == SEVERAL:
             return [task]
 
-        suspect = task.jobs[trace.job]
-        groups = [[job for job in task.jobs if job is not suspect]]
-        hung = time.time() >= trace.deadline
-        self._deaths[suspect.positions[0]] += 1
-        if self._deaths[suspect.positions[0]] < (_MOST_HANGS if hung else _MOST_CRASHES):
-            groups.insert(0, [suspect])
-        else:
-            self._reject_poison_rows(suspect.positions, hung, task.hang_seconds)
-        return [replace(task, jobs=jobs, name=unique_name()) for jobs in groups if jobs]
+        suspect = task.only([trace.job])
+        others = [job for job in range(len(task.work.counts)) if job != trace.job]
+        again = [task.only(others)] if others else []
+        hung, first = time.time() >= trace.deadline, int(suspect.work.positions[0])
+        self._deaths[first] += 1
+        if self._deaths[first] < (_MOST_HANGS if hung else _MOST_CRASHES):
+            return [suspect, *again]
+        self._reject_poison_rows(suspect.work.positions.tolist(), hung, task.hang_seconds)
+        return again
 
     def _reject_poison_rows(self, positions: Sequence[int], hung: bool, seconds: float) -> None:
         failure = Failure("crashed", "it crashed the decoder, or took all the memory, each time it was tried")
         if hung:
             failure = Failure("timed_out", f"it gave no result for over {seconds:g} s (hang_seconds) each time")
-        for position in positions:
-            self._answers[position] = failure
+        self._reject(Answers.of(dict.fromkeys(positions, failure)))
         self._poison_files += 1
         if self._poison_files >= _POISON_FILES_IN_A_ROW:
             raise PrepError(

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
+import numpy as np
 import pyarrow as pa
 import xxhash
 
@@ -11,10 +12,10 @@ from prep.core import columns
 from prep.core.errors import PrepError
 from prep.core.extractors import Extractor, FittedExtractor
 from prep.runner.extraction.driver import Extraction
-from prep.runner.extraction.jobs import make_jobs
-from prep.runner.extraction.tasks import cache_key
+from prep.runner.extraction.tasks import Layout, cache_key
 from prep.store.cache import KEY, Cache, entry_schema
 from prep.store.references import read_array, reference_columns
+from prep.store.runs import KEY_DTYPE
 
 _LEARNT = "learnt"
 
@@ -33,9 +34,10 @@ def fit(
     sample = extractor.sample(rows.filter(rows[columns.TRAINING]))
     if sample is None:
         return extractor
-    key, known = _key(extractor, sample), cache.entries(Fits())
-    if (position := known[KEY].index(key).as_py()) >= 0:
-        return extractor.fitted(known[_LEARNT][position].as_py())
+    key, index = _key(extractor, sample), cache.index(Fits())
+    known = index.snapshot().find(np.frombuffer(key, KEY_DTYPE), entry_schema(Fits())).entries[_LEARNT][0]
+    if known.is_valid:
+        return extractor.fitted(known.as_py())
 
     features = extractor.features()
     outcome = run(features, sample).outcome
@@ -45,7 +47,7 @@ def fit(
         raise PrepError(f"{name} cannot be fitted. {detail(first) if callable(detail) else detail}")
     references = outcome.columns[features.payload_column() or ""].to_pylist()
     learnt = extractor.fit([read_array(reference, cache.packs) for reference in references])
-    cache.add(Fits(), pa.Table.from_pylist([{KEY: key, _LEARNT: learnt}], entry_schema(Fits())), None)
+    index.add(pa.Table.from_pylist([{KEY: key, _LEARNT: learnt}], entry_schema(Fits())))
     return extractor.fitted(learnt)
 
 
@@ -55,6 +57,6 @@ def _key(extractor: FittedExtractor, sample: pa.Table) -> bytes:
     identity += [*extractor.own_code, *features.own_code]
     key = xxhash.xxh3_128(json.dumps(identity, sort_keys=True).encode())
     payload_inputs = reference_columns(sample.schema)
-    for job in make_jobs(features, sample):
-        key.update(cache_key(b"", job.requests[0], payload_inputs))
+    for request in Layout.of(features, sample).requests(sample):
+        key.update(cache_key(b"", request, payload_inputs))
     return key.digest()

@@ -1,82 +1,94 @@
-"""Turning rows into jobs, and jobs into batches of work that keep every worker busy."""
+"""Grouping rows into jobs, and jobs into pieces of work that keep every worker busy."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prep.core import columns
-from prep.core.extractors import Extractor, FileExtractor, Request
-from prep.core.spans import Span
-from prep.runner.extraction.tasks import Job
+from prep.runner.extraction.slicing import only_columns, pieces
+from prep.runner.extraction.tasks import Layout, Work
 
-# A batch is one pack, and the most work that a killed run loses on each worker.
-_SMALLEST_BATCH = 256 << 10
-_LARGEST_BATCH = 16 << 20
-_LONG_JOB = _LARGEST_BATCH // 4
+# A task is one pack, and the most work that a killed run loses on each worker.
+SMALLEST_TASK = 256 << 10
+LARGEST_TASK = 16 << 20
 _ROW_WEIGHT = 16 << 10
 
 
-def _values(rows: pa.Table, column: str) -> list[Any]:
-    return rows[column].to_pylist() if column in rows.column_names else [None] * len(rows)
+def divide(
+    layout: Layout,
+    rows: pa.Table,
+    positions: np.ndarray,
+    signatures: np.ndarray | None,
+    workers: int,
+    by_length: bool = False,
+    scale: int = 1,
+) -> Iterator[Work]:
+    """Share out the rows at `positions`. Long jobs go first and tasks shrink, so that the workers finish together.
+
+    With `by_length` all jobs go longest first, and `scale` multiplies the size of tasks.
+    """
+    jobs = np.arange(len(positions)) if signatures is None else _number_alike(signatures["digest"][positions])
+    weights = np.bincount(jobs, _row_weights(layout, rows, positions))
+    if signatures is not None:
+        weights += _file_weights(signatures, positions, jobs)
+        weights = _split_large(jobs, weights, max(weights.sum() / workers, LARGEST_TASK), rows, positions)
+    order = np.argsort(-weights if by_length else np.where(weights > LARGEST_TASK / 4, -weights, 0), kind="stable")
+    positions = positions[np.argsort(np.argsort(order)[jobs], kind="stable")]
+    counts, weights = np.bincount(jobs)[order], weights[order]
+    ends = _task_ends(weights, workers, scale)
+    row_ends = np.cumsum(counts)[np.array(ends) - 1].tolist()
+    del jobs, order
+
+    wanted = [*(layout.location_columns if layout.media else ()), *layout.request_columns]
+    tasks = pieces(only_columns(rows, wanted), positions, row_ends)
+    for start, end, (span, piece) in zip([0, *ends], ends, tasks, strict=False):
+        own = None if signatures is None else signatures[positions[span][np.cumsum(counts[start:end]) - 1]]
+        yield Work(piece, positions[span], counts[start:end], weights[start:end], own)
 
 
-def make_jobs(extractor: Extractor, rows: pa.Table) -> list[Job]:
-    """Jobs in the order of their first rows. Rows with no file share a job whose path is None."""
-    inputs = rows.select(extractor.inputs()).to_pylist() if extractor.inputs() else [{}] * len(rows)
-    whole = Span()
-    if not isinstance(extractor, FileExtractor):
-        return [Job([position], [Request(whole, values)]) for position, values in enumerate(inputs)]
-
-    is_audio = extractor.media == "audio"
-    names = (columns.AUDIO_FILE, columns.AUDIO_MEMBER) if is_audio else (columns.VIDEO_FILE, columns.VIDEO_MEMBER)
-    channels = _values(rows, columns.AUDIO_CHANNEL) if is_audio else [None] * len(rows)
-    fields = [_values(rows, name) for name in (*names, columns.OFFSET, columns.STATED_DURATION)]
-    jobs: dict[tuple[str | None, str | None], Job] = {}
-    for position, (path, member, offset, duration, channel) in enumerate(zip(*fields, channels, strict=True)):
-        span = (
-            whole
-            if offset is None and channel is None
-            else Span(offset or 0.0, None if offset is None else duration, channel)
-        )
-        job = jobs.get((path, member)) or jobs.setdefault((path, member), Job([], [], path, member))
-        job.positions.append(position)
-        job.requests.append(Request(span, inputs[position]))
-    return list(jobs.values())
+def _number_alike(values: np.ndarray) -> np.ndarray:
+    """Number the distinct values in the order in which they first appear."""
+    _, firsts, numbers = np.unique(values, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[numbers]
 
 
-def batch_jobs(jobs: Sequence[Job], payload_inputs: Sequence[str], workers: int) -> Iterator[list[Job]]:
-    """Long recordings go first and batches shrink towards the end, so that the workers finish together."""
-    sharing = Counter(job.path for job in jobs)
-    for job in jobs:
-        payloads = (request.values[name] for request in job.requests for name in payload_inputs)
-        job.weight = _ROW_WEIGHT * len(job.positions) + sum(payload["size"] for payload in payloads if payload)
-        job.weight += job.stat_signature.size / sharing[job.path] if job.stat_signature else 0
-    remaining = sum(job.weight for job in jobs)
-    share = max(remaining / workers, _LARGEST_BATCH)
-    batch: list[Job] = []
-    weight = 0.0
-    parts = (part for whole in jobs for part in _split(whole, round(whole.weight / share)))
-    for job in sorted(parts, key=lambda job: -job.weight if job.weight > _LONG_JOB else 0):
-        batch.append(job)
-        weight += job.weight
-        if weight >= min(max(remaining / (3 * workers), _SMALLEST_BATCH), _LARGEST_BATCH):
-            yield batch
-            batch, remaining, weight = [], remaining - weight, 0.0
-    if batch:
-        yield batch
+def _row_weights(layout: Layout, rows: pa.Table, positions: np.ndarray) -> np.ndarray:
+    weights = np.full(len(positions), _ROW_WEIGHT)
+    for name in layout.payload_inputs:
+        weights += pc.struct_field(rows[name], "size").fill_null(0).to_numpy()[positions]
+    return weights
 
 
-def _split(job: Job, parts: int) -> Iterator[Job]:
-    """A recording's segments stay together, unless they alone would leave the other workers idle."""
-    parts = min(parts, len(job.positions))
-    if parts <= 1:
-        yield job
-        return
-    order = sorted(range(len(job.positions)), key=lambda row: job.requests[row].span.offset)
-    for part in range(parts):
-        rows = order[len(order) * part // parts : len(order) * (part + 1) // parts]
-        positions, requests = [job.positions[row] for row in rows], [job.requests[row] for row in rows]
-        yield replace(job, positions=positions, requests=requests, weight=job.weight / parts)
+def _file_weights(signatures: np.ndarray, positions: np.ndarray, jobs: np.ndarray) -> np.ndarray:
+    """The size of each job's file, which the jobs in one archive share."""
+    samples = np.empty(jobs.max() + 1, np.int64)
+    samples[jobs] = positions
+    _, paths, sharing = np.unique(signatures["path"][samples], return_inverse=True, return_counts=True)
+    return signatures["size"][samples] / sharing[paths]
+
+
+def _split_large(
+    jobs: np.ndarray, weights: np.ndarray, share: float, rows: pa.Table, positions: np.ndarray
+) -> np.ndarray:
+    """Renumber the segments of each recording that alone would leave other workers idle. Returns the new weights."""
+    parts = np.minimum(np.round(weights / share), np.bincount(jobs)).astype(int)
+    for job in np.flatnonzero(parts > 1):
+        members = np.flatnonzero(jobs == job)
+        if columns.OFFSET in rows.column_names:
+            offsets = rows[columns.OFFSET].cast(pa.float64()).fill_null(0).to_numpy()[positions[members]]
+            members = members[np.argsort(offsets, kind="stable")]
+        weights[job] /= parts[job]
+        for part in np.array_split(members, parts[job])[1:]:
+            jobs[part], weights = len(weights), np.append(weights, weights[job])
+    return weights
+
+
+def _task_ends(weights: np.ndarray, workers: int, scale: int) -> list[int]:
+    totals, ends, done = np.cumsum(weights), [0], 0.0
+    while ends[-1] < len(totals):
+        wanted = min(max((totals[-1] - done) / (3 * workers), SMALLEST_TASK * scale), LARGEST_TASK * scale)
+        ends.append(min(int(totals.searchsorted(done + wanted)) + 1, len(totals)))
+        done = totals[ends[-1] - 1]
+    return ends[1:]

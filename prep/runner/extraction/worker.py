@@ -1,30 +1,12 @@
 """The worker's side of extraction. Payloads go straight into a pack; only keys and measurements come back."""
 
-from collections.abc import Sequence
-
-from prep.core.addresses import is_url
 from prep.core.errors import PrepError
 from prep.core.extractors import Extractor, FileExtractor, RowExtractor
 from prep.executors.base import once_for_step
-from prep.io.files import StatSignature, stat_signature
-from prep.io.remote import objects
 from prep.runner.extraction.from_files import extract_from_files
 from prep.runner.extraction.from_rows import extract_from_rows
-from prep.runner.extraction.tasks import Failure, Task, TaskResult, failure_from
+from prep.runner.extraction.tasks import Task, TaskResult
 from prep.runner.extraction.workbench import FATAL, Workbench
-
-
-def stat_files(batch: tuple[int, Sequence[tuple[str, str | None]]]) -> tuple[int, list[StatSignature | Failure]]:
-    start, places = batch
-    signatures: list[StatSignature | Failure] = []
-    objects.forget()
-    objects.learn(path for path, _ in places if is_url(path))
-    for path, member in places:
-        try:
-            signatures.append(stat_signature(path, member))
-        except (OSError, ValueError) as error:
-            signatures.append(failure_from(error))
-    return start, signatures
 
 
 def run_task(task: Task) -> TaskResult:

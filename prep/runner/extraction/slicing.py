@@ -1,0 +1,48 @@
+"""Taking rows in any order from a table that may be larger than memory."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from prep.core import spill
+
+# A slice in random order touches every batch of a table and every block of an index, so there must be few slices.
+_MOST_SLICES = 32
+
+
+def slice_rows(count: int) -> int:
+    """How many of `count` rows to hold at a time."""
+    return max(spill.SLICE_ROWS, count // _MOST_SLICES)
+
+
+def spans(count: int) -> Iterator[slice]:
+    step = slice_rows(count)
+    return (slice(start, start + step) for start in range(0, count or 1, step))
+
+
+def only_columns(rows: pa.Table, names: Iterable[str]) -> pa.Table:
+    """Those of these columns that exist. If none does, a column of nulls keeps the count of rows."""
+    present = [name for name in dict.fromkeys(names) if name in rows.column_names]
+    return rows.select(present) if present else pa.table({"": pa.nulls(len(rows))})
+
+
+def pieces(rows: pa.Table, positions: np.ndarray, ends: Iterable[int]) -> Iterator[tuple[slice, pa.Table]]:
+    """Cut `positions` at `ends`, and give each span with a copy of its rows, which pickles at its own size."""
+    batches, step = rows.to_batches(), slice_rows(len(positions))
+    held, held_from, start = rows.slice(0, 0), 0, 0
+    for end in ends:
+        if end > held_from + len(held):
+            held, held_from = _take(batches, positions[start : max(end, start + step)]), start
+        yield slice(start, end), held.take(np.arange(start, end) - held_from)
+        start = end
+
+
+def _take(batches: list[pa.RecordBatch], positions: np.ndarray) -> pa.Table:
+    """`Table.take` would first join each whole column in memory."""
+    order = np.argsort(positions, kind="stable")
+    ascending, starts = positions[order], np.cumsum([0, *map(len, batches)])
+    bounds = ascending.searchsorted(starts)
+    touched = np.flatnonzero(np.diff(bounds)).tolist()
+    parts = [batches[at].take(ascending[bounds[at] : bounds[at + 1]] - starts[at]) for at in touched]
+    return pa.Table.from_batches(parts).take(np.argsort(order))
