@@ -5,10 +5,10 @@ read back as float32 in [-1, 1]: `pcm16` (int16 values) and `flac` (the same val
 """
 
 import io
-import math
-from collections.abc import Sequence
 
 import numpy as np
+
+from prep.io.payloads import decode as decode
 
 AUDIO_ENCODINGS = ("pcm16", "flac")
 _FULL_SCALE = 32768
@@ -44,17 +44,3 @@ def encode(values: np.ndarray, encoding: str) -> memoryview:
     stream = io.BytesIO()
     soundfile.write(stream, values, 16000, format="FLAC", subtype="PCM_16")
     return stream.getbuffer()
-
-
-def decode(data: bytes | bytearray, encoding: str, shape: Sequence[int]) -> np.ndarray:
-    """The stored values. A shape shorter or longer in its first axis than what is stored trims or pads with 0."""
-    if encoding == "flac":
-        import miniaudio
-
-        values = np.frombuffer(miniaudio.flac_read_s16(bytes(data)).samples, np.int16)
-    else:
-        values = np.frombuffer(data, "<i2" if encoding == "pcm16" else encoding)
-    size = math.prod(shape)
-    if size > len(values):
-        values = np.concatenate([values, np.zeros(size - len(values), values.dtype)])
-    return values[:size].reshape(shape)

@@ -30,15 +30,15 @@ if TYPE_CHECKING:
 TRACK = "video.track"
 TURNS = "video.turns"
 FACE_GAP = "video.face_gap"
-MARKS = "video.marks"
-MARKS_FILE = "video.marks_file"
+LANDMARKS = "video.marks"
+LANDMARKS_FILE = "video.marks_file"
 
 
 class Mouth(Settings):
     """Where the mouth is. With none of `box`, `boxes` and `landmarks`, it is detected."""
 
     box: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat] | None = Field(
-        None, description="[left, top, width, height] in pixels of the upright picture, for all rows."
+        None, description="[left, top, width, height] in pixels of the upright frame, for all rows."
     )
     boxes: str | None = Field(None, description="The column of each row's box or boxes, or of paths to them.")
     landmarks: str | None = Field(None, description="The column of each row's face landmarks, or of paths to them.")
@@ -139,7 +139,7 @@ class TrackMouth(VideoExtractor):
         return Outcome(rejections=rejections, notes=notes)
 
 
-class FindMarks(Stage):
+class FindLandmarks(Stage):
     """Puts users' boxes or landmarks into the cache key: the numbers in a cell, or a hash of the file that it names."""
 
     column: str
@@ -148,7 +148,7 @@ class FindMarks(Stage):
         return (self.column, columns.VIDEO_FILE)
 
     def writes(self) -> Sequence[str]:
-        return (MARKS, MARKS_FILE)
+        return (LANDMARKS, LANDMARKS_FILE)
 
     def run(self, rows: pa.Table) -> Outcome:
         from prep.media.face.landmarks import digest, is_inline
@@ -159,14 +159,14 @@ class FindMarks(Stage):
             except (OSError, ValueError) as error:
                 return error
 
-        marks: list[str | None] = [None] * len(rows)
+        landmarks: list[str | None] = [None] * len(rows)
         files: list[str | None] = [None] * len(rows)
         paths: dict[int, Path] = {}
         faults: dict[int, str] = {}
         places = rows.select([columns.VIDEO_FILE, columns.VIDEO_PATH, columns.SOURCE_FILE]).to_pylist()
         for row, (cell, place) in enumerate(zip(rows[self.column].to_pylist(), places, strict=True)):
             if is_inline(cell):
-                marks[row] = cell if isinstance(cell, str) else json.dumps(cell or [], default=str)
+                landmarks[row] = cell if isinstance(cell, str) else json.dumps(cell or [], default=str)
                 continue
             try:
                 paths[row] = absolute(cell.strip().replace("\\", "/"), _root(place))
@@ -177,13 +177,15 @@ class FindMarks(Stage):
         digests = dict(zip(distinct, (concurrently if is_remote else map)(digest_of, distinct), strict=True))
         for row, path in paths.items():
             if isinstance(found := digests[path], str):
-                marks[row] = found
+                landmarks[row] = found
             else:
                 faults[row] = f"{path}: {getattr(found, 'strerror', found)}"
             # Counted from the video, so that moving the corpus changes no key.
             files[row] = relative(path, places[row][columns.VIDEO_FILE] or ".")
         missing = Rejection([row in faults for row in range(len(rows))], "bad_marks", faults.__getitem__, True)
-        return Outcome({MARKS: pa.array(marks, pa.large_string()), MARKS_FILE: pa.array(files, pa.string())}, [missing])
+        return Outcome(
+            {LANDMARKS: pa.array(landmarks, pa.large_string()), LANDMARKS_FILE: pa.array(files, pa.string())}, [missing]
+        )
 
 
 def _root(place: Mapping[str, str | None]) -> Path:

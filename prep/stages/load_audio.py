@@ -1,7 +1,6 @@
 """The `load_audio` stage."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import pyarrow as pa
@@ -16,7 +15,6 @@ from prep.core.spans import END_TOLERANCE, Span
 from prep.core.steps import Outcome
 from prep.io.files import MediaFile
 from prep.media.audio.stream import Choice, Raw
-from prep.stages import _av_alignment
 from prep.stages._notes import note
 from prep.text.languages import language_code
 
@@ -96,7 +94,6 @@ class LoadAudio(FileExtractor):
 
     def extract(self, file: MediaFile, requests: Sequence[Request]) -> Results:
         from prep.media.audio.decode import decode_audio
-        from prep.media.audio.measures import measure
         from prep.media.audio.waveform import Target
 
         spans = {position: self._with_channel(request.span) for position, request in enumerate(requests)}
@@ -105,7 +102,6 @@ class LoadAudio(FileExtractor):
             if isinstance(result, Unreadable):
                 yield position, result
                 continue
-            measures = measure(result.samples, self.sample_rate)
             measured = {
                 columns.SAMPLES: len(result.samples),
                 columns.SAMPLE_RATE: self.sample_rate,
@@ -116,13 +112,23 @@ class LoadAudio(FileExtractor):
                 columns.SOURCE_CODEC: result.source.codec,
                 columns.SOURCE_SECONDS: len(result.samples) / self.sample_rate,
                 columns.CLIPPED: result.clipped,
-                columns.LEVEL: measures.level,
-                columns.SOUNDING: measures.sounding,
-                columns.SPEECH: measures.speech,
-                columns.BANDWIDTH: measures.bandwidth,
-                columns.FINGERPRINT: measures.fingerprint,
             }
             yield position, Extracted(result.samples, measured, "pcm16" if self.dtype == "int16" else self.dtype)
+
+    def finish(self, result: Extracted) -> Extracted:
+        from prep.media.audio.measures import measure
+
+        assert result.payload is not None
+        measures = measure(result.payload, self.sample_rate)
+        measured = {
+            **result.measurements,
+            columns.LEVEL: measures.level,
+            columns.SOUNDING: measures.sounding,
+            columns.SPEECH: measures.speech,
+            columns.BANDWIDTH: measures.bandwidth,
+            columns.FINGERPRINT: measures.fingerprint,
+        }
+        return Extracted(result.payload, measured, result.encoding)
 
     def _with_channel(self, span: Span) -> Span:
         return Span(span.offset, span.duration, self.channel) if span.channel is None else span
@@ -140,7 +146,4 @@ class LoadAudio(FileExtractor):
                 gap, END_TOLERANCE
             )
         notes = [line for remark, mask in remarks.items() for line in note(rows, mask, remark)]
-        if _av_alignment.MAX_DRIFT in rows.column_names:
-            aligned = _av_alignment.align(rows)
-            return replace(aligned, notes=[*notes, *aligned.notes])
         return Outcome(columns={columns.DURATION: seconds}, notes=notes)

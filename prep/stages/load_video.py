@@ -21,7 +21,7 @@ from prep.media.face.mouth import smooth_track
 from prep.media.video.numbering import numbering_fault
 from prep.media.video.stillness import longest_stillness
 from prep.stages import _av_alignment
-from prep.stages._mouth import MARKS, MARKS_FILE, TRACK, TURNS, FindMarks, Mouth, TrackMouth
+from prep.stages._mouth import LANDMARKS, LANDMARKS_FILE, TRACK, TURNS, FindLandmarks, Mouth, TrackMouth
 from prep.stages._notes import about_file, note
 from prep.stages._video import VideoExtractor
 
@@ -32,7 +32,7 @@ Side = Annotated[int, Field(ge=1, le=8192)]
 _IS_FOLDER = "video.is_folder"
 _HOLD = "video.longest_hold"
 _LONG_HOLD = 0.5
-_MARKS_GAP = "video.marks_gap"
+_LANDMARKS_GAP = "video.marks_gap"
 _SOURCE_HEIGHT = "video.source_height"
 _SOURCE_WIDTH = "video.source_width"
 
@@ -65,7 +65,7 @@ class LoadVideo(VideoExtractor):
         _IS_FOLDER: pa.bool_(),
         _HOLD: pa.float64(),
         columns.STILL: pa.int32(),
-        _MARKS_GAP: pa.float64(),
+        _LANDMARKS_GAP: pa.float64(),
     }
 
     size: Annotated[tuple[Side, Side] | None, BeforeValidator(_frame_size)] = Field(
@@ -77,11 +77,11 @@ class LoadVideo(VideoExtractor):
     mouth: Annotated[Mouth | None, BeforeValidator(_as_mouth)] = Field(
         None,
         examples=["auto"],
-        description="`auto` finds the mouth and crops to it. By default the whole picture is kept.",
+        description="`auto` finds the mouth and crops to it. By default the whole frame is kept.",
     )
     align: bool = Field(True, description="Trim or pad the audio to the length of the video.")
     max_drift: float | None = Field(
-        None, ge=0, description="The most seconds that sound and picture may differ by: 0.2, or 0.7 within one file."
+        None, ge=0, description="The most seconds that audio and video may differ by: 0.2, or 0.7 within one file."
     )
 
     @model_validator(mode="after")
@@ -93,7 +93,7 @@ class LoadVideo(VideoExtractor):
     def parts(self) -> Sequence[Step]:
         if self.mouth and self.mouth.is_detected:
             return TrackMouth(fps=self.fps, folder_fps=self.folder_fps, mouth=self.mouth), self
-        return (FindMarks(column=self.mouth.column), self) if self.mouth and self.mouth.column else (self,)
+        return (FindLandmarks(column=self.mouth.column), self) if self.mouth and self.mouth.column else (self,)
 
     def check(self, rows: pa.Table) -> None:
         for part in self.parts()[:-1]:
@@ -105,10 +105,10 @@ class LoadVideo(VideoExtractor):
     def inputs(self) -> Sequence[str]:
         if self.mouth is None or self.mouth.box:
             return ()
-        return (TRACK, TURNS, columns.FRAMES) if self.mouth.is_detected else (MARKS, MARKS_FILE)
+        return (TRACK, TURNS, columns.FRAMES) if self.mouth.is_detected else (LANDMARKS, LANDMARKS_FILE)
 
     def writes(self) -> Sequence[str]:
-        return (*super().writes(), *_av_alignment.WRITES, columns.FPS)
+        return (*super().writes(), *_av_alignment.WRITES, columns.FPS, *[_av_alignment.MAX_DRIFT] * self.align)
 
     def cached_settings(self) -> dict[str, Any]:
         settings = self.model_dump(mode="json", exclude={"align", "max_drift", "mouth"})
@@ -117,7 +117,7 @@ class LoadVideo(VideoExtractor):
         return settings
 
     def sink(self, file: MediaFile, request: Request, source_rate: float) -> "Sink":
-        from prep.media.face.landmarks import load_marks
+        from prep.media.face.landmarks import load_landmarks
         from prep.media.video import crops
         from prep.media.video.pixels import Pixels
         from prep.media.video.resample import Box
@@ -128,9 +128,9 @@ class LoadVideo(VideoExtractor):
         if mouth.box:
             return crops.FixedCrop(self.size, rgb, Box(*mouth.box))
         if mouth.column:
-            path = values[MARKS_FILE] and str(absolute(values[MARKS_FILE], as_path(file.path)))
-            marks = load_marks(values[MARKS], path, "boxes" if mouth.boxes else "landmarks", source_rate)
-            return crops.MarkedCrop(self.size, rgb, marks, mouth.scale, mouth.per == "row")
+            path = values[LANDMARKS_FILE] and str(absolute(values[LANDMARKS_FILE], as_path(file.path)))
+            landmarks = load_landmarks(values[LANDMARKS], path, "boxes" if mouth.boxes else "landmarks", source_rate)
+            return crops.LandmarkCrop(self.size, rgb, landmarks, mouth.scale, mouth.per == "row")
         squares = smooth_track(values[TRACK][:, 0], values[TRACK][:, 1:], values[columns.FRAMES], self.fps)
         return crops.TrackedCrop(self.size, rgb, squares, values[TURNS], mouth.scale)
 
@@ -147,12 +147,12 @@ class LoadVideo(VideoExtractor):
             columns.SOURCE_FPS: clip.source_rate,
             _SOURCE_HEIGHT: clip.source_size[0],
             _SOURCE_WIDTH: clip.source_size[1],
-            _av_alignment.PICTURE_DELAY: clip.picture_delay,
-            _av_alignment.SOUND_DELAY: clip.sound_delay,
+            _av_alignment.PICTURE_DELAY: clip.video_delay,
+            _av_alignment.SOUND_DELAY: clip.audio_delay,
             _IS_FOLDER: clip.is_folder,
             _HOLD: clip.longest_hold,
             columns.STILL: longest_stillness(clip.values.pixels),
-            _MARKS_GAP: clip.values.unmarked_frames / clip.source_rate,
+            _LANDMARKS_GAP: clip.values.longest_gap / clip.source_rate,
         }
         return Extracted(clip.values.pixels, measured)
 
@@ -162,17 +162,12 @@ class LoadVideo(VideoExtractor):
             added[_av_alignment.MAX_DRIFT] = np.full(len(rows), np.nan if self.max_drift is None else self.max_drift)
         rejections = [_missing_frames(rows)]
         if self.mouth:
-            rejections.append(self.mouth.reject_gaps(rows, rows[_MARKS_GAP].to_numpy()))
+            rejections.append(self.mouth.reject_gaps(rows, rows[_LANDMARKS_GAP].to_numpy()))
         is_frozen = rows[_HOLD].to_numpy() > max(_LONG_HOLD, 1.5 / self.fps)
         notes = note(rows, is_frozen, f"show one frame for over {_LONG_HOLD} s")
         if columns.SAMPLES not in rows.column_names:
             added[columns.DURATION] = rows[columns.FRAMES].to_numpy() / self.fps
-        if columns.SAMPLES not in rows.column_names or not self.align:
-            return Outcome(added, rejections, notes=notes)
-        for name, values in added.items():
-            rows = rows.append_column(name, pa.array(values))
-        aligned = _av_alignment.align(rows)
-        return Outcome({**added, **aligned.columns}, [*rejections, *aligned.rejections], notes=[*notes, *aligned.notes])
+        return Outcome(added, rejections, notes=notes)
 
 
 def _missing_frames(rows: pa.Table) -> Rejection:

@@ -1,4 +1,4 @@
-"""Cropping to the mouth: by a box, by users' marks, and by detection."""
+"""Cropping to the mouth: by a box, by users' landmarks, and by detection."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from video.footage import Built, read_frames, video, write_folder, write_video
 
 from prep.core.errors import PrepError, Unreadable
 from prep.media.face import detection
-from prep.media.face.landmarks import load_marks
+from prep.media.face.landmarks import load_landmarks
 from prep.media.face.mouth import smooth_track
 from prep.stages._mouth import TrackMouth
 
@@ -74,16 +74,16 @@ def test_boxes_in_every_form_give_the_same_crops(tmp_path, drifting):
 
 @pytest.mark.parametrize("no_face", [",,,", "NA,NA,NA,NA", "nan,nan,nan,nan"])
 def test_a_line_with_no_face_keeps_its_place(no_face):
-    marks = load_marks(f"x,y,w,h\n10,10,20,20\n{no_face}\n30,10,20,20\n", None, "boxes", 25)
-    assert marks.regions[:, 0].tolist() == [10, 20, 30]
-    assert marks.is_given.tolist() == [True, False, True]
+    landmarks = load_landmarks(f"x,y,w,h\n10,10,20,20\n{no_face}\n30,10,20,20\n", None, "boxes", 25)
+    assert landmarks.regions[:, 0].tolist() == [10, 20, 30]
+    assert landmarks.is_given.tolist() == [True, False, True]
 
 
 def test_only_numbered_lines_are_frames_where_a_table_numbers_them():
     table = "frame,x,y,w,h\n0,10,10,20,20\n,,,,\n1,,,,\n2,30,10,20,20\n"
-    assert load_marks(table, None, "boxes", 25).is_given.tolist() == [True, False, True]
+    assert load_landmarks(table, None, "boxes", 25).is_given.tolist() == [True, False, True]
     with pytest.raises(Unreadable, match="line 6"):
-        load_marks(f"{table}end\n", None, "boxes", 25)
+        load_landmarks(f"{table}end\n", None, "boxes", 25)
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi", "mpg"])

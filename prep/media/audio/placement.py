@@ -8,12 +8,12 @@ from prep.core.errors import Unreadable
 from prep.media.timeline import time_zero
 from prep.media.tracks import video_track
 
-# Browsers stamp audio by the wall clock, so a shorter step between two frames is only jitter.
+# Browsers timestamp audio by the wall clock, so a shorter step between two frames is only jitter.
 SHORTEST_PAUSE = 0.1
 # Seconds that audio may stray from its timestamps: at its start, and later, where rounding and jitter add up.
 _START_TOLERANCE = 0.002
 _DRIFT_TOLERANCE = 0.02
-# A program stream stamps only some frames, and FFmpeg's guess for the others can be two frames out.
+# A program stream timestamps only some frames, and FFmpeg's guess for the others can be two frames out.
 _LOOSE_TOLERANCES = {"mpeg": 0.15, "avi": math.inf}
 # Timestamps that go further back or ahead than this belong to another recording.
 _LONGEST_OVERLAP = 0.5

@@ -1,6 +1,5 @@
 """Reading the boxes and landmarks that users bring, from a manifest's cell or from a file."""
 
-import csv
 import io
 import json
 import pickle
@@ -14,7 +13,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import xxhash
 
+from prep.core.decoding import decode
 from prep.core.errors import Unreadable
+from prep.io.csv_dialect import DELIMITERS, Dialect
 from prep.io.paths import as_path
 from prep.media.face.mouth import LAYOUTS, mouth_square, smooth_track
 
@@ -34,7 +35,7 @@ _MISSING = ("", "na", "n/a", "null", "none")
 _BOX_NAMES = (("left", "x", "x0", "x1", "xmin"), ("top", "y", "y0", "y1", "ymin"), ("width", "w"), ("height", "h"))
 
 
-class Marks(NamedTuple):
+class Landmarks(NamedTuple):
     regions: np.ndarray
     """For each source frame, with gaps bridged: a box (4 numbers), or a square from `mouth_square` (3)."""
     is_given: np.ndarray
@@ -49,8 +50,8 @@ class _ArraysOnly(pickle.Unpickler):
 
 
 def _cells(line: str) -> list[str]:
-    separator = next((mark for mark in ";\t,|" if mark in line), None)
-    cells = next(csv.reader([line.rstrip(";\t,| ")], delimiter=separator)) if separator else line.split()
+    dialect = Dialect.of_line(line)
+    cells = dialect.split(line.rstrip(f"{DELIMITERS} ")) if dialect else line.split()
     return [cell.strip().strip('"') for cell in cells]
 
 
@@ -72,14 +73,14 @@ def digest(data: bytes) -> str:
 
 
 @lru_cache(maxsize=2)
-def load_marks(text: str, path: str | None, kind: Kind, rate: float) -> Marks:
+def load_landmarks(text: str, path: str | None, kind: Kind, rate: float) -> Landmarks:
     """`text` holds the numbers, or else the `digest` that the file at `path` must have."""
     data = as_path(path).read_bytes() if path else None
     if data is not None and digest(data) != text:
         raise OSError(f"{path} changed during the run")
     try:
         given = _to_regions(_parse_text(text) if data is None else _parse_file(data), kind)
-    except (ValueError, TypeError, RecursionError, csv.Error) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         place = f" in {Path(path).name}" if path else ""
         raise Unreadable("bad_marks", f"its {kind}{place} cannot be read: {error}") from None
     is_given = ~np.isnan(given[:, 0])
@@ -87,8 +88,10 @@ def load_marks(text: str, path: str | None, kind: Kind, rate: float) -> Marks:
     if not len(seen):
         raise Unreadable("no_face", f"none of its frames has {kind}")
     if kind == "landmarks":
-        return Marks(smooth_track(seen, given[seen], len(given), rate), is_given)
-    return Marks(np.stack([np.interp(np.arange(len(given)), seen, part[seen]) for part in given.T], axis=1), is_given)
+        return Landmarks(smooth_track(seen, given[seen], len(given), rate), is_given)
+    return Landmarks(
+        np.stack([np.interp(np.arange(len(given)), seen, part[seen]) for part in given.T], axis=1), is_given
+    )
 
 
 def _parse_text(text: str) -> Any:
@@ -142,7 +145,7 @@ def _parse_file(data: bytes) -> Any:
             return _ArraysOnly(io.BytesIO(data), encoding="latin1").load()
     except (pickle.UnpicklingError, zipfile.BadZipFile, EOFError) as error:
         raise ValueError(f"it is damaged ({error})") from None
-    return _parse_text(data.decode("utf-8-sig"))
+    return _parse_text(decode(data))
 
 
 def _to_regions(values: Any, kind: Kind) -> np.ndarray:
@@ -152,13 +155,13 @@ def _to_regions(values: Any, kind: Kind) -> np.ndarray:
         frames = frames[None] if frames.ndim == 1 else frames
         if frames.shape[1:] != (4,):
             raise ValueError(f"a box is 4 numbers (left, top, width, height), and these have the shape {frames.shape}")
-        marks = frames
+        regions = frames
     else:
-        marks = mouth_square(_points(frames))
-    marks = np.where((np.isfinite(marks).all(axis=1) & (marks[:, 2:] > 0).all(axis=1))[:, None], marks, np.nan)
-    if (marks[:, 2:] <= 1.5).any():
+        regions = mouth_square(_points(frames))
+    regions = np.where((np.isfinite(regions).all(axis=1) & (regions[:, 2:] > 0).all(axis=1))[:, None], regions, np.nan)
+    if (regions[:, 2:] <= 1.5).any():
         raise ValueError("they must be in pixels, and these look like fractions of the frame")
-    return marks
+    return regions
 
 
 def _frames(values: Any) -> np.ndarray:

@@ -41,9 +41,9 @@ class Clip:
     is_folder: bool
     longest_hold: float
     """The most seconds that one source frame fills."""
-    picture_delay: float
+    video_delay: float
     """Seconds of the row before the video starts."""
-    sound_delay: float
+    audio_delay: float
     """Seconds of the row before the file's own audio starts."""
 
 

@@ -105,7 +105,7 @@ class ProgramStreamClock(Clock):
         return counted if stamped is None or -MOST_REORDERING < (stamped - counted) * self.rate < 1.5 else stamped
 
     def observe(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
-        """Where frames are missing among some with no stamp, nothing says when those are shown: they are damaged."""
+        """Where frames are missing among some with no timestamp, those cannot be placed, and count as damaged."""
         unstamped: list[av.Packet] = []
         elapsed, lag = 0, None
         for packet in super().observe(packets):

@@ -5,7 +5,7 @@ from abc import abstractmethod
 import numpy as np
 
 from prep.core.errors import Unreadable
-from prep.media.face.landmarks import Marks
+from prep.media.face.landmarks import Landmarks
 from prep.media.face.mouth import longest_gap
 from prep.media.video.frame import Frame, turned
 from prep.media.video.pixels import Pixels, Rendered
@@ -65,12 +65,12 @@ class TrackedCrop(Crop):
         return self.around(self._squares[position], self._scale, frame)
 
 
-class MarkedCrop(Crop):
+class LandmarkCrop(Crop):
     """Follows the user's boxes or landmarks. `per_row` says that they count from the row's first frame."""
 
-    def __init__(self, size: Size, rgb: bool, marks: Marks, scale: float, per_row: bool) -> None:
+    def __init__(self, size: Size, rgb: bool, landmarks: Landmarks, scale: float, per_row: bool) -> None:
         super().__init__(size, rgb)
-        self._marks = marks
+        self._landmarks = landmarks
         self._scale = scale
         self._per_row = per_row
         self._first = self._base = 0
@@ -79,17 +79,17 @@ class MarkedCrop(Crop):
         if position == 0:
             self._first = frame.number
             self._base = frame.number if self._per_row else 0
-        regions = self._marks.regions
+        regions = self._landmarks.regions
         mark = regions[min(frame.number - self._base, len(regions) - 1)]
         return self.around(mark, self._scale, frame) if len(mark) == 3 else Box(*mark.tolist())
 
     def finish(self, last_number: int, is_whole: bool) -> Rendered:
-        given, needed = len(self._marks.regions), last_number + 1 - self._base
+        given, needed = len(self._landmarks.regions), last_number + 1 - self._base
         if given > 1 and (is_whole or self._per_row) and abs(needed - given) > _COUNT_TOLERANCE:
             raise Unreadable("bad_marks", f"it has {needed} frames, and boxes or landmarks for {given}")
         if given > 1 and needed - given > _COUNT_TOLERANCE:
             detail = f"the segment ends at frame {needed}, and there are boxes or landmarks for {given}"
             raise Unreadable("bad_marks", f"{detail}; if they cover only the segment, set `per: row`")
-        is_given = self._marks.is_given[self._first - self._base : needed]
+        is_given = self._landmarks.is_given[self._first - self._base : needed]
         gap = longest_gap(np.flatnonzero(is_given), len(is_given))
-        return super().finish(last_number, is_whole)._replace(unmarked_frames=gap)
+        return super().finish(last_number, is_whole)._replace(longest_gap=gap)

@@ -18,7 +18,7 @@ _FIRST_BYTES = 2 << 20
 class Rendered(NamedTuple):
     pixels: np.ndarray
     """uint8 of (frames, channels, height, width)."""
-    unmarked_frames: int = 0
+    longest_gap: int = 0
     """The longest run of source frames that the user's boxes or landmarks leave out."""
 
 
