@@ -14,7 +14,7 @@ from pydantic import model_validator
 from prep.core import columns
 from prep.core.errors import Unreadable
 from prep.core.spans import Span
-from prep.core.steps import Outcome, Step
+from prep.core.steps import Step
 from prep.core.user_code import bytecode_digest, file_digests, weights_digests
 
 if TYPE_CHECKING:
@@ -116,10 +116,6 @@ class Extractor(Step):
     def cached_settings(self) -> dict[str, Any]:
         """The options that the result depends on, as JSON values."""
         return self.model_dump(mode="json")
-
-    def conclude(self, rows: pa.Table) -> Outcome:
-        """Cheap, uncached work on the measurements of all rows that were extracted."""
-        return Outcome()
 
     def reads(self) -> Sequence[str]:
         return self.inputs()

@@ -10,7 +10,7 @@ import xxhash
 from prep.core.errors import PrepError
 from prep.models.batching import output_frames, padded_inputs
 from prep.models.languages import GENERATION_FILE
-from prep.models.pretrained import check_sample_rate, choose_device, load_adapter, load_weights, loading, on_one_row
+from prep.models.pretrained import check_sample_rate, choose_device, inference, load_adapter, load_weights, loading
 
 # All that Whisper takes, and as much as attention has memory for.
 _PIECE_SECONDS = 30
@@ -69,7 +69,7 @@ class Transcriber:
         options: dict[str, Any] = {"language": language} if language else {}
         if prompt:
             options["prompt_ids"] = self._processor.get_prompt_ids(prompt, return_tensors="pt").to(self._device)
-        with on_one_row():
+        with inference():
             inputs = self._inputs(pieces)
             with loading(f"{self._folder} to transcribe with"):
                 rows = self._model.generate(**inputs, **options).tolist()
@@ -81,7 +81,7 @@ class Transcriber:
         if language and model.target_lang != language:
             load_adapter(model, language)
             processor.tokenizer.set_target_lang(language)
-        with on_one_row():
+        with inference():
             if len(pieces) == 1:
                 rows = model(**self._inputs(pieces)).logits.argmax(-1).tolist()
             else:

@@ -1,13 +1,8 @@
-"""The features that HuBERT's units are clustered on: Kaldi's MFCCs, or a layer of a model."""
+"""Kaldi's MFCCs, which HuBERT's first units are clustered on."""
 
-from functools import cache, lru_cache
-from pathlib import Path
-from typing import Any
+from functools import cache
 
 import numpy as np
-
-from prep.core.errors import PrepError
-from prep.models.pretrained import check_sample_rate, choose_device, load_feature_extractor, load_weights, on_one_row
 
 _WINDOW_MS, _HOP_MS = 25, 10
 _BANDS, _COEFFICIENTS, _LOWEST_HZ, _LIFTER, _PRE_EMPHASIS = 23, 13, 20, 22, 0.97
@@ -62,31 +57,3 @@ def _deltas(values: np.ndarray) -> np.ndarray:
     """The slope over five frames, with the ends repeated."""
     padded = np.pad(values, ((2, 2), (0, 0)), mode="edge")
     return (padded[3:-1] - padded[1:-3] + 2 * (padded[4:] - padded[:-4])) / 10
-
-
-def layer_features(samples: np.ndarray, rate: int, folder: Path, digest: str, layer: int, device: str) -> np.ndarray:
-    """The output of one transformer layer, counted from 1, for a row on its own. Shaped (frames, features)."""
-    import torch
-
-    model, extractor = _truncated_model(folder, digest, layer, device)
-    check_sample_rate(extractor, rate)
-    if model._get_feat_extract_output_lengths(torch.tensor(len(samples))) < 1:
-        return np.zeros((0, model.config.hidden_size), np.float32)
-    values = extractor(samples, sampling_rate=rate, return_tensors="pt").input_values
-    outputs = []
-    with on_one_row(), model.encoder.layers[-1].register_forward_hook(lambda *call: outputs.append(call[-1])):
-        model(values.to(device))
-    return (outputs[0][0] if isinstance(outputs[0], tuple) else outputs[0])[0].cpu().numpy()
-
-
-@lru_cache(maxsize=1)
-def _truncated_model(folder: Path, digest: str, layer: int, device: str) -> tuple[Any, Any]:
-    """`digest` keeps a model that was saved over from being served from memory."""
-    from transformers import AutoModel
-
-    place, extractor = choose_device(device), load_feature_extractor(folder)
-    if extractor is None:
-        raise PrepError(f"{folder} has no preprocessor_config.json to say whether its input is normalised.")
-    model, _ = load_weights(AutoModel, folder)
-    del model.encoder.layers[layer:]
-    return model.eval().to(place), extractor

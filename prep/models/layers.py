@@ -8,7 +8,7 @@ import numpy as np
 
 from prep.core.errors import PrepError
 from prep.models.batching import output_frames, padded_inputs
-from prep.models.pretrained import check_sample_rate, choose_device, load_feature_extractor, load_weights, on_one_row
+from prep.models.pretrained import check_sample_rate, choose_device, inference, load_feature_extractor, load_weights
 
 
 class LayerEncoder:
@@ -42,6 +42,6 @@ class LayerEncoder:
         """By a hook, since some models normalise their last hidden state."""
         outputs: list[Any] = []
         layer = self._model.encoder.layers[-1]
-        with on_one_row(), layer.register_forward_hook(lambda *call: outputs.append(call[-1])):
+        with inference(), layer.register_forward_hook(lambda *call: outputs.append(call[-1])):
             self._model(**padded_inputs(self._extractor, waveforms, self._device))
         return (outputs[0][0] if isinstance(outputs[0], tuple) else outputs[0]).cpu().numpy()

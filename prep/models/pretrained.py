@@ -7,13 +7,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ValidationInfo
+from pydantic import BeforeValidator
 
 from prep.core.digests import content_digest
 from prep.core.errors import PrepError, how_to_install
-from prep.core.settings import pipeline_folder
+from prep.core.settings import is_hub_name, path_or_hub_name
 from prep.io.hub import download
-from prep.text.tokenizers.loading import is_hub_name
 
 _DESCRIPTIONS = ["config.json", "*processor*.json", "*token*", "vocab.*", "merges.txt", "audio_visual.json"]
 # In order of preference. Repositories often hold the same weights in several formats.
@@ -22,14 +21,7 @@ _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*")
 _MASK_VECTOR = "masked_spec_embed"
 
 
-def _beside_pipeline(name: Any, info: ValidationInfo) -> Any:
-    folder = pipeline_folder(info)
-    if not isinstance(name, str | os.PathLike) or (isinstance(name, str) and is_hub_name(name, folder)):
-        return name
-    return os.path.abspath(folder / os.path.expanduser(name))
-
-
-ModelName = Annotated[str, BeforeValidator(_beside_pipeline)]
+ModelName = Annotated[str, BeforeValidator(path_or_hub_name)]
 """A Hugging Face name, or a folder as written in a pipeline file, made absolute."""
 
 
@@ -149,7 +141,7 @@ def full_precision() -> Iterator[None]:
 
 
 @contextmanager
-def on_one_row() -> Iterator[None]:
+def inference() -> Iterator[None]:
     """For a stage. Rows already run in parallel, and sums must not depend on the number of threads."""
     import torch
 

@@ -237,6 +237,6 @@ def _doubts(languages: Texts, mismatched: np.ndarray) -> Iterator[str]:
             cause = "may have misjudged their language, which `language` names" if not named else "may not know it well"
             cause = "may have written their Cantonese as standard Chinese" if is_reworded else cause
             yield (
-                f"{flags.sum():,} of {len(flags):,} transcripts{named} differ from what transcribe heard. "
+                f"{flags.sum():,} of {len(flags):,} transcripts{named} differ from their hypotheses. "
                 f"Listen to a few before dropping them: the model {cause}."
             )

@@ -22,6 +22,8 @@ class CachedExtraction:
     computed: dict[str, int] = field(default_factory=dict)
     """For each stage, the rows that the cache could not answer."""
     decoded: dict[str, int] = field(default_factory=lambda: {"audio": 0, "video": 0})
+    varies_with: dict[str, list[str]] = field(default_factory=dict)
+    """For each stage whose last bits may depend on its batches or its device, which."""
 
     def __call__(self, name: str, extractor: Extractor, rows: pa.Table) -> tuple[Extractor, Outcome]:
         """Fit the extractor if it needs that, and run it. Returns it as it ran, with its outcome."""
@@ -30,6 +32,8 @@ class CachedExtraction:
             extractor = fit(name, extractor, rows, self.cache, run)
         extraction = run(extractor, rows)
         self.computed[name] = max(self.computed.get(name, 0), extraction.computed)
+        if extractor.variations:
+            self.varies_with[name] = sorted({*self.varies_with.get(name, ()), *extractor.variations})
         outcome = extraction.outcome
         if isinstance(extractor, FileExtractor):
             self.decoded[extractor.media] = max(self.decoded[extractor.media], extraction.computed)
