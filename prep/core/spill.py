@@ -18,9 +18,12 @@ from prep.core.errors import PrepError
 
 # Read both as `spill.NAME`, so that a test can lower them.
 IN_MEMORY_BYTES = 64 << 20
-"""A table stays in memory up to this size."""
+"""A table stays in memory up to this size, once any table has been spilled."""
 SLICE_ROWS = 1 << 16
 """The rows that row-local work takes at a time."""
+
+# Until then it may be this many times as large, since a job that fits in memory is faster there.
+_BEFORE_FIRST_SPILL = 10
 
 Rows = TypeVar("Rows", pa.Table, pa.ChunkedArray)
 _folder: ContextVar[Path | None] = ContextVar("spill_folder", default=None)
@@ -65,7 +68,7 @@ def _is_mapped(column: pa.ChunkedArray) -> bool:
 
 
 class Spill:
-    """Collects the parts of a table, and moves them to disk once they pass `IN_MEMORY_BYTES`.
+    """Collects the parts of a table, and moves them to disk once they are too large for memory.
 
     A column that is already spilled is not written again. The file has no name, so its space is freed when the last
     array that refers to it goes, or the process dies.
@@ -85,7 +88,7 @@ class Spill:
         resident = [at for at, column in enumerate(table.columns) if not _is_mapped(column)]
         self._held.append((table, resident))
         self._bytes += table.select(resident).nbytes
-        if self._bytes > IN_MEMORY_BYTES:
+        if self._file or self._bytes > IN_MEMORY_BYTES * (1 if _mappings else _BEFORE_FIRST_SPILL):
             try:
                 self._write_held()
             except OSError as error:

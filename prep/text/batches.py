@@ -14,6 +14,7 @@ Texts: TypeAlias = pa.Array | pa.ChunkedArray
 
 CODE_POINTS = 0x110000
 BATCH_BYTES = 1 << 19
+_SEARCHED_BYTES = 1 << 24
 _ROW_OVERHEAD = 16  # bytes; bounds the number of rows in a batch of empty texts
 
 
@@ -93,7 +94,9 @@ def null_mask(batch: pa.Array) -> np.ndarray | None:
 
 def matching(texts: Texts, pattern: str) -> np.ndarray:
     """Whether each row has a match of an RE2 pattern."""
-    return np.array(pc.match_substring_regex(texts, pattern).fill_null(False), bool)
+    # Arrow compiles the pattern again for each chunk, which can take longer than the search.
+    found = (pc.match_substring_regex(batch, pattern).fill_null(False) for batch in batches(texts, _SEARCHED_BYTES))
+    return np.concatenate([np.zeros(0, bool), *map(np.asarray, found)])
 
 
 def with_languages(rows: pa.Table, language: str | None) -> Iterator[tuple[pa.StringArray, list[str | None]]]:

@@ -15,7 +15,7 @@ def part(start, count=1000):
     return pa.table({"n": numbers, "text": [f"row {n}" for n in numbers], "kind": kinds, "ids": [[n] for n in numbers]})
 
 
-@pytest.mark.parametrize("limit", [0, 100_000, 1 << 30])
+@pytest.mark.parametrize("limit", [0, 10_000, 1 << 30])
 def test_a_table_is_the_same_wherever_it_is_held_and_leaves_no_file(tmp_path, monkeypatch, limit):
     monkeypatch.setattr(spill, "IN_MEMORY_BYTES", limit)
     before = pa.total_allocated_bytes()
