@@ -194,7 +194,7 @@ def test_json_lines_are_strict():
     [
         ("parqet", {}, "Did you mean 'parquet'"),
         ("nemo", {"tared": True}, "Did you mean 'tarred'"),
-        ("nemo", {"audio_format": "mp3"}, "'wav' or 'flac'"),
+        ("nemo", {"audio_format": "mp3"}, "Choose from: flac, wav"),
         ("lhotse", {"shar": True, "root": "/data"}, "take no `root`"),
         ("hf", {"splits": "trian"}, "Did you mean 'train'"),
     ],
