@@ -10,6 +10,7 @@ from .config.locate import OutOfDate as OutOfDate
 from .core.errors import PrepError as PrepError
 from .core.errors import Unreadable as Unreadable
 from .core.extractors import Extracted as Extracted
+from .core.extractors import Resources as Resources
 from .core.extractors import RowExtractor as RowExtractor
 from .core.segments import Cutter as Cutter
 from .core.segments import Merger as Merger

@@ -71,8 +71,6 @@ CHECKS: Registry[Check] = Registry(
 )
 """By name, the gravest first."""
 
-REVISION = (2, *CHECKS.built_in)
-
 
 def revision() -> tuple[int | str, ...]:
     """What a report's findings depend on beside the rows. When it changes, a rerun draws the report again."""

@@ -94,8 +94,6 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal that lacks a transcript's letters gets their codes.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Imports and rows make many objects and few cycles, so collecting at the usual rate costs a tenth of a rerun.
-    gc.set_threshold(100_000)
     try:
         app()
     except PrepError as error:
@@ -104,5 +102,5 @@ def main() -> None:
         place = f"{error.filename}: " if error.filename else ""
         _fail(printable(f"{place}{error.strerror or error}."))
     finally:
-        # Nor need the last collection, at exit, visit them.
+        # The collection at exit would take a tenth of a rerun.
         gc.freeze()

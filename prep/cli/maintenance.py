@@ -30,7 +30,7 @@ def verify(version: VersionName = DEFAULT_PIPELINE, store: Store = None, as_json
     if as_json:
         print_json({"path": folder, "ok": not verdict.damaged_files, **asdict(verdict)})
     elif not verdict.damaged_files:
-        print(f"{printable(str(folder))} is sound: {verdict.files:,} files, {_megabytes(verdict.bytes)}.")
+        print(f"{printable(str(folder))} is intact: {verdict.files:,} files, {_megabytes(verdict.bytes)}.")
     else:
         print_table(["damaged file"], [[name] for name in verdict.damaged_files])
         if rows := verdict.damaged_rows:

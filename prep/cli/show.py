@@ -16,7 +16,7 @@ def show(
     out: Annotated[
         Path | None,
         typer.Option(
-            "--out", "-o", metavar="FILE", help="A picture (.png, .jpg) or a clip (.mp4, .wav). By default ID.png."
+            "--out", "-o", metavar="FILE", help="An image (.png, .jpg) or a clip (.mp4, .wav). By default ID.png."
         ),
     ] = None,
     clip: Annotated[bool, typer.Option("--clip", help="Write a playable clip, ID.mp4 or ID.wav.")] = False,
@@ -24,7 +24,7 @@ def show(
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print one row, and write a picture of its frames over its waveform, or a playable clip."""
+    """Print one row, and write an image of its frames over its waveform, or a playable clip."""
     start_arrow_without_pandas()
     from prep.config.locate import find_version
     from prep.config.reads import pipeline_reads

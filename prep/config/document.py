@@ -77,10 +77,11 @@ class Document:
         return f"{self.path}:{line}" if line else str(self.path)
 
     def _has(self, keys: Keys) -> bool:
-        node = self._lines
+        node: Any = self._lines
         try:
             for key in keys:
-                if not isinstance(node, Mapping | list):
+                # A table would take the key for a column's name.
+                if not issubclass(type(node), Mapping | list):
                     return False
                 node = node[key]
         except (LookupError, TypeError):

@@ -1,6 +1,6 @@
 """A split that `prep.load` gave, as a source. Its user may have filtered, joined or mapped it since."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,7 +22,13 @@ def is_loaded_split(schema: pa.Schema) -> bool:
 
 
 def loaded_records(
-    dataset: Any, schema: pa.Schema, batches: Iterator[pa.Table], path: Path, source: Source, spill: Path
+    dataset: Any,
+    schema: pa.Schema,
+    batches: Iterator[pa.Table],
+    path: Path,
+    source: Source,
+    spill: Path,
+    written: Collection[str],
 ) -> Iterator[Records]:
     """`spill` is a new file for the arrays that `map` or `save_to_disk` put into the rows themselves."""
     from prep.store.loading.features import open_versions
@@ -45,7 +51,7 @@ def loaded_records(
     if columns.VIDEO in media and columns.FPS not in rows.column_names:
         rows = with_column(rows, columns.FPS, pa.repeat(_frame_rate(versions, path), len(rows)))
     packs = {name: version.path / PACKS / name for name, version in holders.items()} | {spill.name: spill}
-    yield from version_records(rows, path, source, packs.__getitem__)
+    yield from version_records(rows, path, source, packs.__getitem__, written)
 
 
 def _spilled(rows: pa.Table, media: list[str], file: BinaryIO, pack: str) -> pa.Table:

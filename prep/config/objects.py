@@ -1,5 +1,6 @@
 """What only Python can put into a pipeline: stage objects, and tables as sources."""
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,6 +23,8 @@ def copied(value: Any) -> Any:
 
 def take_tables(value: Any, key: str, tables: dict[str, Any]) -> Any:
     """Replace each table with the name `<KEY>`, which then stands for a manifest. `tables` gets them by that name."""
+    if key == "splits" and (is_table(value) or isinstance(value, os.PathLike)):
+        raise PrepError('splits: give each split a name, as in {"train": ...}. A version has its own, from prep.load.')
     if is_table(value):
         name = f"<{key.removesuffix('.path')}>"
         tables[name] = value

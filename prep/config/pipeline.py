@@ -98,7 +98,8 @@ def load_pipeline(given: Given, overrides: Mapping[str, Any] | None = None, stor
     """`overrides` maps dotted keys, as `--set` takes them, to values. `store` replaces the pipeline's own."""
     settings, document = read_settings(given, overrides)
     entries = tuple(_entry(document, position, item) for position, item in enumerate(settings.stages))
-    settings, named = with_readers(settings, document, store or settings.output)
+    written = {name for entry in entries for part in entry.step.parts() for name in part.writes()}
+    settings, named = with_readers(settings, document, store or settings.output, written)
     return Pipeline(settings, entries, document, named)
 
 

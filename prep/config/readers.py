@@ -1,6 +1,6 @@
 """Finding the sources of a pipeline that are no manifests, and giving each its reader."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,14 +26,16 @@ def _each_source(settings: "PipelineSettings", change: Callable[[str, Source], S
     return settings.model_copy(update={"splits": splits})
 
 
-def with_readers(settings: "PipelineSettings", document: Document, store: Path) -> tuple["PipelineSettings", Named]:
-    """The path of a source that names a version becomes that version's folder."""
+def with_readers(
+    settings: "PipelineSettings", document: Document, store: Path, written: Collection[str]
+) -> tuple["PipelineSettings", Named]:
+    """The path of a source that names a version becomes that version's folder. Stages write the columns `written`."""
     named: Named = {}
 
     def find(split: str, source: Source) -> Source:
         path = Path(source.path)
         if path.name in document.tables:
-            return source.read_by(TableReader(document.tables[path.name], path.name[1:-1]))
+            return source.read_by(TableReader(document.tables[path.name], path.name[1:-1], written))
         # Only YAML can be a pipeline here: JSON with the key `splits` is more often a corpus's.
         if source.format or (path.is_file() and path.suffix.lower() not in (".yaml", ".yml")):
             return source
@@ -54,7 +56,7 @@ def with_readers(settings: "PipelineSettings", document: Document, store: Path) 
             raise document.error(["splits", split], str(error)) from None
         if not path.is_dir():
             named[str(path)] = version.id
-        return source.read_by(VersionReader(version, split), path=str(version.path))
+        return source.read_by(VersionReader(version, split, written), path=str(version.path))
 
     return _each_source(settings, find), named
 

@@ -6,7 +6,7 @@ file, so the run copies the table into its scratch folder.
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -40,6 +40,8 @@ class TableReader:
     table: Any
     key: str
     """Where the pipeline has it, such as `splits.train`."""
+    written: Collection[str]
+    """The columns that the pipeline's stages write."""
     scratch: Path | None = None
     """A folder that workers see too, and that lasts as long as the run."""
     format: ClassVar[str] = "memory"
@@ -59,7 +61,7 @@ class TableReader:
                 twice = next(name for name in schema.names if schema.names.count(name) > 1)
                 raise PrepError(f"{self.key}: the table has two columns called '{twice}'.")
             if is_loaded_split(schema):
-                yield from loaded_records(self.table, schema, batches, path, source, copy)
+                yield from loaded_records(self.table, schema, batches, path, source, copy, self.written)
                 return
             with pa.ipc.new_stream(str(copy), schema) as writer:
                 for batch in batches:

@@ -52,18 +52,18 @@ def _split_lines(name: str, entries: list[Entry], folder: Path) -> list[str]:
 
 def _stages(survey: Survey) -> list[tuple[bool, str, str]]:
     """Whether each stage is on, how it is written, and its comment."""
-    text, sound, video = survey.is_labelled(), survey.has_audio(), survey.all_have(columns.VIDEO_FILE)
-    fits, timed = "train" in survey.splits, sound or video or survey.all_have(columns.DURATION)
+    text, audio, video = survey.is_labelled(), survey.has_audio(), survey.all_have(columns.VIDEO_FILE)
+    fits, timed = "train" in survey.splits, audio or video or survey.all_have(columns.DURATION)
     needs_training = "" if fits else "; it needs a training split"
-    some_text, some_sound, some_video = map(survey.any_has, (columns.TEXT, columns.AUDIO_FILE, columns.VIDEO_FILE))
-    needs_text, needs_sound, needs_video = (
+    some_text, some_audio, some_video = map(survey.any_has, (columns.TEXT, columns.AUDIO_FILE, columns.VIDEO_FILE))
+    needs_text, needs_audio, needs_video = (
         "" if enough else f"; off, as many rows have no {kind}"
-        for enough, kind in ((text, "text"), (sound, "sound"), (video, "video"))
+        for enough, kind in ((text, "text"), (audio, "audio"), (video, "video"))
     )
     vocabulary = f"the vocabulary comes from training rows{needs_training or needs_text}"
     stages = [
         (some_text, text, "clean_text: {strip: punctuation, case: lower}", f"case: lower, upper or keep{needs_text}"),
-        (some_sound, sound, "load_audio: {sample_rate: 16000}", f"mono, resampled{needs_sound}"),
+        (some_audio, audio, "load_audio: {sample_rate: 16000}", f"mono, resampled{needs_audio}"),
         (
             some_video,
             video,

@@ -1,6 +1,6 @@
 """A version, or a split that `prep.load` gave, as the source of another pipeline."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -33,6 +33,8 @@ class VersionReader:
     version: Version
     split: str
     """The split that reads it, whose name chooses among the version's unless the source does."""
+    written: Collection[str]
+    """The columns that the pipeline's stages write."""
     format: ClassVar[str] = "version"
 
     def read(self, path: Path, source: Source) -> Iterator[Records]:
@@ -40,10 +42,14 @@ class VersionReader:
         version.check_whole()
         wanted = source.split or (self.split if self.split in version.splits else None)
         name = choose_split({name: name for name in version.splits}, wanted, f"{version.name}@{version.id}")
-        yield from version_records(version.rows(name), path, source, lambda pack: version.path / PACKS / pack)
+        yield from version_records(
+            version.rows(name), path, source, lambda pack: version.path / PACKS / pack, self.written
+        )
 
 
-def version_records(rows: pa.Table, path: Path, source: Source, find_pack: FindPack) -> Iterator[Records]:
+def version_records(
+    rows: pa.Table, path: Path, source: Source, find_pack: FindPack, written: Collection[str]
+) -> Iterator[Records]:
     """Rows as a version holds them. Loaded media stays in its packs, and needs the column of its rate."""
     for start in range(0, len(rows), _BATCH_ROWS):
         batch = rows.slice(start, _BATCH_ROWS)
@@ -59,6 +65,8 @@ def version_records(rows: pa.Table, path: Path, source: Source, find_pack: FindP
         for media in loaded:
             records.fields[media] = batch[columns.ID] if columns.ID in batch.column_names else _hashes(batch[media])
             records.details |= zip(MEDIA_DETAILS[media], _stored_media(batch, media, find_pack), strict=True)
+            if media not in written:
+                records.notes.append(f"The version's {media} is not kept. Add {columns.WRITTEN_BY[media]} to keep it.")
         if loaded:
             left_out += [name for name in _PATHS.values() if name in batch.column_names]
         else:

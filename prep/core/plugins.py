@@ -1,6 +1,5 @@
 """The registry behind stages, source formats, checks and export formats, built in or from other packages."""
 
-import logging
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache, cached_property
@@ -10,10 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from prep.core.errors import PrepError
 
 if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint, EntryPoints
+    from importlib.metadata import EntryPoint
 
 T = TypeVar("T")
-log = logging.getLogger(__name__)
 
 
 class PluginError(PrepError):
@@ -21,7 +19,7 @@ class PluginError(PrepError):
 
 
 @cache
-def _installed() -> "EntryPoints":
+def _installed() -> Any:
     from importlib.metadata import entry_points
 
     return entry_points()
@@ -97,11 +95,14 @@ class Registry(Mapping[str, T]):
 
     def plugins(self) -> list[str]:
         """The names of the plug-ins that work. Each of the others gets one warning."""
+        # Late, since `prep --help` imports this module.
+        import logging
+
         faults = {name: self.fault(name) for name in self._points}
         for name, fault in faults.items():
             if fault and name not in self._warned:
                 self._warned.add(name)
-                log.warning("Warning: %s", fault)
+                logging.getLogger(__name__).warning("Warning: %s", fault)
         return [name for name, fault in faults.items() if not fault]
 
     def registered(self) -> dict[str, str]:

@@ -145,10 +145,10 @@ class Report:
     def rejections(self) -> list[dict[str, Any]]:
         """For each stage and reason, in the pipeline's order: the number of `rows`, and some `examples`."""
         keys = pc.binary_join_element_wise(self.rejected["stage"], self.rejected["reason"], ": ")
-        found = []
+        found, listed = [], self.rejected.select(columns.REJECTED_FIELDS)
         for item in pc.value_counts(keys).to_pylist():
             first = pc.indices_nonzero(pc.equal(keys, item["values"]))[:_EXAMPLES].to_pylist()
-            examples = [self.rejected.slice(row, 1).to_pylist()[0] for row in first]
+            examples = [listed.slice(row, 1).to_pylist()[0] for row in first]
             found.append({key: examples[0][key] for key in ("stage", "reason")})
             found[-1] |= {"rows": item["counts"], "examples": examples}
         order = {stage: place for place, stage in reversed(list(enumerate(["read", *self.stages])))}
@@ -283,7 +283,7 @@ def examine_version(version: Version) -> Report:
     schema = pa.schema(dict.fromkeys(columns.REJECTED_FIELDS, pa.string()))
     rejected = schema.empty_table()
     if (version.path / REJECTED).stat().st_size:
-        options = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+        options = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="infer")
         rejected = arrow_json.read_json(version.path / REJECTED, arrow_json.ReadOptions(block_size=1 << 24), options)
     names = [name for name in version.artefacts() if name == BINS_FILE or _TOKENIZER.fullmatch(name)]
     files = {name: (version.path / name).read_bytes() for name in names}

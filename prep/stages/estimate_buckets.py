@@ -88,9 +88,15 @@ class EstimateBuckets(Filter, BucketOptions):
         scores[training] = found.scores
         if self.apply_to == "all" and (measured & ~training).any():
             scores[measured & ~training] = score_outliers(lengths[measured], options)[~training[measured]]
+        values = {} if lengths.outputs is None else {"input": lengths.inputs, "labels": lengths.outputs}
         rejections = [
             Rejection(~measured, "no_duration", "The row has no usable duration, so it fits no bucket."),
-            Rejection(scores > options.threshold, "outlier", lambda row: _explain(row, lengths, scores, options)),
+            Rejection(
+                scores > options.threshold,
+                "outlier",
+                lambda row: _explain(row, lengths, scores, options),
+                values=values,
+            ),
         ]
         notes = _notes(found)
         if two_axes and lengths.outputs is None and "sub_buckets" in self.model_fields_set:

@@ -40,7 +40,8 @@ class Short(prep.RowExtractor):
         return prep.Extracted(None, {"peak": abs(values["audio"]).max()})
 
 if __name__ == "__main__":
-    made = prep.run({"splits": {"train": "train.jsonl"}, "stages": ["load_audio", Short()], "max_unreadable": 1}, workers=1)
+    pipeline = {"splits": {"train": "train.jsonl"}, "stages": ["load_audio", Short()], "max_unreadable": 1}
+    made = prep.run(pipeline, workers=1)
     print(made.version, made.splits["train"]["rejected"], sum(made.computed.values()))
 """
 
@@ -204,6 +205,20 @@ def test_an_object_that_is_used_again_sees_its_edited_file_and_keeps_its_secret(
     assert not [path for path in tmp_path.glob("build/**/*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
+def test_a_class_from_inside_a_function_reaches_the_workers(tmp_path):
+    class Length(prep.RowExtractor):
+        version = 1
+        measurements = {"letters": pa.int64()}  # noqa: RUF012
+
+        def inputs(self):
+            return ["text"]
+
+        def extract(self, values):
+            return prep.Extracted(None, {"letters": len(values["text"])})
+
+    assert prep.load(run(pa.table(ROW), [Length()], workers=1))["train"][0]["letters"] == 3
+
+
 def test_a_stages_path_and_its_default_start_from_the_pipeline(tmp_path):
     folder = tmp_path / "project"
     folder.mkdir()
@@ -258,6 +273,13 @@ def test_a_loaded_split_is_read_as_its_user_left_it(tmp_path):
     ]
     assert np.array_equal(rows[0]["audio"], loaded[3]["audio"][:4000])
     assert any("Left out the version's column(s) copy" in note for note in made.notes)
+
+
+def test_a_versions_audio_is_not_dropped_in_silence(tmp_path):
+    first = build(tmp_path, write_clips(tmp_path, 1))
+    for source in (first, prep.load(first)["train"]):
+        assert run(source, ["clean_text"]).notes == ["The version's audio is not kept. Add load_audio to keep it."]
+    assert run(first, ["load_audio"]).notes == []
 
 
 def test_a_versions_video_keeps_its_frames_and_rate(tmp_path):

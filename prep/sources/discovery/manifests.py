@@ -7,6 +7,7 @@ from typing import NamedTuple, NoReturn
 
 from prep.core.errors import PrepError
 from prep.core.file_names import require_utf8
+from prep.io.csv_dialect import Dialect
 from prep.io.outputs import is_output_file, is_output_folder, is_version
 from prep.io.paths import exists
 from prep.io.remote.client import RemoteError
@@ -16,7 +17,7 @@ from prep.sources.paths import MEDIA_FILE, SPREADSHEETS
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
 from prep.sources.split_names import split_in
-from prep.sources.tabular.dialect import TITLE_LINES, Dialect, find_header
+from prep.sources.tabular.dialect import TITLE_LINES, find_header
 
 MAX_DEPTH = 4
 # A folder with more subfolders than this holds speakers or clips, and only those named for a split are entered.

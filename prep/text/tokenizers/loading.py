@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from prep.core.errors import PrepError
-from prep.core.redaction import redacted, secrets_in
 from prep.core.settings import is_hub_name
+from prep.io.hub import download
 from prep.text.language_choice import LanguageChoice
 from prep.text.markup import TAG
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Tokenizer
@@ -39,7 +39,9 @@ def load_tokenizer(
     if not path.exists():
         if not is_hub_name(str(name), Path.cwd()):
             raise PrepError(f"The tokenizer {name} does not exist.")
-        path = _download(str(name), options)
+        fetching = {key: value for key, value in options.items() if key in FETCH_OPTIONS}
+        # Enough of the repository to tell its kind, and all of a character vocabulary.
+        path = download("tokenizer", str(name), _TELLING_FILES, fetching)
     elif (path / "tokenizer" / DESCRIPTION_FILE).is_file():  # a version or an export
         name = path = path / "tokenizer"
     saved = read_json(path / DESCRIPTION_FILE, optional=True)
@@ -66,22 +68,6 @@ def load_tokenizer(
 
 def listed_tokenizer(kind: str, vocabulary: Vocabulary, trailing_delimiter: bool = False) -> ListedTokenizer:
     return Characters(vocabulary, trailing_delimiter) if kind == "char" else WholeWords(vocabulary, kind)
-
-
-def _download(name: str, options: Mapping[str, Any]) -> Path:
-    """A folder with enough of the repository to tell its kind, and all of a character vocabulary."""
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import disable_progress_bars
-
-    fetching = {key: value for key, value in options.items() if key in FETCH_OPTIONS}
-    try:
-        with disable_progress_bars():
-            return Path(snapshot_download(name, allow_patterns=_TELLING_FILES, **fetching))
-    except Exception as error:  # those of the HTTP client share no base with the Hub's own
-        cause = redacted(str(error).strip().partition("\n")[0], secrets_in(options))
-        raise PrepError(
-            f"The tokenizer {name} is no file or folder here, and fetching it from Hugging Face failed: {cause}"
-        ) from None
 
 
 def _kind_of(path: Path) -> str | None:
