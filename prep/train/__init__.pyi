@@ -7,8 +7,8 @@ from .data.rows import Rows as Rows
 from .data.sampler import BucketBatchSampler as BucketBatchSampler
 from .evaluation import evaluate as evaluate
 from .networks.audio_visual import AudioVisualCtc as AudioVisualCtc
-from .networks.group_norm import ignore_padding as ignore_padding
 from .networks.hubert import HubertForMaskedPrediction as HubertForMaskedPrediction
+from .recognizer import ignore_padding as ignore_padding
 from .scores import Scores as Scores
 from .training import Trained as Trained
 from .training import train as train

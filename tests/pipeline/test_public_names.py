@@ -44,6 +44,7 @@ def test_mypy_sees_their_types(tmp_path):
         for stub in stubs
         for module in re.findall(r"from \.(\w\S*)", stub.read_text())
     }
+    homes.add(ROOT / "prep/models/group_norm.py")
     options = ["--config-file=", "--follow-imports=skip", "--no-site-packages", "--cache-dir=/dev/null"]
     done = subprocess.run(
         [sys.executable, "-m", "mypy", *options, user, *stubs, *homes], capture_output=True, text=True, check=False
