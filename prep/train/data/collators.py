@@ -152,5 +152,5 @@ class AudioVisualCollator(CtcCollator):
             # RandomCrop would draw from torch's one generator, which loader threads share in no fixed order.
             random = random_for(row)
             corner, is_flipped = random.integers(spare + 1), random.random() < self.flip
-        clip = functional.crop(torch.from_numpy(np.require(frames, requirements="CW")), *corner.tolist(), *size)
+        clip = functional.crop(torch.from_numpy(np.require(frames, requirements=["C", "W"])), *corner.tolist(), *size)
         return (functional.horizontal_flip(clip) if is_flipped else clip).numpy()
