@@ -6,11 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
+from numpy.lib.stride_tricks import sliding_window_view
 
 from prep.core import spill
 
 _TABLE_BYTES = 64  # that Arrow's hash table takes for each value, beside the value's own
+_HASHED_ROWS = 1 << 13  # so that their bytes stay in the processor's cache
+_MIXERS = np.cumprod(np.full(32, 0x9E3779B97F4A7C15, np.uint64))
 
 
 def _count_parts(column: pa.ChunkedArray) -> int:
@@ -21,15 +23,34 @@ def _count_parts(column: pa.ChunkedArray) -> int:
     return min(needed, 256)
 
 
+def _rough_hashes(texts: pa.StringArray) -> np.ndarray:
+    """A hash of each value's length and last bytes. Equal hashes prove nothing, but unequal ones do."""
+    _, offset_buffer, data = (texts := texts.fill_null("")).buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, len(texts) + 1, 4 * texts.offset)
+    lengths = np.diff(offsets)
+    width = min(int(lengths.max(initial=0)) // 8 * 8 + 8, 8 * len(_MIXERS))
+    padded = np.append(np.zeros(width, np.uint8), np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]])
+    words = sliding_window_view(padded, width)[offsets[1:] - offsets[0]].view(np.uint64)
+    # What stands before a short value belongs to other rows.
+    masks = (np.tri(width + 1, width, -1, np.uint8)[:, ::-1] * np.uint8(255)).copy().view(np.uint64)
+    words &= masks[np.minimum(lengths, width)]
+    words ^= words >> np.uint64(29)
+    return (words @ _MIXERS[-width // 8 :] + lengths.astype(np.uint64)) * _MIXERS[0]
+
+
+def _hashes(column: pa.ChunkedArray) -> np.ndarray:
+    hashes = np.empty(len(column), np.uint64)
+    for start in range(0, len(column), _HASHED_ROWS):
+        hashes[start : start + _HASHED_ROWS] = _rough_hashes(pa.concat_arrays(column.slice(start, _HASHED_ROWS).chunks))
+    return hashes
+
+
 def _parts(column: pa.ChunkedArray) -> Iterator[tuple[np.ndarray, pa.ChunkedArray]]:
     """Groups of rows, as positions and values. Equal values are in one group."""
-    count, groups = _count_parts(column), np.zeros(len(column), np.uint8)
-    if count <= 1:
+    if (count := _count_parts(column)) <= 1:
         yield np.arange(len(column)), column
         return
-    for span in spill.spans(len(column)):
-        values = column[span].fill_null("").cast(pa.binary()).to_numpy()
-        groups[span] = np.fromiter(map(xxhash.xxh32_intdigest, values), np.uint32, len(values)) % count
+    groups = ((_hashes(column) >> np.uint64(48)).astype(np.uint16) % count).astype(np.uint8)
     for group in np.flatnonzero(np.bincount(groups)):
         yield np.flatnonzero(mask := groups == group), spill.filtered(column, mask)
 
@@ -77,7 +98,11 @@ def count_distinct(column: pa.ChunkedArray) -> int:
 
 
 def are_distinct(column: pa.ChunkedArray) -> bool:
-    """Sorted values, which are common, prove it without hashing."""
-    if len(column) < 2 or pc.all(pc.less(column[:-1], column[1:])).as_py():
+    """Whether no two rows are equal. Ascending values or unequal hashes prove it faster than a hash table does."""
+    if not column.null_count and pc.all(pc.less(column[:-1], column[1:]), min_count=0).as_py():
         return True
+    if column.type == pa.string():
+        (hashes := _hashes(column)).sort()
+        if (hashes[1:] != hashes[:-1]).all():
+            return True
     return all(len(pc.unique(part)) == len(part) for _, part in _parts(column))

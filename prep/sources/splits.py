@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +27,9 @@ from prep.sources.split_columns import refuse_mixed
 from prep.sources.split_names import is_training_name
 from prep.sources.tabular.column_types import ColumnTypes, Notation
 from prep.sources.tabular.tables import by_name, repeated, with_column
+
+if TYPE_CHECKING:
+    from prep.store.version_info import ManifestRead
 
 _HOLDOUT_KEYS = ("from", "share", "by", "per", "seed")
 _NO_OFFSET = "it has no offset, and the other rows of its file show that it is not the whole file"
@@ -93,7 +96,7 @@ class Split(Settings):
 @dataclass
 class Reading:
     rows: pa.Table
-    inputs: list[dict[str, Any]] = field(default_factory=list)
+    inputs: list["ManifestRead"] = field(default_factory=list)
     """For each file or folder that was read: its path, format, split and number of rows."""
     notes: list[str] = field(default_factory=list)
     companions: list[str] = field(default_factory=list)

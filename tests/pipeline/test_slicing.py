@@ -36,6 +36,16 @@ def test_distinct_values_are_numbered_as_a_dictionary_would(monkeypatch, kinds):
     assert distinct.are_distinct(chunked(values)) == (len(expected) == len(values))
 
 
+@pytest.mark.parametrize("length", [0, 1, 7, 8, 9, 255, 256, 257, 1000])
+def test_a_repeat_is_found_whatever_stands_around_it(monkeypatch, length):
+    monkeypatch.setattr(distinct, "_HASHED_ROWS", 3)
+    value = "v" * length
+    values = ["a", value, "b", "c" * 20, "d" + "e" * 300, "f" + "e" * 300, "g", "\0" + value, "h"]
+    assert distinct.are_distinct(chunked(values))
+    for place in range(len(values) + 1):
+        assert not distinct.are_distinct(chunked(["cut", *values[:place], value, *values[place:]])[1:])
+
+
 def test_repeated_ids_get_the_next_free_suffix_across_slices(monkeypatch):
     tiny(monkeypatch, 2)
     ids, renamed = make_unique(chunked(["a", "b", "a", "a~3", "a", "a~3", "b", "a"]))
