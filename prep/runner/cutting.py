@@ -72,8 +72,9 @@ def cut(name: str, stage: Cutter, ledger: Ledger) -> None:
         done = 0
         for span, rows in zip(spill.spans(len(origins)), take_in_slices(parents, origins), strict=True):
             whole = is_whole[origins[span]]
-            own = found.slice(done, count := np.count_nonzero(~whole)).combine_chunks()
-            own, done = own.take(pa.array(np.cumsum(~whole) - 1, mask=whole)), done + count
+            count = int(np.count_nonzero(~whole))
+            own = found.slice(done, count).combine_chunks().take(pa.array(np.cumsum(~whole) - 1, mask=whole))
+            done += count
             given = {field: pc.struct_field(own, [fields.index(field)]) for field in fields}
             yield _children(stage, rows, given, whole, counts[origins[span]])
 

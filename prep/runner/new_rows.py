@@ -34,8 +34,8 @@ def carried_rows(name: str, stage: RowMaker, ledger: Ledger) -> pa.Table:
     carried = rows.select(stage.carries(rows.column_names))
     if stored := reference_columns(carried.schema):
         raise PrepError(f"{name} cannot keep '{stored[0]}', which holds an array for the whole of each old row.")
-    # The plan loads media again.
-    known = (*carried.column_names, *stage.makes(), columns.AUDIO, columns.VIDEO)
+    # The plan loads media again, and what the stage read has served its purpose.
+    known = (*carried.column_names, *stage.makes(), *stage.reads(), columns.AUDIO, columns.VIDEO)
     if lost := [column for column in rows.column_names if column not in known and not columns.is_detail(column)]:
         ledger.notes.append(
             f"The rows that {name} makes lack the column(s) {', '.join(lost)}. "

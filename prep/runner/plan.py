@@ -72,21 +72,30 @@ def in_written_order(entries: Sequence[Entry]) -> Iterator[Entry]:
 
 def _with_media_reloaded(entries: Sequence[Entry]) -> Iterator[Entry]:
     """New rows lack the media that the old ones had loaded, so its stage runs again, unless a later one loads it."""
+    entries = [each for entry in entries for each in _taken_apart(entry)]
     loaders: dict[str, Entry] = {}
     due: list[Entry] = []
     for at, entry in enumerate(entries):
         parts = entry.step.parts()
         lacking = {name for loader in due for name in loader.step.writes()}
         # Rows that are about to be replaced need their media only if their stage reads it.
-        if not isinstance(parts[0], RowMaker) or lacking.intersection(parts[0].reads()) - {columns.DURATION}:
+        if not isinstance(entry.step, RowMaker) or lacking.intersection(entry.step.reads()) - {columns.DURATION}:
             yield from due
         yield entry
         due = []
         loaders |= {media: entry for media in map(_loaded_by, parts) if media}
-        if any(isinstance(part, RowMaker) for part in parts):
+        if isinstance(entry.step, RowMaker):
             later = {_loaded_by(part) for other in entries[at + 1 :] for part in other.step.parts()}
             due = [loader for media, loader in loaders.items() if media not in later]
     yield from due
+
+
+def _taken_apart(entry: Entry) -> list[Entry]:
+    """Where one entry both loads media and makes rows, only the loading may run again."""
+    parts = entry.step.parts()
+    return (
+        [replace(entry, step=part) for part in parts] if any(isinstance(part, RowMaker) for part in parts) else [entry]
+    )
 
 
 def _loaded_by(step: Step) -> str | None:
