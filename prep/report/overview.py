@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.buckets.bins import Bins
@@ -23,8 +24,6 @@ from prep.text.batches import list_lengths
 _GROUPS = 8
 _REASONS, _MOST_REASONS = 4, 40
 _COMMON_CHARACTERS, _RARE_CHARACTERS = 160, 80
-# A rejected row is not in the version, so its lengths are known only from estimate_buckets' explanation.
-_OUTLIER = r"(?P<tokens>\d+) labels for (?P<input>[\d.e+]+) "
 
 
 def overview(report: Report) -> dict[str, list[Markup]]:
@@ -130,6 +129,17 @@ def _seconds_per_unit(report: Report) -> float:
     return report.bins["token_equivalent_duration"] if report.bins and report.bins["unit"] == "tokens" else 1.0
 
 
+def _outliers(rejected: pa.Table) -> np.ndarray:
+    """The `input` and `labels` of each row that estimate_buckets rejected, where the version records them."""
+    if columns.REJECTED_VALUES not in rejected.column_names:
+        return np.zeros((0, 2))
+    values = rejected.select([columns.REJECTED_VALUES]).filter(pc.equal(rejected["reason"], "outlier")).flatten()
+    names = [f"{columns.REJECTED_VALUES}.{name}" for name in ("input", "labels")]
+    if not set(names).issubset(values.column_names):
+        return np.zeros((0, 2))
+    return np.column_stack([column.to_numpy() for column in values.select(names).drop_null().columns])
+
+
 def _length_plot(report: Report) -> Markup | None:
     corpus = report.corpus
     timed = (corpus.seconds > 0) & (corpus.seconds < np.inf)
@@ -142,10 +152,8 @@ def _length_plot(report: Report) -> Markup | None:
         bins = Bins(given.inputs * scale, given.outputs)
         legend.append(("bin", plural(len(bins), "bin")))
     points = {}
-    details = report.rejected["detail"].filter(pc.equal(report.rejected["reason"], "outlier"))
-    if len(outliers := pc.extract_regex(details, _OUTLIER).drop_null()):
-        inputs, outputs = (np.asarray(pc.struct_field(outliers, name).cast("float64")) for name in ("input", "tokens"))
-        points["outlier"] = np.column_stack([inputs * scale, outputs])
+    if len(outliers := _outliers(report.rejected)):
+        points["outlier"] = outliers * [scale, 1]
         legend.append(("outlier", f"{plural(len(outliers), 'outlier')}, rejected"))
     for item in report.flagged:
         if item.check.name == "speaking_rate":

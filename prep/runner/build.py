@@ -124,6 +124,7 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
             "notes": ledger.notes,
             "pipeline": resolved,
             "inputs": reading.inputs,
+            "varies_with": extraction.varies_with,
             "measurements": measurements_digest(rows, rejected, resolved),
         }
         draw = partial(draw_report, rows, rejected, info, ledger, cache.packs)

@@ -1,6 +1,7 @@
 """Making each row's audio exactly as long as its video. Only references change, so nothing is decoded or copied."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,8 @@ _TOGETHER = 0.7
 class AlignAudioToVideo(Stage):
     """The plan puts it after whichever of `load_audio` and `load_video` comes second."""
 
+    row_local: ClassVar[bool] = True
+
     def reads(self) -> Sequence[str]:
         return (columns.SAMPLES, MAX_DRIFT)
 
@@ -31,11 +34,14 @@ class AlignAudioToVideo(Stage):
         return (columns.AUDIO, columns.SAMPLES, *WRITES)
 
     def run(self, rows: pa.Table) -> Outcome:
-        return align(rows)
+        return _align(rows)
+
+    def conclude(self, rows: pa.Table) -> Outcome:
+        is_far = pc.greater(pc.abs(rows[columns.DRIFT]), _APART)
+        return Outcome(notes=note(rows, is_far, f"were trimmed or padded by over {_APART} s"))
 
 
-def align(rows: pa.Table) -> Outcome:
-    """For rows with both `audio` and `video`, whichever was loaded first."""
+def _align(rows: pa.Table) -> Outcome:
     frames, fps, samples, rates, video_delay, audio_delay, limits = (
         rows[name].to_numpy()
         for name in (
@@ -74,8 +80,7 @@ def align(rows: pa.Table) -> Outcome:
             columns.DURATION: video,
             columns.DRIFT: drift,
         },
-        rejections=[Rejection(is_rejected, "out_of_sync", detail)],
-        notes=note(rows, ~is_rejected & (np.abs(drift) > _APART), f"were trimmed or padded by over {_APART} s"),
+        rejections=[Rejection(is_rejected, "out_of_sync", detail, values={"drift": drift})],
     )
 
 

@@ -59,3 +59,15 @@ def test_values_are_numbers():
     ledger = Ledger(pa.table({columns.SPLIT: ["train"] * 2}), ["train"], 0)
     with pytest.raises(prep.PrepError, match="not numbers"):
         ledger.apply("mine", prep.Outcome(rejections=[prep.Rejection([True, False], "odd", values={"a": ["x", "y"]})]))
+
+
+def test_a_stored_version_plots_its_outliers_from_their_values(tmp_path):
+    from prep.report.findings import examine_version
+    from prep.report.overview import overview
+    from prep.store.versions import Version
+
+    rows = [{"id": f"r{at}", "audio": f"{at}.wav", "duration": 2, "text": f"it is {at}"} for at in range(80)]
+    rows[7]["text"] = "word " * 99 + "words"
+    result = build(tmp_path, rows, ["tokenize", {"estimate_buckets": {"buckets": 1, "sub_buckets": 2}}])
+    assert rejected(result)["r7"]["values"] == {"input": 25, "labels": 500}
+    assert str(overview(examine_version(Version.open(result.path)))).count('<circle class="outlier"') == 1
