@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from prep.bin_estimation.prompts import ASSISTANT, SYSTEM, USER, Turn, joined
 from prep.buckets.units import MAX_SECONDS
 from prep.core.addresses import is_url
 from prep.core.errors import PrepError, Unreadable
+from prep.io.paths import AnyPath
 from prep.sources.records import MALFORMED, SKIPPED, Row
 from prep.sources.tabular.json_files import json_rows
 from prep.sources.tabular.text_files import read_blocks
@@ -32,21 +32,21 @@ def _each(language: str | None, count: int) -> pa.Array | None:
     return None if language is None else pa.repeat(str(language), count)
 
 
-def collect_lines(paths: Sequence[Path], language: str | None, measurer: Measurer, collector: Collector) -> None:
+def collect_lines(paths: Sequence[AnyPath], language: str | None, measurer: Measurer, collector: Collector) -> None:
     """Each line, with its line end, is an answer with nothing before it."""
     for block in (block for path in paths for block in read_blocks(path, None)):
         lines = block.lines()
         collector.add(measurer.conversations([Turn(ASSISTANT, lines, _each(language, len(lines)))]), is_audio=False)
 
 
-def _stripped_lines(path: Path) -> Iterator[str]:
+def _stripped_lines(path: AnyPath) -> Iterator[str]:
     for block in read_blocks(path, None):
         yield from pc.utf8_trim_whitespace(block.lines()).to_pylist()
 
 
 def collect_pairs(
-    files: Sequence[tuple[Path, Path]],
-    questions_path: Path | None,
+    files: Sequence[tuple[AnyPath, AnyPath]],
+    questions_path: AnyPath | None,
     languages: tuple[str | None, str | None],
     measurer: Measurer,
     collector: Collector,
@@ -70,7 +70,7 @@ def collect_pairs(
 
 
 def collect_conversations(
-    paths: Sequence[Path], tags: dict[str, Any], measurer: Measurer, collector: Collector
+    paths: Sequence[AnyPath], tags: dict[str, Any], measurer: Measurer, collector: Collector
 ) -> None:
     for path in paths:
         for rows in json_rows(path, None):
@@ -94,7 +94,7 @@ def collect_conversations(
 
 
 def _measure_shape(
-    path: Path, group: list[tuple[int, list[Part], str | None]], measurer: Measurer
+    path: AnyPath, group: list[tuple[int, list[Part], str | None]], measurer: Measurer
 ) -> tuple[np.ndarray, Measured]:
     lines, dialogs, languages = zip(*group, strict=True)
     codes = pa.array(languages, pa.string())
@@ -109,7 +109,7 @@ def _measure_shape(
         raise PrepError(f"{path}:{lines[0]}: {error}") from None
 
 
-def _parts(row: Row, system_prompt: Any, folder: Path) -> list[Part]:
+def _parts(row: Row, system_prompt: Any, folder: AnyPath) -> list[Part]:
     if row.problem:
         raise Unreadable(*row.problem)
     turns = row.fields.get("conversations")
@@ -119,7 +119,7 @@ def _parts(row: Row, system_prompt: Any, folder: Path) -> list[Part]:
     return [(SYSTEM, str(system_prompt)), *parts] if system_prompt is not None and parts[0][0] != SYSTEM else parts
 
 
-def _part(turn: dict[str, Any], folder: Path) -> Part:
+def _part(turn: dict[str, Any], folder: AnyPath) -> Part:
     role, kind = (str(word).strip().lower() for word in (turn.get("from") or "", turn.get("type", "text")))
     value = turn.get("value")
     if not role or kind not in ("text", "audio") or not isinstance(value, str):

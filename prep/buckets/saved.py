@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from prep.buckets.bins import Bins
@@ -9,6 +10,13 @@ from prep.buckets.estimate import BINS_FILE, BucketOptions
 from prep.core.errors import PrepError
 
 _SCALE = ("unit", "token_equivalent_duration", "measure_total_length")
+
+
+def _sorted_within_buckets(caps: list[Any]) -> list[Any]:
+    """NeMo's method leaves output caps out of order where quantising gives two buckets the same input cap."""
+    if not all(isinstance(cap, list) for cap in caps):
+        return caps
+    return [pair for _, bucket in groupby(caps, lambda pair: pair[:1]) for pair in sorted(bucket)]
 
 
 @dataclass(frozen=True)
@@ -23,8 +31,7 @@ class SavedBins:
     def parse(cls, data: bytes, origin: object = BINS_FILE) -> "SavedBins":
         try:
             saved = json.loads(data)
-            # NeMo's method leaves them out of order where quantising gives two buckets the same input cap.
-            bins = Bins.from_list(sorted(saved["bins"]))
+            bins = Bins.from_list(_sorted_within_buckets(saved["bins"]))
         except (ValueError, KeyError, TypeError, PrepError) as error:
             raise PrepError(
                 f"{origin} is not a {BINS_FILE} as `prep run` or `prep buckets --json` write: {error}"

@@ -1,6 +1,7 @@
 """`prep versions`."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from prep.cli.common import AsJson, Store, StoreOrPipeline
@@ -10,33 +11,43 @@ from prep.cli.terminal import hours, print_json, print_notes, print_table
 def versions(where: StoreOrPipeline = None, store: Store = None, as_json: AsJson = False) -> None:
     """List the versions in a store, oldest first."""
     from prep.config.locate import describe_change, find_refs
+    from prep.core.addresses import bucket_address
+    from prep.io.paths import Url
     from prep.store.records import read_records
+    from prep.store.refs import Refs, RefsReader
+    from prep.store.sync.remote import pushed_refs
 
     listed: list[dict[str, Any]] = []
-    _, store_refs, own = find_refs(where, store, in_bucket=True)
+    store_refs: Sequence[Refs | RefsReader[Url]]
+    if address := bucket_address(str(where or store)):
+        store_refs, own = pushed_refs(Url(address)), None
+    else:
+        _, store_refs, own = find_refs(where, store)
     if own and (change := describe_change(own)):
         print_notes([change])
     for refs in store_refs:
-        (found, errors), tags = refs.versions(), refs.tags()
+        (found, errors), tags = refs.infos(), refs.tags()
         print_notes(errors)
-        records = read_records(refs)
-        files = {path: record for record in records if (path := record.path(refs))}
+        records, files = [], {}
+        if isinstance(refs, Refs):
+            records = read_records(refs)
+            files = {path: record for record in records if (path := record.path(refs))}
         latest = {own.latest} if own else {refs.latest_id(), *(record.latest for record in records)}
         listed += [
             {
                 "name": refs.name,
-                "version": version.id,
-                "path": version.path,
-                "created": version.info["created"],
-                "latest": version.id in latest,
-                "preview": refs.is_marked(version.id, "preview"),
-                "damaged": refs.is_marked(version.id, "damaged"),
-                "tags": [tag for tag, tagged in tags.items() if tagged == version.id],
-                "pipelines": [path for path, record in files.items() if version.id in record.ids],
-                "splits": version.splits,
+                "version": info["id"],
+                "path": folder,
+                "created": info["created"],
+                "latest": info["id"] in latest,
+                "preview": refs.is_marked(info["id"], "preview"),
+                "damaged": refs.is_marked(info["id"], "damaged"),
+                "tags": [tag for tag, tagged in tags.items() if tagged == info["id"]],
+                "pipelines": [path for path, record in files.items() if info["id"] in record.ids],
+                "splits": info["splits"],
             }
-            for version in found
-            if own is None or version.id in own.ids
+            for folder, info in found
+            if own is None or info["id"] in own.ids
         ]
     if as_json:
         print_json({"versions": listed})

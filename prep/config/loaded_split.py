@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from prep.config.version_source import version_records
 from prep.core import columns
 from prep.core.errors import PrepError
+from prep.io.paths import AnyPath
 from prep.sources.records import Records
 from prep.sources.spec import Source
 from prep.sources.tabular.tables import with_column
@@ -25,7 +26,7 @@ def loaded_records(
     dataset: Any,
     schema: pa.Schema,
     batches: Iterator[pa.Table],
-    path: Path,
+    path: AnyPath,
     source: Source,
     spill: Path,
     written: Collection[str],
@@ -66,7 +67,7 @@ def _spilled(rows: pa.Table, media: list[str], file: BinaryIO, pack: str) -> pa.
     return rows.replace_schema_metadata()
 
 
-def _sample_rate(dataset: Any, versions: list[Version], path: Path, source: Source) -> int:
+def _sample_rate(dataset: Any, versions: list[Version], path: AnyPath, source: Source) -> int:
     """The source's own option comes first, since `map` may have resampled the audio."""
     stated = source.sample_rate or getattr(getattr(dataset, "features", {}).get(columns.AUDIO), "sampling_rate", None)
     rates = {stated} if stated else {version.sample_rate for version in versions}
@@ -75,7 +76,7 @@ def _sample_rate(dataset: Any, versions: list[Version], path: Path, source: Sour
     return rate
 
 
-def _frame_rate(versions: list[Version], path: Path) -> float:
+def _frame_rate(versions: list[Version], path: AnyPath) -> float:
     stored = (version.rows(split)[columns.FPS] for version in versions for split in version.splits)
     rates = {rate for column in stored for rate in pc.unique(column).drop_null().to_pylist()}
     if len(rates) != 1:

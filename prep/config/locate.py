@@ -10,11 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prep.config.recognition import DEFAULT_STORE, IN_PYTHON, holds_versions
-from prep.core.addresses import bucket_address
 from prep.core.errors import PrepError
 from prep.core.settings import local_path, on_this_machine
 from prep.io.outputs import MODELS, TRAINING_RECORD
-from prep.io.paths import absolute
 from prep.store.disk import working_in
 from prep.store.records import read_records
 from prep.store.refs import LATEST, Refs, store_refs
@@ -53,12 +51,9 @@ def _history(path: Path, store: Path | None) -> "History":
     return History.open(path, store)
 
 
-def find_refs(
-    where: Path | None, store: Path | None, in_bucket: bool = False
-) -> tuple[Path, list[Refs], "History | None"]:
+def find_refs(where: Path | None, store: Path | None) -> tuple[Path, list[Refs], "History | None"]:
     """The store that a folder, pipeline file or name stands for, the refs that it covers, and the file's history."""
-    where = where or store or DEFAULT_STORE
-    where = absolute(where) if in_bucket and bucket_address(str(where)) else on_this_machine(where)
+    where = on_this_machine(where or store or DEFAULT_STORE)
     own = _history(where, store) if where.is_file() else None
     home = own.refs.store if own else where
     if any((home / part).is_dir() for part in ("cache/packs", "versions")):

@@ -12,6 +12,7 @@ import xxhash
 
 from prep.core.errors import PrepError
 from prep.io.outputs import checksum
+from prep.io.paths import AnyPath, relative
 from prep.sources.discovery.patterns import matching_paths
 from prep.store.records import follow, point_to
 from prep.store.versions import MANIFEST, Version
@@ -83,10 +84,10 @@ def _has_changed(signature: StatSignature, path: Path) -> bool:
     )
 
 
-def _new_match(signature: StatSignature, base: Path) -> Path | None:
+def _new_match(signature: StatSignature, base: Path) -> AnyPath | None:
     known = set(signature["names"])
     return next(
-        (path for path in matching_paths(base / signature["pattern"]) if os.path.relpath(path, base) not in known),
+        (path for path in matching_paths(base / signature["pattern"]) if relative(path, base) not in known),
         None,
     )
 

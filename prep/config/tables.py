@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from prep.core.errors import PrepError
+from prep.io.paths import AnyPath
 from prep.sources.records import Records
 from prep.sources.spec import Source
 from prep.sources.tabular.tables import column_of
@@ -46,7 +47,7 @@ class TableReader:
     """A folder that workers see too, and that lasts as long as the run."""
     format: ClassVar[str] = "memory"
 
-    def read(self, path: Path, source: Source) -> Iterator[Records]:
+    def read(self, path: AnyPath, source: Source) -> Iterator[Records]:
         from prep.config.loaded_split import is_loaded_split, loaded_records
         from prep.sources.tabular.embedded import read_columnar
 

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from prep.core import columns
 from prep.core.errors import PrepError
 from prep.io.members import other_inputs, stored_payload
+from prep.io.paths import AnyPath
 from prep.sources.records import MEDIA_DETAILS, Records
 from prep.sources.roles import USUAL_NAMES
 from prep.sources.spans import TO_END
@@ -37,7 +38,7 @@ class VersionReader:
     """The columns that the pipeline's stages write."""
     format: ClassVar[str] = "version"
 
-    def read(self, path: Path, source: Source) -> Iterator[Records]:
+    def read(self, path: AnyPath, source: Source) -> Iterator[Records]:
         version = self.version
         version.check_whole()
         wanted = source.split or (self.split if self.split in version.splits else None)
@@ -48,7 +49,7 @@ class VersionReader:
 
 
 def version_records(
-    rows: pa.Table, path: Path, source: Source, find_pack: FindPack, written: Collection[str]
+    rows: pa.Table, path: AnyPath, source: Source, find_pack: FindPack, written: Collection[str]
 ) -> Iterator[Records]:
     """Rows as a version holds them. Loaded media stays in its packs, and needs the column of its rate."""
     for start in range(0, len(rows), _BATCH_ROWS):

@@ -12,7 +12,7 @@ from prep.core import columns
 from prep.core.addresses import bucket_address
 from prep.core.settings import Settings
 from prep.export.shards import Job, Shard
-from prep.io.paths import as_path
+from prep.io.paths import AnyPath, as_path
 
 
 class Format(Settings):
@@ -36,7 +36,7 @@ class Format(Settings):
     def reserves(self, name: str) -> bool:
         return name in self.reserved
 
-    def location(self, out: Path) -> Path | None:
+    def location(self, out: AnyPath) -> AnyPath | None:
         """The folder that the files name as theirs, if the format needs one. Such an export is redone when moved."""
         return None
 
@@ -52,13 +52,13 @@ class Format(Settings):
         """Write what describes the whole export into `job.folder`, once all shards are there."""
 
 
-def _as_written(value: Any) -> Path:
+def _as_written(value: Any) -> AnyPath:
     if not isinstance(value, str | Path):
         raise ValueError("expected a path")
     return as_path(bucket_address(str(value)) or value)
 
 
-_Root = Annotated[Path, PlainValidator(_as_written), PlainSerializer(str, return_type=str)]
+_Root = Annotated[AnyPath, PlainValidator(_as_written), PlainSerializer(str, return_type=str)]
 
 
 class Rooted(Format):
@@ -66,5 +66,5 @@ class Rooted(Format):
 
     root: _Root | None = Field(None, description="The export's folder as its reader will see it. By default OUT.")
 
-    def location(self, out: Path) -> Path | None:
+    def location(self, out: AnyPath) -> AnyPath | None:
         return self.root or out

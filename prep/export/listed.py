@@ -16,7 +16,7 @@ from prep.export import FORMATS, format_class
 from prep.export.base import Format
 from prep.export.writing import Export, check_needs, destination_at, write_export
 from prep.guard.readers import check_not_read, places_in
-from prep.io.paths import PipelinePlace, within
+from prep.io.paths import AnyPath, PipelinePlace, within
 from prep.store.versions import Version
 
 
@@ -34,7 +34,7 @@ class Target(Settings):
 class Listed:
     name: str
     chosen: Format
-    path: Path
+    path: AnyPath
     splits: Sequence[str]
     place: str
 

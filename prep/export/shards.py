@@ -18,6 +18,7 @@ from prep.core import columns
 from prep.core.errors import PrepError
 from prep.export.names import case_clashes, file_name
 from prep.io.outputs import Written
+from prep.io.paths import AnyPath
 from prep.store.references import REFERENCE, reference_columns
 from prep.store.versions import Version
 
@@ -41,7 +42,7 @@ class Job:
     splits: Sequence[str]
     columns: Mapping[str, str]
     """The version's columns that the export holds, and the name of each in it."""
-    out: Path
+    out: AnyPath
     """Where the export will be. Nothing is written there."""
     folder: Path
     """Where it is being written."""

@@ -27,7 +27,7 @@ from prep.export.destinations.object_store import Bucket
 from prep.export.shards import Job, Shard, plan_shards
 from prep.guard.readers import check_not_read
 from prep.io.outputs import Written, checksum
-from prep.io.paths import Url, absolute
+from prep.io.paths import AnyPath, Url, absolute
 from prep.store.names import check_names
 from prep.store.publish import REPORT
 from prep.store.references import reference_columns
@@ -42,7 +42,7 @@ class Export:
     name: str
     version: str
     format: str
-    path: Path
+    path: AnyPath
     rows: Mapping[str, int]
     """For each split."""
     left_out: Sequence[str]
@@ -92,15 +92,16 @@ def check_needs(name: str, chosen: Format, available: Collection[str]) -> None:
             raise PrepError(f"The {name} export needs the column '{column}', which is not there.{advice}")
 
 
-def destination_at(out: str | os.PathLike[str], version: Path | None = None) -> Folder | Bucket:
+def destination_at(out: str | os.PathLike[str] | Url, version: Path | None = None) -> Folder | Bucket:
     if isinstance(place := absolute(out), Url):
         return Bucket(place, version)
+    assert not isinstance(out, Url)
     return Folder(Path(os.fspath(out).removeprefix("file://")), version)
 
 
 def write_export(
     version: Version,
-    where: str | os.PathLike[str],
+    where: str | os.PathLike[str] | Url,
     name: str,
     chosen: Format,
     splits: Sequence[str] | None,

@@ -4,23 +4,30 @@ import os
 from collections.abc import Collection
 from itertools import count
 from pathlib import Path
+from typing import overload
 
 from prep.core.errors import PrepError
 from prep.io.outputs import BUCKET_STORE_PARTS, MODELS, STORE_PARTS, is_store, is_version
-from prep.io.paths import Url, exists, within
+from prep.io.paths import AnyPath, Url, exists, within
 from prep.io.remote.unfinished import RECORD
 
 
-def real(path: Path) -> Path:
+@overload
+def real(path: Path) -> Path: ...
+@overload
+def real(path: Url) -> Url: ...
+def real(path: AnyPath) -> AnyPath:
     """With `~`, `..` and links resolved."""
     return path if isinstance(path, Url) else Path(os.path.realpath(path.expanduser()))
 
 
-def check_place(path: Path, stores: Collection[Path] = (), among_models: bool = True) -> None:
+def check_place(path: AnyPath, stores: Collection[AnyPath] = (), among_models: bool = True) -> None:
     """Raise if a path lies in a version or in a part of any store.
 
     `stores` are those that the command works with. They need not exist yet, and their parts may be links.
     """
+    parts: Collection[str]
+    spellings: list[AnyPath]
     if isinstance(path, Url):
         parts, spellings = BUCKET_STORE_PARTS, [path]
     else:
@@ -39,7 +46,7 @@ def check_place(path: Path, stores: Collection[Path] = (), among_models: bool = 
                 )
 
 
-def _is_part(place: Path, store: Path, part: str) -> bool:
+def _is_part(place: AnyPath, store: AnyPath, part: str) -> bool:
     """Letter case is ignored, as some file systems do."""
     return place.parent == store and place.name.lower() == part
 

@@ -15,7 +15,7 @@ from prep.core.addresses import is_url
 from prep.core.errors import PrepError
 from prep.core.settings import user_cache
 from prep.guard.places import real
-from prep.io.paths import Url, as_path, within
+from prep.io.paths import AnyPath, Url, as_path, within
 from prep.store.disk import replace_bytes
 from prep.store.records import read_records
 from prep.store.refs import Refs, store_refs
@@ -26,7 +26,7 @@ _FILE_COLUMNS = (columns.SOURCE_FILE, columns.AUDIO_FILE, columns.VIDEO_FILE)
 # The clocks of two file servers may differ.
 _SLACK_SECONDS = 120
 
-Scanned = set[tuple[Path, int]]
+Scanned = set[tuple[AnyPath, int]]
 """The versions that have no row in some path, each with the time of its version.json."""
 
 
@@ -69,7 +69,7 @@ def stores_of(version: Path | None) -> list[Path]:
     return [refs.store] if refs else []
 
 
-def _builds(target: Path, version: Path | None, since: float) -> Iterator[_Build]:
+def _builds(target: AnyPath, version: Path | None, since: float) -> Iterator[_Build]:
     """The versions in the command's store and those near the target, and those that the user has built `since`."""
     near = [Path.cwd(), *(() if isinstance(target, Url) else target.parents)]
     homes = {*stores_of(version), *near, *(folder / "build" for folder in near)}
@@ -91,11 +91,11 @@ def _builds(target: Path, version: Path | None, since: float) -> Iterator[_Build
 class Replaced:
     """A file or folder that is about to be replaced, which knows itself under any other name."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: AnyPath) -> None:
         self.path = real(path)
         self._holds_folder, self._holds_real = cache(self.holds), cache(self._is_or_holds)
         self._leading_here = cache(lambda folder: list(self._entries_of(folder)))
-        self._identity = None if isinstance(path, Url) else _identity(self.path)
+        self._identity = None if isinstance(self.path, Url) else _identity(self.path)
 
     def holds(self, place: str) -> bool:
         """Whether a path, or all that a pattern can match, is this or lies in it."""
@@ -153,12 +153,12 @@ def _identity(path: Path | str) -> tuple[int, int] | None:
 
 
 def reader_of(
-    path: Path,
+    path: AnyPath,
     version: Path | None = None,
     *,
     written: float = 0,
     media: bool = True,
-    staying: Collection[Path] = (),
+    staying: Collection[AnyPath] = (),
     scanned: Scanned | None = None,
 ) -> Version | None:
     """A version that was built from a file, or from anything in a folder but what is `staying`.
@@ -185,10 +185,12 @@ def reader_of(
     return None
 
 
-def _former_places(path: Path, versions: Path) -> list[Replaced]:
+def _former_places(path: AnyPath, versions: Path) -> list[Replaced]:
     """Where a path lay when the versions in a folder were built, if their project has been moved or copied since."""
+    if isinstance(path, Url):
+        return []
     refs, places = Refs(versions.parent.parent, versions.name), set()
-    for record in () if isinstance(path, Url) else read_records(refs):
+    for record in read_records(refs):
         then, now = Path(record.file[1]), record.path(refs)
         while now and now.name and now.name == then.name:
             then, now = then.parent, now.parent
@@ -197,7 +199,7 @@ def _former_places(path: Path, versions: Path) -> list[Replaced]:
     return list(map(Replaced, places))
 
 
-def check_unread(path: Path, version: Path | None = None, role: str = "a source", **options: Any) -> None:
+def check_unread(path: AnyPath, version: Path | None = None, role: str = "a source", **options: Any) -> None:
     """Raise if `reader_of`, which takes the options, finds a version."""
     if reader := reader_of(path, version, **options):
         raise PrepError(
@@ -206,7 +208,7 @@ def check_unread(path: Path, version: Path | None = None, role: str = "a source"
         )
 
 
-def check_not_read(path: Path, reads: Mapping[str, str | Path], noun: str, remark: str = "") -> None:
+def check_not_read(path: AnyPath, reads: Mapping[str, str | AnyPath], noun: str, remark: str = "") -> None:
     """Raise if a file or folder holds one of a command's own inputs, which `reads` gives by the user's name for it."""
     replaced = Replaced(path)
     for name, place in reads.items():

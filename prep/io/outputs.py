@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from prep.io.paths import Url, exists, names_in
+from prep.io.paths import AnyPath, Url, exists, names_in
 from prep.io.remote.unfinished import NOTES, RECORD
 
 LEDGER = ".prep-outputs"
@@ -106,7 +106,7 @@ def command_by_content(path: Path) -> str | None:
     return next((command for command, start in _STARTS.items() if start.match(head)), None)
 
 
-def output_files(folder: Path, names: Collection[str] | None = None) -> set[str]:
+def output_files(folder: AnyPath, names: Collection[str] | None = None) -> set[str]:
     """The clips, images and other single files that commands wrote in a folder, and that are still as written.
 
     `names` is the folder's listing, hidden names included. With it, a folder that has no outputs costs nothing.
@@ -116,14 +116,14 @@ def output_files(folder: Path, names: Collection[str] | None = None) -> set[str]
     return {entry.name for entry in read_ledger(folder) if entry.file.matches(folder / entry.name)}
 
 
-def is_output_file(path: Path) -> bool:
+def is_output_file(path: AnyPath) -> bool:
     """Whether a would-be manifest is a report's CSV, the rows of an evaluation, or another single output."""
     if isinstance(path, Url) or not os.path.isfile(path):
         return False
     return command_by_content(path) is not None or path.name in output_files(path.parent)
 
 
-def is_store(folder: Path) -> bool:
+def is_store(folder: AnyPath) -> bool:
     if not isinstance(folder, Url):
         markers = (["versions/.lock"], ["cache/packs", "cache/stamps"], ["lock", "tmp/lock"])
         if any(all(os.path.exists(folder / name) for name in names) for names in markers):
@@ -131,11 +131,11 @@ def is_store(folder: Path) -> bool:
     return exists(folder / "versions") and any(folder.glob(f"versions/*/{'[0-9a-f]' * 16}/version.json"))
 
 
-def is_version(folder: Path) -> bool:
+def is_version(folder: AnyPath) -> bool:
     return all(exists(folder / name) for name in ("version.json", "rejected.jsonl", "splits"))
 
 
-def is_training_run(folder: Path) -> bool:
+def is_training_run(folder: AnyPath) -> bool:
     """`training.json` is also a usual name for a manifest."""
     if isinstance(folder, Url):
         return False
@@ -145,7 +145,7 @@ def is_training_run(folder: Path) -> bool:
     return False
 
 
-def is_output_folder(folder: Path, names: Collection[str] | None = None) -> bool:
+def is_output_folder(folder: AnyPath, names: Collection[str] | None = None) -> bool:
     """Whether a folder is an export, a version, a training run, or a store's own part. `names` is its listing.
 
     A store itself is not, since it may be a folder that holds the corpus too.
@@ -167,19 +167,19 @@ def is_output_folder(folder: Path, names: Collection[str] | None = None) -> bool
     )
 
 
-def without_outputs(matches: Iterable[Path], root: Path) -> list[Path]:
+def without_outputs(matches: Iterable[AnyPath], root: AnyPath) -> list[AnyPath]:
     """What a pattern matched below `root`, less prep's own outputs.
 
     `root` is the part of the pattern that has no wildcard. It was named, so it may itself be an export.
     """
 
     @cache
-    def is_own(folder: Path) -> bool:
+    def is_own(folder: AnyPath) -> bool:
         return len(folder.parts) > len(root.parts) and (is_own(folder.parent) or is_output_folder(folder))
 
     files = cache(output_files)
 
-    def is_output(path: Path) -> bool:
+    def is_output(path: AnyPath) -> bool:
         if is_own(path.parent) or path.name in files(path.parent):
             return True
         if path.suffix.lower() in _TEXT_OUTPUTS:

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import total_ordering
 from glob import has_magic
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, BinaryIO, cast
+from typing import Annotated, Any, BinaryIO, TypeVar
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
@@ -57,12 +57,6 @@ class Url:
     def with_name(self, name: str) -> "Url":
         return self.parent / name
 
-    def is_relative_to(self, other: Any) -> bool:
-        return isinstance(other, Url) and self.parts[: len(other.parts)] == other.parts
-
-    def relative_to(self, other: "Url") -> PurePosixPath:
-        return self._key.relative_to(other._key)
-
     def exists(self) -> bool:
         return objects.find(str(self)) is not None
 
@@ -96,7 +90,13 @@ class Url:
             yield from folder.glob(pattern if first == "**" else rest, hidden)
 
 
-def listed_ahead(folders: list[Any]) -> Iterator[Any]:
+AnyPath = Path | Url
+"""A place on this machine or in a bucket. Only what both classes have works on it, and nothing of `os`."""
+
+SomePath = TypeVar("SomePath", bound=AnyPath)
+
+
+def listed_ahead(folders: list[SomePath]) -> Iterator[SomePath]:
     """The folders, with those in a bucket listed some at a time, since many callers stop at the first."""
     for start in range(0, len(folders), CONCURRENCY):
         some = folders[start : start + CONCURRENCY]
@@ -104,12 +104,11 @@ def listed_ahead(folders: list[Any]) -> Iterator[Any]:
         yield from some
 
 
-def as_path(place: Any) -> Path:
-    """Readers see a `Url` as a `Path`."""
-    return cast(Path, Url(str(place))) if is_url(str(place)) else Path(place)
+def as_path(place: Any) -> AnyPath:
+    return Url(str(place)) if is_url(str(place)) else Path(place)
 
 
-def absolute(written: Any, folder: Path | None = None) -> Path:
+def absolute(written: Any, folder: AnyPath | None = None) -> AnyPath:
     """What a user typed, from a folder or else the working directory. Raises `BadAddress`."""
     if address := bucket_address(str(written)):
         return as_path(address)
@@ -119,18 +118,27 @@ def absolute(written: Any, folder: Path | None = None) -> Path:
     return local_path(path, None if isinstance(folder, Url) else folder)
 
 
-def _beside_pipeline(value: Any, info: ValidationInfo) -> Path:
+def _beside_pipeline(value: Any, info: ValidationInfo) -> AnyPath:
     if not isinstance(value, str | os.PathLike | Url):
         raise ValueError("expected a path")
     return absolute(value, pipeline_folder(info))
 
 
-PipelinePlace = Annotated[Path, PlainValidator(_beside_pipeline), PlainSerializer(str, return_type=str)]
+PipelinePlace = Annotated[AnyPath, PlainValidator(_beside_pipeline), PlainSerializer(str, return_type=str)]
 """A `PipelinePath` that may lie in a bucket."""
 
 
-def within(place: Path, folder: Path) -> bool:
-    return isinstance(place, Url) == isinstance(folder, Url) and place.is_relative_to(folder)
+def within(place: AnyPath, folder: AnyPath) -> bool:
+    if isinstance(place, Path):
+        return isinstance(folder, Path) and place.is_relative_to(folder)
+    return isinstance(folder, Url) and place.parts[: len(folder.parts)] == folder.parts
+
+
+def below(place: AnyPath, folder: AnyPath) -> PurePosixPath:
+    """The way down from a folder to a place `within` it."""
+    if not within(place, folder):
+        raise ValueError(f"{place} is not in {folder}")
+    return PurePosixPath(*place.parts[len(folder.parts) :])
 
 
 def exists(place: Any) -> bool:
@@ -147,7 +155,7 @@ def names_in(folder: Any) -> list[str]:
     return list(objects.listing(str(folder))) if is_url(str(folder)) else os.listdir(folder)
 
 
-def folders_in(folder: Path) -> list[Path]:
+def folders_in(folder: AnyPath) -> list[AnyPath]:
     """The visible ones, sorted."""
     if isinstance(folder, Url):
         listed = objects.listing(str(folder))
@@ -156,7 +164,7 @@ def folders_in(folder: Path) -> list[Path]:
         return sorted(Path(entry) for entry in entries if entry.name[0] != "." and entry.is_dir())
 
 
-def walk(root: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+def walk(root: AnyPath) -> Iterator[tuple[str, list[str], list[str]]]:
     """As `os.walk` does, following links."""
     if not isinstance(root, Url):
         yield from os.walk(root, followlinks=True)

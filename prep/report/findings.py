@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.buckets.estimate import BINS_FILE
+from prep.buckets.saved import SavedBins
 from prep.checks import CHECKS, missing_for
 from prep.checks.base import CTC_FRAME_RATE, CTC_WINDOW, Check, Corpus, Finding
 from prep.core import columns
@@ -103,8 +104,7 @@ class Report:
     splits: Mapping[str, Mapping[str, Any]]
     """As in version.json."""
     rejected: pa.Table
-    bins: Mapping[str, Any] | None = None
-    """The content of buckets.json."""
+    bins: SavedBins | None = None
     stages: Sequence[str] = ()
     notes: Sequence[str] = ()
     flagged: list[Flagged] = field(default_factory=list)
@@ -257,7 +257,7 @@ def examine(
     notes = list(info["notes"])
     if corpus.has(columns.AUDIO_FILE) and not corpus.has(columns.SAMPLES):
         notes.append("No audio was decoded, so duplicate_audio and audio_leak compare only file names and spans.")
-    report = Report(title, corpus, info["splits"], rejected, json.loads(bins) if bins else None, stages, notes)
+    report = Report(title, corpus, info["splits"], rejected, SavedBins.parse(bins) if bins else None, stages, notes)
     for name, check in CHECKS.items():
         if missing := missing_for(check, corpus):
             report.skipped[name] = missing

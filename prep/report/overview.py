@@ -126,7 +126,7 @@ def _histograms(corpus: Corpus) -> Iterator[Markup]:
 
 
 def _seconds_per_unit(report: Report) -> float:
-    return report.bins["token_equivalent_duration"] if report.bins and report.bins["unit"] == "tokens" else 1.0
+    return (report.bins.token_seconds if report.bins else None) or 1.0
 
 
 def _outliers(rejected: pa.Table) -> np.ndarray:
@@ -147,8 +147,8 @@ def _length_plot(report: Report) -> Markup | None:
         return None
     tokens, scale, bins = _tokens(corpus), _seconds_per_unit(report), None
     legend = [("cells", "kept rows")]
-    if report.bins and not report.bins["measure_total_length"]:
-        given = Bins.from_list(report.bins["bins"])
+    if report.bins and report.bins.caps_audio:
+        given = report.bins.bins
         bins = Bins(given.inputs * scale, given.outputs)
         legend.append(("bin", plural(len(bins), "bin")))
     points = {}
@@ -176,8 +176,8 @@ def _padding(report: Report) -> Markup | None:
     for axis, values in axes.items():
         lines.append((f"{axis}, one bin", 1 - float(values.mean()) / (float(values.max()) or 1)))
         kinds.append("plain")
-        if report.bins and report.bins["padding"][axis] is not None:
-            lines.append((f"{axis}, {plural(len(report.bins['bins']), 'bin')}", report.bins["padding"][axis]))
+        if report.bins and (padding := report.bins.padding.get(axis)) is not None:
+            lines.append((f"{axis}, {plural(len(report.bins.bins), 'bin')}", padding))
             kinds.append("kept")
     caption = "The share of a batch that is wasted when each training row is padded to its bin's caps."
     caption += "" if report.bins else " The stage estimate_buckets fits bins that waste less."

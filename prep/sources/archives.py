@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from gzip import BadGzipFile
 from lzma import LZMAError
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -16,7 +15,7 @@ import xxhash
 
 from prep.core.errors import PrepError
 from prep.io.members import byte_range, packed_range
-from prep.io.paths import Url, open_binary
+from prep.io.paths import AnyPath, Url, open_binary
 from prep.io.remote import objects
 from prep.io.remote.ranges import cache_path
 from prep.sources import limits
@@ -41,7 +40,7 @@ class _Header(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def _read_entries(path: Path, stream: Any, with_data: str | None) -> Iterator[Entry]:
+def _read_entries(path: AnyPath, stream: Any, with_data: str | None) -> Iterator[Entry]:
     with tarfile.open(fileobj=stream, errors="backslashreplace", tarinfo=_Header) as archive:
         file: Any = archive.fileobj
         place, most = byte_range if file is stream else packed_range, limits.most_unpacked(path)
@@ -72,7 +71,7 @@ def _read_entries(path: Path, stream: Any, with_data: str | None) -> Iterator[En
                 raise limits.unpacks_too_far(path)
 
 
-def _entries(path: Path, with_data: str | None) -> Iterator[Entry]:
+def _entries(path: AnyPath, with_data: str | None) -> Iterator[Entry]:
     try:
         with open_binary(path) as stream:
             yield from _read_entries(path, stream, with_data)
@@ -81,7 +80,7 @@ def _entries(path: Path, with_data: str | None) -> Iterator[Entry]:
         raise PrepError(f"{path}: the archive is damaged or incomplete: {cause}. Fetch it again.") from None
 
 
-def _remembered(url: Path, with_data: str | None) -> list[Entry]:
+def _remembered(url: AnyPath, with_data: str | None) -> list[Entry]:
     """A tar has no index, so listing it takes all its bytes. That is done once for each ETag."""
     info = objects.stat(str(url))
     kept = cache_path("archives", str(url), info, with_data)
@@ -97,6 +96,6 @@ def _remembered(url: Path, with_data: str | None) -> list[Entry]:
     return entries
 
 
-def tar_entries(path: Path, with_data: str | None = None) -> Iterator[Entry]:
+def tar_entries(path: AnyPath, with_data: str | None = None) -> Iterator[Entry]:
     """A tar's files in order, with the bytes of those whose name has the pattern `with_data`."""
     return iter(_remembered(path, with_data)) if isinstance(path, Url) else _entries(path, with_data)

@@ -4,13 +4,13 @@ import math
 import shlex
 from collections.abc import Iterator
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from prep.core import columns
 from prep.core.addresses import is_url
 from prep.core.errors import PrepError, how_to_install
 from prep.io.members import command_output, lhotse_cut
+from prep.io.paths import AnyPath
 from prep.sources.commands import plain_read, refusal
 from prep.sources.paths import locate_one
 from prep.sources.records import BadRow, Problem
@@ -171,7 +171,7 @@ def _check(audio: Json, source: Source) -> None:
         raise BadRow("no_media", f"its audio is a source of type '{audio['type']}', not a file or an address")
 
 
-def _through_lhotse(cut: Json, manifest: Path, root: Path, source: Source) -> tuple[Json, Json]:
+def _through_lhotse(cut: Json, manifest: AnyPath, root: AnyPath, source: Source) -> tuple[Json, Json]:
     cut = _bare(cut)
     files, names, known = [], [], True
     for audio in audio_sources(cut):
@@ -220,7 +220,7 @@ def span_of(cut: Json, audio: Json) -> Json:
     return fields
 
 
-def place(cut: Json, manifest: Path, root: Path, source: Source) -> tuple[Json, Json]:
+def place(cut: Json, manifest: AnyPath, root: AnyPath, source: Source) -> tuple[Json, Json]:
     """The fields and details that say where a cut's audio is. Raises `BadRow`."""
     if not (audio := _lone_source(cut)):
         return _through_lhotse(cut, manifest, root, source)

@@ -12,7 +12,7 @@ from prep.core.errors import PrepError, suggest
 from prep.core.interpolation import References, Unresolved
 from prep.core.validation import first_mistake
 from prep.core.yaml_files import MAX_BYTES, line_of, parse_yaml, plain, read_yaml
-from prep.io.paths import Url, absolute, as_path, exists, open_binary
+from prep.io.paths import AnyPath, Url, absolute, as_path, exists, open_binary
 from prep.sources.discovery.patterns import expand_braces, matching_paths
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split
@@ -30,7 +30,7 @@ class Leaf:
     type: str
     options: Mapping[str, Any]
     """The entry as written, with `${...}` filled in."""
-    folder: Path
+    folder: AnyPath
     origin: str
     """File and line, for messages."""
     weight: float | None = None
@@ -53,7 +53,7 @@ class Leaf:
             raise PrepError(f"{self.origin}: `{key}:` must be a path or a list of paths.")
         return [self.locate(entry) for entry in entries]
 
-    def paths(self, key: str) -> list[Path]:
+    def paths(self, key: str) -> list[AnyPath]:
         """The files under a key, with shard patterns expanded. Each exists."""
         return [path for pattern in self.patterns(key) for path in matching_paths(pattern)]
 
@@ -86,7 +86,7 @@ class Leaf:
             raise PrepError(f"{self.origin}: {cause}") from None
 
 
-def read_config(path: Path) -> Any:
+def read_config(path: AnyPath) -> Any:
     return parse_yaml(open_binary(path).read(MAX_BYTES + 1), str(path)) if isinstance(path, Url) else read_yaml(path)
 
 
@@ -108,7 +108,7 @@ def config_splits(document: Any) -> dict[str, Any]:
 
 
 class _Flattener:
-    def __init__(self, path: Path, document: Any) -> None:
+    def __init__(self, path: AnyPath, document: Any) -> None:
         self.path, self._references = path, References(document)
 
     def _origin(self, node: Any) -> str:
@@ -207,7 +207,7 @@ def flatten_entry(entry: Mapping[str, Any], origin: str) -> list[Leaf]:
     return _Flattener(Path(origin), entry).entry(entry, {}, {}, 0)
 
 
-def read_input_cfg(path: Path, split: str | None = None) -> list[Leaf]:
+def read_input_cfg(path: AnyPath, split: str | None = None) -> list[Leaf]:
     """The leaves of an input_cfg, alone in its file or in a training config, where `train` is the default split."""
     path = absolute(path)
     document = read_config(path)

@@ -1,9 +1,7 @@
 """How much a manifest may hold. Each limit is far above real use, and keeps a hostile file from taking the machine."""
 
-from pathlib import Path
-
 from prep.core.errors import PrepError
-from prep.io.paths import Url
+from prep.io.paths import AnyPath, Url
 from prep.io.remote import objects
 
 # A three-hour recording with every word aligned is a line of about 3 MB.
@@ -16,19 +14,19 @@ UNPACKED_RATIO = 500
 UNPACKED_BYTES = 128 << 20
 
 
-def most_unpacked(path: Path) -> int:
+def most_unpacked(path: AnyPath) -> int:
     """The most bytes that a compressed file may hold."""
     size = objects.stat(str(path)).size if isinstance(path, Url) else path.stat().st_size
     return max(UNPACKED_BYTES, UNPACKED_RATIO * size)
 
 
-def unpacks_too_far(path: Path) -> PrepError:
+def unpacks_too_far(path: AnyPath) -> PrepError:
     return PrepError(
         f"{path}: it unpacks to over {UNPACKED_BYTES >> 20} MB and over {UNPACKED_RATIO} times its own size, "
         "which is the limit. If you trust it, unpack it first."
     )
 
 
-def check_width(path: Path, line: int, columns: int) -> None:
+def check_width(path: AnyPath, line: int, columns: int) -> None:
     if columns > COLUMNS:
         raise PrepError(f"{path}:{line}: there are {columns:,} columns, and a manifest may have {COLUMNS:,}.")

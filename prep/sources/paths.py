@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.core.addresses import is_url
-from prep.io.paths import Url, exists, relative, within
+from prep.io.paths import AnyPath, Url, exists, relative, within
 from prep.io.remote.client import Refused
 from prep.sources.spellings import on_disk
 from prep.sources.tabular.tables import Column, positions, replaced, trimmed
@@ -51,11 +51,11 @@ def tidy(path: str) -> str:
     return path if "://" in path else posixpath.normpath(path)
 
 
-def _joined(folder: Path, rest: str) -> str:
+def _joined(folder: AnyPath, rest: str) -> str:
     return str(folder / rest) if isinstance(folder, Url) else posixpath.normpath(f"{folder}/{rest}")
 
 
-def _swap_for(path: str, swaps: Mapping[str, Path]) -> tuple[Path, str] | None:
+def _swap_for(path: str, swaps: Mapping[str, AnyPath]) -> tuple[AnyPath, str] | None:
     """The new folder and the rest of the path, by the longest prefix that fits."""
     for old in sorted(swaps, key=len, reverse=True):
         prefix = tidy(old).rstrip("/") + "/"
@@ -64,7 +64,7 @@ def _swap_for(path: str, swaps: Mapping[str, Path]) -> tuple[Path, str] | None:
     return None
 
 
-def locate_one(written: str, root: Path, swaps: Mapping[str, Path]) -> tuple[str, str]:
+def locate_one(written: str, root: AnyPath, swaps: Mapping[str, AnyPath]) -> tuple[str, str]:
     """One path's file and name."""
     path = tidy(written)
     if swap := _swap_for(path, swaps):
@@ -81,7 +81,7 @@ def locate_one(written: str, root: Path, swaps: Mapping[str, Path]) -> tuple[str
     return f"{swap[0]}/{swap[1]}" if swap else file, path
 
 
-def _place(folder: str, root: Path, swaps: Mapping[str, Path], is_rooted: bool) -> tuple[str, str, str | None]:
+def _place(folder: str, root: AnyPath, swaps: Mapping[str, AnyPath], is_rooted: bool) -> tuple[str, str, str | None]:
     """What the file, the name and the short name of each path in this folder start with."""
     written = tidy(f"{folder}/*"[1:])
     file, name = locate_one(written, root, swaps)
@@ -90,7 +90,7 @@ def _place(folder: str, root: Path, swaps: Mapping[str, Path], is_rooted: bool) 
     return file[:-1], written[:-1], "/".join(written.split("/")[-2:])[:-1].lstrip("/")
 
 
-def locate(written: Column, root: Path, swaps: Mapping[str, Path], is_rooted: bool = True) -> Located:
+def locate(written: Column, root: AnyPath, swaps: Mapping[str, AnyPath], is_rooted: bool = True) -> Located:
     """Unless the source names its root, an absolute path is not made relative, since the manifest may lie anywhere."""
     paths = trimmed(written)
     base = str(root).rstrip("/") + "/"
@@ -110,7 +110,7 @@ def locate(written: Column, root: Path, swaps: Mapping[str, Path], is_rooted: bo
     return Located(*(pc.binary_join_element_wise(prefix.take(index), leaves, "") for prefix in prefixes))
 
 
-def find_root(folder: Path, written: Column) -> Path:
+def find_root(folder: AnyPath, written: Column) -> AnyPath:
     """The manifest's folder, unless its paths start from higher up, as NeMo's and Lhotse's often do."""
     # Credentials may allow reading a bucket's objects and not looking around in it.
     with suppress(Refused):

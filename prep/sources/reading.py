@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from prep.core import columns, spill
 from prep.core.errors import PrepError
-from prep.io.paths import Url, as_path, relative
+from prep.io.paths import AnyPath, Url, as_path, relative
 from prep.io.remote import objects
 from prep.io.remote.unfinished import refuse_unfinished
 from prep.sources.discovery.manifests import find_manifests, refuse_empty
@@ -39,7 +39,7 @@ class Manifest:
     """One of the paths that a source names."""
 
     source: Source
-    path: Path
+    path: AnyPath
     format: str
     notes: list[str] = field(default_factory=list)
     maker: RowMaker = field(init=False)
@@ -142,7 +142,7 @@ def manifests(source: Source) -> Iterator[Manifest]:
         yield Manifest(source, path, name)
 
 
-def _format_of(path: Path, source: Source) -> str:
+def _format_of(path: AnyPath, source: Source) -> str:
     if advice := _NOT_READ.get(path.suffix.lower()):
         raise PrepError(f"{path}: prep does not read {path.suffix} files. {advice}")
     if path.suffix.lower() in SPREADSHEETS:
@@ -167,7 +167,7 @@ def join_tables(tables: list[pa.Table]) -> pa.Table:
     return in_order(concatenate(tables)) if tables else pa.schema(empty).empty_table()
 
 
-def stream_source(source: Source | str | Path, wanted: Collection[str] | None = None) -> Iterator[pa.Table]:
+def stream_source(source: Source | str | AnyPath, wanted: Collection[str] | None = None) -> Iterator[pa.Table]:
     """A source's rows, a batch at a time. JSON Lines and CSV of any size take bounded memory.
 
     With `wanted`, only those columns are made, plus the line and any problem. Batches may differ in
@@ -177,6 +177,6 @@ def stream_source(source: Source | str | Path, wanted: Collection[str] | None = 
         yield from manifest.tables(wanted)
 
 
-def read_source(source: Source | str | Path, wanted: Collection[str] | None = None) -> pa.Table:
+def read_source(source: Source | str | AnyPath, wanted: Collection[str] | None = None) -> pa.Table:
     """All the rows of `stream_source` in one table."""
     return join_tables([manifest.table(wanted) for manifest in manifests(Source.model_validate(source))])

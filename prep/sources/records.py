@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 
 from prep.core import columns
 from prep.core.addresses import without_secrets
+from prep.io.paths import AnyPath
 from prep.sources.limits import check_width
 from prep.sources.tabular.column_types import Notation
 from prep.sources.tabular.tables import Column, columns_of, positions
@@ -76,7 +76,7 @@ def _mixed_numbers(rows: Sequence[Row], fields: Mapping[str, Column]) -> Iterato
 class Records:
     """Some consecutive rows of one manifest."""
 
-    file: Path
+    file: AnyPath
     lines: np.ndarray
     fields: dict[str, Column]
     """The manifest's values. Columns with usual names take their roles; the others pass through."""
@@ -87,7 +87,7 @@ class Records:
     roles: Mapping[str, str | None] = field(default_factory=dict)
     """Like `columns:` in a pipeline, which overrides it."""
     tags: Mapping[str, Any] = field(default_factory=dict)
-    root: Path | None = None
+    root: AnyPath | None = None
     """Where the format has its media, if not beside the manifest."""
     untyped: bool = False
     """Whether the format cannot tell numbers from text."""
@@ -107,7 +107,7 @@ class Records:
         return len(self.lines)
 
     @classmethod
-    def of(cls, file: Path, rows: Sequence[Row], **options: Any) -> "Records":
+    def of(cls, file: AnyPath, rows: Sequence[Row], **options: Any) -> "Records":
         check_width(file, rows[0].line if rows else 1, len(set().union(*(row.fields for row in rows))))
         fields = columns_of([row.fields for row in rows])
         return cls(

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from functools import reduce
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +9,9 @@ import pyarrow.compute as pc
 
 from prep.core import columns
 from prep.core.addresses import is_url
+from prep.core.decoding import decode
 from prep.core.errors import PrepError, suggest
+from prep.io.paths import AnyPath
 from prep.io.remote import objects
 from prep.io.remote.client import concurrently
 from prep.sources.credentials import remove_credentials
@@ -26,7 +27,7 @@ from prep.sources.tabular.cells import Content, misnamed, text_content, unwrap_p
 from prep.sources.tabular.column_types import Notation, as_numbers, readable
 from prep.sources.tabular.numbers import proven_mark
 from prep.sources.tabular.tables import Column, as_text, column_of, positions, replaced, trimmed
-from prep.sources.tabular.text_files import decode, read_small
+from prep.sources.tabular.text_files import read_small
 from prep.sources.time_columns import ROWS, Media, TimeColumns
 from prep.sources.transcripts import parse_transcript
 
@@ -70,7 +71,7 @@ class RowMaker:
         self._mark: str | None = None
         self._mark_of_times: str | None = None
         self._speller = Speller()
-        self._roots: dict[Path, Path] = {}
+        self._roots: dict[AnyPath, AnyPath] = {}
         self._are_channels: dict[str, bool | None] = {}
         self._contents: dict[str, Content | None] = {}
         self._seen: set[str] = set()
@@ -128,7 +129,7 @@ class RowMaker:
                 table = table if numbers.type == pa.string() else table.set_column(position, name, numbers)
         return table
 
-    def check_columns(self, file: Path) -> None:
+    def check_columns(self, file: AnyPath) -> None:
         """Raise if the pipeline names a column that no batch had."""
         for name in (*self.source.columns.values(), *self.source.where):
             if name and self._seen and not find_column(name, [*self._seen, *self.source.tags]):
@@ -217,7 +218,7 @@ class RowMaker:
             for position in positions(truthy).tolist():
                 records.problems[position] = Problem(SKIPPED, f"the manifest has {_SKIP}: {marks[position]}")
 
-    def _root(self, records: Records, written: Column) -> Path:
+    def _root(self, records: Records, written: Column) -> AnyPath:
         if root := self.source.root or records.root:
             return root
         folder = records.file.parent

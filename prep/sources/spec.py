@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self
 
 from pydantic import (
@@ -21,7 +20,7 @@ from pydantic import (
 from prep.core.addresses import without_secrets
 from prep.core.errors import suggest
 from prep.core.settings import Settings, as_list, pipeline_folder
-from prep.io.paths import PipelinePlace, Url, absolute
+from prep.io.paths import AnyPath, PipelinePlace, Url, absolute
 from prep.sources.formats import FORMATS, SYNONYMS
 from prep.sources.roles import USUAL_KEYS, USUAL_NAMES, name_key
 from prep.sources.split_names import split_in
@@ -47,7 +46,7 @@ def _as_label_sets(value: Any) -> Any:
     return {"units": value} if isinstance(value, str | os.PathLike | Url) else value
 
 
-def _is_hub_name(written: str, folder: Path) -> bool:
+def _is_hub_name(written: str, folder: AnyPath) -> bool:
     """Only where `owner/name` is unlikely to be a slip for something on disk."""
     parts = re.fullmatch(r"([\w-]+)/([\w-]+(?:\.[0-9]+)*)", written)
     return bool(parts and not (parts[1] in _USUAL_FOLDERS or split_in(parts[2]) or (folder / parts[1]).exists()))
@@ -60,7 +59,7 @@ class Reader(Protocol):
     def format(self) -> str:
         """Its name in version.json."""
 
-    def read(self, path: Path, source: "Source") -> Iterator["Records"]: ...
+    def read(self, path: AnyPath, source: "Source") -> Iterator["Records"]: ...
 
 
 class Source(Settings):

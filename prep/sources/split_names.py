@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import TypeVar
 
 from prep.core.errors import PrepError, suggest
+from prep.io.paths import AnyPath, below
 
 T = TypeVar("T")
 _SPLIT_WORD = r"(?<![a-z])((pre)?train(ing|val)?|test(ing)?|dev(el(opment)?)?|val(id(ation)?)?|eval(uation)?)(?![a-z])"
@@ -35,11 +35,11 @@ def split_of_folder(folder: str) -> str | None:
     return next((name for name in named if not is_training_name(name)), "train" if named else None)
 
 
-def group_by_split(folder: Path, files: Iterable[Path]) -> dict[str, list[Path]]:
+def group_by_split(folder: AnyPath, files: Iterable[AnyPath]) -> dict[str, list[AnyPath]]:
     """By the innermost part of each path that names a split, and `train` if none does."""
-    groups: dict[str, list[Path]] = {}
+    groups: dict[str, list[AnyPath]] = {}
     for file in files:
-        names = filter(None, map(split_in, reversed(file.relative_to(folder).parts)))
+        names = filter(None, map(split_in, reversed(below(file, folder).parts)))
         groups.setdefault(next(names, "train"), []).append(file)
     return groups
 

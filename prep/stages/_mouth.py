@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -18,7 +17,7 @@ from prep.core.settings import PipelinePath, Settings
 from prep.core.spans import to_samples
 from prep.core.steps import Outcome, Rejection, Stage
 from prep.io.files import MediaFile
-from prep.io.paths import Url, absolute, as_path, relative
+from prep.io.paths import AnyPath, Url, absolute, as_path, relative
 from prep.io.remote.client import concurrently
 from prep.media.face.mouth import longest_gap
 from prep.stages._notes import about_file, note
@@ -153,7 +152,7 @@ class FindLandmarks(Stage):
     def run(self, rows: pa.Table) -> Outcome:
         from prep.media.face.landmarks import digest, is_inline
 
-        def digest_of(path: Path) -> str | Exception:
+        def digest_of(path: AnyPath) -> str | Exception:
             try:
                 return digest(path.read_bytes())
             except (OSError, ValueError) as error:
@@ -161,7 +160,7 @@ class FindLandmarks(Stage):
 
         landmarks: list[str | None] = [None] * len(rows)
         files: list[str | None] = [None] * len(rows)
-        paths: dict[int, Path] = {}
+        paths: dict[int, AnyPath] = {}
         faults: dict[int, str] = {}
         places = rows.select([columns.VIDEO_FILE, columns.VIDEO_PATH, columns.SOURCE_FILE]).to_pylist()
         for row, (cell, place) in enumerate(zip(rows[self.column].to_pylist(), places, strict=True)):
@@ -188,7 +187,7 @@ class FindLandmarks(Stage):
         )
 
 
-def _root(place: Mapping[str, str | None]) -> Path:
+def _root(place: Mapping[str, str | None]) -> AnyPath:
     """The folder that the row's video path counts from."""
     file, written = place[columns.VIDEO_FILE] or "", place[columns.VIDEO_PATH] or ""
     if written and file.endswith(f"/{written}"):

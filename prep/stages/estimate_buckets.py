@@ -1,7 +1,7 @@
 """The `estimate_buckets` stage: fit bins on the training rows and reject the outliers among them."""
 
 import json
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from prep.buckets.estimate import (
     known_weights,
     score_outliers,
 )
+from prep.buckets.saved import SavedBins
 from prep.buckets.units import MAX_SECONDS
 from prep.core import columns
 from prep.core.errors import PrepError
@@ -26,8 +27,6 @@ from prep.core.settings import PipelinePath
 from prep.core.steps import Filter, Outcome, Rejection, Step
 from prep.core.validation import first_mistake
 from prep.text.batches import list_lengths
-
-_SCALE = ("unit", "token_equivalent_duration", "measure_total_length")
 
 
 class EstimateBuckets(Filter, BucketOptions):
@@ -110,22 +109,16 @@ class EstimateBuckets(Filter, BucketOptions):
             return self, Bins.from_list(self.bins)
         assert self.bins is not None
         try:
-            saved = json.loads(self.bins.read_bytes())
-            bins = Bins.from_list(saved["bins"])
-            scale: dict[str, Any] = {name: saved[name] for name in _SCALE if name in saved}
-            options = BucketOptions(**self.model_dump(include=set(BucketOptions.model_fields)) | scale)
+            saved = SavedBins.parse(self.bins.read_bytes(), self.bins)
+            options = BucketOptions(**self.model_dump(include=set(BucketOptions.model_fields)) | saved.scale)
         except OSError as error:
             raise PrepError(f"estimate_buckets cannot read its bins from {self.bins}: {error.strerror}.") from None
         except ValidationError as error:
             raise PrepError(f"{self.bins}: {first_mistake(error, BucketOptions)}") from None
-        except (ValueError, KeyError, TypeError, PrepError) as error:
-            raise PrepError(
-                f"{self.bins} is not a {BINS_FILE} as `prep run` or `prep buckets --json` write: {error}"
-            ) from None
-        for name in self.model_fields_set.intersection(scale):
-            if scale[name] != getattr(self, name):
-                raise PrepError(f"{self.bins} has {name} {scale[name]}, but the stage says {getattr(self, name)}.")
-        return options, bins
+        for name, value in saved.scale.items():
+            if name in self.model_fields_set and value != getattr(self, name):
+                raise PrepError(f"{self.bins} has {name} {value}, but the stage says {getattr(self, name)}.")
+        return options, saved.bins
 
 
 def _floats(column: pa.ChunkedArray) -> np.ndarray:

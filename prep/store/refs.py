@@ -4,19 +4,22 @@ import re
 import unicodedata
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 from prep.core.errors import PrepError, suggest
 from prep.io.locks import locked
+from prep.io.paths import AnyPath, Url
 from prep.store.disk import replace_bytes
 from prep.store.names import is_name
-from prep.store.versions import Version
+from prep.store.version_info import VersionInfo
+from prep.store.versions import Version, read_info
 
 LATEST = "latest"
 _ID = re.compile("[0-9a-f]{16}")
 # With fewer digits, a mistyped or removed tag such as `2` would often name some other version.
 _SHORTEST_ID = 4
 Mark = Literal["preview", "damaged"]
+Store = TypeVar("Store", Path, Url)
 
 
 def as_tag(text: str) -> str:
@@ -24,7 +27,7 @@ def as_tag(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def _id_in(pointer: Path) -> str | None:
+def _id_in(pointer: AnyPath) -> str | None:
     """None for a file of the user's, in a `versions` folder that was there before the store."""
     found = pointer.read_bytes().strip().decode("latin-1") if pointer.is_file() else ""
     return found if _ID.fullmatch(found) else None
@@ -38,22 +41,14 @@ def _point(pointer: Path, version_id: str, scratch: Path) -> None:
     replace_bytes(pointer, f"{version_id}\n".encode(), scratch)
 
 
-class Refs:
-    def __init__(self, store: Path, name: str) -> None:
-        self.store = store
+class RefsReader(Generic[Store]):
+    """For a store on this machine or in a bucket."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self.store: Store = store
         self.name = name
-        self.folder = store / "versions" / name
-        self._tags = self.folder / "tags"
-
-    @classmethod
-    def holding(cls, folder: Path) -> "Refs | None":
-        """The shelf that a version's folder lies on, unless it was copied out of its store."""
-        is_in_store = len(folder.parents) > 2 and folder.parents[1].name == "versions" and _ID.fullmatch(folder.name)
-        return cls(folder.parents[2], folder.parent.name) if is_in_store else None
-
-    def changing(self) -> AbstractContextManager[None]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        return locked(self.store / "versions" / ".lock")
+        self.folder: Store = store / "versions" / name
+        self._tags: Store = self.folder / "tags"
 
     def ids(self) -> list[str]:
         return sorted(path.name for path in self.folder.glob("*") if _ID.fullmatch(path.name))
@@ -61,45 +56,18 @@ class Refs:
     def latest_id(self) -> str | None:
         return _id_in(self.folder / LATEST)
 
-    def set_latest(self, version_id: str | None, scratch: Path) -> None:
-        if version_id is None:
-            (self.folder / LATEST).unlink(missing_ok=True)
-        elif self.latest_id() != version_id:
-            _point(self.folder / LATEST, version_id, scratch)
-
     def is_marked(self, version_id: str, mark: Mark) -> bool:
         return (self.folder / f"{version_id}.{mark}").exists()
-
-    def set_mark(self, version_id: str, mark: Mark, on: bool) -> None:
-        path = self.folder / f"{version_id}.{mark}"
-        if on:
-            path.touch()
-        else:
-            path.unlink(missing_ok=True)
 
     def tags(self) -> dict[str, str]:
         """Version ids by tag."""
         paths = (path for path in sorted(self._tags.glob("*")) if is_name(path.name))
         return {as_tag(path.name): version_id for path in paths if (version_id := _id_in(path))}
 
-    def set_tag(self, tag: str, version_id: str | None, scratch: Path) -> None:
-        """None removes the tag."""
-        if not is_name(tag) or tag == LATEST or _ID.fullmatch(tag):
-            raise PrepError(
-                f"'{tag}' cannot be a tag. Use up to 100 letters, digits, '_', '-' and '.', but not {LATEST} or an id."
-            )
-        spellings = [path for path in self._tags.glob("*") if as_tag(path.name) == as_tag(tag)]
-        pointer = spellings[0] if spellings else self._tags / as_tag(tag)
-        if version_id is None:
-            pointer.unlink()
-        else:
-            self._tags.mkdir(exist_ok=True)
-            _point(pointer, version_id, scratch)
-
-    def find(self, wanted: str) -> Path:
+    def find(self, wanted: str) -> Store:
         """The folder for `latest`, a tag, an id, or the start of one."""
         if not self.ids():
-            names = [refs.name for refs in store_refs(self.store) if refs.ids()]
+            names = [name for name in pipeline_names(self.store) if RefsReader(self.store, name).ids()]
             hint = suggest(self.name, names) if names else "Build one with `prep run`, or name another store."
             raise PrepError(f"The store {self.store} has no version of '{self.name}'. {hint}")
         if named := self.latest_id() if wanted == LATEST else self.tags().get(as_tag(wanted)):
@@ -116,22 +84,72 @@ class Refs:
             raise PrepError(f"'{self.name}' has no version {wanted}. {suggest(wanted, choices)}")
         return self.folder / matches[0]
 
-    def named(self, label: str, version_id: str) -> Path:
+    def named(self, label: str, version_id: str) -> Store:
         """The folder of the version that `latest` or a tag stands for."""
         if version_id not in self.ids():
             raise PrepError(f"{self.name}@{label} is {version_id}, which was moved or deleted from {self.folder}.")
         return self.folder / version_id
 
-    def versions(self) -> tuple[list[Version], list[PrepError]]:
-        """Those that open, oldest first, and why each of the others does not."""
+    def infos(self) -> tuple[list[tuple[Store, VersionInfo]], list[PrepError]]:
+        """The folder and version.json of each version that opens, oldest first, and why each of the others does not."""
         opened, errors = [], []
-        for version_id in self.ids():
+        for folder in ((self.folder / version_id).resolve() for version_id in self.ids()):
             try:
-                opened.append(Version.open(self.folder / version_id))
+                opened.append((folder, read_info(folder)))
             except PrepError as error:
                 errors.append(error)
-        return sorted(opened, key=lambda version: version.info["created"]), errors
+        return sorted(opened, key=lambda pair: pair[1]["created"]), errors
+
+
+class Refs(RefsReader[Path]):
+    """For a store on this machine, where they can also be changed."""
+
+    @classmethod
+    def holding(cls, folder: Path) -> "Refs | None":
+        """The refs of the store that a version's folder lies in, unless it was copied out of its store."""
+        is_in_store = len(folder.parents) > 2 and folder.parents[1].name == "versions" and _ID.fullmatch(folder.name)
+        return cls(folder.parents[2], folder.parent.name) if is_in_store else None
+
+    def changing(self) -> AbstractContextManager[None]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return locked(self.store / "versions" / ".lock")
+
+    def set_latest(self, version_id: str | None, scratch: Path) -> None:
+        if version_id is None:
+            (self.folder / LATEST).unlink(missing_ok=True)
+        elif self.latest_id() != version_id:
+            _point(self.folder / LATEST, version_id, scratch)
+
+    def set_mark(self, version_id: str, mark: Mark, on: bool) -> None:
+        path = self.folder / f"{version_id}.{mark}"
+        if on:
+            path.touch()
+        else:
+            path.unlink(missing_ok=True)
+
+    def set_tag(self, tag: str, version_id: str | None, scratch: Path) -> None:
+        """None removes the tag."""
+        if not is_name(tag) or tag == LATEST or _ID.fullmatch(tag):
+            raise PrepError(
+                f"'{tag}' cannot be a tag. Use up to 100 letters, digits, '_', '-' and '.', but not {LATEST} or an id."
+            )
+        spellings = [path for path in self._tags.glob("*") if as_tag(path.name) == as_tag(tag)]
+        pointer = spellings[0] if spellings else self._tags / as_tag(tag)
+        if version_id is None:
+            pointer.unlink()
+        else:
+            self._tags.mkdir(exist_ok=True)
+            _point(pointer, version_id, scratch)
+
+    def versions(self) -> tuple[list[Version], list[PrepError]]:
+        """Those that open, oldest first, and why each of the others does not."""
+        opened, errors = self.infos()
+        return [Version(*pair) for pair in opened], errors
+
+
+def pipeline_names(store: AnyPath) -> list[str]:
+    return sorted(path.name for path in store.glob("versions/*") if path.is_dir())
 
 
 def store_refs(store: Path) -> list[Refs]:
-    return [Refs(store, path.name) for path in sorted(store.glob("versions/*")) if path.is_dir()]
+    return [Refs(store, name) for name in pipeline_names(store)]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import xxhash
 
 from prep.core.errors import PrepError, suggest
+from prep.io.paths import AnyPath
 from prep.store.disk import matches, size_of
 from prep.store.version_info import FileState, SplitSummary, VersionInfo
 
@@ -41,6 +42,22 @@ def _is_intact(manifest: bytes) -> bool:
     return last == b'"%s"\n}\n' % xxhash.xxh3_128_hexdigest(fields + b"\n}\n").encode()
 
 
+def read_info(path: AnyPath) -> VersionInfo:
+    """The version.json in a folder, checked against its own checksum."""
+    try:
+        info = json.loads(data := (path / MANIFEST).read_bytes())
+        number = int(info["format"])
+    except FileNotFoundError:
+        raise PrepError(f"{path} is not a version: it has no {MANIFEST}.") from None
+    except (ValueError, KeyError, TypeError):
+        number = 0
+    if number > FORMAT:
+        raise NewerFormat(f"{path} has format {number}, and this prep reads up to format {FORMAT}. Upgrade prep.")
+    if not number or not _is_intact(data):
+        raise PrepError(f"{path / MANIFEST} is damaged or was edited. Run the pipeline again to rebuild it.")
+    return info
+
+
 @dataclass(frozen=True)
 class Version:
     path: Path
@@ -50,18 +67,7 @@ class Version:
     @classmethod
     def open(cls, path: Path) -> "Version":
         path = path.resolve()
-        try:
-            info = json.loads(data := (path / MANIFEST).read_bytes())
-            number = int(info["format"])
-        except FileNotFoundError:
-            raise PrepError(f"{path} is not a version: it has no {MANIFEST}.") from None
-        except (ValueError, KeyError, TypeError):
-            number = 0
-        if number > FORMAT:
-            raise NewerFormat(f"{path} has format {number}, and this prep reads up to format {FORMAT}. Upgrade prep.")
-        if not number or not _is_intact(data):
-            raise PrepError(f"{path / MANIFEST} is damaged or was edited. Run the pipeline again to rebuild it.")
-        return cls(path, info)
+        return cls(path, read_info(path))
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -15,6 +15,7 @@ from prep.guard.places import check_place, real
 from prep.guard.readers import Scanned, check_unread, stores_of
 from prep.io.locks import lock
 from prep.io.outputs import Written, is_litter
+from prep.io.paths import AnyPath
 from prep.io.remote.unfinished import RECORD
 from prep.store.disk import sync
 
@@ -77,7 +78,7 @@ def draft_folder(out: Path) -> Path:
 
 
 @contextmanager
-def drafting(out: Path, shown: Path | None = None) -> Iterator[None]:
+def drafting(out: Path, shown: AnyPath | None = None) -> Iterator[None]:
     """Hold an empty draft folder. It is locked while in use, so that what a killed export left can be cleared."""
     scratch = draft_folder(out).parent
     scratch.mkdir(parents=True, exist_ok=True)

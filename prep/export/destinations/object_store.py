@@ -19,6 +19,7 @@ from prep.guard.listing import files_in
 from prep.guard.places import check_place
 from prep.guard.readers import Scanned, check_unread
 from prep.io.outputs import Written, is_litter
+from prep.io.paths import Url
 from prep.io.remote import objects
 from prep.io.remote.client import concurrently
 from prep.io.remote.ranges import cache_path
@@ -41,7 +42,7 @@ def _is_note(name: str) -> bool:
 class Bucket:
     shards_ahead: int | None = 2
 
-    def __init__(self, out: Path, version: Path | None = None) -> None:
+    def __init__(self, out: Url, version: Path | None = None) -> None:
         self.out, self._version = out, version
         self._scanned: Scanned = set()
         self._local = cache_path("exports", str(out))

@@ -4,7 +4,6 @@ import gzip
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Self
 
 import pyarrow as pa
@@ -17,6 +16,7 @@ from prep.export.base import Rooted
 from prep.export.media import AudioFiles, array_bytes, json_line, sample_count, tar_writer
 from prep.export.names import is_derived
 from prep.export.shards import Job, Row, Shard, is_array
+from prep.io.paths import AnyPath
 
 Json = dict[str, Any]
 _SUPERVISED = {columns.TEXT: "text", columns.SPEAKER: "speaker", columns.LANG: "language"}
@@ -84,7 +84,7 @@ class Lhotse(AudioFiles, Rooted):
         # Lhotse takes any mapping with a width for an image of its own, and fails on it.
         return not (pa.types.is_struct(column.type) and "width" in column.type.names)
 
-    def location(self, out: Path) -> Path | None:
+    def location(self, out: AnyPath) -> AnyPath | None:
         return None if self.shar else super().location(out)
 
     def check(self, job: Job) -> Sequence[str]:

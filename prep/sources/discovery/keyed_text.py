@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from prep.io.paths import AnyPath
 from prep.sources.discovery.media_tree import TEXT_NAME, TRANSCRIPT_NAME
 from prep.sources.discovery.probe import Probe
 from prep.sources.formats import table
@@ -76,7 +77,7 @@ def _are_classes(texts: list[str]) -> bool:
     return 0 < 2 * len(distinct) <= len(texts) and len(distinct) <= _CLASSES and max(map(count_words, distinct)) <= 3
 
 
-def _from_list(path: Path, probe: Probe, source: Source, is_known: Callable[[str], bool]) -> Iterator[Records]:
+def _from_list(path: AnyPath, probe: Probe, source: Source, is_known: Callable[[str], bool]) -> Iterator[Records]:
     layout = find_layout(probe.lines, source, is_known)
     # One word for each file is as often a class or a speaker.
     is_named = TRANSCRIPT_NAME.search(path.stem)
@@ -93,7 +94,7 @@ def _from_list(path: Path, probe: Probe, source: Source, is_known: Callable[[str
         yield records
 
 
-def _from_table(path: Path, source: Source, is_known: Callable[[str], bool]) -> Iterator[Records]:
+def _from_table(path: AnyPath, source: Source, is_known: Callable[[str], bool]) -> Iterator[Records]:
     """The key is the column that names the most media, whatever it is called."""
     key = ""
     for records in filter(len, table.read(path, source)):
@@ -113,14 +114,14 @@ def _from_table(path: Path, source: Source, is_known: Callable[[str], bool]) -> 
         yield records
 
 
-def _from_object(path: Path, source: Source) -> Iterator[Records]:
+def _from_object(path: AnyPath, source: Source) -> Iterator[Records]:
     document = read_document(path, source.encoding)
     texts = {key: text for key, text in document.items() if isinstance(text, str)}
     fields = {"key": pa.array(texts, pa.string()), "text": pa.array(texts.values(), pa.string())}
     yield Records(path, np.arange(len(texts)) + 1, fields)
 
 
-def read_keyed(root: Path, file: str, source: Source, is_known: Callable[[str], bool]) -> KeyedText | None:
+def read_keyed(root: AnyPath, file: str, source: Source, is_known: Callable[[str], bool]) -> KeyedText | None:
     """None if the file holds something else. `is_known` says whether a name is that of some media."""
     path = root / file
     probe = Probe(path, source.encoding)

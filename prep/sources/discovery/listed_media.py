@@ -2,12 +2,11 @@
 
 import re
 from functools import cached_property
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.io.paths import exists
+from prep.io.paths import AnyPath, exists
 from prep.sources.discovery.media_tree import MEDIA, TEXT_NAME, MediaTree, scan
 from prep.sources.paths import MEDIA_FILE, find_root, locate, tidy
 from prep.sources.records import MEDIA_DETAILS, Records
@@ -36,7 +35,7 @@ def _shared_end(one: list[str], other: list[str]) -> int:
 class MediaFinder:
     """Serves one list, whose records may come in several batches."""
 
-    def __init__(self, path: Path, source: Source) -> None:
+    def __init__(self, path: AnyPath, source: Source) -> None:
         self.folder, self.source = source.root or path.parent, source
 
     def _found(self, paths: Column) -> list[bool]:

@@ -9,7 +9,7 @@ from prep.core.errors import PrepError
 from prep.core.file_names import require_utf8
 from prep.io.csv_dialect import Dialect
 from prep.io.outputs import is_output_file, is_output_folder, is_version
-from prep.io.paths import exists
+from prep.io.paths import AnyPath, exists
 from prep.io.remote.client import RemoteError
 from prep.sources.discovery.probe import Probe
 from prep.sources.formats import layouts, load_format, recognise
@@ -29,7 +29,7 @@ _LIST_NAME = re.compile(r"list|meta|transcript|manifest|label|data|train|test|va
 
 
 class Found(NamedTuple):
-    path: Path
+    path: AnyPath
     format: str
     split: str | None = None
     """What `split:` must say, for a path that holds several."""
@@ -97,7 +97,7 @@ def _is_manifest(probe: Probe, name: str) -> bool:
     return getattr(load_format(name), "stands_alone", lambda _: True)(probe)
 
 
-def _listing(path: Path) -> list[Found]:
+def _listing(path: AnyPath) -> list[Found]:
     probe = Probe(path)
     try:
         name = recognise(probe, _listed())
@@ -121,7 +121,7 @@ def _candidates(probe: Probe) -> list[str]:
     return [name for name in names if not name.lower().startswith(("readme", "license", "licence"))]
 
 
-def _search(folder: Path, depth: int) -> Iterator[Found]:
+def _search(folder: AnyPath, depth: int) -> Iterator[Found]:
     probe = Probe(folder)
     if is_output_folder(folder) if depth else is_version(folder):
         return
@@ -141,14 +141,14 @@ def _search(folder: Path, depth: int) -> Iterator[Found]:
             continue
 
 
-def refuse_version(place: Path) -> NoReturn:
+def refuse_version(place: AnyPath) -> NoReturn:
     raise PrepError(
         f"{place}: this is a version that prep built, or a part or copy of one. A pipeline can name the version "
         "itself as a source. To make a corpus of it, run `prep export VERSION FOLDER --format hf --raw`."
     )
 
 
-def refuse_empty(folder: Path) -> NoReturn:
+def refuse_empty(folder: AnyPath) -> NoReturn:
     if is_version(folder):
         refuse_version(folder)
     message = f"{folder}: found no manifest, and no audio or video, in this folder or below it."
@@ -157,12 +157,12 @@ def refuse_empty(folder: Path) -> NoReturn:
     raise PrepError(message)
 
 
-def find_manifests(folder: Path) -> list[Found]:
+def find_manifests(folder: AnyPath) -> list[Found]:
     """The manifests and layouts in a folder or below it. Bare media files do not count."""
     return list(_search(folder, 0))
 
 
-def discover(path: Path) -> list[Found]:
+def discover(path: AnyPath) -> list[Found]:
     """All that can be read at a path."""
     probe = Probe(path)
     found = find_manifests(path) if probe.is_folder else []

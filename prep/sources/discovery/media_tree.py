@@ -7,13 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import islice
-from pathlib import Path
 
 from prep.core.file_names import require_utf8
 from prep.io.files import natural_key
 from prep.io.members import identity
 from prep.io.outputs import is_output_folder, output_files
-from prep.io.paths import as_path, folders_in, names_in, relative, walk
+from prep.io.paths import AnyPath, as_path, folders_in, names_in, relative, walk
 from prep.io.remote.client import Refused
 from prep.sources.archives import TAR_FILE, tar_entries
 from prep.sources.paths import MEDIA_FILE
@@ -42,7 +41,7 @@ _LEVELS_UP = 3
 class MediaTree:
     """Folders are prefixes of paths from the root, such as `` and `a/b/`."""
 
-    root: Path
+    root: AnyPath
     media: dict[str, list[str]] = field(default_factory=dict)
     """Each folder's media files, in natural order."""
     others: dict[str, list[str]] = field(default_factory=dict)
@@ -61,7 +60,7 @@ class MediaTree:
         return bool(_OTHER_TEXT.search("/".join(name for name in path.split("/") if name not in self.folder_names)))
 
 
-def listings(root: Path) -> Iterator[tuple[str, list[str]]]:
+def listings(root: AnyPath) -> Iterator[tuple[str, list[str]]]:
     """Each visible folder and its visible files, less what prep wrote."""
     seen = set()
     for parent, folders, names in walk(root):
@@ -77,21 +76,21 @@ def listings(root: Path) -> Iterator[tuple[str, list[str]]]:
 
 
 @lru_cache(maxsize=1 << 12)
-def _members(tar: Path, _: tuple[object, ...]) -> dict[str, str]:
+def _members(tar: AnyPath, _: tuple[object, ...]) -> dict[str, str]:
     return {entry.name: entry.member for entry in tar_entries(tar) if MEDIA.search(entry.name)}
 
 
-def media_in_tar(tar: Path) -> dict[str, str]:
+def media_in_tar(tar: AnyPath) -> dict[str, str]:
     """Each media file's member. Listing takes all of a compressed tar, so the splits of a run share the result."""
     return _members(tar, identity(str(tar)))
 
 
-def holds_bare_media(tar: Path) -> bool:
+def holds_bare_media(tar: AnyPath) -> bool:
     names = [entry.name for entry in islice(tar_entries(tar), 8)]
     return bool(names) and all(map(MEDIA.search, names))
 
 
-def has_transcripts_near(folder: Path) -> bool:
+def has_transcripts_near(folder: AnyPath) -> bool:
     """Whether a file or folder is named for transcripts, in this folder or, if it is for audio, beside it."""
     with suppress(OSError, Refused):
         places = [folder, folder.parent] if MEDIA_FOLDER.search(folder.name) else [folder]
@@ -113,7 +112,7 @@ def _add_tars(tree: MediaTree) -> None:
                 tree.media.setdefault(folder + slash, []).append(leaf)
 
 
-def scan(root: Path) -> MediaTree:
+def scan(root: AnyPath) -> MediaTree:
     """Tars count only where no media is loose, since a corpus often lies beside the archives that it came from."""
     tree = MediaTree(root)
     for prefix, names in listings(root):
@@ -143,7 +142,7 @@ def _add_text_in(tree: MediaTree, prefix: str) -> None:
                 tree.others |= {f"{prefix}{path.name}/{inner}": sorted(names) for inner, names in listings(path)}
 
 
-def of_files(root: Path, files: Iterable[str]) -> MediaTree:
+def of_files(root: AnyPath, files: Iterable[str]) -> MediaTree:
     """The tree of the files that a glob matched."""
     tree = MediaTree(root)
     for file in files:

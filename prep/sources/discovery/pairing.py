@@ -12,6 +12,7 @@ from functools import cache, cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
+from prep.core.decoding import decode
 from prep.core.errors import PrepError
 from prep.io.outputs import is_output_file
 from prep.io.remote.client import RemoteError
@@ -20,7 +21,7 @@ from prep.sources.discovery.media_tree import MEDIA, MEDIA_FOLDER, TEXT_NAME, TR
 from prep.sources.spec import Source
 from prep.sources.spellings import nfc
 from prep.sources.split_names import split_of_folder
-from prep.sources.tabular.text_files import decode, read_small
+from prep.sources.tabular.text_files import read_small
 from prep.sources.transcripts import holds_measurements, holds_phones, parse_transcript
 
 TRANSCRIPT_SUFFIXES = (

@@ -6,13 +6,12 @@ import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import takewhile
-from pathlib import Path
 
 from prep.core.errors import PrepError, suggest
 from prep.core.file_names import require_utf8
 from prep.io.files import natural_key
 from prep.io.outputs import without_outputs
-from prep.io.paths import Url, as_path, exists, names_in
+from prep.io.paths import AnyPath, Url, as_path, below, exists, names_in
 from prep.io.remote.client import concurrently
 
 MAX_SHARDS = 1_000_000
@@ -41,19 +40,20 @@ def _expand(pattern: str, whole: str, most: int) -> list[str]:
     return [name for partly in filled for name in _expand(partly, whole, most // len(choices))]
 
 
-def in_natural_order(paths: list[Path]) -> list[Path]:
+def in_natural_order(paths: list[AnyPath]) -> list[AnyPath]:
     return sorted(paths, key=lambda path: [natural_key(f"{part}.") for part in path.parts])
 
 
-def matching_paths(pattern: str | Path) -> list[Path]:
+def matching_paths(pattern: str | AnyPath) -> list[AnyPath]:
     """Every path that an absolute pattern names. Each must exist."""
     path = as_path(pattern)
     if exists(path):
         return [path]
     # Folders that exist are taken as written, whatever signs their names hold.
-    if (folder := next(filter(exists, path.parents), None)) is None:
+    parents: Sequence[AnyPath] = path.parents
+    if (folder := next(filter(exists, parents), None)) is None:
         raise PrepError(f"{path}: there is no such bucket.")
-    names = expand_braces(str(path.relative_to(folder)))
+    names = expand_braces(str(below(path, folder)))
     found = []
     each = concurrently if isinstance(folder, Url) else map
     for name, matches in zip(names, each(partial(_matches, folder), names), strict=True):
@@ -63,7 +63,7 @@ def matching_paths(pattern: str | Path) -> list[Path]:
     return found
 
 
-def _not_outputs(folder: Path, name: str, matches: list[Path]) -> list[Path]:
+def _not_outputs(folder: AnyPath, name: str, matches: list[AnyPath]) -> list[AnyPath]:
     """A wildcard never leads into an export or a store. The folders before it were named, and may be one."""
     if not glob.has_magic(name) or matches == [folder / name]:
         return matches
@@ -78,7 +78,7 @@ def _not_outputs(folder: Path, name: str, matches: list[Path]) -> list[Path]:
     return kept
 
 
-def _matches(folder: Path, name: str) -> list[Path]:
+def _matches(folder: AnyPath, name: str) -> list[AnyPath]:
     if exists(folder / name):
         return [folder / name]
     if isinstance(folder, Url):
@@ -86,7 +86,7 @@ def _matches(folder: Path, name: str) -> list[Path]:
     return [] if "\0" in name else [folder / match for match in glob.glob(name, root_dir=folder, recursive=True)]
 
 
-def _not_found(folder: Path, name: str) -> str:
+def _not_found(folder: AnyPath, name: str) -> str:
     if glob.has_magic(name):
         return f"{folder / name}: no file matches this pattern."
     is_listable = folder.is_dir() and (isinstance(folder, Url) or os.access(folder, os.R_OK))

@@ -11,7 +11,7 @@ from typing import Any
 from prep.core import columns
 from prep.core.addresses import is_url
 from prep.core.errors import PrepError
-from prep.io.paths import Url, as_path, exists, folders_in
+from prep.io.paths import AnyPath, Url, as_path, exists, folders_in
 from prep.sources.reading import manifests
 from prep.sources.spec import Source
 
@@ -29,7 +29,7 @@ def _shared_folders(paths: Sequence[str]) -> list[str]:
     return [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def _subfolders(folder: AnyPath) -> list[AnyPath]:
     if isinstance(folder, Url):
         return folders_in(folder)
     try:
@@ -39,7 +39,7 @@ def _subfolders(folder: Path) -> list[Path]:
         return []
 
 
-def _nearby(folder: Path) -> Iterator[Path]:
+def _nearby(folder: AnyPath) -> Iterator[AnyPath]:
     yield from (folder, *folder.parents[:LEVELS_UP], Path.cwd())
     # Beside a corpus's own folder lie other corpora, whose files may have the same names.
     level = [folder, folder.parent] if _FOLDER_OF_LISTS.search(folder.name) else [folder]
@@ -48,7 +48,7 @@ def _nearby(folder: Path) -> Iterator[Path]:
         yield from level
 
 
-def _find_swap(missing: Sequence[str], manifest: str) -> tuple[str, Path] | None:
+def _find_swap(missing: Sequence[str], manifest: str) -> tuple[str, AnyPath] | None:
     """The prefix that missing files share, and a folder near the manifest that holds most of them."""
     sample = missing[:: max(1, len(missing) // SAMPLES)]
     if not sample:
@@ -68,7 +68,7 @@ def _find_swap(missing: Sequence[str], manifest: str) -> tuple[str, Path] | None
     return None
 
 
-def _root_finds(root: Path, manifest: str, file: str) -> bool:
+def _root_finds(root: AnyPath, manifest: str, file: str) -> bool:
     """Whether this root gives that file. It does not if the manifest's paths are absolute."""
     names = (columns.AUDIO_FILE, columns.VIDEO_FILE)
     try:

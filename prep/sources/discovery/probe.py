@@ -3,13 +3,12 @@
 import os
 import re
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
 
 from prep.io.csv_dialect import rough_cells
-from prep.io.paths import folders_in, names_in
+from prep.io.paths import AnyPath, folders_in, names_in
 from prep.sources.paths import MEDIA_FILE, SPREADSHEETS
 from prep.sources.roles import USUAL_KEYS, name_key
 from prep.sources.tabular.text_files import plain_name, read_blocks
@@ -18,7 +17,7 @@ HEAD_CHARACTERS = 1 << 16
 
 
 class Probe:
-    def __init__(self, path: Path, encoding: str | None = None) -> None:
+    def __init__(self, path: AnyPath, encoding: str | None = None) -> None:
         self.path = path
         self.encoding = encoding
         self.is_folder = path.is_dir()
@@ -32,7 +31,7 @@ class Probe:
         return sorted(name for name in names_in(self.path) if name[0] != ".") if self.is_folder else []
 
     @cached_property
-    def subfolders(self) -> list[Path]:
+    def subfolders(self) -> list[AnyPath]:
         return folders_in(self.path)
 
     @cached_property

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from prep.core import columns
 from prep.core.addresses import bucket_address, is_url
 from prep.core.errors import PrepError, Unreadable
-from prep.io.paths import absolute, as_path, exists, within
+from prep.io.paths import AnyPath, absolute, as_path, below, exists, within
 from prep.io.remote import objects
 from prep.sources.discovery.manifests import Found, discover, refuse_empty
 from prep.sources.discovery.patterns import matching_paths
@@ -87,8 +87,8 @@ def _is_audible(row: dict[str, Any]) -> bool:
         return True
 
 
-def _split_of(found: Found, top: Path) -> str | None:
-    parts = found.path.relative_to(top).parts if top.is_dir() else (found.path.name,)
+def _split_of(found: Found, top: AnyPath) -> str | None:
+    parts = below(found.path, top).parts if top.is_dir() else (found.path.name,)
     # The corpus's own folder counts if it is called `test` or `dev-clean`, but not `test_corpus`.
     if re.fullmatch(r"(?i)[a-z]+([-_](clean|other|[0-9]+))*", top.name):
         parts = (top.name, *parts)
@@ -115,7 +115,7 @@ def _by_column(name: str | None, entry: Entry, sample: pa.Table, survey: Survey)
     return [(split, entry | {"where": {column: values}}) for split, values in parts]
 
 
-def _repeats(found: Found, name: str | None, listed: dict[tuple[Path, bool], list[Path]]) -> bool:
+def _repeats(found: Found, name: str | None, listed: dict[tuple[AnyPath, bool], list[AnyPath]]) -> bool:
     """TTS toolkits keep a list again with phonemes for its text, shuffled, or cut short. `listed` has those so far."""
     if found.format != "ljspeech" or found.path.is_dir():
         return False
@@ -141,7 +141,7 @@ def _named_entries(path: str, survey: Survey) -> list[tuple[str | None, Entry]]:
     has_named_training = any(name and is_training_name(name) for name, _ in candidates)
     entries: list[tuple[str | None, Entry]] = []
     taken = set()
-    listed: dict[tuple[Path, bool], list[Path]] = {}
+    listed: dict[tuple[AnyPath, bool], list[AnyPath]] = {}
     for name, found in candidates:
         # all.csv beside train.csv and test.csv, or train.json beside train.csv, would repeat their rows.
         twin = (
@@ -247,7 +247,7 @@ def _survey(entries: list[tuple[str | None, Entry]], survey: Survey, path: str) 
     return survey
 
 
-def _bare_media(top: Path) -> Survey:
+def _bare_media(top: AnyPath) -> Survey:
     """The folder as it would be read if it had no manifests."""
     names = media_splits(Probe(top), Source(path=str(top), format="folder"))
     entry = {"path": top, "format": "folder"}
@@ -255,7 +255,7 @@ def _bare_media(top: Path) -> Survey:
     return _survey(list(entries), Survey(), str(top))
 
 
-def _with_text_nearby(survey: Survey, top: Path) -> Survey:
+def _with_text_nearby(survey: Survey, top: AnyPath) -> Survey:
     """A table of lengths or speakers also names media, and must not hide the transcripts that lie with it."""
     try:
         bare = _bare_media(top)
@@ -275,7 +275,7 @@ def _with_text_nearby(survey: Survey, top: Path) -> Survey:
     return survey
 
 
-def _warn_of_unlisted_splits(survey: Survey, top: Path) -> None:
+def _warn_of_unlisted_splits(survey: Survey, top: AnyPath) -> None:
     """Such as a test/ that has audio alone, beside a train/ that has a manifest."""
     places = [entry["path"] for entries in survey.splits.values() for entry in entries]
     folders = {file.rpartition("/")[0] + "/" for rows in survey.samples for file in _media_files(rows)}

@@ -1,10 +1,10 @@
 """One module per format. To add one, write a module with `recognises` and `read`, and name it in `LAYOUTS`."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from prep.core.plugins import Registry
+from prep.io.paths import AnyPath
 
 if TYPE_CHECKING:
     from prep.sources.discovery.probe import Probe
@@ -53,7 +53,7 @@ class Format(Protocol):
 
     def recognises(self, probe: "Probe") -> bool: ...
 
-    def read(self, path: Path, source: "Source") -> Iterator["Records"]: ...
+    def read(self, path: AnyPath, source: "Source") -> Iterator["Records"]: ...
 
 
 def _as_format(name: str, plugin: Any) -> Format:

@@ -3,9 +3,9 @@
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from prep.core.errors import PrepError
+from prep.io.paths import AnyPath
 from prep.sources.discovery.patterns import in_natural_order
 from prep.sources.discovery.probe import Probe
 from prep.sources.records import Records
@@ -17,7 +17,7 @@ SUFFIXES = (".parquet", ".arrow", ".feather")
 _DATASET, _DATASETS = "state.json", "dataset_dict.json"
 
 
-def _named_in(listing: Path, key: str) -> list[Path]:
+def _named_in(listing: AnyPath, key: str) -> list[AnyPath]:
     """What one of `save_to_disk`'s files lists, all of which lies beside it."""
     try:
         names = [entry if key == "splits" else entry["filename"] for entry in read_document(listing, None)[key]]
@@ -30,11 +30,11 @@ def _named_in(listing: Path, key: str) -> list[Path]:
     )
 
 
-def _saved_files(folder: Path) -> list[Path]:
+def _saved_files(folder: AnyPath) -> list[AnyPath]:
     return _named_in(folder / _DATASET, "_data_files")
 
 
-def splits(probe: Probe) -> dict[str, list[Path]]:
+def splits(probe: Probe) -> dict[str, list[AnyPath]]:
     folder = probe.path
     if _DATASETS in probe.entries:
         return {split.name: _saved_files(split) for split in _named_in(folder / _DATASETS, "splits")}
@@ -50,7 +50,7 @@ def recognises(probe: Probe) -> bool:
     return bool(splits(probe)) if probe.is_folder else os.path.splitext(probe.path.name)[1].lower() in SUFFIXES
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     from prep.sources.tabular.embedded import read_columnar
 
     for file in choose_split(splits(Probe(path)), source.split, path) if path.is_dir() else [path]:

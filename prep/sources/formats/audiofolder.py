@@ -1,10 +1,10 @@
 """A folder with one manifest in it, such as the metadata.csv of a Hugging Face audiofolder."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from prep.core.errors import PrepError
 from prep.io.outputs import is_output_file
+from prep.io.paths import AnyPath
 from prep.sources.discovery.manifests import is_keyed_table
 from prep.sources.discovery.probe import Probe
 from prep.sources.reading import manifests
@@ -16,7 +16,7 @@ _STEMS = ("metadata", "manifest")
 _SUFFIXES = ("csv", "tsv", "jsonl", "json", "parquet")
 
 
-def _listings(probe: Probe) -> list[Path]:
+def _listings(probe: Probe) -> list[AnyPath]:
     stems = {name.partition(".")[0].lower() for name in probe.entries}
     files = (find_file(probe.path, f"{stem}.{suffix}") for stem in _STEMS if stem in stems for suffix in _SUFFIXES)
     # A metadata.json is as often a description of the corpus.
@@ -29,7 +29,7 @@ def recognises(probe: Probe) -> bool:
     )
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     listings = _listings(Probe(path)) if path.is_dir() else [path]
     if len(listings) != 1:
         found = ", ".join(file.name for file in listings) or "none"

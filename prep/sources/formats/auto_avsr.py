@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep.io.paths import AnyPath
 from prep.sources.discovery.probe import Probe
 from prep.sources.records import MALFORMED, Records
 from prep.sources.spec import Source
@@ -22,7 +22,7 @@ def recognises(probe: Probe) -> bool:
     return any(_ROW.fullmatch(line.replace('"', "")) for line in probe.lines[:5]) and not probe.has_header
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     root = source.root or (path.parent.parent if path.parent.name == "labels" else path.parent)
     for records in read_delimited(path, source.model_copy(update={"header": _COLUMNS})):
         dataset, video, frames, tokens = (trimmed(records.fields[name]) for name in _COLUMNS)

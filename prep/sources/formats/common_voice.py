@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep.io.paths import AnyPath
 from prep.sources.discovery.probe import Probe
 from prep.sources.records import Records
 from prep.sources.roles import find_column, name_key
@@ -27,7 +27,7 @@ def _is_listing(probe: Probe) -> bool:
     return not probe.record and any({"clientid", "path", "sentence"} <= header for header in headers)
 
 
-def splits(probe: Probe) -> dict[str, Path]:
+def splits(probe: Probe) -> dict[str, AnyPath]:
     """validated.tsv holds the rows of the three official splits too, so it serves only where they are absent."""
     for names in (_OFFICIAL, ["validated"]) if probe.is_folder else ():
         files = {name: file for name in names if (file := find_file(probe.path, f"{name}.tsv"))}
@@ -40,7 +40,7 @@ def recognises(probe: Probe) -> bool:
     return bool(splits(probe)) if probe.is_folder else _is_listing(probe)
 
 
-def _with_lengths(batches: list[Records], file: Path) -> list[Records]:
+def _with_lengths(batches: list[Records], file: AnyPath) -> list[Records]:
     """All batches are looked up at once, because each look-up hashes the whole file again."""
     listed = list(read_delimited(file, Source(path=str(file), header=("clip", "length"))))
     timed = [part for part in batches if "path" in part.fields and not find_column("duration", part.fields)]
@@ -54,7 +54,7 @@ def _joined(batches: list[Records], name: str) -> pa.ChunkedArray:
     return pa.chunked_array([chunk for records in batches for chunk in records.fields[name].chunks], pa.string())
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     if path.is_dir():
         path = choose_split(splits(Probe(path, source.encoding)), source.split, path)
     batches, lengths = read_delimited(path, source, quoting_by_default=False), find_file(path.parent, _LENGTHS)

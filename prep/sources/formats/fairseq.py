@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from prep.core.addresses import without_secrets
 from prep.core.errors import PrepError
-from prep.io.paths import as_path
+from prep.io.paths import AnyPath, as_path
 from prep.sources.discovery.probe import Probe
 from prep.sources.paths import locate_one
 from prep.sources.records import MALFORMED, Records
@@ -33,16 +33,16 @@ def recognises(probe: Probe) -> bool:
     )
 
 
-def _label_file(listing: Path, suffix: str, folder: Path) -> Path | None:
+def _label_file(listing: AnyPath, suffix: str, folder: AnyPath) -> AnyPath | None:
     return find_file(folder, f"{Path(plain_name(listing)).stem}.{suffix}")
 
 
-def _label_lines(listing: Path, suffix: str, rows: int, source: Source) -> Column | None:
+def _label_lines(listing: AnyPath, suffix: str, rows: int, source: Source) -> Column | None:
     path = _label_file(listing, suffix, listing.parent)
     return path and _line_for_each_row(path, listing, rows, source)
 
 
-def _line_for_each_row(path: Path, listing: Path, rows: int, source: Source) -> Column:
+def _line_for_each_row(path: AnyPath, listing: AnyPath, rows: int, source: Source) -> Column:
     lines = pc.ascii_trim_whitespace(read_lines(path, source.encoding))
     # An empty line is an empty transcript, so only those past the last row may go.
     if len(lines) < rows or pc.sum(pc.binary_length(lines[rows:])).as_py():
@@ -53,7 +53,7 @@ def _line_for_each_row(path: Path, listing: Path, rows: int, source: Source) -> 
     return lines[:rows]
 
 
-def _unit_files(listing: Path, source: Source) -> Iterator[tuple[str, Path]]:
+def _unit_files(listing: AnyPath, source: Source) -> Iterator[tuple[str, AnyPath]]:
     """Each column of frame labels, with its file."""
     if not source.units and (beside := _label_file(listing, "km", listing.parent)):
         yield "units", beside
@@ -63,7 +63,7 @@ def _unit_files(listing: Path, source: Source) -> Iterator[tuple[str, Path]]:
         yield column, path
 
 
-def _units(path: Path, records: Records, source: Source) -> Column:
+def _units(path: AnyPath, records: Records, source: Source) -> Column:
     """Cluster numbers as written. Other symbols are numbered by their place in dict.km.txt."""
     lines, suffix = _line_for_each_row(path, records.file, len(records), source), Path(plain_name(path)).suffix
     symbols = pc.ascii_split_whitespace(pc.if_else(pc.equal(lines, ""), NO_TEXT, lines)).cast(
@@ -100,7 +100,7 @@ def _text(records: Records, source: Source) -> Column | None:
     return None
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     numbers, lines = filled_lines(path, source.encoding)
     if len(lines) < 2:
         return

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.core import columns
-from prep.io.paths import absolute
+from prep.io.paths import AnyPath, absolute
 from prep.sources.discovery.media_tree import media_in_tar
 from prep.sources.discovery.probe import Probe
 from prep.sources.records import Records
@@ -28,7 +27,7 @@ def _is_listing(probe: Probe) -> bool:
     return 2 * sum(bool(_LINE.fullmatch(line)) for line in probe.lines[:20]) > len(probe.lines[:20])
 
 
-def splits(probe: Probe) -> dict[str, Path]:
+def splits(probe: Probe) -> dict[str, AnyPath]:
     files = {name: find_file(probe.path, f"{name}.tsv") for name in ("train", "dev", "test") if probe.is_folder}
     return {name: file for name, file in files.items() if file and _is_listing(Probe(file, probe.encoding))}
 
@@ -37,21 +36,21 @@ def recognises(probe: Probe) -> bool:
     return bool(splits(probe)) if probe.is_folder else _is_listing(probe)
 
 
-def _language(folder: Path) -> str | None:
+def _language(folder: AnyPath) -> str | None:
     """`cmn-Hans-CN` for the folder `cmn_hans_cn`."""
     if not (locale := _LOCALE.fullmatch(folder.name)):
         return None
     return "-".join(filter(None, (locale[1], (locale[2] or "").title(), locale[3].upper())))
 
 
-def _attach_audio(tar: Path, records: Records) -> None:
+def _attach_audio(tar: AnyPath, records: Records) -> None:
     members = {name.rpartition("/")[2]: member for name, member in media_in_tar(tar).items()}
     found = pa.array(map(members.get, trimmed(records.fields["audio"]).to_pylist()), pa.string())
     records.details |= {columns.AUDIO_FILE: pa.repeat(str(tar), len(records)), columns.AUDIO_MEMBER: found}
     records.flag(found.is_null(), "missing", f"{tar.name} has no file of this name")
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     if path.is_dir():
         path = choose_split(splits(Probe(path, source.encoding)), source.split, path)
     folder, split = path.parent, path.name.partition(".")[0]

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.core.errors import PrepError
-from prep.io.paths import absolute, open_binary, relative
+from prep.io.paths import AnyPath, absolute, open_binary, relative
 from prep.sources.archives import TAR_FILE
 from prep.sources.discovery.keyed_text import ABOUT_CORPUS, KeyedText, is_list_name
 from prep.sources.discovery.known_corpora import add_known_columns
@@ -59,7 +58,7 @@ def recognises(probe: Probe) -> bool:
     return any(map(holds_bare_media, tars))
 
 
-def _head(path: Path) -> bytes:
+def _head(path: AnyPath) -> bytes:
     with open_binary(path) as file:
         return file.read(_COMPARED_BYTES)
 
@@ -220,7 +219,7 @@ def _add_text(records: Records, owners: list[Utterance], pairs: Pairs, way_up: s
     records.flag(lacking, "missing_transcript", lambda row: pairs.clashes.get(owners[row], cause))
 
 
-def _origin(media: Path, root: Path, files: list[str]) -> str:
+def _origin(media: AnyPath, root: AnyPath, files: list[str]) -> str:
     return (
         f"The transcripts of {media} come from {root / files[0]}{' and other files' if files[1:] else ''}. "
         "`columns: {text: null}` on the source reads none."
@@ -261,7 +260,7 @@ def _leave_out_manifests(tree: MediaTree) -> None:
         ]
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     if is_folder := path.is_dir():
         tree = scan(path)
         if not tree.media:

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pyarrow.compute as pc
 
 from prep.core.errors import PrepError, suggest
-from prep.io.paths import exists
+from prep.io.paths import AnyPath, exists
 from prep.sources.discovery.probe import Probe
 from prep.sources.records import MALFORMED, SKIPPED, Problem, Records, Row
 from prep.sources.spec import Source
@@ -24,7 +23,7 @@ _BLOCK_CHARACTERS = 1 << 18
 _SAMPLE = 20
 
 
-def _manifest_in(folder: Path) -> Path | None:
+def _manifest_in(folder: AnyPath) -> AnyPath | None:
     return next(filter(None, (find_file(folder, name) for name in _MANIFESTS)), None)
 
 
@@ -35,7 +34,7 @@ def recognises(probe: Probe) -> bool:
     return isinstance(audios, list) and bool(audios) and isinstance(audios[0], dict) and "segments" in audios[0]
 
 
-def _recordings(path: Path, encoding: str | None) -> Iterator[dict[str, Any]]:
+def _recordings(path: AnyPath, encoding: str | None) -> Iterator[dict[str, Any]]:
     import ijson
 
     parsed = ijson.sendable_list()
@@ -99,7 +98,7 @@ def _row(number: int, recording: dict[str, Any], segment: dict[str, Any]) -> Row
     return Row(number, fields)
 
 
-def _records(path: Path, rows: list[Row], lang: str | None) -> Records:
+def _records(path: AnyPath, rows: list[Row], lang: str | None) -> Records:
     records = Records.of(path, rows, root=path.parent, tags={"lang": lang} if lang else {})
     fields = records.fields
     for name in ("speaker", "source", "confidence"):
@@ -124,7 +123,7 @@ def _language(probe: Probe) -> str | None:
     )
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     if path.is_dir():
         path = _manifest_in(path) or path / _MANIFESTS[0]
     lang = _language(Probe(path, source.encoding))

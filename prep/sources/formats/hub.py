@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from prep.core.errors import PrepError
+from prep.io.paths import AnyPath
 from prep.sources.discovery.probe import Probe
 from prep.sources.records import Records
 from prep.sources.spec import HUB, Source
@@ -35,7 +36,7 @@ def split_names(source: Source) -> list[str]:
         return datasets.get_dataset_split_names(name, source.subset, revision=source.revision)
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     import datasets
 
     from prep.sources.tabular.embedded import read_columnar

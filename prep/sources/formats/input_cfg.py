@@ -1,11 +1,11 @@
 """NeMo's input_cfg YAML, alone or in a training config."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import pyarrow as pa
 
 from prep.core import columns
+from prep.io.paths import AnyPath
 from prep.sources.discovery.probe import Probe
 from prep.sources.reading import manifests
 from prep.sources.records import Records
@@ -33,7 +33,7 @@ def _leaf_records(parts: list[Source], outer: Source) -> Iterator[Records]:
                 yield records
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     from prep.sources.input_cfg import read_input_cfg
 
     for weight, parts in [(leaf.weight, leaf.sources()) for leaf in read_input_cfg(path, source.split)]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +12,7 @@ from prep.core import columns
 from prep.core.distinct import are_distinct
 from prep.core.errors import PrepError
 from prep.io.members import command_output, wave_at
+from prep.io.paths import AnyPath
 from prep.sources.commands import plain_read, refusal
 from prep.sources.discovery.probe import Probe
 from prep.sources.records import MALFORMED, Problem, Records
@@ -34,13 +34,13 @@ def recognises(probe: Probe) -> bool:
 class _Keyed:
     """A file whose lines start with a key."""
 
-    path: Path
+    path: AnyPath
     lines: np.ndarray
     keys: Column
     values: list[Column]
 
     @classmethod
-    def read(cls, path: Path | None, encoding: str | None, values: int = 1) -> "_Keyed | None":
+    def read(cls, path: AnyPath | None, encoding: str | None, values: int = 1) -> "_Keyed | None":
         if path is None:
             return None
         numbers, lines = filled_lines(path, encoding)
@@ -122,7 +122,7 @@ def _utterances(scp: _Keyed, segments: _Keyed | None, source: Source) -> Records
     return records
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     folder = path if path.is_dir() else path.parent
 
     def load(name: str, values: int = 1) -> _Keyed | None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 
 from prep.core.errors import PrepError
+from prep.io.paths import AnyPath
 from prep.sources import cuts
 from prep.sources.cuts import Json
 from prep.sources.discovery.probe import Probe
@@ -30,12 +30,12 @@ def kind_of(probe: Probe) -> str | None:
     return RECORDINGS if {"sources", "sampling_rate"} <= keys else None
 
 
-def _manifests_in(folder: Path, kind: str, encoding: str | None) -> list[Path]:
+def _manifests_in(folder: AnyPath, kind: str, encoding: str | None) -> list[AnyPath]:
     files = [folder / name for name in Probe(folder).entries if kind in name]
     return [path for path in files if path.is_file() and kind_of(Probe(path, encoding)) == kind]
 
 
-def splits(probe: Probe) -> dict[str, list[Path]]:
+def splits(probe: Probe) -> dict[str, list[AnyPath]]:
     for kind in (CUTS, SUPERVISIONS, RECORDINGS) if probe.is_folder else ():
         if files := _manifests_in(probe.path, kind, probe.encoding):
             return group_by_split(probe.path, files)
@@ -46,13 +46,13 @@ def recognises(probe: Probe) -> bool:
     return bool(splits(probe) if probe.is_folder else kind_of(probe))
 
 
-def _partner(path: Path, own: str, other: str) -> Path | None:
+def _partner(path: AnyPath, own: str, other: str) -> AnyPath | None:
     """Lhotse's recipes name the two files alike."""
     named = path.with_name(path.name.replace(own, other))
     return named if own in path.name and named.is_file() else None
 
 
-def _recordings_for(path: Path, source: Source) -> Path | None:
+def _recordings_for(path: AnyPath, source: Source) -> AnyPath | None:
     if named := source.recordings or _partner(path, SUPERVISIONS, RECORDINGS):
         return named
     near = _manifests_in(path.parent, RECORDINGS, source.encoding)
@@ -92,7 +92,7 @@ def _add_problems(problems: dict[int, Problem], records: Records) -> None:
     records.fields.setdefault("audio", pa.nulls(len(records)))
 
 
-def read_cuts(path: Path, source: Source, as_cut: Callable[[Json], Json] = lambda cut: cut) -> Iterator[Records]:
+def read_cuts(path: AnyPath, source: Source, as_cut: Callable[[Json], Json] = lambda cut: cut) -> Iterator[Records]:
     root = source.root
     for lines in json_rows(path, source.encoding):
         rows: list[Row] = []
@@ -114,7 +114,7 @@ def read_cuts(path: Path, source: Source, as_cut: Callable[[Json], Json] = lambd
         yield Records.of(path, rows, roles=cuts.ROLES, root=root, find_media=partial(_add_problems, without_audio))
 
 
-def _read_file(path: Path, source: Source) -> Iterator[Records]:
+def _read_file(path: AnyPath, source: Source) -> Iterator[Records]:
     kind = kind_of(Probe(path, source.encoding))
     if kind == RECORDINGS and (supervisions := _partner(path, RECORDINGS, SUPERVISIONS)):
         path, kind, source = supervisions, SUPERVISIONS, source.model_copy(update={"recordings": path})
@@ -132,6 +132,6 @@ def _read_file(path: Path, source: Source) -> Iterator[Records]:
         yield records
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     for file in choose_split(splits(Probe(path, source.encoding)), source.split, path) if path.is_dir() else [path]:
         yield from _read_file(file, source)

@@ -1,11 +1,10 @@
 """LibriSpeech: speaker/chapter/speaker-chapter.trans.txt, with each line's audio beside it."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from prep.core import columns
 from prep.core.errors import PrepError
-from prep.io.paths import Url, names_in
+from prep.io.paths import AnyPath, Url, below, names_in
 from prep.io.remote.client import concurrently
 from prep.sources.discovery.probe import Probe
 from prep.sources.paths import AUDIO_SUFFIXES
@@ -17,13 +16,13 @@ from prep.sources.tabular.text_files import read_text
 SUFFIX = ".trans.txt"
 
 
-def _pattern(folder: Path) -> str | None:
+def _pattern(folder: AnyPath) -> str | None:
     """A chapter's, a speaker's or a subset's folder has its transcripts at one depth."""
     patterns = (f"{'*/' * depth}[!.]*{SUFFIX}" for depth in range(3))
     return next((pattern for pattern in patterns if next(folder.glob(pattern), None)), None)
 
 
-def _subsets(folder: Path) -> dict[str, Path]:
+def _subsets(folder: AnyPath) -> dict[str, AnyPath]:
     subsets = Probe(folder).subfolders
     return {path.name: path for path in subsets if next(path.glob(f"[0-9]*/[0-9]*/*{SUFFIX}"), None)}
 
@@ -37,13 +36,13 @@ def recognises(probe: Probe) -> bool:
     return bool(_subsets(probe.path))
 
 
-def splits(probe: Probe) -> dict[str, Path]:
+def splits(probe: Probe) -> dict[str, AnyPath]:
     return _subsets(probe.path) if probe.is_folder else {}
 
 
-def _chapter(file: Path, root: Path, encoding: str | None) -> Iterator[Row]:
+def _chapter(file: AnyPath, root: AnyPath, encoding: str | None) -> Iterator[Row]:
     present = set(names_in(file.parent))
-    folder = file.parent.relative_to(root).as_posix()
+    folder = below(file.parent, root).as_posix()
     for number, line in enumerate(read_text(file, encoding).split("\n"), 1):
         if words := line.split(maxsplit=1):
             name = words[0]
@@ -59,7 +58,7 @@ def _chapter(file: Path, root: Path, encoding: str | None) -> Iterator[Row]:
             yield Row(number, fields, {columns.SOURCE_FILE: str(file)})
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     root, files = path.parent, [path]
     if path.is_dir():
         subsets = _subsets(path)

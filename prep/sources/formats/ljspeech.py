@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from prep.core.errors import PrepError
+from prep.io.paths import AnyPath
 from prep.sources.discovery.known_corpora import add_known_columns
 from prep.sources.discovery.listed_media import MediaFinder
 from prep.sources.discovery.media_tree import MEDIA
@@ -59,7 +59,7 @@ def stands_alone(probe: Probe) -> bool:
     return bool(files) or probe.name.startswith("metadata") or any((probe.path.parent / at).exists() for at in places)
 
 
-def splits(probe: Probe) -> dict[str, Path]:
+def splits(probe: Probe) -> dict[str, AnyPath]:
     """For `prep init`: the lists that divide the rows of a folder's metadata.csv."""
     folders = [probe.path, probe.path / "filelists"] if probe.is_folder else []
     files = (
@@ -80,7 +80,7 @@ def _is_table(probe: Probe, source: Source) -> bool:
     return any(name_key(name) in keys for name in source.columns.values() if name)
 
 
-def _chosen_layout(path: Path, source: Source) -> Layout | None:
+def _chosen_layout(path: AnyPath, source: Source) -> Layout | None:
     probe = Probe(path, source.encoding)
     layout = _layout(probe, source)
     if source.header:
@@ -101,7 +101,7 @@ def _chosen_layout(path: Path, source: Source) -> Layout | None:
     return layout
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     if path.is_dir() and source.split:
         path = choose_split(splits(Probe(path, source.encoding)), source.split, path)
     elif path.is_dir():

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 from functools import cache, partial
-from pathlib import Path
 
 import pyarrow as pa
 
 from prep.core import columns
 from prep.core.errors import PrepError
+from prep.io.paths import AnyPath
 from prep.sources.archives import TAR_FILE, tar_entries
 from prep.sources.discovery.patterns import in_natural_order, matching_paths
 from prep.sources.discovery.probe import Probe
@@ -22,7 +22,7 @@ MANIFEST = "tarred_audio_manifest.json"
 SHARDED = "sharded_manifests"
 
 
-def _tars_near(manifest: Path) -> list[Path]:
+def _tars_near(manifest: AnyPath) -> list[AnyPath]:
     folder = manifest.parent.parent if manifest.parent.name == SHARDED else manifest.parent
     return in_natural_order([path for path in folder.glob("audio_*") if TAR_FILE.search(path.name)])
 
@@ -36,23 +36,23 @@ def recognises(probe: Probe) -> bool:
     )
 
 
-def _number(path: Path) -> str | None:
+def _number(path: AnyPath) -> str | None:
     found = re.search(r"([0-9]+)\.[^0-9]", path.name)
     return str(int(found[1])) if found else None
 
 
 class _Shards:
-    def __init__(self, manifest: Path, source: Source) -> None:
+    def __init__(self, manifest: AnyPath, source: Source) -> None:
         self.manifest, self.source = manifest, source
         self.members = cache(lambda tar: {entry.name: entry.member for entry in tar_entries(tar)})
         self.tars = cache(self._find_tars)
 
-    def _find_tars(self) -> dict[str | None, list[Path]]:
+    def _find_tars(self) -> dict[str | None, list[AnyPath]]:
         """By shard number, and all of them under None."""
         tars = [path for pattern in self.source.tars for path in matching_paths(pattern)] or _tars_near(self.manifest)
         if not tars:
             raise PrepError(f"{self.manifest}: found no audio_N.tar beside it. Name them with `tars:` on the source.")
-        by_number: dict[str | None, list[Path]] = {None: tars}
+        by_number: dict[str | None, list[AnyPath]] = {None: tars}
         for tar in tars:
             by_number.setdefault(_number(tar) or "", []).append(tar)
         return by_number
@@ -81,7 +81,7 @@ class _Shards:
             records.details[name] = pa.array([place and place[side] for place in places], pa.string())
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     files = [path]
     if path.is_dir():
         files = [whole] if (whole := find_file(path, MANIFEST)) else matching_paths(path / SHARDED / "manifest_*")

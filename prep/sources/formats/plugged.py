@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from prep.core.errors import PrepError, Unreadable
 from prep.core.plugins import PluginError
+from prep.io.paths import AnyPath
 from prep.sources.records import Problem, Records, Row
 
 if TYPE_CHECKING:
@@ -40,12 +41,12 @@ class PluggedFormat:
             self._has_warned = True
             return False
 
-    def read(self, path: Path, source: "Source") -> Iterator[Records]:
+    def read(self, path: AnyPath, source: "Source") -> Iterator[Records]:
         rows, root = self._rows(path), path if path.is_dir() else None
         while batch := list(islice(rows, _BATCH_ROWS)):
             yield Records.of(path, batch, root=root)
 
-    def _rows(self, path: Path) -> Iterator[Row]:
+    def _rows(self, path: AnyPath) -> Iterator[Row]:
         number = 0
         try:
             for number, row in enumerate(self._plugin.read(path), 1):

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping
 from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 
 from prep.core import columns
 from prep.core.errors import PrepError
+from prep.io.paths import AnyPath
 from prep.sources import cuts
 from prep.sources.archives import tar_entries
 from prep.sources.discovery.probe import Probe
@@ -25,7 +25,7 @@ def recognises(probe: Probe) -> bool:
     return any(map(_SHARD.fullmatch, probe.entries if probe.is_folder else [probe.path.name]))
 
 
-def _attach_audio(tar: Path, cut_ids: Mapping[int, str], records: Records) -> None:
+def _attach_audio(tar: AnyPath, cut_ids: Mapping[int, str], records: Records) -> None:
     """`cut_ids` is by line."""
     entries = {
         entry.name.rpartition(".")[0]: entry for entry in tar_entries(tar) if not entry.name.endswith(_NOT_AUDIO)
@@ -37,16 +37,17 @@ def _attach_audio(tar: Path, cut_ids: Mapping[int, str], records: Records) -> No
     records.flag(records.fields["audio"].is_null(), "missing", f"{tar.name} has no audio for this cut")
 
 
-def _custom_fields(shard: Path, number: str, source: Source) -> dict[str, cuts.Json]:
+def _custom_fields(shard: AnyPath, number: str, source: Source) -> dict[str, cuts.Json]:
     """Fields that were added later lie in files of their own."""
     by_cut: dict[str, cuts.Json] = {}
-    for file in sorted(set(shard.parent.glob(f"*.{number}.jsonl*")) - {shard}):
+    files: set[AnyPath] = set(shard.parent.glob(f"*.{number}.jsonl*"))
+    for file in sorted(files - {shard}):
         for row in (row for rows in json_rows(file, source.encoding) for row in rows):
             by_cut.setdefault(str(row.fields.pop("cut_id", "")), {}).update(row.fields)
     return by_cut
 
 
-def _read_shard(shard: Path, source: Source) -> Iterator[Records]:
+def _read_shard(shard: AnyPath, source: Source) -> Iterator[Records]:
     number = match[1] if (match := _SHARD.fullmatch(shard.name)) else ""
     tar = shard.with_name(f"recording.{number}.tar")
     if not tar.exists() and all(audio["type"] != "shar" for audio in cuts.audio_sources(Probe(shard).record)):
@@ -72,7 +73,7 @@ def _read_shard(shard: Path, source: Source) -> Iterator[Records]:
     yield Records.of(shard, rows, roles=cuts.ROLES, root=shard.parent, find_media=attach)
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     shards = [path / name for name in Probe(path).entries if _SHARD.fullmatch(name)] if path.is_dir() else [path]
     if not shards:
         raise PrepError(f"{path}: a Shar folder has files such as cuts.000000.jsonl.gz, and this one has none.")

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from prep.core.errors import PrepError
+from prep.io.paths import AnyPath
 from prep.sources.discovery.probe import Probe
 from prep.sources.records import MALFORMED, Problem, Records, Row
 from prep.sources.roles import USUAL_KEYS, name_key
@@ -29,7 +29,7 @@ class _Object(dict[str, Any]):
         self.pairs = pairs if len(pairs) > len(self) else None
 
 
-def _row(number: int, name: str, value: Any, path: Path, source: Source) -> Row:
+def _row(number: int, name: str, value: Any, path: AnyPath, source: Source) -> Row:
     if not isinstance(value, dict):
         return Row(number, {"id": name}, problem=Problem(MALFORMED, "the entry is not a JSON object"))
     fields = {**value, "id": name}
@@ -46,7 +46,7 @@ def _row(number: int, name: str, value: Any, path: Path, source: Source) -> Row:
     return Row(number, fields)
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     try:
         document = json.loads(read_whole(path, source.encoding), object_pairs_hook=_Object)
     except json.JSONDecodeError as error:

@@ -1,8 +1,8 @@
 """CSV, TSV, spreadsheets, JSON Lines (NeMo's manifests among them) and JSON arrays."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
+from prep.io.paths import AnyPath
 from prep.sources.discovery.probe import Probe
 from prep.sources.paths import SPREADSHEETS
 from prep.sources.records import Records
@@ -25,7 +25,7 @@ def splits(probe: Probe) -> list[str]:
     return sheets if len(sheets) > 1 else []
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     probe = Probe(path, source.encoding)
     if probe.suffix in SPREADSHEETS:
         yield from read_workbook(path, source)

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
 
+from prep.core.decoding import decode
+from prep.io.paths import AnyPath
 from prep.sources.archives import TAR_FILE, Entry, tar_entries
 from prep.sources.discovery.media_tree import MEDIA, has_transcripts_near, holds_bare_media
 from prep.sources.discovery.patterns import in_natural_order
@@ -17,14 +18,13 @@ from prep.sources.records import ALREADY_CUT, MALFORMED, MEDIA_DETAILS, Problem,
 from prep.sources.roles import assign_roles, name_key
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split, group_by_split, split_of_folder
-from prep.sources.tabular.text_files import decode
 from prep.sources.transcripts import parse_transcript
 
 _TEXT_MEMBER = r"(?i)\.(json|txt|text|transcript|wrd|lab|cls|spk|speaker|lang)$"
 _TRANSCRIPTS = ("txt", "lab", "normalized.txt", "wav.txt", "flac.txt", "mp3.txt")
 
 
-def _shards(probe: Probe) -> dict[str, list[Path]]:
+def _shards(probe: Probe) -> dict[str, list[AnyPath]]:
     tars = [probe.path / name for name in probe.entries if TAR_FILE.search(name)]
     return group_by_split(probe.path, in_natural_order(tars))
 
@@ -69,7 +69,7 @@ def _by_whole_name(key: str, entries: list[Entry], source: Source) -> dict[str, 
     return {key: entries} if are_kinds and not has_own_text else samples
 
 
-def _samples(tar: Path, source: Source) -> list[tuple[str, list[Entry]]]:
+def _samples(tar: AnyPath, source: Source) -> list[tuple[str, list[Entry]]]:
     """`tar` packs a folder's files in any order, so those of one name belong together wherever they stand."""
     groups: list[tuple[str, list[Entry]]] = []
     latest: dict[str, tuple[list[Entry], set[str]]] = {}
@@ -96,7 +96,7 @@ def _choose_text(fields: dict[str, Any], own: dict[str, str], source: Source) ->
             own["txt"] = other
 
 
-def _read_sample(number: int, key: str, entries: Iterable[Entry], tar: Path, source: Source) -> Row:
+def _read_sample(number: int, key: str, entries: Iterable[Entry], tar: AnyPath, source: Source) -> Row:
     row = Row(number, {})
     own = {}
     for entry in entries:
@@ -125,7 +125,7 @@ def _read_sample(number: int, key: str, entries: Iterable[Entry], tar: Path, sou
     return row
 
 
-def _refuse_unused_text(tar: Path, samples: list[tuple[str, list[Entry]]], rows: list[Row]) -> None:
+def _refuse_unused_text(tar: AnyPath, samples: list[tuple[str, list[Entry]]], rows: list[Row]) -> None:
     """The archive that a corpus is downloaded as has its transcripts apart from its audio."""
     if any(row.details and assign_roles(row.fields, {}).keys() & {"text"} for row in rows):
         return
@@ -152,7 +152,7 @@ def _mark_splits(keys: list[str], rows: list[Row]) -> None:
             row.fields.setdefault("split", splits[folder])
 
 
-def read(path: Path, source: Source) -> Iterator[Records]:
+def read(path: AnyPath, source: Source) -> Iterator[Records]:
     for tar in choose_split(_shards(Probe(path)), source.split, path) if path.is_dir() else [path]:
         samples = _samples(tar, source)
         rows = [_read_sample(number, *sample, tar, source) for number, sample in enumerate(samples, 1)]

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from prep.core.errors import PrepError
+from prep.io.paths import AnyPath
 from prep.sources.limits import check_width
 from prep.sources.paths import MEDIA_FILE
 from prep.sources.records import MALFORMED, Problem, Records, Row
@@ -28,7 +28,7 @@ CELL_LINES = 100
 _SAMPLED_LINES = 200
 
 
-def column_names(path: Path, line: int, cells: list[str]) -> list[str]:
+def column_names(path: AnyPath, line: int, cells: list[str]) -> list[str]:
     """In lower case with underscores, so that how a header was typed does not count."""
     check_width(path, line, len(cells))
     names = [re.sub(r"\s+", "_", cell.strip().lower()) or f"#{number}" for number, cell in enumerate(cells, 1)]
@@ -103,7 +103,7 @@ class _Irregular:
         return row, taken
 
 
-def as_records(path: Path, table: pa.Table, numbers: np.ndarray, others: list[Row], delimiter: str) -> Records:
+def as_records(path: AnyPath, table: pa.Table, numbers: np.ndarray, others: list[Row], delimiter: str) -> Records:
     if others:
         numbers = np.concatenate([numbers, [row.line for row in others]])
         table = pa.concat_tables([table, pa.Table.from_pylist([row.fields for row in others], table.schema)])
@@ -120,7 +120,7 @@ def as_records(path: Path, table: pa.Table, numbers: np.ndarray, others: list[Ro
 
 @dataclass(frozen=True)
 class _Table:
-    path: Path
+    path: AnyPath
     header: str
     names: list[str]
     dialect: Dialect
@@ -163,7 +163,7 @@ def _usual_cells(lines: pa.ChunkedArray, dialect: Dialect) -> int:
     return counts[len(counts) // 10] if counts else 0
 
 
-def read_delimited(path: Path, source: Source, quoting_by_default: bool = True) -> Iterator[Records]:
+def read_delimited(path: AnyPath, source: Source, quoting_by_default: bool = True) -> Iterator[Records]:
     blocks = read_blocks(path, source.encoding)
     if (first := next(blocks, None)) is None:
         return

@@ -1,13 +1,13 @@
 """How one delimited file is written: where its header is, what separates cells, and what a quote means."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import pyarrow.compute as pc
 
 from prep.core.addresses import without_secrets
 from prep.core.errors import PrepError
 from prep.io.csv_dialect import DELIMITERS, Dialect
+from prep.io.paths import AnyPath
 from prep.sources.roles import USUAL_KEYS, name_key
 from prep.sources.spec import Source
 from prep.sources.tabular.text_files import Block
@@ -17,7 +17,7 @@ TITLE_LINES = 50
 HEADER_CHARACTERS = 10_000
 
 
-def find_header(path: Path, head: Sequence[str], source: Source) -> tuple[int, str]:
+def find_header(path: AnyPath, head: Sequence[str], source: Source) -> tuple[int, str]:
     """The position and delimiter of the line that names the most columns that we know."""
     dialects = {mark: Dialect(mark) for mark in source.delimiter or DELIMITERS}
     head = [line[:HEADER_CHARACTERS] for line in head]

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +14,7 @@ from prep.core.arrow_start import allow_nanoseconds
 from prep.core.errors import PrepError, Unreadable
 from prep.io.cells import is_parquet, open_arrow, open_parquet
 from prep.io.members import read_member, table_cell
+from prep.io.paths import AnyPath
 from prep.sources.discovery.manifests import refuse_version
 from prep.sources.paths import locate_one
 from prep.sources.records import ALREADY_CUT, MEDIA_DETAILS, Records
@@ -45,7 +45,7 @@ def _is_array(kind: pa.DataType) -> bool:
 class _File:
     """Reads the light columns alone."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: AnyPath) -> None:
         self.parquet = open_parquet(str(path)) if is_parquet(str(path)) else None
         if self.parquet:
             self.schema, self.rows = self.parquet.schema_arrow, self.parquet.metadata.num_rows
@@ -133,7 +133,7 @@ def _embed(file: _File, name: str, role: str, roles: dict[str, str], records: Re
         records.roles = ALREADY_CUT
 
 
-def _read(path: Path, source: Source) -> Records:
+def _read(path: AnyPath, source: Source) -> Records:
     file = _File(path)
     allow_nanoseconds(file.schema)
     if any({"pack", "encoding", "shape"} <= set(_children(field.type)) for field in file.schema):
@@ -154,7 +154,7 @@ def _read(path: Path, source: Source) -> Records:
     return records
 
 
-def read_columnar(path: Path, source: Source) -> Records:
+def read_columnar(path: AnyPath, source: Source) -> Records:
     try:
         return _read(path, source)
     except pa.ArrowException as error:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import pyarrow.json
 from pydantic_core import from_json
 
 from prep.core.errors import PrepError
+from prep.io.paths import AnyPath
 from prep.sources.discovery.probe import Probe
 from prep.sources.records import MALFORMED, Problem, Records, Row, notation_of
 from prep.sources.tabular.column_types import Notation
@@ -23,7 +23,7 @@ _ARROW_KEYS = 200
 _SAMPLE_LINES = 16
 
 
-def read_document(path: Path, encoding: str | None) -> Any:
+def read_document(path: AnyPath, encoding: str | None) -> Any:
     try:
         return from_json(read_whole(path, encoding))
     except ValueError as error:
@@ -52,7 +52,7 @@ def _is_document(probe: Probe) -> bool:
     return bool(probe.lines) and (probe.lines[0].lstrip().startswith("[") or probe.lines[0].strip() == "{")
 
 
-def json_rows(path: Path, encoding: str | None) -> Iterator[Iterator[Row]]:
+def json_rows(path: AnyPath, encoding: str | None) -> Iterator[Iterator[Row]]:
     """The objects of a JSON array or of JSON Lines, some at a time."""
     if _is_document(Probe(path, encoding)):
         document = read_document(path, encoding)
@@ -91,7 +91,7 @@ def _notations(table: pa.Table, line: Callable[[int], str]) -> Iterator[tuple[st
             yield name, notation_of(from_json(line(row))[name] for row in whole)
 
 
-def _parse_block(path: Path, block: Block) -> Records:
+def _parse_block(path: AnyPath, block: Block) -> Records:
     """Arrow parses a block whose lines are one object each, of agreeing types. Python parses any other."""
     lines = block.lines()
     objects = np.flatnonzero(pc.starts_with(lines, "{").to_numpy(zero_copy_only=False))
@@ -106,7 +106,7 @@ def _parse_block(path: Path, block: Block) -> Records:
     return Records.of(path, list(_parse_lines(block)))
 
 
-def read_json_records(path: Path, encoding: str | None) -> Iterator[Records]:
+def read_json_records(path: AnyPath, encoding: str | None) -> Iterator[Records]:
     if _is_document(Probe(path, encoding)):
         return (Records.of(path, list(rows)) for rows in json_rows(path, encoding))
     return (_parse_block(path, block) for block in read_blocks(path, encoding))

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
 
 from prep.core.errors import PrepError
+from prep.io.paths import AnyPath
 from prep.sources.paths import MEDIA_FILE
 from prep.sources.records import MALFORMED, Records
 from prep.sources.spec import Source
@@ -184,7 +184,7 @@ class UnclearColumns(PrepError):
     """A list of transcripts whose data does not tell which column is which."""
 
 
-def refuse_doubt(path: Path, layout: Layout) -> None:
+def refuse_doubt(path: AnyPath, layout: Layout) -> None:
     naming = layout.naming
     if naming.doubt and layout.has_header:
         raise UnclearColumns(
@@ -199,7 +199,7 @@ def refuse_doubt(path: Path, layout: Layout) -> None:
         )
 
 
-def _read_matching(path: Path, pattern: str, encoding: str | None) -> Records:
+def _read_matching(path: AnyPath, pattern: str, encoding: str | None) -> Records:
     numbers, lines = filled_lines(path, encoding)
     # Python's \s, by which the pattern was chosen, takes in the spaces of other scripts.
     parts = pc.extract_regex(lines, pattern.replace(r"\s+", r"[\s\p{Z}]+").replace(r"[^\s", r"[^\s\p{Z}"))
@@ -208,7 +208,7 @@ def _read_matching(path: Path, pattern: str, encoding: str | None) -> Records:
     return records
 
 
-def _without_comments(records: Records, path: Path, encoding: str | None) -> None:
+def _without_comments(records: Records, path: AnyPath, encoding: str | None) -> None:
     """A comment has too few cells or none that fit, so only a list with such rows is looked at again."""
     if (
         records.problems
@@ -226,7 +226,7 @@ def _language_codes(written: Column) -> Column:
     return codes
 
 
-def read_list(path: Path, layout: Layout, source: Source) -> Iterator[Records]:
+def read_list(path: AnyPath, layout: Layout, source: Source) -> Iterator[Records]:
     """The list's rows, under the layout's names."""
     names = layout.naming.names
     if layout.pattern:

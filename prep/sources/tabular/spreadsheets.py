@@ -4,14 +4,13 @@ import datetime
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from prep.core.errors import PrepError, suggest
-from prep.io.paths import open_binary
+from prep.io.paths import AnyPath, open_binary
 from prep.sources import limits
 from prep.sources.records import Records
 from prep.sources.roles import assign_roles
@@ -25,7 +24,7 @@ _SAMPLED_ROWS = 200
 
 
 @contextmanager
-def _workbook(path: Path) -> Iterator[Any]:
+def _workbook(path: AnyPath) -> Iterator[Any]:
     from python_calamine import CalamineError, CalamineWorkbook, PasswordError
 
     try:
@@ -62,7 +61,7 @@ def _text(cell: Any) -> str:
     return _clock(cell.total_seconds()) if isinstance(cell, datetime.timedelta) else str(cell)
 
 
-def _header(path: Path, sheet: Any, source: Source) -> tuple[int, list[str]]:
+def _header(path: AnyPath, sheet: Any, source: Source) -> tuple[int, list[str]]:
     """The position of the header, which is -1 where the source gives one, and the names of the columns."""
     if source.header:
         spare = [""] * (sheet.width - len(source.header))
@@ -74,7 +73,7 @@ def _header(path: Path, sheet: Any, source: Source) -> tuple[int, list[str]]:
     return position, column_names(path, top + position + 1, rows[position])
 
 
-def _manifests(path: Path, book: Any, source: Source) -> list[str]:
+def _manifests(path: AnyPath, book: Any, source: Source) -> list[str]:
     """The visible sheets that name media, or else those that have a header, or else the first that has anything."""
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
@@ -92,12 +91,12 @@ def _manifests(path: Path, book: Any, source: Source) -> list[str]:
     return best if any(ranks.values()) else best[:1]
 
 
-def manifest_sheets(path: Path) -> list[str]:
+def manifest_sheets(path: AnyPath) -> list[str]:
     with _workbook(path) as book:
         return _manifests(path, book, Source(path=str(path)))
 
 
-def _choose(path: Path, book: Any, source: Source) -> str | None:
+def _choose(path: AnyPath, book: Any, source: Source) -> str | None:
     if wanted := source.sheet or source.split:
         if wanted not in book.sheet_names:
             raise PrepError(f"{path}: there is no sheet '{wanted}'. {suggest(wanted, book.sheet_names)}")
@@ -133,7 +132,7 @@ def _cells(sheet: Any) -> list[list[Any]]:
     return rows
 
 
-def read_workbook(path: Path, source: Source) -> Iterator[Records]:
+def read_workbook(path: AnyPath, source: Source) -> Iterator[Records]:
     with _workbook(path) as book:
         if (name := _choose(path, book, source)) is None:
             return

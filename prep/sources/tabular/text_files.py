@@ -6,7 +6,6 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.core.addresses import is_url
-from prep.core.decoding import decode as decode
 from prep.core.decoding import decode_chunks
 from prep.core.errors import PrepError
-from prep.io.paths import Url, open_binary
+from prep.io.paths import AnyPath, Url, open_binary
 from prep.io.remote import objects
 from prep.sources import limits
 
@@ -40,12 +38,12 @@ class Block(NamedTuple):
         return pa.StringArray.from_buffers(len(self.breaks), pa.py_buffer(offsets), pa.py_buffer(self.data))
 
 
-def plain_name(path: Path) -> str:
+def plain_name(path: AnyPath) -> str:
     """The file's name without a suffix of compression."""
     return path.stem if path.suffix in COMPRESSED else path.name
 
 
-def find_file(folder: Path, name: str) -> Path | None:
+def find_file(folder: AnyPath, name: str) -> AnyPath | None:
     """The file of this name, compressed or not."""
     return next((path for suffix in ("", *COMPRESSED) if (path := folder / (name + suffix)).is_file()), None)
 
@@ -66,7 +64,7 @@ def read_small(file: str) -> bytes:
         return stream.readall()
 
 
-def _open(path: Path) -> Any:
+def _open(path: AnyPath) -> Any:
     if not isinstance(path, Url):
         return lzma.open(path) if path.suffix == ".xz" else pa.input_stream(str(path))
     is_small = objects.stat(str(path)).size <= _ONE_REQUEST_BYTES
@@ -97,7 +95,7 @@ def _regroup(pieces: Iterable[str], size: int) -> Iterator[tuple[str, bool]]:
 
 
 def read_blocks(
-    path: Path, encoding: str | None, size: int = BLOCK_CHARACTERS, any_length: bool = False
+    path: AnyPath, encoding: str | None, size: int = BLOCK_CHARACTERS, any_length: bool = False
 ) -> Iterator[Block]:
     """With `any_length` a long line is not refused, and the blocks may end inside one."""
     line, text, total = 1, "", 0
@@ -129,11 +127,11 @@ def read_blocks(
         raise PrepError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
 
-def read_text(path: Path, encoding: str | None) -> str:
+def read_text(path: AnyPath, encoding: str | None) -> str:
     return b"".join(block.data for block in read_blocks(path, encoding)).decode()
 
 
-def read_whole(path: Path, encoding: str | None) -> str:
+def read_whole(path: AnyPath, encoding: str | None) -> str:
     """A document, whose lines mean nothing."""
     parts, size = [], 0
     for block in read_blocks(path, encoding, any_length=True):
@@ -146,12 +144,12 @@ def read_whole(path: Path, encoding: str | None) -> str:
     return b"".join(parts).decode()
 
 
-def read_lines(path: Path, encoding: str | None) -> pa.ChunkedArray:
+def read_lines(path: AnyPath, encoding: str | None) -> pa.ChunkedArray:
     """Every line, with its line end."""
     return pa.chunked_array([block.lines() for block in read_blocks(path, encoding)], pa.string())
 
 
-def filled_lines(path: Path, encoding: str | None) -> tuple[np.ndarray, pa.ChunkedArray]:
+def filled_lines(path: AnyPath, encoding: str | None) -> tuple[np.ndarray, pa.ChunkedArray]:
     """The numbers and the trimmed text of the lines that are not blank."""
     lines = pc.ascii_trim_whitespace(read_lines(path, encoding))
     filled = pc.binary_length(lines).to_numpy() > 0

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from prep.core.errors import PrepError
+from prep.io.paths import Url
 from prep.io.remote import objects
 from prep.io.remote.ranges import download
 from prep.store import versions
@@ -17,13 +18,13 @@ from prep.store.disk import matches, unique_name, working_in
 from prep.store.drafts import Draft, render_manifest
 from prep.store.names import check_names
 from prep.store.packs import link_pack
-from prep.store.refs import LATEST, Refs
+from prep.store.refs import LATEST, Refs, RefsReader
 from prep.store.sync.remote import Progress, RemoteFile, Transfer, in_bucket, move_each, remote_files
 from prep.store.verify import verify
 from prep.store.version_info import VersionInfo
 
 
-def _read_manifest(folder: Path, refs: Refs) -> VersionInfo:
+def _read_manifest(folder: Url, refs: RefsReader[Url]) -> VersionInfo:
     place = folder / versions.MANIFEST
     try:
         info: VersionInfo = json.loads(data := place.read_bytes())
@@ -53,7 +54,7 @@ def pull_version(remote: str | os.PathLike[str], wanted: str | None, store: Path
     name, _, label = wanted.partition("@")
     if not (place / "versions").is_dir():
         raise PrepError(f"Nothing was pushed to {place}. Write `prep pull s3://bucket/store NAME@ID`.")
-    theirs, label = Refs(place, name), label or LATEST
+    theirs, label = RefsReader(place, name), label or LATEST
     info = _read_manifest(theirs.find(label), theirs)
     refs, identity = Refs(store, name), info["id"]
     folder = refs.folder / identity
@@ -93,7 +94,7 @@ def _packs_of_versions(store: Path) -> dict[str, Path]:
     return {path.name: path for path in store.glob(f"versions/*/*/{versions.PACKS}/*")}
 
 
-def _fetch(remote: Path, draft: Draft, cache: Cache, held: Mapping[str, Path], file: RemoteFile) -> bool:
+def _fetch(remote: Url, draft: Draft, cache: Cache, held: Mapping[str, Path], file: RemoteFile) -> bool:
     target = draft.path(file.name)
     if not file.is_pack:
         _download(remote, file, target)
@@ -112,7 +113,7 @@ def _fetch(remote: Path, draft: Draft, cache: Cache, held: Mapping[str, Path], f
     return True
 
 
-def _download(remote: Path, file: RemoteFile, target: Path) -> None:
+def _download(remote: Url, file: RemoteFile, target: Path) -> None:
     address = file.address(remote)
     # The second try tells damage on the way from damage in the bucket.
     for _ in range(2):

@@ -3,19 +3,19 @@
 import mmap
 import os
 from contextlib import suppress
-from pathlib import Path
 
 import xxhash
 
 from prep.core.errors import PrepError
 from prep.io.outputs import checksum
+from prep.io.paths import Url
 from prep.io.remote import objects
 from prep.io.remote.ranges import open_ranges
 from prep.store import versions
 from prep.store.drafts import render_manifest
 from prep.store.names import check_names
 from prep.store.records import read_records
-from prep.store.refs import LATEST, Refs
+from prep.store.refs import LATEST, Refs, RefsReader
 from prep.store.secrets import cleaned_artefact, without_stored_secrets
 from prep.store.sync.remote import Progress, RemoteFile, Transfer, in_bucket, move_each, remote_files
 from prep.store.version_info import VersionInfo
@@ -34,7 +34,7 @@ def push_version(version: Version, remote: str | os.PathLike[str], check: bool, 
     store = in_bucket(remote)
     if not objects.find(store.parts[0]):
         raise PrepError(f"{store.parts[0]}: there is no such bucket.")
-    refs = Refs(store, version.name)
+    refs = RefsReader(store, version.name)
     done = Transfer(version.name, version.id, str(store), not (refs.folder / version.id / versions.MANIFEST).exists())
     while True:
         try:
@@ -54,7 +54,7 @@ def push_version(version: Version, remote: str | os.PathLike[str], check: bool, 
     return done
 
 
-def _send_version(version: Version, refs: Refs, check: bool, done: Transfer, show: Progress) -> None:
+def _send_version(version: Version, refs: RefsReader[Url], check: bool, done: Transfer, show: Progress) -> None:
     damaged = "{} is damaged, so the version was not pushed. Run `prep verify` on it, then its pipeline."
     check_names(version.info, version.path)
     for name in version.artefacts():
@@ -99,12 +99,12 @@ def _remote_checksum(address: str) -> str:
     return hasher.hexdigest()
 
 
-def _set(place: Path, data: bytes) -> None:
+def _set(place: Url, data: bytes) -> None:
     if not place.exists() or place.read_bytes() != data:
         objects.write(str(place), data)
 
 
-def _send_latest(version_id: str, home: Refs | None, refs: Refs, done: Transfer) -> None:
+def _send_latest(version_id: str, home: Refs | None, refs: RefsReader[Url], done: Transfer) -> None:
     """Each pipeline file of the name has its own latest version here, and the bucket has one for them all."""
     files = {path: record for record in read_records(home) if (path := record.path(home))} if home else {}
     before = refs.latest_id()
@@ -118,7 +118,7 @@ def _send_latest(version_id: str, home: Refs | None, refs: Refs, done: Transfer)
                 )
 
 
-def _send_names(version: Version, refs: Refs, done: Transfer) -> None:
+def _send_names(version: Version, refs: RefsReader[Url], done: Transfer) -> None:
     """`latest` follows the local one. A tag never moves, since others may rely on it."""
     home, pointer = Refs.holding(version.path), f"{version.id}\n".encode()
     mark = refs.folder / f"{version.id}.preview"

@@ -1,6 +1,6 @@
 """A store in a bucket, and what sending to it and fetching from it share.
 
-A bucket holds a store's shelves, with nothing but version.json in each version's folder. All other files are named
+A bucket holds a store's refs, with nothing but version.json in each version's folder. All other files are named
 after their checksums and shared by every version, so writing version.json is the commit.
 """
 
@@ -8,7 +8,6 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from prep.core.errors import PrepError
@@ -16,6 +15,7 @@ from prep.io.paths import Url, absolute
 from prep.io.remote import objects
 from prep.io.remote.client import concurrently
 from prep.store import versions
+from prep.store.refs import RefsReader, pipeline_names
 from prep.store.version_info import VersionInfo
 
 Progress = Callable[[str, int], Any]
@@ -53,7 +53,7 @@ class RemoteFile(NamedTuple):
     def is_pack(self) -> bool:
         return bool(versions.packs_among([self.name]))
 
-    def address(self, remote: Path) -> str:
+    def address(self, remote: Url) -> str:
         return f"{remote}/{self.name if self.is_pack else f'files/{self.digest}'}"
 
 
@@ -61,11 +61,17 @@ def remote_files(info: VersionInfo) -> list[RemoteFile]:
     return [RemoteFile(name, states[-1]["bytes"], states[-1]["xxh3"]) for name, states in info["files"].items()]
 
 
-def in_bucket(remote: str | os.PathLike[str]) -> Path:
+def in_bucket(remote: str | os.PathLike[str]) -> Url:
     if not isinstance(place := absolute(remote), Url):
         raise PrepError(f"{remote} is no address in a bucket, such as s3://bucket/store. On disk, copy the folder.")
     objects.forget()
     return place
+
+
+def pushed_refs(store: Url) -> list[RefsReader[Url]]:
+    if not (store / "versions").is_dir():
+        raise PrepError(f"There is no store at {store}. `prep push` makes one.")
+    return [RefsReader(store, name) for name in pipeline_names(store)]
 
 
 def move_each(
