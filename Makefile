@@ -11,8 +11,9 @@ INSTALL := $(BIN)/python -m pip install --quiet $(addprefix --constraint ,$(CONS
 run: $(VENV)/.base pipelines/prep.schema.json
 	$(BIN)/prep run pipelines/av_asr.yaml
 
+# In the order of their names, so that the few slow tests of the cluster do not come last and leave a core idle.
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -q
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -q
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
