@@ -142,7 +142,7 @@ def test_names_with_odd_signs(bucket, tmp_path):
 
 
 def test_segments_of_a_recording_too_large_to_hold(bucket, proxy, tmp_path, monkeypatch):
-    for module in ("io.fetched", "extraction.fetching"):
+    for module in ("io.fetched", "runner.extraction.fetching"):
         monkeypatch.setattr(f"prep.{module}.IN_MEMORY_BYTES", 1000)
     soundfile.write(tmp_path / "long.wav", voice(1, 5), 16000)
     rows = [{"id": str(start), "audio": "long.wav", "offset": start, "duration": 0.5} for start in range(4)]
