@@ -67,10 +67,11 @@ def train(
 
     `output`, `workers` and `overrides` are those of `prep.run`.
     """
-    loaded = load_pipeline(Path(pipeline), overrides)
+    store = None if output is None else Path(output).expanduser().absolute()
+    loaded = load_pipeline(Path(pipeline), overrides, store)
     settings = _read_settings(loaded)
     need_train_extra("prep train", *_LIBRARIES)
-    store = loaded.settings.output if output is None else Path(output).expanduser().absolute()
+    store = store or loaded.settings.output
     folder = settings.output or model_home(store, loaded.settings.name, Path(pipeline))
     check_output(folder, [store])
     check_store(store)
@@ -80,7 +81,7 @@ def train(
     # Processes take turns, so that one decodes and the others find its work. No collective can time out meanwhile.
     store.mkdir(parents=True, exist_ok=True)
     with locked(store / "train.lock") if processes > 1 else nullcontext():
-        built = build.run(pipeline, output=output, workers=workers, overrides=overrides)
+        built = build.run(loaded, output=output, workers=workers)
     version = Version.open(built.path)
     splits, eval_split = _choose_splits(loaded, settings, version)
     identity: dict[str, Any] = {
