@@ -3,7 +3,9 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +33,8 @@ from prep.sources.text_checks import doubt_text
 
 # In these a column's name or place suggests its role. The other formats fix where the transcripts are.
 _FREE_FORMATS = ("table", "audiofolder", "arrow", "hub", "webdataset", "ljspeech", "speechbrain")
+# About a million rows: a Parquet file or a table in memory may come as one batch of any size.
+_BATCH_SLICES = 16
 _NOT_READ = dict.fromkeys([".zip", ".7z"], "Unpack it.") | {".numbers": "Export it as CSV or .xlsx."}
 
 
@@ -47,7 +51,8 @@ class Manifest:
 
     def records(self) -> Iterator[Records]:
         try:
-            yield from filter(len, (self.source.reader or load_format(self.format)).read(self.path, self.source))
+            for records in filter(len, (self.source.reader or load_format(self.format)).read(self.path, self.source)):
+                yield from records.batches(_BATCH_SLICES * spill.SLICE_ROWS)
         except OSError as error:
             raise PrepError(f"{error.filename or self.path}: cannot be read: {error.strerror or error}") from None
 
@@ -102,10 +107,12 @@ def find_doubts(read: Sequence[Manifest], rows: pa.Table, is_whole: bool, notes:
 
 def _read_ahead(batches: Iterator[Records]) -> Iterator[Records]:
     """Arrow works without the interpreter's lock, so one batch is parsed while the last becomes rows."""
+    # The context names the folder that large columns spill to.
+    fetch = partial(copy_context().run, next, batches, None)
     with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, batches, None)
+        coming = thread.submit(fetch)
         while (batch := coming.result()) is not None:
-            coming = thread.submit(next, batches, None)
+            coming = thread.submit(fetch)
             yield batch
 
 

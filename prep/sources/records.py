@@ -1,7 +1,7 @@
 """What a format hands over: rows under the manifest's own column names."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,6 +134,21 @@ class Records:
         self.details = {name: column.take(kept) for name, column in self.details.items()}
         if self.problems:
             self.problems = {new: self.problems[old] for new, old in enumerate(kept.tolist()) if old in self.problems}
+
+    def batches(self, size: int) -> Iterator["Records"]:
+        """Views of at most `size` rows each. Records that look for their media need all their rows, and stay whole."""
+        if len(self) <= size or self.find_media:
+            yield self
+            return
+        for start in range(0, len(self), size):
+            span = slice(start, start + size)
+            yield replace(
+                self,
+                lines=self.lines[span],
+                fields={name: column[span] for name, column in self.fields.items()},
+                details={name: column[span] for name, column in self.details.items()},
+                problems={row - start: each for row, each in self.problems.items() if start <= row < span.stop},
+            )
 
     def problem_columns(self) -> dict[str, Column]:
         if not self.problems:

@@ -4,11 +4,13 @@ import json
 import random
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import prep
 from prep.core import distinct, spill
 from prep.sources.ids import SHORT_PATH, lengthen_short_paths, make_unique
+from prep.sources.reading import read_source, stream_source
 
 TEXT = "the quick brown fox jumps over a lazy dog while seven wizards box 12 (laughs) [maybe so] cafÃ© wоrd ça"
 
@@ -60,6 +62,23 @@ def test_short_paths_grow_only_as_far_as_they_must(monkeypatch):
     rows = pa.table({"id": [*short[:-2], "own", "w/c.wav"], "audio_path": paths, SHORT_PATH: short})
     expected = ["x/p/w/a.wav", "y/p/w/a.wav", "q/w/a.wav", "w/a.wav", "w/b.wav", "own", "w/c.wav"]
     assert lengthen_short_paths(rows)["id"].to_pylist() == expected
+
+
+def test_a_parquet_file_is_read_in_batches_to_the_same_rows(tmp_path, monkeypatch):
+    count = 100
+    rows = {
+        "audio": [f"clips/{number}.wav" for number in range(count)],
+        "text": [f"this is sentence {number}" for number in range(count)],
+        "offset": [-1.0 if number % 33 == 32 else 0.5 for number in range(count)],
+        "duration": [2.0] * count,
+        "mood": pa.array(["calm", "angry"] * (count // 2)).dictionary_encode(),
+    }
+    pq.write_table(pa.table(rows), path := tmp_path / "train.parquet", row_group_size=30)
+    whole = read_source(path)
+    tiny(monkeypatch, 2)
+    assert len(list(stream_source(path))) == 4
+    assert read_source(path).equals(whole)
+    assert whole["row.problem"].null_count == count - 3
 
 
 def write_corpus(folder):

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
+from prep.core import spill
 from prep.core.addresses import is_url, without_secrets
 from prep.core.arrow_start import allow_nanoseconds
 from prep.core.errors import PrepError, Unreadable
@@ -55,8 +56,13 @@ class _File:
             self.rows = len(self.mapped)
 
     def column(self, name: str) -> Column:
-        column = (self.parquet.read([name]) if self.parquet else self.mapped)[name]
-        return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+        if self.parquet and self.rows > spill.SLICE_ROWS:
+            parts = (batch[name] for batch in self.parquet.iter_batches(spill.SLICE_ROWS, columns=[name]))
+        else:
+            parts = spill.slices((self.parquet.read([name]) if self.parquet else self.mapped)[name])
+        return spill.collect_column(
+            part.cast(part.type.value_type) if pa.types.is_dictionary(part.type) else part for part in parts
+        )
 
     def child(self, name: str, child: str) -> Column:
         if child not in _children(self.schema.field(name).type):
