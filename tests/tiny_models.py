@@ -1,6 +1,8 @@
 """Models and pipelines small enough to train in a moment."""
 
 import json
+import logging
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from corpora import ROOT, write_clips, write_pipeline
@@ -55,10 +57,26 @@ def sample_rows(count):
     ]
 
 
+@contextmanager
+def logged_to(notes):
+    """Collect what a run says of itself, without the lines of its steps."""
+    logger, handler = logging.getLogger("prep.train"), logging.Handler()
+    handler.emit = lambda record: notes.append(record.getMessage())
+    handler.addFilter(lambda record: record.name in ("prep.train.training", "prep.train.ipu.job"))
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
 def run(pipeline, stop_at=None, restart=False, notes=None, **settings):
     overrides = {f"train.{name}": value for name, value in settings.items()}
-    say = ([] if notes is None else notes).append
-    return train(pipeline, workers=1, overrides=overrides, stop_at=stop_at, restart=restart, say=say)
+    with nullcontext() if notes is None else logged_to(notes):
+        return train(pipeline, workers=1, overrides=overrides, stop_at=stop_at, restart=restart)
 
 
 def batches(trained, rank=0):
