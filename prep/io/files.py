@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import time
-from functools import cached_property, lru_cache, partial
+from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
 import xxhash
@@ -33,8 +33,6 @@ class StatSignature(NamedTuple):
     """Of an object in a bucket, so that a worker need not ask again."""
 
 
-# Most folders of frames have the same names.
-@lru_cache(maxsize=1 << 12)
 def natural_key(name: str) -> tuple[list[int | str], str]:
     """Sorts 2.jpg before 10.jpg."""
     parts = re.split(r"([0-9]+)", name.rpartition(".")[0].lower())
@@ -78,11 +76,8 @@ def stat_signature(path: str, member: str | None = None) -> StatSignature:
 
 
 def _read_whole(path: str) -> bytes:
-    file = os.open(path, os.O_RDONLY)
-    try:
-        return b"".join(iter(partial(os.read, file, 1 << 16), b""))
-    finally:
-        os.close(file)
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
 
 
 class MediaFile:
@@ -124,7 +119,6 @@ class MediaFile:
     @cached_property
     def frames(self) -> list[bytes]:
         """The encoded images of a folder, in natural order."""
-        # A frame is so small that a file object would cost as much as reading it.
         return [_read_whole(f"{self.path}/{name}") for name in sorted(frame_names(self.path), key=natural_key)]
 
     def content_hash(self) -> bytes:

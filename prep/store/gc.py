@@ -95,7 +95,7 @@ def collect(store: Path, choose: Callable[[], list[Path]], dry_run: bool) -> Cle
 
 def _sort_out(folders: list[Path], notes: list[str]) -> tuple[list[Version], set[str]]:
     """The versions that can be trusted to say what they need, and the packs of the others, which stay as they are."""
-    sound, pinned = [], set()
+    intact, pinned = [], set()
     for folder in folders:
         try:
             version = Version.open(folder)
@@ -104,11 +104,11 @@ def _sort_out(folders: list[Path], notes: list[str]) -> tuple[list[Version], set
             if _refs_of(folder).is_marked(folder.name, "damaged"):
                 raise PrepError(f"{folder} is damaged. `prep verify` says where.")
             version.check_whole()
-            sound.append(version)
+            intact.append(version)
         except PrepError as error:
             notes.append(f"Left as it is: {error}")
             pinned |= {path.name for path in folder.glob(f"{versions.PACKS}/*")}
-    return sound, pinned
+    return intact, pinned
 
 
 def _live_payloads(kept: list[Version]) -> pa.Table:

@@ -51,8 +51,8 @@ def prepare_repair(refs: Refs, version_id: str, damaged: Collection[str]) -> Non
         moves: dict[Place, Place] = {}
         replaced = set()
         for name in spoilt:
-            sound = [reference for reference in cache.references_into([name]) if _is_readable(reference, cache.packs)]
-            pack, moved = copy_payloads(sound, cache.packs, scratch)
+            intact = [each for each in cache.references_into([name]) if _is_readable(each, cache.packs)]
+            pack, moved = copy_payloads(intact, cache.packs, scratch)
             moves |= moved
             if pack is not None:
                 cache.add_pack(pack)

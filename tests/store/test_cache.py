@@ -26,7 +26,7 @@ NOTHING = {"audio": 0, "video": 0}
 
 @pytest.fixture(autouse=True)
 def trust_fresh_files(monkeypatch):
-    """These files are too new to be known by their stamps, which is just what must be tested."""
+    """These files are too new to be known by their stat signatures, which is just what must be tested."""
     monkeypatch.setattr(files, "SETTLING_NS", -1)
 
 
@@ -98,7 +98,7 @@ def test_a_file_replaced_by_one_of_the_same_size_and_mtime(tmp_path):
     np.testing.assert_array_equal(prep.load(first)["train"][1]["audio"], before)
 
 
-def test_a_fresh_file_is_not_known_by_its_stamp(tmp_path, monkeypatch):
+def test_a_fresh_file_is_not_known_by_its_stat_signature(tmp_path, monkeypatch):
     monkeypatch.undo()
     (tmp_path / "a").write_bytes(b"a")
     assert not files.stat_signature(str(tmp_path / "a")).settled
