@@ -56,6 +56,7 @@ class _File:
             self.rows = len(self.mapped)
 
     def column(self, name: str) -> Column:
+        parts: Iterator[Column]
         if self.parquet and self.rows > spill.SLICE_ROWS:
             parts = (batch[name] for batch in self.parquet.iter_batches(spill.SLICE_ROWS, columns=[name]))
         else:
