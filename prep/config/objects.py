@@ -1,13 +1,17 @@
 """What only Python can put into a pipeline: stage objects, and tables as sources."""
 
 import os
+import pickle
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from prep.config.tables import is_instance, is_table
 from prep.core.errors import PrepError
+from prep.core.extractors import Extractor
 from prep.core.steps import Step
 from prep.stages import STAGES
 
@@ -68,4 +72,19 @@ def fresh_copy(step: Step) -> Step:
     copy = step.model_copy()
     for name in copy.__dict__.keys() - type(step).model_fields.keys():
         del copy.__dict__[name]
+    if isinstance(copy, Extractor) and copy.__pydantic_private__ and copy.own_code:
+        # Unlike a stage that a file names, an object can hold values that do not follow from its options.
+        vars(copy)["own_code"] = (*copy.own_code, _private_digest(copy))
     return copy
+
+
+def _private_digest(step: Step) -> str:
+    """Hash its private attributes, pickled as workers get them."""
+    import cloudpickle
+
+    try:
+        return xxhash.xxh3_128_hexdigest(cloudpickle.dumps(step.__pydantic_private__))
+    except (pickle.PicklingError, TypeError) as error:
+        raise PrepError(
+            f"A private attribute of {type(step).__name__} cannot be pickled ({error}). Set it in `setup`."
+        ) from None

@@ -4,7 +4,9 @@ import json
 import logging
 import subprocess
 import sys
+import threading
 from pathlib import Path
+from typing import ClassVar
 
 import datasets
 import numpy as np
@@ -203,6 +205,31 @@ def test_an_object_that_is_used_again_sees_its_edited_file_and_keeps_its_secret(
         (tmp_path / "factor.txt").write_text(str(factor))
         assert prep.load(run(table, [stage]))["train"][0]["scaled"] == 1.5 * factor
     assert not [path for path in tmp_path.glob("build/**/*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
+class Marked(prep.RowExtractor):
+    version = 1
+    measurements: ClassVar = {"mark": pa.int64()}
+    _mark: int
+
+    def __init__(self, mark):
+        super().__init__()
+        self._mark = mark
+
+    def inputs(self):
+        return ["audio"]
+
+    def extract(self, values):
+        return prep.Extracted(None, {"mark": self._mark})
+
+
+def test_an_objects_private_attributes_are_part_of_its_key(tmp_path):
+    frame = pd.DataFrame(write_clips(tmp_path, 1))
+    results = [run(frame, ["load_audio", Marked(mark)]) for mark in (1, 2, 1)]
+    assert [prep.load(result)["train"][0]["mark"] for result in results] == [1, 2, 1]
+    assert sum(results[2].computed.values()) == 0
+    with pytest.raises(PrepError, match="Set it in `setup`"):
+        run(frame, ["load_audio", Marked(threading.Lock())])
 
 
 def test_a_class_from_inside_a_function_reaches_the_workers(tmp_path):
