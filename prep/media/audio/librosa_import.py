@@ -1,6 +1,5 @@
 """Importing librosa safely from many workers at once."""
 
-import fcntl
 import importlib
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -8,6 +7,7 @@ from typing import Any
 
 from prep.core.errors import PrepError
 from prep.core.settings import user_cache
+from prep.io.locks import locked
 
 
 @cache
@@ -23,11 +23,10 @@ def import_librosa() -> Any:
     with ExitStack() as stack:
         with suppress(OSError):  # a home that is read-only, or has no locks
             user_cache().mkdir(parents=True, exist_ok=True, mode=0o700)
-            lock = stack.enter_context(open(user_cache() / "librosa.lock", "a+b"))
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                stack.enter_context(locked(user_cache() / "librosa.lock", wait=False))
             except BlockingIOError:
-                fcntl.flock(lock, fcntl.LOCK_SH)
+                stack.enter_context(locked(user_cache() / "librosa.lock", shared=True))
         try:
             # librosa loads its modules on first use. This one brings in all the compiled code that we need.
             importlib.import_module("librosa.feature.spectral")
