@@ -1,6 +1,7 @@
 """Bytes become text in one way, whatever file they come from."""
 
 import codecs
+import re
 
 import pytest
 
@@ -55,3 +56,15 @@ def test_bad_bytes_are_named_with_their_line(tmp_path, data, read):
     (path := tmp_path / "a.txt").write_bytes(data)
     with pytest.raises(PrepError, match=r"a\.txt:3: this is not UTF-8"):
         read(path)
+
+
+@pytest.mark.parametrize("named", [None, "utf-16", "utf-32"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_the_advice_for_a_wide_encoding_reads_the_file(tmp_path, encoding, mark, named):
+    (path := tmp_path / "a.txt").write_bytes((mark + TEXT).encode(encoding))
+    try:
+        text = text_files.read_text(path, named)
+    except PrepError as error:
+        text = text_files.read_text(path, re.findall("`encoding: (.*?)`", str(error))[0])
+    assert text == text_files.read_text(path, encoding) == TEXT

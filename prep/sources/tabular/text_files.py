@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.core.addresses import is_url
-from prep.core.decoding import decode_chunks
+from prep.core.decoding import WrongEncoding, decode_chunks
 from prep.core.errors import PrepError
 from prep.io.paths import AnyPath, Url, open_binary
 from prep.io.remote import objects
@@ -116,6 +116,8 @@ def read_blocks(
                 breaks = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
                 yield Block(line, data, breaks)
                 line += len(breaks)
+    except WrongEncoding as error:
+        raise PrepError(f"{path}:1: {error}. If it is, set `encoding: {error.likely}` on the source.") from None
     except UnicodeError as error:
         if isinstance(error, UnicodeEncodeError):
             line += text.count("\n", 0, error.start)
