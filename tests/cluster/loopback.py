@@ -18,9 +18,10 @@ _KEEPER = """
 import sys
 from ray.cluster_utils import Cluster
 cluster = Cluster()
-for cpus in sys.stdin:
+for line in sys.stdin:
+    cpus, gpus = map(int, line.split())
     head = {} if cluster.head_node else {"gcs_server_port": 6379}
-    cluster.add_node(num_cpus=int(cpus), node_ip_address="127.0.0.1", include_dashboard=False, **head)
+    cluster.add_node(num_cpus=cpus, num_gpus=gpus, node_ip_address="127.0.0.1", include_dashboard=False, **head)
     print("joined", flush=True)
 """
 
@@ -89,10 +90,13 @@ class Cluster:
         mount = ["unshare", "--mount", "sh", "-c", 'mount --bind "$1" "$2" && shift 2 && exec "$@"', "sh"]
         self._keeper = network.start(*([*mount, *own_disk] if own_disk else []), sys.executable, "-c", _KEEPER)
 
-    def add_node(self, cpus):
-        """Returns the process that the node's workers descend from. The first node is the head."""
+    def add_node(self, cpus, gpus=0):
+        """Returns the process that the node's workers descend from. The first node is the head.
+
+        Ray takes `gpus` on trust, and hands them out as values of CUDA_VISIBLE_DEVICES.
+        """
         before = processes_of(self._keeper)
-        print(cpus, file=self._keeper.stdin, flush=True)
+        print(cpus, gpus, file=self._keeper.stdin, flush=True)
         assert "joined\n" in self._keeper.stdout, self._keeper.stderr.read()
         return next(
             process

@@ -10,6 +10,7 @@ import pytest
 from cluster.loopback import ADDRESS, Cluster, can_isolate, fact_of, isolated, kill, processes_of
 from corpora import PREP, ROOT, command, rejected, write_clips, write_pipeline
 from killing import wait_for
+from pipeline import batch_stages
 
 import prep
 
@@ -94,6 +95,25 @@ def test_a_crash_or_a_hang_costs_only_its_row(cluster, tmp_path):
     assert ran.returncode == 0, ran.stderr
     reasons = {name: row["reason"] for name, row in rejected(json.loads(ran.stdout)["path"]).items()}
     assert reasons == {"crash": "crashed", "hang": "timed_out"}
+
+
+def test_a_gpu_step_gets_one_process_for_each_gpu_and_a_crash_costs_only_its_row(cluster, tmp_path):
+    rows = write_clips(tmp_path, 80)
+    rows[40]["id"] = "crash"
+    shutil.copy(batch_stages.__file__, tmp_path)
+    stage = {"batch_stages:Batched": {"log": tmp_path / "log", "gpu": True, "meet": 2}}
+    pipeline = write_pipeline(tmp_path, rows, ["load_audio", stage])
+    cluster.add_node(cpus=0, gpus=2)
+    ran = cluster.network.run(*on_ray(pipeline))
+    assert ran.returncode == 0, ran.stderr
+    built, (setups, batches) = json.loads(ran.stdout), batch_stages.calls(tmp_path)
+    assert list(rejected(built["path"])) == ["crash"]
+    assert sorted(setup["gpu"] for setup in setups[:2]) == ["0", "1"]
+    # A process sets up once, is replaced only when it dies, and keeps its GPU.
+    deaths = sum("crash" in batch["ids"] for batch in batches)
+    assert len({setup["pid"] for setup in setups}) == len(setups) <= 2 + deaths
+    assert {(batch["pid"], batch["gpu"]) for batch in batches} <= {(setup["pid"], setup["gpu"]) for setup in setups}
+    assert built["version"] == local_version(pipeline)
 
 
 IN_SESSION = """
