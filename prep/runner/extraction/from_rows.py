@@ -49,11 +49,8 @@ def extract_from_rows(extractor: RowExtractor, bench: Workbench) -> None:
 
 def _length(row: _Row, payload_inputs: Sequence[str]) -> int:
     """The elements of a row's arrays, strings and lists."""
-    return sum(
-        math.prod(value["shape"]) if name in payload_inputs else len(value)
-        for name, value in row.values.items()
-        if isinstance(value, str | bytes | list | dict)
-    )
+    arrays = (math.prod(row.values[name]["shape"]) for name in payload_inputs if row.values[name])
+    return sum(arrays) + sum(len(value) for value in row.values.values() if isinstance(value, str | bytes | list))
 
 
 def _batches(rows: list[_Row], payload_inputs: Sequence[str], resources: Resources) -> Iterator[list[_Row]]:
