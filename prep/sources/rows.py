@@ -31,7 +31,10 @@ from prep.sources.tabular.text_files import read_small
 from prep.sources.time_columns import ROWS, Media, TimeColumns
 from prep.sources.transcripts import parse_transcript
 
+# A manifest may have columns of these names. They give way only to a stage that makes them.
+_FREE = (columns.RECORDING, columns.SEGMENTS, columns.REJECTED_VALUES)
 OURS = [value for name, value in vars(columns).items() if name.isupper() and isinstance(value, str)]
+OURS = [name for name in OURS if name not in _FREE]
 # How many files of transcripts a version remembers, to tell later whether they changed.
 _COMPANIONS = 1000
 _SKIP = "_skipme"
