@@ -27,6 +27,7 @@ from prep.executors.cpus import usable_cpus
 # Forking spares each worker the imports, and a user's script the `__main__` guard. Elsewhere it is not safe.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 _WORKER_NAME = "prep-worker"
+_STDIN = "<stdin>"
 _UNGUARDED_EXIT = 86
 _UNGUARDED = 'Each new process imports your script again, so call prep under `if __name__ == "__main__":`.'
 
@@ -118,6 +119,17 @@ def _children_allowed() -> Iterator[None]:
         process.daemon = was_daemon
 
 
+@contextmanager
+def _stdin_script_hidden() -> Iterator[None]:
+    """A spawned worker would try to run a script from standard input again, as the file `<stdin>`."""
+    main = vars(sys.modules["__main__"])
+    hidden = {"__file__": main.pop("__file__")} if main.get("__file__") == _STDIN else {}
+    try:
+        yield
+    finally:
+        main.update(hidden)
+
+
 class LocalPool:
     """Processes that start as tasks need them, and are replaced when they die."""
 
@@ -176,7 +188,8 @@ class LocalPool:
 
     def _pickled(self, call: Any) -> bytes:
         """Classes go by name where a worker can find them. Those of a function or a notebook go by value."""
-        if self._context.get_start_method() == "fork" or hasattr(sys.modules["__main__"], "__file__"):
+        has_script = getattr(sys.modules["__main__"], "__file__", _STDIN) != _STDIN
+        if self._context.get_start_method() == "fork" or has_script:
             with suppress(pickle.PicklingError, AttributeError):
                 return pickle.dumps(call)
         import cloudpickle
@@ -190,7 +203,7 @@ class LocalPool:
         process = self._context.Process(target=_serve, args=(theirs, os.getpid(), folders), name=_WORKER_NAME)
         if self._free_devices:
             self._devices[ours] = self._free_devices.pop(0)
-        with _children_allowed(), _seeing_only(self._devices.get(ours)):
+        with _children_allowed(), _stdin_script_hidden(), _seeing_only(self._devices.get(ours)):
             process.start()
         self._processes[ours] = process
         theirs.close()
