@@ -235,10 +235,10 @@ def test_golden_track_of_this_extractor_version(tmp_path, spot_detector):
 
 
 def test_a_model_that_cannot_be_loaded_is_named_before_any_work(tmp_path, monkeypatch):
-    def refuse(*names):
+    def refuse(*names, **options):
         raise ConnectionError
 
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
     monkeypatch.setattr(detection, "choose_runtime", lambda model: "opencv")
     detection.load_detector.cache_clear()
     with pytest.raises(PrepError, match="could not be fetched"):

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from prep.core.errors import PrepError, how_to_install
+from prep.io.hub import download
 
 LONGEST_SIDE = 224
 """The size at which a whole frame is searched."""
@@ -77,11 +78,10 @@ def _libfacedetection() -> Detector:
 
 
 def _hub_model() -> str:
-    from huggingface_hub import hf_hub_download
-
+    repository, file = _HUB_MODEL
     try:
-        return hf_hub_download(*_HUB_MODEL)
-    except OSError:
+        return str(download("face model", repository, [file]) / file)
+    except PrepError:
         raise PrepError(
             f"The face model {'/'.join(_HUB_MODEL)} could not be fetched from Hugging Face. "
             "Copy it here and name it with `mouth: {model: FILE}`."
