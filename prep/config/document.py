@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from prep.config.objects import copied, name_of_class, stage_class_of, take_tables
+from prep.config.objects import copied, name_of_class, refuse_listed_rows, stage_class_of, take_tables
 from prep.config.recognition import IN_PYTHON
 from prep.core.errors import PrepError, suggest
 from prep.core.redaction import redacted, secrets_in
@@ -62,6 +62,8 @@ class Document:
         """The sources that are tables in memory, by the names that stand for them in `data`."""
         if "splits" in self.data:
             self.data["splits"] = take_tables(self.data["splits"], "splits", self.tables)
+            if not self.is_file:
+                refuse_listed_rows(self.data["splits"])
 
     def place(self, keys: Keys) -> str:
         """The file and line of a setting, the `--set` that gave it, or its key in a mapping."""

@@ -47,6 +47,13 @@ def take_tables(value: Any, key: str, tables: dict[str, Any]) -> Any:
     }
 
 
+def refuse_listed_rows(splits: Any) -> None:
+    """A list of rows would pass for a list of sources, and get an error for each cell."""
+    for name, split in splits.items() if isinstance(splits, dict) else ():
+        if isinstance(split, list) and split[1:] and all(isinstance(row, dict) and "path" not in row for row in split):
+            raise PrepError(f"splits.{name}: no source here has a `path`. If these are rows, give them as a DataFrame.")
+
+
 def stage_class_of(entry: Any) -> type[Step] | None:
     """The class of an entry that is a stage object, or a stage's class."""
     kind = entry if isinstance(entry, type) else type(entry)

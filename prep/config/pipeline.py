@@ -138,7 +138,8 @@ def _entry(document: Document, position: int, item: Any) -> Entry:
 def _registered_class(document: Document, keys: tuple[str, int, str]) -> type[Step]:
     name = keys[-1]
     if name not in STAGES:
-        raise document.error(keys, f"unknown stage '{name}'. {suggest(name, STAGES.names())}")
+        advice = f"{suggest(name, STAGES.names())} If it is a plug-in's, see `prep plugins`."
+        raise document.error(keys, f"unknown stage '{name}'. {advice}")
     try:
         return STAGES[name]
     except PluginError as error:
