@@ -7,13 +7,13 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.config.version_source import version_records
+from prep.config.version_source import MEDIA_FILES, version_records
 from prep.core import columns
 from prep.core.errors import PrepError
 from prep.io.paths import AnyPath
 from prep.sources.records import Records
 from prep.sources.spec import Source
-from prep.sources.tabular.tables import with_column
+from prep.sources.tabular.tables import as_text, with_column
 from prep.store.references import REFERENCE, pack_names, reference_columns
 from prep.store.versions import PACKS, Version
 
@@ -51,8 +51,22 @@ def loaded_records(
         )
     if columns.VIDEO in media and columns.FPS not in rows.column_names:
         rows = with_column(rows, columns.FPS, pa.repeat(_frame_rate(versions, path), len(rows)))
+    if columns.OFFSET in rows.column_names and columns.ID in rows.column_names:
+        rows = _with_media_files(rows, versions)
     packs = {name: version.path / PACKS / name for name, version in holders.items()} | {spill.name: spill}
     yield from version_records(rows, path, source, packs.__getitem__, written)
+
+
+def _with_media_files(rows: pa.Table, versions: list[Version]) -> pa.Table:
+    """Look up the file that each segment was cut from, which `prep.load` shows only among the details."""
+    splits = [version.rows(split) for version in versions for split in version.splits]
+    for name in MEDIA_FILES:
+        parts = [split.select([columns.ID, name]) for split in splits if name in split.column_names]
+        if parts and name not in rows.column_names:
+            known = pa.concat_tables(parts)
+            positions = pc.index_in(as_text(rows[columns.ID]), known[columns.ID])
+            rows = rows.append_column(name, known[name].take(positions))
+    return rows
 
 
 def _spilled(rows: pa.Table, media: list[str], file: BinaryIO, pack: str) -> pa.Table:

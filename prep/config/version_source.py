@@ -18,9 +18,11 @@ from prep.sources.roles import USUAL_NAMES
 from prep.sources.spans import TO_END
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split
+from prep.sources.tabular.tables import as_text
 from prep.store.references import reference_columns
 from prep.store.versions import PACKS, Version
 
+MEDIA_FILES = (columns.AUDIO_FILE, columns.VIDEO_FILE)
 _BATCH_ROWS = 100_000
 _PATHS = {"audio": columns.AUDIO_PATH, "video": columns.VIDEO_PATH}
 _RATES = {"audio": columns.SAMPLE_RATE, "video": columns.FPS}
@@ -63,8 +65,14 @@ def version_records(
         records.fields = {
             name: batch[name] for name in batch.column_names if name not in skipped and not columns.is_detail(name)
         }
+        recordings = _recordings(batch) if loaded else None
+        if recordings is not None:
+            records.fields.setdefault(columns.RECORDING, recordings)
         for media in loaded:
-            records.fields[media] = batch[columns.ID] if columns.ID in batch.column_names else _hashes(batch[media])
+            ids = batch[columns.ID] if columns.ID in batch.column_names else _hashes(batch[media])
+            records.fields[columns.ID] = ids
+            # A hold-out keeps the rows of one media name together.
+            records.fields[media] = ids if recordings is None else pc.coalesce(recordings, ids.cast(pa.string()))
             records.details |= zip(MEDIA_DETAILS[media], _stored_media(batch, media, find_pack), strict=True)
             if media not in written:
                 records.notes.append(f"The version's {media} is not kept. Add {columns.WRITTEN_BY[media]} to keep it.")
@@ -81,6 +89,23 @@ def version_records(
         if columns.WEIGHT in batch.column_names and len(pc.unique(rows[columns.WEIGHT])) > 1:
             records.notes.append("The weights of the version's sources are not carried over.")
         yield records
+
+
+def _recordings(rows: pa.Table) -> pa.ChunkedArray | None:
+    """The recording that each segment was cut from, by a name that holds wherever the corpus lies."""
+    names = rows.column_names
+    if columns.RECORDING in names and not pa.types.is_nested(rows[columns.RECORDING].type):
+        return as_text(rows[columns.RECORDING])
+    if columns.OFFSET not in names or rows[columns.OFFSET].null_count == len(rows):
+        return None
+    # The file with its folder, or else an id that was made from it, less its span.
+    patterns = {**dict.fromkeys(MEDIA_FILES, "(?P<name>[^/]*/[^/]*)$"), columns.ID: r"^(?P<name>.*)@[0-9][^@]*$"}
+    found = [
+        pc.struct_field(pc.extract_regex(as_text(rows[name]), pattern), "name")
+        for name, pattern in patterns.items()
+        if name in names
+    ]
+    return pc.if_else(pc.is_valid(rows[columns.OFFSET]), pc.coalesce(*found), None) if found else None
 
 
 def _hashes(references: pa.ChunkedArray) -> pa.Array:

@@ -287,6 +287,45 @@ def test_segments_of_a_version_are_cut_once(tmp_path):
         assert np.array_equal(made[1]["audio"], samples[24000:])
 
 
+@pytest.mark.parametrize("way", ["version", "loaded", "twice", "mapped"])
+def test_segments_of_a_version_stay_with_their_recording_in_a_hold_out(tmp_path, way):
+    write_clips(tmp_path, 6)
+    rows = [
+        {"audio": f"{clip}.wav", "offset": part / 10, "duration": 0.1, "source_clip": clip}
+        | ({} if way == "mapped" else {"id": f"{part}-{clip}"})
+        for clip in range(6)
+        for part in range(5)
+    ]
+    source = run(pd.DataFrame(rows), ["load_audio"])
+    if way == "twice":
+        source = run(source, ["load_audio"])
+    if way != "version":
+        source = prep.load(source)["train"]
+    if way == "mapped":
+        source = source.map(lambda row: {"audio": row["audio"] / 2})
+    splits = {"train": source, "validation": {"from": "train", "share": 0.5}}
+    made = prep.load(prep.run({"splits": splits, "stages": ["load_audio"]}, workers=0))
+    assert not set(made["train"]["source_clip"]) & set(made["validation"]["source_clip"])
+    assert len(made["train"]) + len(made["validation"]) == 30
+
+
+def test_a_manifest_keeps_columns_that_only_cutting_and_merging_make():
+    rows = [{"id": "a", "text": "one", "recording": "studio", "segments": 2, "values": "none"}]
+    assert prep.load(run(pd.DataFrame(rows), []))["train"].to_list() == rows
+
+
+def test_rows_in_a_list_are_refused_in_one_line():
+    with pytest.raises(PrepError, match=r"^splits\.train: .* DataFrame\.$"):
+        run([{"text": "one"}, {"text": "two"}])
+
+
+def test_a_class_from_standard_input_reaches_spawned_workers(tmp_path):
+    (tmp_path / "train.jsonl").write_text(json.dumps(write_clips(tmp_path, 1)[0]))
+    script = f"from prep.executors import local\nlocal.START_METHOD = 'spawn'\n{SCRIPT}"
+    done = subprocess.run([sys.executable, "-"], input=script, capture_output=True, text=True, check=False)
+    assert done.stdout.split()[1:] == ["0", "2"], done.stderr
+
+
 def test_a_loaded_split_is_read_as_its_user_left_it(tmp_path):
     loaded = prep.load(build(tmp_path, write_clips(tmp_path, 4)))["train"]
     loaded = loaded.map(lambda row: {"copy": row["audio"]}, features=datasets.Features(loaded.features, copy=Payload()))
