@@ -111,3 +111,27 @@ class Shout(prep.Stage):
 
 class Whole(Shout):
     row_local: ClassVar = False
+
+
+class Odd(prep.Stage):
+    """Two rejections, a dictionary that is all null in some slices, and on request a file."""
+
+    row_local: ClassVar = True
+    file: bool = False
+
+    def writes(self):
+        return ["late"]
+
+    def run(self, rows):
+        offsets = rows["offset"].to_pylist()
+        late = pa.array([f"at {at}" if at > 3 else None for at in offsets]).dictionary_encode()
+        rejections = [prep.Rejection([at == bad for at in offsets], f"at_{bad}") for bad in (5, 1)]
+        return prep.Outcome({"late": late}, rejections, {"offsets.txt": str(offsets).encode()} if self.file else {})
+
+
+class Silent(prep.Stage):
+    def run(self, rows):
+        return prep.Outcome()
+
+    def conclude(self, rows):
+        return None

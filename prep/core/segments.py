@@ -29,7 +29,7 @@ ORIGIN = (
 )
 """What holds for any part of a recording."""
 TEXT_FAULTS = (columns.GARBLED, columns.WANTS_LANG, columns.UNSPELT)
-"""What holds for a joined transcript if it holds for a part."""
+"""Faults of a transcript. They hold for a row that stays whole, and for a window that takes the row in."""
 
 _SPAN = (columns.OFFSET, columns.DURATION, columns.STATED_DURATION)
 _DERIVED = (columns.ID, columns.TEXT, columns.WEIGHT, *_SPAN)
@@ -61,7 +61,8 @@ class RowMaker(Stage):
 
     def carries(self, given: Collection[str]) -> list[str]:
         """Those of the given columns that the new rows have too."""
-        lasting = {*ORIGIN, *_DERIVED, columns.SPEAKER, columns.LANG, columns.RECORDING, *self.keep, *self.writes()}
+        lasting = {*ORIGIN, *_DERIVED, *TEXT_FAULTS, columns.SPEAKER, columns.LANG, columns.RECORDING}
+        lasting.update(self.keep, self.writes())
         return [name for name in given if name in lasting]
 
     def harm_from(self, earlier: Step) -> str | None:
@@ -90,7 +91,3 @@ class Merger(RowMaker):
 
     def makes(self) -> Sequence[str]:
         return (columns.SEGMENTS, *_SPAN)
-
-    def carries(self, given: Collection[str]) -> list[str]:
-        lasting = super().carries(given)
-        return [name for name in given if name in lasting or name in TEXT_FAULTS]

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from prep.core import columns, spill
 from prep.core.errors import PrepError
-from prep.core.segments import ORIGIN, Cutter
+from prep.core.segments import ORIGIN, TEXT_FAULTS, Cutter
 from prep.core.spans import END_TOLERANCE
 from prep.core.steps import Outcome, Rejection
 from prep.runner.ledger import Ledger
@@ -19,6 +19,7 @@ from prep.sources.tabular.tables import Column, by_name
 
 _SEGMENTS, _ROOM = "row.segments", "row.room"
 _SPAN = (columns.OFFSET, columns.DURATION)
+_WORDS = (columns.TEXT, columns.SPEAKER, columns.LANG)
 _NOT_FIELDS = (columns.ID, columns.RECORDING, columns.AUDIO, columns.VIDEO, *ORIGIN)
 
 
@@ -45,7 +46,7 @@ def with_segments_held(name: str, stage: Cutter, outcome: Outcome, count: int) -
             if field in _NOT_FIELDS:
                 raise PrepError(f"{name} gave its segments '{field}', which prep derives from their recording.")
             if field not in (*_SPAN, *stage.writes()):
-                raise PrepError(f"{name} gave its segments '{field}', which its writes() does not name.")
+                raise PrepError(f"{name} gave its segments '{field}', which its writes() does not name. {shape}.")
     return replace(outcome, columns={_SEGMENTS: given})
 
 
@@ -61,11 +62,19 @@ def cut(name: str, stage: Cutter, ledger: Ledger) -> None:
     is_whole = segments.is_null().to_numpy()
     counts = pc.list_value_length(segments).fill_null(1).to_numpy()
     parents = carried_rows(name, stage, ledger)
+    if not is_whole.any():
+        parents = parents.drop_columns([column for column in TEXT_FAULTS if column in parents.column_names])
     found = pc.list_flatten(segments)
     fields = found.type.names if pa.types.is_struct(found.type) else []
     texts = parents[columns.TEXT] if columns.TEXT in parents.column_names and columns.TEXT not in fields else None
     if texts is not None and (lost := np.count_nonzero(texts.is_valid().to_numpy() & ~is_whole)):
-        ledger.notes.append(f"{name} gives its segments no text, so the transcripts of {lost:,} row(s) are left out.")
+        note = f"{name} gives its segments no text, so the transcripts of {lost:,} row(s) are left out."
+        if texts.null_count + lost < len(texts):
+            note += (
+                " Rows that it leaves whole keep theirs, and beside those a training segment is rejected as "
+                "empty_text, unless a later stage such as `transcribe` gives it text."
+            )
+        ledger.notes.append(note)
     origins = np.repeat(np.arange(len(parents)), counts)
 
     def children() -> Iterator[pa.Table]:
@@ -76,7 +85,7 @@ def cut(name: str, stage: Cutter, ledger: Ledger) -> None:
             own = found.slice(done, count).combine_chunks().take(pa.array(np.cumsum(~whole) - 1, mask=whole))
             done += count
             given = {field: pc.struct_field(own, [fields.index(field)]) for field in fields}
-            yield _children(stage, rows, given, whole, counts[origins[span]])
+            yield _children(name, stage, rows, given, whole, counts[origins[span]])
 
     ledger.replace_rows(spill.collect(children()), origins)
     ledger.notes.append(f"{name} cut {np.count_nonzero(~is_whole):,} row(s) into {len(found):,}.")
@@ -85,7 +94,7 @@ def cut(name: str, stage: Cutter, ledger: Ledger) -> None:
 
 
 def _children(
-    stage: Cutter, parents: pa.Table, given: dict[str, Column], is_whole: np.ndarray, siblings: np.ndarray
+    cutter: str, stage: Cutter, parents: pa.Table, given: dict[str, Column], is_whole: np.ndarray, siblings: np.ndarray
 ) -> pa.Table:
     """`parents` has each child's parent, and `given` what the stage said of the child."""
     count, old = len(parents), by_name(parents)
@@ -102,17 +111,22 @@ def _children(
 
     def unless_whole(name: str, values: Column) -> Column:
         had = old.get(name, pa.nulls(count))
-        return pc.if_else(is_whole, had.cast(values.type), values) if is_whole.any() else values
+        try:
+            return pc.if_else(is_whole, had.cast(values.type), values) if is_whole.any() else values
+        except pa.ArrowException:
+            raise PrepError(
+                f"{cutter} gives its segments '{name}' as {values.type}, but rows that stay whole have {had.type}."
+            ) from None
 
     spans = {columns.OFFSET: offset, columns.DURATION: length, columns.STATED_DURATION: length}
     new = {name: pa.array(values, from_pandas=True) for name, values in spans.items()}
     new[columns.ID] = span_ids(old[columns.ID], offset, length)
-    own = [*stage.writes(), *[columns.TEXT] * (columns.TEXT in old)]
+    own = [*stage.writes(), *(name for name in (columns.TEXT, *TEXT_FAULTS) if name in old)]
     # What the stage writes describes one segment, so a value that it leaves out must not be the parent's.
     for name in (name for name in own if name not in new):
         values = given.get(name, pa.nulls(count))
-        kind = pa.string() if name == columns.TEXT else old.get(name, values).type
-        new[name] = values.cast(kind) if name == columns.TEXT or pa.types.is_null(values.type) else values
+        kind = pa.string() if name in _WORDS else old.get(name, values).type
+        new[name] = values.cast(kind) if name in _WORDS or pa.types.is_null(values.type) else values
     new = {name: unless_whole(name, values) for name, values in new.items()}
     recordings = [old[name].cast(pa.string()) for name in (columns.RECORDING, columns.ID) if name in old]
     new[columns.RECORDING] = pc.coalesce(*recordings)
@@ -127,6 +141,8 @@ def _bad_spans(rows: pa.Table) -> Rejection:
     is_good = np.isfinite(offset) & np.isfinite(length) & (length > 0) & (length <= room)
 
     def detail(row: int) -> str:
+        if np.isnan(offset[row] + length[row]):
+            return f"the segment has no `{columns.OFFSET if np.isnan(offset[row]) else columns.DURATION}`"
         return f"{length[row]:g} s from {offset[row]:g} s is no span within the row that it was cut from"
 
     return Rejection(~is_good & rows[_ROOM].is_valid().to_numpy(), "bad_span", detail, unreadable=True)

@@ -76,6 +76,7 @@ class Ledger:
         self._unreadable_before: Counter[str] = Counter()
         """Those from before rows were last cut or merged. They were held to the limit as a share of the old rows."""
         self._positions = np.arange(len(rows))
+        self._judged = 0
         self._check_splits()
 
     @property
@@ -114,6 +115,7 @@ class Ledger:
     def apply(self, stage: str, outcome: Outcome, training_only: bool = False) -> None:
         """Take a stage's outcome for all rows. Raises if a split is left empty or too much of it is unreadable."""
         dropped, written = self._take(stage, outcome, self.rows, self._positions, training_only)
+        self.files.update(outcome.files)
         self.notes += outcome.notes
         self._settle(dropped, written)
 
@@ -121,17 +123,25 @@ class Ledger:
         """As `apply`, with an outcome for each of `spill.slices(self.rows)`."""
         slices, dropped, parts = list(spill.slices(self.rows)), np.zeros(len(self.rows), bool), spill.Spill()
         notes: dict[str, None] = {}
+        files: dict[str, bytes] = {}
         for window, rows, outcome in zip(spill.spans(len(dropped)), slices, outcomes, strict=True):
             dropped[window], written = self._take(stage, outcome, rows, self._positions[window], training_only)
-            parts.add(pa.table(written))
+            parts.add(pa.table({name: _decoded(column) for name, column in written.items()}))
             notes.update(dict.fromkeys(outcome.notes))
+            for path, content in outcome.files.items():
+                if files.setdefault(path, content) != content:
+                    raise PrepError(
+                        f"{stage} is row_local, and its file '{path}' differs from slice to slice. "
+                        "Give the file from `conclude`, which sees all the rows."
+                    )
+        self.files.update(files)
         self.notes += notes
         self._settle(dropped, _joined(stage, parts.parts(), slices))
 
     def _take(
         self, stage: str, outcome: Outcome, rows: pa.Table, positions: np.ndarray, training_only: bool
     ) -> tuple[np.ndarray, dict[str, Column]]:
-        """Write down an outcome's rejections and files. Returns the rows to drop, and its columns in Arrow."""
+        """Write down an outcome's rejections. Returns the rows to drop, and its columns in Arrow."""
         count = len(rows)
         dropped = np.zeros(count, bool)
         for rejection in outcome.rejections:
@@ -139,9 +149,9 @@ class Ledger:
             if training_only and mask.any():
                 mask &= rows[columns.TRAINING].to_numpy()
             if mask.any():
-                self.rejections.add(stage, rejection, rows, mask, positions)
+                self.rejections.add(stage, rejection, rows, mask, positions, self._judged)
                 dropped |= mask
-        self.files.update(outcome.files)
+        self._judged += count
         given = outcome.columns.items()
         return dropped, {name: as_column(values, count, f"{stage}: the column '{name}'") for name, values in given}
 
@@ -197,6 +207,11 @@ class Ledger:
 def _total(seconds: pa.ChunkedArray) -> float | None:
     """In NumPy, because the last bits of Arrow's sum depend on the chunks."""
     return float(np.nansum(seconds.to_numpy())) if seconds.null_count < len(seconds) else None
+
+
+def _decoded(column: Column) -> Column:
+    """Each slice has a dictionary of its own, and Arrow cannot join all of them."""
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
 def _joined(stage: str, parts: list[pa.Table], slices: list[pa.Table]) -> dict[str, Column]:

@@ -12,7 +12,7 @@ from prep.core.errors import PrepError
 from prep.core.segments import MEDIA_PLACE, ORIGIN, TEXT_FAULTS, Merger
 from prep.core.steps import Outcome
 from prep.runner.ledger import Ledger
-from prep.runner.new_rows import DECIMALS, carried_rows, seconds, span_ids
+from prep.runner.new_rows import DECIMALS, carried_rows, seconds, span_ids, without_span
 from prep.runner.plan import is_blank
 from prep.runner.rejections import SPAN_COLUMNS, as_mask, take_in_slices
 from prep.sources.tabular.tables import Column, by_name
@@ -87,7 +87,8 @@ def with_joins_held(name: str, outcome: Outcome, count: int) -> Outcome:
 
 def merge(name: str, stage: Merger, ledger: Ledger) -> None:
     """Replace the rows by windows. Neighbours are found again, since the stage may have rejected some."""
-    firsts = np.flatnonzero(~(ledger.rows[_JOINS].to_numpy() & _adjoins(ledger)))
+    adjoins = _adjoins(ledger)
+    firsts = np.flatnonzero(~(ledger.rows[_JOINS].to_numpy() & adjoins))
     rows = carried_rows(name, stage, ledger)
     edges = np.append(firsts, len(rows))
 
@@ -97,7 +98,8 @@ def merge(name: str, stage: Merger, ledger: Ledger) -> None:
             yield _windows(rows[bounds[0] : bounds[-1]], bounds - bounds[0])
 
     ledger.replace_rows(spill.collect(windows()), firsts)
-    ledger.notes.append(f"{name} merged {len(rows):,} row(s) into {len(firsts):,}.")
+    advice = "" if adjoins.any() else " None adjoins another: only segments of one file, with an `offset`, can."
+    ledger.notes.append(f"{name} merged {len(rows):,} row(s) into {len(firsts):,}.{advice}")
 
 
 def _windows(rows: pa.Table, bounds: np.ndarray) -> pa.Table:
@@ -119,8 +121,10 @@ def _windows(rows: pa.Table, bounds: np.ndarray) -> pa.Table:
         return pa.array(np.where(is_alone, own[firsts], length), from_pandas=True)
 
     def agreed(values: pa.Array) -> pa.Array:
-        same = np.zeros(count, bool)
-        if not pa.types.is_nested(values.type) and values.null_count < count:
+        if pa.types.is_nested(values.type) or pa.types.is_null(values.type):  # Arrow cannot compare these.
+            each = values.to_pylist()
+            same = np.array([value == each[leader] for value, leader in zip(each, leaders.tolist(), strict=True)])
+        else:
             same = pc.equal(values, values.take(leaders)).fill_null(False).to_numpy(zero_copy_only=False)
         return values.take(pa.array(firsts, mask=~(is_alone | np.logical_and.reduceat(same, firsts))))
 
@@ -141,7 +145,9 @@ def _windows(rows: pa.Table, bounds: np.ndarray) -> pa.Table:
         else:
             new[name] = pc.binary_join(grouped(values), " ") if name == columns.TEXT else agreed(values)
             inner |= {} if name in (*inner, columns.RECORDING) else {name: values}
-    names = pc.coalesce(*(new[name].cast(pa.string()) for name in (columns.RECORDING, columns.ID) if name in new))
+    names = without_span(new[columns.ID], offset[firsts], stated[firsts])
+    if columns.RECORDING in new:
+        names = pc.coalesce(new[columns.RECORDING].cast(pa.string()), names)
     new[columns.ID] = pc.if_else(is_alone, new[columns.ID], span_ids(names, offset[firsts], length))
     new[columns.OFFSET] = pa.array(offset[firsts], from_pandas=True)
     new[columns.DURATION], new[columns.STATED_DURATION] = unless_alone(duration), unless_alone(stated)

@@ -28,6 +28,12 @@ def span_ids(names: Column, offsets: np.ndarray, durations: np.ndarray) -> Colum
     return pc.binary_join_element_wise(names.cast(pa.string()), "@", start, "+", length, "")
 
 
+def without_span(ids: Column, offsets: np.ndarray, durations: np.ndarray) -> Column:
+    """Undo `span_ids`, for the ids that end in their own row's span."""
+    names = pc.replace_substring_regex(ids, "@[^@]*$", "")
+    return pc.if_else(pc.equal(span_ids(names, offsets, durations), ids), names, ids)
+
+
 def carried_rows(name: str, stage: RowMaker, ledger: Ledger) -> pa.Table:
     """The rows with only the columns that new rows take over. A note names the others that a user would miss."""
     rows = ledger.rows

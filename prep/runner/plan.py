@@ -51,6 +51,8 @@ class NoteMojibake(Stage):
         if columns.TEXT not in rows.column_names:
             return Outcome()
         parts = garbled_parts(rows[columns.TEXT])
+        if columns.GARBLED in rows.column_names:  # A cutter has left some rows whole.
+            parts = pc.coalesce(rows[columns.GARBLED], parts)
         return Outcome({columns.GARBLED: parts} if parts.null_count < len(parts) else {})
 
 

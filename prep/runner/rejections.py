@@ -14,9 +14,11 @@ from prep.core.segments import MEDIA_PLACE
 from prep.core.steps import Rejection
 from prep.sources.discovery.prefixes import suggest_swap
 
-_POSITION, _UNREADABLE, _MEDIA, _MANIFEST = "position", "unreadable", "media", "manifest"
+_POSITION, _TURN, _UNREADABLE, _MEDIA, _MANIFEST = "position", "turn", "unreadable", "media", "manifest"
 _TEXTS = (*columns.REJECTED_FIELDS, _MEDIA, _MANIFEST)
-_SCHEMA = pa.schema([*((name, pa.string()) for name in _TEXTS), (_POSITION, pa.int64()), (_UNREADABLE, pa.bool_())])
+_SCHEMA = pa.schema(
+    {**dict.fromkeys(_TEXTS, pa.string()), _POSITION: pa.int64(), _TURN: pa.int64(), _UNREADABLE: pa.bool_()}
+)
 _IDENTITY = (columns.ID, columns.SPLIT, columns.SOURCE_FILE, columns.SOURCE_LINE)
 SPAN_COLUMNS = (*MEDIA_PLACE, columns.OFFSET, columns.STATED_DURATION)
 _VALUE = f"{columns.REJECTED_VALUES}."
@@ -61,8 +63,14 @@ class RejectedRows:
         self._parts = [_SCHEMA.empty_table()]
         self._spill = spill.Spill()
 
-    def add(self, stage: str, rejection: Rejection, rows: pa.Table, mask: np.ndarray, positions: np.ndarray) -> None:
-        """Write down the rows that `mask` marks. `positions` gives each row's place in the manifests."""
+    def add(
+        self, stage: str, rejection: Rejection, rows: pa.Table, mask: np.ndarray, positions: np.ndarray, turn: int
+    ) -> None:
+        """Write down the rows that `mask` marks.
+
+        `positions` gives each row's place in the manifests. The segments of one row share it, so they are ordered by
+        their turn, which counts the rows that steps have judged, and is `turn` for the first of these.
+        """
         what = f"{stage}: the rejection '{rejection.reason}'"
         values = {name: as_column(each, len(rows), f"{what} in '{name}'") for name, each in rejection.values.items()}
         media = None if rejection.file is None else as_column(rejection.file, len(rows), f"{what} in `file`")
@@ -88,6 +96,7 @@ class RejectedRows:
                 absent if media is None else media[window].take(marked),
                 files,
                 positions[window][marked],
+                turn + window.start + marked,
                 pa.repeat(rejection.unreadable, count),
             ]
             part = pa.table(fields, schema=_SCHEMA)
@@ -110,7 +119,7 @@ class RejectedRows:
         """The lines of rejected.jsonl, in manifest order."""
         whole = self._whole()
         names = [name for name in whole.column_names if name.startswith(_VALUE)]
-        order = np.argsort(whole[_POSITION].to_numpy(), kind="stable")
+        order = np.lexsort((whole[_TURN].to_numpy(), whole[_POSITION].to_numpy()))
         parts = take_in_slices(whole.select([*columns.REJECTED_FIELDS, *names]), order)
         return spill.collect(_with_values_nested(part, names) for part in parts)
 

@@ -99,7 +99,7 @@ def run_plan(plan: Iterable[Entry], ledger: Ledger, extract: Extract | None = No
         else:
             assert isinstance(step, Stage)
             _apply_stage(entry, step, ledger, training_only)
-        ledger.apply(entry.name, step.conclude(ledger.rows), training_only)
+        ledger.apply(entry.name, _concluded(entry, step, ledger.rows), training_only)
 
 
 def _extract(name: str, extractor: Extractor, ledger: Ledger, extract: Extract) -> Extractor:
@@ -122,13 +122,22 @@ def _apply_stage(entry: Entry, stage: Stage, ledger: Ledger, training_only: bool
         merge(entry.name, stage, ledger)
 
 
+def _checked(name: str, method: str, step: Step, outcome: object) -> Outcome:
+    if not isinstance(outcome, Outcome):
+        raise PrepError(f"{name}.{method} must return a prep.Outcome, not {type(outcome).__name__}.")
+    if isinstance(step, Stage) and (undeclared := set(outcome.columns) - set(step.writes())):
+        raise PrepError(f"{name} gave the column '{min(undeclared)}', which its writes() does not name.")
+    return outcome
+
+
+def _concluded(entry: Entry, step: Step, rows: pa.Table) -> Outcome:
+    with _at(entry):
+        return _checked(entry.name, "conclude", step, step.conclude(rows))
+
+
 def _run_stage(entry: Entry, stage: Stage, rows: pa.Table) -> Outcome:
     with _at(entry):
-        outcome = stage.run(rows)
-        if not isinstance(outcome, Outcome):
-            raise PrepError(f"{entry.name}.run must return a prep.Outcome, not {type(outcome).__name__}.")
-        if undeclared := set(outcome.columns) - set(stage.writes()):
-            raise PrepError(f"{entry.name} gave the column '{min(undeclared)}', which its writes() does not name.")
+        outcome = _checked(entry.name, "run", stage, stage.run(rows))
         for field, kind in (("segments", Cutter), ("joins", Merger)):
             if getattr(outcome, field) is not None and not isinstance(stage, kind):
                 raise PrepError(f"{entry.name} gave `{field}`, so it must be a prep.{kind.__name__}.")

@@ -118,6 +118,7 @@ def test_a_recording_with_no_text_gets_it_from_its_segments(tmp_path):
         ([own("Given", spans={"x": [span(0, 1, score=1)]})], r"writes\(\) does not name"),
         ([own("Given", spans={"x": []})], "All 1 rows .* were rejected"),
         ([own("NotACutter")], "must be a prep.Cutter"),
+        ([own("Silent")], "conclude must return a prep.Outcome"),
     ],
 )
 def test_mistakes(tmp_path, stages, message):
@@ -242,3 +243,49 @@ def test_any_series_of_edits_gives_the_id_of_a_clean_build(edits):
             assert (read, kept) == (kept + lost, len(prep.load(result)["train"]))
         shutil.rmtree(folder / "build")
         assert run().version == result.version
+
+
+def unread(*names, **more):
+    """Rows for pipelines that open no file."""
+    return [{"id": name, "audio": f"{name}.wav", "text": f"it is {name}", **more} for name in names]
+
+
+def test_slices_change_neither_the_order_of_rejected_segments_nor_a_dictionary_column(tmp_path, monkeypatch):
+    cutter = own("Given", spans={"x": [span(at, 1) for at in range(8)]})
+    whole = build(tmp_path, unread("x"), [cutter, own("Odd")], output="whole")
+    monkeypatch.setattr(spill, "SLICE_ROWS", 2)
+    sliced = build(tmp_path, unread("x"), [cutter, own("Odd")], output="sliced")
+    assert sliced.version == whole.version
+    assert list(rejected(sliced)) == ["x@1+1", "x@5+1"]
+    assert list(prep.load(sliced)["train"]["late"]) == [None, None, None, "at 4.0", "at 6.0", "at 7.0"]
+    with pytest.raises(prep.PrepError, match=r"'offsets\.txt' differs from slice to slice"):
+        build(tmp_path, unread("x"), [cutter, own("Odd", file=True)])
+
+
+def test_a_speaker_given_as_a_number_is_text_beside_those_of_whole_rows(tmp_path):
+    cutter = own("Given", spans={"x": [span(0, 1, speaker=7, text="hello")]}, fields=["speaker", "text"])
+    result = build(tmp_path, unread("x", "y", speaker="ann"), [cutter])
+    assert list(prep.load(result)["train"]["speaker"]) == ["7", "ann"]
+
+
+def test_only_rows_that_stay_whole_keep_the_mojibake_that_cleaning_hid(tmp_path):
+    cutter = own("Given", spans={"x": [span(0, 1, text="hello")], "z": [span(0, 1, text="naÃ¯ve")]}, fields=["text"])
+    result = build(tmp_path, unread("x", "y", "z", text="a cafÃ©"), ["clean_text", cutter])
+    assert result.findings["mixed_script"] == 2
+
+
+def test_a_segment_with_no_duration_is_told_so(tmp_path):
+    cutter = own("Given", spans={"x": [span(0, 1), {"offset": 2}]})
+    [line] = rejected(build(tmp_path, unread("x"), [cutter], max_unreadable=1)).values()
+    assert (line["reason"], line["detail"]) == ("bad_span", "the segment has no `duration`")
+
+
+def test_a_window_has_one_span_in_its_id_and_the_lists_that_its_rows_agree_on(tmp_path):
+    tags = {"x": [["news"], ["news"]], "y": [["news"], ["sport"]]}
+    rows = [
+        {"audio": f"{file}.wav", "text": "some words", "tags": each, **span(at, 0.5)}
+        for file, lists in tags.items()
+        for at, each in enumerate(lists)
+    ]
+    windows = prep.load(build(tmp_path, rows, [own("JoinAll", keep="tags")]))["train"]
+    assert [(row["id"], row["tags"]) for row in windows] == [("x.wav@0+1.5", ["news"]), ("y.wav@0+1.5", None)]
