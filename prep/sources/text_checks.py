@@ -45,6 +45,7 @@ _NAMES_OTHER = re.compile(
     r"|translat|species|episode|podcast|browser|user_?agent|^(has|is)_"
     r"|(^|_)(id|path|file|url|lang|language|type|source|domain|status|format|tags?|class|show|program(me)?)$"
 )
+_FIGURE = re.compile(r"[0-9]\S*")
 _NESTED_TEXT = re.compile(r"(?i)\b(text|transcript|transcription|sentence): (large_)?string")
 
 
@@ -55,9 +56,8 @@ def _share(values: Sequence[str], test: Callable[[str], object]) -> float:
 def _is_sentence(value: str, words: int = 3) -> bool:
     is_name = value.istitle() and value[-1].isalpha()
     # Such as a date, or a program and its version.
-    is_figures = len(parts := value.split()) > 2 and 2 * sum(bool(re.search("[0-9]", part)) for part in parts) >= len(
-        parts
-    )
+    parts = len(value.split())
+    is_figures = parts > 2 and 2 * len(_FIGURE.findall(value)) >= parts
     return count_words(value) >= words and not (is_name or is_figures) and not _NOT_PROSE.search(value)
 
 

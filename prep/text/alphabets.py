@@ -27,7 +27,7 @@ def alphabet_of(lang: str | None) -> Alphabet | None:
 
 def alphabets_of(lang: str | None) -> list[Alphabet]:
     """One for each script that the language is written in, the usual one first."""
-    return _alphabets().get(language_code(lang) or "", [])
+    return _alphabets().get(code, []) if (code := language_code(lang)) else []
 
 
 def script_of(char: str) -> str:
