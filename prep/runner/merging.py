@@ -12,7 +12,7 @@ from prep.core.errors import PrepError
 from prep.core.segments import MEDIA_PLACE, ORIGIN, TEXT_FAULTS, Merger
 from prep.core.steps import Outcome
 from prep.runner.ledger import Ledger
-from prep.runner.new_rows import DECIMALS, carried_rows, seconds, span_ids, without_span
+from prep.runner.new_rows import DECIMALS, carried_rows, names_recordings, seconds, span_ids, without_span
 from prep.runner.plan import is_blank
 from prep.runner.rejections import SPAN_COLUMNS, as_mask, take_in_slices
 from prep.sources.tabular.tables import Column, by_name
@@ -146,8 +146,8 @@ def _windows(rows: pa.Table, bounds: np.ndarray) -> pa.Table:
             new[name] = pc.binary_join(grouped(values), " ") if name == columns.TEXT else agreed(values)
             inner |= {} if name in (*inner, columns.RECORDING) else {name: values}
     names = without_span(new[columns.ID], offset[firsts], stated[firsts])
-    if columns.RECORDING in new:
-        names = pc.coalesce(new[columns.RECORDING].cast(pa.string()), names)
+    if names_recordings(rows):
+        names = pc.coalesce(new[columns.RECORDING], names)
     new[columns.ID] = pc.if_else(is_alone, new[columns.ID], span_ids(names, offset[firsts], length))
     new[columns.OFFSET] = pa.array(offset[firsts], from_pandas=True)
     new[columns.DURATION], new[columns.STATED_DURATION] = unless_alone(duration), unless_alone(stated)

@@ -28,6 +28,11 @@ def span_ids(names: Column, offsets: np.ndarray, durations: np.ndarray) -> Colum
     return pc.binary_join_element_wise(names.cast(pa.string()), "@", start, "+", length, "")
 
 
+def names_recordings(rows: pa.Table) -> bool:
+    """A manifest's own `recording` may hold anything, such as an object that describes the file."""
+    return columns.RECORDING in rows.column_names and rows[columns.RECORDING].type == pa.string()
+
+
 def without_span(ids: Column, offsets: np.ndarray, durations: np.ndarray) -> Column:
     """Undo `span_ids`, for the ids that end in their own row's span."""
     names = pc.replace_substring_regex(ids, "@[^@]*$", "")

@@ -16,6 +16,7 @@ from prep.core.steps import Filter, Outcome, Rejection, Stage, Step
 from prep.runner.cutting import cut, with_segments_held
 from prep.runner.ledger import Ledger
 from prep.runner.merging import arrange, merge, with_joins_held
+from prep.runner.new_rows import names_recordings
 from prep.runner.plan import in_written_order
 from prep.sources.records import SKIPPED
 from prep.sources.splits import Reading, read_splits
@@ -78,7 +79,10 @@ def _set_aside_clashes(ledger: Ledger, steps: Sequence[Step]) -> None:
     seen = set(_OURS)
     for step in steps:
         seen.update(step.reads())
-        for name in (*step.writes(), *(step.makes() if isinstance(step, RowMaker) else ())):
+        made = step.makes() if isinstance(step, RowMaker) else ()
+        if names_recordings(ledger.rows):  # Segments that are cut again still lie in that recording.
+            made = [name for name in made if name != columns.RECORDING]
+        for name in (*step.writes(), *made):
             if name in ledger.rows.column_names and name not in seen and not columns.is_detail(name):
                 ledger.rename(name, f"source_{name}")
                 ledger.notes.append(f"The manifest's column '{name}' is kept as 'source_{name}'.")

@@ -289,3 +289,12 @@ def test_a_window_has_one_span_in_its_id_and_the_lists_that_its_rows_agree_on(tm
     ]
     windows = prep.load(build(tmp_path, rows, [own("JoinAll", keep="tags")]))["train"]
     assert [(row["id"], row["tags"]) for row in windows] == [("x.wav@0+1.5", ["news"]), ("y.wav@0+1.5", None)]
+
+
+@pytest.mark.parametrize(("given", "recording"), [("talk", "talk"), ({"mic": 2}, "x")])
+def test_a_manifests_recording_lasts_through_cutting_if_it_is_a_name(tmp_path, given, recording):
+    cutter = own("Given", spans={"x": [span(0, 1), span(1, 1)]})
+    [row] = prep.load(build(tmp_path, unread("x", recording=given), [cutter, own("JoinAll")]))["train"]
+    assert (row["id"], row["recording"]) == (f"{recording}@0+2", recording)
+    rows = [segment("a", 0, recording=given), segment("b", 0.5, recording=given)]
+    assert build(tmp_path, rows, [own("JoinAll")]).splits["train"]["kept"] == 1
