@@ -287,7 +287,14 @@ def test_segments_of_a_version_are_cut_once(tmp_path):
         assert np.array_equal(made[1]["audio"], samples[24000:])
 
 
-@pytest.mark.parametrize("way", ["version", "loaded", "twice", "mapped"])
+class Halve(prep.Cutter):
+    keep: tuple[str, ...] = ("source_clip",)
+
+    def run(self, rows):
+        return prep.Outcome(segments=[[{"offset": at, "duration": 0.05} for at in (0, 0.05)]] * len(rows))
+
+
+@pytest.mark.parametrize("way", ["version", "loaded", "twice", "mapped", "cut again"])
 def test_segments_of_a_version_stay_with_their_recording_in_a_hold_out(tmp_path, way):
     write_clips(tmp_path, 6)
     rows = [
@@ -297,6 +304,8 @@ def test_segments_of_a_version_stay_with_their_recording_in_a_hold_out(tmp_path,
         for part in range(5)
     ]
     source = run(pd.DataFrame(rows), ["load_audio"])
+    if way == "cut again":
+        source = run(run(pd.DataFrame(rows).drop(columns="id"), ["load_audio"]), [Halve(), "load_audio"])
     if way == "twice":
         source = run(source, ["load_audio"])
     if way != "version":
@@ -306,7 +315,7 @@ def test_segments_of_a_version_stay_with_their_recording_in_a_hold_out(tmp_path,
     splits = {"train": source, "validation": {"from": "train", "share": 0.5}}
     made = prep.load(prep.run({"splits": splits, "stages": ["load_audio"]}, workers=0))
     assert not set(made["train"]["source_clip"]) & set(made["validation"]["source_clip"])
-    assert len(made["train"]) + len(made["validation"]) == 30
+    assert len(made["train"]) + len(made["validation"]) == (60 if way == "cut again" else 30)
 
 
 def test_a_manifest_keeps_columns_that_only_cutting_and_merging_make():
