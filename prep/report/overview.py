@@ -146,7 +146,7 @@ def _length_plot(report: Report) -> Markup | None:
     if not corpus.has(columns.LABELS) or not timed.any():
         return None
     tokens, scale, bins = _tokens(corpus), _seconds_per_unit(report), None
-    legend = [("cells", "kept rows")]
+    legend, caption = [("cells", "kept rows")], "Rows beyond the axes are drawn at the edge."
     if report.bins and report.bins.caps_audio:
         given = report.bins.bins
         bins = Bins(given.inputs * scale, given.outputs)
@@ -155,13 +155,18 @@ def _length_plot(report: Report) -> Markup | None:
     if len(outliers := _outliers(report.rejected)):
         points["outlier"] = outliers * [scale, 1]
         legend.append(("outlier", f"{plural(len(outliers), 'outlier')}, rejected"))
+    elif report.bins and (count := pc.sum(pc.equal(report.rejected["reason"], "outlier")).as_py()):
+        caption += (
+            f" This version lacks the lengths of {plural(count, 'rejected outlier')}."
+            " To draw them, run its pipeline again."
+        )
     for item in report.flagged:
         if item.check.name == "speaking_rate":
             points["odd"] = np.column_stack([corpus.seconds[item.finding.mask], tokens[item.finding.mask]])
             legend.append(("odd", f"{item.count:,} at an unlikely rate, kept"))
     plot = charts.length_plot(corpus.seconds[timed], tokens[timed], bins, points)
     keys = tag("p.legend", (tag("span", tag(f"i.{kind}"), words) for kind, words in legend))
-    return _card("Tokens against duration", "Rows beyond the axes are drawn at the edge.", tag("div.wide", plot), keys)
+    return _card("Tokens against duration", caption, tag("div.wide", plot), keys)
 
 
 def _padding(report: Report) -> Markup | None:

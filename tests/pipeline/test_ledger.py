@@ -1,5 +1,6 @@
 """The ledger on tables that spill, and stages that take slices."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -71,3 +72,8 @@ def test_a_stored_version_plots_its_outliers_from_their_values(tmp_path):
     result = build(tmp_path, rows, ["tokenize", {"estimate_buckets": {"buckets": 1, "sub_buckets": 2}}])
     assert rejected(result)["r7"]["values"] == {"input": 25, "labels": 500}
     assert str(overview(examine_version(Version.open(result.path)))).count('<circle class="outlier"') == 1
+
+    # As a version holds them whose rejections have no `values`.
+    lines = [{key: line[key] for key in columns.REJECTED_FIELDS} for line in rejected(result).values()]
+    report = replace(examine_version(Version.open(result.path)), rejected=pa.Table.from_pylist(lines))
+    assert "lacks the lengths of 1 rejected outlier" in str(overview(report))
