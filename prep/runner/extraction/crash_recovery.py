@@ -48,11 +48,13 @@ class CrashRecovery:
         self._deaths[first] += 1
         if self._deaths[first] < (_MOST_HANGS if hung else _MOST_CRASHES):
             return [suspect, *again]
-        self._reject_poison_rows(suspect.work.positions.tolist(), hung, task.hang_seconds)
+        self._reject_poison_rows(suspect, hung)
         return again
 
-    def _reject_poison_rows(self, positions: Sequence[int], hung: bool, seconds: float) -> None:
-        failure = Failure("crashed", "it crashed the decoder, or took all the memory, each time it was tried")
+    def _reject_poison_rows(self, task: Task, hung: bool) -> None:
+        positions, seconds = task.work.positions.tolist(), task.hang_seconds
+        victim = "the decoder" if task.layout.media else f"the process that ran {type(task.extractor).__name__}"
+        failure = Failure("crashed", f"it crashed {victim}, or took all the memory, each time it was tried")
         if hung:
             failure = Failure("timed_out", f"it gave no result for over {seconds:g} s (hang_seconds) each time")
         self._reject(Answers.of(dict.fromkeys(positions, failure)))

@@ -3,6 +3,7 @@
 It holds a few numbers for each row, in NumPy arrays, and a slice of the table. Only workers make objects of rows.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,28 +56,38 @@ def extract(
     for span in spans(len(rows)):
         is_settled[span] |= cached.holds(keys.keys[span])
 
-    if len(misses := np.flatnonzero(~is_settled)):
+    def compute(misses: np.ndarray, known: Snapshot) -> None:
         step, recovery, gpu = unique_name(), CrashRecovery(keys.note), extractor.resources.gpu
         with (
             executor.for_step(gpu) as chosen,
             Committer(extractor, index, cache) as committer,
-            progress_bar(label, len(misses)) as advance,
+            nullcontext(misses) if layout.media else keys.one_row_each(misses) as wanted,
+            progress_bar(label, len(wanted)) as advance,
         ):
             scale = _GPU_TASK_SCALE if gpu else 1
-            works = divide(layout, rows, misses, signatures, chosen.workers, extractor.takes_batches, scale)
-            tasks = (Task(extractor, layout, work, cached, cache.scratch, hang_seconds, step) for work in works)
+            works = divide(layout, rows, wanted, signatures, chosen.workers, extractor.takes_batches, scale)
+            tasks = (Task(extractor, layout, work, known, cache.scratch, hang_seconds, step) for work in works)
             for reply in chosen.map(answer_task, tasks, recovery.replace):
                 recovery.note_success()
                 committer.add(reply)
                 keys.note(reply.answers)
                 advance(len(reply.answers.positions))
-    del signatures, misses
-    entries, computed = _entries(extractor, keys, index.finish(), cached)
-    return Extraction(_outcome(extractor, layout, rows, entries), computed)
+
+    misses = np.flatnonzero(~is_settled)
+    # An entry that a worker saw may be out of the driver's reach, through damage. Its row runs again, with no cache.
+    for known in (cached, Snapshot([], cached.packs)):
+        if len(misses):
+            compute(misses, known)
+        entries, computed, misses = _entries(extractor, keys, index.finish(), cached)
+        if not len(misses):
+            return Extraction(_outcome(extractor, layout, rows, entries), computed)
+    raise PrepError(f"Files in {cached.packs.parent} were deleted or damaged during the run. Run it again.")
 
 
-def _entries(extractor: Extractor, keys: RowKeys, fresh: Snapshot, cached: Snapshot) -> tuple[pa.Table, int]:
-    """Each row's entry or failure, mapped from disk if they are many, and how many of them are `fresh`."""
+def _entries(
+    extractor: Extractor, keys: RowKeys, fresh: Snapshot, cached: Snapshot
+) -> tuple[pa.Table, int, np.ndarray]:
+    """Each row's entry or failure (mapped from disk if many), how many are `fresh`, and the rows with neither."""
     schema = pa.schema(field for field in entry_schema(extractor) if field.name != KEY)
     both = Snapshot([*fresh.paths, *cached.paths], cached.packs)
     failure_keys = pa.array(list(keys.failures), pa.binary())
@@ -84,19 +95,18 @@ def _entries(extractor: Extractor, keys: RowKeys, fresh: Snapshot, cached: Snaps
         REASON: pa.array([failure.reason for failure in keys.failures.values()], pa.string()),
         DETAIL: pa.array([failure.detail for failure in keys.failures.values()], pa.string()),
     }
-    parts, computed = spill.Spill(), 0
+    parts, computed, is_lost = spill.Spill(), 0, np.zeros(len(keys.keys), bool)
     for span in spans(len(keys.keys)):
         entries, runs = both.find(keys.keys[span], schema)
         failed = pc.index_in(key_column(keys.keys[span]), failure_keys)
-        if np.count_nonzero(runs >= 0) != failed.null_count:
-            raise PrepError(f"Files in {cached.packs.parent} were deleted or damaged during the run. Run it again.")
+        is_lost[span] = (runs < 0) & np.asarray(failed.is_null())
         for name, values in failures.items():
             entries = entries.set_column(
                 schema.names.index(name), name, pc.coalesce(values.take(failed), entries[name])
             )
         parts.add(entries if extractor.payload_column() else entries.drop_columns(PAYLOAD))
         computed += int(np.count_nonzero((runs >= 0) & (runs < len(fresh.paths))))
-    return parts.table(), computed
+    return parts.table(), computed, np.flatnonzero(is_lost)
 
 
 def _outcome(extractor: Extractor, layout: Layout, rows: pa.Table, entries: pa.Table) -> Outcome:

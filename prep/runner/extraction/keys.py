@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
@@ -45,6 +46,16 @@ class RowKeys:
     def note(self, answers: Answers) -> None:
         self.keys[answers.positions], self.is_known[answers.positions] = answers.keys, True
         self.failures.update(answers.failures)
+
+    @contextmanager
+    def one_row_each(self, positions: np.ndarray) -> Iterator[np.ndarray]:
+        """Give the first of these rows for each key, and at the end copy what was noted for it to the others.
+
+        Two batches could give one key two results, and a later run might then find the other.
+        """
+        _, firsts, numbers = np.unique(self.keys[positions], return_index=True, return_inverse=True)
+        yield positions[np.sort(firsts)]
+        self.keys[positions] = self.keys[positions[firsts]][numbers]
 
 
 class _Slice(NamedTuple):
