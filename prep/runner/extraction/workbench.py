@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from prep.core.errors import PrepError, Unreadable
-from prep.core.extractors import Extracted
+from prep.core.extractors import Extracted, Extractor
 from prep.executors.base import die_after
 from prep.runner.extraction.tasks import TRACE, Task, TaskResult
 from prep.store.cache import DETAIL, KEY, PAYLOAD, REASON, entry_schema
@@ -58,17 +59,41 @@ class Workbench:
         """Write a result's payload. It counts only once its entry is among `entries`."""
         if isinstance(result, Unreadable):
             return {KEY: key, REASON: result.reason, DETAIL: result.detail}
+        if self.task.extractor.source_digests:
+            _check_declared(result, self.task.extractor)
         with _store_errors(self.task.scratch):
             payload = None if result.payload is None else self._pack.add(result.payload, result.encoding)
-        return {KEY: key, PAYLOAD: payload, **result.measurements}
+        # An array may be a view of a buffer that the extractor fills again for the next batch.
+        arrays = {name: value.copy() for name, value in result.measurements.items() if isinstance(value, np.ndarray)}
+        return {KEY: key, PAYLOAD: payload, **result.measurements, **arrays}
 
     def close(self) -> TaskResult:
         die_after(0)
         self._trace.close()
         (self.task.scratch / self.task.name).unlink()
         self.result.pack = self._pack.close()
-        self.result.entries = pa.Table.from_pylist(list(self.entries.values()), entry_schema(self.task.extractor))
+        extractor = self.task.extractor
+        try:
+            self.result.entries = pa.Table.from_pylist(list(self.entries.values()), entry_schema(extractor))
+        except (ValueError, TypeError, OverflowError) as error:
+            raise PrepError(
+                f"{type(extractor).__name__} gave a value that its `measurements` cannot hold: {error}"
+            ) from None
         return self.result
+
+
+def _check_declared(result: Extracted, extractor: Extractor) -> None:
+    """Refuse a result of a user's extractor that would lose something on its way into the columns."""
+    name, given, declared = type(extractor).__name__, result.measurements, extractor.measurements
+    if result.payload is not None and not extractor.payload_column():
+        raise PrepError(f"{name} gave an array. Define `payload_column` to store it, or give None in its place.")
+    if (missing := declared.keys() - given.keys()) and (stray := given.keys() - declared.keys()):
+        raise PrepError(f"{name} gave '{min(stray)}', which is not among its `measurements`, and no '{min(missing)}'.")
+    for column, kind in declared.items():
+        if pa.types.is_integer(getattr(kind, "value_type", kind)):
+            values = np.asarray(given.get(column))
+            if values.dtype.kind == "f" and (values % 1).any():
+                raise PrepError(f"{name} gave a fraction for '{column}', which its `measurements` declare as {kind}.")
 
 
 @contextmanager
