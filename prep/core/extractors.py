@@ -12,10 +12,10 @@ import pyarrow as pa
 from pydantic import model_validator
 
 from prep.core import columns
-from prep.core.errors import Unreadable
+from prep.core.errors import PrepError, Unreadable
 from prep.core.spans import Span
 from prep.core.steps import Step
-from prep.core.user_code import bytecode_digest, file_digests, weights_digests
+from prep.core.user_code import bytecode_digest, file_digests, variables_digests, weights_digests
 
 if TYPE_CHECKING:
     from prep.io.files import MediaFile
@@ -59,18 +59,29 @@ class Extractor(Step):
     measurements: ClassVar[Mapping[str, pa.DataType]] = {}
     """The columns that `Extracted.measurements` fills."""
     resources: ClassVar[Resources] = Resources()
-    varies_with: ClassVar[Sequence[Variation]] = ()
-    """What may change the last bits of a row's result: its `batch`, or the `device`. version.json records it."""
+    varies_with: ClassVar[Sequence[Variation] | None] = None
+    """What may change the last bits of a row's result: its `batch`, or the `device`. version.json records it.
+
+    By default the batch, if a call gets several rows.
+    """
 
     @cached_property
     def own_code(self) -> tuple[str, ...]:
-        """Also part of the key: hashes of a user's code, of its weights, and of the files that its options name."""
+        """Also in the key: hashes of a user's code, variables and weights, and of files that its options name."""
         code = [f"{kind.__module__} {found or bytecode_digest(kind)}" for kind, found in self.source_digests.items()]
         if not code:
             return ()
-        weights = [Path(path) for path in self.weight_files()]
-        named = file_digests(self.model_dump(), [*self.reads(), *self.writes()], weights)
-        return (*code, *named, *weights_digests(weights))
+        named = file_digests(self.model_dump(), [*self.reads(), *self.writes()], self._weight_paths())
+        variables = [digest for kind in self.source_digests for digest in variables_digests(kind)]
+        return (*code, *variables, *named, *self._keyed_weights)
+
+    @cached_property
+    def _keyed_weights(self) -> list[str]:
+        return weights_digests(self._weight_paths())
+
+    def _weight_paths(self) -> list[Path]:
+        given = self.weight_files()
+        return [Path(path) for path in ([given] if isinstance(given, str | Path) else given)]
 
     @property
     def takes_batches(self) -> bool:
@@ -80,9 +91,12 @@ class Extractor(Step):
     @property
     def variations(self) -> list[str]:
         """`varies_with`, and the device for any step on a GPU."""
-        return sorted({*self.varies_with, *(["device"] if self.resources.gpu else [])})
+        assumed = ["batch"] if self.takes_batches and self.resources.batch_rows > 1 else []
+        return sorted(
+            {*(assumed if self.varies_with is None else self.varies_with), *(["device"] if self.resources.gpu else [])}
+        )
 
-    def weight_files(self) -> Sequence[str | Path]:
+    def weight_files(self) -> Sequence[str | Path] | Path:
         """Files or folders, such as a model's, whose content is part of the cache key."""
         return ()
 
@@ -94,6 +108,11 @@ class Extractor(Step):
         copy = self.model_copy()
         vars(copy)[_IS_WORKERS_COPY] = True
         copy.setup()
+        if not set(self._keyed_weights) <= set(weights_digests(self._weight_paths())):
+            raise PrepError(
+                f"The weights of {type(self).__name__} are not those that the run began with. "
+                "Give it a copy that nothing writes to, and that every worker sees."
+            )
         return copy
 
     # Hidden from type checkers, which would otherwise let any assignment pass.
@@ -156,7 +175,7 @@ class RowExtractor(Extractor):
         """Give a result for each row's `inputs`, in order. An `Unreadable` in its place rejects that row.
 
         Rows come longest first, as many as `resources` allows. If this raises, each row is tried alone.
-        A result may depend on the other rows only in its last bits, and then `varies_with` must say so.
+        A result may depend on the other rows only in its last bits (see `varies_with`).
         """
         return [self.extract(values) for values in batch]
 
@@ -207,6 +226,7 @@ class FileExtractor(Extractor):
 
         A result must not depend on which other requests came with it. A later result for a position
         replaces an earlier one, and raising `Unreadable`, even after yielding, rejects every row of the file.
+        Results are stored later, so none may share a buffer with the next.
         """
 
     def finish(self, result: Extracted) -> Extracted:

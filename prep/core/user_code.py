@@ -1,10 +1,12 @@
 """Hashes of the code and files behind a user's extractor, so that editing them never serves the old results."""
 
 import ast
+import dis
 import inspect
 import os
 import sys
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
@@ -20,6 +22,7 @@ from prep.core.redaction import has_secret_name
 from prep.core.user_modules import is_library, read_watched
 
 _DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+_DATA = (str, bytes, int, float, Path, tuple, list, dict, set, frozenset, np.generic, np.ndarray)
 # With these, code can reach a definition that it does not name.
 _REFLECTION = {"globals", "locals", "vars", "eval", "exec", "modules", "__globals__", "__subclasses__", "getmembers"}
 
@@ -40,9 +43,47 @@ def source_digest(kind: type) -> str | None:
     # A constant may come from the environment or a settings file. Moving the project, or a new token, is no edit.
     names = sorted(_names([node for node in used if isinstance(node, _DEFINITIONS)]) & vars(module).keys())
     constants = [vars(module)[name] for name in names if not name.startswith("__") and not has_secret_name(name)]
-    parts.append(repr(_describe(constants, None, set())).replace(os.path.dirname(module.__file__ or "") or "\0", ""))
+    parts.append(_data_as_text(constants, module))
     parts += _imported_sources(used, module)
     return xxhash.xxh3_64_hexdigest("\n".join(parts).encode(errors="backslashreplace"))
+
+
+def _data_as_text(values: Any, module: ModuleType | None) -> str:
+    folder = os.path.dirname(getattr(module, "__file__", None) or "")
+    return repr(_describe(values, None, set())).replace(folder or "\0", "")
+
+
+def variables_digests(kind: type) -> list[str]:
+    """Hash the data that a class's code reads from globals and closures, which a script may set between two runs."""
+    variables = sorted(_variables(kind, kind.__module__, set()), key=lambda pair: pair[0])
+    text = _data_as_text([pair for pair in variables if not has_secret_name(pair[0])], sys.modules.get(kind.__module__))
+    return [xxhash.xxh3_64_hexdigest(text.encode(errors="backslashreplace"))] if variables else []
+
+
+def _variables(value: Any, home: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """The plain data that a function or class of the module `home` reads, or those that it names do."""
+    value = getattr(value, "__wrapped__", value) if callable(value) or isinstance(value, classmethod) else value
+    value = value.fget if isinstance(value, property) else value.func if isinstance(value, cached_property) else value
+    if not isinstance(value, type | FunctionType) or value.__module__ != home or id(value) in seen:
+        return
+    seen.add(id(value))
+    named: dict[str, Any] = {}
+    if isinstance(value, FunctionType):
+        named = {name: value.__globals__.get(name) for name in _loaded_globals(value.__code__)}
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        named |= {name: cell.cell_contents for name, cell in cells if cell != type(cell)()}
+    for name, item in named.items():
+        if isinstance(item, _DATA) and not name.startswith("__"):
+            yield name, item
+    for item in (vars(value) if isinstance(value, type) else named).values():
+        yield from _variables(item, home, seen)
+
+
+def _loaded_globals(code: CodeType) -> list[str]:
+    inner = (
+        name for constant in code.co_consts if isinstance(constant, CodeType) for name in _loaded_globals(constant)
+    )
+    return [*(step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"), *inner]
 
 
 def bytecode_digest(kind: type) -> str:
@@ -192,7 +233,7 @@ def file_digests(value: Any, columns: Collection[str], weights: Collection[Path]
         return []
     if os.path.isdir(value):
         # It may hold a whole corpus, which would take too long to read.
-        return [_stat_signature(path) for path in _files_in(Path(value))]
+        return [_stat_signature(path) for path in sorted(Path(value).rglob("*")) if os.path.isfile(path)]
     return [content_digest([Path(value)])] if os.path.isfile(value) else []
 
 
@@ -201,15 +242,22 @@ def weights_digests(places: Sequence[Path]) -> list[str]:
     digests = []
     try:
         for place in places:
-            files = _files_in(place) if place.is_dir() else [place]
+            files = sorted(_model_files(place)) if place.is_dir() else [place]
             digests += [f"{path.relative_to(place).as_posix()!a} {content_digest([path])}" for path in files]
     except OSError as error:
         raise PrepError(f"Cannot read the weights {error.filename}: {error.strerror or error}.") from None
     return digests
 
 
-def _files_in(folder: Path) -> list[Path]:
-    return [path for path in sorted(folder.rglob("*")) if os.path.isfile(path)]
+def _model_files(folder: Path, above: Collection[Path] = ()) -> Iterator[Path]:
+    """Links are followed, as a loader follows them. Importing a model's code leaves bytecode, which is no change."""
+    if (real := folder.resolve()) in above or folder.name == "__pycache__":
+        return
+    for path in folder.iterdir():
+        if path.is_dir():
+            yield from _model_files(path, [*above, real])
+        elif path.is_file():
+            yield path
 
 
 def _stat_signature(path: Path) -> str:

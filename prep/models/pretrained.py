@@ -61,6 +61,14 @@ def model_digest(folder: Path) -> str:
     return content_digest([*weights, *sorted(folder.glob("config.json")), *sorted(folder.glob("*processor*.json"))])
 
 
+def check_unchanged(folder: Path, digest: str) -> None:
+    """Call this after loading a model, so that results of a newer one are never cached as those of `digest`."""
+    if model_digest(folder) != digest:
+        raise PrepError(
+            f"The model in {folder} is not the one that the run began with. Use a copy that nothing writes to."
+        )
+
+
 def first_line(error: Exception) -> str:
     return " ".join(str(error).strip().splitlines()[:2])[:300]
 

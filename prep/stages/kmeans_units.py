@@ -21,7 +21,7 @@ from prep.core.steps import Outcome
 from prep.models.batching import BatchSize, model_resources
 from prep.models.frame_features import kaldi_mfcc, mfcc_hop
 from prep.models.layers import LayerEncoder
-from prep.models.pretrained import ModelName, model_digest, model_folder, need_train_extra
+from prep.models.pretrained import ModelName, check_unchanged, model_digest, model_folder, need_train_extra
 from prep.text.tokenizers.base import json_file
 from prep.text.tokenizers.vocabulary import read_json
 
@@ -63,6 +63,7 @@ class FrameSample(RowExtractor):
     def setup(self) -> None:
         if self.folder is not None:
             self._encoder = LayerEncoder(self.folder, self.layer, self.device)
+            check_unchanged(self.folder, self.digest)
 
     def all_frames(self, batch: Sequence[Mapping[str, Any]]) -> list[np.ndarray]:
         # `load_audio` gives every row one rate.

@@ -20,7 +20,7 @@ from prep.models.asr import Transcriber, spelling_digest
 from prep.models.batching import BatchSize, model_resources
 from prep.models.defaults import PROMPTS, transcribing_model
 from prep.models.languages import ModelLanguages
-from prep.models.pretrained import ModelName, model_digest, model_folder, need_train_extra
+from prep.models.pretrained import ModelName, check_unchanged, model_digest, model_folder, need_train_extra
 from prep.stages._scoring import TextStage, comparable, row_languages, text_stages
 from prep.stages.numbers_to_words import NumbersToWords
 from prep.text.batches import Texts, batches, strings
@@ -147,6 +147,7 @@ class Transcribe(RowExtractor):
 
     def setup(self) -> None:
         self._transcriber = Transcriber(self._plan.folder, self.device, self.resources.batch_rows)
+        check_unchanged(self._plan.folder, self._plan.digest.partition("-")[0])
 
     def extract_batch(self, batch: Sequence[Mapping[str, Any]]) -> list[Extracted]:
         alike: dict[tuple[str | None, int], list[int]] = {}

@@ -146,7 +146,7 @@ def test_each_gpu_gets_one_process_which_is_spawned_once_cuda_has_started(tmp_pa
     assert {setup["spawned"] for setup in setups} == {started or local.START_METHOD == "spawn"}
     assert all(any(name.startswith("prep-loader") for name in batch["threads"]) for batch in batches)
     assert os.environ[gpus.VISIBLE] == "5,3"
-    assert Version.open(result.path).info["varies_with"] == {STAGE: ["device"]}
+    assert Version.open(result.path).info["varies_with"] == {STAGE: ["batch", "device"]}
     for setup in setups:
         with pytest.raises(ProcessLookupError):
             os.kill(setup["pid"], 0)

@@ -107,3 +107,19 @@ def test_the_documented_extractor_gives_each_row_its_own_embedding(tmp_path, mon
     for row in prep.load(result)["train"]:
         alone = model(**tokenizer(row["text"], return_tensors="pt")).last_hidden_state[0, 0]
         np.testing.assert_allclose(row["embedding"], alone.detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize(("stage", "options"), [("transcribe", {}), ("kmeans_units", {"layer": 1, "clusters": 2})])
+def test_a_model_that_is_saved_over_during_the_run_gives_no_result(tmp_path, monkeypatch, stage, options):
+    (folder := tmp_path / "model").mkdir()
+    model, _ = ctc_model(folder, "layer norm")
+    copy = prep.RowExtractor.worker_copy
+
+    def train_first(extractor):
+        torch.nn.init.zeros_(model.lm_head.weight)
+        model.save_pretrained(folder)
+        return copy(extractor)
+
+    monkeypatch.setattr(prep.RowExtractor, "worker_copy", train_first)
+    with pytest.raises(prep.PrepError, match="not the one that the run began with"):
+        build(tmp_path, write_clips(tmp_path, 1), ["load_audio", {stage: {"model": str(folder), **options}}])
