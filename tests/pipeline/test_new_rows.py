@@ -58,6 +58,7 @@ def test_a_cached_extractor_finds_segments_and_a_cheap_stage_cuts_by_them(tmp_pa
         assert "bursts" not in row
         assert_audio_is_its_span(row, tmp_path / "x.wav")
     assert counts(result) == (4, 3, 1)
+    assert result.decoded["audio"] == result.computed["load_audio"] == 2 + 3
     assert rejected(result)["quiet"]["reason"] == "no_segments"
     assert result.findings is not None
 

@@ -1,5 +1,6 @@
 """Carrying out a plan's extractors with one cache, and counting what the cache could not answer."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -24,6 +25,7 @@ class CachedExtraction:
     decoded: dict[str, int] = field(default_factory=lambda: {"audio": 0, "video": 0})
     varies_with: dict[str, list[str]] = field(default_factory=dict)
     """For each stage whose last bits may depend on its batches or its device, which."""
+    _totals: Counter[tuple[str, type, str]] = field(default_factory=Counter)
 
     def __call__(self, name: str, extractor: Extractor, rows: pa.Table) -> tuple[Extractor, Outcome]:
         """Fit the extractor if it needs that, and run it. Returns it as it ran, with its outcome."""
@@ -31,12 +33,15 @@ class CachedExtraction:
         if isinstance(extractor, FittedExtractor):
             extractor = fit(name, extractor, rows, self.cache, run)
         extraction = run(extractor, rows)
-        self.computed[name] = max(self.computed.get(name, 0), extraction.computed)
+        # A loader that runs again has new rows, which add up. Other extractors of a stage or medium see the same ones.
+        same = name, type(extractor), repr(extractor.cached_settings())
+        self._totals[same] += extraction.computed
+        self.computed[name] = max(self.computed.get(name, 0), self._totals[same])
         if extractor.variations:
             self.varies_with[name] = sorted({*self.varies_with.get(name, ()), *extractor.variations})
         outcome = extraction.outcome
         if isinstance(extractor, FileExtractor):
-            self.decoded[extractor.media] = max(self.decoded[extractor.media], extraction.computed)
+            self.decoded[extractor.media] = max(self.decoded[extractor.media], self._totals[same])
             files = rows[columns.AUDIO_FILE if extractor.media == "audio" else columns.VIDEO_FILE]
             outcome = replace(outcome, rejections=[replace(each, file=files) for each in outcome.rejections])
         return extractor, outcome
