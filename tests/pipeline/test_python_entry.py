@@ -173,13 +173,13 @@ def test_a_built_in_stage_as_an_object_is_the_same_stage(tmp_path):
 
 
 def test_a_class_from_a_script_gives_the_id_of_the_file_that_names_it(tmp_path):
-    (tmp_path / "script.py").write_text(SCRIPT)
-    pipeline = write_pipeline(tmp_path, write_clips(tmp_path, 3), ["load_audio", "script:Short"], max_unreadable=1)
+    (tmp_path / "my_script.py").write_text(SCRIPT)
+    pipeline = write_pipeline(tmp_path, write_clips(tmp_path, 3), ["load_audio", "my_script:Short"], max_unreadable=1)
 
     def python(*arguments):
         return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True).stdout.split()
 
-    version, lost, _ = python("script.py")
+    version, lost, _ = python("my_script.py")
     assert (version, lost) == (call_json("run", pipeline, "--workers", 0)["version"], "1")
     # As in a notebook, this class has no file.
     assert [python("-c", SCRIPT)[1:] for _ in range(2)] == [["1", "3"], ["1", "0"]]

@@ -172,7 +172,7 @@ def test_times_and_ids_are_no_part_of_a_transcript(name, content, text):
 
 def test_a_list_in_another_encoding_is_named_and_then_read(tmp_path, read):
     (write(tmp_path, AUDIO) / "all.txt").write_bytes("a1 今天天气很好\na2 我们去公园\n".encode("gb18030"))
-    with pytest.raises(PrepError, match=r"all\.txt:1: this is not utf-8"):
+    with pytest.raises(PrepError, match=r"all\.txt:1: this is not UTF-8"):
         read(tmp_path)
     assert texts(read(tmp_path, encoding="gb18030")) == ["今天天气很好", "我们去公园"]
 

@@ -1,6 +1,7 @@
 """Well-known corpora as they are shipped, through `prep init`. Lhotse's recipes read the same files for reference."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from shipped import CHINESE, ENGLISH, init, lines, rows_of, stem, summary, write
@@ -12,7 +13,9 @@ from prep.sources.formats import gigaspeech
 
 
 @pytest.fixture
-def recipes():
+def recipes(monkeypatch):
+    # Lhotse forks from a thread, which hangs where an earlier test has left FFmpeg's scaler threads running.
+    monkeypatch.setattr(pytest.importorskip("lhotse.parallel"), "ProcessPoolExecutor", ThreadPoolExecutor)
     return pytest.importorskip("lhotse.recipes")
 
 
