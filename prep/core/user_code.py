@@ -54,7 +54,7 @@ def _data_as_text(values: Any, module: ModuleType | None) -> str:
 
 
 def variables_digests(kind: type) -> list[str]:
-    """Hash the data that a class's code reads from globals and closures, which a script may set between two runs."""
+    """Hash the data that a class's code reads from globals, closures and classes. A script may set any of it."""
     variables = sorted(_variables(kind, kind.__module__, set()), key=lambda pair: pair[0])
     text = _data_as_text([pair for pair in variables if not has_secret_name(pair[0])], sys.modules.get(kind.__module__))
     return [xxhash.xxh3_64_hexdigest(text.encode(errors="backslashreplace"))] if variables else []
@@ -72,6 +72,9 @@ def _variables(value: Any, home: str, seen: set[int]) -> Iterator[tuple[str, Any
         named = {name: value.__globals__.get(name) for name in _loaded_globals(value.__code__)}
         cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
         named |= {name: cell.cell_contents for name, cell in cells if cell != type(cell)()}
+    else:
+        # Pydantic keeps its own state on a class under these prefixes.
+        named = {name: item for name, item in vars(value).items() if not name.startswith(("__", "_abc", "model_"))}
     for name, item in named.items():
         if isinstance(item, _DATA) and not name.startswith("__"):
             yield name, item

@@ -122,6 +122,25 @@ def test_a_global_or_a_closure_that_is_set_between_runs(tmp_path, monkeypatch):
     assert built(5) == ([2, 5], 1)
 
 
+class Gained(OnText):
+    gain: ClassVar[int] = 1
+
+    def extract(self, values):
+        return prep.Extracted(None, {"value": [self.gain]})
+
+
+def test_a_class_attribute_that_is_set_between_runs(tmp_path, monkeypatch):
+    def built():
+        rows = pa.Table.from_pylist([{"id": "a", "audio": str(tmp_path / "0.wav"), "text": "A word"}])
+        result = prep.run({"name": "gain", "splits": {"train": rows}, "stages": [Gained()]}, output=tmp_path, workers=0)
+        return *column(result, "value"), *result.computed.values()
+
+    write_clips(tmp_path, 1)
+    assert [built(), built()] == [([1], 1), ([1], 0)]
+    monkeypatch.setattr(Gained, "gain", 2)
+    assert built() == ([2], 1)
+
+
 class Giving(OnText):
     given: dict
     has_array: bool = False
