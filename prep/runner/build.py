@@ -6,11 +6,11 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from prep.config.pipeline import Pipeline, load_pipeline
+from prep.config.pipeline import Pipeline
 from prep.core import columns
 from prep.core.errors import PrepError
 from prep.core.redaction import redacted, secrets_in_environment
@@ -69,19 +69,17 @@ class Result:
 
 
 def run(
-    pipeline: str | os.PathLike[str] | Pipeline,
+    loaded: Pipeline,
     *,
     output: str | os.PathLike[str] | None = None,
     workers: int | None = None,
-    overrides: Mapping[str, Any] | None = None,
     limit: int | None = None,
     executor: str = "local",
     address: str | None = None,
 ) -> Result:
-    """Build and publish a version, as `prep run` does. `overrides` maps the keys of `--set` to values."""
+    """Build and publish a version of a loaded pipeline, and write its exports."""
     if limit is not None and limit < 1:
         raise PrepError(f"The limit must be at least 1, not {limit}.")
-    loaded = pipeline if isinstance(pipeline, Pipeline) else load_pipeline(Path(pipeline), overrides)
     store = loaded.settings.output if output is None else on_this_machine(Path(output)).expanduser().absolute()
     check_store(store)
     exports = []
