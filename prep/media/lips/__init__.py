@@ -1,0 +1,1 @@
+"""Comparing the motion of lips with audio."""
