@@ -9,7 +9,11 @@ from prep.cli import app
 
 
 def blocks(page, *languages):
-    found = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return fenced(page.read_text(), *languages)
+
+
+def fenced(text, *languages):
+    found = re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     return [(language, code) for language, code in found if language in languages]
 
 

@@ -52,7 +52,8 @@ def checkout(tmp_path_factory):
     return folder
 
 
-@each_page
+# The recipes start from data of their own, in test_recipes.py and remote/test_handover_recipe.py.
+@pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "recipes"], ids=lambda page: page.name)
 def test_commands_and_python_examples_run(page, checkout, monkeypatch):
     monkeypatch.chdir(checkout)
     (checkout / "pipeline.yaml").unlink(missing_ok=True)
