@@ -128,7 +128,7 @@ def collect(inputs: Inputs) -> Sides:
 @benchmark("command verify")
 def verify(inputs: Inputs) -> Sides:
     version = inputs.version("flac")
-    files = [path for path in version.path.rglob("*") if path.is_file()]
+    files = [version.locate(name) for name in version.info["files"]]
     sums = inputs.scratch / "sums"
     sums.write_text(process("md5sum", *files))
     return Sides(

@@ -118,6 +118,13 @@ def in_order(split: Any, column: str, seed: int) -> Iterable[np.ndarray]:
     return (row[column] for row in split)
 
 
+def in_a_data_loader(split: Any, column: str, seed: int) -> Iterable[np.ndarray]:
+    from torch.utils.data import DataLoader
+
+    shuffled = split.shuffle(seed, keep_in_memory=True)
+    return (row[column] for rows in DataLoader(shuffled, 16, collate_fn=list) for row in rows)
+
+
 def reading(kind: str, walk: Callable[[Any, str, int], Iterable[np.ndarray]], inputs: Inputs) -> Sides:
     """One pass over a split that has just been opened. `datasets` is faster on a second, with its pages mapped."""
     import datasets
@@ -150,7 +157,7 @@ def reading(kind: str, walk: Callable[[Any, str, int], Iterable[np.ndarray]], in
 
 
 for kind, media in (("flac", "audio"), ("video", "video")):
-    for walk in (at_random, in_slices, in_order):
+    for walk in (at_random, in_slices, in_order, in_a_data_loader):
         benchmark(f"load {media} {walk.__name__.replace('_', ' ')}")(partial(reading, kind, walk))
 
 

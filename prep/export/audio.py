@@ -96,7 +96,8 @@ class AudioFiles(Format):
         from prep.media.audio.source_file import SourceFile
 
         reference = row[columns.AUDIO]
-        source = SourceFile.parse(job.version.read_bytes(reference)) if reference["encoding"] == "source" else None
+        is_source = reference["encoding"] == "source"
+        source = SourceFile.parse(bytes(job.version.read_bytes(reference))) if is_source else None
         # Aligning to video changes a row's length, and not its stored bytes. An .mka is a track taken out of a video.
         if source is None or source.length != reference["shape"][0] or source.suffix == "mka":
             return _flac(job, reference)
@@ -145,7 +146,7 @@ def _wav(job: Job, reference: Row) -> AudioFile:
 def _flac(job: Job, reference: Row) -> AudioFile:
     rate, length = job.sample_rate, reference["shape"][0]
     if reference["encoding"] == "flac":
-        stored = job.version.read_bytes(reference)
+        stored = bytes(job.version.read_bytes(reference))
         if _flac_rate_and_length(stored) == (rate, length):
             return AudioFile(stored, "flac", rate, length)
     import soundfile
@@ -155,7 +156,7 @@ def _flac(job: Job, reference: Row) -> AudioFile:
     return AudioFile(file.getvalue(), "flac", rate, length)
 
 
-def _flac_rate_and_length(data: bytearray) -> tuple[int, int]:
+def _flac_rate_and_length(data: bytes) -> tuple[int, int]:
     """From STREAMINFO, which always comes first: 20 bits of rate, 8 of channels and depth, and 36 of length."""
     bits = int.from_bytes(data[18:26])
     return bits >> 44, bits & (1 << 36) - 1

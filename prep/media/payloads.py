@@ -22,10 +22,12 @@ def full_scale(samples: np.ndarray) -> int:
     return _FULL_SCALE if samples.dtype == np.int16 else 1
 
 
-def to_float32(samples: np.ndarray) -> np.ndarray:
+def to_float32(samples: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """int16 samples are scaled, into `out` if it is given. Others are returned as they are."""
     if samples.dtype != np.int16:
         return samples
-    scaled = samples.astype(np.float32, order="C")
+    scaled = np.empty(samples.shape, np.float32) if out is None else out
+    scaled[...] = samples
     scaled *= 1 / _FULL_SCALE
     return scaled
 
@@ -57,12 +59,12 @@ def stored_dtype(encoding: str) -> np.dtype:
     return np.dtype("<i2" if encoding in AUDIO_ENCODINGS else "uint8" if encoding == "h264" else encoding)
 
 
-def decode(data: bytes | bytearray, encoding: str, shape: Sequence[int]) -> np.ndarray:
+def decode(data: bytes | bytearray | memoryview, encoding: str, shape: Sequence[int]) -> np.ndarray:
     """The stored values. A shape shorter or longer in its first axis than what is stored trims or pads with 0."""
     if encoding == "h264":
         from prep.media.video.h264 import decode_frames
 
-        return decode_frames(data, shape)
+        return decode_frames(bytes(data), shape)
     if encoding == "flac":
         import miniaudio
 
@@ -70,11 +72,11 @@ def decode(data: bytes | bytearray, encoding: str, shape: Sequence[int]) -> np.n
     elif encoding == "source":
         from prep.media.audio.source_file import SourceFile
 
-        values = SourceFile.parse(data).decode()
+        values = SourceFile.parse(bytes(data)).decode()
     elif encoding == "opus":
         from prep.media.audio.opus import decode_opus
 
-        values = decode_opus(data)
+        values = decode_opus(bytes(data))
     else:
         values = np.frombuffer(data, stored_dtype(encoding))
     return fitted(values, math.prod(shape)).reshape(shape)

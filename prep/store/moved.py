@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from prep.core.errors import PrepError
+from prep.store.pack_reader import Bytes
 from prep.store.references import Damaged, read_bytes
 from prep.store.repack import Places, payloads_in
 
@@ -19,7 +20,7 @@ _seen: dict[Path, tuple["Version", Places]] = {}
 _MOST_SEEN = 16
 
 
-def read_moved(version: "Version", reference: Mapping[str, Any]) -> bytearray | None:
+def read_moved(version: "Version", reference: Mapping[str, Any]) -> Bytes | None:
     """Find the payload by its hash in the version as it is now. None if it has no intact copy."""
     seen = _seen.get(version.path)
     with suppress(PrepError, FileNotFoundError, pa.ArrowInvalid):

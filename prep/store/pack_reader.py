@@ -5,14 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from prep.core.buffers import pooled
 from prep.io.paths import Url
 from prep.io.remote.objects import read_request
+
+Bytes = bytearray | memoryview
+"""Writable, and the caller's own."""
 
 
 class PackReader(Protocol):
     """Its `str` names the folder of packs in messages."""
 
-    def read(self, pack: str, offset: int, size: int) -> bytearray:
+    def read(self, pack: str, offset: int, size: int) -> Bytes:
         """The caller checks the bytes. Raises `FileNotFoundError` if the pack is gone."""
         ...
 
@@ -26,15 +30,18 @@ class PackFolder:
     def __str__(self) -> str:
         return str(self.folder)
 
-    def read(self, pack: str, offset: int, size: int) -> bytearray:
-        path = f"{self.folder}/{os.path.basename(pack)}"
+    def read(self, pack: str, offset: int, size: int) -> Bytes:
+        path = f"{self.folder}/{pack.rpartition('/')[2]}"
         if isinstance(self.folder, Url):
             end = offset + size
             return bytearray(
                 read_request(path, lambda files: files.cat_file(path, start=offset, end=end)) if size else 0
             )
-        data = bytearray(size)
-        with open(path, "rb") as file:
-            file.seek(offset)
-            file.readinto(data)
-        return data
+        # Not mapped: a mapped row could change after its check, and would kill the process if its pack were cut.
+        data, filled, file = pooled(size), 0, os.open(path, os.O_RDONLY)
+        try:
+            while filled < size and (count := os.preadv(file, [data[filled:]], offset + filled)):
+                filled += count
+        finally:
+            os.close(file)
+        return data[:filled]

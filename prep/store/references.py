@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from prep.core.buffers import pooled
 from prep.core.errors import PrepError
 from prep.media import payloads
-from prep.store.pack_reader import PackFolder, PackReader
+from prep.store.pack_reader import Bytes, PackFolder, PackReader
 
 REFERENCE = pa.struct(
     [
@@ -45,11 +46,11 @@ class Damaged(PrepError):
     """A payload is missing, or is not what was stored."""
 
 
-def read_bytes(reference: Mapping[str, Any], packs: PackReader | Path | str) -> bytearray:
-    """Every read is checked, which costs about a tenth of it."""
+def read_bytes(reference: Mapping[str, Any], packs: PackReader | Path | str) -> Bytes:
+    """Every read is checked against its hash."""
     if (pack := reference["pack"]) is None:
         return bytearray(reference["data"])
-    reader = PackFolder(packs) if isinstance(packs, Path | str) else packs
+    reader = PackFolder(packs) if isinstance(packs, (str, Path)) else packs
     try:
         data = reader.read(pack, reference["offset"], reference["size"])
     except FileNotFoundError:
@@ -61,15 +62,17 @@ def read_bytes(reference: Mapping[str, Any], packs: PackReader | Path | str) -> 
     return data
 
 
-def stored_values(reference: Mapping[str, Any], data: bytearray) -> np.ndarray:
+def stored_values(reference: Mapping[str, Any], data: Bytes) -> np.ndarray:
     """The array in the type that it is stored in: int16 for most audio."""
     return payloads.decode(data, reference["encoding"], reference["shape"])
 
 
-def user_values(reference: Mapping[str, Any], data: bytearray) -> np.ndarray:
+def user_values(reference: Mapping[str, Any], data: Bytes) -> np.ndarray:
     """The array as users see it: float32 in [-1, 1] for audio."""
     values = stored_values(reference, data)
-    return payloads.to_float32(values) if reference["encoding"] in payloads.AUDIO_ENCODINGS else values
+    if reference["encoding"] not in payloads.AUDIO_ENCODINGS:
+        return values
+    return payloads.to_float32(values, np.ndarray(values.shape, np.float32, pooled(4 * values.size)))
 
 
 def read_array(reference: Mapping[str, Any], packs: PackReader | Path | str) -> np.ndarray:

@@ -13,7 +13,7 @@ import xxhash
 from prep.core.errors import PrepError, suggest
 from prep.io.paths import AnyPath, SomePath, Url
 from prep.store.disk import matches, size_of
-from prep.store.pack_reader import PackFolder, PackReader
+from prep.store.pack_reader import Bytes, PackFolder, PackReader
 from prep.store.version_info import FileState, SplitSummary, VersionInfo
 
 # Only reading rows imports these, which would take a third of the time of listing, tagging and verifying.
@@ -149,7 +149,7 @@ class Version:
     def packs(self) -> set[str]:
         return packs_among(self.info["files"])
 
-    def read_bytes(self, reference: Mapping[str, Any]) -> bytearray:
+    def read_bytes(self, reference: Mapping[str, Any]) -> Bytes:
         from prep.store.references import Damaged, read_bytes
 
         try:

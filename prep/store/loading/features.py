@@ -12,7 +12,9 @@ from datasets.features.features import _FEATURE_TYPES
 
 from prep.core.errors import PrepError
 from prep.store import references
+from prep.store.loading.fast_rows import speed_up_datasets
 from prep.store.loading.guards import guard_datasets
+from prep.store.pack_reader import Bytes
 from prep.store.references import REFERENCE
 from prep.store.versions import PACKS, Version
 
@@ -37,7 +39,7 @@ def _is_streamed(version: Version) -> bool:
     return type(version) is not Version
 
 
-def _read_bytes(reference: Mapping[str, Any]) -> bytearray:
+def _read_bytes(reference: Mapping[str, Any]) -> Bytes:
     pack = reference["pack"]
     if pack is None:
         return bytearray(reference["data"])
@@ -159,3 +161,4 @@ def _to_numpy(row: pa.Scalar) -> np.ndarray:
 # What `register_feature` does, without its warning on every import that it is experimental.
 _FEATURE_TYPES.update(PrepPayload=Payload, PrepWaveform=Waveform)
 guard_datasets(_versions.values())
+speed_up_datasets()
