@@ -3,6 +3,7 @@
 Our side of a stage is a whole `prep.run` into an empty store, so it also hashes, checks and draws the report.
 """
 
+import cmath
 import json
 from collections.abc import Callable
 from functools import partial
@@ -116,15 +117,24 @@ def boxes(inputs: Inputs) -> Sides:
 @benchmark("stage load_video with mouths detected")
 def mouths(inputs: Inputs) -> Sides:
     """As in the public lip-reading recipes, the peer detects on every frame. It has the same detector."""
+    from PIL import Image
+
     from prep.media.face.detection import load_detector
-    from prep.media.face.mouth import mouth_square, smooth_track
+    from prep.media.face.mouth import smooth_poses
+    from prep.media.face.search import detected_pose
+
+    def crop(pixels: np.ndarray, x: float, y: float, side: float, angle: float) -> Image.Image:
+        step = cmath.rect(side / SIDE, angle)
+        corner = complex(x, y) - step * (1 + 1j) * SIDE / 2
+        matrix = (step.real, -step.imag, corner.real, step.imag, step.real, corner.imag)
+        return Image.fromarray(pixels).convert("L").transform((SIDE, SIDE), Image.AFFINE, matrix, Image.BILINEAR)
 
     def work(row: dict) -> np.ndarray:
         frames, detect = _converted(row["video"], None, None, "rgb24"), load_detector(None)
         found = {number: faces[0] for number, pixels in enumerate(frames) if (faces := detect(pixels[..., ::-1]))}
-        squares = mouth_square(np.array([face.lip_points() for face in found.values()]))
-        track = smooth_track(np.array([*found]), squares, len(frames), 25)
-        return _crops(frames, [(x - side / 2, y - side / 2, side, side) for x, y, side in track])
+        poses = np.array([detected_pose(face.points) for face in found.values()])
+        poses = smooth_poses(np.array([*found]), poses, len(frames), 25)
+        return np.stack([crop(pixels, *pose) for pixels, pose in zip(frames, poses, strict=True)])
 
     return _sides(inputs, _rows(inputs, "video", 2, 20), {"mouth": "auto"}, "datasets, every frame", work, 10)
 

@@ -19,7 +19,6 @@ from prep.core.steps import Outcome, Rejection, Stage
 from prep.io.files import MediaFile
 from prep.io.paths import AnyPath, Url, absolute, as_path, relative
 from prep.io.remote.client import concurrently
-from prep.media.face.mouth import longest_gap
 from prep.stages._notes import about_file, note
 from prep.stages._video import VideoExtractor
 
@@ -71,9 +70,9 @@ class Mouth(Settings):
 
 
 class TrackMouth(VideoExtractor):
-    """Detects the face. Only the detections are cached, so no change to the crop detects anything again."""
+    """Tracks every face. The tracks are cached apart, so no change to the crop detects anything again."""
 
-    version: ClassVar[int] = 4
+    version: ClassVar[int] = 5
     measurements: ClassVar[Mapping[str, pa.DataType]] = {
         columns.FRAMES: pa.int64(),
         columns.FACES: pa.int32(),
@@ -96,10 +95,11 @@ class TrackMouth(VideoExtractor):
 
     def cached_settings(self) -> dict[str, Any]:
         from prep.media.face.detection import choose_runtime
+        from prep.media.lips import motion
 
         model = xxhash.xxh3_128_hexdigest(self.mouth.model.read_bytes()) if self.mouth.model else None
         found_by = {"runtime": choose_runtime(self._model), "model": model, "every": self._every}
-        return {"fps": self.fps, "folder_fps": self.folder_fps, **found_by}
+        return {"fps": self.fps, "folder_fps": self.folder_fps, "lips": motion.VERSION, **found_by}
 
     def check(self, rows: pa.Table) -> None:
         from prep.media.face.detection import load_detector
@@ -111,16 +111,17 @@ class TrackMouth(VideoExtractor):
     def sink(self, file: MediaFile, request: Request, source_rate: float) -> "Sink":
         from prep.media.face.detection import load_detector
         from prep.media.face.tracking import Tracker
+        from prep.media.lips.motion import lip_motion
 
-        return Tracker(load_detector(self._model), self._every, self.fps)
+        return Tracker(load_detector(self._model), self._every, self.fps, lambda views: lip_motion(views)[1:])
 
     def describe(self, clip: "Clip") -> Extracted:
-        track = clip.values
-        gap = longest_gap(track.detections[:, 0], clip.frames)
-        # Frames that were passed over between two detections are no gap.
-        seconds = gap / self.fps if gap >= self._every or not len(track.detections) else 0.0
-        measured = {columns.FRAMES: clip.frames, columns.FACES: track.most_faces, FACE_GAP: seconds, TURNS: track.turns}
-        return Extracted(track.detections if len(track.detections) else None, measured)
+        from prep.media.face.tracks import largest, longest_absence, pack
+
+        tracks, most_faces, turns = clip.values
+        gap = longest_absence(largest(tracks), clip.frames) / self.fps
+        measured = {columns.FRAMES: clip.frames, columns.FACES: most_faces, FACE_GAP: gap, TURNS: turns}
+        return Extracted(pack(tracks) if tracks else None, measured)
 
     def conclude(self, rows: pa.Table) -> Outcome:
         is_faceless = rows[columns.FACES].to_numpy() == 0
@@ -132,7 +133,7 @@ class TrackMouth(VideoExtractor):
         crowded = is_kept & (rows[columns.FACES].to_numpy() > 1)
         turned = is_kept & (rows[TURNS].to_numpy() > 0)
         notes = [
-            *note(rows, crowded, "show several faces, of which the largest at the start was followed"),
+            *note(rows, crowded, "show several faces, of which the largest in each shot was followed"),
             *note(rows, turned, "show a face on its side or upside down, and were turned"),
         ]
         return Outcome(rejections=rejections, notes=notes)

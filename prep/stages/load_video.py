@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -17,11 +18,10 @@ from prep.core.steps import Outcome, Rejection, Step
 from prep.io.files import MediaFile
 from prep.io.paths import absolute, as_path
 from prep.io.remote import objects
-from prep.media.face.mouth import smooth_track
 from prep.media.video.numbering import numbering_fault
 from prep.media.video.stillness import longest_stillness
 from prep.stages import _av_alignment
-from prep.stages._mouth import LANDMARKS, LANDMARKS_FILE, TRACK, TURNS, FindLandmarks, Mouth, TrackMouth
+from prep.stages._mouth import LANDMARKS, LANDMARKS_FILE, TRACK, FindLandmarks, Mouth, TrackMouth
 from prep.stages._notes import about_file, note
 from prep.stages._video import VideoExtractor
 
@@ -115,7 +115,7 @@ class LoadVideo(VideoExtractor):
     def inputs(self) -> Sequence[str]:
         if self.mouth is None or self.mouth.box:
             return ()
-        return (TRACK, TURNS, columns.FRAMES) if self.mouth.is_detected else (LANDMARKS, LANDMARKS_FILE)
+        return (TRACK, columns.FRAMES) if self.mouth.is_detected else (LANDMARKS, LANDMARKS_FILE)
 
     def writes(self) -> Sequence[str]:
         return (*super().writes(), *_av_alignment.WRITES, columns.FPS, *[_av_alignment.MAX_DRIFT] * self.align)
@@ -125,10 +125,13 @@ class LoadVideo(VideoExtractor):
         settings = self.model_dump(mode="json", exclude={"align", "max_drift", "mouth", *unused})
         if self.mouth:
             settings["mouth"] = [self.mouth.box, self.mouth.boxes is None, self.mouth.per, self.mouth.scale]
+            if not (self.mouth.box or self.mouth.boxes):
+                settings["geometry"] = "mean face"
         return settings
 
     def sink(self, file: MediaFile, request: Request, source_rate: float) -> "Sink":
         from prep.media.face.landmarks import load_landmarks
+        from prep.media.face.tracks import follow, largest, unpack
         from prep.media.video import crops
         from prep.media.video.pixels import Pixels
         from prep.media.video.resample import Box
@@ -140,10 +143,13 @@ class LoadVideo(VideoExtractor):
             return crops.FixedCrop(self.size, rgb, Box(*mouth.box))
         if mouth.column:
             path = values[LANDMARKS_FILE] and str(absolute(values[LANDMARKS_FILE], as_path(file.path)))
-            landmarks = load_landmarks(values[LANDMARKS], path, "boxes" if mouth.boxes else "landmarks", source_rate)
-            return crops.LandmarkCrop(self.size, rgb, landmarks, mouth.scale, mouth.per == "row")
-        squares = smooth_track(values[TRACK][:, 0], values[TRACK][:, 1:], values[columns.FRAMES], self.fps)
-        return crops.TrackedCrop(self.size, rgb, squares, values[TURNS], mouth.scale)
+            load = partial(
+                load_landmarks, values[LANDMARKS], path, "boxes" if mouth.boxes else "landmarks", source_rate
+            )
+            crop = crops.BoxCrop if mouth.boxes else crops.LandmarkCrop
+            return crop(self.size, rgb, load, mouth.scale, mouth.per == "row")
+        poses = follow(largest(unpack(values[TRACK])), values[columns.FRAMES], self.fps)
+        return crops.TrackedCrop(self.size, rgb, poses, mouth.scale)
 
     def frame_bytes(self, source: tuple[int, int]) -> int:
         height, width = self.size or source

@@ -13,7 +13,8 @@ from video.footage import Built, read_frames, video, write_folder, write_video
 from prep.core.errors import PrepError, Unreadable
 from prep.media.face import detection
 from prep.media.face.landmarks import load_landmarks
-from prep.media.face.mouth import smooth_track
+from prep.media.face.mouth import smooth_poses
+from prep.media.face.tracks import unpack
 from prep.stages._mouth import TrackMouth
 
 FAST = {"preset": "ultrafast", "crf": "12"}
@@ -229,9 +230,9 @@ def test_golden_track_of_this_extractor_version(tmp_path, spot_detector):
     """If this changes, cached tracks are stale: raise TrackMouth.version."""
     write_folder(tmp_path / "a", spots(DRIFTING[:8]), "png")
     built = Built(tmp_path, ["a"], video(mouth="auto"))
-    assert TrackMouth.version == 4
-    expected = [[at, *DRIFTING[at], 48.6] for at in (0, 1, 2, 3, 4, 5, 7)]
-    assert built.kept["a"]["video.track"] == pytest.approx(np.array(expected), abs=0.5)
+    assert TrackMouth.version == 5
+    expected = [[0, 0, 8, at, *DRIFTING[at], 45, 0] for at in range(8)]
+    assert built.kept["a"]["video.track"][:, :8] == pytest.approx(np.array(expected), abs=0.5)
 
 
 def test_a_model_that_cannot_be_loaded_is_named_before_any_work(tmp_path, monkeypatch):
@@ -264,7 +265,8 @@ def test_every_grid_clip_is_centred_and_steady(tmp_path, real_data):
     assert list(built.kept) == paths
     for row in built.kept.values():
         assert np.abs(lips(row["video"]) - 48).max() < 8
-        squares = smooth_track(row["video.track"][:, 0], row["video.track"][:, 1:], 75, 25)
+        (track,) = unpack(row["video.track"])
+        squares = smooth_poses(track.positions, track.poses, 75, 25)
         assert np.abs(np.diff(squares, axis=0)).max() < 0.02 * squares[0, 2]
 
 

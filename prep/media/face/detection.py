@@ -16,12 +16,8 @@ import numpy as np
 from prep.core.errors import PrepError, how_to_install
 from prep.io.hub import download
 
-LONGEST_SIDE = 224
-"""The size at which a whole frame is searched."""
 _RESULT_BYTES = 0x9000
 _LEAST_CONFIDENCE = 0.5
-# As a share of the way from the eyes to the mouth.
-_LIPS_BELOW_CORNERS = 0.08
 _HUB_MODEL = ("opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx")
 
 
@@ -29,11 +25,6 @@ class Face(NamedTuple):
     confidence: float
     points: np.ndarray
     """x and y of the two eyes, the nose and the two corners of the mouth."""
-
-    def lip_points(self) -> np.ndarray:
-        """`points`, with the corners of the mouth moved down to the middle of the lips."""
-        drop = self.points[3:].mean(axis=0) - self.points[:2].mean(axis=0)
-        return np.concatenate([self.points[:3], self.points[3:] + drop * _LIPS_BELOW_CORNERS])
 
 
 Detector = Callable[[np.ndarray], list[Face]]
@@ -93,7 +84,7 @@ def _opencv(model: str) -> Detector:
 
     cv2.setNumThreads(1)
     try:
-        network = cv2.FaceDetectorYN.create(model, "", (LONGEST_SIDE, LONGEST_SIDE), _LEAST_CONFIDENCE)
+        network = cv2.FaceDetectorYN.create(model, "", (32, 32), _LEAST_CONFIDENCE)
     except cv2.error:
         raise PrepError(f"{model} is not a YuNet model that OpenCV can load.") from None
 

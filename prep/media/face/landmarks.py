@@ -17,7 +17,7 @@ from prep.core.decoding import decode
 from prep.core.errors import Unreadable
 from prep.io.csv_dialect import DELIMITERS, Dialect
 from prep.io.paths import as_path
-from prep.media.face.mouth import LAYOUTS, mouth_square, smooth_track
+from prep.media.face.mouth import LAYOUTS, mouth_pose, smooth_poses
 
 Kind = Literal["boxes", "landmarks"]
 
@@ -37,7 +37,7 @@ _BOX_NAMES = (("left", "x", "x0", "x1", "xmin"), ("top", "y", "y0", "y1", "ymin"
 
 class Landmarks(NamedTuple):
     regions: np.ndarray
-    """For each source frame, with gaps bridged: a box (4 numbers), or a square from `mouth_square` (3)."""
+    """For each source frame, with gaps bridged: a box, or for landmarks a pose from `mouth_pose`."""
     is_given: np.ndarray
 
 
@@ -73,13 +73,16 @@ def digest(data: bytes) -> str:
 
 
 @lru_cache(maxsize=2)
-def load_landmarks(text: str, path: str | None, kind: Kind, rate: float) -> Landmarks:
-    """`text` holds the numbers, or else the `digest` that the file at `path` must have."""
+def load_landmarks(text: str, path: str | None, kind: Kind, rate: float, aspect: float = 1.0) -> Landmarks:
+    """`text` holds the numbers, or else the `digest` that the file at `path` must have.
+
+    `aspect` is a pixel's width over its height.
+    """
     data = as_path(path).read_bytes() if path else None
     if data is not None and digest(data) != text:
         raise OSError(f"{path} changed during the run")
     try:
-        given = _to_regions(_parse_text(text) if data is None else _parse_file(data), kind)
+        given = _to_regions(_parse_text(text) if data is None else _parse_file(data), kind, aspect)
     except (ValueError, TypeError, RecursionError) as error:
         place = f" in {Path(path).name}" if path else ""
         raise Unreadable("bad_marks", f"its {kind}{place} cannot be read: {error}") from None
@@ -88,7 +91,7 @@ def load_landmarks(text: str, path: str | None, kind: Kind, rate: float) -> Land
     if not len(seen):
         raise Unreadable("no_face", f"none of its frames has {kind}")
     if kind == "landmarks":
-        return Landmarks(smooth_track(seen, given[seen], len(given), rate), is_given)
+        return Landmarks(smooth_poses(seen, given[seen], len(given), rate), is_given)
     return Landmarks(
         np.stack([np.interp(np.arange(len(given)), seen, part[seen]) for part in given.T], axis=1), is_given
     )
@@ -148,20 +151,21 @@ def _parse_file(data: bytes) -> Any:
     return _parse_text(decode(data))
 
 
-def _to_regions(values: Any, kind: Kind) -> np.ndarray:
-    """For each frame a box, or a square from `mouth_square`; NaN where it has none."""
+def _to_regions(values: Any, kind: Kind, aspect: float) -> np.ndarray:
+    """For each frame a box, or a pose from `mouth_pose`; NaN where it has none."""
     frames = _frames(values)
     if kind == "boxes":
         frames = frames[None] if frames.ndim == 1 else frames
         if frames.shape[1:] != (4,):
             raise ValueError(f"a box is 4 numbers (left, top, width, height), and these have the shape {frames.shape}")
-        regions = frames
+        regions, sizes = frames, frames[:, 2:]
     else:
-        regions = mouth_square(_points(frames))
-    regions = np.where((np.isfinite(regions).all(axis=1) & (regions[:, 2:] > 0).all(axis=1))[:, None], regions, np.nan)
-    if (regions[:, 2:] <= 1.5).any():
+        regions = mouth_pose(_points(frames) * (aspect, 1))
+        sizes = regions[:, 2:3]
+    is_given = np.isfinite(regions).all(axis=1) & (sizes > 0).all(axis=1)
+    if (sizes[is_given] <= 1.5).any():
         raise ValueError("they must be in pixels, and these look like fractions of the frame")
-    return regions
+    return np.where(is_given[:, None], regions, np.nan)
 
 
 def _frames(values: Any) -> np.ndarray:

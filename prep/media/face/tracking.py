@@ -1,168 +1,231 @@
-"""Following one face through a row, with the detector on few frames."""
+"""Following every face through a row, shot by shot, with the detector on few frames."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import product
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from prep.media.face.detection import LONGEST_SIDE, Detector
-from prep.media.face.mouth import mouth_square
-from prep.media.video.frame import Frame, turned
-from prep.media.video.resample import Box
+from prep.media.face.cuts import Changes, Shown
+from prep.media.face.detection import Detector
+from prep.media.face.mouth import CUT_ZOOM
+from prep.media.face.search import SAME_FACE, FaceFinder, distance
+from prep.media.face.tracks import Track
+from prep.media.video.frame import Frame
+from prep.media.video.warp import Warped
 
-# A face is measured in a close-up of this many pixels and crop sides, so that its size in the frame does not matter.
-_CLOSE_UP_PIXELS = 128
-_CLOSE_UP_SIDES = 3.0
-_CONFIDENT = 0.7
-# The whole frame is searched this often, in seconds, and whenever the face is lost.
+VIEW_PIXELS = 32
+Meter = Callable[[np.ndarray], np.ndarray]
+"""From uint8 grey views of one mouth in consecutive frames, to a row of numbers for each but the first."""
+
+# Seconds between searches of the whole frame, and between thorough ones while a face is in view.
 _SEARCH_SECONDS = 1.0
+_THOROUGH_SECONDS = 3.0
+# Frames wait for the next search, so that a new face can be followed back to its entry. They may have this many pixels.
+_MOST_HELD_PIXELS = 1 << 26
 # After a move of this many crop sides, the frames that were passed over are measured too.
 _FAST_MOVE = 0.2
-# The network finds an upside-down face too, with its eyes for a mouth, but is less sure of it.
-_SURELY_UPRIGHT = 0.9
-_BETTER_TURN = 0.04
+# A lost face is looked for at its place for these seconds. A new one within these sides of it is the same.
+_PATIENCE = 1.0
+_RETURN = 1.5
+# A view takes on this share of each change in its pose, so that the detector's jitter is not taken for speech.
+_VIEW_AGILITY = np.array([0.5, 0.5, 0.1, 0.1])
 
 
-class Detection(NamedTuple):
-    confidence: float
-    square: np.ndarray
-    """The mouth's x and y, and the crop's side."""
-
-
-@dataclass(frozen=True)
-class Track:
-    detections: np.ndarray
-    """float32 rows of output position, x, y and side, in order."""
+class Tracked(NamedTuple):
+    tracks: list[Track]
     most_faces: int
     turns: int
-    """Quarter turns anticlockwise that put the face upright, where the file does not say so itself."""
+    """Quarter turns anticlockwise that put most faces upright, where the file does not say so itself."""
 
 
-def _is_near(one: Detection, other: Detection, sides: float) -> bool:
-    return bool(np.linalg.norm(one.square - other.square) <= sides * min(one.square[2], other.square[2]))
+@dataclass(eq=False)
+class _Face:
+    """A track in the making."""
+
+    shot: int
+    pose: np.ndarray
+    """Where it was last seen."""
+    last: int
+    """When it was last seen."""
+    held: dict[int, np.ndarray] = field(default_factory=dict)
+    """Its poses in the held frames, by their first positions."""
+    parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = field(default_factory=list)
+    """Positions, poses and lip motion in the frames that were let go."""
+    view: tuple[int, np.ndarray, np.ndarray] | None = None
+    """The position after its last view, and that view's pose and pixels."""
+
+    def see(self, poses: dict[int, np.ndarray]) -> None:
+        self.held.update(poses)
+        if poses:
+            self.last = max(poses)
+            self.pose = poses[self.last]
 
 
 class Tracker:
-    """A sink whose result is a `Track`."""
+    """A sink whose result is `Tracked`."""
 
-    def __init__(self, detector: Detector, every: int, fps: float) -> None:
-        self._detector = detector
+    def __init__(self, detector: Detector, every: int, fps: float, meter: Meter) -> None:
+        self._finder = FaceFinder(detector)
         self._every = every
-        self._search_every = _SEARCH_SECONDS * fps
-        self._passed: list[tuple[Frame, range]] = []
-        self._due = self._search_due = self._turns_due = 0.0
-        self._last: Detection | None = None
-        self._is_lost = False
-        self._has_company = False
-        self._rows: list[tuple[float, ...]] = []
-        self._most_faces = 0
-        self._turns = 0
+        self._fps = fps
+        self._meter = meter
+        self._changes = Changes()
+        self._held: list[Shown] = []
+        self._passed: list[Shown] = []
+        self._faces: list[_Face] = []
+        self._open: list[_Face] = []
+        """The faces that no cut has ended."""
+        self._in_view: list[_Face] = []
+        self._shots = [0]
+        self._end = 0
+        self._due = self._search_due = self._thorough_due = 0.0
 
     def add(self, frame: Frame, position: int, repeats: int) -> None:
-        self._passed.append((frame, range(position, position + repeats)))
-        if position + repeats > self._due:
-            self._catch_up()
-            self._due = position + repeats - 1 + self._every
+        self._end = position + repeats
+        for shown in self._changes.add(frame, range(position, self._end)):
+            self._take(shown)
 
-    def finish(self, last_number: int, is_whole: bool) -> Track:
-        if self._passed:
-            # One more search if it is half due, for a face that came late.
-            self._search_due -= self._search_every / 2
+    def finish(self, last_number: int, is_whole: bool) -> Tracked:
+        for shown in self._changes.drain():
+            self._take(shown)
+        self._wind_up()
+        stops = [*self._shots[1:], self._end]
+        tracks = [
+            Track(range(self._shots[face.shot], stops[face.shot]), *map(np.concatenate, zip(*face.parts, strict=True)))
+            for face in self._faces
+        ]
+        if not tracks:
+            return Tracked([], 0, 0)
+        turns = np.concatenate([np.round(track.poses[:, 3] / (np.pi / 2)).astype(int) % 4 for track in tracks])
+        crowds = np.bincount(np.concatenate([track.positions for track in tracks]))
+        return Tracked(tracks, int(crowds.max()), int(np.bincount(turns).argmax()))
+
+    def _take(self, shown: Shown) -> None:
+        is_cut = shown.is_cut()
+        if is_cut or any(shown.is_cut(face.pose) for face in self._in_view):
+            self._cut(shown, is_cut)
+        self._held.append(shown)
+        self._passed.append(shown)
+        if shown.places.stop > self._due:
             self._catch_up()
-        return Track(np.array(sorted(self._rows), np.float32).reshape(-1, 4), self._most_faces, self._turns)
+
+    def _cut(self, shown: Shown, is_whole: bool) -> None:
+        """End the faces that change here. One that does not, beside a new slide or in its own tile, goes on."""
+        self._wind_up()
+        changed = [face for face in self._in_view if shown.is_cut(face.pose)]
+        if (is_whole and changed) or len(changed) == len(self._in_view):
+            changed = self._open
+            self._shots.append(shown.places.start)
+            self._thorough_due = 0
+        self._open = [face for face in self._open if face not in changed]
+        self._in_view = [face for face in self._in_view if face not in changed]
+        self._due = self._search_due = 0
+        shown.forget_change()
+
+    def _wind_up(self) -> None:
+        """Deal with all frames so far. A search that is half due is made, for a face that came late."""
+        if self._held:
+            self._search_due -= _SEARCH_SECONDS * self._fps / 2
+            self._catch_up()
+            self._let_go()
 
     def _catch_up(self) -> None:
-        """Measure the newest frame, and those before it if much has changed."""
-        *between, (frame, places) = self._passed
+        """Follow the faces up to the newest frame, and look for others there."""
+        newest = self._held[-1]
+        now, (height, width) = newest.places.start, newest.frame.size
+        self._due = newest.places.stop - 1 + self._every
+        followed, self._in_view = self._in_view, []
+        for face in followed:
+            face.see(self._follow(face.pose, face.last, self._passed, self._in_view))
+            self._in_view += [face] * (face.last == now)
         self._passed = []
-        before = None if self._is_lost else self._last
-        now = self._locate(frame, places.start)
-        self._record(now, places)
-        guesses = [guess for guess in (before, now) if guess]
-        if len(guesses) == 1 or (before and now and not _is_near(before, now, _FAST_MOVE)):
-            for earlier, its_places in between:
-                upright = turned(earlier, self._turns)
-                found = next(filter(None, (self._measure(upright, guess) for guess in guesses)), None)
-                self._record(found, its_places)
-                guesses[0] = found or guesses[0]
-        self._is_lost = now is None
-        self._last = now or self._last
+        lost = [face for face in self._open if 0 < now - face.last <= _PATIENCE * self._fps]
+        for face in lost:
+            if found := self._finder.measure(newest.frame, face.pose):
+                self._admit(found.pose)
+        is_due = now >= self._search_due or len(self._held) * height * width > _MOST_HELD_PIXELS
+        if is_due or not self._in_view or any(face.last < now for face in followed):
+            is_thorough = is_due and (now >= self._thorough_due or not self._in_view)
+            if is_thorough:
+                self._thorough_due = now + _THOROUGH_SECONDS * self._fps
+            for found in self._finder.search(newest.frame, [face.pose for face in self._in_view], is_thorough):
+                self._admit(found.pose)
+        if is_due:
+            self._search_due = now + _SEARCH_SECONDS * self._fps
+            self._let_go()
 
-    def _record(self, detection: Detection | None, places: range) -> None:
-        if detection:
-            self._rows += [(place, *detection.square) for place in places]
+    def _follow(
+        self, pose: np.ndarray, start: int, frames: Sequence[Shown], others: Sequence[_Face]
+    ) -> dict[int, np.ndarray]:
+        """The poses in `frames` of a face that has `pose` at `start`, until it is lost. Time may run either way."""
 
-    def _locate(self, frame: Frame, position: int) -> Detection | None:
-        upright = turned(frame, self._turns)
-        found = self._measure(upright, self._last) if self._last else None
-        if found and position < self._search_due:
-            return found
-        self._search_due = position + self._search_every
-        faces = self._search(upright, [found] if found else [])
-        if self._last is None and position >= self._turns_due:
-            self._turns_due = self._search_due
-            faces = self._try_turns(frame, faces) or self._search_closer(frame)
-        self._most_faces = max(self._most_faces, len(faces))
-        if found is None and self._last and self._has_company:
-            # With others in view, a face far from the last one is somebody else.
-            return next((face for face in faces if _is_near(face, self._last, 1.5)), None)
-        self._has_company = len(faces) > 1
-        return found or max(faces, key=lambda face: face.square[2], default=None)
+        def measure(shown: Shown, guess: np.ndarray) -> np.ndarray | None:
+            found = self._finder.measure(shown.frame, guess)
+            taken = (other.held[at] for other in others if (at := shown.places.start) in other.held)
+            return found.pose if found and all(distance(found.pose, each) > SAME_FACE for each in taken) else None
 
-    def _try_turns(self, frame: Frame, faces: list[Detection]) -> list[Detection]:
-        def best(found: list[Detection]) -> float:
-            return max((face.confidence for face in found), default=0)
+        positions = [shown.places.start for shown in frames]
+        if len(frames) > 1 and (end := measure(frames[-1], pose)) is not None and distance(pose, end) <= _FAST_MOVE:
+            return {at: pose + (end - pose) * (at - start) / (positions[-1] - start) for at in positions}
+        poses = {}
+        for at, shown in zip(positions, frames, strict=True):
+            if (found := measure(shown, pose)) is None:
+                break
+            poses[at] = pose = found
+        return poses
 
-        if best(faces) >= _SURELY_UPRIGHT:
-            return faces
-        others = {turns: self._search(turned(frame, turns)) for turns in (1, 2, 3)}
-        turns = max(others, key=lambda each: best(others[each]))
-        if best(others[turns]) < max(best(faces) + _BETTER_TURN, _SURELY_UPRIGHT - _BETTER_TURN):
-            return faces
-        self._turns = turns
-        return others[turns]
-
-    def _search_closer(self, frame: Frame) -> list[Detection]:
-        """A face that is small in a large frame shows only in a part of it."""
-        height, width = frame.size
-        faces: list[Detection] = []
-        if max(height, width) > 2 * LONGEST_SIDE:
-            for down, across in product((0, 0.3, 0.6), repeat=2):
-                faces = self._search(frame, faces, Box(across * width, down * height, 0.4 * width, 0.4 * height))
-        return faces
-
-    def _search(self, frame: Frame, known: Sequence[Detection] = (), part: Box | None = None) -> list[Detection]:
-        """The known faces and all others, each confirmed in a close-up."""
-        height, width = frame.size
-        scale = LONGEST_SIDE / max(height, width * frame.aspect)
-        size = (max(32, round(height * scale)), max(32, round(width * frame.aspect * scale)))
-        faces = list(known)
-        for guess in self._detect(frame, size, part):
-            if not any(_is_near(guess, face, 0.7) for face in faces):
-                found = self._measure(frame, guess)
-                if found and not any(_is_near(found, face, 0.7) for face in faces):
-                    faces.append(found)
-        return faces
-
-    def _measure(self, frame: Frame, guess: Detection) -> Detection | None:
-        x, y, side = guess.square.tolist()
-        height = side * _CLOSE_UP_SIDES
-        width = height / frame.aspect
-        # The middle of a face lies above its mouth.
-        box = Box(x - width / 2, y - side / 3 - height / 2, width, height)
-        found = self._detect(frame, (_CLOSE_UP_PIXELS, _CLOSE_UP_PIXELS), box)
-        found = [face for face in found if face.confidence >= _CONFIDENT and _is_near(face, guess, 1.0)]
-        return min(found, key=lambda face: float(np.linalg.norm(face.square - guess.square)), default=None)
-
-    def _detect(self, frame: Frame, size: tuple[int, int], box: Box | None) -> list[Detection]:
-        pixels = np.ascontiguousarray(frame.render(size, True, box)[..., ::-1])
-        left, top, width, height = box or (0, 0, frame.size[1], frame.size[0])
-        scale = (width / size[1], height / size[0])
-        faces = self._detector(pixels)
-        detections = [
-            Detection(face.confidence, mouth_square(face.lip_points() * scale + (left, top), frame.aspect))
-            for face in faces
+    def _admit(self, pose: np.ndarray) -> None:
+        """Follow a face in the newest frame back to where it entered, and join it to one that was lost there."""
+        if any(distance(pose, face.pose) <= SAME_FACE for face in self._in_view):
+            return
+        *earlier, newest = self._held
+        first = newest.places.start
+        poses = {first: pose}
+        while earlier:
+            frames, earlier = earlier[: -self._every - 1 : -1], earlier[: -self._every]
+            found = self._follow(poses[first], first, frames, self._open)
+            poses.update(found)
+            first = min(poses)
+            if len(found) < len(frames):
+                break
+        pose = poses[first]
+        lost = [
+            face
+            for face in self._open
+            if face.last < first
+            and distance(pose, face.pose) <= _RETURN
+            and 1 / CUT_ZOOM < pose[2] / face.pose[2] < CUT_ZOOM
         ]
-        return [detection for detection in detections if detection.square[2] >= 4]
+        face = min(lost, key=lambda face: distance(pose, face.pose), default=None)
+        if face is None:
+            face = _Face(len(self._shots) - 1, pose, first)
+            self._faces.append(face)
+            self._open.append(face)
+        face.see(poses)
+        self._in_view.append(face)
+
+    def _let_go(self) -> None:
+        """Measure the lips in the held frames, where no more faces can turn up."""
+        for face in self._open:
+            is_seen = [shown.places.start in face.held for shown in self._held]
+            for start, stop in np.flatnonzero(np.diff([False, *is_seen, False])).reshape(-1, 2):
+                self._measure_lips(face, self._held[start:stop])
+            face.held = {}
+        self._held = []
+
+    def _measure_lips(self, face: _Face, run: list[Shown]) -> None:
+        poses = [face.held[shown.places.start] for shown in run]
+        start, stop = run[0].places.start, run[-1].places.stop
+        steady, before = face.view[1:] if face.view and face.view[0] == start else (poses[0], None)
+        views = []
+        for shown, pose in zip(run, poses, strict=True):
+            steady = steady + (pose - steady) * _VIEW_AGILITY
+            x, y, side, angle = steady.tolist()
+            view = Warped(shown.frame, complex(x, y), side, angle).render((VIEW_PIXELS, VIEW_PIXELS), False)
+            views += [view] * len(shown.places)
+        face.view = stop, steady, views[-1]
+        lips = self._meter(np.stack([views[0] if before is None else before, *views]))
+        face.parts.append(
+            (np.arange(start, stop), np.repeat(poses, [len(shown.places) for shown in run], axis=0), lips)
+        )
