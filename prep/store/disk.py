@@ -9,7 +9,8 @@ import shutil
 import stat
 import time
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from prep.io.outputs import checksum
 from prep.store import scratch_owners
 
 _log = logging.getLogger(__name__)
+
+_SYNCING_THREADS = 16
 
 
 def unique_name() -> str:
@@ -53,6 +56,12 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def sync_all(paths: Iterable[Path]) -> None:
+    """Wait for several at once, so that the file system can flush them together."""
+    with ThreadPoolExecutor(_SYNCING_THREADS) as pool:
+        list(pool.map(sync, paths))
 
 
 def link_or_copy(source: Path, target: Path) -> None:

@@ -13,7 +13,7 @@ import xxhash
 from prep.core import spill
 from prep.io.outputs import checksum
 from prep.store import versions
-from prep.store.disk import copy_access, link_or_copy, named_by_checksum, replace_bytes, sync, unique_name
+from prep.store.disk import copy_access, link_or_copy, named_by_checksum, replace_bytes, sync, sync_all, unique_name
 from prep.store.tables import write_table
 from prep.store.version_info import Files, VersionInfo
 
@@ -59,9 +59,9 @@ class Draft:
 
     def _seal(self) -> Files:
         """Put every file on disk, and list them."""
-        files = dict(self._packs)
-        for path in self.folder.rglob("*"):
-            sync(path)
+        files, paths = dict(self._packs), list(self.folder.rglob("*"))
+        sync_all(paths)
+        for path in paths:
             if path.is_file() and (name := path.relative_to(self.folder).as_posix()) not in files:
                 files[name] = [{"bytes": path.stat().st_size, "xxh3": checksum(path)}]
         return dict(sorted(files.items()))
