@@ -2,8 +2,11 @@
 
 import gc
 import io
+import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from importlib import import_module
 from pkgutil import resolve_name
 from typing import Annotated, Any
 
@@ -11,6 +14,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from prep.cli.terminal import printable
+from prep.core import arrow_start
 from prep.core.distribution import release
 from prep.core.errors import PrepError
 from prep.core.file_names import restart_in_utf8_mode
@@ -39,6 +43,31 @@ COMMANDS = {
     "schema": ["stages:schema"],
     "plugins": ["plugins:plugins"],
 }
+# The commands that need Arrow but not pandas, each with the module that brings in most of what it uses.
+_ON_ARROW = {
+    "init": "prep.config.template",
+    "run": "prep.api.running",
+    "buckets": "prep.bin_estimation.job",
+    "report": "prep.report.findings",
+    "show": "prep.report.show.rows",
+    "query": "prep.report.database",
+    "export": "prep.export.writing",
+    "diff": "prep.store.compare",
+    "gc": "prep.store.gc",
+    "push": "prep.api.sync",
+    "pull": "prep.api.sync",
+}
+
+
+def _start(name: str, command: Callable[..., Any], /, **arguments: Any) -> Any:
+    """Import what a command needs, end the garbage collector's pause, and run the command."""
+    if name in _ON_ARROW:
+        arrow_start.start_arrow_without_pandas()
+        import_module(_ON_ARROW[name])
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
+    return command(**arguments)
 
 
 class _Commands(Mapping[str, Any]):
@@ -49,7 +78,9 @@ class _Commands(Mapping[str, Any]):
         alone = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
         # Given a short help, the list of commands wraps it and does not cut it.
         alone.command(name, short_help=function.__doc__, cls=kind[0] if kind else TyperCommand)(function)
-        return typer.main.get_command(alone)
+        command: Any = typer.main.get_command(alone)
+        command.callback = partial(_start, name, command.callback)
+        return command
 
     def __iter__(self) -> Iterator[str]:
         return iter(COMMANDS)
@@ -103,6 +134,10 @@ def _fail(message: str) -> None:
 
 def main() -> None:
     restart_in_utf8_mode()
+    # What imports make lives as long as the process, so the collector waits for the command, and then passes it over.
+    gc.disable()
+    # Pydantic would search every installed package for its own plug-ins, which only watch validation.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal that lacks a transcript's letters gets their codes.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -116,3 +151,4 @@ def main() -> None:
     finally:
         # The collection at exit would take a tenth of a rerun.
         gc.freeze()
+        gc.enable()

@@ -13,7 +13,6 @@ from typer.core import TyperCommand
 
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store
 from prep.cli.terminal import print_json, print_notes
-from prep.core.arrow_start import start_arrow_without_pandas
 from prep.core.errors import PrepError
 
 if TYPE_CHECKING:
@@ -144,7 +143,6 @@ def buckets(
     as_json: AsJson = False,
 ) -> None:
     """Estimate bucket bins, with no audio decoded."""
-    start_arrow_without_pandas()
     from prep.bin_estimation.job import find_buckets
     from prep.cli.bucket_tables import inline, print_report
 

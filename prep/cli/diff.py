@@ -9,7 +9,6 @@ import typer
 
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store
 from prep.cli.terminal import hours, print_json, print_table, printable
-from prep.core.arrow_start import start_arrow_without_pandas
 
 if TYPE_CHECKING:
     from prep.store.versions import Version
@@ -28,7 +27,6 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Show what changed from one version to another."""
-    start_arrow_without_pandas()
     from prep.config.locate import find_version, history_of, version_before
     from prep.store import compare
 

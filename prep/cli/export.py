@@ -8,7 +8,6 @@ import typer
 
 from prep.cli.common import AsJson, FirstVersion, Store, Workers, parse_overrides
 from prep.cli.terminal import print_json, print_notes, printable
-from prep.core.arrow_start import start_arrow_without_pandas
 from prep.export import FORMATS, format_class
 
 if TYPE_CHECKING:
@@ -66,7 +65,6 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a self-contained copy of a version for another toolkit."""
-    start_arrow_without_pandas()
     from prep.config.locate import find_version
     from prep.config.reads import pipeline_reads
     from prep.export.writing import parse_options, write_export

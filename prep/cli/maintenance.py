@@ -11,7 +11,6 @@ import typer
 
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, FirstVersion, Store, StoreOrPipeline, VersionName
 from prep.cli.terminal import print_json, print_notes, print_table, printable
-from prep.core.arrow_start import start_arrow_without_pandas
 from prep.core.errors import PrepError
 
 if TYPE_CHECKING:
@@ -171,7 +170,6 @@ def gc(
     as_json: AsJson = False,
 ) -> None:
     """Erase the rows that no version holds, on disk or in a bucket. No version is deleted unless asked for."""
-    start_arrow_without_pandas()
     from prep.config.recognition import DEFAULT_STORE
     from prep.core.addresses import bucket_address
     from prep.store.gc import Cleared

@@ -15,7 +15,6 @@ import typer
 
 from prep.cli.common import AsJson, FirstVersion, Store
 from prep.cli.terminal import print_notes, print_table, printable
-from prep.core.arrow_start import start_arrow_without_pandas
 from prep.core.errors import PrepError
 from prep.io.sheets import as_text
 
@@ -36,7 +35,6 @@ def query(
     """Run SQL on a version's rows, rejected rows and findings."""
     if as_json and (as_csv or out):
         raise PrepError("Give --json, or else --csv or --out. To save JSON, redirect it with `> FILE`.")
-    start_arrow_without_pandas()
     from prep.config.locate import find_version
     from prep.config.reads import pipeline_reads
     from prep.report.database import run_query

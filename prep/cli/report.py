@@ -10,7 +10,6 @@ import typer
 
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, Workers
 from prep.cli.terminal import print_json, print_table, printable
-from prep.core.arrow_start import start_arrow_without_pandas
 from prep.core.errors import PrepError
 
 if TYPE_CHECKING:
@@ -46,7 +45,6 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Check a version or manifests for what would spoil a training run."""
-    start_arrow_without_pandas()
     from prep.config.reads import pipeline_reads
     from prep.guard.files import OutputFile
     from prep.guard.places import check_store

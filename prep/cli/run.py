@@ -19,7 +19,6 @@ from prep.cli.common import (
 )
 from prep.cli.report import FailOn, print_error_rates, print_findings
 from prep.cli.terminal import hours, print_json, print_notes, print_table, printable
-from prep.core.arrow_start import starting
 
 if TYPE_CHECKING:
     from prep.runner.build import Result
@@ -39,9 +38,8 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Build and publish a version."""
-    with starting():
-        from prep.api import running
-        from prep.report.gate import enforce, gate_names
+    from prep.api import running
+    from prep.report.gate import enforce, gate_names
 
     gates = gate_names(fail_on)
     # What a user's stage prints must not end up in the result.

@@ -7,7 +7,6 @@ import typer
 
 from prep.cli.common import AsJson, FirstVersion, Store
 from prep.cli.terminal import print_json, printable
-from prep.core.arrow_start import start_arrow_without_pandas
 
 
 def show(
@@ -25,7 +24,6 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print one row, and write an image of its frames over its waveform, or a playable clip."""
-    start_arrow_without_pandas()
     from prep.config.locate import find_version
     from prep.config.reads import pipeline_reads
     from prep.report.show.rows import find_row, printable_values, write_preview

@@ -9,7 +9,6 @@ import typer
 
 from prep.cli.common import AsJson, FirstVersion, Store
 from prep.cli.terminal import print_json, print_notes, printable
-from prep.core.arrow_start import start_arrow_without_pandas
 
 if TYPE_CHECKING:
     from prep.store.sync.remote import Transfer
@@ -27,7 +26,6 @@ def push(
     as_json: AsJson = False,
 ) -> None:
     """Send a version, with just its own media, to a bucket or a folder. Only what that lacks is sent."""
-    start_arrow_without_pandas()
     from prep.api import sync
 
     done = sync.push(version, remote, store=store, check=check)
@@ -48,7 +46,6 @@ def pull(
     as_json: AsJson = False,
 ) -> None:
     """Fetch a version from a bucket or a folder, and check every byte. Only media that the store lacks is fetched."""
-    start_arrow_without_pandas()
     from prep.api import sync
 
     done = sync.pull(remote, version, store=store)

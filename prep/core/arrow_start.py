@@ -1,10 +1,8 @@
 """A quick start for a process that is prep's own: a command, or a worker on a cluster."""
 
-import gc
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 _is_hidden = False
@@ -31,21 +29,6 @@ def start_arrow_without_pandas() -> None:
         pyarrow.array([0])
     finally:
         sys.meta_path.remove(_NoPandas)
-
-
-@contextmanager
-def starting() -> Iterator[None]:
-    """For a command's imports. What they make lives as long as the process, so the garbage collector passes it over."""
-    is_first = "pyarrow" not in sys.modules and gc.isenabled()
-    if is_first:
-        gc.disable()
-    try:
-        start_arrow_without_pandas()
-        yield
-    finally:
-        if is_first:
-            gc.freeze()
-            gc.enable()
 
 
 def let_arrow_see_pandas() -> None:

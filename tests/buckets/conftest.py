@@ -10,7 +10,7 @@ from prep.cli import app
 def buckets(monkeypatch, tmp_path):
     """Runs `prep buckets` in `tmp_path`. Gives the JSON result plus `notes`, or else what it printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("prep.cli.buckets.start_arrow_without_pandas", lambda: None)
+    monkeypatch.setattr("prep.core.arrow_start.start_arrow_without_pandas", lambda: None)
 
     def run(*arguments, as_json=True):
         words = ["buckets", *map(str, arguments), *["--json"] * as_json]

@@ -30,8 +30,7 @@ def hostile(tmp_path_factory):
 def cli(monkeypatch, tmp_path):
     """Runs a command in `tmp_path`. A user's mistake is the result's `exception`."""
     monkeypatch.chdir(tmp_path)
-    for module in ("cli.report", "core.arrow_start"):
-        monkeypatch.setattr(f"prep.{module}.start_arrow_without_pandas", lambda: None)
+    monkeypatch.setattr("prep.core.arrow_start.start_arrow_without_pandas", lambda: None)
 
     def run(*arguments):
         result = CliRunner().invoke(app, [*map(str, arguments), "--workers", "0"])

@@ -202,7 +202,7 @@ def test_prep_buckets_prints_sizes_that_lhotse_follows(tmp_path, gpu, monkeypatc
         words = ["buckets", *map(str, arguments), "-b", "2", "--batch-duration", "auto"]
         return CliRunner().invoke(app, words, catch_exceptions=False).stdout
 
-    monkeypatch.setattr("prep.cli.buckets.start_arrow_without_pandas", lambda: None)
+    monkeypatch.setattr("prep.core.arrow_start.start_arrow_without_pandas", lambda: None)
     pipeline = pipeline_of(tmp_path, batch_seconds=5)
     assert "max_seq_len_buckets=" in buckets(pipeline)
     gpu(3)
