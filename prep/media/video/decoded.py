@@ -6,9 +6,10 @@ import threading
 import av
 import numpy as np
 from av.video.plane import VideoPlane
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
 from prep.media.video.frame import UPRIGHT, Frame, Orientation
+from prep.media.video.hdr import HLG, PQ, tone_map
 from prep.media.video.resample import Box, Size, resample, resample_planes, to_grey
 
 _GREY_FLAGS = int(Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.BITEXACT)
@@ -17,6 +18,11 @@ _RGB_FLAGS = _GREY_FLAGS | int(Interpolation.FULL_CHR_H_INT | Interpolation.FULL
 _LUMA_IS_GREY = (0, 2, 5, 6)
 _FULL_RANGE = 2
 _PLAIN_YUV = ("yuv420p", "yuvj420p")
+# Bytes for each value, in the layouts that a region can be cut from.
+_CUTTABLE = {"yuv420p": 1, "yuvj420p": 1, "yuv420p10le": 2}
+_HDR = (PQ, HLG)
+# Tone-mapping is slow, so a large region is first reduced to no less than this many times the size that is wanted.
+_HDR_OVERSAMPLING = 2
 
 
 def orientation_of(frame: av.VideoFrame) -> Orientation:
@@ -29,7 +35,7 @@ def orientation_of(frame: av.VideoFrame) -> Orientation:
     return UPRIGHT if found == UPRIGHT else found
 
 
-def _rows(plane: VideoPlane, height: int, width: int) -> np.ndarray:
+def plane_rows(plane: VideoPlane, height: int, width: int) -> np.ndarray:
     # Uncompressed video may be stored from the bottom up.
     step = plane.line_size
     return np.ndarray((height, width), np.uint8, plane, 0 if step > 0 else (1 - height) * step, (step, 1))  # type: ignore[arg-type]
@@ -45,7 +51,25 @@ class _Scaler(threading.local):
 _SCALER = _Scaler()
 
 
+def _tone_mapped(frame: av.VideoFrame, size: Size) -> av.VideoFrame:
+    scaled = _SCALER.reformat(
+        frame,
+        size[1],
+        size[0],
+        "yuv444p16le",
+        dst_colorspace=Colorspace.BT2020,
+        dst_color_range=ColorRange.MPEG,
+        interpolation=_GREY_FLAGS,
+        threads=1,
+    )
+    planes = np.stack([plane_rows(plane, size[0], 2 * size[1]) for plane in scaled.planes]).view("<u2")
+    pixels = tone_map(planes, frame.color_trc, frame.color_primaries)
+    return av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), "rgb24")
+
+
 def _convert(frame: av.VideoFrame, size: Size, rgb: bool) -> av.VideoFrame:
+    if frame.color_trc in _HDR:
+        return _tone_mapped(frame, size)
     if not rgb and frame.colorspace in _LUMA_IS_GREY:
         return _SCALER.reformat(frame, size[1], size[0], "gray", interpolation=_GREY_FLAGS, threads=1)
     return _SCALER.reformat(frame, size[1], size[0], "rgb24", interpolation=_RGB_FLAGS, threads=1)
@@ -54,14 +78,15 @@ def _convert(frame: av.VideoFrame, size: Size, rgb: bool) -> av.VideoFrame:
 def _pixels(converted: av.VideoFrame, size: Size, rgb: bool) -> np.ndarray:
     height, width = size
     if not rgb and converted.format.name == "gray":
-        return _rows(VideoPlane(converted, 0), height, width)
-    pixels = _rows(VideoPlane(converted, 0), height, width * 3).reshape(height, width, 3)
+        return plane_rows(VideoPlane(converted, 0), height, width)
+    pixels = plane_rows(VideoPlane(converted, 0), height, width * 3).reshape(height, width, 3)
     return pixels if rgb else to_grey(pixels)
 
 
 class DecodedFrame(Frame):
     time: float
     """When it appears."""
+    is_interlaced = False
 
     def __init__(
         self, frame: av.VideoFrame, orientation: Orientation, aspect: float, only: tuple[Size, bool] | None
@@ -80,30 +105,42 @@ class DecodedFrame(Frame):
     def stored_size(self) -> Size:
         return self._size
 
+    def picture(self) -> av.VideoFrame:
+        """What is rendered."""
+        return self.frame
+
     def render_stored(self, size: Size, rgb: bool, box: Box | None) -> np.ndarray:
+        frame = self.picture()
         if box is None:
-            return _pixels(self.frame if self._is_converted else _convert(self.frame, size, rgb), size, rgb)
-        frame, layout = self.frame, self.frame.format.name
-        if not rgb and frame.colorspace in _LUMA_IS_GREY and layout in _PLAIN_YUV:
+            return _pixels(frame if self._is_converted else _convert(frame, size, rgb), size, rgb)
+        layout, is_hdr = frame.format.name, frame.color_trc in _HDR
+        if not rgb and frame.colorspace in _LUMA_IS_GREY and layout in _PLAIN_YUV and not is_hdr:
             limited = layout == "yuv420p" and frame.color_range != _FULL_RANGE
-            return resample_planes(_rows(VideoPlane(frame, 0), *self._size), size, box, limited)
-        region, box = self._around(box, size)
+            return resample_planes(plane_rows(VideoPlane(frame, 0), *self._size), size, box, limited)
+        region, box = _around(frame, box, size)
         whole = region.height, region.width
+        if is_hdr and (factor := min(box.height / size[0], box.width / size[1]) // _HDR_OVERSAMPLING) > 1:
+            whole = math.ceil(region.height / factor), math.ceil(region.width / factor)
+            down, across = whole[0] / region.height, whole[1] / region.width
+            box = Box(box.left * across, box.top * down, box.width * across, box.height * down)
         return resample(_pixels(_convert(region, whole, rgb), whole, rgb), size, box)
 
-    def _around(self, box: Box, size: Size) -> tuple[av.VideoFrame, Box]:
-        """The part of the frame that `box` needs, because converting all of a large frame costs more than decoding."""
-        frame = self.frame
-        if frame.format.name not in _PLAIN_YUV or frame.height % 2 or frame.width % 2:
-            return frame, box
-        top, bottom = _even_range(box.top, box.height, size[0], frame.height)
-        left, right = _even_range(box.left, box.width, size[1], frame.width)
-        region = av.VideoFrame(right - left, bottom - top, frame.format.name)
-        region.colorspace, region.color_range = frame.colorspace, frame.color_range
-        for source, target, shift in zip(frame.planes, region.planes, (0, 1, 1), strict=True):
-            rows = _rows(source, source.height, source.width)[top >> shift : bottom >> shift]
-            _rows(target, target.height, target.width)[:] = rows[:, left >> shift : right >> shift]
-        return region, box._replace(left=box.left - left, top=box.top - top)
+
+def _around(frame: av.VideoFrame, box: Box, size: Size) -> tuple[av.VideoFrame, Box]:
+    """The part of the frame that `box` needs, because converting all of a large frame costs more than decoding."""
+    depth = _CUTTABLE.get(frame.format.name)
+    if depth is None or frame.height % 2 or frame.width % 2:
+        return frame, box
+    top, bottom = _even_range(box.top, box.height, size[0], frame.height)
+    left, right = _even_range(box.left, box.width, size[1], frame.width)
+    region = av.VideoFrame(right - left, bottom - top, frame.format.name)
+    region.colorspace, region.color_range = frame.colorspace, frame.color_range
+    region.color_trc, region.color_primaries = frame.color_trc, frame.color_primaries
+    for source, target, shift in zip(frame.planes, region.planes, (0, 1, 1), strict=True):
+        rows = plane_rows(source, source.height, source.width * depth)[top >> shift : bottom >> shift]
+        columns = slice((left >> shift) * depth, (right >> shift) * depth)
+        plane_rows(target, target.height, target.width * depth)[:] = rows[:, columns]
+    return region, box._replace(left=box.left - left, top=box.top - top)
 
 
 def _even_range(start: float, length: float, count: int, available: int) -> tuple[int, int]:

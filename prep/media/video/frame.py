@@ -1,7 +1,7 @@
 """One frame, from any source, as a viewer would see it."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,11 @@ class Orientation(NamedTuple):
 UPRIGHT = Orientation()
 # A damaged header can claim gigabytes. This is twice an 8K frame.
 MOST_PIXELS = 1 << 26
+# Scaling to an even width leaves pixels this close to square, which is not worth resampling for.
+_NEARLY_SQUARE = 0.005
+
+Deinterlace = Literal["auto", "tff", "bff", False]
+"""Go by the file's flags, take all frames as top or as bottom field first, or leave them as they are."""
 
 
 class Frame(ABC):
@@ -45,6 +50,14 @@ class Frame(ABC):
     def aspect(self) -> float:
         """An upright pixel's width over its height."""
         return 1 / self.stored_aspect if self.orientation.transpose else self.stored_aspect
+
+    @property
+    def display_size(self) -> Size:
+        """The upright size in square pixels. As in players, the stored lines are kept, and stretched."""
+        height, width = self.stored_size
+        if abs(self.stored_aspect - 1) > _NEARLY_SQUARE:
+            width = max(1, round(width * self.stored_aspect))
+        return (width, height) if self.orientation.transpose else (height, width)
 
     def render(self, size: Size, rgb: bool, box: Box | None = None) -> np.ndarray:
         """`box`, or else the whole upright frame, as uint8 of `size`, with a last axis of 3 if `rgb`."""
@@ -76,6 +89,8 @@ class FrameSource(ABC):
     """Frames per second, on average."""
     stated_seconds: float = 0.0
     """The length that the file's header gives, or 0."""
+    deinterlace: Deinterlace = "auto"
+    """Set before the first frame is read. An interlaced frame is read as two, one for each field."""
 
     @abstractmethod
     def skip_to(self, seconds: float) -> None:

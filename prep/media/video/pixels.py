@@ -37,8 +37,8 @@ class Pixels:
         return None
 
     def add(self, frame: Frame, position: int, repeats: int) -> None:
-        size = self._size = self._size or frame.size
-        if self._keeps_size and frame.size != size:
+        size = self._size = self._size or frame.display_size
+        if self._keeps_size and frame.display_size != size:
             raise Unreadable("mixed_sizes", f"frame {frame.number + 1} differs in size from the first; set `size`")
         pixels = frame.render(size, self._rgb, self.box(frame, position))
         self._count = position + repeats

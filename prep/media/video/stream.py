@@ -9,7 +9,9 @@ import heapq
 import math
 from collections import deque
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import dropwhile, islice
+from typing import TYPE_CHECKING
 
 import av
 from av.container import InputContainer
@@ -26,12 +28,22 @@ from prep.media.video.decoders import decoder_for
 from prep.media.video.frame import Frame, FrameSource, Orientation
 from prep.media.video.resample import Size
 
+if TYPE_CHECKING:
+    from prep.media.video.interlacing import Deinterlacer, Parity
+
 # Timestamps that run back further than this, in seconds, belong to another recording.
 _MOST_JITTER = 0.5
 # The decoder and the interpreter evict each other from the CPU's caches, so small frames are decoded in bursts.
 _BURST_FRAMES = 16
 _BURST_PIXELS = 1 << 20
 _LONGEST_BURST = 128
+# FFmpeg's numbers for a stream's field order.
+_PROGRESSIVE = 1
+_PARITIES: "dict[int, Parity]" = {2: "tff", 3: "bff", 4: "tff", 5: "bff"}
+# These mark each interlaced frame. With other codecs, only the container may say.
+_FLAGGING_CODECS = ("h264", "hevc", "mpeg2video", "dvvideo")
+# A pixel that is this many times as wide as high, or the reverse, is a fault in the header.
+_MOST_ASPECT = 8
 
 
 class VideoFrames(FrameSource):
@@ -47,6 +59,13 @@ class VideoFrames(FrameSource):
         self._decoder = decoder_for(stream.codec_context)
         self._burst = min(_BURST_FRAMES, 1 + _BURST_PIXELS // (pixels or _BURST_PIXELS))
         self._aspect = stream.sample_aspect_ratio
+        self._container_sets_aspect = self._aspect != stream.codec_context.sample_aspect_ratio
+        order = stream.codec_context.field_order
+        self._stated_parity = None if stream.codec_context.name in _FLAGGING_CODECS else _PARITIES.get(order)
+        # A broadcast changes between progressive and interlaced on the way.
+        self._may_be_interlaced = order != _PROGRESSIVE or container.format.name in ("mpeg", "mpegts")
+        self._previous: DecodedFrame | None = None
+        self._second_field: tuple[Frame, float] | None = None
         self._clock = clock = clock_for(container, stream)
         self.rate, self.start = clock.rate, clock.start
         self._order = DecodingOrder()
@@ -96,6 +115,9 @@ class VideoFrames(FrameSource):
     def skip_to(self, seconds: float) -> None:
         if not self._may_skip:
             return
+        if self.deinterlace and (self._may_be_interlaced or self.deinterlace != "auto"):
+            # Deinterlacing a frame takes the one before it.
+            seconds -= 2 / self.rate
         ahead, self._undecoded = self._undecoded, deque()
         while entry := (ahead.popleft() if ahead else next(self._packets, None)):
             packet, time = entry
@@ -116,6 +138,7 @@ class VideoFrames(FrameSource):
         self._latest = key_time - 1 / self.rate
         self._undecoded.clear()
         self._decoded.clear()
+        self._previous = self._second_field = None
         self._awaited = self._awaited and []
         self._order.restart()
         self._has_begun, self._has_resumed, self._is_headless = True, True, False
@@ -132,10 +155,31 @@ class VideoFrames(FrameSource):
             return None, 0
         if not frames:
             return [], 0
+        return [self._wrap(frame) for frame in frames], decoder.context.reorder_depth
+
+    def _wrap(self, frame: av.VideoFrame) -> DecodedFrame:
         if self._look is None:
-            aspect = float(self._aspect or decoder.context.sample_aspect_ratio or 1)
-            self._look = orientation_of(decoder.with_metadata(frames[0])), aspect
-        return [DecodedFrame(frame, *self._look, self._only) for frame in frames], decoder.context.reorder_depth
+            self._look = orientation_of(self._decoder.with_metadata(frame)), self._pixel_aspect()
+        elif frame.key_frame:
+            self._look = self._look[0], self._pixel_aspect()
+        is_flagged = frame.interlaced_frame or self._stated_parity
+        if not (is_flagged if self.deinterlace == "auto" else self.deinterlace):
+            return DecodedFrame(frame, *self._look, self._only)
+        decoded = DecodedFrame(frame, *self._look, None)
+        decoded.is_interlaced = True
+        return decoded
+
+    def _pixel_aspect(self) -> float:
+        """The container's where it overrides the codec's, which may change at a key frame, as from 4:3 to 16:9."""
+        coded = self._decoder.context.sample_aspect_ratio
+        aspect = float((self._aspect or coded if self._container_sets_aspect else coded or self._aspect) or 1)
+        return aspect if 1 / _MOST_ASPECT < aspect < _MOST_ASPECT else 1.0
+
+    @cached_property
+    def _deinterlacer(self) -> "Deinterlacer":
+        from prep.media.video.interlacing import Deinterlacer
+
+        return Deinterlacer(self.deinterlace if self.deinterlace in ("tff", "bff") else self._stated_parity or "auto")
 
     def _decode_more(self) -> None:
         self._undecoded += islice(self._packets, max(0, self._burst - len(self._undecoded)))
@@ -195,6 +239,9 @@ class VideoFrames(FrameSource):
         self._next_number += 1
 
     def read(self) -> tuple[Frame, float] | None:
+        if second := self._second_field:
+            self._second_field = None
+            return second
         decoded = self._decoded
         while len(decoded) < 2 and not self._is_drained:
             self._decode_more()
@@ -203,7 +250,13 @@ class VideoFrames(FrameSource):
             return None
         shown = decoded.popleft()
         end = decoded[0].time if decoded else shown.time + (shown.frame.duration * self._clock.tick or 1 / self.rate)
-        return shown, end
+        before, self._previous = self._previous, shown
+        if not shown.is_interlaced:
+            return shown, end
+        fields = self._deinterlacer.split(before, shown, decoded[0] if decoded else None)
+        self._second_field = fields[1], end
+        # Where frames were dropped, it is the second field that stays.
+        return fields[0], shown.time + min((end - shown.time) / 2, 1 / self.rate)
 
     def is_settled(self) -> bool:
         # A B-frame leans on a frame that is shown after it.
@@ -212,6 +265,8 @@ class VideoFrames(FrameSource):
     def damage_since(self, seconds: float) -> float | None:
         if self._breaks_off and self._checked_until == math.inf:
             return self._latest
+        if self._previous and self._previous.is_interlaced:
+            seconds -= 1 / self.rate
         place = bisect.bisect_right(self._key_times, seconds - self._clock.margin)
         since = self._key_times[place - 1] - 1e-6 if place else -math.inf
         return min((time for time in self._damage if since <= time <= self._checked_until), default=None)

@@ -1,0 +1,221 @@
+"""Video as cameras make it: interlaced, HDR, and with pixels that are not square."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+from video.footage import cut, read_frames, write_video
+
+HLG, PQ = 18, 16
+
+
+def scene(count, height=96, width=128):
+    """Grey frames in which a small striped patch moves over a still, finely lined background."""
+    y, x = np.mgrid[:height, :width]
+    still = 110 + 30 * np.sin(y * 1.9) * (x < width // 4)
+    patch = (abs(y - height // 2) < 16) & (abs(x - width // 2) < 24)
+    frames = [np.where(patch, 128 + 80 * np.sin((x - 3 * n) / 7), still) for n in range(count)]
+    return np.rint(frames).astype(np.uint8)
+
+
+def weave(instants, parity):
+    first = 0 if parity == "tff" else 1
+    frames = instants[1::2].copy()
+    frames[:, first::2] = instants[::2, first::2]
+    return frames
+
+
+def write_fields(path, frames, codec, options, parity, pix_fmt="yuv420p", order=None):
+    """With no `parity`, the frames are not flagged."""
+    height, width = frames.shape[1:]
+    graph = av.filter.Graph()
+    source = graph.add_buffer(width=width, height=height, format=pix_fmt, time_base=Fraction(1, 25))
+    graph.link_nodes(source, graph.add("setfield", parity or "prog"), graph.add("buffersink")).configure()
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, rate=25, options=dict(options))
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt, encoder.thread_count = width, height, pix_fmt, 1
+        if order:
+            encoder.field_order = order
+        for number, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.stack([pixels] * 3, -1)).reformat(format=pix_fmt)
+            frame.pts, frame.time_base = number, Fraction(1, 25)
+            graph.push(frame)
+            container.mux(stream.encode(graph.pull()))
+        container.mux(stream.encode())
+    return path
+
+
+def pixels_of(path, span=(0, None), **options):
+    return cut(path, [span], **options)[0].payload
+
+
+def error(got, wanted):
+    """The mean over the worst frame's moving middle."""
+    height, width = wanted.shape[1:]
+    middle = np.s_[:, height // 2 - 12 : height // 2 + 12, width // 2 - 20 : width // 2 + 20]
+    return np.abs(got[:, 0].astype(float) - wanted)[middle].mean(axis=(1, 2)).max()
+
+
+MBAFF = ("libx264", {"flags": "+ildct+ilme", "crf": "8", "g": "6", "bf": "2", "preset": "veryfast"})
+MPEG2 = ("mpeg2video", {"flags": "+ildct+ilme", "qmin": "1", "qmax": "2", "g": "6", "bf": "2"})
+INTERLACED = {"a.mp4": MBAFF, "a.ts": MBAFF, "a.vob": MPEG2, "a.mkv": MPEG2}
+
+
+@pytest.mark.parametrize("parity", ["tff", "bff"])
+@pytest.mark.parametrize("name", INTERLACED)
+def test_each_field_becomes_the_frame_of_its_instant(tmp_path, name, parity):
+    instants = scene(40)
+    path = write_fields(tmp_path / name, weave(instants, parity), *INTERLACED[name], parity)
+    assert error(read_frames(path)[:, None, ..., 1], instants[::2]) > 8
+    assert error(pixels_of(path), instants[::2]) < 2.5
+    whole = pixels_of(path, fps=50)
+    assert error(whole, instants) < 2.5
+    for first in range(0, 36, 3):
+        assert np.array_equal(pixels_of(path, (first / 50, 0.08), fps=50), whole[first : first + 4]), first
+
+
+def test_dv_is_deinterlaced_and_given_square_pixels(tmp_path):
+    instants = scene(8, 576, 720)
+    path = write_fields(tmp_path / "tape.avi", weave(instants, "bff"), "dvvideo", {}, "bff")
+    whole = pixels_of(path, fps=50, size=(576, 720))
+    assert error(whole, instants) < 2.5
+    assert np.array_equal(pixels_of(path, (0.08, 0.04), fps=50, size=(576, 720)), whole[4:6])
+    assert pixels_of(path).shape == (4, 1, 576, 768)
+
+
+def test_a_crop_and_a_small_frame_are_deinterlaced_too(tmp_path):
+    instants = scene(12)
+    path = write_fields(tmp_path / "a.mp4", weave(instants, "tff"), *MBAFF, "tff")
+    twin = write_fields(tmp_path / "b.mp4", instants[::2], "libx264", {"crf": "8"}, None)
+    for options in ({"size": 48, "mouth": {"box": [48, 36, 32, 24]}}, {"size": (48, 64), "color": "rgb"}):
+        assert error(pixels_of(path, **options), pixels_of(twin, **options)[:, 0]) < 2.5
+
+
+def test_progressive_video_that_is_flagged_as_interlaced_is_left_as_it_is(tmp_path):
+    frames = scene(12)
+    frames[:, 40] -= 6
+    path = write_fields(tmp_path / "a.mp4", frames, *MBAFF, "tff")
+    with av.open(path) as container:
+        decoded = list(container.decode(video=0))
+    assert all(frame.interlaced_frame for frame in decoded)
+    assert np.abs(pixels_of(path)[:, 0].astype(int) - [each.to_ndarray(format="gray") for each in decoded]).max() <= 1
+
+
+def test_a_wrong_flag_and_a_cut_leave_no_combing(tmp_path):
+    instants = scene(16)
+    instants[8:] = 255 - instants[8:]
+    path = write_fields(tmp_path / "a.mp4", weave(instants, "bff"), *MBAFF, "tff")
+    away_from_the_cut = np.r_[:6, 10:16]
+    assert error(pixels_of(path, fps=50)[away_from_the_cut], instants[away_from_the_cut]) < 2.5
+    assert np.abs(np.diff(pixels_of(path)[:, 0, 40:56, 50:80].astype(int), axis=1)).mean(axis=(1, 2)).max() < 2
+
+
+def test_a_field_order_that_only_the_container_states_counts(tmp_path):
+    instants = scene(8)
+    path = write_fields(tmp_path / "a.mov", weave(instants, "bff"), "v210", {}, None, "yuv422p10le", order=3)
+    assert error(pixels_of(path, fps=50), instants) < 2.5
+
+
+def hdr_signal(sdr, transfer, gain=1.0):
+    """BT.2408's display-referred mapping of SDR into BT.2100, with white at 203 cd/m2."""
+    to_bt2020 = [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]]
+    nits = 203 * gain * (sdr / 255) ** 2.4 @ np.transpose(to_bt2020)
+    if transfer == PQ:
+        power = (nits / 10000) ** 0.1593017578125
+        return ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
+    luminance = np.maximum(nits @ [0.2627, 0.678, 0.0593], 1e-9)[..., None] / 1000
+    light = nits / 1000 * luminance ** (-0.2 / 1.2)
+    logarithmic = 0.17883277 * np.log(np.maximum(12 * light - 0.28466892, 1e-9)) + 0.55991073
+    return np.where(light <= 1 / 12, np.sqrt(3 * light), logarithmic)
+
+
+def write_hdr(path, frames, transfer, gain=1.0):
+    height, width = frames[0].shape[:2]
+    with av.open(path, "w") as container:
+        options = {"preset": "ultrafast", "x265-params": "lossless=1:log-level=none:pools=none"}
+        stream = container.add_stream("libx265", rate=25, options=options)
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = width, height, "yuv420p10le"
+        encoder.color_trc, encoder.color_primaries, encoder.colorspace, encoder.color_range = transfer, 9, 9, 1
+        for number, pixels in enumerate(frames):
+            signal = hdr_signal(pixels, transfer, gain)
+            luma = signal @ [0.2627, 0.678, 0.0593]
+            chroma = [(signal[..., 2] - luma) / 1.8814, (signal[..., 0] - luma) / 1.4746]
+            halved = [each.reshape(height // 2, 2, -1, 2).mean(axis=(1, 3)) for each in chroma]
+            frame = av.VideoFrame(width, height, "yuv420p10le")
+            for plane, values in zip(frame.planes, [64 + 876 * luma, *(512 + 896 * c for c in halved)], strict=True):
+                np.frombuffer(plane, "<u2").reshape(plane.height, -1)[:, : plane.width] = np.rint(values)
+            frame.pts = number
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def colours():
+    y, x = np.mgrid[:192, :256]
+    return np.stack([120 + 90 * np.sin(x / 40), 115 + 80 * np.sin(y / 30), 110 + 70 * np.cos((x + y) / 50)], -1)
+
+
+@pytest.mark.parametrize("transfer", [HLG, PQ])
+def test_hdr_looks_like_its_sdr_twin(tmp_path, transfer):
+    frames = [colours().astype(np.uint8)] * 2
+    path = write_hdr(tmp_path / "hdr.mov", frames, transfer)
+    twin = write_video(tmp_path / "sdr.mp4", frames, options={"crf": "0"}, pix_fmt="yuv444p")
+    crops = [{"size": size, "mouth": {"box": [70, 40, 120, 120]}} for size in (96, 16)]
+    for options in [{}, {"size": 96}, *crops]:
+        for color in ("grey", "rgb"):
+            got, wanted = (pixels_of(each, color=color, **options).astype(int) for each in (path, twin))
+            assert np.abs(got - wanted).mean() < 1.2, (options, color)
+    assert np.abs(read_frames(path).astype(int) - frames).mean() > 12
+
+
+@pytest.mark.parametrize("transfer", [HLG, PQ])
+def test_what_is_brighter_than_white_keeps_its_shades(tmp_path, transfer):
+    ramp = np.broadcast_to(np.linspace(0, 255, 256)[:, None], (64, 256, 3))
+    line = pixels_of(write_hdr(tmp_path / "a.mp4", [ramp], transfer, gain=1000 / 203))[0, 0, 32].astype(int)
+    assert (line[0], line[-1]) == (0, 255)
+    assert np.diff(line).min() >= 0
+    white = round(255 * 0.203 ** (1 / 2.4))
+    assert len(set(line[white:])) > 12
+
+
+def disc(aspect):
+    """A frame of 64 x 96 stored pixels that shows a circle."""
+    y, x = np.mgrid[:64, :96]
+    return np.stack([np.where(np.hypot(y - 31.5, (x - 47.5) * aspect) < 20, 230, 20).astype(np.uint8)] * 3, -1)
+
+
+def write_disc(path, aspect, rotation=0):
+    def prepare(stream):
+        stream.codec_context.sample_aspect_ratio = aspect
+        stream.set_display_rotation(rotation)
+
+    return write_video(path, [disc(float(aspect))] * 3, prepare=prepare)
+
+
+@pytest.mark.parametrize(
+    ("name", "aspect", "rotation", "size"),
+    [
+        ("a.mp4", Fraction(4, 3), 0, (64, 128)),
+        ("a.mp4", Fraction(4, 3), 90, (128, 64)),
+        ("a.mkv", Fraction(2, 3), 0, (64, 64)),
+        ("a.ts", Fraction(2), 0, (64, 192)),
+        ("a.avi", Fraction(3, 2), 0, (64, 144)),
+        ("a.mp4", Fraction(1280, 1281), 0, (64, 96)),
+    ],
+)
+def test_a_circle_stays_round_at_the_size_of_the_source(tmp_path, name, aspect, rotation, size):
+    bright = pixels_of(write_disc(tmp_path / name, aspect, rotation))[0, 0] > 128
+    assert bright.shape == size
+    assert abs(bright.any(axis=0).sum() - 40) <= 2
+    assert abs(bright.any(axis=1).sum() - 40) <= 2
+
+
+def test_the_containers_aspect_overrides_the_codecs(tmp_path):
+    path = write_disc(tmp_path / "a.mp4", Fraction(4, 3))
+    data = path.read_bytes()
+    at = data.index(b"pasp") + 4
+    path.write_bytes(data[:at] + (2).to_bytes(4) + (1).to_bytes(4) + data[at + 8 :])
+    assert pixels_of(path).shape[2:] == (64, 192)
