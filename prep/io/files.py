@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import time
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import BinaryIO, NamedTuple
 
 import xxhash
@@ -21,6 +21,7 @@ from prep.io.remote import objects
 FRAME_SUFFIXES = (".jpg", ".jpeg", ".png")
 # Smaller files are read once, for both hashing and decoding.
 IN_MEMORY_BYTES = 16 << 20
+_READ_BYTES = 120 << 10
 
 
 class StatSignature(NamedTuple):
@@ -33,10 +34,11 @@ class StatSignature(NamedTuple):
     """Of an object in a bucket, so that a worker need not ask again."""
 
 
-def natural_key(name: str) -> tuple[list[int | str], str]:
+@lru_cache(maxsize=4096)  # Most folders of frames use the same names.
+def natural_key(name: str) -> tuple[tuple[int | str, ...], str]:
     """Sorts 2.jpg before 10.jpg."""
     parts = re.split(r"([0-9]+)", name.rpartition(".")[0].lower())
-    return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
+    return tuple([int(part) if position % 2 else part for position, part in enumerate(parts)]), name
 
 
 def frame_names(folder: str) -> list[str]:
@@ -87,8 +89,14 @@ def stat_signature(location: Location | str) -> StatSignature:
 
 
 def _read_whole(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.readall()
+    """For a small file, `open` makes twice as many system calls."""
+    descriptor, parts = os.open(path, os.O_RDONLY), []
+    try:
+        while part := os.read(descriptor, _READ_BYTES):
+            parts.append(part)
+    finally:
+        os.close(descriptor)
+    return b"".join(parts)
 
 
 class MediaFile:
