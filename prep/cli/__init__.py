@@ -50,6 +50,7 @@ _ON_ARROW = {
     "buckets": "prep.bin_estimation.job",
     "report": "prep.report.findings",
     "show": "prep.report.show.rows",
+    "explore": "prep.report.explore.app",
     "query": "prep.report.database",
     "export": "prep.export.writing",
     "diff": "prep.store.compare",

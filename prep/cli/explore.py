@@ -8,7 +8,6 @@ import typer
 
 from prep.cli.common import DEFAULT_PIPELINE, FirstVersion, Store
 from prep.cli.terminal import printable
-from prep.core.arrow_start import starting
 
 
 def explore(
@@ -27,12 +26,11 @@ def explore(
     store: Store = None,
 ) -> None:
     """Search, play and correct a version's rows in a browser."""
-    with starting():
-        from prep.config.locate import find_version, pipeline_in
-        from prep.report.explore.app import create_app
-        from prep.report.explore.decisions import Decisions
-        from prep.report.explore.serving import listen
-        from prep.report.explore.table import RowTable
+    from prep.config.locate import find_version, pipeline_in
+    from prep.report.explore.app import create_app
+    from prep.report.explore.decisions import Decisions
+    from prep.report.explore.serving import listen
+    from prep.report.explore.table import RowTable
 
     if results is None and version.endswith(".jsonl"):
         version, results = DEFAULT_PIPELINE, Path(version)
