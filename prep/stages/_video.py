@@ -35,6 +35,11 @@ class VideoExtractor(FileExtractor):
 
     fps: FrameRate = Field(25.0, description="Frames per second in the dataset.")
     folder_fps: FrameRate = Field(25.0, description="The rate of folders of frames, which have no timestamps.")
+    deinterlace: Literal["auto", "tff", "bff", False] = Field(
+        "auto",
+        description="`auto` goes by the file's flags. `tff` or `bff` says that unflagged video is interlaced, top or "
+        "bottom field first.",
+    )
 
     @abstractmethod
     def sink(self, file: MediaFile, request: Request, source_rate: float) -> "Sink": ...
@@ -55,6 +60,7 @@ class VideoExtractor(FileExtractor):
 
         spans = {position: request.span for position, request in enumerate(requests)}
         with open_frames(file, self.folder_fps) as source:
+            source.deinterlace = self.deinterlace
             if Span() in spans.values() and source.rate <= self.fps * 1.01 and (way := self.whole_frames()):
                 source.expect_whole(*way)
             clips = cut_clips(

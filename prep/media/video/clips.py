@@ -129,7 +129,7 @@ def cut_clips(
         """A row that the header shows to be too large is refused at its first frame."""
         span = spans[key]
         span.check_not_too_long(source.stated_seconds)
-        size = int((min(span.end, source.stated_seconds) - span.offset) * fps) * frame_bytes(first.size)
+        size = int((min(span.end, source.stated_seconds) - span.offset) * fps) * frame_bytes(first.display_size)
         if size > LARGEST_ROW_BYTES:
             detail = f"its frames would take {size / 2**30:.1f} GiB, and a row may take {LARGEST_ROW_BYTES >> 30}"
             raise Unreadable("too_large", f"{detail}; cut it into segments or choose a smaller `size`")

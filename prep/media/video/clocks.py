@@ -15,6 +15,8 @@ MOST_REORDERING = 16
 # The standard asks for a timestamp every 0.7 s, which even at 60 frames a second is far fewer frames than this.
 _MOST_UNSTAMPED = 256
 _CHUNK_HEADER = 8
+# A bare DV file states an average of 60,000 frames a second.
+_FASTEST_RATE = 1000
 
 
 class Clock:
@@ -27,7 +29,8 @@ class Clock:
         self.tick = float(stream.time_base or 0)
         self.zero = time_zero(container)
         self.start = max(0.0, start_of(stream) - self.zero)
-        self.rate = float(stream.average_rate or stream.guessed_rate or 25)
+        rate = stream.average_rate
+        self.rate = float((rate if rate and rate <= _FASTEST_RATE else stream.guessed_rate) or 25)
         self._lacks_zero = stream.start_time is None and not container.streams.audio
         self._first_stamps: list[tuple[int | None, int]] = []
 
