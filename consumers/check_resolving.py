@@ -25,7 +25,7 @@ def resolve(toolkit: str, extras: list[str]) -> subprocess.CompletedProcess:
 
 
 def main() -> None:
-    lines = (ROOT / "docs/installing.md").read_text().splitlines()
+    lines = (ROOT / "docs/installing.md").read_text().partition("## Beside other toolkits")[2].splitlines()
     _, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in lines if line.startswith("|"))
     wrong = 0
     for name, *answers in rows:

@@ -98,3 +98,13 @@ def test_links_lead_to_files_and_headings(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_every_reference_page_starts_with_an_example():
+    references = [page for page in PAGES if page.stem not in ("recipes", "architecture", "performance")]
+    assert [page.name for page in references if "```" not in page.read_text().partition("\n## ")[0]] == []
+
+
+def test_the_table_of_stages_has_every_stage():
+    table = (ROOT / "docs/pipelines.md").read_text().split("\n## Stages\n")[1].split("\n## ")[0]
+    assert set(re.findall(r"`(\w+)`", table)) == set(re.findall(r"^(\w+): ", typed("stages"), re.MULTILINE))

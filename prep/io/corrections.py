@@ -1,4 +1,4 @@
-"""Reading a corrections file: a log of decisions about rows, in JSON Lines or CSV. See docs/corrections.md."""
+"""Reading a corrections file: a log of decisions about rows, in JSON Lines or CSV. See docs/explore.md."""
 
 import json
 import unicodedata

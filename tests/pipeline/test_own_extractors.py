@@ -1,4 +1,4 @@
-"""The stage and the extractor of docs/pipelines.md, and what editing them recomputes."""
+"""The stage and the extractor of docs/custom-stages.md, and what editing them recomputes."""
 
 import importlib
 import json
@@ -15,7 +15,8 @@ import prep
 from prep.core.user_modules import use_folders
 from prep.executors import local
 
-CODE = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/pipelines.md").read_text(), re.DOTALL))
+EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/custom-stages.md").read_text(), re.DOTALL)
+CODE = "\n".join(code for code in EXAMPLES if "class Embed" not in code)
 SCALED = CODE.replace(".max())", ".max()) * scale()") + "\ndef scale():\n    return FACTOR\nFACTOR = 1\n"
 
 

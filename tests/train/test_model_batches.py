@@ -97,7 +97,8 @@ def test_cuda_with_no_gpu_is_an_error(tmp_path):
 
 def test_the_documented_extractor_gives_each_row_its_own_embedding(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/model-stages.md").read_text(), re.DOTALL)
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/custom-stages.md").read_text(), re.DOTALL)
+    (code,) = (example for example in examples if "class Embed" in example)
     (tmp_path / "embedding_stages.py").write_text(code)
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "b"]
     tokenizer = transformers.BertTokenizer({word: at for at, word in enumerate(words)})
