@@ -37,6 +37,7 @@ class Draft:
         self.folder = scratch / unique_name()
         self.folder.mkdir()
         self._packs: Files = {}
+        self._pack_folders: set[Path] = set()
 
     def path(self, name: str) -> Path:
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -54,22 +55,23 @@ class Draft:
             self._packs[listed] = [{"bytes": (packs / name).stat().st_size, "xxh3": name.partition(".")[0]}]
             if inside:
                 link_or_copy(packs / name, self.path(listed))
-        if names:
-            sync(packs)
+            self._pack_folders.add(packs)
 
-    def _seal(self) -> Files:
-        """Put every file on disk, and list them."""
-        files, paths = dict(self._packs), list(self.folder.rglob("*"))
-        sync_all(paths)
-        for path in paths:
+    def _sync(self) -> None:
+        """Put every file on disk, and the names of the packs."""
+        sync_all([*self._pack_folders, self.folder, *self.folder.rglob("*")])
+
+    def _files(self) -> Files:
+        files = dict(self._packs)
+        for path in self.folder.rglob("*"):
             if path.is_file() and (name := path.relative_to(self.folder).as_posix()) not in files:
                 files[name] = [{"bytes": path.stat().st_size, "xxh3": checksum(path)}]
         return dict(sorted(files.items()))
 
     def commit(self, folder: Path, info: VersionInfo) -> None:
         """Appear as a new version, in one rename."""
-        replace_bytes(self.folder / versions.MANIFEST, render_manifest({**info, "files": self._seal()}), self._scratch)
-        sync(self.folder)
+        self.path(versions.MANIFEST).write_bytes(render_manifest({**info, "files": self._files()}))
+        self._sync()
         self.folder.rename(folder)
         sync(folder.parent)
 
@@ -79,7 +81,8 @@ class Draft:
         It is whole and verifies after every step: a file is listed only while it is there, and in both its
         states while it is replaced.
         """
-        new = self._seal()
+        self._sync()
+        new = self._files()
 
         def move_in(names: Collection[str]) -> None:
             names = [name for name in names if (self.folder / name).exists()]

@@ -120,7 +120,7 @@ def test_a_failure_while_publishing_shows_no_version(tmp_path, monkeypatch):
     def no_space(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(drafts, "sync", no_space)
+    monkeypatch.setattr(drafts, "sync_all", no_space)
     with pytest.raises(OSError, match="No space"):
         build(tmp_path, write_clips(tmp_path, 2))
     assert list(tmp_path.glob("build/versions/*/*")) == []
