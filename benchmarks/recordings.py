@@ -18,7 +18,7 @@ import soundfile
 from sentencepiece import SentencePieceTrainer
 
 from prep.core import columns
-from prep.sources import read_source
+from prep.sources.reading import read_source
 
 # Each is decoded once and held in memory, and a video's frames take 23 MB.
 SPEECH_CLIPS, VIDEO_CLIPS = 100, 15

@@ -16,7 +16,7 @@ import numpy as np
 from nemo_side import prep_buckets, run_nemo
 
 from prep.core import columns
-from prep.sources import read_source
+from prep.sources.reading import read_source
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 from buckets import MANIFESTS

@@ -11,7 +11,7 @@ from recordings import needed, texts_and_durations
 
 from jobs.inputs import Inputs
 from prep.core import columns
-from prep.sources import read_source
+from prep.sources.reading import read_source
 
 SOURCES = {
     "English": ["manifests/primock57-nemo.jsonl", "manifests/commonvoice-en-native.tsv"],

@@ -10,7 +10,7 @@ the best plan also minimises padded input + rate * padded output at some rate, w
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -44,8 +44,7 @@ def optimal_bins_2d(histogram: Histogram, limit: int, output_weight: float) -> B
     return search.bins(search.refined())
 
 
-@dataclass(frozen=True)
-class _Candidates:
+class _Candidates(NamedTuple):
     """Buckets in order of their ends. One holds the input levels from its start to just before its end."""
 
     starts: np.ndarray
@@ -54,16 +53,14 @@ class _Candidates:
     """By bucket and number of sub-buckets."""
 
 
-@dataclass(frozen=True)
-class _Plan:
+class _Plan(NamedTuple):
     cuts: np.ndarray
     sub_buckets: np.ndarray
     padded_input: float
     padded_output: float
 
 
-@dataclass(frozen=True)
-class _Search:
+class _Search(NamedTuple):
     histogram: Histogram
     limit: int
     output_weight: float

@@ -28,15 +28,22 @@ def print_json(value: Any) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Iterable[int] = ()) -> None:
     """`right` gives the columns to align right. Cells are never wrapped or cut, so ids can be copied."""
-    from rich.cells import cell_len
-
     lines = [header, *([printable(cell) for cell in row] for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     right = set(right)
     for line in lines:
-        pads = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        pads = [" " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True)]
         cells = [pads[at] + cell if at in right else cell + pads[at] for at, cell in enumerate(line)]
         print("  ".join(cells).rstrip())
+
+
+def _width(text: str) -> int:
+    """In a terminal's cells."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def hours(seconds: float | None) -> str:

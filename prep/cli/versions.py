@@ -15,11 +15,12 @@ def versions(where: StoreOrPipeline = None, store: Store = None, as_json: AsJson
     from prep.io.paths import Url
     from prep.store.records import read_records
     from prep.store.refs import Refs, RefsReader
-    from prep.store.sync.remote import pushed_refs
 
     listed: list[dict[str, Any]] = []
     store_refs: Sequence[Refs | RefsReader[Url]]
     if address := bucket_address(str(where or store)):
+        from prep.store.sync.remote import pushed_refs
+
         store_refs, own = pushed_refs(Url(address)), None
     else:
         _, store_refs, own = find_refs(where, store)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,8 +36,7 @@ def _reach(values: np.ndarray) -> float:
     return max(min(float(values.max()), 2 * float(sample[int(0.95 * len(sample))])), 1e-3)
 
 
-@dataclass(frozen=True)
-class _Frame:
+class _Frame(NamedTuple):
     x_top: float
     y_top: float
     width: int

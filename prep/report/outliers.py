@@ -14,6 +14,8 @@ _STORED_SENTENCE = r"(?P<labels>\d+) labels for (?P<input>\d+(?:\.\d+)?(?:e[-+]\
 def outlier_lengths(rejected: pa.Table) -> np.ndarray:
     """A pair of input and labels for each outlier."""
     rows = rejected.filter(pc.equal(rejected["reason"], "outlier"))
+    if not len(rows):
+        return np.zeros((0, 2))
     values = rows[columns.REJECTED_VALUES] if columns.REJECTED_VALUES in rows.column_names else pa.nulls(0)
     if not pa.types.is_struct(values.type) or not set(_NAMES) <= {field.name for field in values.type}:
         values = pc.extract_regex(rows["detail"].cast(pa.string()), _STORED_SENTENCE)

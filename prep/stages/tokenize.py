@@ -16,7 +16,6 @@ from prep.core.steps import Outcome, Rejection, Stage
 from prep.text.batches import byte_lengths, is_blank, list_lengths
 from prep.text.language_sample import LanguageSample
 from prep.text.tokenizers import PerLanguage, Tokenizer
-from prep.text.tokenizers.advice import advice_for_unknown, advice_on_spelling, advice_to_accept
 from prep.text.tokenizers.base import LABELS_TYPE
 from prep.text.tokenizers.characters import Characters
 from prep.text.tokenizers.hugging_face import HuggingFace
@@ -207,6 +206,8 @@ class Tokenize(Stage, TokenizerSettings):
         """A note for each split that has unknown tokens; or an error, where they are too many."""
         settings, training = self._settings()[language], np.asarray(rows[columns.TRAINING])
         for split in pc.unique(rows[columns.SPLIT].filter(chosen & (unknown > 0))).to_pylist():
+            from prep.text.tokenizers.advice import advice_for_unknown, advice_on_spelling, advice_to_accept
+
             in_split = chosen & np.asarray(pc.equal(rows[columns.SPLIT], split))
             affected = np.flatnonzero(in_split & (unknown > 0))
             share = unknown[in_split].sum() / lengths[in_split].sum()

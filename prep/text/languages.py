@@ -25,7 +25,9 @@ class Language(NamedTuple):
 @lru_cache(maxsize=4096)
 def parse_language(lang: str | None) -> Language | None:
     """Read a tag (`tr-TR`, `uz_uz`, `tur_Latn`, `<|tr|>`) or a name (`Turkish`, `Türkçe`). None if it is neither."""
-    words = name_key(re.sub(r"\.utf-?8$", "", lang or "", flags=re.IGNORECASE)).split()
+    if not lang:
+        return None
+    words = name_key(re.sub(r"\.utf-?8$", "", lang, flags=re.IGNORECASE)).split()
     if " ".join(words) not in _tags() and words[-1:] and words[-1] in _QUALIFIED:
         words = words[-1:]
     for length in range(len(words), 0, -1):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prep.text.batches import Texts, matching
 from prep.text.speech_languages import looks_english
@@ -31,8 +32,10 @@ def rows_wanting_language(texts: Texts, unknown: np.ndarray, case: str, strips: 
     # In English they are the halves of quotations that run over several rows.
     if are_many and not looks_english(sample.to_pylist()):
         found.append((_lone_apostrophes(texts), ""))
-    risks = [("uz", _UZBEK, _AFTER_O_OR_G)] if strips and matching(sample, "[‘ʻ]").any() else []
-    risks += [("tr", _TURKISH, "I" if case == "lower" else "i")] * (case != "keep")
+    risks = []
+    if not pc.all(pc.string_is_ascii(sample)).as_py():
+        risks += [("uz", _UZBEK, _AFTER_O_OR_G)] if strips and matching(sample, "[‘ʻ]").any() else []
+        risks += [("tr", _TURKISH, "I" if case == "lower" else "i")] * (case != "keep")
     for language, sign, risk in risks:
         if (share := matching(sample, sign).mean()) >= _MOSTLY:
             is_azerbaijani = language == "tr" and matching(sample, "ə").mean() >= _MOSTLY

@@ -19,7 +19,7 @@ from prep.stages import STAGES
 
 USED_STAGES = ["clean_text", "load_audio", "tokenize", "filter_length", "estimate_buckets"]
 WATCHED_RUN = """
-import gc, json, re, sys
+import gc, importlib.metadata, json, re, sys
 
 compiled_at_import, compile = [], re.compile
 
@@ -30,20 +30,33 @@ def watched(*arguments, **options):
     return compile(*arguments, **options)
 
 re.compile = watched
+scans, scan = [], importlib.metadata.entry_points
+importlib.metadata.entry_points = lambda **wanted: scans.append(wanted) or scan(**wanted)
 from prep.cli import main
 
 try:
     main()
 except SystemExit as end:
     assert not end.code, end.code
-print(json.dumps({"modules": list(sys.modules), "compiled": compiled_at_import, "collects": gc.isenabled()}))
+print(json.dumps({"modules": list(sys.modules), "compiled": compiled_at_import, "scans": len(scans)}))
 """
 
 
+def watch(folder, *arguments):
+    """What a command prints, and what it did in a process of its own."""
+    command = [sys.executable, "-c", WATCHED_RUN, *arguments]
+    printed = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return printed, json.loads(printed.splitlines()[-1])
+
+
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    """What a cold run, and then a rerun after a text edit, each did in a process of its own."""
-    folder = tmp_path_factory.mktemp("startup")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("startup")
+
+
+@pytest.fixture(scope="module")
+def runs(folder):
+    """What a cold run, and then a rerun after a text edit, each did."""
     texts = ["The cat sat on the mat.", "A dog ran down the road.", "Birds sing in the morning."]
     with open(folder / "train.jsonl", "w") as manifest:
         for number, text in enumerate(texts):
@@ -54,10 +67,9 @@ def runs(tmp_path_factory):
     time.sleep(SETTLING_NS / 1e9)
 
     def run(*options):
-        command = [sys.executable, "-c", WATCHED_RUN, "run", folder / "pipeline.yaml", "--workers=0", *options]
-        printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+        printed, done = watch(folder, "run", "--workers=0", *options)
         assert printed.startswith("Published")
-        return json.loads(printed.splitlines()[-1])
+        return done
 
     return {"cold": run(), "rerun": run("--set=clean_text.case=upper")}
 
@@ -83,7 +95,8 @@ def test_a_run_imports_no_other_command_format_or_stage(runs, kind):
 @pytest.mark.parametrize("kind", ["cold", "rerun"])
 def test_a_run_imports_no_package_that_it_has_no_use_for(runs, kind):
     ours = "export train models nemo bin_estimation store.sync store.loading media.video media.face"
-    others = "pandas datasets torch transformers av PIL librosa scipy sentencepiece ray fsspec numpy.random"
+    ours += " text.tokenizers.advice"
+    others = "pandas datasets torch transformers av PIL librosa scipy sentencepiece ray fsspec numpy.random rich"
     assert imported(runs[kind], [*(f"prep.{name}" for name in ours.split()), *others.split()]) == []
 
 
@@ -99,8 +112,37 @@ def test_reading_and_checking_text_compile_no_pattern_at_import(runs):
     assert [name for name in runs["cold"]["compiled"] if name.startswith(packages)] == []
 
 
-def test_the_garbage_collector_runs_once_a_command_has_started(runs):
-    assert runs["cold"]["collects"]
+def test_the_installed_packages_are_searched_for_plug_ins_once(runs):
+    assert runs["rerun"]["scans"] == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "unused"),
+    [
+        (["--help"], ["numpy", "pyarrow", "pydantic"]),
+        (["versions", "build"], ["numpy", "pyarrow"]),
+        (["verify", "pipeline@latest"], ["numpy", "pyarrow"]),
+        (["report", "pipeline@latest"], ["pandas", "prep.sources.reading", "prep.runner"]),
+        (["query", "pipeline@latest", "select count(*) from rows"], ["pandas", "prep.sources", "prep.checks"]),
+        (["init", "train.jsonl", "--out=-"], ["pandas", "prep.runner", "prep.export"]),
+    ],
+)
+def test_a_short_command_imports_no_package_that_it_has_no_use_for(runs, folder, command, unused):
+    assert imported(watch(folder, *command)[1], unused) == []
+
+
+def test_the_garbage_collector_is_paused_for_the_imports_and_runs_during_a_command():
+    script = """
+import gc, sys, prep.cli, prep.cli.diff
+
+def diff():
+    print(gc.isenabled(), gc.get_freeze_count() > 0, "prep.store.compare" in sys.modules)
+
+prep.cli.diff.diff = diff
+prep.cli.main()
+"""
+    printed = subprocess.run([sys.executable, "-c", script, "diff"], stdout=subprocess.PIPE, text=True, check=True)
+    assert printed.stdout.split() == ["True", "True", "True"]
 
 
 def test_a_regex_is_compiled_on_first_use_and_acts_as_the_pattern():

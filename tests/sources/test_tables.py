@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from prep.core import columns
 from prep.core.errors import PrepError
-from prep.sources import read_source, stream_source
+from prep.sources.reading import read_source, stream_source
 from prep.sources.tabular import delimited
 
 CLEAN = 'id,audio,offset,duration,text,snr\n0012,a/1.wav,0.5,1.25,NA,3.5\n13,a/2.wav,0,2,"Café, ""007""",4\n'
