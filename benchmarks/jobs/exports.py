@@ -256,8 +256,8 @@ EXPORTS = {
         by_share(partial(shard_writer, suffix="opus", encode=as_opus, mtime=1)),
     ),
     "ljspeech": ("flac", {}, "a soundfile loop", by_share(ljspeech_files)),
-    "avhubert": ("video", {}, "a PyAV loop", by_share(clip_files)),
-    "auto_avsr": ("video", {}, "a PyAV loop", by_share(clip_files)),
+    "avhubert": ("video", {"allow_uncropped": True}, "a PyAV loop", by_share(clip_files)),
+    "auto_avsr": ("video", {"allow_uncropped": True}, "a PyAV loop", by_share(clip_files)),
 }
 
 

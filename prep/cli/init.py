@@ -10,7 +10,6 @@ import typer
 
 from prep.cli.common import DEFAULT_PIPELINE
 from prep.cli.terminal import print_notes, printable
-from prep.core.arrow_start import start_arrow_without_pandas
 from prep.core.errors import PrepError
 
 
@@ -35,7 +34,6 @@ def init(
     out = out.expanduser()
     if not printed and (out.is_dir() or not (out.suffix or out.exists())):
         out /= DEFAULT_PIPELINE
-    start_arrow_without_pandas()
     if not printed:
         _check_replaceable(out, path, force)
     from prep.config.template import SCHEMA_FILE, pipeline_text

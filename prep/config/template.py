@@ -74,7 +74,9 @@ def _cutting(survey: Survey, long: LongRecordings, folder: Path) -> Iterator[tup
         yield f"segment: {{min_seconds: 1, max_seconds: 30{spares}}}", "cuts the recordings at pauses"
 
 
-def _stages(survey: Survey, long: LongRecordings | None, folder: Path) -> list[tuple[bool, str, str]]:
+def _stages(
+    survey: Survey, long: LongRecordings | None, folder: Path, for_whisper: bool
+) -> list[tuple[bool, str, str]]:
     """Whether each stage is on, how it is written, and its comment."""
     text, audio, video = survey.is_labelled(), survey.has_audio(), survey.has_video()
     fits, timed = "train" in survey.splits, audio or video or survey.all_have(columns.DURATION)
@@ -90,15 +92,15 @@ def _stages(survey: Survey, long: LongRecordings | None, folder: Path) -> list[t
     vocabulary = f"the vocabulary comes from training rows{needs_training or needs_text}"
     reason = reason_for_source(survey, folder) if some_audio else None
     dtype, why = (", dtype: source", f"; `source` {reason}") if reason else ("", "")
+    crops, faces = False, "add `mouth: auto` to crop whole faces"
+    if video and not for_whisper:
+        from prep.config.faces import mouth_setting
+
+        crops, faces = mouth_setting(survey)
     stages = [
         (some_text, text, "clean_text: {strip: punctuation, case: lower}", f"case: lower, upper or keep{needs_text}"),
         (some_audio, audio, f"load_audio: {{sample_rate: 16000{dtype}}}", f"mono, resampled{why}{needs_audio}"),
-        (
-            some_video,
-            video,
-            "load_video: {size: [96, 96]}",
-            f"grey; add `mouth: auto` to crop whole faces{needs_video}",
-        ),
+        (some_video, video, f"load_video: {{{'mouth: auto, ' * crops}size: [96, 96]}}", f"grey; {faces}{needs_video}"),
         (some_text, text and fits, "tokenize: {type: char}", vocabulary),
         (timed, False, "filter_length: {min_seconds: 0.5, max_seconds: 20}", "drops training rows only"),
         (
@@ -193,7 +195,7 @@ def pipeline_text(survey: Survey, name: str | None, folder: Path, for_whisper: b
         by = "" if long or survey.any_has(columns.RECORDING) else f", by: {group}"
         by += ", per: lang" * (len(set(survey.training_values(columns.LANG)) - {None}) > 1)
         lines.append(f"  # validation: {{from: train, share: 0.1{by}}}  # held out by a stable hash")
-    stages = _stages(survey, long, folder)
+    stages = _stages(survey, long, folder, for_whisper)
     stages = _for_whisper(stages, survey, long) if for_whisper else stages
     lines += ["", "stages:  # `prep stages` lists them all"]
     lines += [f"  {'' if on else '# '}- {entry}  # {comment}" for on, entry, comment in stages]

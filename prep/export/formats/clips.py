@@ -10,6 +10,7 @@ from prep.core import columns
 from prep.core.errors import PrepError
 from prep.export.base import Format
 from prep.export.shards import Job, Row, Shard
+from prep.export.whole_faces import check_mouths
 from prep.io.wrapping import as_wave
 from prep.media.payloads import to_int16
 
@@ -30,6 +31,9 @@ class ClipFiles(Format):
     least_shard_values: ClassVar[int] = 1 << 19
 
     crf: int = Field(0, ge=0, le=51, description="H.264 quality. 0 is lossless; the public recipes use about 20.")
+    allow_uncropped: bool = Field(
+        False, description="Export frames that show whole faces, which are refused by default."
+    )
 
     def carries(self, column: pa.Field) -> bool:
         return column.name in (columns.ID, columns.AUDIO, columns.VIDEO, columns.TEXT, columns.DURATION)
@@ -45,6 +49,8 @@ class ClipFiles(Format):
             raise PrepError(f"This format has {SAMPLE_RATE} Hz audio, and the version has {job.sample_rate} Hz.")
         elif columns.DRIFT not in rows.column_names:
             raise PrepError("This format needs audio and video of one length. Remove `align: false` from load_video.")
+        if not self.allow_uncropped:
+            notes += check_mouths(job)
         height, width = rows[columns.VIDEO][0].as_py()["shape"][2:]
         if min(height, width) < _TRAINING_CROP:
             notes.append(f"The frames are {height} x {width}, and the toolkit's recipes crop {_TRAINING_CROP} pixels.")

@@ -166,6 +166,7 @@ class RowMedia:
             loader = LoadAudio.model_validate({**options, "dtype": "float32"})
             return first(loader, longest), loader.sample_rate
         video = {"fps": _SOURCE_FPS, "folder_fps": options.get("folder_fps", _SOURCE_FPS), "color": "rgb"}
+        video["deinterlace"] = options.get("deinterlace", "auto")
         sides = first(LoadVideo.model_validate(video | {"size": "source"}), 2 / _SOURCE_FPS).shape[2:]
         size = [2 * max(1, round(side * min(1, _SOURCE_SIDE / max(sides)) / 2)) for side in sides]
         return first(LoadVideo.model_validate(video | {"size": size}), longest), _SOURCE_FPS
