@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from prep.core import columns, steps
+from prep.core import columns, spill, steps
 from prep.core.errors import PrepError
 from prep.core.settings import PipelinePath, as_list
 from prep.text.batches import batches, strings
-from prep.text.patterns import check_pattern
+from prep.text.patterns import check_pattern, suits_arrow
 
 Value = bool | int | float | str
 Values = Annotated[tuple[Value, ...], BeforeValidator(as_list)]
@@ -225,7 +225,14 @@ def _numbers(values: pa.ChunkedArray) -> np.ndarray:
 
 
 def _matching(values: pa.ChunkedArray, pattern: str) -> np.ndarray:
-    return _for_each(values, re.compile(pattern).search, bool)
+    """As Python's `re` has it. Arrow is several times as fast, and takes the rows on which they agree."""
+    found, others = np.zeros(len(values), bool), np.ones(len(values), bool)
+    if values.type == pa.string() and suits_arrow(pattern):
+        with contextlib.suppress(pa.ArrowInvalid):
+            found[:] = pc.match_substring_regex(values, pattern).fill_null(False)
+            others = ~np.asarray(pc.ascii_is_printable(values).fill_null(False))
+    found[others] = _for_each(spill.filtered(values, others), re.compile(pattern).search, bool)
+    return found
 
 
 def _for_each(values: pa.ChunkedArray, function: Callable[[str], Any], dtype: type) -> np.ndarray:

@@ -14,7 +14,6 @@ from prep.core.errors import PrepError
 from prep.core.extractors import Extracted
 from prep.core.settings import PipelinePath
 from prep.core.steps import Outcome, Step
-from prep.media.audio.librosa_import import import_librosa
 from prep.media.audio.pauses import speech_runs
 from prep.media.audio.silence import non_silent_span
 from prep.stages._audio import AudioRewriter
@@ -83,10 +82,6 @@ class TrimSilence(AudioRewriter):
         for column, what in _IN_STEP.items():
             if column in rows.column_names and rows[column].null_count < len(rows):
                 raise PrepError(f"trim_silence would put the audio out of step with the rows' {what}.")
-
-    def setup(self) -> None:
-        if not self.vad:
-            import_librosa()
 
     def extract(self, values: Mapping[str, Any]) -> Extracted:
         samples, rate = values[columns.AUDIO], values[columns.SAMPLE_RATE]

@@ -2,6 +2,14 @@
 
 import re
 
+from prep.core.regex import Regex
+
+_ESCAPE = r"\\[dDsSwW!-/:-@\[-^`{-~]"
+_COMMON_SYNTAX = Regex(
+    rf"(\(\?i\))?(\(\?:|\((?!\?)|\{{[1-9]?[0-9](,([1-9]?[0-9])?)?\}}|\\b|{_ESCAPE}"
+    rf"|\[\^?+({_ESCAPE}|[ -Z^-~])++\]|[ -')-Z^-z|~])*+"
+)
+
 
 def check_pattern(pattern: str, replacement: str = "") -> None:
     """Raises `ValueError`, as a validator must."""
@@ -14,3 +22,11 @@ def check_pattern(pattern: str, replacement: str = "") -> None:
         if replacement:
             raise ValueError(f"cannot replace '{pattern}' with '{replacement}': {error}") from None
         raise ValueError(f"'{pattern}' is not a regular expression: {error}") from None
+
+
+def suits_arrow(pattern: str) -> bool:
+    """Whether Arrow's RE2, if it takes the pattern, finds it in just the printable ASCII texts where Python does.
+
+    The two differ on other characters, and on syntax such as `{,2}` and `[[:alpha:]]`.
+    """
+    return bool(_COMMON_SYNTAX.fullmatch(pattern))

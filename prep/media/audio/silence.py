@@ -1,12 +1,18 @@
-"""Where a row's silence ends and starts again, by `librosa.effects.trim`, but sparing quiet speech."""
+"""Where a row's silence ends and starts again, as `librosa.effects.trim` finds it, but sparing quiet speech."""
 
 import numpy as np
-
-from prep.media.audio.librosa_import import import_librosa
+from numpy.lib.stride_tricks import sliding_window_view
 
 _LEAST_POWER = 1e-10
 # Speech rises this far above the quietest tenth of the frames around it. Steady noise does not.
 _OVER_NOISE = 10 ** (15 / 10)
+
+
+def frame_power(samples: np.ndarray, length: int, hop: int) -> np.ndarray:
+    """The square of `librosa.feature.rms`, bit for bit. That squares a sample anew in each frame, and loads slowly."""
+    squares = np.zeros(len(samples) + length // 2 * 2, np.float32)
+    np.square(samples, out=squares[length // 2 :][: len(samples)], dtype=np.float32)
+    return np.sqrt(sliding_window_view(squares, length)[::hop].mean(axis=1)) ** 2
 
 
 def non_silent_span(
@@ -16,10 +22,11 @@ def non_silent_span(
 
     With `speech_frames`, the span also takes in an end where that many frames stand out from the noise.
     """
-    librosa, framing = import_librosa(), {"frame_length": length, "hop_length": hop}
-    start, stop = librosa.effects.trim(samples, top_db=top_db, **framing)[1].tolist()
+    power = frame_power(samples, length, hop)
+    decibels = 10 * np.log10(np.maximum(_LEAST_POWER, power))
+    loud = np.flatnonzero(decibels - decibels.max() > -top_db)
+    start, stop = (int(loud[0]) * hop, min(len(samples), (int(loud[-1]) + 1) * hop)) if len(loud) else (0, 0)
     if speech_frames is not None:
-        power = librosa.feature.rms(y=samples, **framing)[0] ** 2
         start -= hop * _reach_of_speech(power[: start // hop][::-1], speech_frames)
         stop = min(len(samples), stop + hop * _reach_of_speech(power[stop // hop :], speech_frames))
     # The last frame can be centred just past the end.

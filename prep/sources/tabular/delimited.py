@@ -26,6 +26,7 @@ from prep.sources.tabular.text_files import read_blocks
 # The most lines that one quoted cell may span.
 CELL_LINES = 100
 _SAMPLED_LINES = 200
+_SCAN_CHARACTERS = 1 << 17  # so that a block stays in the processor's cache
 
 
 def column_names(path: AnyPath, line: int, cells: list[str]) -> list[str]:
@@ -173,7 +174,9 @@ def read_delimited(path: AnyPath, source: Source, quoting_by_default: bool = Tru
     header = head[position] if position >= 0 else ""
     quoting = source.quoting
     if quoting is None:
-        quoting = uses_quoting(read_blocks(path, source.encoding), header, delimiter, quoting_by_default)
+        quoting = uses_quoting(
+            read_blocks(path, source.encoding, _SCAN_CHARACTERS), header, delimiter, quoting_by_default
+        )
     dialect = Dialect(delimiter, quoting)
     names = column_names(path, position + 1, list(source.header or dialect.split(header)))
     lines, first_line = lines[position + 1 :], position + 2

@@ -88,7 +88,7 @@ def _ungrouped(text: Column, mark: str, is_stated: bool, is_proven: bool) -> Col
 
 def may_be_numbers(cells: Column) -> bool:
     """False if `plain_numbers` leaves any column that holds these cells as text."""
-    return _all_match(trimmed(cells), rf"(?i)[0-9]$|^({'|'.join(_NO_NUMBER)})$")
+    return _all_match(trimmed(cells), rf"(?i)^[^a-df-z]*[0-9]$|^({'|'.join(_NO_NUMBER)})$")
 
 
 def plain_numbers(column: Column, stated: str | None, likely: str | None, proven: str | None = None) -> Column:
@@ -99,7 +99,7 @@ def plain_numbers(column: Column, stated: str | None, likely: str | None, proven
     text = trimmed(column)
     if (numbers := _numbers(text, stated, likely)) is not None:
         return numbers
-    if not may_be_numbers(text[:64]):
+    if text.null_count == len(text) or not may_be_numbers(text[:64]):
         return text
     known = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(_NO_NUMBER)), NO_TEXT, text)
     known = pc.replace_substring(known, "\u2212", "-")
@@ -165,6 +165,8 @@ def _likely_mark(records: "Records", name: str, text: Column, shown: set[str]) -
 
 
 def _spelled_seconds(value: str, decimal: str) -> float | None:
+    if decimal == "." and value.isascii() and value.replace(".", "", 1).isdigit():
+        return float(value)
     value = re.sub(r"\s*(s|secs?|seconds?)$", "", unicodedata.normalize("NFKC", value).lstrip("'")).replace(
         "\u2212", "-"
     )

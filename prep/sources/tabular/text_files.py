@@ -80,9 +80,12 @@ def _with_plain_line_ends(pieces: Iterable[str]) -> Iterator[str]:
 
 def _regroup(pieces: Iterable[str], size: int) -> Iterator[tuple[str, bool]]:
     """Yield `size` characters and the rest of their last line, and whether that line was cut for being too long."""
-    text = ""
+    held, count = [], 0
     for piece in pieces:
-        text += piece
+        held.append(piece)
+        if (count := count + len(piece)) < size:
+            continue
+        text = "".join(held)
         while len(text) >= size:
             most = text.rfind("\n", 0, size) + 1 + limits.LINE_CHARACTERS + 1
             end = text.find("\n", size, most) + 1
@@ -90,7 +93,8 @@ def _regroup(pieces: Iterable[str], size: int) -> Iterator[tuple[str, bool]]:
                 break
             yield text[: end or most], not end
             text = text[end or most :]
-    if text:
+        held, count = [text], len(text)
+    if text := "".join(held):
         yield text if text.endswith("\n") else text + "\n", False
 
 
