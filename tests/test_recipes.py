@@ -136,7 +136,8 @@ def test_raw_video_gives_mouth_crops_for_av_hubert():
     (_,) = follow("Make lip-reading data from raw video")
 
     lists = [Path(f"lips/{split}.tsv").read_text().splitlines()[1:] for split in ("train", "valid")]
-    assert all(lists) and sum(map(len, lists)) == 24
+    assert all(lists)
+    assert sum(map(len, lists)) == 24
     assert Path("lips/train.wrd").read_text().startswith("place blue at ")
     for _, video, audio, frames, samples in (line.split("\t") for line in lists[0]):
         crops = read_frames(video)[..., 0]
