@@ -92,15 +92,15 @@ def _stages(
     vocabulary = f"the vocabulary comes from training rows{needs_training or needs_text}"
     reason = reason_for_source(survey, folder) if some_audio else None
     dtype, why = (", dtype: source", f"; `source` {reason}") if reason else ("", "")
-    crops, faces = False, "add `mouth: auto` to crop whole faces"
+    frames, seen = {"size": [96, 96]}, "add `mouth: auto` to crop whole faces"
     if video and not for_whisper:
-        from prep.config.faces import mouth_setting
+        from prep.config.video_options import video_options
 
-        crops, faces = mouth_setting(survey)
+        frames, seen = video_options(survey)
     stages = [
         (some_text, text, "clean_text: {strip: punctuation, case: lower}", f"case: lower, upper or keep{needs_text}"),
         (some_audio, audio, f"load_audio: {{sample_rate: 16000{dtype}}}", f"mono, resampled{why}{needs_audio}"),
-        (some_video, video, f"load_video: {{{'mouth: auto, ' * crops}size: [96, 96]}}", f"grey; {faces}{needs_video}"),
+        (some_video, video, f"load_video: {_yaml(frames, folder)}", f"grey; {seen}{needs_video}"),
         (some_text, text and fits, "tokenize: {type: char}", vocabulary),
         (timed, False, "filter_length: {min_seconds: 0.5, max_seconds: 20}", "drops training rows only"),
         (

@@ -30,7 +30,8 @@ def check_mouths(job: Job) -> list[str]:
     ):
         return []
     from prep.media.face.detection import load_detector
-    from prep.media.face.framing import Moment, StoredFrame, frames_at, shows_whole_faces
+    from prep.media.face.framing import StoredFrame, shows_whole_faces
+    from prep.media.video.sampling import Moment, frames_at
 
     rows = _sample(job)
     height, width = _source_size(rows[0])

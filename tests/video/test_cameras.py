@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 from video.footage import cut, read_frames, write_video
 
+from prep.config.template import pipeline_text
+from prep.sources.discovery.survey import survey_corpus
+
 HLG, PQ = 18, 16
 
 
@@ -110,6 +113,34 @@ def test_a_wrong_flag_and_a_cut_leave_no_combing(tmp_path):
     away_from_the_cut = np.r_[:6, 10:16]
     assert error(pixels_of(path, fps=50)[away_from_the_cut], instants[away_from_the_cut]) < 2.5
     assert np.abs(np.diff(pixels_of(path)[:, 0, 40:56, 50:80].astype(int), axis=1)).mean(axis=(1, 2)).max() < 2
+
+
+@pytest.mark.parametrize("parity", ["tff", "bff"])
+def test_unflagged_fields_are_deinterlaced_when_told_and_init_tells(tmp_path, parity):
+    instants = scene(24)
+    path = write_fields(tmp_path / "a.mp4", weave(instants, parity), "libx264", {"crf": "8", "g": "4"}, None)
+    assert error(pixels_of(path), instants[::2]) > 8
+    whole = pixels_of(path, fps=50, deinterlace=parity)
+    assert error(whole, instants) < 2.5
+    assert np.array_equal(pixels_of(path, (0.16, 0.08), fps=50, deinterlace=parity), whole[8:12])
+    assert f"deinterlace: {parity}" in pipeline_text(survey_corpus(str(tmp_path)), "a", tmp_path)
+
+
+def test_init_leaves_flagged_and_progressive_video_alone(tmp_path):
+    write_fields(tmp_path / "a.mp4", weave(scene(24), "tff"), *MBAFF, "tff")
+    write_fields(tmp_path / "b.mp4", scene(12), "libx264", {}, None)
+    assert "deinterlace" not in pipeline_text(survey_corpus(str(tmp_path)), "a", tmp_path)
+
+
+def test_deinterlacing_can_be_turned_off(tmp_path):
+    woven = weave(scene(8), "tff")
+    assert error(pixels_of(write_fields(tmp_path / "a.mp4", woven, *MBAFF, "tff"), deinterlace=False), woven) < 2.5
+
+
+def test_a_bare_dv_file_gives_its_first_fields(tmp_path):
+    instants = scene(6, 576, 720)
+    path = write_fields(tmp_path / "tape.dv", weave(instants, "bff"), "dvvideo", {}, "bff")
+    assert error(pixels_of(path, size=(576, 720)), instants[::2]) < 2.5
 
 
 def test_a_field_order_that_only_the_container_states_counts(tmp_path):
@@ -219,3 +250,17 @@ def test_the_containers_aspect_overrides_the_codecs(tmp_path):
     at = data.index(b"pasp") + 4
     path.write_bytes(data[:at] + (2).to_bytes(4) + (1).to_bytes(4) + data[at + 8 :])
     assert pixels_of(path).shape[2:] == (64, 192)
+
+
+def test_the_aspect_may_change_within_a_broadcast(tmp_path):
+    parts = [write_disc(tmp_path / f"{n}.ts", aspect) for n, aspect in enumerate((Fraction(1), Fraction(2)))]
+    with av.open(tmp_path / "joined.ts", "w") as joined:
+        for place, part in enumerate(parts):
+            with av.open(part) as container:
+                if not place:
+                    stream = joined.add_stream_from_template(container.streams.video[0])
+                for packet in filter(lambda packet: packet.size, container.demux()):
+                    packet.pts, packet.dts = (time + place * 3 * 3600 for time in (packet.pts, packet.dts))
+                    packet.stream = stream
+                    joined.mux(packet)
+    assert [pixels_of(tmp_path / "joined.ts", (start, 0.04)).shape[3] for start in (0, 0.16)] == [96, 192]

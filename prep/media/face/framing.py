@@ -1,15 +1,10 @@
 """Whether video shows whole faces, and not just mouths, from a few of its frames."""
 
 import cmath
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import numpy as np
 
-from prep.core.errors import PrepError, Unreadable
-from prep.io.files import MediaFile
-from prep.io.locations import Location
 from prep.media.face.detection import Detector
 from prep.media.face.search import FaceFinder
 from prep.media.video.frame import Frame
@@ -20,15 +15,6 @@ _FOREHEAD = 0.8
 _CONFIDENT = 0.8
 # One face among many frames may be a mistake of the detector's.
 _ENOUGH_FACES = 2
-# Frames that are read from the key frame on, to get past a fade-in without decoding for long.
-_MOST_FRAMES = 12
-
-
-class Moment(NamedTuple):
-    """A time in a video file, or in a folder of frames."""
-
-    location: Location
-    seconds: float
 
 
 class StoredFrame(Frame):
@@ -46,25 +32,6 @@ class StoredFrame(Frame):
 
     def render_stored(self, size: Size, rgb: bool, box: Box | None) -> np.ndarray:
         return resample(self._pixels if rgb else self._pixels[..., 1], size, box)
-
-
-def frames_at(moments: Iterable[Moment]) -> Iterator[Frame]:
-    """A frame from at or shortly before each moment. What cannot be read is passed over, for a run to report."""
-    from prep.media.video.clips import open_frames
-
-    for location, seconds in moments:
-        with suppress(OSError, PrepError, Unreadable), open_frames(MediaFile(location), 25) as source:
-            seconds = min(seconds, 0.8 * source.stated_seconds or seconds)
-            source.skip_to(seconds)
-            frame = None
-            for _ in range(_MOST_FRAMES):
-                frame, end = source.read() or (frame, np.inf)
-                if end > seconds:
-                    break
-            if frame:
-                # A damaged image shows only when it is rendered.
-                frame.render((2, 2), False)
-                yield frame
 
 
 def _has_whole_face(frame: Frame, detector: Detector, thorough: bool) -> bool:

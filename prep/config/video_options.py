@@ -1,4 +1,4 @@
-"""Whether the pipeline that `prep init` writes crops its video to the mouth."""
+"""The options of `load_video` in the pipeline that `prep init` writes, from a look at a few frames."""
 
 from collections import Counter
 from contextlib import suppress
@@ -12,18 +12,33 @@ from prep.core.errors import PrepError
 from prep.io.locations import Location
 from prep.io.remote import objects
 from prep.media.face.detection import load_detector
-from prep.media.face.framing import Moment, frames_at, shows_whole_faces
+from prep.media.face.framing import shows_whole_faces
+from prep.media.video.sampling import Moment, frames_at, unflagged_field_order
 from prep.sources.discovery.survey import Survey
 
 _MOST_SOURCES = 4
 _FRAMES, _FETCHED_FRAMES = 8, 3
+_COMBING_MOMENTS = 3
 _LARGEST_FETCH = 64 << 20
 # Seconds. To reach a frame, all the packets before it are read.
 _LATEST = 120
 _FIRST, _APART = 0.5, 15
 
 
-def mouth_setting(survey: Survey) -> tuple[bool, str]:
+def video_options(survey: Survey) -> tuple[dict[str, Any], str]:
+    """The options, and a comment that gives their reasons."""
+    sources = [(entry["path"], _moments(rows)) for entry, rows in _spread(survey.sources, _MOST_SOURCES)]
+    crops, comment = _wants_crops(sources, survey)
+    options: dict[str, Any] = {"mouth": "auto"} if crops else {}
+    options["size"] = [96, 96]
+    local = [moment for _, moments in sources for moment in moments if not moment.location.is_remote]
+    if order := unflagged_field_order(_spread(local, _COMBING_MOMENTS)):
+        options["deinterlace"] = order
+        comment += "; it is interlaced, though its files do not say so"
+    return options, comment
+
+
+def _wants_crops(sources: list[tuple[object, list[Moment]]], survey: Survey) -> tuple[bool, str]:
     """Whether to crop, and a comment that says why. What the user must decide goes into the survey's warnings."""
     try:
         detector = load_detector(None)
@@ -33,10 +48,7 @@ def mouth_setting(survey: Survey) -> tuple[bool, str]:
             f"For lip reading on faces, add `mouth: auto` to load_video. {error}"
         )
         return False, "not checked for faces; `mouth: auto` crops them"
-    seen = {
-        shows_whole_faces(frames_at(_moments(rows)), detector): entry["path"]
-        for entry, rows in _spread(survey.sources, _MOST_SOURCES)
-    }
+    seen = {shows_whole_faces(frames_at(moments), detector): path for path, moments in sources}
     if True in seen and False in seen:
         survey.warnings.append(
             f"{seen[True]} shows whole faces and {seen[False]} does not, so the pipeline keeps whole frames. "
