@@ -16,6 +16,7 @@ from prep.media.video.interlacing import field_order
 
 # Frames that are read from the key frame on, to get past a fade-in without decoding for long.
 _MOST_FRAMES = 12
+_MOST_PIXELS = _MOST_FRAMES * 1920 * 1080
 _LEAST_COMBED = 4
 
 
@@ -34,6 +35,8 @@ def _frames_up_to(moment: Moment, least: int) -> list[Frame]:
         while len(frames) < (_MOST_FRAMES if end <= seconds else least) and (shown := source.read()):
             frames.append(shown[0])
             end = shown[1]
+            if len(frames) * math.prod(shown[0].size) >= _MOST_PIXELS:
+                break
         # A damaged image shows only when it is rendered.
         for frame in frames[-1:]:
             frame.render((2, 2), False)
