@@ -10,8 +10,6 @@ from prep.checks import CHECKS
 from prep.checks.base import CTC_FRAME_RATE, CTC_WINDOW, Corpus, Fix
 from prep.core import columns, spill
 from prep.core.errors import PrepError
-from prep.sources.holdout import Holdout
-from prep.stages import stage_class
 
 _TEXT_STAGES = ("numbers_to_words", "clean_text")
 # They change no column that a check reads, so rows may be dropped ahead of them.
@@ -99,6 +97,8 @@ def stage_lines(fixes: Sequence[Fix], corpus: Corpus) -> Iterator[Line]:
     """One line for each stage that the fixes name, with the options that the pipeline already gives it."""
     names = dict.fromkeys(fix.stage for fix in fixes)
     for name in sorted(names, key=lambda name: name != _TEXT_STAGES[0]):
+        from prep.stages import stage_class
+
         options = dict(corpus.options(name) or {})
         cautions: list[str] = []
         for fix in (fix for fix in fixes if fix.stage == name):
@@ -133,6 +133,8 @@ def _place_of(name: str, stages: list[str] | None) -> str:
 def split_lines(changes: Mapping[str, Mapping[str, Any]], flagged: np.ndarray, corpus: Corpus) -> Iterator[Line]:
     """A line for each changed hold-out that, tried on the rows, takes some flagged ones and leaves most to training."""
     for name, options in changes.items():
+        from prep.sources.holdout import Holdout
+
         split = corpus.pipeline["splits"][name]
         holdout = Holdout.model_validate({**split["holdout"], **options})
         is_parted = corpus.in_split(name) | corpus.in_split(holdout.parent)
