@@ -4,7 +4,8 @@
 
 DATA holds real recordings, as recordings.py describes. Corpora are made in FOLDER, and kept there for the next run. It
 prints a Markdown table, with the small input first in each cell, then whatever is slower than its peer, and the jobs
-that DATA lacks the input for. Each result also goes to standard error as it comes.
+that failed or that DATA lacks the input for. Each result also goes to standard error as it comes. A side that has taken
+`--patience` seconds is not repeated, so raise that for a median of the slow ones, such as whole runs.
 """
 
 import argparse
@@ -13,6 +14,8 @@ import pkgutil
 import re
 import sys
 import tempfile
+import time
+import traceback
 from importlib import import_module
 from pathlib import Path
 
@@ -59,14 +62,14 @@ def main() -> None:
     parser.add_argument("--size", choices=["small", "large"], help="the default is both")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--patience", type=float, default=40, help="seconds after which a side is not repeated")
+    parser.add_argument("--patience", type=float, default=3, help="seconds after which a side is not repeated")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     options = parser.parse_args()
     names = [name for name in job_names() if re.search(options.only, name)]
     options.folder.mkdir(exist_ok=True, parents=True)
 
     results: dict[str, list[list[str]]] = {name: [] for name in names}
-    slower, skipped = [], {}
+    slower, failed, skipped, started = [], [], {}, time.monotonic()
     for size in [options.size] if options.size else ["small", "large"]:
         with tempfile.TemporaryDirectory(dir=options.folder) as shared:
             for name in names:
@@ -74,18 +77,24 @@ def main() -> None:
                     folders = options.data, options.folder, Path(shared), Path(scratch)
                     try:
                         sides = JOBS[name](Inputs(*folders, size == "large", options.seed, options.workers))
+                        seconds = median_seconds(sides, Path(scratch), options.repeats, options.patience)
                     except MissingData as error:
                         skipped[name] = error
                         continue
-                    seconds = median_seconds(sides, Path(scratch), options.repeats, options.patience)
+                    except Exception:
+                        traceback.print_exc()
+                        failed.append(f"{name} ({size})")
+                        continue
                 results[name].append(result_cells(sides, seconds))
-                print(table_row(name, results[name][-1:]), file=sys.stderr)
+                print(f"{time.monotonic() - started:4.0f} s", table_row(name, results[name][-1:]), file=sys.stderr)
                 if any(seconds[peer] < seconds["prep"] for peer in sides.peers or {}):
                     slower.append(f"{name} ({size})")
     print(HEADER, *(table_row(*result) for result in results.items() if result[1]), sep="\n")
     print(f"\nSlower than its peer: {', '.join(slower) or 'nothing'}.")
     for name, error in skipped.items():
         print(f"Skipped {name}: {error}.")
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

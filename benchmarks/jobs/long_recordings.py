@@ -64,7 +64,7 @@ def _talks(inputs: Inputs, suffix: str, count: int, minutes: int) -> Path:
 
 
 def _sides(inputs: Inputs, suffix: str) -> Sides:
-    count, minutes = inputs.pick((2, 5), (4, 30))
+    count, minutes = inputs.pick((2, 5), (2, 20))
     folder, workers = _talks(inputs, suffix, count, minutes), max(inputs.workers, 1)
     model = distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k_sequence.onnx")
     pipeline = inputs.scratch / "talks.yaml"

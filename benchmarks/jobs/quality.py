@@ -18,7 +18,7 @@ print([float(dnsmos.run(path, 16000)["ovrl_mos"]) for path in sys.argv[1:]])
 
 @benchmark("stage score_quality")
 def score_quality(inputs: Inputs) -> Sides:
-    rows = speech_manifest(inputs)[1][: inputs.pick(3, 24)]
+    rows = speech_manifest(inputs)[1][: inputs.pick(3, 12)]
     manifest, pipeline = inputs.scratch / "quality.jsonl", inputs.scratch / "quality.yaml"
     manifest.write_text("".join(json.dumps(row) + "\n" for row in rows))
     pipeline.write_text(json.dumps({"splits": {"train": str(manifest)}, "stages": ["load_audio", "score_quality"]}))

@@ -22,6 +22,7 @@ from prep.sources.spec import Source
 from prep.sources.tabular.dialect import TITLE_LINES, Dialect, find_header, uses_quoting
 from prep.sources.tabular.tables import trimmed
 from prep.sources.tabular.text_files import read_blocks
+from prep.text.batches import utf8_bytes
 
 # The most lines that one quoted cell may span.
 CELL_LINES = 100
@@ -132,10 +133,7 @@ class _Table:
     def parse(self, lines: pa.ChunkedArray, first_line: int, count: int) -> tuple[Records, int]:
         """The records that start in the first `count` lines, and how many lines they take."""
         own = lines[:count]
-        # Joined files repeat their header, and spreadsheets write an empty row as bare delimiters.
-        blank = pc.match_substring_regex(own, rf'^(\s|\x{{feff}}|{self.dialect.escaped}|"")*$')
-        repeats = pc.is_in(own, pa.array([f"{self.header}\n", f"\ufeff{self.header}\n"]))
-        filled = ~pc.or_(blank, repeats).to_numpy()
+        filled = self._filled(own)
         if not self.dialect.quoting or not any(b'"' in chunk.buffers()[2].to_pybytes() for chunk in own.chunks):
             # Only the number of cells can be wrong then, and Arrow checks that.
             with suppress(pa.ArrowInvalid):
@@ -151,6 +149,18 @@ class _Table:
                 end = start + taken
                 regular[start:end] = False
         return self._records(own, regular, first_line, others), max(count, end)
+
+    def _filled(self, lines: pa.ChunkedArray) -> np.ndarray:
+        """Joined files repeat their header, and spreadsheets write an empty row as bare delimiters."""
+        # The first byte clears most lines.
+        starts = [start.encode()[0] for start in f'\ufeff \t\n\f\r"{self.dialect.delimiter}{self.header[:1]}']
+        firsts = [data[offsets[:-1]] for data, offsets in map(utf8_bytes, filter(len, lines.chunks))]
+        filled = ~np.isin(np.concatenate([np.zeros(0, np.uint8), *firsts]), starts)
+        doubtful = lines.filter(~filled)
+        blank = pc.match_substring_regex(doubtful, rf'^(\s|\x{{feff}}|{self.dialect.escaped}|"")*$')
+        repeats = pc.is_in(doubtful, pa.array([f"{self.header}\n", f"\ufeff{self.header}\n"]))
+        filled[~filled] = ~pc.or_(blank, repeats).to_numpy()
+        return filled
 
     def _records(self, lines: pa.ChunkedArray, regular: np.ndarray, first_line: int, others: list[Row]) -> Records:
         table = _parse_regular(lines if regular.all() else lines.filter(regular), self.names, self.dialect)
@@ -174,9 +184,8 @@ def read_delimited(path: AnyPath, source: Source, quoting_by_default: bool = Tru
     header = head[position] if position >= 0 else ""
     quoting = source.quoting
     if quoting is None:
-        quoting = uses_quoting(
-            read_blocks(path, source.encoding, _SCAN_CHARACTERS), header, delimiter, quoting_by_default
-        )
+        scanned = read_blocks(path, source.encoding, size=_SCAN_CHARACTERS)
+        quoting = uses_quoting(scanned, header, delimiter, quoting_by_default)
     dialect = Dialect(delimiter, quoting)
     names = column_names(path, position + 1, list(source.header or dialect.split(header)))
     lines, first_line = lines[position + 1 :], position + 2
