@@ -5,6 +5,7 @@
 #   prep show pipelines/raw_video.yaml ID
 #   prep export pipelines/raw_video.yaml OUT --format avhubert
 #
+# For long videos with subtitles, see subtitled_video.yaml.
 # Each line of the manifest names a video. With `offset` and `duration`, the row is a segment of it:
 #
 #   {"video": "talk.mp4", "offset": 61.2, "duration": 4.5, "text": "Good morning."}

@@ -202,6 +202,12 @@ def test_hdr_looks_like_its_sdr_twin(tmp_path, transfer):
     assert np.abs(read_frames(path).astype(int) - frames).mean() > 12
 
 
+def test_hdr_frames_keep_their_times(tmp_path):
+    frames = [np.full((64, 64, 3), 20 + 15 * number) for number in range(12)]
+    levels = pixels_of(write_hdr(tmp_path / "a.mov", frames, HLG), size=16)[:, 0, 8, 8]
+    assert levels.tolist() == pytest.approx([frame[0, 0, 0] for frame in frames], abs=1)
+
+
 @pytest.mark.parametrize("transfer", [HLG, PQ])
 def test_what_is_brighter_than_white_keeps_its_shades(tmp_path, transfer):
     ramp = np.broadcast_to(np.linspace(0, 255, 256)[:, None], (64, 256, 3))

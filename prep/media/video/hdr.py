@@ -1,6 +1,6 @@
 """Tone-mapping HLG and PQ video to SDR, with the transfer functions of ITU-R BT.2100 and the levels of BT.2408.
 
-FFmpeg's scaler can convert these too, but clips all that is brighter than white, where phones often expose a face.
+FFmpeg's scaler can convert these too, but takes seconds to set itself up, and a moving crop needs that often.
 """
 
 from functools import cache
