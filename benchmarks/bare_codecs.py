@@ -20,7 +20,7 @@ RATE, BLOCK = 16000, 1 << 18
 
 
 def flac_blocks(path: Path):
-    from miniaudio import ffi, lib
+    from _miniaudio import ffi, lib
 
     data, block = path.read_bytes(), np.empty(BLOCK, np.int16)
     flac = lib.ma_dr_flac_open_memory(data, len(data), ffi.NULL)

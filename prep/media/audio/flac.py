@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-# miniaudio's Python wrappers copy each block twice and drop the header's sample count.
-from miniaudio import ffi, lib
+# miniaudio's Python wrappers copy each block twice, drop the header's sample count, and import urllib and ssl.
+from _miniaudio import ffi, lib
 
 from prep.core.errors import Unreadable
 from prep.io.files import MediaFile
