@@ -3,6 +3,7 @@
 The standard library's pools break as a whole when one worker dies, and do not say whose task it had.
 """
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -78,6 +79,8 @@ def _serve(connection: "Connection", driver: int, folders: Sequence[str]) -> Non
     # Ctrl-C reaches the whole process group; the driver alone acts on it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    # Or the collector would go through all of the driver's objects, and so copy their pages.
+    gc.freeze()
     become_worker()
     if folders:
         use_folders(folders)
@@ -161,24 +164,29 @@ class LocalPool:
         tasks: Iterable[Task],
         on_loss: Callable[[Task], Sequence[Task]] = give_up,
     ) -> Iterator[Result]:
-        from multiprocessing.connection import wait
+        from selectors import EVENT_READ, PollSelector
 
         waiting = Backlog(tasks)
-        running: dict[Any, Task] = {}
+        # The workers that are at work, each with its task.
+        running = PollSelector()
+        idle = list(self._processes)
         results: list[Result] = []
         worker: Any
-        while running or results or waiting.has_more():
-            while len(running) < self.workers and waiting.has_more():
-                worker = next((idle for idle in self._processes if idle not in running), None) or self._start()
-                running[worker] = waiting.take()
+        while running.get_map() or results or waiting.has_more():
+            while len(running.get_map()) < self.workers and waiting.has_more():
+                # Starting a hundred workers takes longer than a short task does, so one that is done goes first.
+                if not idle and running.select(0):
+                    break
+                worker, task = idle.pop() if idle else self._start(), waiting.take()
+                running.register(worker, EVENT_READ, task)
                 # A worker that died while idle shows as a loss below.
                 with suppress(ConnectionError):
-                    worker.send_bytes(self._pickled((function, running[worker])))
+                    worker.send_bytes(self._pickled((function, task)))
             # Only now, so that no worker waits on what the caller does with them.
             yield from results
             results = []
-            for worker in wait(list(running)) if running else ():
-                task = running.pop(worker)
+            for ready, _ in running.select() if running.get_map() else ():
+                worker, _, _, task = running.unregister(ready.fileobj)
                 try:
                     result, error = worker.recv()
                 except (EOFError, OSError):
@@ -186,6 +194,7 @@ class LocalPool:
                         raise PrepError(_UNGUARDED) from None
                     waiting.put_first(on_loss(task))
                     continue
+                idle.append(worker)
                 if error is not None:
                     raise error
                 results.append(result)
@@ -228,5 +237,8 @@ class LocalPool:
         return process.exitcode
 
     def close(self) -> None:
+        # All at once, since each takes a while to give back its memory.
+        for process in self._processes.values():
+            process.kill()
         for worker in list(self._processes):
             self._stop(worker)

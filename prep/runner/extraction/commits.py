@@ -19,7 +19,7 @@ _LONGEST_WAIT, _SHORTEST_WAIT = 1, 0.02
 # Content hashes may wait longer: without its hash a file is read again, but not decoded.
 _LONGEST_WAIT_OF_HASHES = 10
 # Waiting on the disk overlaps with decoding, and several syncs share one journal commit.
-_SYNC_THREADS = 4
+_SYNC_THREADS = 32
 _MOST_UNSYNCED = 256
 
 
