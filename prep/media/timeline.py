@@ -18,7 +18,7 @@ def keep_only(container: InputContainer, stream: Stream) -> None:
 
 def start_of(stream: Stream) -> float:
     """The stream's first timestamp, in seconds."""
-    return float((stream.start_time or 0) * (stream.time_base or 0))
+    return float(ticks * (stream.time_base or 0)) if (ticks := stream.start_time) else 0.0
 
 
 def time_zero(container: InputContainer) -> float:

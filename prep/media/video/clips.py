@@ -1,10 +1,11 @@
 """Cutting rows out of a video at one frame rate, by timestamp."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any, Protocol
 
 from prep.core.errors import Unreadable
@@ -12,7 +13,7 @@ from prep.core.spans import MAX_ROW_SECONDS, Span, to_samples
 from prep.io.files import MediaFile
 from prep.media.integrity.headers import check_complete
 from prep.media.video.frame import Frame, FrameSource
-from prep.media.video.pixels import LARGEST_ROW_BYTES
+from prep.media.video.pixels import LARGEST_ROW_BYTES, WholeFrames
 from prep.media.video.resample import Size
 
 # Matroska rounds timestamps to milliseconds, which must not decide between two frames.
@@ -74,24 +75,44 @@ class _Row:
         self.number = -1
         self.error: Unreadable | None = None
 
-    def offer(self, frame: Frame, end: float) -> None:
-        if self.filled == self.wanted:
+    def steady_until(self) -> float:
+        """Frames that end before this time can neither fill the row nor break one of its limits."""
+        frames = min(self.wanted, self.filled + LONGEST_HOLD * self.fps, MAX_ROW_SECONDS * self.fps)
+        return self.span.offset + (frames - 1) / self.fps - _SLACK
+
+    def offer(self, frames: Sequence[Frame], ends: Sequence[float]) -> None:
+        """Take one frame, or several that end before `steady_until`."""
+        offset, fps, wanted, filled = self.span.offset, self.fps, self.wanted, self.filled
+        if filled == wanted:
             return
-        self.number = frame.number
-        due = int(min(self.wanted, (end - self.span.offset + _SLACK) * self.fps + 0.5))
-        if due <= self.filled:
+        self.number = frames[-1].number
+        shown, repeats = [], []
+        for frame, end in zip(frames, ends, strict=True):
+            due = int(min(wanted, (end - offset + _SLACK) * fps + 0.5))
+            if due > filled:
+                shown.append(frame)
+                repeats.append(due - filled)
+                filled = due
+        if not shown:
             return
         try:
-            if due - self.filled > LONGEST_HOLD * self.fps:
+            if filled - self.filled > LONGEST_HOLD * fps:
                 raise Unreadable("corrupt", f"its video stands still for over {LONGEST_HOLD} s, up to {end:.2f} s")
-            if due > MAX_ROW_SECONDS * self.fps + 1:
+            if filled > MAX_ROW_SECONDS * fps + 1:
                 self.span.check_not_too_long(end)
             if not self.filled:
-                self.size, self.sink = frame.size, self.make_sink(frame)
-            self.sink.add(frame, self.filled, due - self.filled)
+                self.size, self.sink = shown[0].size, self.make_sink(shown[0])
+            self._add(shown, repeats)
         except Unreadable as error:
             self.error = error
-        self.filled, self.most_repeats = due, max(self.most_repeats, due - self.filled)
+        self.filled, self.most_repeats = filled, max(self.most_repeats, *repeats)
+
+    def _add(self, frames: Sequence[Frame], repeats: Sequence[int]) -> None:
+        if isinstance(self.sink, WholeFrames):
+            self.sink.add_all(frames, repeats)
+            return
+        for frame, position, count in zip(frames, accumulate(repeats, initial=self.filled), repeats, strict=False):
+            self.sink.add(frame, position, count)
 
     def finish(self, source: FrameSource, file_end: float) -> Clip | Unreadable:
         offset = self.span.offset
@@ -148,8 +169,13 @@ def cut_clips(
         while waiting and spans[waiting[-1]].offset < end:
             key = waiting.pop()
             active[key] = _Row(spans[key], fps, partial(begin, key))
+        # Up to where a row starts or ends, frames go in bursts, which spares the interpreter most of its work.
+        until = min((row.steady_until() for row in active.values()), default=end)
+        frames, ends = source.read_ready(min(until, spans[waiting[-1]].offset) if waiting else until)
+        frames, ends = [frame, *frames], [end, *ends]
+        end = ends[-1]
         for key, row in list(active.items()):
-            row.offer(frame, end)
+            row.offer(frames, ends)
             if row.error or (row.filled == row.wanted and source.is_settled()):
                 yield key, active.pop(key).finish(source, math.inf)
     active.update((key, _Row(spans[key], fps, partial(begin, key))) for key in waiting)

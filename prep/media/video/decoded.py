@@ -2,13 +2,15 @@
 
 import math
 import threading
+from collections.abc import Sequence
+from typing import Self
 
 import av
 import numpy as np
 from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
-from prep.media.video.frame import UPRIGHT, Frame, Orientation
+from prep.media.video.frame import UPRIGHT, Frame, Orientation, Stack
 from prep.media.video.hdr import HLG, PQ, tone_map
 from prep.media.video.resample import Box, Size, resample, resample_planes, to_grey
 
@@ -108,6 +110,17 @@ class DecodedFrame(Frame):
     def picture(self) -> av.VideoFrame:
         """What is rendered."""
         return self.frame
+
+    @classmethod
+    def render_all(cls, frames: Sequence[Self], size: Size, rgb: bool) -> Stack:
+        if all(each._is_converted and each.orientation is UPRIGHT for each in frames):
+            planes = [VideoPlane(each.frame, 0) for each in frames]
+            steps, layouts = {plane.line_size for plane in planes}, {each.frame.format.name for each in frames}
+            if layouts == {"gray"} and len(steps) == 1 and min(steps) > 0:
+                # One array for all costs far less than one for each.
+                rows = np.frombuffer(b"".join(planes), np.uint8)  # type: ignore[arg-type]
+                return rows.reshape(len(frames), size[0], -1)[..., : size[1]]
+        return super().render_all(frames, size, rgb)
 
     def render_stored(self, size: Size, rgb: bool, box: Box | None) -> np.ndarray:
         frame = self.picture()

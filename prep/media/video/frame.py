@@ -1,7 +1,8 @@
 """One frame, from any source, as a viewer would see it."""
 
 from abc import ABC, abstractmethod
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -24,6 +25,9 @@ _NEARLY_SQUARE = 0.005
 
 Deinterlace = Literal["auto", "tff", "bff", False]
 """Go by the file's flags, take all frames as top or as bottom field first, or leave them as they are."""
+
+Stack = np.ndarray | list[np.ndarray]
+"""Images of one shape, along the first axis."""
 
 
 class Frame(ABC):
@@ -74,6 +78,11 @@ class Frame(ABC):
             pixels = pixels.swapaxes(0, 1)
         return pixels[:: -1 if flip_rows else 1, :: -1 if flip_columns else 1]
 
+    @classmethod
+    def render_all(cls, frames: Sequence[Self], size: Size, rgb: bool) -> Stack:
+        """What `render` gives for each of these frames, whole."""
+        return [frame.render(size, rgb) for frame in frames]
+
 
 class FrameSource(ABC):
     """Frames in the order shown. Times are seconds on the file's timeline."""
@@ -100,6 +109,10 @@ class FrameSource(ABC):
     def read(self) -> tuple[Frame, float] | None:
         """The next frame and when it gives way to another, or None at the end."""
 
+    @abstractmethod
+    def read_ready(self, seconds: float) -> tuple[list[Frame], list[float]]:
+        """Some of the next frames, and their ends: those at hand that end before this time, if no damage is known."""
+
     def expect_whole(self, size: Size, rgb: bool) -> None:  # noqa: B027
         """Say that about every frame will be rendered, and always whole, at this size and colour."""
 
@@ -110,26 +123,3 @@ class FrameSource(ABC):
     def damage_since(self, seconds: float) -> float | None:
         """The time of any damage that spoils a frame from `seconds` up to the last one read."""
         return None
-
-
-class _Turned(Frame):
-    def __init__(self, frame: Frame, orientation: Orientation) -> None:
-        self.number = frame.number
-        self.orientation = orientation
-        self.stored_aspect = frame.aspect
-        self._frame = frame
-
-    @property
-    def stored_size(self) -> Size:
-        return self._frame.size
-
-    def render_stored(self, size: Size, rgb: bool, box: Box | None) -> np.ndarray:
-        return self._frame.render(size, rgb, box)
-
-
-_TURNS = {1: Orientation(True, True, False), 2: Orientation(False, True, True), 3: Orientation(True, False, True)}
-
-
-def turned(frame: Frame, turns: int) -> Frame:
-    """The frame after 0 to 3 quarter turns anticlockwise."""
-    return _Turned(frame, _TURNS[turns]) if turns else frame

@@ -2,15 +2,16 @@
 
 import io
 import math
-from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 import simplejpeg
 
 from prep.core.errors import Unreadable
-from prep.media.video.frame import MOST_PIXELS, UPRIGHT, Frame, FrameSource, Orientation
+from prep.media.video.frame import MOST_PIXELS, UPRIGHT, Frame, FrameSource, Orientation, Stack
 from prep.media.video.resample import Box, Size, resample, resample_planes, to_grey
 
 _EXIF_ORIENTATION = 0x112
@@ -27,6 +28,7 @@ _ORIENTATIONS = {
 _REDUCTIONS = {8: 32, 4: 16, 2: 4}
 # Switching between decoding and scaling costs about as much as scaling a small image, so those go in bursts.
 _BURST_FRAMES = 128
+_BURST_PIXELS = 1 << 19
 _SMALL_PIXELS = 1 << 15
 
 
@@ -50,7 +52,7 @@ def _reduction(stored: Size, wanted: Size) -> tuple[Size, Box | None]:
 class ImageFrame(Frame):
     """An encoded image. It is decoded only if it is rendered."""
 
-    _ready: np.ndarray | None = None
+    _size: Size = (0, 0)
 
     def __init__(self, data: bytes, number: int) -> None:
         self.number = number
@@ -92,8 +94,6 @@ class ImageFrame(Frame):
         return self._size
 
     def render_stored(self, size: Size, rgb: bool, box: Box | None) -> np.ndarray:
-        if self._ready is not None:
-            return self._ready
         if self._fault:
             raise self._damaged(self._fault)
         try:
@@ -105,21 +105,20 @@ class ImageFrame(Frame):
         except (ValueError, OSError, SyntaxError) as error:
             raise self._damaged(error) from None
 
-    @staticmethod
-    def render_ahead(images: list["ImageFrame"], size: Size, rgb: bool) -> None:
-        """Only for small, upright JPEGs of one size. After it, they can be rendered in no other way."""
-        if not all(each._is_jpeg and not each._fault and each.orientation is UPRIGHT for each in images):
-            return
-        stored = images[0]._size
+    @classmethod
+    def render_all(cls, frames: Sequence[Self], size: Size, rgb: bool) -> Stack:
+        stored = frames[0]._size
         least, reduced = _reduction(stored, size)
-        if max(math.prod(least), math.prod(size)) > _SMALL_PIXELS or any(each._size != stored for each in images):
-            return
-        # A damaged image is named when its turn comes.
-        with suppress(ValueError):
-            stack = np.array([each._decode_jpeg(least, rgb) for each in images])
-            scaled = resample_planes(stack.transpose(0, 3, 1, 2), size, reduced)
-            for each, pixels in zip(images, scaled.transpose(0, 2, 3, 1) if rgb else scaled[:, 0], strict=True):
-                each._ready = pixels
+        if max(math.prod(least), math.prod(size)) <= _SMALL_PIXELS and all(
+            each._is_jpeg and not each._fault and each.orientation is UPRIGHT and each._size == stored
+            for each in frames
+        ):
+            # A damaged image is named when they go one by one.
+            with suppress(ValueError):
+                stack = np.array([each._decode_jpeg(least, rgb) for each in frames])
+                scaled = resample_planes(stack.transpose(0, 3, 1, 2), size, reduced)
+                return scaled.transpose(0, 2, 3, 1) if rgb else scaled[:, 0]
+        return super().render_all(frames, size, rgb)
 
     def _decode_jpeg(self, least: Size, rgb: bool) -> np.ndarray:
         # Unlike Pillow, this refuses a JPEG whose data is damaged or stops short.
@@ -146,26 +145,24 @@ class FolderFrames(FrameSource):
         self.stated_seconds = len(images) / rate
         self._images = images
         self._next = 0
-        self._only: tuple[Size, bool] | None = None
-        self._ahead: deque[ImageFrame] = deque()
-
-    def expect_whole(self, size: Size, rgb: bool) -> None:
-        self._only = size, rgb
 
     def skip_to(self, seconds: float) -> None:
-        first = min(math.floor(seconds * self.rate), len(self._images)) - 1
-        if first > self._next:
-            self._next = first
-            self._ahead.clear()
+        self._next = max(self._next, min(math.floor(seconds * self.rate), len(self._images)) - 1)
 
     def read(self) -> tuple[Frame, float] | None:
         if self._next == len(self._images):
             return None
-        if not self._ahead:
-            coming = self._images[self._next : self._next + (_BURST_FRAMES if self._only else 1)]
-            burst = [ImageFrame(data, number) for number, data in enumerate(coming, self._next)]
-            if self._only:
-                ImageFrame.render_ahead(burst, *self._only)
-            self._ahead += burst
         self._next += 1
-        return self._ahead.popleft(), self._next / self.rate
+        return ImageFrame(self._images[self._next - 1], self._next - 1), self._next / self.rate
+
+    def read_ready(self, seconds: float) -> tuple[list[Frame], list[float]]:
+        frames: list[Frame] = []
+        ends, pixels = [], 0
+        for number, data in enumerate(self._images[self._next : self._next + _BURST_FRAMES], self._next):
+            if (end := (number + 1) / self.rate) >= seconds or pixels >= _BURST_PIXELS:
+                break
+            frames.append(frame := ImageFrame(data, number))
+            ends.append(end)
+            pixels += frame._size[0] * frame._size[1]
+        self._next += len(frames)
+        return frames, ends

@@ -1,6 +1,7 @@
 """Gathering one row's frames into an array."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,10 +42,15 @@ class Pixels:
         if self._keeps_size and frame.display_size != size:
             raise Unreadable("mixed_sizes", f"frame {frame.number + 1} differs in size from the first; set `size`")
         pixels = frame.render(size, self._rgb, self.box(frame, position))
-        self._count = position + repeats
+        self._places(position, repeats, size)[:] = pixels
+
+    def _places(self, position: int, count: int, size: Size) -> np.ndarray:
+        """Room for these output frames, with the axes that `Frame.render` gives."""
+        self._count = position + count
         if self._count > len(self._pixels):
             self._grow((3 if self._rgb else 1, *size))
-        self._pixels[position : self._count] = pixels.transpose(2, 0, 1) if self._rgb else pixels
+        places = self._pixels[position : self._count]
+        return places.transpose(0, 2, 3, 1) if self._rgb else places[:, 0]
 
     def _grow(self, shape: tuple[int, int, int]) -> None:
         most = LARGEST_ROW_BYTES // math.prod(shape)
@@ -58,3 +64,19 @@ class Pixels:
     def finish(self, last_number: int, is_whole: bool) -> Rendered:
         self._pixels.resize((self._count, *self._pixels.shape[1:]), refcheck=False)
         return Rendered(self._pixels)
+
+
+class WholeFrames(Pixels):
+    """Crops nothing, and so can take many frames at once."""
+
+    def add_all(self, frames: Sequence[Frame], repeats: Sequence[int]) -> None:
+        if self._keeps_size or self._size is None:
+            for frame, count in zip(frames, repeats, strict=True):
+                self.add(frame, self._count, count)
+            return
+        images = frames[0].render_all(frames, self._size, self._rgb)
+        if max(repeats) == 1:
+            self._places(self._count, len(images), self._size)[:] = images
+            return
+        for image, count in zip(images, repeats, strict=True):
+            self._places(self._count, count, self._size)[:] = image

@@ -16,6 +16,8 @@ def longest_stillness(video: np.ndarray) -> int:
     pixels = np.ascontiguousarray(pixels[:, :: pixels.shape[1] // (2 * _SAMPLED_PIXELS) * 2 + 1])
     change = (np.maximum(pixels[1:], pixels[:-1]) - np.minimum(pixels[1:], pixels[:-1])).max(axis=1)
     moves = np.flatnonzero(change > _NOISE)
+    if len(moves) == len(change):
+        return 1
     is_apart = np.diff(moves, prepend=-np.inf, append=np.inf) > _AROUND
     is_redrawn = is_apart[:-1] & is_apart[1:] & (change[moves] <= _REDRAWN) & (change[moves - 1] == 0)
     return int(np.diff(moves[~is_redrawn], prepend=-1, append=len(change)).max())

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import dropwhile, islice
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import av
@@ -97,7 +98,7 @@ class VideoFrames(FrameSource):
 
     def _demux(self, container: InputContainer, stream: av.VideoStream) -> Iterator[tuple[av.Packet, float | None]]:
         try:
-            for packet in self._clock.observe(packet for packet in container.demux(stream) if packet.size):
+            for packet in self._clock.observe(filter(attrgetter("size"), container.demux(stream))):
                 time = self._clock.packet_time(packet)
                 self._order.note_read(time)
                 if time is not None and self._decoder.is_key(packet):
@@ -155,7 +156,7 @@ class VideoFrames(FrameSource):
             return None, 0
         if not frames:
             return [], 0
-        return [self._wrap(frame) for frame in frames], decoder.context.reorder_depth
+        return list(map(self._wrap, frames)), decoder.context.reorder_depth
 
     def _wrap(self, frame: av.VideoFrame) -> DecodedFrame:
         if self._look is None:
@@ -257,6 +258,18 @@ class VideoFrames(FrameSource):
         self._second_field = fields[1], end
         # Where frames were dropped, it is the second field that stays.
         return fields[0], shown.time + min((end - shown.time) / 2, 1 / self.rate)
+
+    def read_ready(self, seconds: float) -> tuple[list[Frame], list[float]]:
+        decoded = self._decoded
+        frames: list[Frame] = []
+        ends = []
+        if not self._damage and not self._second_field:
+            while len(decoded) > 1 and (end := decoded[1].time) < seconds and not decoded[0].is_interlaced:
+                frames.append(shown := decoded.popleft())
+                ends.append(end)
+            if frames:
+                self._previous, self._checked_until = shown, ends[-1]
+        return frames, ends
 
     def is_settled(self) -> bool:
         # A B-frame leans on a frame that is shown after it.

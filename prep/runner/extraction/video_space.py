@@ -16,7 +16,6 @@ from prep.core.errors import Unreadable
 from prep.core.extractors import Extractor
 from prep.io.files import MediaFile
 from prep.io.locations import Location
-from prep.media.containers import open_container
 from prep.runner.extraction.disk_space import SWITCH
 from prep.stages.load_video import LoadVideo
 from prep.store.cache import Cache
@@ -47,6 +46,8 @@ def _seconds(row: dict[str, Any]) -> float:
     if stated := row.get(columns.STATED_DURATION):
         return stated
     if (path := row[columns.VIDEO_FILE]) and not row.get(columns.VIDEO_MEMBER) and os.path.isfile(path):
+        from prep.media.containers import open_container
+
         with suppress(OSError, Unreadable), open_container(MediaFile(Location(path, None))) as container:
             return (container.duration or 0) / 1e6 - (row.get(columns.OFFSET) or 0)
     return 0
