@@ -97,6 +97,8 @@ class DecodedFrame(Frame):
         self.orientation = orientation
         self.stored_aspect = aspect
         self._size = frame.height, frame.width
+        # A tone-mapped frame is a new one, without the times and flags that the stream reads.
+        only = None if frame.color_trc in _HDR else only
         self._is_converted = only is not None
         if only:
             size, rgb = only
