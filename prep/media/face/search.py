@@ -9,6 +9,7 @@ import numpy as np
 
 from prep.media.face.detection import Detector
 from prep.media.face.mouth import mouth_pose
+from prep.media.face.symmetry import refined
 from prep.media.video.frame import Frame
 from prep.media.video.warp import Warped
 
@@ -25,10 +26,10 @@ _CONFIDENT = 0.7
 # this log of the size or these sides is taken again.
 _SETTLED = 0.07, 0.15, 0.25
 _MOST_CLOSE_UPS = 5
-# YuNet's pose against that of 68 landmarks (`benchmarks/faces.py reference`): the lips' middle lies this many sides
+# YuNet's pose against that of 68 landmarks (`benchmarks/faces.py tilt`): the lips' middle lies this many sides
 # below its corners of the mouth, and the crop's side is this many times its own.
-_LIPS_BELOW_CORNERS = 0.03
-_SIDE_RATIO = 1.0
+_LIPS_BELOW_CORNERS = 0.066
+_SIDE_RATIO = 1.04
 _LEAST_SIDE = 4
 # The network finds an upside-down face too, with its eyes for a mouth, but is less sure of it.
 _SURELY_UPRIGHT = 0.9
@@ -97,14 +98,16 @@ class FaceFinder:
             if not faces:
                 return None
             found = min(faces, key=lambda face: distance(face.pose, guess))
+            pose = refined(frame, found.pose)
             # Angles run on past half a turn, so that they can be interpolated.
-            turn = math.remainder(found.pose[3] - guess[3], math.tau)
-            found.pose[3] = guess[3] + turn
-            changes = abs(turn), abs(math.log(found.pose[2] / guess[2])), distance(found.pose, guess)
-            guess = found.pose
+            turn = math.remainder(pose[3] - guess[3], math.tau)
+            pose[3] = guess[3] + turn
+            changes = abs(turn), abs(math.log(pose[2] / guess[2])), distance(pose, guess)
+            guess = pose
             if all(change <= most for change, most in zip(changes, _SETTLED, strict=True)):
                 break
-        return found if 0 <= guess[0] <= frame.size[1] * frame.aspect and 0 <= guess[1] <= frame.size[0] else None
+        is_inside = 0 <= pose[0] <= frame.size[1] * frame.aspect and 0 <= pose[1] <= frame.size[0]
+        return Detection(found.confidence, pose) if is_inside else None
 
     def _search(self, frame: Frame, pixels: float, turns: int, known: Sequence[np.ndarray]) -> list[Detection]:
         height, width = frame.size[0], frame.size[1] * frame.aspect
