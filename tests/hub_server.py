@@ -1,4 +1,4 @@
-"""A loopback server that speaks as much of the Hugging Face Hub's API as its clients need to read a dataset."""
+"""A loopback server that speaks as much of the Hugging Face Hub's API as its clients need to read a repository."""
 
 import hashlib
 import json
@@ -8,6 +8,8 @@ from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
+
+_ROUTE = r"(?:/api/datasets|/api/models|/datasets|(?!/api/))/([^/]+/[^/]+)(?:/([\w-]+)/([^/]+)/?(.*))?"
 
 
 class Hub(ThreadingHTTPServer):
@@ -59,7 +61,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, url = self.server, urlsplit(self.path)
         form = parse_qs(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode())
-        if not (parts := re.fullmatch(r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/([\w-]+)/([^/]+)/?(.*))?", url.path)):
+        if not (parts := re.fullmatch(_ROUTE, url.path)):
             return self.reply(404)
         name, action, revision, path = parts[1], parts[2], unquote(parts[3] or "main"), unquote(parts[4] or "")
         lock, token = hub.locks.get(name, (None, None))

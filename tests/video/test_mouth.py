@@ -185,7 +185,7 @@ def spot_detector(monkeypatch):
         found = [pixels[..., 0] / 255 * (labels == label) for label in range(1, count + 1)]
         places = [np.array(ndimage.center_of_mass(spot))[::-1] + 0.5 for spot in found]
         return [
-            detection.Face(0.95, (FACE - (0, 2.4)) * spot.sum() ** 0.5 / 8 + place)
+            detection.Face(0.95, (FACE - (0, 3)) * spot.sum() ** 0.5 / 8 + place)
             for spot, place in zip(found, places, strict=True)
         ]
 
@@ -217,11 +217,11 @@ def test_tracking_follows_moves_and_cuts_and_rejects_long_absences(tmp_path, spo
 
 def test_few_frames_are_detected_and_a_new_crop_detects_none(tmp_path, spot_detector):
     write_folder(tmp_path / "a", spots([(100, 60)] * 100), "png")
-    row = Built(tmp_path, ["a"], video(mouth="auto")).kept["a"]
+    row = Built(tmp_path, ["a"], video(mouth="auto"), workers=0).kept["a"]
     assert row["video"].shape == (100, 1, 96, 96)
-    assert len(spot_detector) < 30
+    assert 0 < len(spot_detector) < 30
     spot_detector.clear()
-    other = Built(tmp_path, ["a"], video(size=[40, 80], color="rgb", mouth={"scale": 1.5, "max_gap": 1}))
+    other = Built(tmp_path, ["a"], video(size=[40, 80], color="rgb", mouth={"scale": 1.5, "max_gap": 1}), workers=0)
     assert other.kept["a"]["video"].shape == (100, 3, 40, 80)
     assert not spot_detector
 
@@ -231,7 +231,7 @@ def test_golden_track_of_this_extractor_version(tmp_path, spot_detector):
     write_folder(tmp_path / "a", spots(DRIFTING[:8]), "png")
     built = Built(tmp_path, ["a"], video(mouth="auto"))
     assert TrackMouth.version == 5
-    expected = [[0, 0, 8, at, *DRIFTING[at], 45, 0] for at in range(8)]
+    expected = [[0, 0, 8, at, x, y + 0.2, 45, 0] for at, (x, y) in enumerate(DRIFTING[:8])]
     assert built.kept["a"]["video.track"][:, :8] == pytest.approx(np.array(expected), abs=0.5)
 
 
@@ -246,7 +246,7 @@ def test_a_model_that_cannot_be_loaded_is_named_before_any_work(tmp_path, monkey
         Built(tmp_path, ["gone.mp4"], "load_audio", video(mouth="auto"))
 
 
-def test_the_real_detector_finds_no_face_in_noise(tmp_path):
+def test_the_real_detector_finds_no_face_in_noise(tmp_path, runtime):
     write_video(tmp_path / "a.mp4", np.random.default_rng(0).integers(0, 255, (3, 64, 64, 3), np.uint8))
     with pytest.raises(PrepError, match="no_face"):
         Built(tmp_path, ["a.mp4"], video(mouth="auto"))
@@ -259,7 +259,7 @@ def lips(crops):
     return np.argwhere(redness > np.quantile(redness, 0.93)).mean(axis=0) + np.array([24.5, 12.5])
 
 
-def test_every_grid_clip_is_centred_and_steady(tmp_path, real_data):
+def test_every_grid_clip_is_centred_and_steady(tmp_path, real_data, runtime):
     paths = sorted(map(str, (real_data / "grid").glob("*.mpg")))
     built = Built(tmp_path, paths, video(mouth="auto", color="rgb"))
     assert list(built.kept) == paths
@@ -270,7 +270,7 @@ def test_every_grid_clip_is_centred_and_steady(tmp_path, real_data):
         assert np.abs(np.diff(squares, axis=0)).max() < 0.02 * squares[0, 2]
 
 
-def test_a_grid_clip_shifted_scaled_mirrored_and_rotated(tmp_path, real_data):
+def test_a_grid_clip_shifted_scaled_mirrored_and_rotated(tmp_path, real_data, runtime):
     frames = read_frames(real_data / "grid" / "lbid2n.mpg")[20:32]
 
     def resized(width, height):
