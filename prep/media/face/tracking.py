@@ -30,6 +30,8 @@ _PATIENCE = 1.0
 _RETURN = 1.5
 # A view takes on this share of each change in its pose, so that the detector's jitter is not taken for speech.
 _VIEW_AGILITY = np.array([0.5, 0.5, 0.1, 0.1])
+# A view keeps a tilt of up to these radians, since one that is not turned takes half the time.
+_VIEW_TILT = 0.15
 
 
 class Tracked(NamedTuple):
@@ -222,6 +224,7 @@ class Tracker:
         for shown, pose in zip(run, poses, strict=True):
             steady = steady + (pose - steady) * _VIEW_AGILITY
             x, y, side, angle = steady.tolist()
+            angle -= max(-_VIEW_TILT, min(_VIEW_TILT, angle))
             view = Warped(shown.frame, complex(x, y), side, angle).render((VIEW_PIXELS, VIEW_PIXELS), False)
             views += [view] * len(shown.places)
         face.view = stop, steady, views[-1]

@@ -38,6 +38,10 @@ class Warped(Frame):
     def render_stored(self, size: Size, rgb: bool, box: Box | None) -> np.ndarray:
         height, width = size
         step = self._across / max(size)
+        if not step.imag and step.real > 0:
+            corner, aspect = self._centre - step * complex(width, height) / 2, self._frame.aspect
+            region = Box(corner.real / aspect, corner.imag, step.real * width / aspect, step.real * height)
+            return self._frame.render(size, rgb, region)
         # Pillow turns without anti-aliasing, so the region is shrunk first. If that stops half an octave short,
         # the two passes together blur as much as a single one.
         octaves = round((math.log2(abs(step)) - 0.5) * _SCALES_PER_OCTAVE) / _SCALES_PER_OCTAVE
