@@ -124,7 +124,7 @@ def test_the_installed_packages_are_searched_for_plug_ins_once(runs):
         (["verify", "pipeline@latest"], ["numpy", "pyarrow"]),
         (["report", "pipeline@latest"], ["pandas", "prep.sources.reading", "prep.runner"]),
         (["query", "pipeline@latest", "select count(*) from rows"], ["pandas", "prep.sources", "prep.checks"]),
-        (["init", "train.jsonl", "--out=-"], ["pandas", "prep.runner", "prep.export"]),
+        (["init", "train.jsonl", "--out=new.yaml"], ["pandas", "prep.runner", "pyarrow.parquet", "torch"]),
     ],
 )
 def test_a_short_command_imports_no_package_that_it_has_no_use_for(runs, folder, command, unused):

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from prep.core import columns
 from prep.export.arrays import nested_lists, portable_type, stored_type
@@ -30,6 +29,8 @@ def _type(job: Job, column: pa.Field) -> pa.DataType:
 
 def _leaves(schema: pa.Schema) -> list[str]:
     """Parquet's own names for the columns, such as `labels.list.element`."""
+    import pyarrow.parquet as pq
+
     pq.write_metadata(schema, footer := pa.BufferOutputStream())
     return [leaf.path for leaf in pq.read_metadata(footer.getvalue()).schema]
 
@@ -45,6 +46,9 @@ class Parquet(AudioFiles):
         return [*super().check(job), *check_hub_names(job)]
 
     def write_shard(self, shard: Shard) -> None:
+        # Late, since the schema that `prep init` writes imports every format.
+        import pyarrow.parquet as pq
+
         schema = self._schema(shard.job)
         name = _file_name(shard.job, shard.split, f"{shard.number:05d}", shard.count)
         # Audio files neither repeat nor shrink, and trying takes longer than writing them.
