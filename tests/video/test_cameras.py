@@ -1,5 +1,7 @@
 """Video as cameras make it: interlaced, HDR, and with pixels that are not square."""
 
+import io
+import json
 from fractions import Fraction
 
 import av
@@ -8,7 +10,11 @@ import pytest
 from video.footage import cut, read_frames, write_video
 
 from prep.config.template import pipeline_text
+from prep.core.extractors import Request
+from prep.core.spans import Span
+from prep.io.files import MediaFile
 from prep.sources.discovery.survey import survey_corpus
+from prep.stages.load_video import LoadVideo
 
 HLG, PQ = 18, 16
 
@@ -76,6 +82,57 @@ def test_each_field_becomes_the_frame_of_its_instant(tmp_path, name, parity):
     whole = pixels_of(path, fps=50)
     assert error(whole, instants) < 2.5
     for first in range(0, 36, 3):
+        assert np.array_equal(pixels_of(path, (first / 50, 0.08), fps=50), whole[first : first + 4]), first
+
+
+def golomb(value):
+    return f"{value + 1:b}".zfill(2 * (value + 1).bit_length() - 1)
+
+
+def padded(bits):
+    return int(bits + "0" * (-len(bits) % 8), 2).to_bytes(-(-len(bits) // 8))
+
+
+def write_field_pictures(path, instants, parity):
+    """H.264 with a picture for each field, as AVCHD has, which x264 cannot write. Macroblocks are uncompressed."""
+    across, down = instants.shape[2] // 16, instants.shape[1] // 32
+    start = b"\0\0\0\1"
+    sps = "11" + "1" + golomb(4) + golomb(1) + "0" + golomb(across - 1) + golomb(down - 1) + "00101"
+    sps += f"00001{1:032b}{50:032b}1" + "0000" + "1"  # 50 fields a second
+    sps = padded(sps).replace(b"\0\0\0", b"\0\0\3\0")
+    headers = start + b"\x67\x4d\0\x1e" + sps + start + b"\x68" + padded("1100111000111100" + "1")
+    data = b""
+    for number, pixels in enumerate(np.rint(16 + instants * (219 / 255)).astype(np.uint8)):
+        place, bottom = number % 8, (number + (parity == "bff")) % 2
+        head = f"1{golomb(7)}1{place // 2:04b}1{bottom}"
+        head += f"{place:08b}0" if place else f"{golomb(number // 8)}{0:08b}00"
+        head += "1" + golomb(1)
+        data += start + b"\x61" if place else headers + start + b"\x65"
+        for block in pixels[bottom::2].reshape(down, 16, across, 16).swapaxes(1, 2).reshape(-1, 256):
+            data += padded(head + golomb(25)) + block.tobytes() + b"\x80" * 128
+            head = ""
+        data += b"\x80"
+    with av.open(io.BytesIO(data), format="h264") as source, av.open(path, "w") as container:
+        stream = container.add_stream_from_template(source.streams.video[0])
+        for number, packet in enumerate(packet for packet in source.demux() if packet.size):
+            packet.time_base, packet.pts, packet.dts, packet.duration = Fraction(1, 50), number, number, 1
+            packet.stream = stream
+            container.mux(packet)
+    return path
+
+
+@pytest.mark.parametrize(("name", "parity"), [("a.m2ts", "tff"), ("a.mp4", "bff"), ("a.mkv", "tff")])
+def test_h264_with_a_picture_for_each_field(tmp_path, name, parity):
+    instants = scene(32)
+    path = write_field_pictures(tmp_path / name, instants, parity)
+    assert error(pixels_of(path), instants[::2]) < 2.5
+    whole = pixels_of(path, fps=50)
+    assert error(whole, instants) < 2.5
+    boxes = {"video.marks": json.dumps([[8 * number, 30, 8, 8] for number in range(16)]), "video.marks_file": None}
+    stage = LoadVideo(size=8, mouth={"boxes": "lips"})
+    [(_, crops)] = stage.extract(MediaFile(str(path)), [Request(Span(0.44, 0.04), boxes)])
+    assert np.abs(crops.payload[0, 0] - whole[22, 0, 30:38, 88:96].astype(int)).max() <= 1
+    for first in range(28):
         assert np.array_equal(pixels_of(path, (first / 50, 0.08), fps=50), whole[first : first + 4]), first
 
 
@@ -165,7 +222,9 @@ def hdr_signal(sdr, transfer, gain=1.0):
 def write_hdr(path, frames, transfer, gain=1.0):
     height, width = frames[0].shape[:2]
     with av.open(path, "w") as container:
-        options = {"preset": "ultrafast", "x265-params": "lossless=1:log-level=none:pools=none"}
+        # With fewer frames than it may reorder, x265 gives random timestamps.
+        reordering = "" if len(frames) > 4 else ":bframes=0"
+        options = {"preset": "ultrafast", "x265-params": f"lossless=1:log-level=none:pools=none{reordering}"}
         stream = container.add_stream("libx265", rate=25, options=options)
         encoder = stream.codec_context
         encoder.width, encoder.height, encoder.pix_fmt = width, height, "yuv420p10le"

@@ -12,6 +12,8 @@ from prep.media.timeline import start_of, time_zero
 
 # A frame is shown at most this many places from where it is decoded.
 MOST_REORDERING = 16
+# FFmpeg's number for that field order. The interlaced ones are higher.
+PROGRESSIVE = 1
 # The standard asks for a timestamp every 0.7 s, which even at 60 frames a second is far fewer frames than this.
 _MOST_UNSTAMPED = 256
 _CHUNK_HEADER = 8
@@ -31,6 +33,14 @@ class Clock:
         self.start = max(0.0, start_of(stream) - self.zero)
         rate = stream.average_rate
         self.rate = float((rate if rate and rate <= _FASTEST_RATE else stream.guessed_rate) or 25)
+        self.field_ticks = 0.0
+        """A packet that is no longer than this holds one field, as H.264's may. Two of them make a frame."""
+        context = stream.codec_context
+        # In an MP4 that has a sample for each field, FFmpeg finds no order and counts fields for its rate.
+        is_doubled = not context.field_order and "mov" in container.format.name and rate == 2 * (context.framerate or 0)
+        if context.name == "h264" and context.framerate and (context.field_order > PROGRESSIVE or is_doubled):
+            self.field_ticks = 0.6 / context.framerate / self.tick
+            self.rate = min(self.rate, float(context.framerate))
         self._lacks_zero = stream.start_time is None and not container.streams.audio
         self._first_stamps: list[tuple[int | None, int]] = []
 
@@ -38,6 +48,9 @@ class Clock:
     def margin(self) -> float:
         """How long after a key frame's `packet_time` all frames are whole, if decoding starts there."""
         return 0 if self.is_exact else MOST_REORDERING / self.rate
+
+    def frames_in(self, packet: av.Packet) -> float:
+        return 0.5 if 0 < (packet.duration or 0) <= self.field_ticks else 1
 
     def seconds(self, ticks: int | None) -> float | None:
         return None if ticks is None else ticks * self.tick - self.zero

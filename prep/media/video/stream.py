@@ -23,7 +23,7 @@ from prep.core.errors import Unreadable
 from prep.media.containers import no_decoder
 from prep.media.timeline import keep_only, start_of
 from prep.media.tracks import audio_track, video_track
-from prep.media.video.clocks import MOST_REORDERING, DecodingOrder, clock_for
+from prep.media.video.clocks import MOST_REORDERING, PROGRESSIVE, DecodingOrder, clock_for
 from prep.media.video.decoded import DecodedFrame, orientation_of
 from prep.media.video.decoders import decoder_for
 from prep.media.video.frame import Frame, FrameSource, Orientation
@@ -39,7 +39,6 @@ _BURST_FRAMES = 16
 _BURST_PIXELS = 1 << 20
 _LONGEST_BURST = 128
 # FFmpeg's numbers for a stream's field order.
-_PROGRESSIVE = 1
 _PARITIES: "dict[int, Parity]" = {2: "tff", 3: "bff", 4: "tff", 5: "bff"}
 # These mark each interlaced frame. With other codecs, only the container may say.
 _FLAGGING_CODECS = ("h264", "hevc", "mpeg2video", "dvvideo")
@@ -64,7 +63,7 @@ class VideoFrames(FrameSource):
         order = stream.codec_context.field_order
         self._stated_parity = None if stream.codec_context.name in _FLAGGING_CODECS else _PARITIES.get(order)
         # A broadcast changes between progressive and interlaced on the way.
-        self._may_be_interlaced = order != _PROGRESSIVE or container.format.name in ("mpeg", "mpegts")
+        self._may_be_interlaced = order != PROGRESSIVE or container.format.name in ("mpeg", "mpegts")
         self._previous: DecodedFrame | None = None
         self._second_field: tuple[Frame, float] | None = None
         self._clock = clock = clock_for(container, stream)
@@ -91,7 +90,8 @@ class VideoFrames(FrameSource):
         self._damage: list[float] = []
         self._awaited: list[float] | None = [] if self._decoder.may_skip_frames and clock.is_exact else None
         """A heap of the times of frames that went into the decoder and have not come out."""
-        self._packets_used = self._next_number = 0
+        self._packets_used = 0.0
+        self._next_number = 0
         self._resumed_at = self._checked_until = -math.inf
         self._latest = self.start - 1 / self.rate
         self._is_drained = self._breaks_off = self._has_begun = self._has_resumed = self._is_headless = False
@@ -133,8 +133,10 @@ class VideoFrames(FrameSource):
         self._undecoded += ahead
 
     def _resume_at(self, key_time: float) -> None:
-        self._packets_used += sum(self._decoder.is_shown(packet) for packet, _ in self._undecoded)
-        self._next_number = self._packets_used
+        self._packets_used += sum(
+            self._clock.frames_in(packet) for packet, _ in self._undecoded if self._decoder.is_shown(packet)
+        )
+        self._next_number = int(self._packets_used)
         self._resumed_at = key_time if self._clock.is_exact else -math.inf
         self._latest = key_time - 1 / self.rate
         self._undecoded.clear()
@@ -192,6 +194,8 @@ class VideoFrames(FrameSource):
         for (packet, time), output in zip(burst, outputs, strict=True):
             is_shown = packet is not None and self._decoder.is_shown(packet)
             self._packets_used += is_shown
+            if self._clock.field_ticks and packet and is_shown:
+                self._packets_used -= 1 - self._clock.frames_in(packet)
             self._is_drained = packet is None
             frames, depth = output or (None, 0)
             # A stream that was cut from a longer one can begin with frames that lean on what was cut off.
@@ -219,7 +223,7 @@ class VideoFrames(FrameSource):
     def _accept(self, decoded: DecodedFrame, depth: int, held: int) -> None:
         frame = decoded.frame
         if not self._clock.is_exact and not self._is_drained:
-            self._next_number = max(0, self._packets_used - depth - 1)
+            self._next_number = max(0, int(self._packets_used) - depth - 1)
         time = self._clock.frame_time(frame, self._next_number, depth)
         if time is None:
             time = self._latest + 1 / self.rate
@@ -250,7 +254,11 @@ class VideoFrames(FrameSource):
         if not decoded:
             return None
         shown = decoded.popleft()
-        end = decoded[0].time if decoded else shown.time + (shown.frame.duration * self._clock.tick or 1 / self.rate)
+        if decoded:
+            end = decoded[0].time
+        else:
+            ticks = shown.frame.duration
+            end = shown.time + (ticks * self._clock.tick if ticks > self._clock.field_ticks else 1 / self.rate)
         before, self._previous = self._previous, shown
         if not shown.is_interlaced:
             return shown, end
