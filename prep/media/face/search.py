@@ -11,7 +11,7 @@ from prep.media.face.detection import Detector
 from prep.media.face.mouth import mouth_pose
 from prep.media.face.symmetry import refined
 from prep.media.video.frame import Frame
-from prep.media.video.warp import Warped
+from prep.media.video.warp import Warped, roughly
 
 # The longest side, in pixels, at which a whole frame is searched. The network finds faces down to about 12 pixels.
 _COARSE = 224
@@ -92,7 +92,7 @@ class FaceFinder:
     def measure(self, frame: Frame, guess: np.ndarray) -> Detection | None:
         """The face at about this pose, if its mouth is in the frame."""
         for _ in range(_MOST_CLOSE_UPS):
-            view = Warped(frame, face_middle(guess), guess[2] * _CLOSE_UP_SIDES, guess[3])
+            view = Warped(frame, face_middle(guess), guess[2] * _CLOSE_UP_SIDES, roughly(guess[3]))
             faces = self._detect(view, view.render(_CLOSE_UP, True))
             faces = [face for face in faces if face.confidence >= _CONFIDENT and distance(face.pose, guess) <= 1]
             if not faces:

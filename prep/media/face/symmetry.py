@@ -11,7 +11,7 @@ import numpy as np
 
 from prep.media.video.frame import Frame
 from prep.media.video.resample import Size
-from prep.media.video.warp import Warped
+from prep.media.video.warp import Warped, roughly
 
 # Lengths are in pixels of this many to the crop's side.
 _PIXELS = 48
@@ -40,7 +40,7 @@ def refined(frame: Frame, pose: np.ndarray) -> np.ndarray:
         tilt, match = _eye_tilt(_edges(frame, eyes, pixel, start, _EYE_BAND))
         return match, start + tilt
 
-    match, best = level(angle)
+    match, best = level(roughly(angle))
     if match < _SYMMETRY[1] or abs(best - angle) > _REACH / 2:
         match, best = max((match, best), level(angle - _REACH), level(angle + _REACH))
     angle += _trust(match) * (best - angle)

@@ -12,6 +12,12 @@ from prep.media.video.resample import Box, Size
 # Scales and boxes are rounded to these steps, so that neighbouring frames share their resampling weights.
 _SCALES_PER_OCTAVE = 8
 _GRID = 4
+_NEARLY_LEVEL = 0.06
+
+
+def roughly(angle: float) -> float:
+    """No tilt in place of a slight one, where that will do, since a region that is not turned takes half the time."""
+    return 0.0 if abs(angle) < _NEARLY_LEVEL else angle
 
 
 class Warped(Frame):
