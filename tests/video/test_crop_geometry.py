@@ -95,3 +95,8 @@ def test_tilt_is_smoothed_but_not_across_a_cut_or_the_long_way_round():
     noisy = np.angle(np.exp(1j * (tilts + 0.03 * (-1) ** np.arange(80))))
     poses = smooth_poses(np.arange(80), np.column_stack([np.tile([50, 50, 40], (80, 1)), noisy]), 80, 25)
     assert np.abs(np.exp(1j * poses[:, 3]) - np.exp(1j * tilts)).max() < 0.01
+
+
+def test_the_crop_does_not_glide_over_a_small_jump_cut():
+    poses = np.repeat([[50, 50, 40, 0], [56, 50, 44, 0]], 20, axis=0)
+    assert smooth_poses(np.arange(40), poses, 40, 25) == pytest.approx(poses)

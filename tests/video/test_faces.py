@@ -97,10 +97,14 @@ def test_every_face_is_tracked_through_cuts_entries_and_exits(tmp_path, real_dat
         "enters": scene(pair, (woman, 1, (0, 0)), (man, 1, walk)),
         "leaves": scene(pair, (woman, 1, (0, 0)), (man, 1, walk[::-1])),
         "small": scene((1920, 1080), (woman[:3], 3, (0, 100)), (man[:3], 0.4, (1600, 800))),
+        "turned over": [*man[:13], *np.rot90(man[13:27], 2, (1, 2)), *man[27:]],
         "flash": [frame // 2 + 120 if at == 17 else frame for at, frame in enumerate(man)],
     }
     rows = built_from(tmp_path, scenes)
     assert outline(rows["same place"]) == [(0, 0, 13), (13, 13, 27), (27, 27, 40)]
+    assert outline(rows["turned over"]) == outline(rows["same place"])
+    assert alike(rows["turned over"]["video"][:17], rows["flash"]["video"][:17]) > 0.95
+    assert alike(rows["turned over"]["video"][27:], rows["flash"]["video"][27:]) > 0.95
     assert outline(rows["tile"]) == [(0, 0, 17), (0, 0, 40), (0, 17, 40)]
     assert outline(rows["slides"]) == outline(rows["flash"]) == [(0, 0, 40)]
     assert outline(rows["small"]) == [(0, 0, 3), (0, 0, 3)]

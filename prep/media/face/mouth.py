@@ -51,6 +51,8 @@ _TILT_LEASH = 0.07
 _CUT_MOVE = 0.5
 CUT_ZOOM = 1.35
 _CUT_TURN = 0.35
+# So is a jump of this many sides from one frame to the next, if it is this many times the moves before and after.
+_JUMP, _JUMP_STANDS_OUT = 0.08, 4
 
 
 def mouth_pose(points: np.ndarray) -> np.ndarray:
@@ -84,6 +86,8 @@ def smooth_poses(seen: np.ndarray, poses: np.ndarray, count: int, fps: float) ->
     is_cut = moves > _CUT_MOVE * sides * np.sqrt(np.diff(seen))
     is_cut |= np.abs(np.diff(np.log(poses[:, 2]))) > np.log(CUT_ZOOM)
     is_cut |= np.abs(np.diff(poses[:, 3])) > _CUT_TURN * np.sqrt(np.diff(seen))
+    beside = np.maximum(np.append(0, moves)[:-1], np.append(moves, 0)[1:])
+    is_cut |= (np.diff(seen) == 1) & (moves > _JUMP * sides) & (moves > _JUMP_STANDS_OUT * beside)
     cuts = np.flatnonzero(is_cut) + 1
     starts = [0, *((seen[cuts - 1] + seen[cuts]) // 2 + 1).astype(int)]
     smooth = np.empty((count, 4))
