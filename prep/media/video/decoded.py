@@ -120,7 +120,7 @@ class DecodedFrame(Frame):
             steps, layouts = {plane.line_size for plane in planes}, {each.frame.format.name for each in frames}
             if layouts == {"gray"} and len(steps) == 1 and min(steps) > 0:
                 # One array for all costs far less than one for each.
-                rows = np.frombuffer(b"".join(planes), np.uint8)  # type: ignore[arg-type]
+                rows = np.frombuffer(b"".join(planes), np.uint8)
                 return rows.reshape(len(frames), size[0], -1)[..., : size[1]]
         return super().render_all(frames, size, rgb)
 
