@@ -1,5 +1,8 @@
 """Choosing a decoder for a file, and cutting rows out of it."""
 
+# The functions inside `_sweep` would otherwise evaluate their annotations for each file.
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress

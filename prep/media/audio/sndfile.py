@@ -40,7 +40,7 @@ def _read(handle: _SoundFile, count: int, surplus: int | None = None) -> Blocks:
     while done < count:
         block = np.empty((min(BLOCK_FRAMES, count - done), handle.channels), dtype)
         try:
-            block = handle.read(out=block)
+            block = block[: handle.buffer_read_into(block, dtype)]
         except soundfile.LibsndfileError as error:
             raise Unreadable("corrupt", f"it is damaged or cut short ({error.error_string})") from None
         if not len(block):
