@@ -28,6 +28,10 @@ _LENGTH_TOLERANCE = 0.1
 # Damage can pass for a frame or two in another format.
 _SHORTEST_RUN = 3
 _CONVINCING_FRAMES = 16
+# The decoder and the interpreter evict each other from the CPU's caches, so frames are decoded in bursts.
+_BURST_FRAMES = 32
+# FFmpeg's queue copies itself as it grows, and a block is copied twice more. This many samples stay in the cache.
+_GATHERED_SAMPLES = 1 << 16
 
 
 def _to_block(frame: av.AudioFrame) -> np.ndarray:
@@ -76,7 +80,8 @@ class _Track:
         return self._stated_end - (time_zero(self._container) if video_track(self._container) else self._reached)
 
     def read(self, frames: Iterator[av.AudioFrame], stream: AudioStream) -> Blocks:
-        runs = groupby(frames, attrgetter("sample_rate", "layout.nb_channels"))
+        bursts = iter(lambda: list(islice(frames, _BURST_FRAMES)), [])
+        runs = groupby(chain.from_iterable(bursts), attrgetter("sample_rate", "layout.nb_channels"))
         shortest, run_count = _SHORTEST_RUN, 0
         for run_count, ((rate, _), run) in enumerate(runs, 1):
             yield from _converted(self._gather(run, rate), rate, stream)
@@ -108,7 +113,7 @@ class _Track:
             gathered.write(frame)
             if self._surplus and (dropped := gathered.read(self._surplus, partial=True)):
                 self._surplus -= dropped.samples
-            if gathered.samples >= BLOCK_FRAMES and (block := gathered.read()):
+            if gathered.samples >= _GATHERED_SAMPLES and (block := gathered.read()):
                 yield _to_block(block)
         if block := gathered.read():
             yield _to_block(block)
