@@ -167,26 +167,28 @@ class LocalPool:
         from selectors import EVENT_READ, PollSelector
 
         waiting = Backlog(tasks)
-        # The workers that are at work, each with its task.
-        running = PollSelector()
-        idle = list(self._processes)
+        running: dict[Any, Task] = {}
+        replies = PollSelector()
         results: list[Result] = []
         worker: Any
-        while running.get_map() or results or waiting.has_more():
-            while len(running.get_map()) < self.workers and waiting.has_more():
+        while running or results or waiting.has_more():
+            while len(running) < self.workers and waiting.has_more():
+                worker = next((idle for idle in self._processes if idle not in running), None)
                 # Starting a hundred workers takes longer than a short task does, so one that is done goes first.
-                if not idle and running.select(0):
+                if worker is None and replies.select(0):
                     break
-                worker, task = idle.pop() if idle else self._start(), waiting.take()
-                running.register(worker, EVENT_READ, task)
+                worker = worker or self._start()
+                running[worker] = waiting.take()
+                replies.register(worker, EVENT_READ)
                 # A worker that died while idle shows as a loss below.
                 with suppress(ConnectionError):
-                    worker.send_bytes(self._pickled((function, task)))
+                    worker.send_bytes(self._pickled((function, running[worker])))
             # Only now, so that no worker waits on what the caller does with them.
             yield from results
             results = []
-            for ready, _ in running.select() if running.get_map() else ():
-                worker, _, _, task = running.unregister(ready.fileobj)
+            for ready, _ in replies.select() if running else ():
+                replies.unregister(worker := ready.fileobj)
+                task = running.pop(worker)
                 try:
                     result, error = worker.recv()
                 except (EOFError, OSError):
@@ -194,7 +196,6 @@ class LocalPool:
                         raise PrepError(_UNGUARDED) from None
                     waiting.put_first(on_loss(task))
                     continue
-                idle.append(worker)
                 if error is not None:
                     raise error
                 results.append(result)

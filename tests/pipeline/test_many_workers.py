@@ -94,6 +94,17 @@ def test_a_worker_that_is_done_goes_before_a_new_one(monkeypatch):
     assert pids == pids[:1] * 3
 
 
+def test_drawing_the_first_task_may_use_the_pool_and_lose_a_worker():
+    def tasks():
+        assert not list(pool.map(os._exit, [1], on_loss=lambda task: ()))
+        yield from pool.map(pid, [0])
+
+    with closing(LocalPool(1)) as pool:
+        (first,) = pool.map(pid, [0])
+        (last,) = pool.map(pid, tasks())
+        assert [process.pid for process in pool._processes.values()] == [last] != [first]
+
+
 def test_the_benchmark_makes_distinct_rows_and_replays_their_tasks(tmp_path):
     rows = [
         {"audio_filepath": row["audio"], "duration": 1, "text": "a"}
