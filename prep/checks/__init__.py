@@ -31,6 +31,7 @@ _BUILT_IN = {
     "spoken_signs": "spelling",
     "spelling_variants": "spelling",
     "missing_language": "spelling",
+    "av_offset": "video",
     "av_drift": "video",
     "clipped": "audio",
     "low_quality": "quality",
@@ -78,7 +79,7 @@ CHECKS: Registry[Check] = Registry(
 def revision() -> tuple[int | str, ...]:
     """What a report's findings depend on beside the rows. When it changes, a rerun draws the report again."""
     # Raise the number when a built-in check's result changes.
-    return (3, *(name if name in CHECKS.built_in else CHECKS.label(name) for name in CHECKS))
+    return (4, *(name if name in CHECKS.built_in else CHECKS.label(name) for name in CHECKS))
 
 
 _SUPPLIED_BY = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prep.checks.base import Corpus, Finding, check
+from prep.checks.base import Corpus, Finding, Fix, check
 from prep.core import columns
 
 _DRIFT = 0.1  # seconds; over two frames, so more than the last frame and a codec's padding
@@ -27,6 +27,34 @@ def av_drift(corpus: Corpus) -> Finding:
         return f"it has {gap[row]:.2f} s of " + ("audio with no video" if drift[row] > 0 else "video with no audio")
 
     return Finding(gap > _DRIFT, describe, gap)
+
+
+@check(
+    "warning",
+    [columns.SOURCE_SECONDS, columns.AV_OFFSET],
+    "Audio shifted against the lips",
+    "The lips move before or after the sound that they make, so a model learns to pair the wrong frames with it.",
+)
+def av_offset(corpus: Corpus) -> Finding:
+    from prep.media.lips.evidence import LEAST_OFFSET
+
+    offset, confidence = corpus.numbers(columns.AV_OFFSET), corpus.numbers(columns.AV_CONFIDENCE)
+    is_shifted, unknown = np.abs(offset) >= LEAST_OFFSET, int(np.isnan(offset).sum())
+
+    def describe(row: int) -> str:
+        return (
+            f"its audio is {abs(offset[row]):.2f} s {'late' if offset[row] > 0 else 'early'} ({offset[row]:+.2f}), "
+            f"measured over its {corpus.value(columns.AV_POOL, row)} with confidence {confidence[row]:.2f}"
+        )
+
+    remark, options = "", corpus.options("load_video")
+    if is_shifted.any():
+        low, high = (f"{each(offset[is_shifted]):+.2f}" for each in (np.min, np.max))
+        remark = f"The offset is {low if low == high else f'from {low} to {high}'} s; late audio is positive."
+    can_mend = options is not None and options.get("av_offset") != "auto"
+    fix = Fix("load_video", {"av_offset": "auto"}) if can_mend else None
+    note = f"av_offset could not judge {unknown:,} row(s): too little was seen of lips that move with the audio."
+    return Finding(is_shifted, describe, np.abs(offset), remark, fix, note=note * (0 < unknown < len(corpus)))
 
 
 @check(

@@ -56,6 +56,10 @@ FPS = "video.fps"  # float64 frames per second, as stored
 SOURCE_FPS = "video.source_fps"  # float64: the file's average, or the rate declared for a folder
 DRIFT = "video.drift"  # float64 seconds of audio with no video (negative: the reverse), before aligning
 FACES = "video.faces"  # int32: the most faces seen at once, where the mouth was detected
+AV_SHIFT = "video.shift"  # float64 seconds of late audio (negative: early) that load_video made up for
+AV_OFFSET = "video.av_offset"  # float64 seconds by which the stored audio is late; null where that cannot be told
+AV_CONFIDENCE = "video.av_confidence"  # float64: the probability that this is right
+AV_POOL = "video.av_pool"  # string: `recording`, `speaker` or `source`, over whose rows it was measured
 
 # What the report's checks read. Those of audio describe it as loaded, before any stage changed it.
 SOURCE_RATE = "audio.source_rate"  # int32 Hz

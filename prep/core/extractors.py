@@ -201,6 +201,10 @@ class RowExtractor(Extractor):
         # A subclass's `extract` wins over the `extract_batch` that it inherits.
         return "extract_batch" in vars(self._extracting_class())
 
+    def sampled_rows(self, rows: pa.Table) -> np.ndarray | None:
+        """A mask with some row set, for a step that measures only a sample. The others get nulls; it rejects none."""
+        return None
+
     def extract(self, values: Mapping[str, Any]) -> Extracted:
         """Work on one row's `inputs`, or raise `Unreadable`."""
         (result,) = self.extract_batch([values])

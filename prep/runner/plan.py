@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +15,9 @@ from prep.core.segments import Cutter, RowMaker
 from prep.core.steps import Outcome, Stage, Step
 from prep.runner.row_checks import CheckText
 from prep.stages._av_alignment import AlignAudioToVideo
+
+if TYPE_CHECKING:
+    from prep.stages.load_video import LoadVideo
 
 
 class NoteMojibake(Stage):
@@ -40,8 +43,11 @@ def in_written_order(entries: Sequence[Entry]) -> Iterator[Entry]:
     alignment = AlignAudioToVideo()
     steps = [part for entry in entries for part in entry.step.parts()]
     waiting: list[Entry] = []
-    for entry in _with_media_reloaded(entries):
-        for step in (part.among(steps) for part in entry.step.parts()):
+    meter: Step | None = None
+    for entry in _with_audio_first(list(_with_media_reloaded(entries))):
+        video = _video_loader(entry)
+        parts = video.parts(columns.AUDIO in written) if video else entry.step.parts()
+        for step in (part.among(steps) for part in parts):
             yield replace(entry, step=step)
             if isinstance(step, RowMaker):
                 written.clear()
@@ -52,9 +58,42 @@ def in_written_order(entries: Sequence[Entry]) -> Iterator[Entry]:
                 yield replace(entry, step=NoteMojibake())
             if rest := step.after_loading():
                 waiting.append(replace(entry, step=rest))
-        if any(_loaded_by(part) == columns.AUDIO for part in entry.step.parts()):
+        meter = video.offset_meter() if video else meter
+        if meter and any(map(_loaded_by, parts)) and written.issuperset(meter.reads()):
+            yield replace(entry, step=meter)
+        if _loads_audio(entry):
             yield from waiting
             waiting = []
+
+
+def _video_loader(entry: Entry) -> "LoadVideo | None":
+    if _loaded_by(entry.step) != columns.VIDEO:
+        return None
+    from prep.stages.load_video import LoadVideo
+
+    return entry.step if isinstance(entry.step, LoadVideo) else None
+
+
+def _loads_audio(entry: Entry) -> bool:
+    return any(_loaded_by(part) == columns.AUDIO for part in entry.step.parts())
+
+
+def _with_audio_first(entries: Sequence[Entry]) -> list[Entry]:
+    """Where a video loader goes by audio that is loaded after it, that is loaded before it."""
+    ordered: list[Entry] = []
+    has_audio, waiting = False, None
+    for entry in entries:
+        if _loads_audio(entry) and waiting is not None:
+            ordered.insert(waiting, entry)
+            # A stage between the two may change what is loaded. What it has not is then in the cache.
+            ordered += [entry] * (waiting < len(ordered) - 2)
+        else:
+            ordered.append(entry)
+        if _loads_audio(entry) or isinstance(entry.step, RowMaker):
+            has_audio, waiting = not isinstance(entry.step, RowMaker), None
+        elif not has_audio and (video := _video_loader(entry)) and video.wants_audio:
+            waiting = len(ordered) - 1
+    return ordered
 
 
 def _with_media_reloaded(entries: Sequence[Entry]) -> Iterator[Entry]:

@@ -58,6 +58,11 @@ def _align(rows: pa.Table) -> Outcome:
     is_one_file &= _same(rows, columns.AUDIO_MEMBER, columns.VIDEO_MEMBER)
     limits = np.where(np.isnan(limits), np.where(is_one_file, _TOGETHER, _APART), limits)
     video, audio = frames / fps, samples / rates
+    if columns.AV_SHIFT in rows.column_names:
+        # A shift that reaches before the file's start has made both streams seem to begin that late.
+        offsets = rows[columns.OFFSET].fill_null(0).to_numpy() if columns.OFFSET in rows.column_names else 0
+        lead = np.maximum(rows[columns.AV_SHIFT].to_numpy() - offsets, 0)
+        video_delay, audio_delay = np.maximum(video_delay - lead, 0), np.maximum(audio_delay - lead, 0)
     # Positive where there is audio with no video, at either end.
     at_end, at_start = audio - video, video_delay - np.where(is_one_file, audio_delay, 0)
     drift = np.where(np.abs(at_start) > np.abs(at_end), at_start, at_end).round(6)

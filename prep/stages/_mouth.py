@@ -19,13 +19,14 @@ from prep.core.steps import Outcome, Rejection, Stage
 from prep.io.files import MediaFile
 from prep.io.paths import AnyPath, Url, absolute, as_path, relative
 from prep.io.remote.client import concurrently
+from prep.stages._av_offset import ShiftingExtractor
 from prep.stages._notes import about_file, note
-from prep.stages._video import VideoExtractor
 
 if TYPE_CHECKING:
     from prep.media.video.clips import Clip, Sink
 
 TRACK = "video.track"
+CHOSEN = "video.chosen_tracks"
 TURNS = "video.turns"
 FACE_GAP = "video.face_gap"
 LANDMARKS = "video.marks"
@@ -40,6 +41,9 @@ class Mouth(Settings):
     )
     boxes: str | None = Field(None, description="The column of each row's box or boxes, or of paths to them.")
     landmarks: str | None = Field(None, description="The column of each row's face landmarks, or of paths to them.")
+    face: Literal["speaker", "largest"] = Field(
+        "speaker", description="Of detected faces: the one whose lips move with the audio, or the largest in each shot."
+    )
     per: Literal["file", "row"] = Field("file", description="Whose frames a segment's boxes or landmarks count.")
     scale: float = Field(1.0, ge=0.25, le=4, description="Above 1 shows more of the face.")
     max_gap: float = Field(0.5, ge=0, description="The most seconds with no face that are bridged.")
@@ -50,6 +54,8 @@ class Mouth(Settings):
     def _one_way(self) -> Self:
         if sum(way is not None for way in (self.box, self.boxes, self.landmarks)) > 1:
             raise ValueError("give only one of box, boxes and landmarks")
+        if self.face != "speaker" and not self.is_detected:
+            raise ValueError("`face` chooses among detected faces, so it has no effect with box, boxes or landmarks")
         if self.box and min(self.box[2:]) < 2:
             raise ValueError("box is [left, top, width, height] in pixels, and at least 2 pixels each way")
         return self
@@ -69,7 +75,7 @@ class Mouth(Settings):
         return Rejection(gaps.round(6) > self.max_gap, "no_face", detail)
 
 
-class TrackMouth(VideoExtractor):
+class TrackMouth(ShiftingExtractor):
     """Tracks every face. The tracks are cached apart, so no change to the crop detects anything again."""
 
     version: ClassVar[int] = 5
@@ -81,6 +87,10 @@ class TrackMouth(VideoExtractor):
     }
 
     mouth: Mouth
+    is_shifted: bool = False
+
+    def inputs(self) -> Sequence[str]:
+        return (columns.AV_SHIFT,) if self.is_shifted else ()
 
     def payload_column(self) -> str:
         return TRACK
@@ -99,7 +109,8 @@ class TrackMouth(VideoExtractor):
 
         model = xxhash.xxh3_128_hexdigest(self.mouth.model.read_bytes()) if self.mouth.model else None
         found_by = {"runtime": choose_runtime(self._model), "model": model, "every": self._every}
-        return {"fps": self.fps, "folder_fps": self.folder_fps, "lips": motion.VERSION, **found_by}
+        read_as = {"fps": self.fps, "folder_fps": self.folder_fps, "deinterlace": self.deinterlace}
+        return {**read_as, "lips": motion.VERSION, **found_by}
 
     def check(self, rows: pa.Table) -> None:
         from prep.media.face.detection import load_detector
@@ -116,10 +127,10 @@ class TrackMouth(VideoExtractor):
         return Tracker(load_detector(self._model), self._every, self.fps, lambda views: lip_motion(views)[1:])
 
     def describe(self, clip: "Clip") -> Extracted:
-        from prep.media.face.tracks import largest, longest_absence, pack
+        from prep.media.face.tracks import longest_absence, pack
 
         tracks, most_faces, turns = clip.values
-        gap = longest_absence(largest(tracks), clip.frames) / self.fps
+        gap = longest_absence(tracks, clip.frames) / self.fps
         measured = {columns.FRAMES: clip.frames, columns.FACES: most_faces, FACE_GAP: gap, TURNS: turns}
         return Extracted(pack(tracks) if tracks else None, measured)
 
@@ -130,12 +141,8 @@ class TrackMouth(VideoExtractor):
             self.mouth.reject_gaps(rows, rows[FACE_GAP].to_numpy()),
         ]
         is_kept = ~(is_faceless | rejections[1].mask)
-        crowded = is_kept & (rows[columns.FACES].to_numpy() > 1)
         turned = is_kept & (rows[TURNS].to_numpy() > 0)
-        notes = [
-            *note(rows, crowded, "show several faces, of which the largest in each shot was followed"),
-            *note(rows, turned, "show a face on its side or upside down, and were turned"),
-        ]
+        notes = note(rows, turned, "show a face on its side or upside down, and were turned")
         return Outcome(rejections=rejections, notes=notes)
 
 

@@ -1,5 +1,6 @@
 """The `load_video` stage."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,9 +22,18 @@ from prep.io.remote import objects
 from prep.media.video.numbering import numbering_fault
 from prep.media.video.stillness import longest_stillness
 from prep.stages import _av_alignment
-from prep.stages._mouth import LANDMARKS, LANDMARKS_FILE, TRACK, FindLandmarks, Mouth, TrackMouth
+from prep.stages._av_offset import (
+    AUDIO_FRAMES,
+    MOST_SHIFT,
+    SOURCE_HEIGHT,
+    SOURCE_WIDTH,
+    FittedToAudio,
+    MeasureOffset,
+    SetShift,
+    ShiftingExtractor,
+)
+from prep.stages._mouth import CHOSEN, LANDMARKS, LANDMARKS_FILE, TRACK, FindLandmarks, Mouth, TrackMouth
 from prep.stages._notes import about_file, note
-from prep.stages._video import VideoExtractor
 
 if TYPE_CHECKING:
     from prep.media.video.clips import Clip, Sink
@@ -33,8 +43,6 @@ _IS_FOLDER = "video.is_folder"
 _HOLD = "video.longest_hold"
 _LONG_HOLD = 0.5
 _LANDMARKS_GAP = "video.marks_gap"
-_SOURCE_HEIGHT = "video.source_height"
-_SOURCE_WIDTH = "video.source_width"
 
 
 def _frame_size(size: Any) -> Any:
@@ -51,15 +59,25 @@ def _as_mouth(mouth: Any) -> Any:
     return None if mouth is False else {} if mouth is True or isinstance(mouth, str) else mouth
 
 
-class LoadVideo(VideoExtractor):
+def _as_shift(given: Any) -> Any:
+    if given is True:
+        raise ValueError("write the seconds by which the audio is late, the name of a column of them, or `auto`")
+    with suppress(TypeError, ValueError):
+        given = float(given)
+    if isinstance(given, float) and not abs(given) <= MOST_SHIFT:
+        raise ValueError(f"it counts seconds, up to {MOST_SHIFT:g} either way")
+    return given or None
+
+
+class LoadVideo(ShiftingExtractor):
     """Decode each row's video, or folder of frames, at one size and frame rate, in step with its audio."""
 
-    version: ClassVar[int] = 4
+    version: ClassVar[int] = 5
     measurements: ClassVar[Mapping[str, pa.DataType]] = {
         columns.FRAMES: pa.int64(),
         columns.SOURCE_FPS: pa.float64(),
-        _SOURCE_HEIGHT: pa.int32(),
-        _SOURCE_WIDTH: pa.int32(),
+        SOURCE_HEIGHT: pa.int32(),
+        SOURCE_WIDTH: pa.int32(),
         _av_alignment.VIDEO_DELAY: pa.float64(),
         _av_alignment.AUDIO_DELAY: pa.float64(),
         _IS_FOLDER: pa.bool_(),
@@ -87,6 +105,12 @@ class LoadVideo(VideoExtractor):
     max_drift: float | None = Field(
         None, ge=0, description="The most seconds that audio and video may differ by: 0.2, or 0.7 within one file."
     )
+    av_offset: Annotated[float | str | None, BeforeValidator(_as_shift)] = Field(
+        None,
+        examples=["auto", 0.2],
+        description="Corrects audio that is this many seconds late, or early if negative. It may name a column of "
+        "seconds, and `auto` corrects what is confidently measured.",
+    )
 
     @model_validator(mode="after")
     def _crops_have_a_size(self) -> Self:
@@ -100,29 +124,70 @@ class LoadVideo(VideoExtractor):
             raise ValueError("`crf` needs `codec: h264`")
         return self
 
-    def parts(self) -> Sequence[Step]:
-        if self.mouth and self.mouth.is_detected:
-            return TrackMouth(fps=self.fps, folder_fps=self.folder_fps, mouth=self.mouth), self
-        return (FindLandmarks(column=self.mouth.column), self) if self.mouth and self.mouth.column else (self,)
+    @model_validator(mode="after")
+    def _marks_cover_the_shift(self) -> Self:
+        if self.av_offset and self.mouth and self.mouth.column and self.mouth.per == "row":
+            raise ValueError("`av_offset` reads other frames than those that `per: row` has boxes or landmarks for")
+        return self
+
+    @property
+    def _seeks_speaker(self) -> bool:
+        return bool(self.mouth and self.mouth.is_detected and self.mouth.face == "speaker")
+
+    @property
+    def wants_audio(self) -> bool:
+        """Whether the frames that it gives depend on the audio, which must then be loaded first."""
+        return self._seeks_speaker or self.av_offset is not None
+
+    def parts(self, has_audio: bool = False) -> Sequence[Step]:
+        if self.av_offset is None:
+            return self._reading(has_audio)
+        trial: Sequence[Step] = ()
+        if self.av_offset == "auto":
+            # Rows that need no shift have the same keys both times, and so are decoded once.
+            unshifted = self.model_copy(update={"align": False})._reading(has_audio, is_trial=True)
+            trial = (SetShift(given=0.0, fps=self.fps), *unshifted, self.offset_meter())
+        shift = SetShift(given=columns.AV_OFFSET if trial else self.av_offset, fps=self.fps)
+        return (*trial, shift, *self._reading(has_audio))
+
+    def _reading(self, has_audio: bool, is_trial: bool = False) -> Sequence[Step]:
+        if not (self.mouth and self.mouth.is_detected):
+            return (FindLandmarks(column=self.mouth.column), self) if self.mouth and self.mouth.column else (self,)
+        from prep.stages._speaker import ChooseFaces, CompareFaces
+
+        read_as = self.model_dump(include={"fps", "folder_fps", "deinterlace"})
+        return (
+            TrackMouth(**read_as, mouth=self.mouth, is_shifted=self.av_offset is not None),
+            CompareFaces(fps=self.fps, has_audio=has_audio and self._seeks_speaker),
+            ChooseFaces(fps=self.fps, mouth=self.mouth, is_trial=is_trial),
+            self,
+        )
+
+    def offset_meter(self) -> Step:
+        """The step that measures the shift between its frames and the audio."""
+        is_aligned = self.mouth and not (self.mouth.box or self.mouth.boxes)
+        return MeasureOffset(scale=self.mouth.scale if self.mouth and is_aligned else None, is_stretched=not self.mouth)
 
     def check(self, rows: pa.Table) -> None:
-        for part in self.parts()[:-1]:
-            part.check(rows)
+        for part in self.parts():
+            if not isinstance(part, LoadVideo):
+                part.check(rows)
 
     def payload_column(self) -> str:
         return columns.VIDEO
 
     def inputs(self) -> Sequence[str]:
+        shift = () if self.av_offset is None else (columns.AV_SHIFT, AUDIO_FRAMES)
         if self.mouth is None or self.mouth.box:
-            return ()
-        return (TRACK, columns.FRAMES) if self.mouth.is_detected else (LANDMARKS, LANDMARKS_FILE)
+            return shift
+        return (*shift, *((TRACK, CHOSEN, columns.FRAMES) if self.mouth.is_detected else (LANDMARKS, LANDMARKS_FILE)))
 
     def writes(self) -> Sequence[str]:
         return (*super().writes(), *_av_alignment.WRITES, columns.FPS, *[_av_alignment.MAX_DRIFT] * self.align)
 
     def cached_settings(self) -> dict[str, Any]:
         unused = {"codec", "crf"} if self.codec == "raw" else set()
-        settings = self.model_dump(mode="json", exclude={"align", "max_drift", "mouth", *unused})
+        settings = self.model_dump(mode="json", exclude={"align", "max_drift", "av_offset", "mouth", *unused})
         if self.mouth:
             settings["mouth"] = [self.mouth.box, self.mouth.boxes is None, self.mouth.per, self.mouth.scale]
             if not (self.mouth.box or self.mouth.boxes):
@@ -130,8 +195,14 @@ class LoadVideo(VideoExtractor):
         return settings
 
     def sink(self, file: MediaFile, request: Request, source_rate: float) -> "Sink":
+        sink = self._renderer(file, request, source_rate)
+        if shift := request.values.get(columns.AV_SHIFT):
+            return FittedToAudio(sink, request.values[AUDIO_FRAMES], math.ceil(abs(shift) * self.fps))
+        return sink
+
+    def _renderer(self, file: MediaFile, request: Request, source_rate: float) -> "Sink":
         from prep.media.face.landmarks import load_landmarks
-        from prep.media.face.tracks import follow, largest, unpack
+        from prep.media.face.tracks import follow, unpack
         from prep.media.video import crops
         from prep.media.video.pixels import Pixels
         from prep.media.video.resample import Box
@@ -148,7 +219,8 @@ class LoadVideo(VideoExtractor):
             )
             crop = crops.BoxCrop if mouth.boxes else crops.LandmarkCrop
             return crop(self.size, rgb, load, mouth.scale, mouth.per == "row")
-        poses = follow(largest(unpack(values[TRACK])), values[columns.FRAMES], self.fps)
+        tracks = unpack(values[TRACK])
+        poses = follow([tracks[number] for number in values[CHOSEN]], values[columns.FRAMES], self.fps)
         return crops.TrackedCrop(self.size, rgb, poses, mouth.scale)
 
     def frame_bytes(self, source: tuple[int, int]) -> int:
@@ -160,10 +232,10 @@ class LoadVideo(VideoExtractor):
 
     def describe(self, clip: "Clip") -> Extracted:
         measured = {
-            columns.FRAMES: clip.frames,
+            columns.FRAMES: len(clip.values.pixels),
             columns.SOURCE_FPS: clip.source_rate,
-            _SOURCE_HEIGHT: clip.source_size[0],
-            _SOURCE_WIDTH: clip.source_size[1],
+            SOURCE_HEIGHT: clip.source_size[0],
+            SOURCE_WIDTH: clip.source_size[1],
             _av_alignment.VIDEO_DELAY: clip.video_delay,
             _av_alignment.AUDIO_DELAY: clip.audio_delay,
             _IS_FOLDER: clip.is_folder,

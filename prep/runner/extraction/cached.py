@@ -4,11 +4,12 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.core import columns
-from prep.core.extractors import Extractor, FileExtractor, FittedExtractor
+from prep.core import columns, spill
+from prep.core.extractors import Extractor, FileExtractor, FittedExtractor, RowExtractor
 from prep.core.steps import Outcome
 from prep.executors import Executor
 from prep.runner.extraction.driver import Extraction, extract
@@ -37,6 +38,12 @@ class CachedExtraction:
         run = partial(extract, name, cache=self.cache, executor=self.executor, hang_seconds=self.hang_seconds)
         if isinstance(extractor, FittedExtractor):
             extractor = fit(name, extractor, rows, self.cache, run, self.lineage)
+        if isinstance(extractor, RowExtractor) and (mask := extractor.sampled_rows(rows)) is not None:
+            sampled = run(extractor, spill.filtered(rows.select(list(extractor.inputs())), mask))
+            keys, places = np.zeros(len(rows), sampled.keys.dtype), pa.array(np.cumsum(mask) - 1, mask=~mask)
+            keys[mask] = sampled.keys
+            self._trace(extractor, Extraction(Outcome(), 0, keys))
+            return extractor, Outcome({key: values.take(places) for key, values in sampled.outcome.columns.items()})
         extraction = run(extractor, rows)
         self._trace(extractor, extraction)
         # A loader that runs again has new rows, which add up. Other extractors of a stage or medium see the same ones.

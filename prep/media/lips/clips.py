@@ -1,0 +1,38 @@
+"""The match between a row's stored frames and its audio."""
+
+import numpy as np
+
+from prep.media.lips.correlation import audio_signals, correlate, lip_changes, lip_signals
+from prep.media.lips.evidence import LAGS, RATE, REACH, estimate_offsets, scores
+from prep.media.lips.finding import find_views, whole_views
+from prep.media.lips.motion import lip_motion
+
+# Seconds. The mouth is looked for anew in each piece, since heads wander and films are cut.
+_PIECE = 3.0
+_MOST_PIECES = 20
+# Deviations above chance, at which more pieces would change nothing.
+_SETTLED = 7.0
+_LONGEST_SIDE = 192
+_LEAST_FRAMES, _LEAST_PIXELS = 5, 8
+
+
+def match_clip(
+    video: np.ndarray, fps: float, samples: np.ndarray, rate: int, aspect: float = 1.0, scale: float | None = None
+) -> np.ndarray:
+    """For frames of (frames, channels, height, width). `scale` is that of aligned crops; other frames are searched."""
+    step = -(-max(video.shape[2:]) // _LONGEST_SIDE)
+    # Green stands for grey.
+    grey, match = video[:, video.shape[1] // 2, ::step, ::step], np.zeros(LAGS + 1, np.float32)
+    pieces = max(1, round(len(grey) / fps / _PIECE))
+    if len(grey) < _LEAST_FRAMES * pieces or min(grey.shape[1:]) < _LEAST_PIXELS:
+        return match
+    # Steps of the golden ratio spread any number of pieces evenly over the row.
+    for done, piece in enumerate(np.argsort(np.arange(pieces) * 0.618034 % 1)[:_MOST_PIECES].tolist()):
+        if done > 1 and scores(match[None]).max() > _SETTLED and estimate_offsets(match[None]).confidence[0] > 0.999:
+            break
+        first, stop = (len(grey) * each // pieces for each in (piece, piece + 1))
+        views = whole_views(grey[first:stop], scale) if scale else find_views(grey[first:stop], fps, aspect)
+        before = min(REACH, int(first / fps * RATE))
+        heard = samples[round((first / fps - before / RATE) * rate) : round((stop / fps + REACH / RATE) * rate)]
+        match += correlate(lip_signals(lip_changes(lip_motion(views), fps)), audio_signals(heard, rate), before)
+    return match

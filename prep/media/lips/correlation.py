@@ -1,0 +1,111 @@
+"""How well lip motion matches audio, at each shift between them.
+
+Both become three signals at one rate, which go together when the face is the speaker's. Their
+cross-correlation is a match, which `evidence` reads.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from prep.media.lips.evidence import LAGS, RATE, REACH
+
+VERSION = 1
+"""Part of the cache key of every step that stores a match."""
+
+# Hz: the feet and peaks of five triangular bands. They are wide, so that the length of the vocal tract matters little.
+_BANDS = (100, 300, 650, 1200, 2200, 4000, 7000)
+_FLOOR = 1e-3  # of a band's loud frames; what is quieter counts as a pause
+# Canonical correlation between the changes in the bands' levels and in the lips: `benchmarks/lip_sync.py fit`.
+# The first and strongest pair is the mouth opening as all bands grow louder. The others tell kinds of sound apart.
+# They were fitted on speech that is in sync, so the natural lead of the lips counts as no shift.
+LIP_WEIGHTS = np.array(
+    [[0.89, -0.56, 0.04, 0.1, 0.29], [0.92, 0.83, 0.3, -0.39, -0.08], [0.42, 0.01, 0.53, -0.05, -0.93]]
+).T
+BAND_WEIGHTS = np.array(
+    [[0.32, 0.42, 0.37, 0.39, 0.24], [0.03, 0.17, 0.88, 0.01, -1.3], [0.96, -0.04, -0.98, 0.33, -0.21]]
+).T
+# In steps of the signals.
+_SMOOTHING, _GAIN_SMOOTHING = 0.8, 4.0
+_GAIN_FLOOR = 0.3
+_STEPS_AT_ONCE = 1024
+
+
+def smoothed(values: np.ndarray, sigma: float) -> np.ndarray:
+    """Each column under a Gaussian window, with zeros beyond the ends."""
+    reach = int(3 * sigma) + 1
+    window = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
+    window /= window.sum()
+    return np.stack([np.convolve(column, window)[reach:-reach] for column in values.T], axis=1)
+
+
+def _levelled(values: np.ndarray) -> np.ndarray:
+    """With a gain that follows the signal, so that no one jerk or bang outweighs the syllables."""
+    power = np.square(values).mean(axis=1, keepdims=True)
+    return values / np.sqrt(smoothed(power, _GAIN_SMOOTHING) + _GAIN_FLOOR * power.mean() + 1e-12)
+
+
+def _unit(signals: np.ndarray) -> np.ndarray:
+    signals = signals - signals.mean(axis=0)
+    return signals / np.sqrt(np.square(signals).sum(axis=1).mean() + 1e-12)
+
+
+def lip_changes(motion: np.ndarray, fps: float) -> np.ndarray:
+    """`lip_motion` for each step of the signals, in place of each frame."""
+    if fps != RATE:
+        # A frame stands for the middle of its time.
+        times = (np.arange(max(1, round(len(motion) * RATE / fps))) + 0.5) * fps / RATE - 0.5
+        places = np.stack([np.interp(times, np.arange(len(motion)), each) for each in motion.cumsum(axis=0).T], axis=1)
+        motion = np.diff(places, axis=0, prepend=places[:1])
+    return smoothed(motion, _SMOOTHING)
+
+
+def lip_features(changes: np.ndarray) -> np.ndarray:
+    """What `LIP_WEIGHTS` applies to. Each movement is scaled alike, whatever the face and the light."""
+    return _levelled(changes / np.sqrt(np.square(changes).mean(axis=0) + 1e-12))
+
+
+@cache
+def _filter_bank(width: int, warp: float) -> tuple[np.ndarray, np.ndarray]:
+    pitches = np.log(np.maximum(np.arange(width // 2 + 1) * RATE * warp, 1))
+    bank = np.stack([np.interp(pitches, np.log(_BANDS), peak) for peak in np.eye(len(_BANDS))[1:-1]], axis=1)
+    return np.sqrt(np.hanning(width + 2)[1:-1]).astype(np.float32), bank.astype(np.float32)
+
+
+def band_features(samples: np.ndarray, rate: int, warp: float = 1.0) -> np.ndarray:
+    """What `BAND_WEIGHTS` applies to: the change in each band's level. `warp` scales the voice's frequencies."""
+    width, steps = round(rate / RATE), max(1, round(len(samples) * RATE / rate))
+    window, bank = _filter_bank(width, warp)
+    # A camera takes a frame at the start of its time, so that is where a window has its middle.
+    frames = np.lib.stride_tricks.sliding_window_view(np.pad(samples, (width // 2, width)), width)
+    starts = (np.arange(steps) * rate / RATE).astype(int)
+    parts = np.split(starts, range(_STEPS_AT_ONCE, steps, _STEPS_AT_ONCE))
+    energy = np.concatenate([np.square(np.abs(np.fft.rfft(frames[part] * window))) @ bank for part in parts])
+    levels = np.log(energy + _FLOOR * np.sort(energy, axis=0)[int(0.95 * steps)] + 1e-9)
+    return _levelled(smoothed(np.diff(levels, axis=0, prepend=levels[:1]), _SMOOTHING))
+
+
+def lip_signals(changes: np.ndarray) -> np.ndarray:
+    return _unit(lip_features(changes) @ LIP_WEIGHTS)
+
+
+def audio_signals(samples: np.ndarray, rate: int) -> np.ndarray:
+    return _unit(band_features(samples, rate) @ BAND_WEIGHTS)
+
+
+def excerpt(signals: np.ndarray, start: int, count: int) -> np.ndarray:
+    """`count` steps from `start`, with zeros beyond the ends."""
+    part, padded = signals[max(start, 0) : max(start + count, 0)], np.zeros((count, signals.shape[1]))
+    padded[max(-start, 0) :][: len(part)] = part
+    return padded
+
+
+def correlate(lips: np.ndarray, audio: np.ndarray, start: int = 0) -> np.ndarray:
+    """The match of lip signals that begin at the audio's step `start`."""
+    around = excerpt(audio, start - REACH, len(lips) + 2 * REACH)
+    match = np.empty(LAGS + 1, np.float32)
+    match[:LAGS] = sum(np.correlate(heard, seen) for heard, seen in zip(around.T, lips.T, strict=True))
+    # Audio that is mostly silent gives as little to compare as a short row.
+    power = np.correlate(np.square(around).sum(axis=1), np.square(lips).sum(axis=1))
+    match[LAGS] = max(power[REACH], power.mean())
+    return match

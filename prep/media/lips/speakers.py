@@ -1,0 +1,137 @@
+"""Telling which of a row's faces is the speaker's."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from prep.media.face.mouth import longest_gap
+from prep.media.face.tracks import Track, largest
+from prep.media.lips.correlation import audio_signals, correlate, excerpt, lip_changes, lip_signals, smoothed
+from prep.media.lips.evidence import LAGS, RATE, best_lag, best_stretch
+
+FACE = np.dtype(
+    [
+        ("start", "<i4"),  # frames
+        ("stop", "<i4"),
+        ("hole", "<i4"),  # the most frames in a row that it is out of view
+        ("is_largest", "?"),
+        ("x", "<f4"),  # the mouth's usual place in the source, in pixels
+        ("y", "<f4"),
+        ("motion", "<f4"),  # of the lips while there is sound, in pixels of a view for each step
+        ("sound", "<f4"),  # the audio signals' power while it is in view; that of the whole row is 1
+        ("outdone", "<f4"),  # the log odds that another face speaks for some of its time
+        ("match", "<f4", LAGS + 1),
+    ]
+)
+"""What is kept of a track."""
+
+# Lips that move this much may be speaking. Each halving below it counts against them by these log odds.
+_SPEAKING_MOTION, _PER_HALVING = 0.09, 4.0
+_SILENCE = 0.1
+# Log odds. A short stretch proves little either way, so a face that is alone in it has the benefit of the doubt.
+_SECONDS, _LEAST_ODDS = (3.5, 6.0), (-3.0, 0.0)
+_CLEAR = 2.2
+_ALSO_SPEAKS, _TAKES_A_TURN = 4.0, 5.0
+
+
+class Choice(NamedTuple):
+    tracks: list[int]
+    """In order of time."""
+    confidence: float
+    reason: str = ""
+    """Why the row has no speaker, if it has none."""
+    detail: str = ""
+
+
+def describe_faces(tracks: Sequence[Track], fps: float, samples: np.ndarray | None, rate: int) -> np.ndarray:
+    """A `FACE` for each track."""
+    faces, largest_ones = np.zeros(len(tracks), FACE), largest(tracks)
+    audio = np.zeros((1, 3)) if samples is None else audio_signals(samples, rate)
+    signals = []
+    for face, track in zip(faces, tracks, strict=True):
+        start, stop = track.positions[0], track.positions[-1] + 1
+        motion = np.zeros((stop - start, track.lips.shape[1]))
+        motion[track.positions - start] = track.lips
+        changes, first = lip_changes(motion, fps), round(start * RATE / fps)
+        signals.append((first, lips := lip_signals(changes)))
+        face["start"], face["stop"], face["hole"] = start, stop, longest_gap(track.positions - start, stop - start)
+        face["is_largest"] = any(track is other for other in largest_ones)
+        face["x"], face["y"] = track.poses[:, :2].mean(axis=0)
+        face["sound"] = np.square(excerpt(audio, first, len(lips))).sum(axis=1).mean()
+        face["match"] = correlate(lips, audio, first)
+        # Less its slow part, which a zoom or a turn of the head gives too.
+        opening = changes[:, :1] + changes[:, 2:3] - changes[:, 1:2]
+        face["motion"] = np.sqrt(np.square(opening - smoothed(opening, 4.0)).mean())
+    moving = np.flatnonzero(faces["motion"] > _SPEAKING_MOTION / 2).tolist()
+    for one in moving:
+        first, lips = signals[one]
+        rivals = [signals[other] for other in moving if other != one and _overlap(faces[one], faces[other])]
+        heard = excerpt(audio, first + best_lag(faces["match"][one]), len(lips)) if rivals else lips
+        gains = (((excerpt(theirs, first - start, len(lips)) - lips) * heard).sum(axis=1) for start, theirs in rivals)
+        faces["outdone"][one] = max(map(best_stretch, gains), default=0)
+    return faces
+
+
+def _overlap(one: np.void, other: np.void) -> bool:
+    return bool(one["start"] < other["stop"] and other["start"] < one["stop"])
+
+
+def stillness_odds(faces: np.ndarray) -> np.ndarray:
+    """The log odds against each face for moving its lips too little to speak."""
+    return _PER_HALVING * np.log2(np.clip(faces["motion"] / _SPEAKING_MOTION, 1 / 16, 1))
+
+
+def least_odds(seconds: np.ndarray | float) -> np.ndarray:
+    """The log odds that a face needs, to pass for the speaker of this many seconds."""
+    return np.asarray(np.interp(seconds, _SECONDS, _LEAST_ODDS))
+
+
+def longest_absence(faces: np.ndarray, frames: int) -> int:
+    """The longest run of a row's frames that shows none of these faces, which are in order of time."""
+    starts, stops = [*faces["start"].tolist(), frames], [0, *faces["stop"].tolist()]
+    return max(*faces["hole"].tolist(), *(start - stop for start, stop in zip(starts, stops, strict=True)), 0)
+
+
+def choose_speaker(faces: np.ndarray, odds: np.ndarray, fps: float, max_gap: float) -> Choice:
+    """One face for each part of a row, given each one's log odds of speaking. Parts up to `max_gap` may have none."""
+    chosen: list[int] = []
+    confidence, fault = 1.0, ("", "")
+    is_silent = faces["sound"] < _SILENCE
+    for one in np.lexsort((~faces["is_largest"], -odds)).tolist():
+        face = faces[one]
+        if any(_overlap(face, faces[other]) for other in chosen):
+            continue
+        start, stop = face["start"] / fps, face["stop"] / fps
+        # A face that only flits by is no rival.
+        shared = np.minimum(faces["stop"], face["stop"]) - np.maximum(faces["start"], face["start"])
+        is_rival = shared / fps > min(max_gap, (stop - start) / 2)
+        is_rival[one] = False
+        best_rival = odds.max(where=is_rival, initial=-np.inf)
+        problem = None
+        if not is_silent[one]:
+            problem = _problem(face, odds[one], best_rival, stop - start)
+        elif is_silent.all() and odds[one] - best_rival < _CLEAR:
+            problem = "ambiguous_speaker", "there is no audio to tell the faces apart"
+        if problem and stop - start <= max_gap and chosen:
+            continue
+        if problem and not fault[0]:
+            fault = problem[0], f"from {start:.1f} to {stop:.1f} s, {problem[1]}"
+        chosen.append(one)
+        if not is_silent[one]:
+            confidence = min(confidence, float(np.exp(odds[one] - np.logaddexp.reduce([0, odds[one], best_rival]))))
+    return Choice(sorted(chosen, key=lambda one: faces["start"][one]), np.nan if is_silent.all() else confidence, *fault)
+
+
+def _problem(face: np.void, odds: float, best_rival: float, seconds: float) -> tuple[str, str] | None:
+    if odds < least_odds(seconds):
+        is_still = face["motion"] < _SPEAKING_MOTION * 0.7 and best_rival == -np.inf
+        return "no_speaker", "the lips hardly move, as in a photograph or a listener" if is_still else UNMATCHED
+    if best_rival > _ALSO_SPEAKS or face["outdone"] > _TAKES_A_TURN + np.log(max(seconds / 6, 1)):
+        return "ambiguous_speaker", "more than one face moves with the audio, as when speakers take turns"
+    if odds - best_rival < _CLEAR:
+        return "ambiguous_speaker", "no face matches the audio clearly better than another"
+    return None
+
+
+UNMATCHED = "no lips move with the audio, as under a voice-over"

@@ -1,0 +1,127 @@
+"""The steps of `mouth: auto` that choose whose mouth is cropped."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.core import columns
+from prep.core.extractors import Extracted, RowExtractor
+from prep.core.steps import Outcome, Rejection, Stage
+from prep.media.lips import correlation, speakers
+from prep.media.lips.evidence import speaking_odds
+from prep.stages._mouth import CHOSEN, TRACK, Mouth
+from prep.stages._notes import about_file, note
+from prep.stages._sync_pools import POOLS, pool
+
+_FACES = "video.face_matches"
+_CONFIDENCE = "video.speaker_confidence"
+_X, _Y = "video.speaker_x", "video.speaker_y"
+# The probability that a row's audio is not where its recording's was found, or where else it is expected.
+_OFF_ITS_RECORDING, _OFF = 0.02, 0.25
+# Log odds with which a row's own evidence outweighs that of its pool.
+_SPEAKS_FOR_ITSELF = 4.0
+_WAY_OUT = "`mouth: {face: largest}` takes the largest face"
+
+
+class CompareFaces(RowExtractor):
+    """Compares the lips of each tracked face with the audio, if there is any."""
+
+    version: ClassVar[int] = 1
+    measurements: ClassVar[Mapping[str, pa.DataType]] = {_FACES: pa.large_binary()}
+
+    fps: float
+    has_audio: bool
+
+    def inputs(self) -> Sequence[str]:
+        return (TRACK, columns.AUDIO, columns.SAMPLE_RATE) if self.has_audio else (TRACK,)
+
+    def cached_settings(self) -> dict[str, Any]:
+        return {**super().cached_settings(), "correlation": correlation.VERSION}
+
+    def extract(self, values: Mapping[str, Any]) -> Extracted:
+        from prep.media.face.tracks import unpack
+
+        audio, rate = values.get(columns.AUDIO), values.get(columns.SAMPLE_RATE, 0)
+        return Extracted(None, {_FACES: speakers.describe_faces(unpack(values[TRACK]), self.fps, audio, rate).tobytes()})
+
+
+class ChooseFaces(Stage):
+    """Gives each row its tracks, or rejects it. What a row's pool shows of the shift sharpens the choice."""
+
+    fps: float
+    mouth: Mouth
+    is_trial: bool = False
+    """The rows are loaded again, and only then is there anything to say."""
+
+    def reads(self) -> Sequence[str]:
+        return (_FACES, columns.FRAMES)
+
+    def writes(self) -> Sequence[str]:
+        return (CHOSEN, _FACES, _CONFIDENCE, _X, _Y)
+
+    def run(self, rows: pa.Table) -> Outcome:
+        counts = pc.binary_length(rows[_FACES]).to_numpy() // speakers.FACE.itemsize
+        faces = np.frombuffer(b"".join(rows[_FACES].to_pylist()), speakers.FACE)
+        of_rows = np.split(faces, counts.cumsum()[:-1])
+        if self.mouth.face == "largest":
+            numbers = (np.flatnonzero(each["is_largest"]) for each in of_rows)
+            choices = [
+                speakers.Choice(sorted(each.tolist(), key=own["start"].__getitem__), np.nan)
+                for each, own in zip(numbers, of_rows, strict=True)
+            ]
+        else:
+            choices = self._choose(rows, faces, counts)
+        chosen = [own[choice.tracks] for own, choice in zip(of_rows, choices, strict=True)]
+        gaps = np.array(list(map(speakers.longest_absence, chosen, rows[columns.FRAMES].to_pylist()))) / self.fps
+        longest = [each[(each["stop"] - each["start"]).argmax()] for each in chosen]
+        reasons, is_crowded = np.array([choice.reason for choice in choices]), rows[columns.FACES].to_numpy() > 1
+        # A score must cover the whole set, and with one face there is nothing to get wrong.
+        is_spared = (reasons != "") & ~is_crowded & ~rows[columns.TRAINING].to_numpy()
+
+        def detail(row: int) -> str:
+            return about_file(rows, row, f"{choices[row].detail}; {_WAY_OUT}")
+
+        rejections = [Rejection((reasons == why) & ~is_spared, why, detail) for why in sorted(set(reasons.tolist()) - {""})]
+        rejections.append(self.mouth.reject_gaps(rows, gaps))
+        is_kept = ~np.any([rejection.mask for rejection in rejections], axis=0)
+        taken = "largest in each shot" if self.mouth.face == "largest" else "one that speaks"
+        notes = [
+            *note(rows, is_kept & is_crowded, f"show several faces, of which the {taken} was followed"),
+            *note(rows, is_kept & is_spared, "of evaluation splits were kept though their lips do not match the audio"),
+        ]
+        written = {
+            CHOSEN: pa.array([choice.tracks for choice in choices], pa.list_(pa.int32())),
+            _CONFIDENCE: pa.array(np.round([choice.confidence for choice in choices], 3), from_pandas=True),
+            _X: np.array([face["x"] for face in longest]),
+            _Y: np.array([face["y"] for face in longest]),
+            _FACES: pa.nulls(len(rows), pa.large_binary()),
+        }
+        return Outcome(written, rejections, notes=() if self.is_trial else notes)
+
+    def _choose(self, rows: pa.Table, faces: np.ndarray, counts: np.ndarray) -> list[speakers.Choice]:
+        owners, seconds = np.repeat(np.arange(len(rows)), counts), rows[columns.FRAMES].to_numpy() / self.fps
+        stillness = speakers.stillness_odds(faces)
+        is_moving = stillness > -1
+        pooled = pool(rows, faces["match"][is_moving], owners[is_moving], seconds)
+        offsets = np.nan_to_num(pooled.offset)
+        elsewhere = np.where(pooled.pool == POOLS.index("recording"), _OFF_ITS_RECORDING, _OFF)
+        odds = speaking_odds(faces["match"], offsets[owners], elsewhere[owners]) + stillness
+        choices, ends = [], counts.cumsum().tolist()
+        for row, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
+            own, own_odds, at = faces[start:end], odds[start:end], slice(row, row + 1)
+            choice = speakers.choose_speaker(own, own_odds, self.fps, self.mouth.max_gap)
+            if not choice.reason and not np.isnan(choice.confidence):
+                # Shots or rows that are each too short to judge may add up to a voice-over.
+                whole = own_odds[choice.tracks[0]]
+                if len(choice.tracks) > 1:
+                    whole = speaking_odds(own["match"][choice.tracks].sum(axis=0)[None], offsets[at], elsewhere[at])[0]
+                if whole < speakers.least_odds(seconds[row]):
+                    choice = choice._replace(reason="no_speaker", detail=speakers.UNMATCHED)
+                elif pooled.is_unrelated[row] and whole < _SPEAKS_FOR_ITSELF:
+                    detail = f"over this and the other rows of its recording or source, {speakers.UNMATCHED}"
+                    choice = choice._replace(reason="no_speaker", detail=detail)
+            choices.append(choice)
+        return choices

@@ -1,0 +1,94 @@
+"""Pooling the matches between lips and audio over rows that are likely to share a shift."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.core import columns
+from prep.core.distinct import numbered
+from prep.media.lips.evidence import CONFIDENT, LAGS, RATE, estimate_offsets, scores
+
+POOLS = ("recording", "speaker", "source")
+"""From the narrowest. A row takes the first that gives a confident estimate."""
+
+# Seconds. Less than the first proves little alone. More than the second that shows nothing is not left to a wider pool.
+_LEAST_SECONDS, _AMPLE_SECONDS = 5.0, 20.0
+# Seconds that are measured of a pool, and the least that a recording or speaker needs to be sampled on its own.
+_SAMPLE_SECONDS, _OWN_SAMPLE = 45.0, (10.0, 30.0, 0.0)
+_CHANCE_PEAK = 3.3
+_POOLS_AT_ONCE = 8192
+
+
+class Pooled(NamedTuple):
+    """For each row."""
+
+    offset: np.ndarray
+    """NaN where no pool is confident."""
+    confidence: np.ndarray
+    pool: np.ndarray
+    """Its place in `POOLS`, or -1."""
+    is_unrelated: np.ndarray
+    """Its pool is ample, and matches no better than chance at any shift."""
+
+
+def _groups(rows: pa.Table, *names: str) -> np.ndarray:
+    codes = np.zeros(len(rows), np.int64)
+    for name in (name for name in names if name in rows.column_names):
+        numbers, values = numbered(rows[name])
+        codes = np.unique(codes * len(values) + numbers, return_inverse=True)[1]
+    return codes
+
+
+def _pools(rows: pa.Table) -> list[np.ndarray | None]:
+    """For each of `POOLS`, a number for each row. Two audio files for one video may be shifted differently."""
+    files = (columns.VIDEO_FILE, columns.VIDEO_MEMBER, columns.AUDIO_FILE, columns.AUDIO_MEMBER)
+    speakers = _groups(rows, columns.SOURCE_FILE, columns.SPEAKER) if columns.SPEAKER in rows.column_names else None
+    return [_groups(rows, *files), speakers, _groups(rows, columns.SOURCE_FILE, columns.SPLIT)]
+
+
+def video_seconds(rows: pa.Table) -> np.ndarray:
+    return rows[columns.FRAMES].to_numpy() / rows[columns.FPS].to_numpy()
+
+
+def sample(rows: pa.Table) -> np.ndarray:
+    """A mask of enough rows of each pool. They are drawn by their content, so that an edit changes few."""
+    order = pc.sort_indices(pc.struct_field(rows[columns.VIDEO], "hash")).to_numpy().astype(np.int64)
+    seconds, chosen = video_seconds(rows), np.zeros(len(rows), bool)
+    for codes, least in zip(_pools(rows), _OWN_SAMPLE, strict=True):
+        if codes is None or not len(order):
+            continue
+        is_ample = np.bincount(codes[order], seconds[order])[codes[order]] >= least
+        members, order = order[is_ample], order[~is_ample]
+        members = members[np.argsort(codes[members], kind="stable")]
+        before = seconds[members].cumsum() - seconds[members]
+        before -= before[np.searchsorted(codes[members], codes[members])]
+        chosen[members[before < _SAMPLE_SECONDS]] = True
+    return chosen
+
+
+def pool(rows: pa.Table, matches: np.ndarray, owners: np.ndarray, seconds: np.ndarray) -> Pooled:
+    """`owners` has the row of each match, and `seconds` how much of each row was measured."""
+    count = len(rows)
+    pooled = Pooled(np.full(count, np.nan), np.full(count, np.nan), np.full(count, -1), np.zeros(count, bool))
+    is_open = np.ones(count, bool)
+    for level, codes in enumerate(_pools(rows)):
+        if codes is None:
+            continue
+        measured = np.bincount(codes, seconds * is_open)
+        is_used = is_open[owners] & (measured[codes[owners]] >= _LEAST_SECONDS * (POOLS[level] != "source"))
+        numbers, places = np.unique(codes[owners[is_used]], return_inverse=True)
+        sums = np.zeros((len(numbers), LAGS + 1), np.float32)
+        np.add.at(sums, places, matches[is_used])
+        offset, confidence, is_flat = np.zeros(len(measured)), np.zeros(len(measured)), np.zeros(len(measured), bool)
+        for start in range(0, len(numbers), _POOLS_AT_ONCE):
+            part, at = sums[start : start + _POOLS_AT_ONCE], numbers[start : start + _POOLS_AT_ONCE]
+            offset[at], confidence[at] = estimate_offsets(part)
+            is_flat[at] = (scores(part).max(axis=1) < _CHANCE_PEAK) & (part[:, LAGS] > _AMPLE_SECONDS * RATE / 2)
+        is_found, is_ample = is_open & (confidence[codes] >= CONFIDENT), is_open & (measured[codes] >= _AMPLE_SECONDS)
+        pooled.offset[is_found], pooled.pool[is_found] = offset[codes[is_found]], level
+        pooled.confidence[is_found] = confidence[codes[is_found]]
+        pooled.is_unrelated[is_ample & is_flat[codes]] = True
+        is_open &= ~(is_found | is_ample)
+    return pooled

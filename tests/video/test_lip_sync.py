@@ -1,0 +1,230 @@
+"""Lips against audio: whose face is cropped, the check `av_offset`, and correcting a shift."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+from scipy import ndimage
+from video.footage import Built, beeps, flashes, numbered, numbers_in, video, write_video
+
+import prep
+from prep.core.errors import PrepError
+from prep.media.face import detection
+from prep.media.lips.clips import match_clip
+from prep.media.lips.evidence import CONFIDENT, estimate_offsets
+from prep.report.findings import examine_version
+from prep.store.versions import Version
+
+FAST = {"preset": "ultrafast", "bf": "0"}
+# The eyes, nose and corners of the mouth, from the middle of a red mark of 8 x 8 on the brow.
+POINTS = np.array([[-13.5, 0], [13.5, 0], [0, 21], [-11, 29.5], [11, 29.5]])
+
+
+def syllables(seconds, seed):
+    """How far the mouth is open in each frame."""
+    rng = np.random.default_rng(seed)
+    knots = np.cumsum(rng.uniform(1.5, 5, round(seconds * 17) + 2))
+    return np.interp(np.arange(round(seconds * 25)), knots, np.arange(len(knots)) % 2 * rng.uniform(0.5, 1, len(knots)))
+
+
+def voice(opening, late=0.0):
+    level = np.interp((np.arange(len(opening) * 640) / 16000 - late) * 25, np.arange(len(opening)), opening, 0, 0)
+    return np.random.default_rng(0).normal(0, 0.2, len(level)) * 10 ** (1.5 * (level - 1))
+
+
+def face(opening):
+    """RGB frames of 72 x 64, with a jaw that drops."""
+    y, x = np.indices((72, 64)) + 0.5
+    drop = 3 * opening[:, None, None]
+    gap = np.exp(-(((x - 32) / 11) ** 4) - ((y - 44 - drop / 2) / (1 + drop / 2)) ** 2)
+    chin = np.exp(-(((x - 32) / 14) ** 2) - ((y - 57 - drop) / 2) ** 2)
+    nose = np.exp(-(((x - 32) / 5) ** 2) - ((y - 34) / 2) ** 2)
+    frames = np.repeat((170 - 120 * gap - 50 * chin - 70 * nose)[..., None], 3, axis=3).astype(np.uint8)
+    frames[:, 8:16, 28:36] = (255, 0, 0)
+    return frames
+
+
+def scene(folder, name, audio, *faces):
+    write_video(folder / f"{name}.mp4", np.concatenate(faces, axis=2), options=FAST)
+    soundfile.write(folder / f"{name}.wav", audio, 16000)
+    return {"id": name, "video": f"{name}.mp4", "audio": f"{name}.wav", "text": name}
+
+
+def talk(folder, name, seconds, seed, late=0.0):
+    return scene(folder, name, voice(syllables(seconds, seed), late), face(syllables(seconds, seed)))
+
+
+@pytest.fixture
+def mark_detector(monkeypatch):
+    def detect(pixels):
+        red = (pixels[..., 2].astype(float) - pixels[..., 1]).clip(0) / 255
+        labels, count = ndimage.label(red > 0.1)
+        marks = [red * (labels == label) for label in range(1, count + 1)]
+        places = [np.array(ndimage.center_of_mass(mark))[::-1] + 0.5 for mark in marks]
+        return [detection.Face(0.95, POINTS * m.sum() ** 0.5 / 8 + at) for m, at in zip(marks, places, strict=True)]
+
+    monkeypatch.setattr(detection, "load_detector", lambda model: detect)
+    monkeypatch.setattr(detection, "choose_runtime", lambda model: "marks")
+
+
+def sides(built):
+    return {name: int(row["video.speaker_x"] // 64) for name, row in built.kept.items()}
+
+
+def test_the_speaker_is_cropped_and_rows_with_none_are_rejected(tmp_path, mark_detector):
+    said, other, shut = syllables(6, 1), syllables(6, 2), np.zeros(150)
+    audio, first_half = voice(said), np.arange(150) < 75
+    grain = np.random.default_rng(0).normal(0, 3, (75, 72, 64, 1))
+    rows = [
+        scene(tmp_path, "right", audio, face(other), face(said)),
+        scene(tmp_path, "left", audio, face(said), face(shut)),
+        scene(tmp_path, "twins", audio, face(said), face(said)),
+        scene(tmp_path, "turns", audio, face(np.where(first_half, said, other)), face(np.where(first_half, other, said))),
+        scene(tmp_path, "dubbed", audio, face(other)),
+        scene(tmp_path, "photograph", audio[:48000], (face(shut[:75]) + grain).clip(0, 255).astype(np.uint8)),
+        talk(tmp_path, "short", 2, 3),
+        talk(tmp_path, "late", 6, 4, late=0.6),
+    ]
+    built = Built(tmp_path, rows, "load_audio", video(mouth="auto"))
+    assert sides(built) == {"right": 1, "left": 0, "short": 0, "late": 0}
+    unclear, voiced_over = dict.fromkeys(["twins", "turns"], "ambiguous_speaker"), ["dubbed", "photograph"]
+    assert built.reasons == unclear | dict.fromkeys(voiced_over, "no_speaker")
+    assert "hardly move" in built.rejected["photograph"]["detail"]
+    darkness = -built.kept["right"]["video"][:, 0, 40:62, 36:60].mean(axis=(1, 2))
+    assert np.corrcoef(darkness, said)[0, 1] > 0.9
+    assert built.kept["right"]["video.speaker_confidence"] > 0.99
+    assert built.kept["late"]["video.av_offset"] == pytest.approx(0.6, abs=0.04)
+
+    assert Built(tmp_path, rows, video(mouth="auto"), "load_audio").result.path == built.result.path
+    largest = Built(tmp_path, rows[2:6], "load_audio", video(mouth={"face": "largest"}))
+    assert len(largest.kept) == 4
+    assert largest.result.decoded["video"] == 4  # cropped, and not tracked again
+    silent = Built(tmp_path, [rows[0], rows[1], rows[5]], video(mouth="auto"))
+    assert (sides(silent), silent.reasons) == ({"left": 0, "photograph": 0}, {"right": "ambiguous_speaker"})
+
+    (tmp_path / "both.jsonl").write_text("\n".join(map(json.dumps, [rows[2], rows[4]])))
+    splits = {"test": str(tmp_path / "both.jsonl")}
+    settings = {"name": "held", "splits": splits, "stages": ["load_audio", video(mouth="auto")]}
+    held = prep.run(settings, output=tmp_path / "store", workers=1)
+    assert Version.open(held.path).rows("test")["id"].to_pylist() == ["dubbed"]
+    assert any("do not match the audio" in note for note in held.notes)
+
+
+def test_each_shot_has_its_own_speaker(tmp_path, mark_detector):
+    said, other = syllables(8, 1), syllables(8, 2)
+    before = np.concatenate([face(said[:100]), face(other[:100]), 0 * face(other[:100])], axis=2)
+    after = np.roll(np.concatenate([face(other[100:]), face(said[100:]), 0 * face(said[100:])], axis=2), 96 - 64, 2)
+    built = Built(tmp_path, [scene(tmp_path, "cut", voice(said), np.concatenate([before, after]))], "load_audio", video(mouth="auto"))
+    darkness = -built.kept["cut"]["video"][:, 0, 40:62, 36:60].mean(axis=(1, 2))
+    assert min(np.corrcoef(darkness[part], said[part])[0, 1] for part in (np.s_[:100], np.s_[100:])) > 0.9
+
+
+def offset_finding(built):
+    report = examine_version(Version.open(built.result.path)).as_json()
+    assert "av_offset" not in report["skipped"]
+    return next((finding for finding in report["findings"] if finding["check"] == "av_offset"), None)
+
+
+def test_one_shifted_recording_is_flagged_dropped_or_corrected(tmp_path):
+    recordings = [talk(tmp_path, name, 12, seed, late) for seed, (name, late) in enumerate([("a", 0), ("b", -0.4)])]
+    rows = [
+        {**row, "id": f"{row['id']}{at}", "offset": 3 * at, "duration": 3} for row in recordings for at in range(4)
+    ]
+    shifted = [f"b{at}" for at in range(4)]
+    finding = offset_finding(Built(tmp_path, rows, "load_audio", video(size=48)))
+    assert finding["ids"] == shifted
+    assert "s early" in finding["examples"][0]["detail"]
+    assert "recording with confidence 1.00" in finding["examples"][0]["detail"]
+    assert "av_offset: auto" in finding["fix"]
+
+    dropped = Built(tmp_path, rows, "load_audio", video(size=48), {"drop_flagged": {"checks": ["av_offset"]}})
+    assert dropped.reasons == dict.fromkeys(shifted, "av_offset")
+    assert dropped.result.decoded["video"] == 0
+
+    mended = Built(tmp_path, rows, video(size=48, av_offset="auto"), "load_audio")
+    assert [row["video.shift"] for row in mended.kept.values()] == [0] * 4 + [-0.4] * 4
+    assert [row["video.av_offset"] for row in mended.kept.values()] == pytest.approx([0] * 8, abs=0.04)
+    assert offset_finding(mended) is None
+    assert mended.result.decoded["video"] == 8 + 4
+
+
+def test_a_source_of_short_clips_is_judged_as_a_whole_from_a_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr("prep.stages._sync_pools._SAMPLE_SECONDS", 8)
+    rows = [talk(tmp_path, str(seed), 2, seed, late=0.24) for seed in range(7)]
+    measured = []
+    monkeypatch.setattr("prep.media.lips.clips.match_clip", lambda *given: measured.append(1) or match_clip(*given))
+    built = Built(tmp_path, rows, "load_audio", video(size=32, mouth={"box": [8, 20, 48, 48]}))
+    assert len(measured) == 4
+    assert offset_finding(built)["rows"] == 7
+    assert {row["video.av_pool"] for row in built.kept.values()} == {"source"}
+    assert built.kept["0"]["video.av_offset"] == pytest.approx(0.24, abs=0.04)
+
+
+@pytest.mark.parametrize("kind", ["noise", "black", "unrelated", "beat"])
+def test_video_with_no_lips_that_match_gives_no_offset(kind):
+    beat = (np.arange(500) % 10 < 4).astype(float)
+    frames = {
+        "noise": lambda: np.random.default_rng(0).integers(0, 255, (500, 32, 32), np.uint8),
+        "black": lambda: np.zeros((500, 32, 32), np.uint8),
+        "unrelated": lambda: face(syllables(20, 2))[..., 1],
+        "beat": lambda: face(beat)[..., 1],
+    }[kind]()
+    match = match_clip(frames[:, None], 25, voice(beat if kind == "beat" else syllables(20, 1), 0.2), 16000)
+    assert estimate_offsets(match[None]).confidence[0] < CONFIDENT
+
+
+@pytest.mark.parametrize("late", [0.4, -0.4])
+def test_a_known_shift_is_undone_to_the_frame_and_the_audio_stays(tmp_path, late):
+    write_video(tmp_path / "a.mp4", numbered(75), sound=[beeps(0, 3, [1])])
+    soundfile.write(tmp_path / "same.wav", np.zeros(48000), 16000)
+    soundfile.write(tmp_path / "other.wav", np.zeros(round((3 + late) * 16000)), 16000)
+    soundfile.write(tmp_path / "long.wav", np.zeros(80000), 16000)
+    rows = [{"id": "whole"}, *({"id": str(at), "offset": at, "duration": 1} for at in range(3))]
+    rows += [{"id": name, "audio": f"{name}.wav"} for name in ("same", "other", "long")]
+    rows = [{"video": "a.mp4", "audio": "a.mp4", "late": late, **row} for row in rows]
+    rows += [{**rows[0], "id": "unknown", "late": None}, {**rows[0], "id": "ms", "late": 400}]
+    built = Built(tmp_path, rows, "load_audio", video(size="source", av_offset="late"))
+    assert built.reasons == {"long": "out_of_sync", "ms": "bad_av_offset"}
+    due = (np.arange(100) - round(late * 25)).clip(0, 74).tolist()
+    expected = {"whole": due[:75], "same": due[:75], "other": due[: round((3 + late) * 25)], "unknown": list(range(75))}
+    expected |= {str(at): due[25 * at :][:25] for at in range(3)}
+    assert {name: numbers_in(row["video"]) for name, row in built.kept.items()} == expected
+    assert max(abs(row["video.drift"]) for row in built.kept.values()) < 0.05
+    assert np.array_equal(built.kept["whole"]["audio"], built.kept["unknown"]["audio"])
+
+
+def test_a_number_corrects_every_row_at_any_frame_rate(tmp_path):
+    write_video(tmp_path / "a.mkv", flashes(np.arange(90) / 30, [1]), fps=30, sound=[beeps(0, 3, [1.3])])
+    row = Built(tmp_path, ["a.mkv"], "load_audio", video(size=8, av_offset=0.3)).kept["a.mkv"]
+    seen, heard = (row["video"].mean(axis=(1, 2, 3)) > 128).argmax() / 25, (np.abs(row["audio"]) > 0.2).argmax() / 16000
+    assert seen == pytest.approx(heard, abs=0.04)
+    assert row["video.shift"] == 0.3
+
+
+@pytest.mark.parametrize(
+    ("stages", "message"),
+    [
+        ([video(av_offset=0.2)], "Put load_audio before it"),
+        (["load_audio", video(av_offset=200)], "counts seconds"),
+        (["load_audio", video(av_offset="lte")], "needs the column 'lte'"),
+        (["load_audio", video(av_offset="late")], "must hold seconds"),
+        ([video(mouth={"face": "largest", "box": [0, 0, 8, 8]})], "no effect"),
+    ],
+)
+def test_mistakes_are_named_before_any_work(tmp_path, stages, message):
+    with pytest.raises(PrepError, match=message):
+        Built(tmp_path, [{"video": "a.mp4", "late": "a little"}], *stages)
+
+
+def test_real_speakers_shifted_in_whole_frames(tmp_path, real_data):
+    """These four had no part in fitting the weights."""
+    paths = [shutil.copy(path, tmp_path) for path in sorted((real_data / "grid-speakers").glob("*.mpg"))]
+    plain = Built(tmp_path, paths, "load_audio", "load_video")
+    assert offset_finding(plain) is None
+    rows = [{"video": path, "audio": f"{path}.wav"} for path in paths]
+    for row in rows:
+        soundfile.write(row["audio"], np.roll(plain.kept[row["video"]]["audio"], 4800), 16000)
+    shifted = Built(tmp_path, rows, "load_audio", "load_video")
+    assert [row["video.av_offset"] for row in shifted.kept.values()] == pytest.approx([0.3] * 4, abs=0.08)
