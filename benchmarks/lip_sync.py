@@ -2,7 +2,7 @@
 
     python benchmarks/lip_sync.py offsets CLIPS    # av_offset, on 30 s recordings with known shifts
     python benchmarks/lip_sync.py faces CLIPS      # the speaker's face, through whole runs of `mouth: auto`
-    python benchmarks/lip_sync.py fit CLIPS        # the weights and constants of prep/media/lips
+    python benchmarks/lip_sync.py fit CLIPS        # the weights of prep/media/lips
 
 CLIPS is a folder of GRID's .mpg files. The weights were fitted on one speaker, so measure on others.
 """
@@ -60,7 +60,9 @@ def delayed(audio: np.ndarray, seconds: float) -> np.ndarray:
 def build(folder: Path, rows: list[dict], video: dict) -> Path:
     (folder / "rows.jsonl").write_text("".join(json.dumps({"text": "a", **row}) + "\n" for row in rows))
     stages = ["load_audio", {"load_video": video}]
-    return prep.run({"name": "lips", "splits": {"train": str(folder / "rows.jsonl")}, "stages": stages}, output=folder).path
+    return prep.run(
+        {"name": "lips", "splits": {"train": str(folder / "rows.jsonl")}, "stages": stages}, output=folder
+    ).path
 
 
 def loaded(paths: Sequence[Path], video: dict) -> list[Clip]:
@@ -150,8 +152,12 @@ def faces(paths: Sequence[Path], draws: int) -> None:
         return joined(order[: len(order) // 2], seconds, rng), joined(order[len(order) // 2 :], seconds, rng)
 
     def still(clip: Clip) -> np.ndarray:
-        """Its first frames, before the speech, to and fro."""
-        return clip.frames[np.abs(np.arange(len(clip.frames)) % 8 - 4) + 1]
+        """Its five calmest frames, to and fro."""
+        mouths = clip.frames[:75, 160:270:2, 110:250:2].astype(np.int16)
+        first = np.convolve(
+            np.square(np.diff(mouths, axis=0).clip(-99, 99)).mean(axis=(1, 2)), np.ones(4), "valid"
+        ).argmin()
+        return clip.frames[first + np.abs(np.arange(len(clip.frames)) % 8 - 4)]
 
     with tempfile.TemporaryDirectory() as folder:
         rows = []
@@ -173,7 +179,6 @@ def faces(paths: Sequence[Path], draws: int) -> None:
                 {**turns, "id": f"{turns['id']}-{at}", "offset": 6.0 * at, "duration": 6.0, "side": side ^ at}
                 for at in (0, 1)
             ]
-            rows.append({**turns, "case": "turns in one row (reject)"})
             add("alone, 6 s", 0, [(one.frames, 1)], one.audio)
             add("alone, 3 s", 0, [(one.frames[:75], 1)], one.audio[: 3 * RATE])
             add("alone, 6 s, shifted", 0, [(one.frames, 1)], delayed(one.audio, SHIFTS[draw % len(SHIFTS)]))
@@ -211,7 +216,9 @@ def fit(paths: Sequence[Path], draws: int) -> None:
     print("BAND_WEIGHTS", (whitening(heard) @ right[:3].T * gains).T.round(2).tolist())
     motions = [correlation.lip_changes(lip_motion(whole_views(clip.frames)), FPS) for clip in clips]
     sounds = [correlation.audio_signals(clip.audio, RATE) for clip in clips]
-    matches = np.array([[correlation.correlate(correlation.lip_signals(m), sound) for sound in sounds] for m in motions])
+    matches = np.array(
+        [[correlation.correlate(correlation.lip_signals(m), sound) for sound in sounds] for m in motions]
+    )
     is_own = np.eye(len(clips), dtype=bool)
     print("With the weights in use, each of these should be as in brackets:")
     print(f"deviation of chance matches (1): {evidence.scores(matches[~is_own])[:, 26:-26].std():.2f}")

@@ -132,7 +132,7 @@ class _ShiftedSpan(Span):
 
 
 class ShiftingExtractor(VideoExtractor):
-    """Reads each row's frames from where its lips are. The audio stays, since the transcript and its times are of that."""
+    """Reads each row's frames from where its lips are. The audio stays, since the transcript's times are its own."""
 
     def extract(self, file: MediaFile, requests: Sequence[Request]) -> Results:
         def shifted(request: Request) -> Request:

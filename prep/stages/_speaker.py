@@ -45,7 +45,9 @@ class CompareFaces(RowExtractor):
         from prep.media.face.tracks import unpack
 
         audio, rate = values.get(columns.AUDIO), values.get(columns.SAMPLE_RATE, 0)
-        return Extracted(None, {_FACES: speakers.describe_faces(unpack(values[TRACK]), self.fps, audio, rate).tobytes()})
+        return Extracted(
+            None, {_FACES: speakers.describe_faces(unpack(values[TRACK]), self.fps, audio, rate).tobytes()}
+        )
 
 
 class ChooseFaces(Stage):
@@ -84,7 +86,9 @@ class ChooseFaces(Stage):
         def detail(row: int) -> str:
             return about_file(rows, row, f"{choices[row].detail}; {_WAY_OUT}")
 
-        rejections = [Rejection((reasons == why) & ~is_spared, why, detail) for why in sorted(set(reasons.tolist()) - {""})]
+        rejections = [
+            Rejection((reasons == why) & ~is_spared, why, detail) for why in sorted(set(reasons.tolist()) - {""})
+        ]
         rejections.append(self.mouth.reject_gaps(rows, gaps))
         is_kept = ~np.any([rejection.mask for rejection in rejections], axis=0)
         taken = "largest in each shot" if self.mouth.face == "largest" else "one that speaks"
@@ -103,7 +107,7 @@ class ChooseFaces(Stage):
 
     def _choose(self, rows: pa.Table, faces: np.ndarray, counts: np.ndarray) -> list[speakers.Choice]:
         owners, seconds = np.repeat(np.arange(len(rows)), counts), rows[columns.FRAMES].to_numpy() / self.fps
-        stillness = speakers.stillness_odds(faces)
+        stillness = speakers.stillness_odds(faces, self.fps)
         is_moving = stillness > -1
         pooled = pool(rows, faces["match"][is_moving], owners[is_moving], seconds)
         offsets = np.nan_to_num(pooled.offset)

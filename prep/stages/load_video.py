@@ -204,12 +204,12 @@ class LoadVideo(ShiftingExtractor):
         from prep.media.face.landmarks import load_landmarks
         from prep.media.face.tracks import follow, unpack
         from prep.media.video import crops
-        from prep.media.video.pixels import Pixels
+        from prep.media.video.pixels import WholeFrames
         from prep.media.video.resample import Box
 
         mouth, rgb, values = self.mouth, self.color == "rgb", request.values
         if mouth is None or self.size is None:
-            return Pixels(self.size, rgb)
+            return WholeFrames(self.size, rgb)
         if mouth.box:
             return crops.FixedCrop(self.size, rgb, Box(*mouth.box))
         if mouth.column:

@@ -12,7 +12,7 @@ def test_faults_planted_in_librispeech_are_found_and_untouched_rows_pass(real_da
     planted = [fault for seed in (100, 101) for fault in trial(rows, seed, 2, *places)]
     assert [(check, kind) for check, kind, is_found in planted if not is_found] == []
     elsewhere = {"av_drift", "frozen_video", "transcript_mismatch", "language_not_held_out", "missing_language"}
-    elsewhere |= {"low_quality", "recording_leak"}
+    elsewhere |= {"low_quality", "recording_leak", "av_offset"}
     assert set(CHECKS) - {check for check, *_ in planted} == elsewhere
 
 

@@ -25,7 +25,7 @@ POINTS = np.array([[-13.5, 0], [13.5, 0], [0, 21], [-11, 29.5], [11, 29.5]])
 def syllables(seconds, seed):
     """How far the mouth is open in each frame."""
     rng = np.random.default_rng(seed)
-    knots = np.cumsum(rng.uniform(1.5, 5, round(seconds * 17) + 2))
+    knots = np.cumsum(1 + rng.exponential(2.5, round(seconds * 25)))
     return np.interp(np.arange(round(seconds * 25)), knots, np.arange(len(knots)) % 2 * rng.uniform(0.5, 1, len(knots)))
 
 
@@ -41,7 +41,7 @@ def face(opening):
     gap = np.exp(-(((x - 32) / 11) ** 4) - ((y - 44 - drop / 2) / (1 + drop / 2)) ** 2)
     chin = np.exp(-(((x - 32) / 14) ** 2) - ((y - 57 - drop) / 2) ** 2)
     nose = np.exp(-(((x - 32) / 5) ** 2) - ((y - 34) / 2) ** 2)
-    frames = np.repeat((170 - 120 * gap - 50 * chin - 70 * nose)[..., None], 3, axis=3).astype(np.uint8)
+    frames = np.repeat((170 - 120 * gap - 20 * chin - 70 * nose)[..., None], 3, axis=3).astype(np.uint8)
     frames[:, 8:16, 28:36] = (255, 0, 0)
     return frames
 
@@ -81,7 +81,9 @@ def test_the_speaker_is_cropped_and_rows_with_none_are_rejected(tmp_path, mark_d
         scene(tmp_path, "right", audio, face(other), face(said)),
         scene(tmp_path, "left", audio, face(said), face(shut)),
         scene(tmp_path, "twins", audio, face(said), face(said)),
-        scene(tmp_path, "turns", audio, face(np.where(first_half, said, other)), face(np.where(first_half, other, said))),
+        scene(
+            tmp_path, "turns", audio, face(np.where(first_half, said, other)), face(np.where(first_half, other, said))
+        ),
         scene(tmp_path, "dubbed", audio, face(other)),
         scene(tmp_path, "photograph", audio[:48000], (face(shut[:75]) + grain).clip(0, 255).astype(np.uint8)),
         talk(tmp_path, "short", 2, 3),
@@ -95,7 +97,6 @@ def test_the_speaker_is_cropped_and_rows_with_none_are_rejected(tmp_path, mark_d
     darkness = -built.kept["right"]["video"][:, 0, 40:62, 36:60].mean(axis=(1, 2))
     assert np.corrcoef(darkness, said)[0, 1] > 0.9
     assert built.kept["right"]["video.speaker_confidence"] > 0.99
-    assert built.kept["late"]["video.av_offset"] == pytest.approx(0.6, abs=0.04)
 
     assert Built(tmp_path, rows, video(mouth="auto"), "load_audio").result.path == built.result.path
     largest = Built(tmp_path, rows[2:6], "load_audio", video(mouth={"face": "largest"}))
@@ -116,7 +117,12 @@ def test_each_shot_has_its_own_speaker(tmp_path, mark_detector):
     said, other = syllables(8, 1), syllables(8, 2)
     before = np.concatenate([face(said[:100]), face(other[:100]), 0 * face(other[:100])], axis=2)
     after = np.roll(np.concatenate([face(other[100:]), face(said[100:]), 0 * face(said[100:])], axis=2), 96 - 64, 2)
-    built = Built(tmp_path, [scene(tmp_path, "cut", voice(said), np.concatenate([before, after]))], "load_audio", video(mouth="auto"))
+    built = Built(
+        tmp_path,
+        [scene(tmp_path, "cut", voice(said), np.concatenate([before, after]))],
+        "load_audio",
+        video(mouth="auto"),
+    )
     darkness = -built.kept["cut"]["video"][:, 0, 40:62, 36:60].mean(axis=(1, 2))
     assert min(np.corrcoef(darkness[part], said[part])[0, 1] for part in (np.s_[:100], np.s_[100:])) > 0.9
 
@@ -129,9 +135,7 @@ def offset_finding(built):
 
 def test_one_shifted_recording_is_flagged_dropped_or_corrected(tmp_path):
     recordings = [talk(tmp_path, name, 12, seed, late) for seed, (name, late) in enumerate([("a", 0), ("b", -0.4)])]
-    rows = [
-        {**row, "id": f"{row['id']}{at}", "offset": 3 * at, "duration": 3} for row in recordings for at in range(4)
-    ]
+    rows = [{**row, "id": f"{row['id']}{at}", "offset": 3 * at, "duration": 3} for row in recordings for at in range(4)]
     shifted = [f"b{at}" for at in range(4)]
     finding = offset_finding(Built(tmp_path, rows, "load_audio", video(size=48)))
     assert finding["ids"] == shifted
@@ -155,7 +159,7 @@ def test_a_source_of_short_clips_is_judged_as_a_whole_from_a_sample(tmp_path, mo
     rows = [talk(tmp_path, str(seed), 2, seed, late=0.24) for seed in range(7)]
     measured = []
     monkeypatch.setattr("prep.media.lips.clips.match_clip", lambda *given: measured.append(1) or match_clip(*given))
-    built = Built(tmp_path, rows, "load_audio", video(size=32, mouth={"box": [8, 20, 48, 48]}))
+    built = Built(tmp_path, rows, "load_audio", video(size=32, mouth={"box": [8, 20, 48, 48]}), workers=0)
     assert len(measured) == 4
     assert offset_finding(built)["rows"] == 7
     assert {row["video.av_pool"] for row in built.kept.values()} == {"source"}

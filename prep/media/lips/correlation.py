@@ -10,7 +10,7 @@ import numpy as np
 
 from prep.media.lips.evidence import LAGS, RATE, REACH
 
-VERSION = 1
+VERSION = 2
 """Part of the cache key of every step that stores a match."""
 
 # Hz: the feet and peaks of five triangular bands. They are wide, so that the length of the vocal tract matters little.
@@ -29,6 +29,9 @@ BAND_WEIGHTS = np.array(
 _SMOOTHING, _GAIN_SMOOTHING = 0.8, 4.0
 _GAIN_FLOOR = 0.3
 _STEPS_AT_ONCE = 1024
+_MEMORY = 12
+_TAPER = np.r_[1, 2 - np.arange(1, _MEMORY) / _MEMORY]
+_LEAST_LIKENESS = 0.7
 
 
 def smoothed(values: np.ndarray, sigma: float) -> np.ndarray:
@@ -100,11 +103,20 @@ def excerpt(signals: np.ndarray, start: int, count: int) -> np.ndarray:
     return padded
 
 
+def _covariances(signals: np.ndarray) -> np.ndarray:
+    """Between the signals, at each lag within a syllable or two, as shares of their power."""
+    later = np.lib.stride_tricks.sliding_window_view(excerpt(signals, 0, len(signals) + _MEMORY - 1), len(signals), 0)
+    return later @ signals / (np.square(signals).sum() + 1e-12)
+
+
 def correlate(lips: np.ndarray, audio: np.ndarray, start: int = 0) -> np.ndarray:
     """The match of lip signals that begin at the audio's step `start`."""
     around = excerpt(audio, start - REACH, len(lips) + 2 * REACH)
     match = np.empty(LAGS + 1, np.float32)
     match[:LAGS] = sum(np.correlate(heard, seen) for heard, seen in zip(around.T, lips.T, strict=True))
+    # Bartlett's formula: signals with a like rhythm, or that each say one thing thrice, match more by chance.
+    likeness = (_covariances(lips) * _covariances(around)).sum(axis=(1, 2)) @ _TAPER
+    match[:LAGS] /= np.sqrt(max(likeness, _LEAST_LIKENESS))
     # Audio that is mostly silent gives as little to compare as a short row.
     power = np.correlate(np.square(around).sum(axis=1), np.square(lips).sum(axis=1))
     match[LAGS] = max(power[REACH], power.mean())

@@ -1,7 +1,7 @@
 """What matches say: by how much the audio is shifted, and whether the lips are the speaker's at all.
 
 A match is a row of `LAGS` sums of products, from the audio `REACH` steps early to as many late, and then their
-variance under chance, up to a factor. The sum of matches is the match of their rows together.
+variance under chance. The sum of matches is the match of their rows together.
 """
 
 from typing import NamedTuple
@@ -16,10 +16,9 @@ CONFIDENT = 0.95
 LEAST_OFFSET = 0.12
 """Seconds. Speakers differ by about a frame in how far their lips lead, so a smaller shift cannot be told."""
 
-# The sums' deviation under chance, for a variance of 1. `benchmarks/lip_sync.py fit` gives it.
-_CHANCE = 0.88
 _STEPS = np.arange(-REACH, REACH + 1)
-_PEAK_WIDTH = 5
+_PEAK_WIDTH = 7
+_USUAL_SPREAD = 1.25  # the most that the scores away from the peak deviate by chance
 # How far a speaker's match stands above chance after one second, in deviations: from a poor recording to a studio's.
 _STRENGTHS = np.array([0.7, 1.1, 1.6, 2.1])
 # Before any evidence: lips that do not match, and audio that is shifted.
@@ -38,7 +37,7 @@ class Offsets(NamedTuple):
 
 def scores(matches: np.ndarray) -> np.ndarray:
     """For each match and lag, how many deviations the sum lies above chance."""
-    return matches[:, :LAGS] / (_CHANCE * np.sqrt(matches[:, LAGS:] + 1e-6))
+    return matches[:, :LAGS] / np.sqrt(matches[:, LAGS:] + 1e-6)
 
 
 def _prior(seconds: np.ndarray, elsewhere: np.ndarray | float) -> np.ndarray:
@@ -53,7 +52,8 @@ def estimate_offsets(matches: np.ndarray) -> Offsets:
     distances = np.abs(np.arange(LAGS) - peaks[:, None])
     # Repeated clips and regular beats match by chance more than speech does, and then do so at other lags too.
     is_far = distances > _PEAK_WIDTH
-    heights = heights / np.sqrt(np.maximum(1, np.square(heights).sum(axis=1, where=is_far) / is_far.sum(axis=1)))[:, None]
+    spread = np.sqrt(np.square(heights).sum(axis=1, where=is_far) / is_far.sum(axis=1))
+    heights = heights / np.maximum(1, np.minimum(spread, 1 + 2 * (spread - _USUAL_SPREAD)))[:, None]
     before, top, after = (heights[rows, peaks + step] for step in (-1, 0, 1))
     steps = _STEPS[peaks] + (0.5 * (after - before) / np.maximum(2 * top - before - after, 1e-6)).clip(-1, 1)
     odds = np.exp(np.minimum(np.square(heights.clip(0).astype(float)) / 2, 600) - _FITTED)
@@ -73,7 +73,9 @@ def speaking_odds(matches: np.ndarray, offsets: np.ndarray, elsewhere: np.ndarra
     for start in range(0, len(matches), _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
         due = np.sqrt(matches[part, LAGS] / RATE)[:, None, None] * _STRENGTHS[:, None]
-        logs = due * scores(matches[part])[:, None] - due**2 / 2 + np.log(_prior(offsets[part], elsewhere[part]))[:, None]
+        logs = (
+            due * scores(matches[part])[:, None] - due**2 / 2 + np.log(_prior(offsets[part], elsewhere[part]))[:, None]
+        )
         top = logs.max(axis=(1, 2))
         odds[part] = top + np.log(np.exp(logs - top[:, None, None]).sum(axis=2).mean(axis=1))
     return odds
@@ -86,5 +88,5 @@ def best_lag(match: np.ndarray) -> int:
 
 def best_stretch(gains: np.ndarray) -> float:
     """From by how much one face's products exceed another's at each step: its log odds where it does best."""
-    total = np.concatenate([[0], gains.cumsum()]) * _STRENGTHS[2] / np.sqrt(RATE) / _CHANCE
+    total = np.concatenate([[0], gains.cumsum()]) * _STRENGTHS[2] / np.sqrt(RATE)
     return float((total - np.minimum.accumulate(total)).max())

@@ -18,7 +18,7 @@ _ACROSS, _DOWN, _SURROUND = 0.16, 0.09, 2.0
 _STEADY = 0.8  # pixels of the map. A head that strays less is not followed.
 _OUTLINE = 0.5
 _LARGER = 0.7  # the power of its side by which a patch counts for more, since an eye is smaller than a mouth
-_BELOW_LIPS = 0.03  # sides. The jaw moves too, so the middle of the patch lies that much lower.
+_BELOW_LIPS = 0.05  # sides. The jaw moves too, so the middle of the patch lies that much lower.
 
 
 def _weights(available: int, starts: np.ndarray, length: float, count: int) -> np.ndarray:
@@ -35,8 +35,12 @@ def _windows(frames: np.ndarray, corners: np.ndarray, size: np.ndarray, pixels: 
     limits = np.array(frames.shape[1:])
     low = (corners.min(axis=0) - 2).clip(0, limits - 1).astype(int)
     high = (corners.max(axis=0) + size + 3).clip(low + 1, limits).astype(int)
-    down, across = (_weights(high[axis] - low[axis], corners[:, axis] - low[axis], size[axis], pixels) for axis in (0, 1))
+    down, across = (
+        _weights(high[axis] - low[axis], corners[:, axis] - low[axis], size[axis], pixels) for axis in (0, 1)
+    )
     part = frames[:, low[0] : high[0], low[1] : high[1]].astype(np.float32)
+    if len(corners) == 1:
+        return down @ (part.reshape(-1, part.shape[2]) @ across[0].T).reshape(len(part), -1, pixels)
     return down @ part @ np.ascontiguousarray(across.transpose(0, 2, 1))
 
 
@@ -52,13 +56,15 @@ def _head_motion(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     activity = np.abs(change).mean(axis=0)
     weights = np.minimum(activity, 2 * activity.mean()) ** 2
     weighted = slopes * (weights / (weights.mean() + 1e-9))
-    moves = np.linalg.solve(weighted @ slopes.transpose(0, 2, 1) + np.eye(2, dtype=np.float32), weighted @ change[..., None])
+    moves = np.linalg.solve(
+        weighted @ slopes.transpose(0, 2, 1) + np.eye(2, dtype=np.float32), weighted @ change[..., None]
+    )
     return moves[..., 0], change - (moves.transpose(0, 2, 1) @ slopes)[:, 0]
 
 
 @cache
 def _blurs(aspect: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each side: matrices that blur a map down and across to the patch and its surround, and each place's weight."""
+    """For each side: matrices that blur a map down and across to a patch and its surround, and each place's weight."""
     gaps = np.subtract.outer(np.arange(_MAP), np.arange(_MAP)) / _MAP
     spreads = np.multiply.outer(_SIDES, (1, _SURROUND))[..., None, None]
     down, across = (np.exp(-0.5 * (gaps / (spreads * each)) ** 2) for each in (_DOWN, _ACROSS / aspect))

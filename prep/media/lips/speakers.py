@@ -18,6 +18,7 @@ FACE = np.dtype(
         ("is_largest", "?"),
         ("x", "<f4"),  # the mouth's usual place in the source, in pixels
         ("y", "<f4"),
+        ("side", "<f4"),  # of its crop
         ("motion", "<f4"),  # of the lips while there is sound, in pixels of a view for each step
         ("sound", "<f4"),  # the audio signals' power while it is in view; that of the whole row is 1
         ("outdone", "<f4"),  # the log odds that another face speaks for some of its time
@@ -27,8 +28,12 @@ FACE = np.dtype(
 """What is kept of a track."""
 
 # Lips that move this much may be speaking. Each halving below it counts against them by these log odds.
-_SPEAKING_MOTION, _PER_HALVING = 0.09, 4.0
+_SPEAKING_MOTION, _PER_HALVING = 0.12, 4.0
+_STILL_SECONDS = 1.0  # for less time, stillness counts for less
+# The log odds that a face which keeps its place over a cut keeps its role too, and how far it may move, in sides.
+_SAME_ROLE, _SAME_PLACE = 3.5, 0.6
 _SILENCE = 0.1
+UNMATCHED = "no lips move with the audio, as under a voice-over"
 # Log odds. A short stretch proves little either way, so a face that is alone in it has the benefit of the doubt.
 _SECONDS, _LEAST_ODDS = (3.5, 6.0), (-3.0, 0.0)
 _CLEAR = 2.2
@@ -48,7 +53,9 @@ def describe_faces(tracks: Sequence[Track], fps: float, samples: np.ndarray | No
     """A `FACE` for each track."""
     faces, largest_ones = np.zeros(len(tracks), FACE), largest(tracks)
     audio = np.zeros((1, 3)) if samples is None else audio_signals(samples, rate)
-    signals = []
+    sound, signals = np.square(audio).sum(axis=1, keepdims=True), []
+    # Wide enough for audio that is shifted.
+    near_sound = smoothed(sound, RATE / 2)
     for face, track in zip(faces, tracks, strict=True):
         start, stop = track.positions[0], track.positions[-1] + 1
         motion = np.zeros((stop - start, track.lips.shape[1]))
@@ -57,12 +64,13 @@ def describe_faces(tracks: Sequence[Track], fps: float, samples: np.ndarray | No
         signals.append((first, lips := lip_signals(changes)))
         face["start"], face["stop"], face["hole"] = start, stop, longest_gap(track.positions - start, stop - start)
         face["is_largest"] = any(track is other for other in largest_ones)
-        face["x"], face["y"] = track.poses[:, :2].mean(axis=0)
-        face["sound"] = np.square(excerpt(audio, first, len(lips))).sum(axis=1).mean()
+        face["x"], face["y"], face["side"] = track.poses[:, :3].mean(axis=0)
+        face["sound"] = excerpt(sound, first, len(lips)).mean()
         face["match"] = correlate(lips, audio, first)
         # Less its slow part, which a zoom or a turn of the head gives too.
         opening = changes[:, :1] + changes[:, 2:3] - changes[:, 1:2]
-        face["motion"] = np.sqrt(np.square(opening - smoothed(opening, 4.0)).mean())
+        weights = excerpt(near_sound, first, len(lips)) + 1e-3
+        face["motion"] = np.sqrt(np.average(np.square(opening - smoothed(opening, 4.0)), weights=weights))
     moving = np.flatnonzero(faces["motion"] > _SPEAKING_MOTION / 2).tolist()
     for one in moving:
         first, lips = signals[one]
@@ -77,9 +85,31 @@ def _overlap(one: np.void, other: np.void) -> bool:
     return bool(one["start"] < other["stop"] and other["start"] < one["stop"])
 
 
-def stillness_odds(faces: np.ndarray) -> np.ndarray:
+def stillness_odds(faces: np.ndarray, fps: float) -> np.ndarray:
     """The log odds against each face for moving its lips too little to speak."""
-    return _PER_HALVING * np.log2(np.clip(faces["motion"] / _SPEAKING_MOTION, 1 / 16, 1))
+    share = np.minimum((faces["stop"] - faces["start"] - 1) / fps / _STILL_SECONDS, 1)
+    return share * _PER_HALVING * np.log2(np.clip(faces["motion"] / _SPEAKING_MOTION, 1 / 16, 1))
+
+
+def _across_cuts(faces: np.ndarray, odds: np.ndarray) -> np.ndarray:
+    """Each face's log odds, with what the same place showed in the shots before and after: jump cuts are common."""
+    order, links = np.argsort(faces["start"], kind="stable").tolist(), []
+    is_free = np.ones(len(faces), bool)
+    for one in order:
+        face = faces[one]
+        change = np.hypot(faces["x"] - face["x"], faces["y"] - face["y"]) + np.abs(faces["side"] - face["side"])
+        is_before = is_free & (faces["stop"] <= face["start"]) & (change < _SAME_PLACE * face["side"])
+        if is_before.any():
+            links.append((before := int(np.where(is_before, faces["stop"], -1).argmax()), one))
+            is_free[before] = False
+    total = odds.copy()
+    for steps in (links, [(after, before) for before, after in reversed(links)]):
+        carried = np.zeros(len(faces))
+        for source, target in steps:
+            known = odds[source] + carried[source]
+            carried[target] = np.logaddexp(known + _SAME_ROLE, 0) - np.logaddexp(known, _SAME_ROLE)
+        total += carried
+    return total
 
 
 def least_odds(seconds: np.ndarray | float) -> np.ndarray:
@@ -98,6 +128,7 @@ def choose_speaker(faces: np.ndarray, odds: np.ndarray, fps: float, max_gap: flo
     chosen: list[int] = []
     confidence, fault = 1.0, ("", "")
     is_silent = faces["sound"] < _SILENCE
+    odds = _across_cuts(faces, odds) if len(faces) > 1 else odds
     for one in np.lexsort((~faces["is_largest"], -odds)).tolist():
         face = faces[one]
         if any(_overlap(face, faces[other]) for other in chosen):
@@ -120,7 +151,9 @@ def choose_speaker(faces: np.ndarray, odds: np.ndarray, fps: float, max_gap: flo
         chosen.append(one)
         if not is_silent[one]:
             confidence = min(confidence, float(np.exp(odds[one] - np.logaddexp.reduce([0, odds[one], best_rival]))))
-    return Choice(sorted(chosen, key=lambda one: faces["start"][one]), np.nan if is_silent.all() else confidence, *fault)
+    return Choice(
+        sorted(chosen, key=lambda one: faces["start"][one]), np.nan if is_silent.all() else confidence, *fault
+    )
 
 
 def _problem(face: np.void, odds: float, best_rival: float, seconds: float) -> tuple[str, str] | None:
@@ -132,6 +165,3 @@ def _problem(face: np.void, odds: float, best_rival: float, seconds: float) -> t
     if odds - best_rival < _CLEAR:
         return "ambiguous_speaker", "no face matches the audio clearly better than another"
     return None
-
-
-UNMATCHED = "no lips move with the audio, as under a voice-over"

@@ -43,7 +43,9 @@ class CachedExtraction:
             keys, places = np.zeros(len(rows), sampled.keys.dtype), pa.array(np.cumsum(mask) - 1, mask=~mask)
             keys[mask] = sampled.keys
             self._trace(extractor, Extraction(Outcome(), 0, keys))
-            return extractor, Outcome({key: values.take(places) for key, values in sampled.outcome.columns.items()})
+            written = {column: values.take(places) for column, values in sampled.outcome.columns.items()}
+            notes = [f"{name} could not measure some rows: {each.reason}." for each in sampled.outcome.rejections]
+            return extractor, Outcome(written, notes=notes)
         extraction = run(extractor, rows)
         self._trace(extractor, extraction)
         # A loader that runs again has new rows, which add up. Other extractors of a stage or medium see the same ones.
