@@ -20,7 +20,7 @@ from prep.store import scratch_owners
 
 _log = logging.getLogger(__name__)
 
-_SYNCING_THREADS = 16
+_SYNCING_THREADS = 8
 
 
 def unique_name() -> str:
