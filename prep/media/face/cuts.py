@@ -1,7 +1,7 @@
 """Noticing cuts: a change between two frames that is far greater than those around it."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,9 @@ _BEFORE = 6
 _AFTER = 2
 # Half the width and height of a face, in crop sides.
 _FACE_REACH = 0.9
+# A face that comes into view changes at least this many pixels by this much. A head with its hair reaches this far.
+_NEW_PIXELS, _NEW_LEVELS = 6, 20
+_HEAD_REACH = 1.4
 
 
 class Shown(NamedTuple):
@@ -25,20 +28,29 @@ class Shown(NamedTuple):
 
     frame: Frame
     places: range
+    thumbnail: np.ndarray
     change: np.ndarray
     neighbours: list[np.ndarray]
 
     def is_cut(self, pose: np.ndarray | None = None) -> bool:
         """Whether the whole frame, or else the face at `pose`, starts anew here."""
-        region: tuple[slice, ...] = ()
-        if pose is not None:
-            (height, width), middle, reach = self.frame.size, face_middle(pose), pose[2] * _FACE_REACH
-            region = _around(middle.imag, reach, height), _around(middle.real, reach, width * self.frame.aspect)
+        region = () if pose is None else self._region(pose, _FACE_REACH)
         change = self.change[region]
         total = change.sum()
         return bool(total > _LEAST_CHANGE * change.size) and all(
             total > _STANDS_OUT * other[region].sum() for other in self.neighbours
         )
+
+    def has_news(self, thumbnail: np.ndarray, poses: Sequence[np.ndarray]) -> bool:
+        """Whether it differs enough from an earlier thumbnail, away from the faces at `poses`, to show another face."""
+        is_new = np.abs(self.thumbnail - thumbnail) > _NEW_LEVELS
+        for pose in poses:
+            is_new[self._region(pose, _HEAD_REACH)] = False
+        return bool(is_new.sum() >= _NEW_PIXELS)
+
+    def _region(self, pose: np.ndarray, sides: float) -> tuple[slice, slice]:
+        (height, width), middle, reach = self.frame.size, face_middle(pose), pose[2] * sides
+        return _around(middle.imag, reach, height), _around(middle.real, reach, width * self.frame.aspect)
 
     def forget_change(self) -> None:
         """Keep this cut from hiding one that follows soon."""
@@ -56,17 +68,17 @@ class Changes:
     def __init__(self) -> None:
         self._thumbnail: np.ndarray | None = None
         self._before: deque[np.ndarray] = deque(maxlen=_BEFORE)
-        self._waiting: deque[tuple[Frame, range, np.ndarray]] = deque()
+        self._waiting: deque[Shown] = deque()
 
     def add(self, frame: Frame, places: range) -> Iterator[Shown]:
         thumbnail = frame.render((_THUMBNAIL, _THUMBNAIL), False).astype(np.int16)
         change = np.abs(thumbnail - (thumbnail if self._thumbnail is None else self._thumbnail))
         self._thumbnail = thumbnail
-        self._waiting.append((frame, places, change))
+        self._waiting.append(Shown(frame, places, thumbnail, change, []))
         return self.drain(_AFTER)
 
     def drain(self, keep: int = 0) -> Iterator[Shown]:
         while len(self._waiting) > keep:
-            frame, places, change = self._waiting.popleft()
-            yield Shown(frame, places, change, [*self._before, *(later for _, _, later in self._waiting)])
-            self._before.append(change)
+            shown = self._waiting.popleft()
+            yield shown._replace(neighbours=[*self._before, *(later.change for later in self._waiting)])
+            self._before.append(shown.change)

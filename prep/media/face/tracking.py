@@ -81,6 +81,8 @@ class Tracker:
         self._in_view: list[_Face] = []
         self._shots = [0]
         self._end = 0
+        self._searched = np.zeros(1)
+        """The thumbnail of the frame that was last searched."""
         self._due = self._search_due = self._thorough_due = 0.0
 
     def add(self, frame: Frame, position: int, repeats: int) -> None:
@@ -119,10 +121,11 @@ class Tracker:
         if (is_whole and changed) or len(changed) == len(self._in_view):
             changed = self._open
             self._shots.append(shown.places.start)
-            self._thorough_due = 0
         self._open = [face for face in self._open if face not in changed]
         self._in_view = [face for face in self._in_view if face not in changed]
         self._due = self._search_due = 0
+        if changed or not self._in_view:
+            self._thorough_due = 0
         shown.forget_change()
 
     def _wind_up(self) -> None:
@@ -147,11 +150,14 @@ class Tracker:
             if found := self._finder.measure(newest.frame, face.pose):
                 self._admit(found.pose)
         is_due = now >= self._search_due or len(self._held) * height * width > _MOST_HELD_PIXELS
-        if is_due or not self._in_view or any(face.last < now for face in followed):
-            is_thorough = is_due and (now >= self._thorough_due or not self._in_view)
+        poses = [face.pose for face in self._in_view]
+        is_thorough = is_due and (now >= self._thorough_due or not poses)
+        is_missing = not poses or any(face.last < now for face in followed)
+        if is_thorough or is_missing or (is_due and newest.has_news(self._searched, poses)):
+            self._searched = newest.thumbnail
             if is_thorough:
                 self._thorough_due = now + _THOROUGH_SECONDS * self._fps
-            for found in self._finder.search(newest.frame, [face.pose for face in self._in_view], is_thorough):
+            for found in self._finder.search(newest.frame, poses, is_thorough):
                 self._admit(found.pose)
         if is_due:
             self._search_due = now + _SEARCH_SECONDS * self._fps
