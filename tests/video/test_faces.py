@@ -26,7 +26,7 @@ SPEAKERS = {
 
 def built_from(folder, scenes, **mouth):
     names = [write_video(folder / f"{name}.mp4", frames, options=FAST).name for name, frames in scenes.items()]
-    built = Built(folder, names, video(mouth=mouth))
+    built = Built(folder, names, video(mouth={"face": "largest", **mouth}))
     assert built.reasons == {}
     return {name: built.kept[f"{name}.mp4"] for name in scenes}
 

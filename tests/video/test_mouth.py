@@ -206,7 +206,7 @@ def test_tracking_follows_moves_and_cuts_and_rejects_long_absences(tmp_path, spo
         write_folder(tmp_path / name, spots(path), "png")
     write_folder(tmp_path / "pair", spots([(40, 50)] * 50, [(160, 60)] * 50), "png")
     write_folder(tmp_path / "joined", spots([(40, 50)] * 50, [None] * 35 + [(160, 60)] * 15), "png")
-    built = Built(tmp_path, [*paths, "pair", "joined"], video(mouth="auto"))
+    built = Built(tmp_path, [*paths, "pair", "joined"], video(mouth={"face": "largest"}))
     assert built.reasons == {"leaves": "no_face", "empty": "no_face"}
     assert off_centre(built.kept["drift"]["video"]) < 2.5
     assert off_centre(built.kept["cut"]["video"]) < 2.5

@@ -94,7 +94,7 @@ def smooth_poses(seen: np.ndarray, poses: np.ndarray, count: int, fps: float) ->
     shots = zip(starts, [*starts[1:], count], np.split(seen, cuts), np.split(poses, cuts), strict=True)
     for start, stop, places, values in shots:
         filled = [np.interp(np.arange(start, stop), places, each) for each in values.T]
-        leashes = (_LEASH * filled[2], _LEASH * filled[2], filled[2] / 2, _TILT_LEASH)
+        leashes = [_LEASH * filled[2], _LEASH * filled[2], filled[2] / 2, np.full(stop - start, _TILT_LEASH)]
         for axis, (each, seconds, leash) in enumerate(zip(filled, _SMOOTHING, leashes, strict=True)):
             smooth[start:stop, axis] = _fit_lines(each, seconds * fps).clip(each - leash, each + leash)
     return smooth
