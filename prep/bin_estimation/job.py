@@ -1,6 +1,6 @@
 """All that `prep buckets` does between its flags and its printing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
@@ -38,6 +38,8 @@ class Result:
     """The fitted bins with headroom, which are those to train on."""
     settings: dict[str, Any]
     """For NeMo's `train_ds`."""
+    section: str | None
+    """The dotted path of `train_ds`, if a training config was given."""
     trainer: dict[str, Any]
     batches: int | None
     """In one pass over the rows, on all GPUs together."""
@@ -68,6 +70,7 @@ class Result:
             "read": self.collected.read,
             "rejected": self.collected.rejected,
             "nemo": self.settings,
+            "nemo_section": self.section,
             "trainer": self.trainer,
             "lhotse": None if edges is None else {"num_buckets": len(edges) + 1, "duration_bins": edges},
             **({"lhotse_constraint": self.constraint} if self.constraint else {}),
@@ -85,13 +88,18 @@ def find_buckets(
     configs: tuple[Path, Path] | None = None,
     store: Path | None = None,
 ) -> Result:
-    """`given` holds the flags by name, with `lower` and `upper` in the unit in use. `configs` is from and to."""
+    """Estimate bins for the INPUT `written`, work out NeMo's settings for them, and patch a config if asked.
+
+    `given` holds the flags by name, with `lower` and `upper` in the unit in use. `configs` is the source and its copy.
+    """
     reads = {"--source-config": str(configs[0]), "INPUT": written} if configs else {}
     reads |= {f"the tokenizer {name}": name for name in given.get("tokenizer", ())}
     out = configs and OutputFile(configs[1], "buckets", reads=reads)
     if out:
         out.check_place()
-    config = TrainingConfig.read(configs[0]) if configs else _config_in(written)
+    named_config = TrainingConfig.read(configs[0]) if configs else _config_in(written)
+    # A config that is only INPUT counts where the settings for its bare rows would be wrong.
+    config = named_config if named_config and (configs or loader.changes_batches(named_config)) else None
     if config:
         loader.refuse_unsupported(config, is_2d=False)
     source = Input.open(written, given.get("split"), store, config and config.value("reweight_temperature"))
@@ -101,34 +109,20 @@ def find_buckets(
         budget = config_budget(config, budget, buckets)
 
     collected = source.collect(lengths, buckets)
-    top = lengths.max_duration if lengths.max_duration != inf else None
-    found = estimate(collected.lengths, buckets, top)
-    bins = found.bins
-    if buckets.method == "optimal":
-        rows = [found.kept if given.get("drop_outliers") else found.lengths, *filter(None, [collected.unsampled])]
-        error = max(collected.duration_error, loader.TARRED_ERROR if config and loader.is_tarred(config) else 0)
-        bins = with_headroom(bins, rows, error, buckets, top)
+    found, bins = _fit(collected, buckets, lengths.max_duration, config, bool(given.get("drop_outliers")))
     sizes = budget.batch_sizes(bins, found.bins, buckets) if budget else None
     # Multimodal sampling switches `batch_duration` off and needs a tokenizer, so it is for those who need it.
     wants_tokens = config or (budget and budget.unit == "tokens") or buckets.measure_total_length or not source.is_audio
-    in_seconds = buckets.unit == "seconds" or not wants_tokens
-    settings = nemo_settings(bins, buckets, sizes, in_seconds=in_seconds)
+    settings = nemo_settings(bins, buckets, sizes, in_seconds=buckets.unit == "seconds" or not wants_tokens)
     settings |= {name: value for name, value in _filters(options).items() if name not in settings}
     batches = None if sizes is None else _batches(bins, sizes, collected)
-    notes += collected.notes + _cautions(found, bins, settings, collected.unsampled)
+    notes += [*collected.notes, *_warnings(found, bins, settings, collected.unsampled)]
 
     for_trainer: dict[str, Any] = trainer.ALWAYS
     if config and batches:
-        counted = "row(s), counting each speed," if options.get("perturb_speed") else "row(s)"
-        notes += [
-            f"NeMo will leave out {count:,} {counted} by {name}={options[name]:g}. "
-            f"--{name.replace('_', '-')} changes it."
-            for name, count in collected.rejected.items()
-            if name.startswith(("min_", "max_")) and name in options and name not in given
-        ]
         changes, loader_notes = loader.needed_changes(config, settings)
         for_trainer, trainer_notes = trainer.trainer_changes(config, batches, len(bins), given.get("gpus"))
-        notes += [*loader_notes, *trainer_notes]
+        notes += [*_config_filter_notes(collected, options, given), *loader_notes, *trainer_notes]
         if out:
             patched = config.patched({config.section: changes} | ({TRAINER: for_trainer} if for_trainer else {}))
             version = source.rows.path if isinstance(source.rows, Version) else None
@@ -142,15 +136,41 @@ def find_buckets(
         notes.append(
             "The batch sizes are for the model under `train:`. Another, such as NeMo's, may need smaller ones."
         )
-    return Result(found, collected, bins, settings, for_trainer, batches, notes, constraint)
+    section = ".".join(named_config.section) if named_config else None
+    return Result(found, collected, bins, settings, section, for_trainer, batches, notes, constraint)
 
 
 def _config_in(written: str) -> TrainingConfig | None:
-    """INPUT itself, if it is a training config in which the settings for its bare rows would be wrong."""
+    """Read INPUT as a training config, if it is one."""
     path = Path(written).expanduser()
-    is_yaml = path.suffix.lower() in (".yaml", ".yml") and path.is_file()
-    config = TrainingConfig.find(path) if is_yaml else None
-    return config if config and loader.changes_batches(config) else None
+    return TrainingConfig.find(path) if path.suffix.lower() in (".yaml", ".yml") and path.is_file() else None
+
+
+def _fit(
+    collected: Collected,
+    buckets: BucketOptions,
+    max_duration: float | None,
+    config: TrainingConfig | None,
+    drop_outliers: bool,
+) -> tuple[Estimate, Bins]:
+    """Fit bins. Also returns the bins to train on, which have headroom unless the method is NeMo's."""
+    top = max_duration if max_duration != inf else None
+    found = estimate(collected.lengths, buckets, top)
+    if buckets.method != "optimal":
+        return found, found.bins
+    rows = [found.kept if drop_outliers else found.lengths, *filter(None, [collected.unsampled])]
+    error = max(collected.duration_error, loader.TARRED_ERROR if config and loader.is_tarred(config) else 0)
+    return found, with_headroom(found.bins, rows, error, buckets, top)
+
+
+def _config_filter_notes(collected: Collected, options: Mapping[str, Any], flags: Mapping[str, Any]) -> list[str]:
+    """Say how many rows each limit leaves out, for the limits that no flag set."""
+    counted = "row(s), counting each speed," if options.get("perturb_speed") else "row(s)"
+    return [
+        f"NeMo will leave out {count:,} {counted} by {name}={options[name]:g}. --{name.replace('_', '-')} changes it."
+        for name, count in collected.rejected.items()
+        if name.startswith(("min_", "max_")) and name in options and name not in flags
+    ]
 
 
 def _validated(kind: type[Options], options: Mapping[str, Any]) -> Options:
@@ -181,34 +201,40 @@ def _without_bin(bins: Bins, rows: Lengths | None) -> int:
     return int(np.count_nonzero(bins.assign(rows.inputs, rows.outputs) == NO_BIN)) if rows else 0
 
 
-def _cautions(found: Estimate, bins: Bins, settings: Mapping[str, Any], others: Lengths | None) -> list[str]:
-    """`bins` are those to train on, and `others` the rows that a sample passed over."""
-    is_2d, is_nemo = bins.outputs is not None, found.options.method == "nemo"
-    has_sizes, outliers = "bucket_batch_size" in settings, np.count_nonzero(found.outliers)
-    dropped = _without_bin(bins, found.lengths[found.outliers]) if outliers else 0
-    unsampled = _without_bin(bins, others)
-    cautions = {
-        f"{found.unassigned:,} row(s) that are not outliers fit no bin, and NeMo drops them without a word. "
-        "--method optimal leaves none.": found.unassigned,
-        f"{dropped:,} of the {outliers:,} outlier(s) fit no bin, and NeMo drops them without a word.": dropped,
-        f"{outliers:,} outlier(s) have far more output than rows of their length, and their transcripts may be wrong. "
-        "They did not shape the bins, but NeMo will train on them. --drop-outliers leaves no room for them.": (
-            outliers and not dropped
-        ),
-        f"{found.hidden_outliers:,} row(s) have far more output than rows of their length, but hide from the Z-score "
-        "and stretch the bins. --outlier-score mad leaves them out.": found.hidden_outliers,
-        f"{unsampled:,} row(s) outside the sample fit no bin, and NeMo would drop them without a word. "
-        "--method optimal leaves none.": unsampled,
-        "NeMo's method gives weights no effect on the bins unless -n draws a sample.": (
-            is_nemo and found.lengths.weights is not None
-        ),
-        "NeMo takes 2D bins only with bucket_batch_size, so the settings for it are 1D. "
-        "--batch-duration or --batch-tokens gives the 2D ones.": is_2d and not has_sizes,
-        "With multimodal sampling, NeMo ignores batch_duration. Set batch_tokens, or give --batch-tokens.": (
-            settings["use_multimodal_sampling"] and not has_sizes
-        ),
-        "No example has any context, so 1D bins on it tell none apart. Add -m or -s.": (
-            not is_2d and not found.lengths.inputs.any()
-        ),
-    }
-    return [caution for caution, applies in cautions.items() if applies]
+def _warnings(found: Estimate, bins: Bins, settings: Mapping[str, Any], unsampled: Lengths | None) -> Iterator[str]:
+    """Warn of rows that NeMo would drop, and of settings that it would ignore. `bins` are those to train on."""
+    if found.unassigned:
+        yield (
+            f"{found.unassigned:,} row(s) that are not outliers fit no bin, and NeMo drops them without a word. "
+            "--method optimal leaves none."
+        )
+    outliers = np.count_nonzero(found.outliers)
+    if outliers and (dropped := _without_bin(bins, found.lengths[found.outliers])):
+        yield f"{dropped:,} of the {outliers:,} outlier(s) fit no bin, and NeMo drops them without a word."
+    elif outliers:
+        yield (
+            f"{outliers:,} outlier(s) have far more output than rows of their length, and their transcripts may be "
+            "wrong. They did not shape the bins, but NeMo will train on them. --drop-outliers leaves no room for them."
+        )
+    if found.hidden_outliers:
+        yield (
+            f"{found.hidden_outliers:,} row(s) have far more output than rows of their length, but hide from the "
+            "Z-score and stretch the bins. --outlier-score mad leaves them out."
+        )
+    if lost := _without_bin(bins, unsampled):
+        yield (
+            f"{lost:,} row(s) outside the sample fit no bin, and NeMo would drop them without a word. "
+            "--method optimal leaves none."
+        )
+    if found.options.method == "nemo" and found.lengths.weights is not None:
+        yield "NeMo's method gives weights no effect on the bins unless -n draws a sample."
+    is_2d, has_sizes = bins.outputs is not None, "bucket_batch_size" in settings
+    if is_2d and not has_sizes:
+        yield (
+            "NeMo takes 2D bins only with bucket_batch_size, so the settings for it are 1D. "
+            "--batch-duration or --batch-tokens gives the 2D ones."
+        )
+    if settings["use_multimodal_sampling"] and not has_sizes:
+        yield "With multimodal sampling, NeMo ignores batch_duration. Set batch_tokens, or give --batch-tokens."
+    if not is_2d and not found.lengths.inputs.any():
+        yield "No example has any context, so 1D bins on it tell none apart. Add -m or -s."

@@ -18,7 +18,7 @@ _SECTIONS = (("data", "train_ds"), ("model", "train_ds"), ("model", "data", "tra
 
 
 def inline(value: Any) -> str:
-    """With no spaces, so that it also serves as an override on NeMo's command line."""
+    """Write a value as one line of YAML, with no spaces."""
     return ".inf" if value == float("inf") else json.dumps(value, separators=(",", ":"))
 
 

@@ -1,10 +1,12 @@
 import json
+import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
+import yaml
 from buckets.bucket_references import padding, speech_lengths
 
 import prep
@@ -49,8 +51,22 @@ def test_printed_settings_and_quiet_output(buckets, manifest):
     name = manifest([0.8, 1.6, 1.6], [4, 5, 9])
     assert buckets(name, "-q", as_json=False) == "[10,20]\n"
     text = buckets(name, "-s", 2, "-t", "char", "--batch-tokens", 45, as_json=False)
-    assert "\tbucket_duration_bins=[[10,4],[22,5],[22,9]]\n\tbucket_batch_size=[4,2,2]\n" in text
-    assert "\tduration_bins=[0.8]\n" in text
+    assert "    bucket_duration_bins: [[10,4],[22,5],[22,9]]\n    bucket_batch_size: [4,2,2]\n" in text
+    assert " '++model.train_ds.bucket_duration_bins=[[10,4],[22,5],[22,9]]' " in text
+    assert "    duration_bins=[0.8],\n" in text
+
+
+def test_printed_settings_are_yaml_and_hydra_overrides_for_the_configs_own_section(buckets, manifest, write):
+    name = manifest([0.8, 1.6, 1.6], [4, 5, 9], tëxt="abc")
+    options = f"manifest_filepath: {name}, batch_duration: 9, perturb_speed: true, max_tps: [1, 2], text_field: tëxt"
+    config = write("salm.yaml", f"data:\n  train_ds: {{{options}}}\ntrainer: {{max_epochs: 2}}\n")
+    report, text = buckets(config), buckets(config, as_json=False)
+    as_yaml, as_overrides = text.split("in the config:\n")[1].split("\n\n")[:2]
+    assert yaml.safe_load(as_yaml) == {"data": {"train_ds": report["nemo"]}, "trainer": report["trainer"]}
+    overrides = shlex.split(as_overrides.splitlines()[1])
+    assert len(overrides) == len(report["nemo"]) + len(report["trainer"])
+    assert {"++data.train_ds.max_tps=inf", '++data.train_ds.text_field="tëxt"'} < set(overrides)
+    assert "++trainer.use_distributed_sampler=false" in overrides
 
 
 def test_nemos_spellings(buckets, manifest):
