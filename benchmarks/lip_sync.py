@@ -21,6 +21,7 @@ import soundfile
 from make_corpus import talking_face
 
 import prep
+from prep.media.face.tracks import unpack
 from prep.media.lips import correlation, evidence
 from prep.media.lips.clips import match_clip
 from prep.media.lips.finding import whole_views
@@ -184,14 +185,18 @@ def faces(paths: Sequence[Path], draws: int) -> None:
             add("alone, 6 s, shifted", 0, [(one.frames, 1)], delayed(one.audio, SHIFTS[draw % len(SHIFTS)]))
             add("voice-over, talking (reject)", 0, [(other.frames, 1)], one.audio)
             add("voice-over, still (reject)", 0, [(still(other)[:75], 1)], one.audio[: 3 * RATE])
-        kept = Version.open(build(Path(folder), rows, {"mouth": "auto"})).rows("train")
-        sides = dict(zip(kept["id"].to_pylist(), kept["video.speaker_x"].to_numpy() // 160, strict=True))
+        version, sides = Version.open(build(Path(folder), rows, {"mouth": "auto"})), {}
+        for row in version.rows("train").to_pylist():
+            tracks = unpack(version.read(row["video.track"]))
+            sides[row["id"]] = {int(tracks[at].poses[0, 0] // 160) for at in row["video.chosen_tracks"]}
     print(f"{len(paths)} distinct clips\n{'':30}rows  right  wrong  rejected")
     for case in dict.fromkeys(row["case"] for row in rows):
-        errors = [abs(sides.get(row["id"], 9) - row["side"]) for row in rows if row["case"] == case]
-        right, wrong = errors.count(0), errors.count(1)
+        # A row is right only if each of its shots is.
+        own = [row for row in rows if row["case"] == case]
+        right = sum(sides.get(row["id"]) == {row["side"]} for row in own)
+        wrong = sum(row["id"] in sides for row in own) - right
         right, wrong = (0, right + wrong) if "reject" in case else (right, wrong)
-        print(f"{case:30}{len(errors):4}{right:7}{wrong:7}{len(errors) - right - wrong:10}")
+        print(f"{case:30}{len(own):4}{right:7}{wrong:7}{len(own) - right - wrong:10}")
 
 
 def fit(paths: Sequence[Path], draws: int) -> None:

@@ -13,7 +13,7 @@ from prep.core.extractors import Extracted, Request, Results, RowExtractor
 from prep.core.spans import Span
 from prep.core.steps import Outcome, Rejection, Stage
 from prep.io.files import MediaFile
-from prep.media.lips.evidence import LAGS, LEAST_OFFSET
+from prep.media.lips.evidence import LAGS, LEAST_OFFSET, contradicts
 from prep.stages._notes import about_file, note
 from prep.stages._sync_pools import POOLS, pool, sample, video_seconds
 from prep.stages._video import VideoExtractor
@@ -68,6 +68,8 @@ class MeasureOffset(RowExtractor):
         matches = np.frombuffer(b"".join(rows[_MATCH].drop_null().to_pylist()), np.float32).reshape(-1, LAGS + 1)
         pooled = pool(rows, matches, np.flatnonzero(is_measured), video_seconds(rows) * is_measured)
         is_unknown = pooled.pool < 0
+        # The rows of one recording share its shift. Those of a speaker or source are only likely to.
+        is_unknown[is_measured] |= (pooled.pool[is_measured] > 0) & contradicts(matches, pooled.offset[is_measured])
         return Outcome(
             {
                 _MATCH: pa.nulls(len(rows), pa.binary()),

@@ -22,7 +22,7 @@ _X, _Y = "video.speaker_x", "video.speaker_y"
 # The probability that a row's audio is not where its recording's was found, or where else it is expected.
 _OFF_ITS_RECORDING, _OFF = 0.02, 0.25
 # Log odds with which a row's own evidence outweighs that of its pool.
-_SPEAKS_FOR_ITSELF = 4.0
+_SPEAKS_FOR_ITSELF = 1.0
 _WAY_OUT = "`mouth: {face: largest}` takes the largest face"
 
 
@@ -67,18 +67,21 @@ class ChooseFaces(Stage):
     def run(self, rows: pa.Table) -> Outcome:
         counts = pc.binary_length(rows[_FACES]).to_numpy() // speakers.FACE.itemsize
         faces = np.frombuffer(b"".join(rows[_FACES].to_pylist()), speakers.FACE)
-        of_rows = np.split(faces, counts.cumsum()[:-1])
+        firsts, owners = counts.cumsum() - counts, np.repeat(np.arange(len(rows)), counts)
         if self.mouth.face == "largest":
-            numbers = (np.flatnonzero(each["is_largest"]) for each in of_rows)
-            choices = [
-                speakers.Choice(sorted(each.tolist(), key=own["start"].__getitem__), np.nan)
-                for each, own in zip(numbers, of_rows, strict=True)
-            ]
+            choices = [speakers.Choice([], np.nan) for _ in counts]
+            order = np.lexsort((faces["start"], owners))
+            for at in order[faces["is_largest"][order]].tolist():
+                choices[owners[at]].tracks.append(at - firsts[owners[at]])
         else:
-            choices = self._choose(rows, faces, counts)
-        chosen = [own[choice.tracks] for own, choice in zip(of_rows, choices, strict=True)]
-        gaps = np.array(list(map(speakers.longest_absence, chosen, rows[columns.FRAMES].to_pylist()))) / self.fps
-        longest = [each[(each["stop"] - each["start"]).argmax()] for each in chosen]
+            choices = self._choose(rows, faces, firsts, owners)
+        places = np.array(
+            [first + at for first, each in zip(firsts.tolist(), choices, strict=True) for at in each.tracks]
+        )
+        chosen, owners = faces[places], owners[places]
+        gaps = speakers.longest_absences(chosen, owners, rows[columns.FRAMES].to_numpy()) / self.fps
+        by_length = np.lexsort((chosen["start"] - chosen["stop"], owners))
+        longest = chosen[by_length[np.searchsorted(owners, np.arange(len(rows)))]]
         reasons, is_crowded = np.array([choice.reason for choice in choices]), rows[columns.FACES].to_numpy() > 1
         # A score must cover the whole set, and with one face there is nothing to get wrong.
         is_spared = (reasons != "") & ~is_crowded & ~rows[columns.TRAINING].to_numpy()
@@ -99,23 +102,28 @@ class ChooseFaces(Stage):
         written = {
             CHOSEN: pa.array([choice.tracks for choice in choices], pa.list_(pa.int32())),
             _CONFIDENCE: pa.array(np.round([choice.confidence for choice in choices], 3), from_pandas=True),
-            _X: np.array([face["x"] for face in longest]),
-            _Y: np.array([face["y"] for face in longest]),
+            _X: longest["x"].copy(),
+            _Y: longest["y"].copy(),
             _FACES: pa.nulls(len(rows), pa.large_binary()),
         }
         return Outcome(written, rejections, notes=() if self.is_trial else notes)
 
-    def _choose(self, rows: pa.Table, faces: np.ndarray, counts: np.ndarray) -> list[speakers.Choice]:
-        owners, seconds = np.repeat(np.arange(len(rows)), counts), rows[columns.FRAMES].to_numpy() / self.fps
+    def _choose(
+        self, rows: pa.Table, faces: np.ndarray, firsts: np.ndarray, owners: np.ndarray
+    ) -> list[speakers.Choice]:
+        seconds = rows[columns.FRAMES].to_numpy() / self.fps
         stillness = speakers.stillness_odds(faces, self.fps)
         is_moving = stillness > -1
         pooled = pool(rows, faces["match"][is_moving], owners[is_moving], seconds)
         offsets = np.nan_to_num(pooled.offset)
         elsewhere = np.where(pooled.pool == POOLS.index("recording"), _OFF_ITS_RECORDING, _OFF)
         odds = speaking_odds(faces["match"], offsets[owners], elsewhere[owners]) + stillness
-        choices, ends = [], counts.cumsum().tolist()
-        for row, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-            own, own_odds, at = faces[start:end], odds[start:end], slice(row, row + 1)
+        ends, first_odds = np.append(firsts[1:], len(faces)), odds[firsts]
+        choices = [speakers.Choice([0], each) for each in np.exp(-np.logaddexp(0, -first_odds)).tolist()]
+        # Most rows have one face that plainly speaks, and need no closer look.
+        is_plain = (ends - firsts == 1) & (first_odds >= _SPEAKS_FOR_ITSELF) & ~speakers.is_silent(faces)[firsts]
+        for row in np.flatnonzero(~is_plain).tolist():
+            own, own_odds, at = faces[firsts[row] : ends[row]], odds[firsts[row] : ends[row]], slice(row, row + 1)
             choice = speakers.choose_speaker(own, own_odds, self.fps, self.mouth.max_gap)
             if not choice.reason and not np.isnan(choice.confidence):
                 # Shots or rows that are each too short to judge may add up to a voice-over.
@@ -127,5 +135,5 @@ class ChooseFaces(Stage):
                 elif pooled.is_unrelated[row] and whole < _SPEAKS_FOR_ITSELF:
                     detail = f"over this and the other rows of its recording or source, {speakers.UNMATCHED}"
                     choice = choice._replace(reason="no_speaker", detail=detail)
-            choices.append(choice)
+            choices[row] = choice
         return choices

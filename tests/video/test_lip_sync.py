@@ -232,3 +232,17 @@ def test_real_speakers_shifted_in_whole_frames(tmp_path, real_data):
         soundfile.write(row["audio"], np.roll(plain.kept[row["video"]]["audio"], 4800), 16000)
     shifted = Built(tmp_path, rows, "load_audio", "load_video")
     assert [row["video.av_offset"] for row in shifted.kept.values()] == pytest.approx([0.3] * 4, abs=0.08)
+
+
+def test_a_clip_that_is_in_sync_does_not_take_the_shift_of_its_source(tmp_path):
+    rows = [talk(tmp_path, str(seed), 4, seed, late=0.5 * bool(seed)) for seed in range(5)]
+    built = Built(tmp_path, rows, "load_audio", video(size=32, mouth={"box": [8, 20, 48, 48]}, av_offset="auto"))
+    assert [row["video.shift"] for row in built.kept.values()] == pytest.approx([0] + [0.5] * 4, abs=0.03)
+
+
+def test_short_rows_add_up_to_a_voice_over(tmp_path, mark_detector, monkeypatch):
+    monkeypatch.setattr("prep.stages._sync_pools._AMPLE_SECONDS", 8)
+    dubbed = scene(tmp_path, "dubbed", voice(syllables(8, 1)), face(syllables(8, 2)))
+    rows = [{**dubbed, "id": str(at), "offset": 2 * at, "duration": 2} for at in range(4)]
+    built = Built(tmp_path, [*rows, talk(tmp_path, "good", 2, 3)], "load_audio", video(mouth="auto"))
+    assert built.reasons == dict.fromkeys("0123", "no_speaker")

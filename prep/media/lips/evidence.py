@@ -25,6 +25,7 @@ _STRENGTHS = np.array([0.7, 1.1, 1.6, 2.1])
 _UNRELATED, _SHIFTED = 0.25, 0.05
 # What a peak's height is charged for having been fitted.
 _FITTED = 1.2
+_CONTRADICTS = 2.0  # log odds
 _ROWS_AT_ONCE = 8192
 
 
@@ -81,9 +82,20 @@ def speaking_odds(matches: np.ndarray, offsets: np.ndarray, elsewhere: np.ndarra
     return odds
 
 
+def _lag_odds(matches: np.ndarray) -> np.ndarray:
+    return np.square(scores(matches).clip(0)) / 2 + np.log(_prior(np.zeros(1), _SHIFTED), dtype=np.float32)
+
+
 def best_lag(match: np.ndarray) -> int:
     """In steps. A match that is weak counts as unshifted."""
-    return int(_STEPS[(np.square(scores(match[None]).clip(0)) / 2 + np.log(_prior(np.zeros(1), _SHIFTED))).argmax()])
+    return int(_STEPS[_lag_odds(match[None]).argmax()])
+
+
+def contradicts(matches: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Whether each match on its own speaks clearly for another offset than this, which is its pool's."""
+    is_near = np.abs(_STEPS - offsets[:, None] * RATE) <= 1
+    due = np.square(scores(matches).max(axis=1, where=is_near, initial=0)) / 2
+    return _lag_odds(matches).max(axis=1) > due + _CONTRADICTS
 
 
 def best_stretch(gains: np.ndarray) -> float:

@@ -29,7 +29,7 @@ FACE = np.dtype(
 
 # Lips that move this much may be speaking. Each halving below it counts against them by these log odds.
 _SPEAKING_MOTION, _PER_HALVING = 0.12, 4.0
-_STILL_SECONDS = 1.0  # for less time, stillness counts for less
+_STILL_SECONDS = 2.0  # for less time, stillness counts for less
 # The log odds that a face which keeps its place over a cut keeps its role too, and how far it may move, in sides.
 _SAME_ROLE, _SAME_PLACE = 3.5, 0.6
 _SILENCE = 0.1
@@ -117,17 +117,24 @@ def least_odds(seconds: np.ndarray | float) -> np.ndarray:
     return np.asarray(np.interp(seconds, _SECONDS, _LEAST_ODDS))
 
 
-def longest_absence(faces: np.ndarray, frames: int) -> int:
-    """The longest run of a row's frames that shows none of these faces, which are in order of time."""
-    starts, stops = [*faces["start"].tolist(), frames], [0, *faces["stop"].tolist()]
-    return max(*faces["hole"].tolist(), *(start - stop for start, stop in zip(starts, stops, strict=True)), 0)
+def is_silent(faces: np.ndarray) -> np.ndarray:
+    """Whether there is next to no sound while each is in view."""
+    return faces["sound"] < _SILENCE
+
+
+def longest_absences(faces: np.ndarray, owners: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """For each row of so many `frames`, the longest run with none of its faces. These are in order of row and time."""
+    is_first, is_last = np.diff(owners, prepend=-1) > 0, np.diff(owners, append=len(frames)) > 0
+    before = faces["start"] - np.where(is_first, 0, np.roll(faces["stop"], 1))
+    gaps = np.max([before, faces["hole"], (frames[owners] - faces["stop"]) * is_last], axis=0)
+    return np.maximum.reduceat(gaps, np.flatnonzero(is_first))
 
 
 def choose_speaker(faces: np.ndarray, odds: np.ndarray, fps: float, max_gap: float) -> Choice:
     """One face for each part of a row, given each one's log odds of speaking. Parts up to `max_gap` may have none."""
     chosen: list[int] = []
     confidence, fault = 1.0, ("", "")
-    is_silent = faces["sound"] < _SILENCE
+    silent = is_silent(faces)
     odds = _across_cuts(faces, odds) if len(faces) > 1 else odds
     for one in np.lexsort((~faces["is_largest"], -odds)).tolist():
         face = faces[one]
@@ -140,20 +147,18 @@ def choose_speaker(faces: np.ndarray, odds: np.ndarray, fps: float, max_gap: flo
         is_rival[one] = False
         best_rival = odds.max(where=is_rival, initial=-np.inf)
         problem = None
-        if not is_silent[one]:
+        if not silent[one]:
             problem = _problem(face, odds[one], best_rival, stop - start)
-        elif is_silent.all() and odds[one] - best_rival < _CLEAR:
+        elif silent.all() and odds[one] - best_rival < _CLEAR:
             problem = "ambiguous_speaker", "there is no audio to tell the faces apart"
         if problem and stop - start <= max_gap and chosen:
             continue
         if problem and not fault[0]:
             fault = problem[0], f"from {start:.1f} to {stop:.1f} s, {problem[1]}"
         chosen.append(one)
-        if not is_silent[one]:
+        if not silent[one]:
             confidence = min(confidence, float(np.exp(odds[one] - np.logaddexp.reduce([0, odds[one], best_rival]))))
-    return Choice(
-        sorted(chosen, key=lambda one: faces["start"][one]), np.nan if is_silent.all() else confidence, *fault
-    )
+    return Choice(sorted(chosen, key=lambda one: faces["start"][one]), np.nan if silent.all() else confidence, *fault)
 
 
 def _problem(face: np.void, odds: float, best_rival: float, seconds: float) -> tuple[str, str] | None:
