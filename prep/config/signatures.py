@@ -23,7 +23,7 @@ StatSignature = dict[str, Any]
 # Every command that takes a pipeline file may pay for these.
 MOST_FILES = 1000
 _MOST_HASHED_BYTES = 512 << 20
-_KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2dur", "utt2lang")
+_KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2dur", "utt2lang", "reco2dur", "spk2gender")
 _FAIRSEQ_LABELS = (".wrd", ".ltr", ".phn", ".km")
 
 

@@ -33,7 +33,7 @@ from prep.sources.tabular.tables import by_name, repeated, with_column
 if TYPE_CHECKING:
     from prep.store.version_info import ManifestRead
 
-_HOLDOUT_KEYS = ("from", "share", "by", "per", "seed")
+_HOLDOUT_KEYS = tuple(option.alias or name for name, option in Holdout.model_fields.items())
 _NO_OFFSET = "it has no offset, and the other rows of its file show that it is not the whole file"
 _NO_END = (
     "the segment has no duration and no end. An end of -1 reaches to the file's end, "

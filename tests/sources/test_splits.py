@@ -144,3 +144,18 @@ def test_the_suggested_setting_finds_the_files(read, save, manifest, text, optio
 def test_no_setting_is_suggested_for_a_file_that_is_just_gone(save, tmp_path):
     save("other_corpus/a.wav", "")
     assert suggest_swap([f"{tmp_path}/corpus/a.wav"], str(save("corpus/m.csv", "audio\na.wav\n"))) is None
+
+
+def test_a_pipeline_file_can_set_whole_recordings(save, tmp_path):
+    lines = "".join(f"{number % 10}.wav,{number},1\n" for number in range(200))
+    save("m.csv", "audio,offset,duration\n" + lines)
+
+    def shared_files(**option):
+        rows = reading(tmp_path, train="m.csv", dev={"from": "train", "share": 0.3, "by": "id", **option}).rows
+        files = {split: set() for split in ("train", "dev")}
+        for row in rows.to_pylist():
+            files[row[columns.SPLIT]].add(row[columns.AUDIO_FILE])
+        return files["train"] & files["dev"]
+
+    assert shared_files() == shared_files(whole_recordings=True) == set()
+    assert shared_files(whole_recordings=False)
