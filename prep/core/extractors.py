@@ -205,6 +205,10 @@ class RowExtractor(Extractor):
         """A mask with some row set, for a step that measures only a sample. The others get nulls; it rejects none."""
         return None
 
+    def wider_sample(self, rows: pa.Table, measured: Mapping[str, Any]) -> np.ndarray | None:
+        """A mask to measure in place of `sampled_rows`, if the columns `measured` on those leave doubt."""
+        return None
+
     def extract(self, values: Mapping[str, Any]) -> Extracted:
         """Work on one row's `inputs`, or raise `Unreadable`."""
         (result,) = self.extract_batch([values])

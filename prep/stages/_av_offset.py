@@ -15,7 +15,7 @@ from prep.core.steps import Outcome, Rejection, Stage
 from prep.io.files import MediaFile
 from prep.media.lips.evidence import LAGS, LEAST_OFFSET, contradicts
 from prep.stages._notes import about_file, note
-from prep.stages._sync_pools import POOLS, pool, sample, video_seconds
+from prep.stages._sync_pools import POOLS, Pooled, drawing_order, pool, video_seconds
 from prep.stages._video import VideoExtractor
 
 if TYPE_CHECKING:
@@ -29,12 +29,21 @@ AUDIO_FRAMES = "video.audio_frames"
 MOST_SHIFT = 10.0
 """Seconds. A larger number is more likely milliseconds."""
 _MATCH = "video.lip_match"
+# Of each pool, so many seconds are measured; more unless it is in sync with this confidence.
+_FIRST_SECONDS, _MOST_SECONDS, _SETTLED = 12.0, 90.0, 0.999
+
+
+def _pooled(rows: pa.Table, column: pa.ChunkedArray) -> tuple[Pooled, np.ndarray, np.ndarray]:
+    """Also the matches, and a mask of the rows that have one."""
+    is_measured = np.asarray(column.is_valid())
+    matches = np.frombuffer(b"".join(column.drop_null().to_pylist()), np.float32).reshape(-1, LAGS + 1)
+    return pool(rows, matches, np.flatnonzero(is_measured), video_seconds(rows) * is_measured), matches, is_measured
 
 
 class MeasureOffset(RowExtractor):
     """Compares the stored frames with the stored audio, so that it sees what is left after any correction."""
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     measurements: ClassVar[Mapping[str, pa.DataType]] = {_MATCH: pa.binary()}
 
     scale: float | None
@@ -54,7 +63,13 @@ class MeasureOffset(RowExtractor):
         return {**super().cached_settings(), "signals": [motion.VERSION, correlation.VERSION]}
 
     def sampled_rows(self, rows: pa.Table) -> np.ndarray:
-        return sample(rows)
+        return drawing_order(rows)[0] < _FIRST_SECONDS
+
+    def wider_sample(self, rows: pa.Table, measured: Mapping[str, Any]) -> np.ndarray | None:
+        (drawn, levels), pooled = drawing_order(rows), _pooled(rows, measured[_MATCH])[0]
+        is_settled = (pooled.pool <= levels) & (pooled.confidence > _SETTLED) & (np.abs(pooled.offset) < LEAST_OFFSET)
+        mask = drawn < np.where(is_settled, _FIRST_SECONDS, _MOST_SECONDS)
+        return mask if (drawn[mask] >= _FIRST_SECONDS).any() else None
 
     def extract(self, values: Mapping[str, Any]) -> Extracted:
         from prep.media.lips.clips import match_clip
@@ -64,9 +79,7 @@ class MeasureOffset(RowExtractor):
         return Extracted(None, {_MATCH: match_clip(video, fps, audio, rate, width / height, self.scale).tobytes()})
 
     def conclude(self, rows: pa.Table) -> Outcome:
-        is_measured = np.asarray(rows[_MATCH].is_valid())
-        matches = np.frombuffer(b"".join(rows[_MATCH].drop_null().to_pylist()), np.float32).reshape(-1, LAGS + 1)
-        pooled = pool(rows, matches, np.flatnonzero(is_measured), video_seconds(rows) * is_measured)
+        pooled, matches, is_measured = _pooled(rows, rows[_MATCH])
         is_unknown = pooled.pool < 0
         # The rows of one recording share its shift. Those of a speaker or source are only likely to.
         is_unknown[is_measured] |= (pooled.pool[is_measured] > 0) & contradicts(matches, pooled.offset[is_measured])

@@ -15,8 +15,8 @@ POOLS = ("recording", "speaker", "source")
 
 # Seconds. Less than the first proves little alone. More than the second that shows nothing is not left to a wider pool.
 _LEAST_SECONDS, _AMPLE_SECONDS = 5.0, 20.0
-# Seconds that are measured of a pool, and the least that a recording or speaker needs to be sampled on its own.
-_SAMPLE_SECONDS, _OWN_SAMPLE = 45.0, (10.0, 30.0, 0.0)
+# Seconds that a recording, speaker and source need for a sample of their own.
+_OWN_SAMPLE = (10.0, 30.0, 0.0)
 _CHANCE_PEAK = 3.3
 _POOLS_AT_ONCE = 8192
 
@@ -52,20 +52,22 @@ def video_seconds(rows: pa.Table) -> np.ndarray:
     return rows[columns.FRAMES].to_numpy() / rows[columns.FPS].to_numpy()
 
 
-def sample(rows: pa.Table) -> np.ndarray:
-    """A mask of enough rows of each pool. They are drawn by their content, so that an edit changes few."""
+def drawing_order(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    """For each row: the seconds of its pool that are drawn before it, and that pool's place in `POOLS`.
+
+    Rows are drawn by their content, so that an edit changes little of a sample.
+    """
     order = pc.sort_indices(pc.struct_field(rows[columns.VIDEO], "hash")).to_numpy().astype(np.int64)
-    seconds, chosen = video_seconds(rows), np.zeros(len(rows), bool)
-    for codes, least in zip(_pools(rows), _OWN_SAMPLE, strict=True):
+    seconds, drawn, levels = video_seconds(rows), np.zeros(len(rows)), np.zeros(len(rows), np.int8)
+    for level, (codes, least) in enumerate(zip(_pools(rows), _OWN_SAMPLE, strict=True)):
         if codes is None or not len(order):
             continue
         is_ample = np.bincount(codes[order], seconds[order])[codes[order]] >= least
         members, order = order[is_ample], order[~is_ample]
         members = members[np.argsort(codes[members], kind="stable")]
         before = seconds[members].cumsum() - seconds[members]
-        before -= before[np.searchsorted(codes[members], codes[members])]
-        chosen[members[before < _SAMPLE_SECONDS]] = True
-    return chosen
+        drawn[members], levels[members] = before - before[np.searchsorted(codes[members], codes[members])], level
+    return drawn, levels
 
 
 def pool(rows: pa.Table, matches: np.ndarray, owners: np.ndarray, seconds: np.ndarray) -> Pooled:

@@ -155,7 +155,8 @@ def test_one_shifted_recording_is_flagged_dropped_or_corrected(tmp_path):
 
 
 def test_a_source_of_short_clips_is_judged_as_a_whole_from_a_sample(tmp_path, monkeypatch):
-    monkeypatch.setattr("prep.stages._sync_pools._SAMPLE_SECONDS", 8)
+    monkeypatch.setattr("prep.stages._av_offset._FIRST_SECONDS", 4)
+    monkeypatch.setattr("prep.stages._av_offset._MOST_SECONDS", 8)
     rows = [talk(tmp_path, str(seed), 2, seed, late=0.24) for seed in range(7)]
     measured = []
     monkeypatch.setattr("prep.media.lips.clips.match_clip", lambda *given: measured.append(1) or match_clip(*given))

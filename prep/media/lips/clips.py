@@ -10,10 +10,15 @@ from prep.media.lips.motion import lip_motion
 # Seconds. The mouth is looked for anew in each piece, since heads wander and films are cut.
 _PIECE = 3.0
 _MOST_PIECES = 20
-# Deviations above chance, at which more pieces would change nothing.
-_SETTLED = 7.0
+# Deviations above chance at which more pieces would change nothing: with no shift, and with any.
+_IN_SYNC, _SETTLED = 4.5, 7.0
 _LONGEST_SIDE = 192
 _LEAST_FRAMES, _LEAST_PIXELS = 5, 8
+
+
+def _is_settled(match: np.ndarray) -> bool:
+    (seconds,), (confidence,) = estimate_offsets(match)
+    return bool(confidence > 0.999 and scores(match).max() > (_IN_SYNC if abs(seconds) < 2 / RATE else _SETTLED))
 
 
 def match_clip(
@@ -28,7 +33,7 @@ def match_clip(
         return match
     # Steps of the golden ratio spread any number of pieces evenly over the row.
     for done, piece in enumerate(np.argsort(np.arange(pieces) * 0.618034 % 1)[:_MOST_PIECES].tolist()):
-        if done > 1 and scores(match[None]).max() > _SETTLED and estimate_offsets(match[None]).confidence[0] > 0.999:
+        if done > 1 and _is_settled(match[None]):
             break
         first, stop = (len(grey) * each // pieces for each in (piece, piece + 1))
         views = whole_views(grey[first:stop], scale) if scale else find_views(grey[first:stop], fps, aspect)

@@ -15,7 +15,7 @@ _MAP_FPS = 12.5
 _SIDES = (0.14, 0.19, 0.26, 0.36, 0.5, 0.7, 1.0)
 # The moving patch's spread across and down, as shares of a view's side, and how much wider its calm surround is.
 _ACROSS, _DOWN, _SURROUND = 0.16, 0.09, 2.0
-_STEADY = 0.8  # pixels of the map. A head that strays less is not followed.
+_STEADY = 1.2  # pixels of the map. A head that strays less is not followed.
 _OUTLINE = 0.5
 _LARGER = 0.7  # the power of its side by which a patch counts for more, since an eye is smaller than a mouth
 _BELOW_LIPS = 0.05  # sides. The jaw moves too, so the middle of the patch lies that much lower.

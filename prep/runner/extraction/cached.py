@@ -39,13 +39,9 @@ class CachedExtraction:
         if isinstance(extractor, FittedExtractor):
             extractor = fit(name, extractor, rows, self.cache, run, self.lineage)
         if isinstance(extractor, RowExtractor) and (mask := extractor.sampled_rows(rows)) is not None:
-            sampled = run(extractor, spill.filtered(rows.select(list(extractor.inputs())), mask))
-            keys, places = np.zeros(len(rows), sampled.keys.dtype), pa.array(np.cumsum(mask) - 1, mask=~mask)
-            keys[mask] = sampled.keys
-            self._trace(extractor, Extraction(Outcome(), 0, keys))
-            written = {column: values.take(places) for column, values in sampled.outcome.columns.items()}
-            notes = [f"{name} could not measure some rows: {each.reason}." for each in sampled.outcome.rejections]
-            return extractor, Outcome(written, notes=notes)
+            outcome = self._sample(name, extractor, rows, mask)
+            wider = extractor.wider_sample(rows, outcome.columns)
+            return extractor, outcome if wider is None else self._sample(name, extractor, rows, wider)
         extraction = run(extractor, rows)
         self._trace(extractor, extraction)
         # A loader that runs again has new rows, which add up. Other extractors of a stage or medium see the same ones.
@@ -62,6 +58,15 @@ class CachedExtraction:
             files = rows[columns.AUDIO_FILE if extractor.media == "audio" else columns.VIDEO_FILE]
             outcome = replace(outcome, rejections=[replace(each, file=files) for each in outcome.rejections])
         return extractor, outcome
+
+    def _sample(self, name: str, extractor: RowExtractor, rows: pa.Table, mask: np.ndarray) -> Outcome:
+        sample = spill.filtered(rows.select(list(extractor.inputs())), mask)
+        sampled = extract(name, extractor, sample, self.cache, self.executor, self.hang_seconds)
+        keys, places = np.zeros(len(rows), sampled.keys.dtype), pa.array(np.cumsum(mask) - 1, mask=~mask)
+        keys[mask] = sampled.keys
+        self._trace(extractor, Extraction(Outcome(), 0, keys))
+        notes = [f"{name} could not measure some rows: {each.reason}." for each in sampled.outcome.rejections]
+        return Outcome({column: values.take(places) for column, values in sampled.outcome.columns.items()}, notes=notes)
 
     def _trace(self, extractor: Extractor, extraction: Extraction) -> None:
         index = self.cache.index_folder(extractor).name
