@@ -10,8 +10,9 @@ core at a time. The CPU time of every task is noted, and the driver's when it ha
 replayed as if each worker and the driver had a core. Time with no tasks out is serial, and counts as it was measured.
 
 Efficiency is the time on one worker, over the count times the predicted time. The work in it comes from a run of one
-copy on this machine's cores, so starting more workers counts as loss. The replay knows no limit of memory bandwidth or
-of the disk, so the last column says what the disk must take.
+copy on this machine's cores, so starting more workers counts as loss. The driver commits each second, so the longer
+run here overstates its CPU time. The replay knows no limit of memory bandwidth or of the disk, so the last column says
+what the disk must take.
 """
 
 import argparse
