@@ -44,6 +44,10 @@ def _groups(rows: pa.Table, *names: str) -> np.ndarray:
 def _pools(rows: pa.Table) -> list[np.ndarray | None]:
     """For each of `POOLS`, a number for each row. Two audio files for one video may be shifted differently."""
     files = (columns.VIDEO_FILE, columns.VIDEO_MEMBER, columns.AUDIO_FILE, columns.AUDIO_MEMBER)
+    if columns.TIMED_TEXT in rows.column_names:
+        # Each recording has its own file of timed text, so those of a split stand for one source.
+        sources = pc.if_else(rows[columns.TIMED_TEXT].fill_null(False), "", rows[columns.SOURCE_FILE].cast(pa.string()))
+        rows = rows.drop_columns(columns.SOURCE_FILE).append_column(columns.SOURCE_FILE, sources)
     speakers = _groups(rows, columns.SOURCE_FILE, columns.SPEAKER) if columns.SPEAKER in rows.column_names else None
     return [_groups(rows, *files), speakers, _groups(rows, columns.SOURCE_FILE, columns.SPLIT)]
 

@@ -247,3 +247,15 @@ def test_short_rows_add_up_to_a_voice_over(tmp_path, mark_detector, monkeypatch)
     rows = [{**dubbed, "id": str(at), "offset": 2 * at, "duration": 2} for at in range(4)]
     built = Built(tmp_path, [*rows, talk(tmp_path, "good", 2, 3)], "load_audio", video(mouth="auto"))
     assert built.reasons == dict.fromkeys("0123", "no_speaker")
+
+
+def test_short_clips_with_subtitles_of_their_own_are_one_source(tmp_path):
+    (folder := tmp_path / "clips").mkdir()
+    for seed in range(5):
+        opening = syllables(2, seed)
+        write_video(folder / f"{seed}.mov", face(opening), sound=[(0, voice(opening, 0.4).repeat(3))], options=FAST)
+        (folder / f"{seed}.srt").write_text("1\n00:00:00,000 --> 00:00:02,000\nHello there\n")
+    stages = ["load_audio", video(size=32, mouth={"box": [8, 20, 48, 48]})]
+    result = prep.run({"name": "cues", "splits": {"train": str(folder)}, "stages": stages}, output=tmp_path, workers=0)
+    offsets = Version.open(result.path).rows("train")["video.av_offset"].to_pylist()
+    assert offsets == pytest.approx([0.4] * 5, abs=0.04)

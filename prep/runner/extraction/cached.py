@@ -61,7 +61,7 @@ class CachedExtraction:
 
     def _sample(self, name: str, extractor: RowExtractor, rows: pa.Table, mask: np.ndarray) -> Outcome:
         sample = spill.filtered(rows.select(list(extractor.inputs())), mask)
-        sampled = extract(name, extractor, sample, self.cache, self.executor, self.hang_seconds)
+        sampled = extract(f"{name}, a sample", extractor, sample, self.cache, self.executor, self.hang_seconds)
         keys, places = np.zeros(len(rows), sampled.keys.dtype), pa.array(np.cumsum(mask) - 1, mask=~mask)
         keys[mask] = sampled.keys
         self._trace(extractor, Extraction(Outcome(), 0, keys))
