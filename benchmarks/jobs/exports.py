@@ -27,7 +27,7 @@ from prep.export import format_class
 
 RATE = 16000
 # Small and large.
-ROWS = {"flac": (60, 600), "words": (300, 5000), "video": (4, 40)}
+ROWS = {"flac": (60, 600), "words": (300, 5000), "few words": (100, 600), "video": (4, 40)}
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,10 @@ def decoded(kind: str, inputs: Inputs) -> Decoded:
     if not (folder / "raw").exists():
         corpus = inputs.corpus("video" if kind == "video" else "flac")
         rows = [json.loads(line) for line in (corpus / "manifest.jsonl").read_text().splitlines()]
-        if kind == "words":
+        if "words" in kind:
             spans = ((row, start) for row in rows for start in range(int(2 * row["duration"]) - 1))
             rows = [row | {"offset": start / 2, "duration": 0.5, "text": row["text"][:9]} for row, start in spans]
-        chosen = rows[:count] if kind == "words" else random.Random(inputs.seed).sample(rows, count)
+        chosen = rows[:count] if "words" in kind else random.Random(inputs.seed).sample(rows, count)
         manifest = save_records(folder / "rows.jsonl", (row | {"id": f"row-{n}"} for n, row in enumerate(chosen)))
         stages = ["load_audio", *([{"load_video": {"size": 96}}] if kind == "video" else []), "tokenize"]
         splits = {"train": {"path": str(manifest), "root": str(corpus)}}
@@ -249,7 +249,7 @@ EXPORTS = {
     "webdataset of short clips": ("words", {}, "webdataset's ShardWriter", by_share(shard_writer)),
     "webdataset in 16 shuffled shards": ("words", {"shards": 16}, "datasets' shuffle and ShardWriter", shuffled_shards),
     "webdataset as Opus": (
-        "words",
+        "few words",
         {"audio_format": "opus"},
         "soundfile and ShardWriter",
         # A time in whole seconds spares each member an extended header, which would outweigh such short audio.
@@ -339,34 +339,15 @@ def shar_from_sources(inputs: Inputs) -> Sides:
     )
 
 
-# `prep` with the folder of its first argument in the place of gs://. object_storage.py times a real server.
-WITH_FOLDER_AS_BUCKET = """
-import sys, fsspec
-from fsspec.implementations.dirfs import DirFileSystem
-from prep.cli import main
-
-class Folder(DirFileSystem):
-    protocol, root = "gs", sys.argv.pop(1)
-    def __init__(self, **_):
-        super().__init__(self.root, fsspec.filesystem("file", auto_mkdir=True))
-    def open(self, *arguments, **options):
-        return fsspec.spec.AbstractBufferedFile(self, *arguments, **options)
-
-fsspec.register_implementation("gs", Folder, clobber=True)
-main()
-"""
-
-
-def push(version: Path, buckets: Path) -> None:
-    (buckets / "bucket").mkdir(parents=True)
-    python(WITH_FOLDER_AS_BUCKET, buckets, "push", version, "gs://bucket/store")
-    os.sync()
+def push(version: Path, remote: Path) -> None:
+    """To a folder. object_storage.py times a bucket."""
+    process(PREP, "push", version, remote)
 
 
 def beside_a_copy(version: Path, ours: Callable[[Path], object]) -> Sides:
     packs = version.parents[2] / "packs"
     floor = {"cp -r and sync": partial(copy, packs)}
-    return Sides(f"{bytes_in(packs) / 1e6:,.0f} MB, with a folder as the bucket", ours, floors=floor)
+    return Sides(f"{bytes_in(packs) / 1e6:,.0f} MB, between folders", ours, floors=floor)
 
 
 @benchmark("command push")
@@ -377,6 +358,6 @@ def push_command(inputs: Inputs) -> Sides:
 
 @benchmark("command pull")
 def pull_command(inputs: Inputs) -> Sides:
-    push(version := decoded("flac", inputs).version, buckets := inputs.scratch / "buckets")
-    pull = [WITH_FOLDER_AS_BUCKET, buckets, "pull", "gs://bucket/store", version.parent.name]
-    return beside_a_copy(version, lambda out: python(*pull, "--store", out))
+    push(version := decoded("flac", inputs).version, remote := inputs.scratch / "remote")
+    pull = [PREP, "pull", remote, version.parent.name]
+    return beside_a_copy(version, lambda out: process(*pull, "--store", out))

@@ -22,13 +22,16 @@ def full_scale(samples: np.ndarray) -> int:
     return _FULL_SCALE if samples.dtype == np.int16 else 1
 
 
-def to_float32(samples: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """int16 samples are scaled, into `out` if it is given. Others are returned as they are."""
+def to_float32(samples: np.ndarray, memory: memoryview | None = None) -> np.ndarray:
+    """int16 samples are scaled, into `memory` if it is given. Others are returned as they are."""
     if samples.dtype != np.int16:
         return samples
-    scaled = np.empty(samples.shape, np.float32) if out is None else out
-    scaled[...] = samples
-    scaled *= 1 / _FULL_SCALE
+    from _miniaudio import ffi, lib
+
+    scaled = np.ndarray(samples.shape, np.float32, memory)
+    # One pass, where NumPy takes two.
+    target, source = ffi.from_buffer(scaled), ffi.from_buffer(np.ascontiguousarray(samples))
+    lib.ma_pcm_convert(target, lib.ma_format_f32, source, lib.ma_format_s16, samples.size, lib.ma_dither_mode_none)
     return scaled
 
 

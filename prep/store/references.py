@@ -72,7 +72,7 @@ def user_values(reference: Mapping[str, Any], data: Bytes) -> np.ndarray:
     values = stored_values(reference, data)
     if reference["encoding"] not in payloads.AUDIO_ENCODINGS:
         return values
-    return payloads.to_float32(values, np.ndarray(values.shape, np.float32, pooled(4 * values.size)))
+    return payloads.to_float32(values, pooled(4 * values.size))
 
 
 def read_array(reference: Mapping[str, Any], packs: PackReader | Path | str) -> np.ndarray:

@@ -6,12 +6,16 @@ import pickle
 
 import datasets
 import numpy as np
+import pyarrow as pa
 import pytest
 import soundfile
 from corpora import build, write_clips
 
 import prep
+from prep.media.payloads import to_float32
 from prep.store.loading import fast_rows
+from prep.store.loading.cells import row_reader
+from prep.store.loading.features import Waveform
 from prep.store.references import Damaged
 
 
@@ -44,8 +48,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_rows_are_those_of_datasets(split, change, monkeypatch):
-    monkeypatch.setattr(fast_rows, "_BLOCK_BYTES", 1000)
+def test_rows_are_those_of_datasets(split, change):
     rows = CHANGES[change](split)
     expected = [datasets.Dataset.__getitem__.__wrapped__(rows, at) for at in range(len(rows))]
     found = [[rows[at] for at in range(len(rows))], list(rows), [rows[at] for at in np.arange(-len(rows), 0)]]
@@ -59,13 +62,43 @@ def test_rows_are_those_of_datasets(split, change, monkeypatch):
         rows[True]
 
 
+@pytest.mark.parametrize("gaps", [[], [None]])
+def test_cells_are_those_of_arrow(gaps):
+    kinds = {
+        pa.uint64(): [2**64 - 1, 0, 7],
+        pa.int8(): [-128, 1, 2],
+        pa.float32(): [0.1, float("nan"), -0.0],
+        pa.bool_(): [True, False, True],
+        pa.string(): ["नमस्ते", "", "a\0b"],
+        pa.binary(): [b"", b"", b""],
+        pa.large_string(): ["a", "bc", ""],
+        pa.date32(): [1, 2, 3],
+        pa.list_(pa.int32()): [[1, 2], [], [3, *gaps]],
+        pa.list_(pa.float64()): [[], [], []],
+        pa.list_(pa.string()): [["a"], [], ["b", "c"]],
+        pa.struct({"a": pa.int64(), "b": pa.binary()}): [{"a": 1, "b": b"\xff"}, {"a": 2}, {"a": 3, "b": b"z"}],
+    }
+    whole = pa.table({str(kind): pa.array([*values, *gaps] * 2, kind) for kind, values in kinds.items()})
+    table = pa.concat_tables([whole[1:], whole[:0], whole[2:3], whole])
+    assert repr([*map(row_reader(table), range(len(table)))]) == repr(table.to_pylist())
+
+
+@pytest.mark.parametrize("count", [0, 1, 65_535, 65_536])
+def test_every_sample_is_scaled_exactly(count):
+    samples = np.arange(-32768, 32768).astype("<i2")[:count]
+    stored = {"pack": None, "data": samples.tobytes(), "encoding": "pcm16", "shape": [count]}
+    np.testing.assert_array_equal(Waveform().decode_example(stored), (samples / 32768).astype("f4"), strict=True)
+    columns = np.stack([samples, ~samples]).T[::-1]
+    np.testing.assert_array_equal(to_float32(columns), (columns / 32768).astype("f4"), strict=True)
+
+
 def test_nothing_is_kept_of_a_dataset_that_is_gone(split):
     rows = split.shuffle(4, keep_in_memory=True)
     assert rows[0]["audio"].size
-    assert (key := id(rows._indices)) in fast_rows._columns
+    assert (key := id(rows._indices)) in fast_rows._readers
     del rows
     gc.collect()
-    assert key not in fast_rows._columns
+    assert key not in fast_rows._readers
 
 
 def test_a_row_is_the_readers_own_and_outlives_its_pack(tmp_path):

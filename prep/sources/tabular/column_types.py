@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from prep.core import columns, spill
+from prep.core.regex import Regex
 from prep.sources.tabular.numbers import may_be_numbers, plain_numbers
-from prep.sources.tabular.tables import Column, concatenate, positions, with_column
+from prep.sources.tabular.tables import Column, concatenate, with_column
 
 _SAMPLE = 64
 # Any word but those that stand for a missing number.
-_WORD = r"\pL{5}|^[^\PLnN]\pL*$"
+_WORD = Regex(r"[^\W\d_]{5}|^(?![nN])[^\W\d_]+\Z")
 
 
 class Notation(NamedTuple):
@@ -86,7 +86,7 @@ class ColumnTypes:
             # A column of words shows in its first rows, and need not be kept twice.
             first = cells[: kept[:_SAMPLE].max(initial=0) + 1].take(kept[:_SAMPLE])
             is_text = cells.type == pa.string()
-            if is_text and len(positions(pc.match_substring_regex(first, _WORD))) > _SAMPLE / 2:
+            if is_text and sum(bool(_WORD.search(cell or "")) for cell in first.to_pylist()) > _SAMPLE / 2:
                 del self.cells[name]
                 continue
             if is_text and not may_be_numbers(first):
