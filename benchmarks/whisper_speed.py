@@ -75,14 +75,14 @@ def pipeline(files: list[str], variant: str, args: argparse.Namespace) -> list[s
 
 def converted(model: str) -> str:
     """The folder of the converted model, which both prep and faster-whisper then load."""
-    from prep.models.asr import spelling_digest
+    from prep.models.asr import tokenizer_digest
     from prep.models.asr_ctranslate2 import converted_model
     from prep.models.languages import ModelLanguages
     from prep.models.pretrained import model_digest, model_folder
 
     folder = model_folder(model)
     assert ModelLanguages(model, folder).codes, "The model must be a multilingual Whisper."
-    target = converted_model(folder, f"{model_digest(folder)}-{spelling_digest(folder)}")
+    target = converted_model(folder, f"{model_digest(folder)}-{tokenizer_digest(folder)}")
     (target / "preprocessor_config.json").write_bytes((folder / "preprocessor_config.json").read_bytes())
     return str(target)
 

@@ -39,6 +39,7 @@ def train(
     from prep.config.pipeline import PipelineSettings
     from prep.train import training
     from prep.train.settings import TrainSettings
+    from prep.train.trainer.distributed import is_first_process
 
     changes = parse_overrides(overrides)
     for key in changes:
@@ -56,7 +57,7 @@ def train(
         )
     if (distributed := sys.modules.get("torch.distributed")) and distributed.is_initialized():
         distributed.destroy_process_group()
-    if training.is_first_process():
+    if is_first_process():
         print_json(asdict(result)) if as_json else _print_summary(result)
     if result.interrupted:
         # So that `prep train ... && prep eval ...` goes no further.

@@ -56,7 +56,7 @@ class Engine(Protocol):
         """Decode greedily. No piece is over 30 s."""
 
 
-def spelling_digest(folder: Path) -> str:
+def tokenizer_digest(folder: Path) -> str:
     """Of the files that turn a model's output into text, which can be edited without touching its weights."""
     paths = {path for pattern in ("vocab.*", "*token*", GENERATION_FILE) for path in folder.glob(pattern)}
     return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sorted(paths) if path.is_file()))
@@ -72,15 +72,15 @@ class Transcriber:
     ) -> list[Hypothesis]:
         """One for each waveform. `language` is the model's own code: Whisper's token, or an MMS adapter's name."""
         check_sample_rate(self._engine, rate)
-        due = [
+        pending = [
             (row, start, piece)
             for row, samples in enumerate(waveforms)
             if len(samples) >= _SHORTEST_SECONDS * rate
             for start, piece in _pieces(samples, rate)
         ]
-        found = self._recognized(due, rate, language, prompt)
-        for code, misjudged in _misjudged(found).items():
-            for piece, result in self._recognized([found[at][0] for at in misjudged], rate, code, prompt):
+        found = self._recognize(pending, rate, language, prompt)
+        for code, wrong in _wrong_languages(found).items():
+            for piece, result in self._recognize([found[at][0] for at in wrong], rate, code, prompt):
                 found.append((piece, replace(result, detected=[(code, 1.0)])))
         # A piece that was transcribed again replaces the first one with its start.
         rows: list[dict[int, Hypothesis]] = [{} for _ in waveforms]
@@ -88,34 +88,34 @@ class Transcriber:
             rows[row][start] = result
         return [_joined([pieces[start] for start in sorted(pieces)]) for pieces in rows]
 
-    def _recognized(
-        self, due: list[_Piece], rate: int, language: str | None, prompt: str | None
+    def _recognize(
+        self, pending: list[_Piece], rate: int, language: str | None, prompt: str | None
     ) -> list[tuple[_Piece, Hypothesis]]:
         found = []
-        while due:
-            batch, due = due[: self._batch_size], due[self._batch_size :]
+        while pending:
+            batch, pending = pending[: self._batch_size], pending[self._batch_size :]
             results = self._engine.recognize([piece for *_, piece in batch], language, prompt)
             for (row, start, piece), result in zip(batch, results, strict=True):
                 # 30 s of Hindi can take more tokens than Whisper has room for. Halving also ends many loops.
                 if result.unfinished and len(piece) > _SHORTEST_HALVED_SECONDS * rate:
                     cut = _quietest(piece, rate, len(piece) // 3, 2 * len(piece) // 3)
-                    due += [(row, start, piece[:cut]), (row, start + cut, piece[cut:])]
+                    pending += [(row, start, piece[:cut]), (row, start + cut, piece[cut:])]
                 else:
                     found.append(((row, start, piece), result))
         return found
 
 
-def _misjudged(found: Sequence[tuple[_Piece, Hypothesis]]) -> dict[str, list[int]]:
+def _wrong_languages(found: Sequence[tuple[_Piece, Hypothesis]]) -> dict[str, list[int]]:
     """The pieces whose language the rest of their row overrules, by the one that they are in."""
     candidates = [(at, *each) for at, (_, result) in enumerate(found) for each in result.detected[:KEPT_LANGUAGES]]
-    misjudged: dict[str, list[int]] = {}
+    wrong: dict[str, list[int]] = {}
     if candidates:
         pieces, codes, probabilities = map(np.array, zip(*candidates, strict=True))
         rows, lengths = np.array([(row, len(samples)) for (row, _, samples), _ in found]).T
         for at, code, _ in (candidates[best] for best in pooled_languages(pieces, codes, probabilities, rows, lengths)):
             if code != found[at][1].language:
-                misjudged.setdefault(code, []).append(at)
-    return misjudged
+                wrong.setdefault(code, []).append(at)
+    return wrong
 
 
 def _pieces(samples: np.ndarray, rate: int) -> list[tuple[int, np.ndarray]]:

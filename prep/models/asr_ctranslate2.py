@@ -64,10 +64,10 @@ class CTranslate2Engine:
         whisper = self._whisper
         with self._explaining():
             encoded = self._encode(pieces)
-            told = language or whisper.own_language
-            rankings = [()] * len(pieces) if told else self._model.detect_language(encoded)
+            forced = language or whisper.own_language
+            rankings = [()] * len(pieces) if forced else self._model.detect_language(encoded)
             detected = [[(token.strip("<|>"), share) for token, share in ranked] for ranked in rankings]
-            languages = [told or ranked[0][0] for ranked in detected]
+            languages = [forced or ranked[0][0] for ranked in detected]
             context = self._tokenizer.encode(f" {prompt}", add_special_tokens=False).ids if prompt else ()
             prefixes = [whisper.tokens(code, context) for code in languages]
             room = whisper.room_after(prefixes[0])

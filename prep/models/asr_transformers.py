@@ -10,9 +10,10 @@ import transformers
 
 from prep.core.errors import PrepError
 from prep.models.asr import Hypothesis, Precision
-from prep.models.batching import output_frames, padded_inputs
+from prep.models.batching import conv_output_frames, padded_inputs
+from prep.models.devices import choose_device, inference
 from prep.models.group_norm import ignore_padding
-from prep.models.pretrained import choose_device, inference, load_adapter, load_weights, loading
+from prep.models.pretrained import load_adapter, load_weights, loading
 from prep.models.whisper_prompt import WhisperPrompt
 
 
@@ -73,12 +74,12 @@ class TransformersEngine:
         encoded = model.get_encoder()(self._inputs(pieces, device=device.type).input_features.to(model.dtype))
         starts = torch.full((len(pieces), 1), whisper.start, device=device)
         first = model(encoder_outputs=encoded, decoder_input_ids=starts, use_cache=False).logits[:, 0].float()
-        told = language or whisper.own_language
+        forced = language or whisper.own_language
         detected = [
-            [] if told else sorted(zip(whisper.languages, shares, strict=True), key=lambda each: -each[1])
+            [] if forced else sorted(zip(whisper.languages, shares, strict=True), key=lambda each: -each[1])
             for shares in first[:, list(whisper.languages.values())].softmax(-1).tolist()
         ]
-        languages = [told or ranked[0][0] for ranked in detected]
+        languages = [forced or ranked[0][0] for ranked in detected]
         context = self._processor.tokenizer.encode(f" {prompt}", add_special_tokens=False) if prompt else ()
         prefixes, best = [whisper.tokens(code, context) for code in languages], _BestScores()
         ids = transformers.GenerationMixin.generate(
@@ -109,7 +110,7 @@ class TransformersEngine:
         inputs = self._inputs(pieces) if is_alone else padded_inputs(processor.feature_extractor, pieces, self._device)
         found, best = [], model(**inputs).logits.float().log_softmax(-1).max(-1)
         for piece, scores, ids in zip(pieces, best.values.cpu().numpy(), best.indices.cpu().numpy(), strict=True):
-            frames = len(ids) if is_alone else output_frames(model.config, len(piece))
+            frames = len(ids) if is_alone else conv_output_frames(model.config, len(piece))
             # Blanks are most of the frames, and nearly always sure.
             spoken = scores[:frames][ids[:frames] != processor.tokenizer.pad_token_id]
             # The tokenizer merges repeats itself, and needs the blanks to tell them from double letters.

@@ -21,7 +21,7 @@ def model_resources(device: str, batch_size: int | None) -> Resources:
     return Resources(gpu=gpu, batch_rows=batch_size or (_ROWS_ON_A_GPU if gpu else 1))
 
 
-def output_frames(config: Any, samples: int) -> int:
+def conv_output_frames(config: Any, samples: int) -> int:
     """How many frames the convolutions of wav2vec2 and its kin make of a waveform."""
     for kernel, stride in zip(config.conv_kernel, config.conv_stride, strict=True):
         samples = (samples - kernel) // stride + 1

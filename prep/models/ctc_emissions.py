@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from prep.core.errors import PrepError
-from prep.models.pretrained import choose_device, inference, load_adapter, load_weights, loading
+from prep.models.devices import choose_device, inference
+from prep.models.pretrained import load_adapter, load_weights, loading
 from prep.text.alignment.emissions import KEPT_TOKENS, Emissions
 
 # A window's frames count only where it has context on both sides. wav2vec2 needs 20 MB for each of its seconds.

@@ -1,4 +1,4 @@
-"""Finding a pretrained model's files, loading them with no weight silently left random, and where they run."""
+"""Finding a pretrained model's files, and loading them with no weight silently left random."""
 
 import os
 from collections.abc import Iterator
@@ -128,39 +128,6 @@ def load_feature_extractor(folder: Path) -> Any | None:
         return None
     with loading(f"the feature extractor of {folder}"):
         return AutoFeatureExtractor.from_pretrained(folder)
-
-
-def choose_device(wanted: str) -> Any:
-    import torch
-
-    if wanted == "cpu":
-        return torch.device("cpu")
-    if wanted == "cuda" and not torch.cuda.is_available():
-        raise PrepError("The device is cuda, and PyTorch finds no CUDA device.")
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
-@contextmanager
-def full_precision() -> Iterator[None]:
-    """A GPU's convolutions otherwise round to TF32, in a way that depends on the shape."""
-    import torch
-
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield
-
-
-@contextmanager
-def inference() -> Iterator[None]:
-    """For a stage. Rows already run in parallel, and sums must not depend on the number of threads."""
-    import torch
-
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.inference_mode(), full_precision():
-            yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def check_sample_rate(extractor: Any, rate: int | None) -> None:

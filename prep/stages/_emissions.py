@@ -17,7 +17,7 @@ from prep.core.errors import PrepError
 from prep.core.extractors import Extracted, Request, Resources, Results, Variation
 from prep.core.steps import Step
 from prep.io.files import MediaFile
-from prep.models.asr import spelling_digest
+from prep.models.asr import tokenizer_digest
 from prep.models.batching import model_resources
 from prep.models.defaults import ENGLISH_CTC
 from prep.models.languages import ModelLanguages
@@ -82,7 +82,7 @@ class ComputeEmissions(RecordingExtractor):
                 f"align needs a CTC model, such as {ENGLISH_CTC}, and {name} is a sequence-to-sequence one."
             )
         folder, adapter = model_folder(name) if self.model else known.folder, known.one_adapter(sample)
-        others = spelling_digest(folder) + (content_digest([known.adapter(adapter)]) if adapter else "")
+        others = tokenizer_digest(folder) + (content_digest([known.adapter(adapter)]) if adapter else "")
         ready = self.model_copy(update={"book": None})
         ready._chosen = _Chosen(folder, model_digest(folder), adapter, others)
         return ready

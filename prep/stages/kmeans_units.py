@@ -19,8 +19,8 @@ from prep.core.extractors import Extracted, FittedExtractor, Resources, RowExtra
 from prep.core.settings import PipelinePath
 from prep.core.steps import Outcome
 from prep.models.batching import BatchSize, model_resources
-from prep.models.frame_features import kaldi_mfcc, mfcc_hop
-from prep.models.layers import LayerEncoder
+from prep.models.kaldi_mfcc import kaldi_mfcc, mfcc_hop
+from prep.models.layer_features import LayerEncoder
 from prep.models.pretrained import ModelName, check_unchanged, model_digest, model_folder, need_train_extra
 from prep.text.tokenizers.base import json_file
 from prep.text.tokenizers.vocabulary import read_json

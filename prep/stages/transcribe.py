@@ -16,7 +16,7 @@ from prep.core.digests import content_digest
 from prep.core.errors import PrepError, how_to_install
 from prep.core.extractors import Extracted, Resources, RowExtractor, Variation
 from prep.core.steps import Outcome, Step
-from prep.models.asr import Engine, Hypothesis, Precision, Transcriber, spelling_digest
+from prep.models.asr import Engine, Hypothesis, Precision, Transcriber, tokenizer_digest
 from prep.models.batching import model_resources
 from prep.models.defaults import PROMPTS, transcribing_model
 from prep.models.languages import ModelLanguages
@@ -161,7 +161,7 @@ class Transcribe(RowExtractor):
         known = self._given if self.model else ModelLanguages(name, model_folder(name, weights=False))
         codes = self._codes(known, sample)
         folder = known.folder if self.model else model_folder(name)
-        digest = f"{model_digest(folder)}-{spelling_digest(folder)}"
+        digest = f"{model_digest(folder)}-{tokenizer_digest(folder)}"
         for code in sorted(set(map(str, codes.values()))) if known.has_adapters else ():
             digest += f"-{content_digest([known.adapter(code)])}"
         notes = [] if self.model else [f"transcribe used {name}, its default for these rows."]

@@ -11,7 +11,7 @@ from .data.whisper import WhisperRows as WhisperRows
 from .evaluation import evaluate as evaluate
 from .networks.audio_visual import AudioVisualCtc as AudioVisualCtc
 from .networks.hubert import HubertForMaskedPrediction as HubertForMaskedPrediction
-from .recognizer import ignore_padding as ignore_padding
-from .scores import Scores as Scores
+from .scoring.ctc import ignore_padding as ignore_padding
+from .scoring.scores import Scores as Scores
 from .training import Trained as Trained
 from .training import train as train

@@ -2,25 +2,28 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from prep.config.any_version import is_in_bucket, open_version
-from prep.config.locate import DEFAULT_STORE, find_model, model_home
+from prep.config.locate import DEFAULT_STORE, Place, find_model, model_home
 from prep.core import columns
 from prep.core.errors import PrepError
 from prep.core.progress import progress_bar
+from prep.models.devices import choose_device, explaining_out_of_memory
 from prep.models.languages import ModelLanguages
-from prep.models.pretrained import choose_device, model_folder, need_train_extra
+from prep.models.pretrained import model_folder, need_train_extra
 from prep.store.versions import Version
 from prep.text.language_sample import LanguageSample
 from prep.train.data.rows import Rows
 from prep.train.job import job_on_version
 from prep.train.networks.whisper import base_and_adapter, is_whisper_model
-from prep.train.scores import Scores, check_groups, labelled_positions, score
+from prep.train.scoring.scores import Scores, check_groups, labelled_positions, score
 from prep.train.settings import Modality
+
+if TYPE_CHECKING:
+    from prep.train.scoring.ctc import CtcRecognizer
 
 
 def evaluate(
@@ -49,12 +52,7 @@ def evaluate(
         raise PrepError(f"The normalizer is `default` or `whisper`, not '{normalizer}'.")
     if exact and normalizer == "whisper":
         raise PrepError("--exact normalises nothing, so give either it or --normalizer.")
-    home: Path | None
-    if job := job_on_version(version, store):
-        found, home = open_version(job.version, None, cache_size), job.settings.output or job.model_home
-    else:
-        found = open_version(version, store, cache_size)
-        home = model_home(DEFAULT_STORE, found.name) if is_in_bucket(version, store) else None
+    found, home = _version_and_model_home(version, store, cache_size)
     split = split or _only_split(found)
     described = Rows(found, split, [])
     positions = labelled_positions(described, column)
@@ -67,7 +65,7 @@ def evaluate(
     folder = model_folder(name)
     options: dict[str, Any] = {"exact": exact, "column": column, "by": by}
     if normalizer == "whisper":
-        from prep.train.whisper_normalizer import WhisperNormalizer
+        from prep.train.scoring.whisper_normalizer import WhisperNormalizer
 
         options["normalizer"] = WhisperNormalizer(folder, described.table)
 
@@ -75,28 +73,21 @@ def evaluate(
 
     recognizer: Any
     if is_whisper := is_whisper_model(folder):
-        from prep.train.whisper_recognizer import WhisperRecognizer
+        from prep.train.scoring.whisper import WhisperRecognizer
 
         if modality not in (None, "audio"):
             raise PrepError("Whisper takes audio alone, so it cannot use video.")
         rows = Rows(found, split, [columns.AUDIO], stored=True)
         recognizer = WhisperRecognizer.load(name, folder, lora, rows, language, column)
     else:
-        from prep.train.recognizer import Recognizer
-
         if language:
             raise PrepError(f"--language is for Whisper, and {name} is another kind of model.")
-        adapter = ModelLanguages(name, folder).one_adapter(LanguageSample(described.table))
-        recognizer = Recognizer.load(folder, adapter).using(modality)
-        if snr is not None and not recognizer.extractor:
-            raise PrepError("Noise is added to audio, and this score uses video alone.")
-        rows = Rows(found, split, recognizer.columns, stored=True)
-        recognizer.check(rows)
+        recognizer, rows = _ctc_recognizer(name, folder, described, modality, adds_noise=snr is not None)
     added = None if snr is None else Noise(noise or "white", snr, rows)
     recognizer.model.to(choose_device(device))
     hypotheses: dict[int, Any] = {}
     advice = "Lower --batch-seconds. A row is never cut, so a very long one needs --device cpu, or segments."
-    with progress_bar("eval", len(positions)) as advance, explaining_full_memory(advice):
+    with progress_bar("eval", len(positions)) as advance, explaining_out_of_memory(advice):
         for texts in recognizer.transcribe(rows, positions, batch_seconds, added):
             hypotheses |= texts
             advance(len(texts))
@@ -104,14 +95,29 @@ def evaluate(
     return Scores({"version": found.id, "split": split, **scores.summary}, scores.rows)
 
 
-@contextmanager
-def explaining_full_memory(advice: str) -> Iterator[None]:
-    import torch
+def _version_and_model_home(
+    version: Place, store: Place | None, cache_size: int | str | None
+) -> tuple[Version, Path | None]:
+    """Open the version. Also returns the folder of its trained model, or None where `find_model` has to look."""
+    if job := job_on_version(version, store):
+        return open_version(job.version, None, cache_size), job.settings.output or job.model_home
+    found = open_version(version, store, cache_size)
+    return found, model_home(DEFAULT_STORE, found.name) if is_in_bucket(version, store) else None
 
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise PrepError(f"The GPU ran out of memory. {advice}") from None
+
+def _ctc_recognizer(
+    name: str, folder: Path, described: Rows, modality: Modality | None, adds_noise: bool
+) -> tuple["CtcRecognizer", Rows]:
+    """Load a CTC model for these rows, and open them again with the columns that it reads."""
+    from prep.train.scoring.ctc import CtcRecognizer
+
+    adapter = ModelLanguages(name, folder).one_adapter(LanguageSample(described.table))
+    recognizer = CtcRecognizer.load(folder, adapter).using(modality)
+    if adds_noise and not recognizer.extractor:
+        raise PrepError("Noise is added to audio, and this score uses video alone.")
+    rows = Rows(described.version, described.splits, recognizer.columns, stored=True)
+    recognizer.check(rows)
+    return recognizer, rows
 
 
 def held_out_splits(version: Version) -> list[str]:

@@ -9,11 +9,10 @@ from pydantic import BeforeValidator, ByteSize, Field, NonNegativeInt, PositiveI
 from prep.buckets.mixing import MixSettings
 from prep.core.settings import PipelinePath, Settings, as_list, as_pair, in_lower_case
 from prep.models.pretrained import ModelName
-from prep.train.augment.settings import AugmentSettings, switch
+from prep.train.augment.settings import AugmentSettings, Share, switch
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Share = Annotated[float, Field(ge=0, le=1)]
 Modality = Literal["both", "audio", "video"]
 
 USUAL_BATCH_SECONDS = 60.0

@@ -14,21 +14,21 @@ import xxhash
 from prep.buckets.mixing import mixed_weights
 from prep.config.document import Document
 from prep.config.locate import note_training
-from prep.config.pipeline import Pipeline
 from prep.config.recognition import kind_of
 from prep.core.errors import PrepError
 from prep.core.redaction import without_secret_options
 from prep.guard.places import check_store
+from prep.models.devices import explaining_out_of_memory
 from prep.models.pretrained import model_digest, model_folder, need_train_extra
 from prep.runner import build
 from prep.store.uses import note_user
 from prep.store.versions import Version
 from prep.text.token_column import tokenized_column
-from prep.train.evaluation import explaining_full_memory, held_out_splits
+from prep.train.evaluation import held_out_splits
 from prep.train.job import Job, read_job
-from prep.train.outputs import Output, check_output, steps_in
-from prep.train.ranks import from_first_process, is_first_process, world_size
 from prep.train.settings import ADDED, INCIDENTAL, TrainSettings
+from prep.train.trainer.distributed import from_first_process, is_first_process, world_size
+from prep.train.trainer.run_folder import RunFolder, check_output, steps_in
 
 if TYPE_CHECKING:
     import numpy as np
@@ -87,36 +87,22 @@ def train(
     check_output(folder, [store])
     check_store(store)
     start, config = _starting_point(job.document, settings, folder)
-    processes, is_first = world_size(), is_first_process()
-    if settings.on_ipu and (processes > 1 or stop_at):
+    is_first = is_first_process()
+    if settings.on_ipu and (world_size() > 1 or stop_at):
         raise PrepError("`device: ipu` runs in one process, and to the end.")
     augment = None
     if settings.augment:
-        from prep.train.augment.of_run import RunAugmentation
+        from prep.train.augment.training_run import RunAugmentation
 
         augment = RunAugmentation(job.document, settings, store)
 
-    build_notes: list[str]
-    if isinstance(job.data, Version):
-        found, build_notes = job.data, []
-    else:
-        found, build_notes = _built(job, job.data, folder, output, workers)
+    found, build_notes = _version_of(job, folder, output, workers)
     splits, eval_split = _choose_splits(job.document, settings, found)
-    unused = ADDED - settings.model_dump(exclude_defaults=True).keys()
-    identity: dict[str, Any] = {
-        "version": found.id,
-        "model": start and model_digest(start),
-        "processes": processes,
-        "train": settings.model_dump(mode="json", exclude=INCIDENTAL | unused | {"model"}) | {"splits": splits},
-    }
-    identity["train"]["ipu"] = settings.ipu.model_dump(mode="json", exclude={"python"}) if settings.on_ipu else None
-    if augment:
-        identity["train"]["augment"] = augment.open(found, eval_split)
-    identity["train"] = without_secret_options(identity["train"])
+    identity = _run_identity(settings, found, start, splits, augment.open(found, eval_split) if augment else None)
     if is_mixed := _is_mixed(job.document, settings, found, splits):
         # A run that drew every row once must not go on by weight.
         identity["draws"] = "by weight"
-    out, trained = Output(folder, identity, restart), Trained(found.name, found.id, folder)
+    out, trained = RunFolder(folder, identity, restart), Trained(found.name, found.id, folder)
     if is_first and isinstance(job.data, Version):
         note_user(found.path, folder)
     elif is_first:
@@ -131,9 +117,8 @@ def train(
         if augment:
             objective.augmentation = augment.of(objective)
             objective.notes += objective.augmentation.notes
-        notes = [*build_notes, *objective.notes]
         if is_first:
-            for note in notes:
+            for note in (*build_notes, *objective.notes):
                 _log.warning("Note: %s", note)
             rows, hours = len(objective.rows), objective.rows.seconds.sum() / 3600
             _log.info(
@@ -162,10 +147,10 @@ def batch_sizer(pipeline: str, store: Path | None) -> "Callable[[np.ndarray, np.
     start, config = _starting_point(job.document, settings, folder)
 
     def sizes_of(seconds: "np.ndarray", labels: "np.ndarray | None") -> list[int]:
-        from prep.train.arguments import training_arguments
-        from prep.train.batch_search import auto_sizes
+        from prep.train.trainer.arguments import training_arguments
+        from prep.train.trainer.batch_search import auto_sizes
 
-        found = job.data if isinstance(job.data, Version) else _built(job, job.data, folder, store, None)[0]
+        found = _version_of(job, folder, store, None)[0]
         objective = _objective(settings, found, _choose_splits(job.document, settings, found)[0], None, start, config)
         with auto_sizes(objective, settings, training_arguments(settings, folder, evaluates=False)) as sizes:
             # The bins' outputs are its labels only if the objective batches by labels.
@@ -173,6 +158,23 @@ def batch_sizer(pipeline: str, store: Path | None) -> "Callable[[np.ndarray, np.
             return sizes(0 * seconds + objective.window if objective.window else seconds, labels if by_labels else None)
 
     return sizes_of
+
+
+def _run_identity(
+    settings: TrainSettings, version: Version, start: Path | None, splits: Sequence[str], augment: dict[str, Any] | None
+) -> dict[str, Any]:
+    """Describe all that decides the weights. A run resumes only where this is unchanged."""
+    unused = ADDED - settings.model_dump(exclude_defaults=True).keys()
+    options = settings.model_dump(mode="json", exclude=INCIDENTAL | unused | {"model"}) | {"splits": splits}
+    options["ipu"] = settings.ipu.model_dump(mode="json", exclude={"python"}) if settings.on_ipu else None
+    if augment:
+        options["augment"] = augment
+    return {
+        "version": version.id,
+        "model": start and model_digest(start),
+        "processes": world_size(),
+        "train": without_secret_options(options),
+    }
 
 
 def _objective(settings: TrainSettings, *arguments: Any) -> "Objective":
@@ -187,10 +189,13 @@ def _objective(settings: TrainSettings, *arguments: Any) -> "Objective":
     return kinds.get(settings.objective, CtcObjective)(settings, *arguments)
 
 
-def _built(
-    job: Job, pipeline: Pipeline, folder: Path, output: str | os.PathLike[str] | None, workers: int | None
+def _version_of(
+    job: Job, folder: Path, output: str | os.PathLike[str] | None, workers: int | None
 ) -> tuple[Version, list[str]]:
-    """The pipeline's version and the build's notes. Of several processes, only the first runs the pipeline."""
+    """Return the job's version, built if need be, and the build's notes. Only the first process builds."""
+    if isinstance(job.data, Version):
+        return job.data, []
+    pipeline = job.data
 
     def run() -> tuple[Path, list[str]]:
         built = build.run(pipeline, output=output, workers=workers)
@@ -199,7 +204,7 @@ def _built(
     if world_size() == 1:
         path, notes = run()
     else:
-        from prep.train.arguments import training_arguments
+        from prep.train.trainer.arguments import training_arguments
 
         # Joining first shows a failed launch before a build of hours.
         training_arguments(job.settings, folder, evaluates=False)
@@ -227,15 +232,15 @@ def _hub_token(settings: TrainSettings) -> Iterator[None]:
 def _train_here(
     make_objective: Callable[[], "Objective"],
     settings: TrainSettings,
-    out: Output,
+    out: RunFolder,
     evaluates: bool,
     stop_at: int | None,
 ) -> dict[str, Any]:
     from accelerate.utils import gather_object
 
-    from prep.train.arguments import training_arguments
-    from prep.train.batch_search import auto_sizes
-    from prep.train.loop import loader_for, run_loop
+    from prep.train.trainer.arguments import training_arguments
+    from prep.train.trainer.batch_search import auto_sizes
+    from prep.train.trainer.loop import loader_for, run_loop
 
     def check_shared(value: Any) -> None:
         if len(set(gather_object([value]))) > 1:
@@ -265,7 +270,7 @@ def _train_here(
         if checkpoint and is_first_process():
             _log.info(f"Resuming after step {steps_in(checkpoint):,}.")
         smaller = "give `batch_seconds` a number" if is_auto else "lower `batch_seconds` and raise `accumulate`"
-        with explaining_full_memory(f"Set `checkpoint_activations`, or {smaller}."):
+        with explaining_out_of_memory(f"Set `checkpoint_activations`, or {smaller}."):
             result = run_loop(objective, loader, settings, arguments, checkpoint, stop_at)
         if result["finished"] and arguments.should_save:
             out.finish(result)

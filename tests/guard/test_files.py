@@ -17,7 +17,7 @@ from PIL import Image
 import prep
 from prep.core.errors import PrepError
 from prep.guard.files import OutputFile
-from prep.train.scores import Scores
+from prep.train.scoring.scores import Scores
 
 BUCKETS = "buckets train.jsonl --source-config in.yaml"
 # Two commands that give one file different content.

@@ -14,7 +14,7 @@ from prep.store.versions import Version
 from prep.text.token_column import as_text
 from prep.text.tokenizers import load_tokenizer
 from prep.train.data.rows import Rows
-from prep.train.scores import labelled_positions, score
+from prep.train.scoring.scores import labelled_positions, score
 
 PHONEMES = [["h", "@", "l", "oU"], ["tS", "i:", "z", " ", "S", "O", "p"], ["s", "i:"]]
 

@@ -24,7 +24,7 @@ def one_thread():
 @pytest.fixture(scope="package", autouse=True)
 def quick_collections():
     """Accelerate collects garbage before each run, and visiting all that is imported takes longer than a tiny run."""
-    importlib.import_module("prep.train.loop")
+    importlib.import_module("prep.train.trainer.loop")
     gc.freeze()
     yield
     gc.unfreeze()

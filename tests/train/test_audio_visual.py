@@ -9,7 +9,7 @@ from tiny_models import TINY, VIDEO, run, sample_rows
 from prep.core.errors import PrepError
 from prep.train import AudioVisualCtc, Rows, evaluate
 from prep.train.networks.audio_visual import Design
-from prep.train.recognizer import Recognizer
+from prep.train.scoring.ctc import CtcRecognizer
 
 STAGES = ["clean_text", "load_audio", {"load_video": {"size": 24}}, "tokenize"]
 LIP_READER = {**VIDEO, "modality": "video", "width": 8, "hidden": 64, "kernel": 15, "crop": 24, "flip": 0}
@@ -52,7 +52,7 @@ def test_each_frame_is_shown_twice_in_a_row():
 
 
 def test_logits_are_the_sum_of_both_streams_in_any_batch(fused):
-    recognizer = Recognizer.load(fused[1].path)
+    recognizer = CtcRecognizer.load(fused[1].path)
     rows = Rows(fused[0], "test", recognizer.columns)
     recognizer_texts = evaluate(*fused, batch_seconds=100).rows
     assert recognizer_texts == evaluate(*fused, batch_seconds=0.1).rows

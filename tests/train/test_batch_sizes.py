@@ -20,9 +20,10 @@ from typer.testing import CliRunner
 
 from prep.cli import app
 from prep.core.errors import PrepError
-from prep.train import BucketBatchSampler, CtcCollator, HubertCollator, Padding, batch_search, ignore_padding, loop
-from prep.train.batch_search import largest
+from prep.train import BucketBatchSampler, CtcCollator, HubertCollator, Padding, ignore_padding
 from prep.train.data.padding import few_widths
+from prep.train.trainer import batch_search, loop
+from prep.train.trainer.batch_search import largest
 
 SMALL = {**TINY, "num_hidden_layers": 1, "layerdrop": 0.5}
 UNITS = ["load_audio", {"kmeans_units": {"clusters": 4}}]

@@ -13,7 +13,7 @@ from prep.cli import app
 from prep.core.errors import PrepError
 from prep.train import Rows, evaluate
 from prep.train.data.noise import Noise
-from prep.train.scores import score
+from prep.train.scoring.scores import score
 
 
 def plain_loop(model, clips):

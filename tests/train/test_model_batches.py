@@ -15,7 +15,7 @@ from tiny_whisper import mms_model, whisper_model
 import prep
 from prep.models.asr import Transcriber
 from prep.models.asr_transformers import TransformersEngine
-from prep.models.layers import LayerEncoder
+from prep.models.layer_features import LayerEncoder
 from prep.store.versions import Version
 
 WAVEFORMS = [voice(seed, seconds) for seed, seconds in enumerate([1.0, 0.31, 0.001, 0.6])]

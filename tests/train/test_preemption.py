@@ -10,8 +10,8 @@ from tiny_models import batches, clips_pipeline, run
 from prep import PrepError
 from prep.runner import build
 from prep.train.objectives.ctc import CtcObjective
-from prep.train.ranks import from_first_process
-from prep.train.trainer import ObjectiveTrainer
+from prep.train.trainer.distributed import from_first_process
+from prep.train.trainer.objective_trainer import ObjectiveTrainer
 
 
 def signal_before(monkeypatch, owner, method, *numbers):
@@ -35,12 +35,12 @@ def test_repeated_signals_save_without_scoring_and_the_run_resumes_exactly(tmp_p
         with monkeypatch.context() as patch:
             signal_before(patch, ObjectiveTrainer, "training_step", number, number)
             signal_before(patch, ObjectiveTrainer, "save_model", number)
-            patch.setattr(CtcObjective, "measure", None)
+            patch.setattr(CtcObjective, "predict", None)
             stopped = run(pipeline)
         assert signal.signal(number, before) == signal.SIG_DFL
         assert (stopped.steps, stopped.interrupted) == (step, True)
     with monkeypatch.context() as patch:
-        patch.setattr(CtcObjective, "measure", lambda *arguments: signal.raise_signal(signal.SIGTERM) or 1 / 0)
+        patch.setattr(CtcObjective, "predict", lambda *arguments: signal.raise_signal(signal.SIGTERM) or 1 / 0)
         assert (run(pipeline).path / "checkpoint-4/complete").exists()
         # Only the final score is left then.
         before = signal.signal(signal.SIGTERM, lambda *_: pytest.fail("the signal was not caught"))

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from prep.cli import app
 from prep.core.errors import PrepError
 from prep.train import evaluate
-from prep.train.trainer import ObjectiveTrainer
+from prep.train.trainer.objective_trainer import ObjectiveTrainer
 
 RUNS = {
     "ctc": ([*TEXT, {"estimate_buckets": {"buckets": 2}}], {"accumulate": 2, "eval_every": 2, "padding": "buckets"}),

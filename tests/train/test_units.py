@@ -11,7 +11,7 @@ from tiny_models import TINY
 
 import prep
 from prep.core.errors import PrepError
-from prep.models.frame_features import kaldi_mfcc
+from prep.models.kaldi_mfcc import kaldi_mfcc
 from prep.stages.kmeans_units import KmeansUnits
 from prep.train import Rows
 

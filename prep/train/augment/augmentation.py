@@ -17,16 +17,15 @@ from prep.core.settings import as_list
 from prep.media.payloads import to_float32
 from prep.store.versions import Version
 from prep.text.ctc import frames_needed
-from prep.train.augment.held_out import HASH, evaluation_traits, is_among, traits_of
+from prep.train.augment.held_out import HASH, evaluation_identifiers, identifiers_of, is_among
 from prep.train.augment.hooks import Hook
 from prep.train.augment.masks import MASKS, Masks
 from prep.train.augment.recordings import Recordings, open_recordings
 from prep.train.augment.settings import AugmentSettings, Effect, NoiseSettings
-from prep.train.augment.speed import Speeds, at_speed
+from prep.train.augment.speed import SPEED, Speeds, at_speed
 from prep.train.data.noise import level, looped, with_noise
 from prep.train.data.rows import Rows
 
-SPEED = "row.speed"
 # No row is sped up to less than this, which is more than the first frame of any model needs.
 _LEAST_SECONDS = 0.1
 # A recording may have stretches of digital silence.
@@ -77,7 +76,7 @@ class Augmentation:
         self._rate, self._seed, self._ids = found.sample_rate or 0, seed, table[columns.ID]
         self._frame_labels, self._masks_features = set(as_list(frame_labels)), False
         self._sources = sources or {
-            name: open_recordings(name, entry.path, self._rate, evaluation_traits(found))
+            name: open_recordings(name, entry.path, self._rate, evaluation_identifiers(found))
             for name, entry in settings.sources.items()
         }
 
@@ -155,7 +154,7 @@ class Augmentation:
         for effect, entry in settings.sources.items():
             if isinstance(entry, NoiseSettings) and (random := random_for(effect, entry)):
                 snr = random.uniform(*entry.snr)
-                source, noise = _stretch(self._sources[effect], len(samples), random)
+                source, noise = _noise_segment(self._sources[effect], len(samples), random)
                 if source is not None:
                     row[f"row.{effect}"], row[f"row.{effect}.snr"] = source, snr
                     samples = with_noise(samples, noise, snr, level(speech))
@@ -186,7 +185,7 @@ def _described(rows: Any, version: str | os.PathLike[str] | None) -> tuple[Versi
     else:
         found, table = open_version(version), rows.data.table
         table = table if rows._indices is None else table.take(rows._indices.column(0))
-        ours, held_out = traits_of(table), evaluation_traits(found)
+        ours, held_out = identifiers_of(table), evaluation_identifiers(found)
         is_same = is_among(ours[HASH], held_out[HASH]) | np.asarray(ours[HASH].is_null())
         is_training = ~(is_among(ours[columns.ID], held_out[columns.ID]) & is_same)
     for name in (columns.ID, columns.DURATION):
@@ -195,7 +194,7 @@ def _described(rows: Any, version: str | os.PathLike[str] | None) -> tuple[Versi
     return found, table, is_training
 
 
-def _stretch(recordings: Recordings, length: int, random: np.random.Generator) -> tuple[str | None, np.ndarray]:
+def _noise_segment(recordings: Recordings, length: int, random: np.random.Generator) -> tuple[str | None, np.ndarray]:
     """So many samples that are not all zero, and the name of their recording. None if only silence was found."""
     for _ in range(_TRIES):
         name, samples = recordings.draw(random)

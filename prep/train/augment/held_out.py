@@ -15,7 +15,7 @@ from prep.core.digests import content_digest
 from prep.store.versions import Version
 
 HASH = "hash"
-TRAITS = pa.schema(
+IDENTIFIERS = pa.schema(
     [
         (columns.ID, pa.string()),
         (columns.AUDIO_FILE, pa.string()),
@@ -28,18 +28,20 @@ TRAITS = pa.schema(
 """What a recording is known by."""
 
 
-def traits_of(rows: pa.Table) -> pa.Table:
+def identifiers_of(rows: pa.Table) -> pa.Table:
     """Null where the rows lack a column."""
-    known = {name: rows[name] for name in TRAITS.names if name != HASH and name in rows.column_names}
+    known = {name: rows[name] for name in IDENTIFIERS.names if name != HASH and name in rows.column_names}
     if columns.AUDIO in rows.column_names:
         known[HASH] = pc.struct_field(rows[columns.AUDIO], HASH)
-    return pa.table([known.get(each.name, pa.nulls(len(rows))).cast(each.type) for each in TRAITS], schema=TRAITS)
+    return pa.table(
+        [known.get(each.name, pa.nulls(len(rows))).cast(each.type) for each in IDENTIFIERS], schema=IDENTIFIERS
+    )
 
 
-def evaluation_traits(version: Version, scored: Collection[str] = ()) -> pa.Table:
+def evaluation_identifiers(version: Version, scored: Collection[str] = ()) -> pa.Table:
     """Of the splits that are not for training, and of those that are `scored` all the same."""
     splits = [name for name, about in version.splits.items() if not about["training"] or name in scored]
-    return pa.concat_tables([TRAITS.empty_table(), *(traits_of(version.rows(name)) for name in splits)])
+    return pa.concat_tables([IDENTIFIERS.empty_table(), *(identifiers_of(version.rows(name)) for name in splits)])
 
 
 def is_among(values: pa.ChunkedArray, known: pa.ChunkedArray) -> np.ndarray:
@@ -49,8 +51,8 @@ def is_among(values: pa.ChunkedArray, known: pa.ChunkedArray) -> np.ndarray:
 def holds_evaluation_audio(recordings: pa.Table, held_out: pa.Table, whole_files: bool) -> np.ndarray:
     """Whether each has the samples, the fingerprint or the file of an evaluation row, or a copy of that file."""
     found = is_among(recordings[HASH], held_out[HASH]) | is_among(_sources(recordings), _sources(held_out))
-    printed = np.flatnonzero(recordings[columns.FINGERPRINT].is_valid())
-    found[printed] |= find_matches(_fingerprints(recordings), _fingerprints(held_out)) != NO_MATCH
+    fingerprinted = np.flatnonzero(recordings[columns.FINGERPRINT].is_valid())
+    found[fingerprinted] |= find_matches(_fingerprints(recordings), _fingerprints(held_out)) != NO_MATCH
     # A version can have a million files. Whole rows that are equal are found above, so only cut ones call for reading.
     pairs = [(recordings, held_out)] if whole_files else [(recordings, _cut(held_out)), (_cut(recordings), held_out)]
     for ours, theirs in pairs:
@@ -60,21 +62,29 @@ def holds_evaluation_audio(recordings: pa.Table, held_out: pa.Table, whole_files
     return found
 
 
-def _cut(traits: pa.Table) -> pa.Table:
-    return traits.filter(traits[columns.OFFSET].is_valid())
+def _cut(identifiers: pa.Table) -> pa.Table:
+    return identifiers.filter(identifiers[columns.OFFSET].is_valid())
 
 
-def _sources(traits: pa.Table) -> pa.ChunkedArray:
-    return pc.binary_join_element_wise(traits[columns.AUDIO_FILE], traits[columns.AUDIO_MEMBER].fill_null(""), "\n")
+def _sources(identifiers: pa.Table) -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(
+        identifiers[columns.AUDIO_FILE], identifiers[columns.AUDIO_MEMBER].fill_null(""), "\n"
+    )
 
 
-def _fingerprints(traits: pa.Table) -> np.ndarray:
-    joined = b"".join(traits[columns.FINGERPRINT].drop_null().to_pylist())
+def _fingerprints(identifiers: pa.Table) -> np.ndarray:
+    joined = b"".join(identifiers[columns.FINGERPRINT].drop_null().to_pylist())
     return np.ascontiguousarray(np.frombuffer(joined, np.uint64).reshape(-1, 4).T)
 
 
-def _files(traits: pa.Table) -> list[str]:
-    return traits[columns.AUDIO_FILE].filter(traits[columns.AUDIO_MEMBER].is_null()).drop_null().unique().to_pylist()
+def _files(identifiers: pa.Table) -> list[str]:
+    return (
+        identifiers[columns.AUDIO_FILE]
+        .filter(identifiers[columns.AUDIO_MEMBER].is_null())
+        .drop_null()
+        .unique()
+        .to_pylist()
+    )
 
 
 def _copies(ours: Iterable[str], theirs: Iterable[str]) -> list[str]:

@@ -32,12 +32,12 @@ from prep.store.references import stored_values
 from prep.store.streaming.version import BucketVersion
 from prep.store.tables import map_table, write_table
 from prep.store.versions import MANIFEST, Version
-from prep.train.augment.held_out import HASH, TRAITS, holds_evaluation_audio, traits_of
+from prep.train.augment.held_out import HASH, IDENTIFIERS, holds_evaluation_audio, identifiers_of
 from prep.train.data.noise import read_recording
 
 _KEPT_FOLDERS = 8
 _MOST_THREADS = 8
-_REMEMBERED_BYTES = 256 << 20
+_CACHED_BYTES = 256 << 20
 _INDEX, _SAMPLES = "index.arrow", "samples"
 
 
@@ -47,8 +47,8 @@ class Recordings(ABC):
     digest: str
     """It changes when the recordings do, and not when they move."""
 
-    def _choose(self, place: str, traits: pa.Table, is_silent: np.ndarray, is_held_out: np.ndarray) -> None:
-        self._names, self._usable = traits[columns.ID], np.flatnonzero(~is_silent & ~is_held_out)
+    def _choose(self, place: str, identifiers: pa.Table, is_silent: np.ndarray, is_held_out: np.ndarray) -> None:
+        self._names, self._usable = identifiers[columns.ID], np.flatnonzero(~is_silent & ~is_held_out)
         held_out, silent = is_held_out.sum(), (is_silent & ~is_held_out).sum()
         counts = {
             f"{'holds' if held_out == 1 else 'hold'} evaluation audio": held_out,
@@ -58,7 +58,9 @@ class Recordings(ABC):
         subject = "it is" if held_out + silent == 1 else "they are"
         if not len(self._usable):
             raise PrepError(f"No recording of {place} can be used: {why or 'it has none'}. Name other recordings.")
-        self.notes = [f"Of the {len(traits):,} recordings of {place}, {why}, so {subject} not used."] if why else []
+        self.notes = (
+            [f"Of the {len(identifiers):,} recordings of {place}, {why}, so {subject} not used."] if why else []
+        )
         self.digest = xxhash.xxh3_64_hexdigest(self.digest.encode() + self._usable.tobytes())
 
     def draw(self, random: np.random.Generator) -> tuple[str, np.ndarray]:
@@ -71,11 +73,11 @@ class Recordings(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker opens these for itself.
-        return {name: value for name, value in vars(self).items() if name not in ("_samples", "_read_remembering")}
+        return {name: value for name, value in vars(self).items() if name not in ("_samples", "_read_cached")}
 
 
 def open_recordings(effect: str, place: str, rate: int, held_out: pa.Table, store: Path | None = None) -> Recordings:
-    """`held_out` has the traits of the evaluation rows. `store` is where a bare NAME@ID lies."""
+    """`held_out` has the identifiers of the evaluation rows. `store` is where a bare NAME@ID lies."""
     check_place(place)
     if _is_version(path := Path(place)):
         return VersionRecordings(open_version(place, store if "/" not in place else None), rate, held_out)
@@ -127,8 +129,10 @@ class FolderRecordings(Recordings):
         self._bounds = np.concatenate([[0], np.cumsum(lengths)])
         paths = [os.fsencode(file).decode(errors="replace") for file in files]
         known = {columns.ID: paths, columns.AUDIO_FILE: paths, columns.FINGERPRINT: index[columns.FINGERPRINT]}
-        traits = traits_of(pa.table(known)).set_column(TRAITS.names.index(HASH), HASH, index[HASH])
-        self._choose(str(place), traits, lengths == 0, holds_evaluation_audio(traits, held_out, whole_files=True))
+        identifiers = identifiers_of(pa.table(known)).set_column(IDENTIFIERS.names.index(HASH), HASH, index[HASH])
+        self._choose(
+            str(place), identifiers, lengths == 0, holds_evaluation_audio(identifiers, held_out, whole_files=True)
+        )
         self._samples  # noqa: B018 (once mapped, it outlives the cache)
 
     def _decoded(self, files: list[Path], rate: int) -> pa.Table:
@@ -162,8 +166,8 @@ class FolderRecordings(Recordings):
             peak = np.abs(samples).max()
             # At full scale, so that a faint recording loses nothing to 16 bits.
             kept = samples / peak if peak else samples[:0]
-            traits = measure(samples, rate).fingerprint, xxhash.xxh3_128_digest(to_int16(samples).data)
-            return to_int16(kept) if self._dtype == "int16" else kept, *traits
+            identifiers = measure(samples, rate).fingerprint, xxhash.xxh3_128_digest(to_int16(samples).data)
+            return to_int16(kept) if self._dtype == "int16" else kept, *identifiers
 
         with (
             open(self._cache / _SAMPLES, "wb") as out,
@@ -172,9 +176,9 @@ class FolderRecordings(Recordings):
         ):
             # A few at a time, so that one long file does not leave all later ones waiting in memory.
             for start in range(0, len(files), step := 4 * threads):
-                for kept, *traits in pool.map(decode, files[start : start + step]):
+                for kept, *identifiers in pool.map(decode, files[start : start + step]):
                     out.write(kept.data)
-                    entries.append((len(kept), *traits))
+                    entries.append((len(kept), *identifiers))
                     advance(1)
             out.flush()
             os.fsync(out.fileno())
@@ -201,19 +205,19 @@ class VersionRecordings(Recordings):
         if not all(columns.AUDIO in table.column_names for table in tables):
             raise PrepError(f"{name} has no audio. Add load_audio to its pipeline.")
         rows = pa.concat_tables(tables)
-        self._references, traits = rows[columns.AUDIO], traits_of(rows)
+        self._references, identifiers = rows[columns.AUDIO], identifiers_of(rows)
         is_training = np.repeat([about["training"] for about in version.splits.values()], list(map(len, tables)))
-        held_out = pa.concat_tables([held_out, traits.filter(~is_training)])
-        is_held_out = ~is_training | holds_evaluation_audio(traits, held_out, whole_files=False)
-        self._choose(name, traits, rows[columns.LEVEL].to_numpy() <= SILENCE_DB, is_held_out)
-        self._remembered = int(_REMEMBERED_BYTES / (4 * rate * rows[columns.DURATION].to_numpy()[self._usable].mean()))
+        held_out = pa.concat_tables([held_out, identifiers.filter(~is_training)])
+        is_held_out = ~is_training | holds_evaluation_audio(identifiers, held_out, whole_files=False)
+        self._choose(name, identifiers, rows[columns.LEVEL].to_numpy() <= SILENCE_DB, is_held_out)
+        self._cached_count = int(_CACHED_BYTES / (4 * rate * rows[columns.DURATION].to_numpy()[self._usable].mean()))
 
     def _read(self, number: int) -> np.ndarray:
-        return self._read_remembering(number)
+        return self._read_cached(number)
 
     @cached_property
-    def _read_remembering(self) -> Callable[[int], np.ndarray]:
-        return lru_cache(self._remembered)(self._from_pack)
+    def _read_cached(self) -> Callable[[int], np.ndarray]:
+        return lru_cache(self._cached_count)(self._from_pack)
 
     def _from_pack(self, number: int) -> np.ndarray:
         version, reference = self.version, self._references[number].as_py()

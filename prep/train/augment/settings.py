@@ -66,7 +66,7 @@ def switch(value: Any) -> Any:
     return ({} if value else None) if isinstance(value, bool) else value
 
 
-_Share = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
 _Decibel = Annotated[float, Field(ge=-MOST_DECIBELS, le=MOST_DECIBELS)]
 _Decibels = Annotated[
     tuple[_Decibel, _Decibel], BeforeValidator(_as_range), AfterValidator(lambda pair: (min(pair), max(pair)))
@@ -74,7 +74,7 @@ _Decibels = Annotated[
 
 
 class Effect(Settings):
-    probability: _Share = Field(1, description="The chance that a row gets it.")
+    probability: Share = Field(1, description="The chance that a row gets it.")
 
 
 class GainSettings(Effect):
@@ -92,9 +92,9 @@ class NoiseSettings(FromRecordings):
 class SpecAugmentSettings(Effect):
     time_masks: NonNegativeInt = Field(2, le=1000, description="Stretches of time that are hidden in each row.")
     time_seconds: float = Field(0.7, ge=0, allow_inf_nan=False, description="The longest that one can be.")
-    time_share: _Share = Field(0.2, description="The largest share of the row that one can hide.")
+    time_share: Share = Field(0.2, description="The largest share of the row that one can hide.")
     frequency_masks: NonNegativeInt = Field(2, le=1000, description="Bands that are hidden in each row.")
-    frequency_share: _Share = Field(0.1875, description="The largest share of the mel scale that one can hide.")
+    frequency_share: Share = Field(0.1875, description="The largest share of the mel scale that one can hide.")
 
 
 _Noises = Annotated[tuple[NoiseSettings, ...], BeforeValidator(_sources)]

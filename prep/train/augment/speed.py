@@ -10,10 +10,12 @@ import soxr
 from prep.core import columns
 from prep.media.payloads import fitted, to_float32
 
+SPEED = "row.speed"
+"""The key under which a row tells a collator its speed factor."""
 _TIMED = ("words", columns.SEGMENTS)
 
 
-def _mixed(values: np.ndarray) -> np.ndarray:
+def _splitmix64(values: np.ndarray) -> np.ndarray:
     """SplitMix64's step. NumPy's generators cannot give one number for each of many seeds."""
     values = values + np.uint64(0x9E3779B97F4A7C15)
     values = (values ^ values >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -39,7 +41,7 @@ class Speeds:
     def draw(self, epoch: int, rows: np.ndarray, repeats: np.ndarray) -> np.ndarray:
         state = self.keys[rows]
         for part in (self.seed, epoch, repeats):
-            state = _mixed(state ^ np.asarray(part, np.uint64))
+            state = _splitmix64(state ^ np.asarray(part, np.uint64))
         return self._allowed(np.take(self.factors, (state % np.uint64(len(self.factors))).astype(int)), rows)
 
     def __call__(self, epoch: int, rows: np.ndarray, repeats: np.ndarray) -> np.ndarray:

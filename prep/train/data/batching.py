@@ -24,7 +24,7 @@ _UNSORTED = 1e9
 
 
 @dataclass(frozen=True)
-class _Described:
+class _CollatorWithLog:
     """Adds what the log says of a batch."""
 
     collate: Callable[[Sequence[Row]], Batch]
@@ -50,7 +50,7 @@ def make_loader(
     """`sizes` stand for `batch_seconds: auto`."""
     sampler = _sampler(objective, settings, sizes, seed=settings.seed, rank=rank, world_size=processes)
     collator = objective.collator(_padding(objective, settings, sampler, on_gpu))
-    described = _Described(collator, getattr(collator, "seconds_in", _whole_rows))
+    described = _CollatorWithLog(collator, getattr(collator, "seconds_in", _whole_rows))
     extractor = getattr(collator, "feature_extractor", None)
     holds_gil = extractor is not None and not takes_waveform(extractor)
     augment = objective.augmentation and objective.augmentation.for_collator(collator)

@@ -33,7 +33,7 @@ class _Batch(list[_Key]):
     fetched: Fetched
 
 
-class _Keys:
+class _KeySampler:
     """The epoch travels with each position, so that workers need not be restarted to learn of it."""
 
     def __init__(self, sampler: BucketBatchSampler, seed: int, rows: Any) -> None:
@@ -58,7 +58,7 @@ class _Keys:
         return (keys(next(draws), fetched) for _, fetched in arriving)
 
 
-class _Seeded:
+class _SeededRows:
     def __init__(self, rows: Any, augment: "Augmentation | None") -> None:
         self.rows, self.augment = rows, augment
 
@@ -104,7 +104,7 @@ class Loader(torch.utils.data.DataLoader):
                 raise PrepError(f"There are {len(rows):,} rows, and the Augmentation was made for {len(augment):,}.")
             if augment.changes_lengths and sampler._vary is None:
                 raise PrepError("`speed` changes the rows' lengths. Give the sampler `**augment.sampler_options()`.")
-        self._keys, self._rows = _Keys(sampler, seed, rows), _Seeded(rows, augment)
+        self._keys, self._rows = _KeySampler(sampler, seed, rows), _SeededRows(rows, augment)
         self.row_sampler = sampler
         self.steps_per_epoch = sampler.steps_per_epoch
         self._threads, workers = (0, workers) if processes else (workers, 0)
@@ -136,11 +136,11 @@ class Loader(torch.utils.data.DataLoader):
 
     def set_epoch(self, epoch: int) -> None:
         self._keys.epoch = epoch
-        self._keys.inner.set_epoch(epoch)
+        self.row_sampler.set_epoch(epoch)
 
     def resume(self, steps_done: int) -> int:
         """Go on after so many batches, counted from the start of epoch 0, reading none of them. Returns the epoch."""
-        self._keys.epoch = self._keys.inner.resume(steps_done)
+        self._keys.epoch = self.row_sampler.resume(steps_done)
         return self._keys.epoch
 
     def close(self) -> None:

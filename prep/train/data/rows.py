@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from prep.config.any_version import open_version
 from prep.core import columns as names
@@ -18,6 +17,7 @@ from prep.store.references import REFERENCE, pack_names, reference_columns
 from prep.store.streaming.read_ahead import supplying
 from prep.store.streaming.stream import Stream
 from prep.store.streaming.version import BucketVersion
+from prep.text.batches import list_lengths
 
 _LONG_SECONDS = 60
 
@@ -91,7 +91,7 @@ class Rows:
 
     def lengths(self, column: str) -> np.ndarray:
         """Of a column of lists, with 0 for a null."""
-        return pc.list_value_length(self.table[column]).fill_null(0).to_numpy()
+        return list_lengths(self.table[column])
 
     def refuse_or_filter(self, faulty: np.ndarray, fault: str, options: str, otherwise: str) -> None:
         """As `refuse`, advising `filter_length` with these options only where most of the audio would be left."""

@@ -33,7 +33,7 @@ _CHOICES_PER_BIN = 16
 _TRIAL_EPOCHS = 4
 
 Vary = Callable[[int, np.ndarray, np.ndarray], ArrayLike]
-BatchSizes = Sequence[int] | Callable[[np.ndarray, np.ndarray | None], ArrayLike]
+SizeLimits = Sequence[int] | Callable[[np.ndarray, np.ndarray | None], ArrayLike]
 
 
 class Shape(NamedTuple):
@@ -85,7 +85,7 @@ class BucketBatchSampler:
         weights: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         vary: Vary | None = None,
-        batch_sizes: BatchSizes | None = None,
+        batch_sizes: SizeLimits | None = None,
     ) -> None:
         self._lengths = _checked(lengths, "lengths")
         outputs = None if output_lengths is None else _checked(output_lengths, "output_lengths").astype(np.int64)
@@ -104,8 +104,8 @@ class BucketBatchSampler:
         self._outputs, self._vary = outputs, vary
         self._weighted = _weighted(weights, groups, len(self._lengths), seed)
 
-        everyone = np.arange(len(self._lengths))
-        trials = [self._varied(epoch, everyone, 0 * everyone) for epoch in range(_TRIAL_EPOCHS if vary else 1)]
+        all_rows = np.arange(len(self._lengths))
+        trials = [self._varied(epoch, all_rows, 0 * all_rows) for epoch in range(_TRIAL_EPOCHS if vary else 1)]
         expected = self._weighted.expected if self._weighted else None
         self.bins = _covering_bins(bins, Lengths(self._as_caps(trials[0]), outputs, expected))
         for reached in [*trials[1:], self._lengths] if vary else ():
@@ -141,9 +141,8 @@ class BucketBatchSampler:
         nothing of a `mix`, so as many are fitted to it, unless they are frozen.
         `lengths` stands in for the rows' durations.
         """
-        import pyarrow.compute as pc
-
         from prep.config.any_version import open_version
+        from prep.text.batches import list_lengths
 
         found = open_version(version)
         rows, labels = found.rows(split), None
@@ -161,7 +160,7 @@ class BucketBatchSampler:
                 options |= {"bins": bins, "token_seconds": saved.token_seconds}
                 has_two_axes = saved.bins.outputs is not None
         if has_two_axes and columns.LABELS in rows.column_names:
-            labels = pc.list_value_length(rows[columns.LABELS]).fill_null(0).to_numpy()
+            labels = list_lengths(rows[columns.LABELS])
         lengths = options.pop("lengths", rows[columns.DURATION].to_numpy())
         return cls(lengths, labels, budget=batch_seconds, **options)
 
@@ -240,7 +239,7 @@ class BucketBatchSampler:
             self.widths = np.maximum(caps, self.widths).astype(np.result_type(caps, self._lengths))
         return is_used
 
-    def _full_sizes(self, budget: float | None, given: BatchSizes | None, is_used: np.ndarray) -> np.ndarray:
+    def _full_sizes(self, budget: float | None, given: SizeLimits | None, is_used: np.ndarray) -> np.ndarray:
         within = None if budget is None else np.maximum(1, rows_within(budget, self.widths))
         if given is None:
             assert within is not None

@@ -17,6 +17,7 @@ from prep.core.timed_columns import PREVIOUS_ID
 from prep.text.language_choice import LanguageChoice
 from prep.text.tokenizers.whisper import MAX_TOKENS, TASK, WINDOW_SECONDS, WhisperTokens
 from prep.train.augment.masks import mask_features
+from prep.train.augment.speed import SPEED
 from prep.train.data.collators import Batch, Row, column_of, write_waveform
 from prep.train.data.loader import random_for
 from prep.train.data.padding import IGNORED, Padding, stacked, true_mask, width
@@ -131,7 +132,7 @@ class WhisperCollator:
             plain = tokens.untimed(labels[: tokens.prefix_length], tokens.encode(tokens.text_of(labels)))
             # A first word can take more tokens without its space.
             labels = plain if len(plain) <= most else labels
-        labels = tokens.at_speed(labels, row.get("row.speed", 1))
+        labels = tokens.at_speed(labels, row.get(SPEED, 1))
         if len(labels) > most:
             raise PrepError(f"A row has {len(labels):,} labels, and the limit is {most}. Use filter_length.")
         before, room = row.get(PREVIOUS_LABELS), min(most - len(labels), MAX_TOKENS // 2) - 1

@@ -22,13 +22,13 @@ from prep.guard.places import free_name
 from prep.models.pretrained import loading
 from prep.store.disk import replace_bytes, sync
 from prep.text.tokenizers.base import json_file
-from prep.train.arguments import shared_arguments
 from prep.train.data.draws import WeightedDraws, numbered_draws
 from prep.train.data.padding import Padding
 from prep.train.objectives.base import Objective
 from prep.train.objectives.ctc import CtcObjective
-from prep.train.outputs import Output
 from prep.train.settings import TrainSettings
+from prep.train.trainer.arguments import shared_arguments
+from prep.train.trainer.run_folder import RunFolder
 
 _CLASSES = {"wav2vec2": "Wav2Vec2ForCTC", "hubert": "HubertForCTC"}
 _HALF_EPSILON = 1e-4  # the usual ones vanish in fp16
@@ -47,7 +47,7 @@ def adapt_config(config: Any, settings: TrainSettings) -> None:
         config.layer_norm_eps = _HALF_EPSILON
 
 
-def train_on_ipu(objective: Objective, settings: TrainSettings, out: Output) -> dict:
+def train_on_ipu(objective: Objective, settings: TrainSettings, out: RunFolder) -> dict:
     assert isinstance(objective, CtcObjective)
     config, python, job = objective.model.config, settings.ipu.python, out.folder / "ipu"
     if config.model_type not in _CLASSES or getattr(config, "conv_pos_batch_norm", False):
@@ -183,7 +183,7 @@ def _collect(job: Path, objective: CtcObjective, folder: Path) -> dict[str, Any]
     objective.save_beside_weights(folder)
     result = json.loads((job / _RESULT).read_bytes()) | {"finished": True}
     if (rows := objective.held_out) is not None:
-        scores = objective.score(rows, objective.measure(rows, slice(None)))
+        scores = objective.score(rows, objective.predict(rows, slice(None)))
         scores.write_rows(folder / f"eval-{rows.splits[0]}.jsonl")
         result["eval"] = {"split": rows.splits[0], **scores.summary}
     return result

@@ -16,7 +16,7 @@ from prep.models.pretrained import loading
 from prep.text.tokenizers.vocabulary import read_json
 from prep.train.data.padding import IGNORED
 from prep.train.networks.ctc import output_frames
-from prep.train.recognizer import DESIGN_FILE
+from prep.train.scoring.ctc import DESIGN_FILE
 from prep.train.settings import VideoSettings
 
 _MEAN, _DEVIATION = 0.421, 0.165  # of grey mouth crops in [0, 1], from AV-HuBERT
@@ -94,14 +94,16 @@ class AudioVisualCtc(nn.Module):
         if audio is None:
             assert video is not None, "a batch needs audio or video"
             lengths = self.frames_of_video(video_lengths)
-            logits = self._watch(video, video_lengths, lengths, int(self.frames_of_video(torch.tensor(video.shape[1]))))
+            logits = self._video_logits(
+                video, video_lengths, lengths, int(self.frames_of_video(torch.tensor(video.shape[1])))
+            )
         else:
             if self.audio is None or attention_mask is None:
                 raise PrepError("Audio needs a model that was trained on it, and an attention_mask.")
             lengths = output_frames(self.audio, attention_mask.sum(-1))
             logits = self.audio(audio, attention_mask=attention_mask).logits
             if video is not None:
-                logits = self._fuse(logits, self._watch(video, video_lengths, lengths, logits.shape[1]))
+                logits = self._fuse(logits, self._video_logits(video, video_lengths, lengths, logits.shape[1]))
         if labels is None:
             return {"logits": logits, "lengths": lengths}
         log_probs = functional.log_softmax(logits, dim=-1, dtype=torch.float32).transpose(0, 1)
@@ -112,7 +114,9 @@ class AudioVisualCtc(nn.Module):
     def frames_of_video(self, frames: torch.Tensor) -> torch.Tensor:
         return (frames.double() * self.design.frame_rate / self.design.fps).round().long()
 
-    def _watch(self, video: torch.Tensor, counts: torch.Tensor, lengths: torch.Tensor, width: int) -> torch.Tensor:
+    def _video_logits(
+        self, video: torch.Tensor, counts: torch.Tensor, lengths: torch.Tensor, width: int
+    ) -> torch.Tensor:
         """Logits at the audio's rate: frames ABC become AABBCC, and the last repeats if the audio is longer."""
         # Only real frames, so that padding costs nothing and stays out of the batch norms.
         is_real = torch.arange(video.shape[1], device=video.device) < counts[:, None]

@@ -10,7 +10,7 @@ from transformers import AutoModelForCTC
 from prep.models.pretrained import load_adapter, load_weights, loading
 from prep.text.tokenizers import Tokenizer
 from prep.train.data.collators import input_steps, takes_waveform
-from prep.train.vocabulary import HEADS, blank_of, model_tokenizer, output_size, refit_head, shared_rows
+from prep.train.networks.vocabulary import HEADS, blank_of, model_tokenizer, output_size, refit_head, shared_rows
 
 
 def start_ctc_model(

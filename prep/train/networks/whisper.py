@@ -75,8 +75,9 @@ def with_lora(model: Any, lora: LoraSettings, base: str, freeze_encoder: bool) -
 
     layers = [name for name, layer in model.model.named_modules(prefix="model") if isinstance(layer, torch.nn.Linear)]
     kinds = {name.rpartition(".")[2] for name in layers}
-    for kind in set(lora.modules) - kinds:
-        raise PrepError(f"train.lora.modules: Whisper has no layer '{kind}'. {suggest(kind, kinds)}")
+    for kind in lora.modules:
+        if kind not in kinds:
+            raise PrepError(f"train.lora.modules: Whisper has no layer '{kind}'. {suggest(kind, kinds)}")
     config = LoraConfig(
         r=lora.rank,
         lora_alpha=lora.alpha or 2 * lora.rank,

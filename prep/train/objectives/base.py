@@ -12,7 +12,7 @@ from prep.store.versions import Version
 from prep.train.data.collators import Batch, Row
 from prep.train.data.padding import Padding
 from prep.train.data.rows import Rows
-from prep.train.scores import Scores
+from prep.train.scoring.scores import Scores
 from prep.train.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -76,8 +76,8 @@ class Objective(ABC):
     def save_beside_weights(self, folder: Path) -> None: ...
 
     @abstractmethod
-    def measure(self, rows: Rows, share: slice) -> dict[int, Any]:
-        """One process's share of the held-out rows, as findings under keys that no other share has."""
+    def predict(self, rows: Rows, share: slice) -> dict[int, Any]:
+        """One process's share of the held-out rows, as predictions under keys that no other share has."""
 
     @abstractmethod
-    def score(self, rows: Rows, findings: dict[int, Any]) -> Scores: ...
+    def score(self, rows: Rows, predictions: dict[int, Any]) -> Scores: ...

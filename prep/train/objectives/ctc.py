@@ -22,11 +22,18 @@ from prep.train.data.padding import Padding
 from prep.train.data.rows import Rows
 from prep.train.networks.configs import make_feature_extractor
 from prep.train.networks.ctc import frame_rate, frames_for, least_samples, start_ctc_model, steps_for_spec_augment
+from prep.train.networks.vocabulary import (
+    TOKENIZER_FOLDER,
+    blank_of,
+    decoder_for,
+    output_size,
+    tokenizer_files,
+    write_files,
+)
 from prep.train.objectives.base import Objective, prepare_for_training
-from prep.train.recognizer import DESIGN_FILE, Recognizer, video_format
-from prep.train.scores import Scores, labelled_positions, score
+from prep.train.scoring.ctc import DESIGN_FILE, CtcRecognizer, video_format
+from prep.train.scoring.scores import Scores, labelled_positions, score
 from prep.train.settings import TrainSettings
-from prep.train.vocabulary import TOKENIZER_FOLDER, blank_of, decoder_for, output_size, tokenizer_files, write_files
 
 _USUAL_CROP = 88 / 96
 # More than any model's convolutions lose at the ends of a row.
@@ -50,11 +57,13 @@ class CtcObjective(Objective):
 
         def assemble(audio: Any) -> None:
             if settings.objective == "ctc":
-                self.model, self.recognizer = audio, Recognizer(audio, extractor, decode)
+                self.model, self.recognizer = audio, CtcRecognizer(audio, extractor, decode)
             else:
                 self.model = _audio_visual_model(settings, described, tokenizer, audio, extractor)
                 design = self.model.design
-                self.recognizer = Recognizer(self.model, extractor, decode, design, watches=bool(design.frame_shape))
+                self.recognizer = CtcRecognizer(
+                    self.model, extractor, decode, design, uses_video=bool(design.frame_shape)
+                )
                 self._files[DESIGN_FILE] = json_file(design.model_dump(mode="json"))
 
         # The rows are checked against a model with no weights, which is enough to count its frames.
@@ -120,12 +129,12 @@ class CtcObjective(Objective):
         if self.recognizer.extractor:
             self.recognizer.extractor.save_pretrained(folder)
 
-    def measure(self, rows: Rows, share: slice) -> dict[int, Any]:
+    def predict(self, rows: Rows, share: slice) -> dict[int, Any]:
         batches = self.recognizer.transcribe(rows, labelled_positions(rows)[share])
         return {position: text for texts in batches for position, text in texts.items()}
 
-    def score(self, rows: Rows, findings: dict[int, Any]) -> Scores:
-        return score(rows, findings)
+    def score(self, rows: Rows, predictions: dict[int, Any]) -> Scores:
+        return score(rows, predictions)
 
 
 def _check_language(settings: TrainSettings, folder: Path | None, rows: Rows) -> tuple[str | None, list[str]]:

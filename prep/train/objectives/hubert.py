@@ -15,6 +15,7 @@ import xxhash
 
 from prep.core import columns
 from prep.core.errors import PrepError
+from prep.models.devices import eval_mode
 from prep.models.group_norm import ignore_padding
 from prep.models.pretrained import check_sample_rate, load_weights, loading
 from prep.stages.kmeans_units import UNITS_FOLDER
@@ -26,8 +27,8 @@ from prep.train.data.rows import Rows
 from prep.train.networks.configs import make_feature_extractor
 from prep.train.networks.hubert import HubertForMaskedPrediction
 from prep.train.objectives.base import Objective, prepare_for_training
-from prep.train.recognizer import batches_by_length, scoring, usual_batch_seconds
-from prep.train.scores import Scores
+from prep.train.scoring.batches import batches_by_length, usual_batch_seconds
+from prep.train.scoring.scores import Scores
 from prep.train.settings import LabelSet, TrainSettings
 
 _IN_THE_CONFIG = {"final_dim", "temperature", "unmasked_weight", "feature_penalty", "feature_grad_scale"}
@@ -134,7 +135,7 @@ class HubertObjective(Objective):
     def save_beside_weights(self, folder: Path) -> None:
         self._extractor.save_pretrained(folder)
 
-    def measure(self, rows: Rows, share: slice) -> dict[int, Any]:
+    def predict(self, rows: Rows, share: slice) -> dict[int, Any]:
         """Each row from its start, under a mask that depends only on its position."""
         collate, device = replace(self._collator, pad=True, random_crop=False), self.model.device
         positions = np.flatnonzero(rows.table[columns.SAMPLES].to_numpy() >= collate.window)[share]
@@ -144,14 +145,14 @@ class HubertObjective(Objective):
         seconds = np.minimum(rows.seconds, collate.max_seconds)
         for batch in rows.in_batches(batches_by_length(seconds, positions, budget)):
             inputs = collate([row | {RANDOM: position} for position, row in batch.items()])
-            with scoring(self.model):
+            with eval_mode(self.model):
                 correct += self.model(**{name: value.to(device) for name, value in inputs.items()})["correct"].tolist()
             for counts, targets in zip(masked, inputs["labels"][inputs["mask_time_indices"]].numpy().T, strict=True):
                 counts += np.bincount(targets[targets != IGNORED], minlength=len(counts))
         return {share.start: (len(positions), correct, masked)}
 
-    def score(self, rows: Rows, findings: dict[int, Any]) -> Scores:
-        counts, correct, masked = zip(*findings.values(), strict=True)
+    def score(self, rows: Rows, predictions: dict[int, Any]) -> Scores:
+        counts, correct, masked = zip(*predictions.values(), strict=True)
         summary = {"rows": sum(counts), "rejected": rows.version.splits[rows.splits[0]]["rejected"]}
         for number, suffix in enumerate(self.suffixes()):
             units = np.sum([part[number] for part in masked], axis=0)

@@ -20,6 +20,7 @@ from prep.text.tokenizers.whisper import MAX_TOKENS, WINDOW_SECONDS, WhisperToke
 from prep.train.data.padding import Padding
 from prep.train.data.rows import Rows
 from prep.train.data.whisper import WhisperCollator, WhisperRows
+from prep.train.networks.vocabulary import TOKENIZER_FOLDER
 from prep.train.networks.whisper import (
     ADAPTER_FOLDER,
     SPELLING_FILE,
@@ -29,10 +30,9 @@ from prep.train.networks.whisper import (
     with_lora,
 )
 from prep.train.objectives.base import Objective
-from prep.train.scores import Scores, labelled_positions
+from prep.train.scoring.scores import Scores, labelled_positions
+from prep.train.scoring.whisper import WhisperRecognizer, row_languages, trained_for
 from prep.train.settings import TrainSettings
-from prep.train.vocabulary import TOKENIZER_FOLDER
-from prep.train.whisper_recognizer import WhisperRecognizer, row_languages, trained_for
 
 
 class WhisperObjective(Objective):
@@ -60,18 +60,15 @@ class WhisperObjective(Objective):
         self._check_options(has_prefix)
 
         before = {"language_codes": trained_for(folder).get("language_codes", {})}
-        told = row_languages(self.rows, name, self._tokens, before)
-        if self._tokens.languages and (unstated := [lang for lang, code in told.codes.items() if code is None]):
+        languages = row_languages(self.rows, name, self._tokens, before)
+        if self._tokens.languages and (unstated := [lang for lang, code in languages.codes.items() if code is None]):
             self._refuse_unstated(unstated)
-        used, tasks = (
-            set(told.codes.values()),
-            {("transcribe", "translate")[int(each)] for each in set(told.translates)},
-        )
+        used = set(languages.codes.values())
         config.prep_version = f"{version.name}@{version.id}"
         config.prep_whisper = trained = {
             "language": used.pop() if len(used) == 1 else None,
-            "task": tasks.pop() if len(tasks) == 1 else "transcribe",
-            "language_codes": dict(told.choice.renames),
+            "task": "translate" if languages.translates.all() else "transcribe",
+            "language_codes": dict(languages.choice.renames),
         }
         self.held_out = Rows(version, eval_split, [columns.AUDIO], stored=True) if eval_split else None
         if self.held_out is not None:
@@ -81,9 +78,9 @@ class WhisperObjective(Objective):
             self._processor,
             options.timestamps,
             options.previous_text,
-            language=told.choice.default,
-            language_codes=told.choice.renames,
-            task=told.task,
+            language=languages.choice.default,
+            language_codes=languages.choice.renames,
+            task=languages.task,
         )
         self._whisper = self.model = self._start_model(config)
         if self.held_out is not None:
@@ -181,9 +178,9 @@ class WhisperObjective(Objective):
         if self.model is not self._whisper:
             self._whisper.config.save_pretrained(folder)
 
-    def measure(self, rows: Rows, share: slice) -> dict[int, Any]:
+    def predict(self, rows: Rows, share: slice) -> dict[int, Any]:
         batches = self._recognizer.transcribe(rows, labelled_positions(rows)[share])
         return {position: transcript for batch in batches for position, transcript in batch.items()}
 
-    def score(self, rows: Rows, findings: dict[int, Any]) -> Scores:
-        return self._recognizer.score(rows, findings)
+    def score(self, rows: Rows, predictions: dict[int, Any]) -> Scores:
+        return self._recognizer.score(rows, predictions)

@@ -14,7 +14,7 @@ from prep.text.speech_languages import looks_english, spoken_code
 from prep.text.tokenizers.vocabulary import read_json
 from prep.train.networks.whisper import SPELLING_FILE
 
-_HAS_SPELLINGS = "openai/whisper-tiny"
+_MODEL_WITH_SPELLINGS = "openai/whisper-tiny"
 
 
 class WhisperNormalizer:
@@ -28,13 +28,13 @@ class WhisperNormalizer:
     @cached_property
     def _english(self) -> Any:
         has_own = (self._folder / SPELLING_FILE).is_file()
-        folder = self._folder if has_own else download("normaliser", _HAS_SPELLINGS, [SPELLING_FILE])
+        folder = self._folder if has_own else download("normaliser", _MODEL_WITH_SPELLINGS, [SPELLING_FILE])
         return EnglishTextNormalizer(read_json(folder / SPELLING_FILE))
 
     def __call__(self, texts: Texts, languages: Texts) -> pa.StringArray:
-        spelt = languages.to_pylist()
-        rules = {lang: self._rule(lang) for lang in set(spelt)}
-        return pa.array([rules[lang](text).strip() for text, lang in zip(texts.to_pylist(), spelt, strict=True)])
+        langs = languages.to_pylist()
+        rules = {lang: self._rule(lang) for lang in set(langs)}
+        return pa.array([rules[lang](text).strip() for text, lang in zip(texts.to_pylist(), langs, strict=True)])
 
     def _rule(self, lang: str | None) -> Any:
         return self._english if (spoken_code(lang) or self._unstated) == "en" else self._basic

@@ -10,7 +10,7 @@ from prep.core.errors import PrepError
 from prep.store.uses import note_user
 from prep.store.versions import Version
 from prep.train.augment.augmentation import Augmentation
-from prep.train.augment.held_out import evaluation_traits
+from prep.train.augment.held_out import evaluation_identifiers
 from prep.train.augment.hooks import Hook
 from prep.train.augment.recordings import Recordings, VersionRecordings, check_place, open_recordings
 from prep.train.settings import TrainSettings
@@ -44,7 +44,7 @@ class RunAugmentation:
 
     def open(self, version: Version, eval_split: str | None) -> dict[str, Any]:
         """Returns what decides the weights. Recordings and hooks count by their content, so a project may move."""
-        held_out = evaluation_traits(version, [eval_split] if eval_split else [])
+        held_out = evaluation_identifiers(version, [eval_split] if eval_split else [])
         identity: dict[str, Any] = self._settings.model_dump(mode="json", exclude={"reverb", "noise", "music"})
         identity["hook"] = self._hooks
         for name, entry in self._settings.sources.items():

@@ -29,7 +29,7 @@ BATCH_LOG = "batches-{}.jsonl"
 _BLOCKS = "stream-blocks.npy"
 _BATCH_SIZES = "batch-sizes.json"
 _log = logging.getLogger(__name__)
-_SEAL = "complete"
+_COMPLETE_MARKER = "complete"
 _UNFINISHED = re.compile("[0-9a-f]{32}")
 # What the end of a run writes.
 _SAVED = re.compile(
@@ -50,7 +50,7 @@ def check_output(folder: Path, stores: Collection[Path] = ()) -> None:
         raise PrepError(f"{folder} has files that `prep train` did not write{damaged}. Name another `output`.")
 
 
-class Output:
+class RunFolder:
     """`identity` is everything that decides the weights. A folder is never shared between two identities."""
 
     def __init__(self, folder: Path, identity: Mapping[str, Any], restart: bool) -> None:
@@ -83,7 +83,7 @@ class Output:
 
     def last_checkpoint(self) -> Path | None:
         """The last that was written whole."""
-        return None if self._restart else next(reversed(_sealed(self.folder)), None)
+        return None if self._restart else next(reversed(_complete_checkpoints(self.folder)), None)
 
     @contextmanager
     def claimed(self) -> Iterator[list[str]]:
@@ -99,12 +99,12 @@ class Output:
                 aside = self.folder.rename(free_name(self.folder))
                 notes.append(f"The earlier run is now in {aside}.")
             self.folder.mkdir(exist_ok=True)
-            notes += self._spare_saved()
+            notes += self._move_old_files_aside()
             self._write(self.identity)
-            self._forget_after(self.last_checkpoint())
+            self._truncate_logs(self.last_checkpoint())
             yield notes
 
-    def _spare_saved(self) -> list[str]:
+    def _move_old_files_aside(self) -> list[str]:
         """Move aside what the run would write over. Someone may have put it there, or edited it."""
         done = steps_in(self.last_checkpoint())
 
@@ -160,7 +160,7 @@ class Output:
     def _write(self, record: Mapping[str, Any]) -> None:
         replace_bytes(self.folder / RECORD, json_file(record), self.folder)
 
-    def _forget_after(self, checkpoint: Path | None) -> None:
+    def _truncate_logs(self, checkpoint: Path | None) -> None:
         """Steps after the checkpoint will be taken again."""
         step = steps_in(checkpoint)
         if not step:
@@ -180,38 +180,38 @@ def steps_in(checkpoint: Path | None) -> int:
     return int(checkpoint.name.removeprefix("checkpoint-")) if checkpoint else 0
 
 
-def seal(checkpoint: Path, keep: int) -> None:
+def commit_checkpoint(checkpoint: Path, keep: int) -> None:
     """Mark a checkpoint as whole once it is all on disk, and only then delete the oldest."""
     for path in checkpoint.rglob("*"):
         sync(path)
-    replace_bytes(checkpoint / _SEAL, b"".join(list_files(checkpoint, {}, [_SEAL])), checkpoint)
+    replace_bytes(checkpoint / _COMPLETE_MARKER, b"".join(list_files(checkpoint, {}, [_COMPLETE_MARKER])), checkpoint)
     sync(checkpoint)
-    surplus = _sealed(checkpoint.parent)[:-keep]
+    surplus = _complete_checkpoints(checkpoint.parent)[:-keep]
     for old in surplus:
         if not (cause := _reason_to_keep(old)):
-            (old / _SEAL).unlink()
+            (old / _COMPLETE_MARKER).unlink()
             shutil.rmtree(old)
         elif old == surplus[-1]:
             _log.warning("Note: %s is kept, because %s.", old, cause)
 
 
 def _reason_to_keep(checkpoint: Path) -> str | None:
-    sealed = (checkpoint / _SEAL).stat()
+    marker = (checkpoint / _COMPLETE_MARKER).stat()
     # Media in it would have been added, which keeps it anyway.
-    if reader := reader_of(checkpoint, written=sealed.st_mtime, media=False):
+    if reader := reader_of(checkpoint, written=marker.st_mtime, media=False):
         return f"{reader.name}@{reader.id} was built from it"
-    if sealed.st_size:
-        foreign = foreign_file(checkpoint / _SEAL)
+    if marker.st_size:
+        foreign = foreign_file(checkpoint / _COMPLETE_MARKER)
         changed = foreign and foreign[0]
-    else:  # A seal with no listing leaves only the times to go by.
+    else:  # A marker with no listing leaves only the times to go by.
         files = (checkpoint / name for name in files_in(checkpoint) if not is_litter(name))
-        changed = next((path for path in files if path.lstat().st_mtime_ns > sealed.st_mtime_ns), None)
+        changed = next((path for path in files if path.lstat().st_mtime_ns > marker.st_mtime_ns), None)
     return f"{changed.name} was added to it or edited" if changed else None
 
 
-def _sealed(folder: Path) -> list[Path]:
-    seals = folder.glob(f"checkpoint-*/{_SEAL}")
-    return sorted((path.parent for path in seals if path.parent.name.partition("-")[2].isdecimal()), key=steps_in)
+def _complete_checkpoints(folder: Path) -> list[Path]:
+    markers = folder.glob(f"checkpoint-*/{_COMPLETE_MARKER}")
+    return sorted((path.parent for path in markers if path.parent.name.partition("-")[2].isdecimal()), key=steps_in)
 
 
 def _differences(before: Any, now: Any, name: str = "") -> Iterator[str]:

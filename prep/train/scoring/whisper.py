@@ -13,6 +13,7 @@ import torch
 from prep.core import columns
 from prep.core.errors import PrepError
 from prep.media.payloads import to_float32
+from prep.models.devices import eval_mode
 from prep.models.pretrained import check_sample_rate, loading
 from prep.text.language_choice import LanguageChoice
 from prep.text.language_sample import LanguageSample
@@ -25,16 +26,16 @@ from prep.train.data.noise import Noise
 from prep.train.data.padding import IGNORED, Padding
 from prep.train.data.rows import Rows
 from prep.train.data.whisper import decoder_batch, log_mels
+from prep.train.networks.vocabulary import TOKENIZER_FOLDER
 from prep.train.networks.whisper import complete_download, load_processor, load_whisper
-from prep.train.recognizer import batches_by_length, scoring
-from prep.train.scores import Scores, score
-from prep.train.vocabulary import TOKENIZER_FOLDER
+from prep.train.scoring.batches import batches_by_length
+from prep.train.scoring.scores import Scores, score
 
 DETECT = "auto"
 _ROWS_AT_ONCE = {"cpu": 4, "cuda": 16}
 
 
-class _Stuck(Exception):
+class _DecodingLoop(Exception):
     """`generate` is about to decode the same audio again, and would do so for ever."""
 
 
@@ -127,13 +128,13 @@ class WhisperRecognizer:
         # A long row comes alone, and one call of `generate` takes one task.
         seconds, translates = np.where(is_long, np.inf, WINDOW_SECONDS), self.languages.translates
         groups = (positions[translates[positions] == value] for value in (False, True))
-        spelt = table[columns.LANG].cast(pa.string()) if columns.LANG in table.column_names else pa.nulls(len(table))
+        langs = table[columns.LANG].cast(pa.string()) if columns.LANG in table.column_names else pa.nulls(len(table))
         for chosen in rows.in_batches(batch for group in groups for batch in batches_by_length(seconds, group, budget)):
             audio = [noise.add(row[columns.AUDIO], at) if noise else row[columns.AUDIO] for at, row in chosen.items()]
-            codes = [self.languages.codes[spelt[at].as_py()] for at in chosen]
+            codes = [self.languages.codes[langs[at].as_py()] for at in chosen]
             first = next(iter(chosen))
             task = "translate" if translates[first] else "transcribe"
-            with scoring(self.model):
+            with eval_mode(self.model):
                 if is_long[first]:
                     made = [self._long(audio[0], codes[0], task)]
                 else:
@@ -192,21 +193,21 @@ class WhisperRecognizer:
 
         def watch(progress: torch.Tensor) -> None:
             if (places := tuple(progress[:, 0].tolist())) in seen:
-                raise _Stuck
+                raise _DecodingLoop
             seen.add(places)
 
         options = {"input_features": features, "return_timestamps": False}
         try:
             return self._generate(codes, task, **options, monitor_progress=watch)
-        except _Stuck:
+        except _DecodingLoop:
             if len(codes) == 1:
                 return self._generate(codes, task, **options, force_unique_generate_call=True)
         return [self._untimed(row[None], [code], task)[0] for row, code in zip(features, codes, strict=True)]
 
     def _generate(self, codes: Sequence[str | None], task: str, **options: Any) -> list[str]:
-        told = {"language": list(codes), "task": task} if self._tokens.languages else {}
-        with loading(f"{self.model.name_or_path} to transcribe with", torch.OutOfMemoryError, _Stuck):
-            rows = self.model.generate(**options, **told)
+        prefix = {"language": list(codes), "task": task} if self._tokens.languages else {}
+        with loading(f"{self.model.name_or_path} to transcribe with", torch.OutOfMemoryError, _DecodingLoop):
+            rows = self.model.generate(**options, **prefix)
         return [self._tokens.text_of(ids) for ids in rows.tolist()]
 
     def score(

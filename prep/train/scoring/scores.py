@@ -74,18 +74,18 @@ def score(
     column = column or tokenized_column(rows.version.info["pipeline"])
     positions = sorted(hypotheses)
     names = [name for name in {columns.ID, column, columns.LANG, *by} if name in rows.table.column_names]
-    said = rows.table.select(names).take(positions)
-    sides = [as_text(said, column), pa.array([hypotheses[position] for position in positions], pa.string())]
-    translated = np.zeros(len(said), bool) if translated is None else translated[positions]
+    scored = rows.table.select(names).take(positions)
+    sides = [as_text(scored, column), pa.array([hypotheses[position] for position in positions], pa.string())]
+    translated = np.zeros(len(scored), bool) if translated is None else translated[positions]
     if normalizer or (not exact and (column == columns.TEXT or translated.all())):
         stages = recorded_text_stages(rows.version.info["pipeline"]["stages"])
-        languages = pc.if_else(translated, "en", row_languages(said, stages))
+        languages = pc.if_else(translated, "en", row_languages(scored, stages))
         stages = stages if column == columns.TEXT else ()
         sides = [normalizer(side, languages) if normalizer else comparable(side, languages, stages) for side in sides]
 
     lines = []
     texts = (side.to_pylist() for side in sides)
-    for name, reference, hypothesis in zip(said[columns.ID].to_pylist(), *texts, strict=True):
+    for name, reference, hypothesis in zip(scored[columns.ID].to_pylist(), *texts, strict=True):
         line = {"id": name, "reference": reference, "hypothesis": hypothesis}
         for measure, count in _MEASURES.items():
             errors = count(reference, hypothesis)
@@ -97,7 +97,7 @@ def score(
         counts["column"] = column
     if by_model := int(model_labelled(rows.table)[positions].sum()):
         counts["model_labelled"] = by_model
-    groups = {name: _by_value(name, said[name].cast(pa.string()).to_pylist(), lines) for name in by}
+    groups = {name: _by_value(name, scored[name].cast(pa.string()).to_pylist(), lines) for name in by}
     return Scores(counts | _rates(lines) | ({"by": groups} if by else {}), lines)
 
 

@@ -20,7 +20,7 @@ _ALWAYS = (signal.SIGINT, signal.SIGTERM)
 _IF_FATAL = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
 
 
-class _Abandoned(BaseException):
+class _Interrupted(BaseException):
     """Like KeyboardInterrupt, it passes through `except Exception`."""
 
 
@@ -35,7 +35,7 @@ class Stopper(TrainerCallback):
 
     def __init__(self, last_step: int | None) -> None:
         self.last_step = last_step or math.inf
-        self._asked = self._can_abandon = False
+        self._stop_requested = self._interruptible = False
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -50,12 +50,12 @@ class Stopper(TrainerCallback):
         def ask(number: int, frame: Any) -> None:
             if "RANK" not in os.environ:
                 signal.signal(signal.SIGINT, before[signal.SIGINT])
-            if not self._asked:
-                self._asked = True
+            if not self._stop_requested:
+                self._stop_requested = True
                 _log.warning("Stopping after this step, with a checkpoint.")
-            if self._can_abandon:
-                self._can_abandon = False
-                raise _Abandoned
+            if self._interruptible:
+                self._interruptible = False
+                raise _Interrupted
 
         for number in before:
             signal.signal(number, ask)
@@ -65,19 +65,19 @@ class Stopper(TrainerCallback):
             for number, handler in before.items():
                 signal.signal(number, handler)
 
-    def unless_asked(self, work: Callable[[], T]) -> T | None:
+    def run_interruptibly(self, work: Callable[[], T]) -> T | None:
         """Do work that involves no other process, such as scoring. A signal cuts it short, and gives None."""
         try:
             try:
-                self._can_abandon = True
-                return None if self._asked else work()
+                self._interruptible = True
+                return None if self._stop_requested else work()
             finally:
-                self._can_abandon = False
-        except _Abandoned:
+                self._interruptible = False
+        except _Interrupted:
             return None
 
     def on_step_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
-        asked = self._asked
+        asked = self._stop_requested
         if args.world_size > 1:
             votes = torch.tensor(int(asked), device=args.device)
             torch.distributed.all_reduce(votes)

@@ -18,10 +18,10 @@ from transformers.trainer_optimizer import is_optimizer_factory
 
 from prep.core import columns
 from prep.core.errors import PrepError
+from prep.models.devices import explaining_out_of_memory
 from prep.train.data.batch_sizes import BatchSizes
 from prep.train.data.collators import Batch
 from prep.train.data.padding import Padding, width
-from prep.train.evaluation import explaining_full_memory
 from prep.train.objectives.base import Objective
 from prep.train.settings import USUAL_BATCH_SECONDS, TrainSettings
 
@@ -164,7 +164,7 @@ def searching(
         return
     states = random.getstate(), np.random.get_state()
     advice = "Take a smaller model, or a GPU that nothing else is using."
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), limit, explaining_full_memory(advice):
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), limit, explaining_out_of_memory(advice):
         search = BatchSearch(objective, settings, arguments)
         try:
             yield search
@@ -188,7 +188,8 @@ def auto_sizes(objective: Objective, settings: TrainSettings, arguments: Trainin
         sizes = BatchSizes(batch_seconds=longest * search.rows_of(longest, None), bins=[], search=search.rows_of)
         yield sizes
         sizes.search = None
-    first, *_, last = 2 * [f"{each.rows:,} rows of {each.seconds:.3g} s" for each in sizes.bins or ()]
+    assert sizes.bins
+    first, last = (f"{each.rows:,} rows of {each.seconds:.3g} s" for each in (sizes.bins[0], sizes.bins[-1]))
     say(f"Batches hold up to {first}." if first == last else f"Batches hold from {first} to {last}.")
 
 

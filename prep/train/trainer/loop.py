@@ -14,10 +14,11 @@ from prep.train.data.batch_sizes import BatchSizes
 from prep.train.data.batching import make_loader
 from prep.train.data.loader import Loader
 from prep.train.objectives.base import Objective
-from prep.train.outputs import TENSORBOARD, steps_in
-from prep.train.preemption import Stopper, ignore_stop_signals
 from prep.train.settings import TrainSettings
-from prep.train.trainer import ObjectiveTrainer, Sealer, TerminalLog
+from prep.train.trainer.callbacks import CheckpointCommitter, TerminalLog
+from prep.train.trainer.objective_trainer import ObjectiveTrainer
+from prep.train.trainer.preemption import Stopper, ignore_stop_signals
+from prep.train.trainer.run_folder import TENSORBOARD, steps_in
 
 _CUDA_WORKERS = 2
 
@@ -44,7 +45,7 @@ def run_loop(
     folder, stopper = Path(arguments.output_dir), Stopper(stop_at)
     disable_progress_bar()
     trainer = ObjectiveTrainer(objective, loader, arguments, settings.log_batches, stopper)
-    for callback in (stopper, Sealer(settings.keep_checkpoints), TerminalLog()):
+    for callback in (stopper, CheckpointCommitter(settings.keep_checkpoints), TerminalLog()):
         trainer.add_callback(callback)
     with _tensorboard(trainer, folder / TENSORBOARD, steps_in(checkpoint)), stopper.catching_signals():
         with closing(loader):
@@ -75,10 +76,10 @@ def _tensorboard(trainer: ObjectiveTrainer, folder: Path, steps_done: int) -> It
         yield
         return
     with SummaryWriter(str(folder), purge_step=steps_done + 1 if steps_done else None) as writer:
-        trainer.add_callback(_KeptOpen(writer))
+        trainer.add_callback(_OpenTensorBoard(writer))
         yield
 
 
-class _KeptOpen(TensorBoardCallback):
+class _OpenTensorBoard(TensorBoardCallback):
     def on_train_end(self, *arguments: Any, **others: Any) -> None:
         """The final score is still to come."""

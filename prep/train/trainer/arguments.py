@@ -10,22 +10,16 @@ from transformers import TrainingArguments
 
 from prep.core.errors import PrepError, suggest
 from prep.core.redaction import without_secret_options
-from prep.models.pretrained import choose_device, first_line
-from prep.train.ranks import world_size
+from prep.models.devices import choose_device
+from prep.models.pretrained import first_line
 from prep.train.settings import TrainSettings
+from prep.train.trainer.distributed import world_size
 
 _EPOCHS = 3
 # These would be ignored, or would break resuming, since batches, scores and checkpoints are ours.
-_NOT_FOR_USERS: tuple[str, ...] = ("dataloader_", "per_device_", "eval_", "save_", "resume_", "load_best", "label_")
-_NOT_FOR_USERS += (
-    "metric_for",
-    "auto_find",
-    "ignore_data",
-    "data_seed",
-    "train_sampling",
-    "fsdp",
-    "deepspeed",
-    "parallelism",
+_NOT_FOR_USERS = (
+    *("dataloader_", "per_device_", "eval_", "save_", "resume_", "load_best", "label_", "metric_for", "auto_find"),
+    *("ignore_data", "data_seed", "train_sampling", "fsdp", "deepspeed", "parallelism"),
 )
 
 

@@ -1,11 +1,9 @@
 """Transformers' `Trainer`, on our batches and with our scores."""
 
 import json
-import logging
 import math
 import time
 from collections.abc import Iterator
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +15,11 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArgu
 from prep.core.errors import PrepError
 from prep.train.data.loader import Loader
 from prep.train.objectives.base import Objective
-from prep.train.outputs import BATCH_LOG, seal
-from prep.train.preemption import Stopper
-from prep.train.scores import Scores
+from prep.train.scoring.scores import Scores
+from prep.train.trainer.preemption import Stopper
+from prep.train.trainer.run_folder import BATCH_LOG
 
 _LEAST_LOSS_SCALE = 1e-4  # where fairseq gives up too
-
-_log = logging.getLogger(__name__)
 
 
 class Meter:
@@ -119,11 +115,11 @@ class ObjectiveTrainer(Trainer):
             # Each process has added its last batch to its own batch-norm statistics. The first's are the ones saved.
             broadcast(list(self.model.buffers()))
         ours = slice(self.args.process_index, None, self.args.world_size)
-        shares = gather_object([self._stopper.unless_asked(lambda: self.objective.measure(rows, ours))])
+        shares = gather_object([self._stopper.run_interruptibly(lambda: self.objective.predict(rows, ours))])
         if None in shares:
             return None
-        findings = {key: value for part in shares for key, value in part.items()}
-        scores = self.objective.score(rows, findings)
+        predictions = {key: value for part in shares for key, value in part.items()}
+        scores = self.objective.score(rows, predictions)
         self.log({f"eval_{name}": value for name, value in scores.summary.items() if isinstance(value, float)})
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, scores.summary)
         return scores
@@ -159,45 +155,3 @@ class _StepTimer(TrainerCallback):
         control.should_log |= state.global_step == state.max_steps
         # The final score is taken after training, in full precision.
         control.should_evaluate &= state.global_step < state.max_steps
-
-
-class Sealer(TrainerCallback):
-    def __init__(self, keep: int) -> None:
-        self._keep = keep
-
-    def on_save(self, args: Any, state: Any, control: Any, **others: Any) -> None:
-        # Each process saves its own random state.
-        args.distributed_state.wait_for_everyone()
-        if args.should_save:
-            seal(Path(args.output_dir, f"checkpoint-{state.global_step}"), self._keep)
-        # A launcher kills the rest as soon as one process ends.
-        args.distributed_state.wait_for_everyone()
-
-
-class TerminalLog(TrainerCallback):
-    """Logs a line for each entry of the Trainer's history."""
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **others: Any) -> None:
-        self._started, self._first_step = time.monotonic(), state.global_step
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
-        # On a CPU, the first entry can be ten minutes away.
-        if state.is_world_process_zero and state.global_step == self._first_step + 1 and not control.should_log:
-            took = f"took {time.monotonic() - self._started:.1f} s on {args.device.type}"
-            _log.info(f"The first step {took}. A line follows every {args.logging_steps:,} steps.")
-
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **others: Any) -> None:
-        if not state.is_world_process_zero or "train_runtime" in logs:
-            return
-        step = state.global_step
-        parts = [f"step {step:,}/{state.max_steps:,}", f"epoch {state.epoch:.2f}"]
-        if "loss" in logs:
-            left = (time.monotonic() - self._started) * (state.max_steps - step) / (step - self._first_step)
-            parts += [f"loss {logs['loss']:.4f}", f"lr {logs['learning_rate']:.2e}"]
-            parts += [f"{name} {value:.1%}" for name, value in logs.items() if name.startswith("accuracy")]
-            parts += [f"{logs['audio_per_second']:,.1f} s of audio/s", f"data wait {logs['data_wait']:.0%}"]
-            parts += [f"{timedelta(seconds=round(left))} left"]
-        else:
-            scores = {name: value for name, value in logs.items() if name.startswith("eval_")}
-            parts += [f"{name} {value:{'.4f' if name == 'eval_loss' else '.2%'}}" for name, value in scores.items()]
-        _log.info("  ".join(parts))

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from prep.core.errors import PrepError
-from prep.models.batching import output_frames, padded_inputs
-from prep.models.pretrained import check_sample_rate, choose_device, inference, load_feature_extractor, load_weights
+from prep.models.batching import conv_output_frames, padded_inputs
+from prep.models.devices import choose_device, inference
+from prep.models.pretrained import check_sample_rate, load_feature_extractor, load_weights
 
 
 class LayerEncoder:
@@ -31,7 +32,7 @@ class LayerEncoder:
         check_sample_rate(self._extractor, rate)
         config = self._model.config
         features = [np.zeros((0, config.hidden_size), np.float32) for _ in waveforms]
-        frames = [output_frames(config, len(samples)) for samples in waveforms]
+        frames = [conv_output_frames(config, len(samples)) for samples in waveforms]
         rows = [row for row, count in enumerate(frames) if count]
         for group in filter(None, [rows]) if self._takes_padding else ([row] for row in rows):
             for row, output in zip(group, self._last_layer([waveforms[row] for row in group]), strict=True):

@@ -1,7 +1,6 @@
 """Turning rows into text with a CTC model, so that a row's text does not depend on its batch."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,15 +12,17 @@ from transformers import AutoModelForCTC
 
 from prep.core import columns
 from prep.core.errors import PrepError
+from prep.models.devices import eval_mode
 from prep.models.group_norm import ignore_padding
-from prep.models.pretrained import check_sample_rate, full_precision, load_adapter, load_weights
+from prep.models.pretrained import check_sample_rate, load_adapter, load_weights
 from prep.train.data.collators import AudioVisualCollator, CtcCollator
 from prep.train.data.noise import Noise
 from prep.train.data.rows import Rows
 from prep.train.networks.configs import make_config, make_feature_extractor
 from prep.train.networks.ctc import least_samples, output_frames
+from prep.train.networks.vocabulary import HEADS, Decoder, decoder_for, model_tokenizer
+from prep.train.scoring.batches import batches_by_length, usual_batch_seconds
 from prep.train.settings import Modality
-from prep.train.vocabulary import HEADS, Decoder, decoder_for, model_tokenizer
 
 if TYPE_CHECKING:
     from prep.train.networks.audio_visual import Design
@@ -30,17 +31,17 @@ DESIGN_FILE = "audio_visual.json"
 
 
 @dataclass(frozen=True)
-class Recognizer:
+class CtcRecognizer:
     model: Any
     """A Transformers CTC model, or an `AudioVisualCtc` if there is a `design`."""
     extractor: Any | None
     """None where it is not to listen."""
     decode: Decoder
     design: "Design | None" = None
-    watches: bool = False
+    uses_video: bool = False
 
     @classmethod
-    def load(cls, folder: Path, adapter: str | None = None) -> "Recognizer":
+    def load(cls, folder: Path, adapter: str | None = None) -> "CtcRecognizer":
         """`adapter` is the code of a language, for a model such as MMS."""
         design = None
         if (folder / DESIGN_FILE).is_file():
@@ -60,17 +61,17 @@ class Recognizer:
         extractor = None if audio is None else make_feature_extractor(folder, audio.config, None)
         return cls(model, extractor, decoder_for(tokenizer, blank), design, bool(design and design.frame_shape))
 
-    def using(self, modality: Modality | None) -> "Recognizer":
+    def using(self, modality: Modality | None) -> "CtcRecognizer":
         if modality in ("audio", "both") and self.extractor is None:
             raise PrepError("This model was trained on video alone, so it cannot use audio.")
-        if modality in ("video", "both") and not self.watches:
+        if modality in ("video", "both") and not self.uses_video:
             raise PrepError("This model was trained on audio alone, so it cannot use video.")
         extractor = None if modality == "video" else self.extractor
-        return replace(self, extractor=extractor, watches=self.watches and modality != "audio")
+        return replace(self, extractor=extractor, uses_video=self.uses_video and modality != "audio")
 
     @property
     def columns(self) -> list[str]:
-        return [*([columns.AUDIO] if self.extractor else []), *([columns.VIDEO] if self.watches else [])]
+        return [*([columns.AUDIO] if self.extractor else []), *([columns.VIDEO] if self.uses_video else [])]
 
     @property
     def audio_model(self) -> Any:
@@ -79,14 +80,18 @@ class Recognizer:
     def check(self, rows: Rows) -> None:
         if self.extractor:
             check_sample_rate(self.extractor, rows.version.sample_rate)
-        if self.design and self.watches and (found := video_format(rows)) != (self.design.frame_shape, self.design.fps):
+        if (
+            self.design
+            and self.uses_video
+            and (found := video_format(rows)) != (self.design.frame_shape, self.design.fps)
+        ):
             raise PrepError(
                 f"The model takes frames of {self.design.frame_shape} at {self.design.fps:g} a second, "
                 f"and the rows have {found[0]} at {found[1]:g}. Give load_video the options that it was trained with."
             )
 
     def collator(self, augment: bool = False, **options: Any) -> CtcCollator:
-        if not (self.design and self.watches):
+        if not (self.design and self.uses_video):
             return CtcCollator(self.extractor, **options)
         video = self.design.video
         return AudioVisualCollator(
@@ -112,7 +117,7 @@ class Recognizer:
             yield texts
 
     def _texts(self, inputs: dict[str, torch.Tensor], device: torch.device) -> list[str]:
-        with scoring(self.model):
+        with eval_mode(self.model):
             output = self.model(**{name: values.to(device) for name, values in inputs.items()})
         lengths = output["lengths"] if self.design else output_frames(self.model, inputs["attention_mask"].sum(-1))
         best = output["logits"].argmax(-1).tolist()
@@ -124,30 +129,3 @@ def video_format(rows: Rows) -> tuple[tuple[int, int, int], float]:
     shapes = np.asarray(pc.list_flatten(pc.struct_field(rows.table[columns.VIDEO], "shape"))).reshape(-1, 4)[:, 1:]
     rows.refuse((shapes != shapes[0]).any(axis=1), "have frames of another size", "Give load_video a `size`.")
     return tuple(shapes[0].tolist()), rows.table[columns.FPS][0].as_py()
-
-
-def usual_batch_seconds(device: torch.device) -> float:
-    """On a CPU, more only pushes the activations out of its cache."""
-    return 200 if device.type == "cuda" else 16
-
-
-def batches_by_length(seconds: np.ndarray, positions: np.ndarray, budget: float) -> Iterator[list[int]]:
-    """Longest first, so that memory runs out at once or never. A row over the budget comes alone."""
-    order: Sequence[int] = positions[np.argsort(-seconds[positions], kind="stable")].tolist()
-    start = 0
-    while start < len(order):
-        count = max(int(budget / max(seconds[order[start]], 0.1)), 1)
-        yield list(order[start : start + count])
-        start += count
-
-
-@contextmanager
-def scoring(model: Any) -> Iterator[None]:
-    """No dropout, no gradients, and no random numbers used up."""
-    was_training = model.training
-    model.eval()
-    try:
-        with torch.no_grad(), torch.random.fork_rng([]), full_precision():
-            yield
-    finally:
-        model.train(was_training)
