@@ -9,6 +9,7 @@ import soundfile
 from corpora import voice, write_clips, write_pipeline
 from report.following import follow, placed_lines
 from report.spoilt import PLANTED, STAGES, sample_rows, spoil
+from video.talking_heads import talk
 
 import prep
 from prep.checks import CHECKS
@@ -108,7 +109,12 @@ def on(rows, *stages):
     return lambda folder: write_pipeline(folder, rows, stages)
 
 
+def late_audio(folder):
+    return write_pipeline(folder, [talk(folder, "late", 12, 1, late=0.4)], ["load_audio", {"load_video": {"size": 48}}])
+
+
 CASES = {
+    "audio that is late": Case("av_offset", late_audio, "av_offset: auto", ("size: [48, 48]",)),
     "a noisy row, scored after tokenize": Case(
         "low_quality", on(listed(), "tokenize", f"{__name__}:Rates"), "drop_flagged"
     ),

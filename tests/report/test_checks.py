@@ -62,6 +62,7 @@ def test_each_planted_fault_is_found_and_nothing_else(spoilt):
         "recording_leak",
         "long_rows",
         "language_not_held_out",
+        "av_offset",
         *spelling,
     }
     assert {name: spoilt[1].findings[name] for name in PLANTED} == {name: len(ids) for name, ids in PLANTED.items()}
