@@ -1,1 +1,1 @@
-"""From a manifest, an `input_cfg`, a pipeline or a version to each row's lengths, with no audio decoded."""
+"""`prep buckets`: measuring a manifest, `input_cfg`, pipeline or version, and estimating bins with no decoding."""

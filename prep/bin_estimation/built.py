@@ -27,6 +27,7 @@ _ROWS_AT_ONCE = 100_000
 
 
 def collect_version(version: Version, measurer: Measurer, collector: Collector) -> None:
+    """Measure the rows of a version's chosen splits."""
     training = {name: split["training"] for name, split in version.splits.items()}
     for split in _chosen_splits(training, measurer.options.split):
         _collect(version.rows(split), measurer, collector)
@@ -53,6 +54,7 @@ def collect_pipeline(pipeline: Pipeline, until: str, measurer: Measurer, collect
 
 
 def _runnable(steps: list[Entry], until: str, at_hand: Collection[str], notes: list[str]) -> Iterator[Entry]:
+    """Yield the steps before `until` that can run with no decoded media, and note those that cannot."""
     known = set(at_hand)
     for entry in takewhile(lambda entry: entry.name != until, steps):
         if isinstance(entry.step, Extractor | AlignAudioToVideo | NoteMojibake):

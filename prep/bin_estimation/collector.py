@@ -29,6 +29,8 @@ _SCHEMA = pa.schema(
 
 @dataclass(frozen=True)
 class Collected:
+    """The lengths to fit bins on, and an account of the other rows."""
+
     lengths: Lengths
     seconds: np.ndarray | None
     """None unless every example is an audio row."""
@@ -46,6 +48,8 @@ class Collected:
 
 @dataclass
 class Collector:
+    """Gathers measured rows in parts, and then filters and samples them."""
+
     options: LengthOptions
     buckets: BucketOptions
     notes: list[str] = field(default_factory=list)
@@ -56,13 +60,13 @@ class Collector:
     """An example of each reason."""
 
     def reject(self, reason: str, rows: int, unreadable_example: str | None = None) -> None:
-        """Take rows that were never measured."""
+        """Count rows that were rejected before they were measured."""
         self._unmeasured[reason] += rows
         if unreadable_example:
             self._unreadable.setdefault(reason, unreadable_example)
 
     def allow_for_rounding(self, stated: np.ndarray) -> None:
-        """Take note of how far off durations like these may be."""
+        """Raise `duration_error` to the rounding that these durations show."""
         if len(stated := stated[:_SAMPLE][stated[:_SAMPLE] > 0]):
             slowest = min(SPEEDS) if self.options.perturb_speed else 1
             self.duration_error = max(self.duration_error, duration_error(stated) / slowest)
@@ -91,6 +95,7 @@ class Collector:
             ]
 
     def _drawn(self) -> int:
+        """Count the rows so far that NeMo's loader would draw, filtered or not."""
         never = {*LEFT_OUT, *self._unreadable}
         return sum(map(len, self._parts)) + sum(rows for why, rows in self._unmeasured.items() if why not in never)
 
@@ -113,7 +118,7 @@ class Collector:
         return inputs + rows["outputs"].to_numpy() if self.buckets.measure_total_length else inputs
 
     def _beyond_limits(self, rows: pa.Table) -> Iterator[Rejection]:
-        """As NeMo filters, with no rounding. NaN passes every limit: a text has no duration."""
+        """Reject the rows outside the limits, unrounded as in NeMo. NaN passes every limit: a text has no duration."""
         measures: dict[str, Callable[[], np.ndarray]] = {
             "duration": rows["seconds"].to_numpy,
             "tokens": lambda: self._tokens(rows),
@@ -127,6 +132,7 @@ class Collector:
                 yield beyond
 
     def finish(self) -> Collected:
+        """Apply the length limits, and draw the sample if one was asked for."""
         ledger = self._ledger()
         read = len(ledger.rows) + self._unmeasured.total()
         ledger.apply("the limits", Outcome(rejections=list(self._beyond_limits(ledger.rows))))

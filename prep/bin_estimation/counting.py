@@ -19,7 +19,7 @@ _CHECKED_ROWS, _CHECKED_BATCHES, _MANY_UNKNOWN = 100, 20, 0.05
 
 
 class TokenCounter:
-    """Loads its tokenizer at the first count, because 1D bins on audio need none."""
+    """Counts tokens in texts. It loads its tokenizer at the first count, because 1D bins on audio need none."""
 
     def __init__(self, options: LengthOptions) -> None:
         self._options = options
@@ -27,7 +27,7 @@ class TokenCounter:
         self._checks_left = _CHECKED_BATCHES
 
     def count(self, texts: Texts, languages: Texts | None) -> np.ndarray:
-        """0 for a null."""
+        """Count the tokens of each text. A null has 0."""
         if self._tokenizer is None:
             return zero_for_null(pc.utf8_length(texts)).astype(np.int64)
         if not self.notes:
@@ -35,7 +35,7 @@ class TokenCounter:
         return self._tokenizer.count(texts, languages)
 
     def _note_unknown(self, tokenizer: "Tokenizer", texts: Texts, languages: Texts | None) -> None:
-        """A tokenizer made for other text still gives lengths, and nothing else would show that they are off."""
+        """Note a high share of unknown tokens, since a tokenizer made for other text still gives lengths."""
         from prep.text.tokenizers.unknowns import unknown_counts
 
         if len(texts) == 0 or self._checks_left == 0:

@@ -53,7 +53,7 @@ def with_defaults(
 
 
 def _unit(given: Mapping[str, Any], source: Input, config: TrainingConfig) -> str:
-    """That in which the config samples, unless the data or a flag calls for tokens."""
+    """Choose the unit that the config samples in, unless the data or a flag calls for tokens."""
     if not source.is_audio or given.get("quantize", "none") != "none" or given.get("measure_total_length"):
         return "tokens"
     if loader.is_character_model(config):
@@ -75,6 +75,7 @@ def _for_characters(config: TrainingConfig, given: dict[str, Any], staged: dict[
 
 
 def _configured(config: TrainingConfig, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Read the config's options that measure, change or filter rows."""
     values = {name: config.value(name) for name in (*loader.MEASURING, *loader.TRANSFORMS)}
     values = {name: value for name, value in values.items() if value is not False}
     if given.get("tokenizer") and not loader.is_character_model(config):

@@ -21,7 +21,7 @@ _THREADS = 4  # They mostly wait for the disk or the network.
 
 
 def stated_seconds(rows: pa.Table) -> np.ndarray:
-    """NaN where the manifest gives no duration, or one of 0."""
+    """Return the manifest's durations, with NaN where it gives none or 0."""
     if columns.DURATION not in rows.column_names:
         return np.full(len(rows), np.nan)
     seconds = rows[columns.DURATION].cast(pa.float64()).to_numpy()
@@ -31,7 +31,7 @@ def stated_seconds(rows: pa.Table) -> np.ndarray:
 def header_seconds(
     path: str | None, member: str | None = None, offset: float | None = None, choice: Choice = AS_STORED
 ) -> float | Unreadable:
-    """From `offset` to the end of a recording."""
+    """Read from a recording's header its duration, from `offset` to the end."""
     from prep.media.audio.decode import probe_seconds
 
     if path is None:
@@ -49,7 +49,7 @@ def header_seconds(
 
 
 def complete_durations(rows: pa.Table, wanted: np.ndarray | bool = True, choice: Choice = AS_STORED) -> Outcome:
-    """A duration for every `wanted` row, or else its rejection."""
+    """Give each `wanted` row a duration, from its file if need be, or else reject it."""
     seconds = stated_seconds(rows)
     missing = np.flatnonzero(np.isnan(seconds) & wanted)
     places = [

@@ -26,13 +26,15 @@ _NEMO_SETTING = re.compile(r"(input_cfg|manifest_filepath|cuts_path|shar_path)=(
 
 @dataclass(frozen=True)
 class Input:
+    """The INPUT of `prep buckets`, opened."""
+
     rows: "Source | list[Leaf] | Pipeline | Version"
 
     @classmethod
     def open(
         cls, written: str, split: str | None = None, store: Path | None = None, temperature: Any = None
     ) -> "Input":
-        """A manifest or folder, a glob, YAML of either kind, a version, or one of NeMo's inline spellings.
+        """Open a manifest, folder, glob, `input_cfg`, pipeline or version, or one of NeMo's inline spellings.
 
         `temperature` is a training config's `reweight_temperature`.
         """
@@ -92,7 +94,7 @@ class Input:
 
 
 def _inline_leaves(written: str, temperature: Any) -> "list[Leaf]":
-    """`[[path, weight], ...]`, or one `key=value` of a training config."""
+    """Parse `[[path, weight], ...]`, or one `key=value` of a training config."""
     from prep.core.yaml_files import parse_yaml
     from prep.sources.input_cfg import flatten_entry
 

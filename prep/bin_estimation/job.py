@@ -32,6 +32,8 @@ Options = TypeVar("Options", bound=Settings)
 
 @dataclass(frozen=True)
 class Result:
+    """An estimate, and the settings that follow from it."""
+
     found: Estimate
     collected: Collected
     bins: Bins
@@ -48,7 +50,7 @@ class Result:
     """For Lhotse, where the batch sizes follow no one budget."""
 
     def caps(self, bins: Bins) -> list[Any]:
-        """NeMo's 1D script for seconds gives no top cap. Batch sizes need one, or the longest rows are dropped."""
+        """List the caps. As in NeMo's 1D script for seconds, the top one is left out unless batch sizes need it."""
         options, caps = self.found.options, bins.as_list()
         is_open = options.method == "nemo" and options.unit == "seconds" and bins.outputs is None and not self.batches
         return caps[:-1] if is_open else caps

@@ -26,6 +26,7 @@ _CHECKED_ROWS, _OTHER_TEXTS = 20, "alt_text"
 
 
 def collect_source(source: Source, measurer: Measurer, collector: Collector, as_conversations: bool = False) -> None:
+    """Measure the audio rows of every manifest of a source."""
     options, needs_text = measurer.options, measurer.needs_text or as_conversations
     named = {"text": needs_text and options.text_field, "lang": needs_text and options.langs and options.lang_field}
     roles = {role: name for role, name in named.items() if name}
@@ -67,7 +68,7 @@ def collect_source(source: Source, measurer: Measurer, collector: Collector, as_
 
 
 def collect_rows(rows: pa.Table, measurer: Measurer, collector: Collector, as_conversations: bool = False) -> None:
-    """Rows that all have a duration."""
+    """Measure audio rows that all have a duration."""
     measure = measurer.audio_rows_as_conversations if as_conversations else measurer.audio_rows
     collector.allow_for_rounding(rows[columns.DURATION].to_numpy())
     rows = transformed(rows, measurer.options)
@@ -76,7 +77,7 @@ def collect_rows(rows: pa.Table, measurer: Measurer, collector: Collector, as_co
 
 
 def _batches(manifest: Manifest, wanted: list[str]) -> Iterator[pa.Table]:
-    """Working out media paths takes time, so it starts only at the first row that has no duration."""
+    """Read a manifest in batches. Media paths are slow to resolve, so they start at the first row with no duration."""
     for done, batch in enumerate(manifest.tables(wanted)):
         if (np.isnan(stated_seconds(batch)) & readable(batch)).any():
             yield from islice(manifest.tables([*wanted, *PROBE_COLUMNS]), done, None)
@@ -85,7 +86,7 @@ def _batches(manifest: Manifest, wanted: list[str]) -> Iterator[pa.Table]:
 
 
 def _is_whole_file(rows: pa.Table, is_parquet: bool) -> np.ndarray:
-    """Of such rows, NeMo's Lhotse loader reads the duration from the audio, whatever the manifest says."""
+    """Mark the rows that are a whole file. For those, NeMo's Lhotse loader reads the duration from the audio."""
     whole = np.full(len(rows), columns.AUDIO_FILE in rows.column_names)
     for name in set() if is_parquet else {columns.OFFSET, columns.AUDIO_MEMBER} & {*rows.column_names}:
         whole &= rows[name].is_null().to_numpy()
@@ -111,6 +112,7 @@ def _has_wrong_durations(manifest: Manifest, collector: Collector, is_parquet: b
 
 
 def _without_durations(manifest: Manifest, wanted: list[str], is_parquet: bool) -> Iterator[pa.Table]:
+    """Read a manifest with the durations of whole files blanked, so that their headers are read."""
     for rows in manifest.tables([*wanted, *PROBE_COLUMNS]):
         seconds = pa.array(stated_seconds(rows), mask=_is_whole_file(rows, is_parquet))
         yield pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | {columns.DURATION: seconds})

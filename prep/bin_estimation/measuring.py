@@ -23,7 +23,7 @@ _SYSTEM_FIELD, _TARGET_LANGUAGE = "system_prompt", "target_lang"
 
 @dataclass(frozen=True)
 class Measured:
-    """One entry per example, in tokens but for `seconds`."""
+    """The lengths of some examples: in tokens, except for `seconds`."""
 
     seconds: np.ndarray
     """NaN where there is no audio."""
@@ -47,6 +47,8 @@ class AudioTurn(NamedTuple):
 
 
 class Measurer:
+    """Measures the input and output lengths of examples as NeMo's sampler does."""
+
     def __init__(self, options: LengthOptions, buckets: BucketOptions) -> None:
         self.options, self._token_seconds = options, buckets.token_equivalent_duration
         self._counter = TokenCounter(options)
@@ -62,7 +64,7 @@ class Measurer:
         return [columns.TEXT, columns.LANG, _TARGET_LANGUAGE, _SYSTEM_FIELD, *self._prompt.context_fields]
 
     def audio_rows(self, rows: pa.Table) -> Measured:
-        """The output is the transcript, or with a prompt format the whole prompted sequence."""
+        """Measure audio rows. The output is the transcript, or with a prompt format the whole prompted sequence."""
         seconds = rows[columns.DURATION].to_numpy()
         inputs, outputs = audio_tokens(seconds, self._token_seconds), np.zeros(len(rows), np.int64)
         if self.needs_text and self.options.prompt_format:
@@ -79,7 +81,7 @@ class Measurer:
         return Measured.in_order([(at, self.conversations(turns)) for at, turns in dialogs])
 
     def conversations(self, turns: Sequence[Turn | AudioTurn]) -> Measured:
-        """Dialogs of one shape. The input is the context and the output the answer."""
+        """Measure dialogs that have the same turns. The input is the context, and the output the answer."""
         if self._prompt.audio_only:
             raise PrepError(f"The prompt format {self._prompt.name} is for audio rows, not texts or conversations.")
         counts = self._prompt.count(self._as_text(turns))

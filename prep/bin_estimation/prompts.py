@@ -19,6 +19,8 @@ SYSTEM, USER, ASSISTANT = "system", "user", "assistant"
 
 
 class Turn(NamedTuple):
+    """The same turn of many dialogs."""
+
     role: str
     texts: pa.Array
     """One for each dialog, and none null."""
@@ -36,6 +38,8 @@ def joined(*parts: pa.Array | str, separator: str = "") -> pa.Array:
 
 
 class Prompt(ABC):
+    """A prompt format, which counts the tokens of dialogs."""
+
     roles: Sequence[str] = (SYSTEM, USER, ASSISTANT)
     context_fields: Sequence[str] = ("context", "question", "default_context")
     """Where an audio row keeps the text of its user turn, the likeliest first."""
@@ -58,7 +62,7 @@ class Prompt(ABC):
                 self.slots[str(role), slot] = str(value)
 
     def count(self, turns: Sequence[Turn]) -> Counts:
-        """The answer is the last turn, header included, if that is the assistant's."""
+        """Count the tokens of dialogs. The answer is the last turn, header included, if that is the assistant's."""
         merged = []
         for role, run in groupby(turns, lambda turn: turn.role):
             if role not in self.roles:

@@ -33,7 +33,7 @@ def _each(language: str | None, count: int) -> pa.Array | None:
 
 
 def collect_lines(paths: Sequence[AnyPath], language: str | None, measurer: Measurer, collector: Collector) -> None:
-    """Each line, with its line end, is an answer with nothing before it."""
+    """Measure text files. Each line, with its line end, is an answer with no context."""
     for block in (block for path in paths for block in read_blocks(path, None)):
         lines = block.lines()
         collector.add(measurer.conversations([Turn(ASSISTANT, lines, _each(language, len(lines)))]), is_audio=False)
@@ -42,7 +42,7 @@ def collect_lines(paths: Sequence[AnyPath], language: str | None, measurer: Meas
 def collect_json_lines(
     paths: Sequence[AnyPath], field: str, language: str | None, measurer: Measurer, collector: Collector
 ) -> None:
-    """The `field` of each line is an answer with nothing before it. NeMo skips the lines that lack it."""
+    """Measure the `field` of each line as an answer with no context. NeMo skips the lines that lack it."""
     for path in paths:
         has_field = False
         for rows in json_rows(path, None):
@@ -75,7 +75,7 @@ def collect_pairs(
     measurer: Measurer,
     collector: Collector,
 ) -> None:
-    """A source line, after a question drawn at random, is the user's turn, and the target line the answer."""
+    """Measure parallel texts. A random question and the source line are the user's turn, and the target the answer."""
     questions = None if questions_path is None else pa.array(list(_stripped_lines(questions_path)), pa.string())
     if questions is not None and not len(questions):
         raise PrepError(f"{questions_path} has no questions.")
@@ -96,6 +96,7 @@ def collect_pairs(
 def collect_conversations(
     paths: Sequence[AnyPath], tags: dict[str, Any], measurer: Measurer, collector: Collector
 ) -> None:
+    """Measure manifests of type `multimodal_conversation`, in groups that have the same turns."""
     for path in paths:
         for rows in json_rows(path, None):
             by_shape: dict[tuple[Any, ...], list[tuple[int, list[Part], str | None]]] = defaultdict(list)

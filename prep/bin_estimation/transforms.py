@@ -10,7 +10,7 @@ SPEEDS = (1.0, 0.9, 1.1)
 
 
 def transformed(rows: pa.Table, options: LengthOptions) -> pa.Table:
-    """A row for each cut that the loader makes, in NeMo's order of steps. Each keeps the whole transcript."""
+    """Make a row for each cut that NeMo's loader makes, in its order of steps. Each keeps the whole transcript."""
     window = options.cut_into_windows_duration
     if not (options.perturb_speed or options.truncate_duration or window or options.pad_min_duration):
         return rows

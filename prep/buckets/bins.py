@@ -76,7 +76,7 @@ class Bins:
         return assigned
 
     def covering(self, inputs: np.ndarray, outputs: np.ndarray | None = None) -> "Bins":
-        """These bins and as few more as give every row one. No row that had a bin changes its caps."""
+        """Add as few bins as give every row one. No row that had a bin changes its caps."""
         plain = Bins(self.inputs, self.outputs)
         lost = plain.assign(inputs, outputs) == NO_BIN
         if not lost.any():
@@ -89,7 +89,7 @@ class Bins:
         return Bins.from_list(sorted(self.as_list() + added))
 
     def padding(self, rows: np.ndarray, real_input: float, real_output: float, input_scale: float) -> Padding:
-        """With so many `rows` in each bin. `input_scale` is the number of tokens in one unit of input."""
+        """Compute the padding with so many `rows` in each bin. `input_scale` is the tokens in one unit of input."""
         real, padded = real_input * input_scale, (rows * self.inputs).sum() * input_scale
         if self.outputs is None:
             return Padding(_wasted(real, padded), None, _wasted(real, padded))

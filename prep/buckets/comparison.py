@@ -39,6 +39,7 @@ def padding_curve(found: Estimate) -> list[dict[str, Any]]:
 
 
 def _least(found: Estimate, limit: int) -> dict[str, Any]:
+    """Describe the optimal bins of at most this number."""
     options = found.options
     if options.method == "optimal" and limit == options.max_bins:
         return _entry(found)
@@ -68,7 +69,7 @@ def lhotse_edges(seconds: np.ndarray, weights: np.ndarray | None, options: Bucke
 
 
 def distributions(found: Estimate) -> dict[str, dict[str, float]]:
-    """Of all rows, outliers included."""
+    """Give the mean, deviation and percentiles of the lengths of all rows, outliers included."""
     lengths = found.lengths
     axes = {"input": lengths.inputs}
     if lengths.outputs is not None:

@@ -106,6 +106,8 @@ def known_weights(weights: np.ndarray) -> np.ndarray | None:
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
+    """Fitted bins, the rows that they were fitted on, and how well they serve those."""
+
     options: BucketOptions
     bins: Bins
     lengths: Lengths
@@ -214,6 +216,7 @@ def histogram_of(lengths: Lengths, options: BucketOptions) -> Histogram:
 
 
 def least_padding(histogram: Histogram, options: BucketOptions, limit: int, *, two_axes: bool) -> Bins:
+    """Find at most `limit` bins that pad least."""
     if two_axes:
         return optimal_bins_2d(histogram, limit, options.output_weight)
     return optimal_bins_1d(histogram, limit)

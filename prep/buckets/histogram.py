@@ -34,7 +34,7 @@ class Histogram:
         weights: np.ndarray | None,
         least_cap: Callable[[np.ndarray], np.ndarray],
     ) -> "Histogram":
-        """`least_cap` gives the smallest allowed cap for each length."""
+        """Count rows by input and output length. `least_cap` gives the smallest allowed cap for each length."""
         if weights is not None:
             weights = np.maximum(1, np.rint(weights * (_WEIGHT_STEPS / weights.mean())))
 

@@ -44,7 +44,7 @@ class RowWeights(NamedTuple):
 
 
 def mixed_weights(rows: pa.Table, mix: MixSettings | None = None) -> RowWeights | None:
-    """How often training draws each of these rows. None if each comes once an epoch."""
+    """Work out how often training draws each of these rows. None if each comes once an epoch."""
     given = known_weights(rows[columns.WEIGHT].to_numpy()) if columns.WEIGHT in rows.column_names else None
     if given is None and mix is None:
         return None
@@ -64,7 +64,7 @@ def mixed_weights(rows: pa.Table, mix: MixSettings | None = None) -> RowWeights 
 
 
 def epoch_size(weights: np.ndarray, groups: np.ndarray) -> int:
-    """As many draws as rows with a weight, and for a few dozen as many more as keep rounding within 1% of each share.
+    """Count an epoch's draws: one for each row with a weight, or for few rows enough to keep each share within 1%.
 
     The weights add up to 1. Rows of one group and weight have one share.
     """

@@ -14,12 +14,12 @@ _POWERS = [1 << exponent for exponent in range(5, 53)]
 
 
 def audio_tokens(seconds: np.ndarray, token_seconds: float) -> np.ndarray:
-    """NeMo's count, in plain floats: at 0.08 s a token, 0.56 s is 8 tokens, not 7."""
+    """Convert seconds to tokens as NeMo does, in plain floats: at 0.08 s a token, 0.56 s is 8 tokens, not 7."""
     return np.ceil(np.asarray(seconds, dtype=np.float64) / token_seconds).astype(np.int64)
 
 
 def round_up(values: np.ndarray, decimals: int) -> np.ndarray:
-    """The least numbers with so many decimals that do not compare below `values`."""
+    """Round up to so many decimals, such that no result compares below its value."""
     scale = 10**decimals
     nearest = np.rint(values * scale)
     return (nearest + (nearest / scale < values)) / scale
@@ -38,6 +38,7 @@ def _allowed_caps(quantization: Quantization) -> np.ndarray:
 
 
 def quantize_up(tokens: np.ndarray, quantization: Quantization) -> np.ndarray:
+    """Round up to the next allowed cap."""
     if quantization == "none":
         return tokens
     allowed = _allowed_caps(quantization)
@@ -45,7 +46,7 @@ def quantize_up(tokens: np.ndarray, quantization: Quantization) -> np.ndarray:
 
 
 def quantize_nearest(tokens: np.ndarray, quantization: Quantization) -> np.ndarray:
-    """NeMo's rounding, in which a tie goes down. It can put a cap below the rows that it came from."""
+    """Round to the nearest allowed cap as NeMo does, with ties down. A cap can end up below its rows."""
     if quantization == "none":
         return tokens
     allowed = _allowed_caps(quantization)

@@ -26,6 +26,8 @@ _FRAME_SECONDS, _PAUSE_FRAMES = 0.02, 10
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """A transcript and its scores."""
+
     text: str = ""
     log_probability: float = 0
     """Summed over `tokens`."""
@@ -57,12 +59,14 @@ class Engine(Protocol):
 
 
 def tokenizer_digest(folder: Path) -> str:
-    """Of the files that turn a model's output into text, which can be edited without touching its weights."""
+    """Hash the files that turn a model's output into text, which can be edited without touching its weights."""
     paths = {path for pattern in ("vocab.*", "*token*", GENERATION_FILE) for path in folder.glob(pattern)}
     return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sorted(paths) if path.is_file()))
 
 
 class Transcriber:
+    """Cuts waveforms into pieces that an engine takes, and joins their transcripts."""
+
     def __init__(self, engine: Engine, batch_size: int) -> None:
         """The engine gets at most `batch_size` pieces of audio at once."""
         self._engine, self._batch_size = engine, batch_size if engine.takes_batches else 1
@@ -70,7 +74,7 @@ class Transcriber:
     def transcribe(
         self, waveforms: Sequence[np.ndarray], rate: int, language: str | None, prompt: str | None
     ) -> list[Hypothesis]:
-        """One for each waveform. `language` is the model's own code: Whisper's token, or an MMS adapter's name."""
+        """Transcribe each waveform. `language` is the model's own code: Whisper's token, or an MMS adapter's name."""
         check_sample_rate(self._engine, rate)
         pending = [
             (row, start, piece)
@@ -91,6 +95,7 @@ class Transcriber:
     def _recognize(
         self, pending: list[_Piece], rate: int, language: str | None, prompt: str | None
     ) -> list[tuple[_Piece, Hypothesis]]:
+        """Transcribe pieces in batches. A piece on which the model runs out of tokens is halved."""
         found = []
         while pending:
             batch, pending = pending[: self._batch_size], pending[self._batch_size :]
@@ -106,7 +111,7 @@ class Transcriber:
 
 
 def _wrong_languages(found: Sequence[tuple[_Piece, Hypothesis]]) -> dict[str, list[int]]:
-    """The pieces whose language the rest of their row overrules, by the one that they are in."""
+    """Find the pieces whose detected language the rest of their row overrules, grouped by the right language."""
     candidates = [(at, *each) for at, (_, result) in enumerate(found) for each in result.detected[:KEPT_LANGUAGES]]
     wrong: dict[str, list[int]] = {}
     if candidates:

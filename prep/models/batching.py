@@ -16,7 +16,7 @@ BatchSize = Annotated[
 
 
 def model_resources(device: str, batch_size: int | None) -> Resources:
-    """On a CPU each row runs alone by default, so that its result is the same to the last bit in any corpus."""
+    """Declare a model's device and batch. On a CPU rows run alone by default, so results repeat to the last bit."""
     gpu = device == "cuda"
     return Resources(gpu=gpu, batch_rows=batch_size or (_ROWS_ON_A_GPU if gpu else 1))
 
@@ -29,7 +29,7 @@ def conv_output_frames(config: Any, samples: int) -> int:
 
 
 def padded_inputs(extractor: Any, waveforms: Sequence[Any], device: Any) -> dict[str, Any]:
-    """Arguments for a model that `ignore_padding` accepted. Each waveform is normalised alone, and then padded."""
+    """Make the inputs of a model that `ignore_padding` accepted. Each waveform is normalised alone, and then padded."""
     import torch
     from torch.nn.utils.rnn import pad_sequence
 

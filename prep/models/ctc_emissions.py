@@ -17,6 +17,8 @@ _SHORTEST_SECONDS = 0.48  # convolutions refuse less than their window
 
 
 class CtcModel:
+    """A CTC model with the text of each token and its hop in samples."""
+
     def __init__(self, folder: Path, device: str, adapter: str | None = None) -> None:
         import transformers
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 
 def choose_device(wanted: str) -> "torch.device":
+    """Resolve `auto`, `cpu` or `cuda`."""
     import torch
 
     if wanted == "cpu":
@@ -22,7 +23,7 @@ def choose_device(wanted: str) -> "torch.device":
 
 @contextmanager
 def _full_precision() -> Iterator[None]:
-    """A GPU's convolutions otherwise round to TF32, in a way that depends on the shape."""
+    """Switch off TF32, to which a GPU's convolutions round in a way that depends on the shape."""
     import torch
 
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
@@ -31,7 +32,7 @@ def _full_precision() -> Iterator[None]:
 
 @contextmanager
 def inference() -> Iterator[None]:
-    """For a stage. Rows already run in parallel, and sums must not depend on the number of threads."""
+    """Run a stage's model on one thread, since rows run in parallel and sums must not depend on the thread count."""
     import torch
 
     threads = torch.get_num_threads()
@@ -59,6 +60,7 @@ def eval_mode(model: "torch.nn.Module") -> Iterator[None]:
 
 @contextmanager
 def explaining_out_of_memory(advice: str) -> Iterator[None]:
+    """Turn a GPU's out-of-memory error into a `PrepError` with this advice."""
     import torch
 
     try:

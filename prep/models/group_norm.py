@@ -37,7 +37,7 @@ def ignore_padding(model: Any) -> bool:
 
 
 def note_lengths(model: Any, attention_mask: torch.Tensor | None) -> None:
-    """For a caller that runs the model's convolutions itself."""
+    """Give the group norm the rows' true lengths. A caller that runs the convolutions itself must call this."""
     first = _first_layer(model)
     if isinstance(norm := getattr(first, "layer_norm", None), _NormOverTrueLength):
         (kernel,), (stride,) = first.conv.kernel_size, first.conv.stride

@@ -25,7 +25,7 @@ _FOREIGN_LETTERS = 0.01
 
 @dataclass(frozen=True)
 class ModelLanguages:
-    """For the model that `name` stands for, whose descriptions lie in `folder`."""
+    """The languages of the model `name`, whose config and vocabulary lie in `folder`."""
 
     name: str
     folder: Path
@@ -100,7 +100,7 @@ class ModelLanguages:
 
     @cached_property
     def _vocabulary(self) -> Vocabulary | None:
-        """That of a CTC model whose tokens are the text that they stand for."""
+        """The vocabulary, if this is a CTC model whose tokens are plain text."""
         named = read_json(self.folder / "tokenizer_config.json", optional=True).get("tokenizer_class")
         if self.generates or named not in (None, "Wav2Vec2CTCTokenizer") or not (self.folder / "vocab.json").is_file():
             return None

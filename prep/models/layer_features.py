@@ -40,7 +40,7 @@ class LayerEncoder:
         return features
 
     def _last_layer(self, waveforms: Sequence[np.ndarray]) -> np.ndarray:
-        """By a hook, since some models normalise their last hidden state."""
+        """Return the last layer's output, taken by a hook because some models normalise their last hidden state."""
         outputs: list[Any] = []
         layer = self._model.encoder.layers[-1]
         with inference(), layer.register_forward_hook(lambda *call: outputs.append(call[-1])):

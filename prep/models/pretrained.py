@@ -31,7 +31,7 @@ def need_train_extra(purpose: str, *modules: str) -> None:
 
 
 def model_folder(name: str | os.PathLike[str], weights: bool = True) -> Path:
-    """The folder itself, or a download of that Hugging Face name."""
+    """Return the local folder of a model, and download it if `name` is a Hugging Face name."""
     path = Path(name).expanduser()
     if not path.is_dir():
         if not is_hub_name(str(name), Path.cwd()):
@@ -46,7 +46,7 @@ def model_folder(name: str | os.PathLike[str], weights: bool = True) -> Path:
 
 
 def fetch_file(name: str, folder: Path, file: str) -> Path:
-    """A file of a model that `model_folder` does not download. `folder` is what that gave for `name`."""
+    """Download a further file of a model, if it is missing. `folder` is what `model_folder` gave for `name`."""
     if not (folder / file).is_file():
         if not Path(name).is_dir():
             download("model", name, [file])
@@ -56,13 +56,13 @@ def fetch_file(name: str, folder: Path, file: str) -> Path:
 
 
 def model_digest(folder: Path) -> str:
-    """Changes when the model does, even where it is saved over the old one."""
+    """Hash a model's weights and configs."""
     weights = next(files for pattern in _WEIGHTS if (files := sorted(folder.glob(pattern))))
     return content_digest([*weights, *sorted(folder.glob("config.json")), *sorted(folder.glob("*processor*.json"))])
 
 
 def check_unchanged(folder: Path, digest: str) -> None:
-    """Call this after loading a model, so that results of a newer one are never cached as those of `digest`."""
+    """Raise if a model's files have changed. Call it after loading, so that no result is cached under a stale key."""
     if model_digest(folder) != digest:
         raise PrepError(
             f"The model in {folder} is not the one that the run began with. Use a copy that nothing writes to."
@@ -75,7 +75,7 @@ def first_line(error: Exception) -> str:
 
 @contextmanager
 def loading(what: object, *passed_on: type[Exception]) -> Iterator[None]:
-    """Transformers without its bars and reports, and with its complaints as a `PrepError`."""
+    """Silence Transformers' progress bars and warnings, and turn its errors into a `PrepError`."""
     from transformers.utils import logging
 
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -95,7 +95,10 @@ def loading(what: object, *passed_on: type[Exception]) -> Iterator[None]:
 
 
 def load_weights(kind: Any, folder: Path, heads: tuple[str, ...] = (), **options: Any) -> tuple[Any, bool]:
-    """`kind.from_pretrained` in float32, and whether the layers named in `heads` were found. Only those may be new."""
+    """Load a model in float32, and say whether the layers in `heads` were found.
+
+    Any other missing weight is an error.
+    """
     import torch
 
     with loading(folder):
@@ -121,7 +124,7 @@ def load_adapter(model: Any, code: str) -> None:
 
 
 def load_feature_extractor(folder: Path) -> Any | None:
-    """None if the folder does not say how its model's input is prepared."""
+    """Load a model's feature extractor. None if the folder has none."""
     from transformers import AutoFeatureExtractor
 
     if not any(folder.glob("*processor_config.json")):

@@ -13,6 +13,8 @@ _OPENAI_VOCABULARIES = (51864, 51865, 51866)
 
 @dataclass(frozen=True)
 class WhisperPrompt:
+    """Whisper's special tokens and limits, as its config files give them. It needs no tokenizer."""
+
     start: int
     no_timestamps: int
     transcribe: int | None
@@ -27,7 +29,7 @@ class WhisperPrompt:
 
     @classmethod
     def read(cls, folder: Path) -> "WhisperPrompt | None":
-        """None for another kind of model, or a Whisper whose generation config does not name its tokens."""
+        """Read a model's configs. None for another kind of model, or a Whisper whose configs do not name its tokens."""
         config, generation = (read_json(folder / name, optional=True) for name in ("config.json", GENERATION_FILE))
         is_english = generation.get("is_multilingual") is False
         needed = {"no_timestamps_token_id", *(() if is_english else ("lang_to_id", "task_to_id"))}
@@ -54,7 +56,7 @@ class WhisperPrompt:
         return self.no_timestamps - 1
 
     def tokens(self, language: str, context: Sequence[int] = ()) -> list[int]:
-        """`context` is text that the model takes to have come before."""
+        """Build the decoder's prompt. `context` is the previous text."""
         task = [] if self.transcribe is None else [self.languages[language], self.transcribe]
         previous = [self.no_timestamps - 2, *context] if context else []
         return [*previous, self.start, *task, self.no_timestamps]

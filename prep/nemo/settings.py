@@ -8,7 +8,7 @@ from prep.buckets.histogram import distinct
 
 
 def nemo_settings(bins: Bins, options: BucketOptions, sizes: list[int] | None, *, in_seconds: bool) -> dict[str, Any]:
-    """With `in_seconds`, caps in tokens become seconds, which every model's sampler can measure."""
+    """Express bins as keys of `train_ds`. With `in_seconds`, caps become seconds, which every sampler can measure."""
     if sizes is None and bins.outputs is not None:
         # NeMo takes 2D bins only with batch sizes. These go with whatever budget the config has.
         bins = Bins(distinct(bins.widths(with_outputs=options.measure_total_length)))

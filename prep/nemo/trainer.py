@@ -13,7 +13,7 @@ _DEFAULT_EPOCHS = 1000  # Lightning's.
 
 
 def advice(batches: int | None) -> str:
-    """For a user who sets the trainer up by hand. `batches` is the number in one pass over the rows."""
+    """Explain how to set the trainer up by hand. `batches` is the number in one pass over the rows."""
     return (
         "Lhotse's loader has no length, so also set trainer.max_steps, and for tarred or mixed data a whole number as "
         "trainer.limit_train_batches. "
@@ -80,7 +80,7 @@ def _names_data(config: TrainingConfig) -> bool:
 
 
 def _may_never_end(config: TrainingConfig) -> bool:
-    """NeMo repeats tarred and mixed data without end, and wants a number of batches for any iterable dataset."""
+    """Whether the dataset may be iterable, as tarred and mixed data are. NeMo then needs a number of batches."""
     names = ("shar_path", "input_cfg", "force_iterable_dataset")
     if is_tarred(config) or any(config.written(*config.section, name) for name in names):
         return True

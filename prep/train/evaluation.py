@@ -121,7 +121,7 @@ def _ctc_recognizer(
 
 
 def held_out_splits(version: Version) -> list[str]:
-    """Those for validation first."""
+    """List the splits that are not for training, with validation splits first."""
     names = [name for name, split in version.splits.items() if not split["training"]]
     return sorted(names, key=lambda name: not re.search(r"(?<![a-z])(dev|val)", name.lower()))
 

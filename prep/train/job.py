@@ -44,7 +44,7 @@ class Job:
 
 
 def read_job(pipeline: Place, version: Place | None, overrides: Mapping[str, Any], store: Path | None) -> Job:
-    """`store` replaces the file's own."""
+    """Read and check what to train on, and how. `store` replaces the file's own."""
     is_address = is_in_bucket(pipeline)
     if is_address and version is not None:
         raise PrepError(f"Both {pipeline} and --version name a version. With --version, give a file that has `train:`.")
@@ -73,7 +73,7 @@ def _names_version(document: Document) -> bool:
 
 
 def job_on_version(named: Place, store: Place | None) -> Job | None:
-    """That of a file with `version:` under `train:`. None for any other name of a version."""
+    """Read the job of a file with `version:` under `train:`. None for any other name of a version."""
     if is_in_bucket(named, store) or not (path := Path(named).expanduser()).is_file():
         return None
     if not _names_version(document := Document(path, {}, PipelineSettings.model_fields)):
@@ -100,6 +100,7 @@ def _on_version(document: Document, named: Place | None, overrides: Mapping[str,
 
 
 def _check_data(document: Document, settings: TrainSettings, written: Collection[str], splits: Collection[str]) -> None:
+    """Raise if the data lacks a column or split that the settings need."""
     needs = {
         columns.AUDIO: settings.uses_audio,
         columns.VIDEO: settings.objective == "audio_visual" and settings.video.modality != "audio",

@@ -137,7 +137,7 @@ def train(
 
 
 def batch_sizer(pipeline: str, store: Path | None) -> "Callable[[np.ndarray, np.ndarray | None], list[int]]":
-    """What gives the rows of `batch_seconds: auto` for bins of any seconds and labels. It builds the version."""
+    """Return a function that finds the batch sizes of `batch_seconds: auto` for any bins. It builds the version."""
     path = Path(pipeline).expanduser()
     if kind_of(pipeline, store) != "pipeline":
         raise PrepError("--batch-duration auto tries a model, so INPUT must be a pipeline file that has `train:`.")
@@ -236,6 +236,7 @@ def _train_here(
     evaluates: bool,
     stop_at: int | None,
 ) -> dict[str, Any]:
+    """Train on this machine's CPUs or GPUs, from the last checkpoint if there is one."""
     from accelerate.utils import gather_object
 
     from prep.train.trainer.arguments import training_arguments
@@ -305,6 +306,7 @@ def _is_mixed(document: Document, settings: TrainSettings, version: Version, spl
 
 
 def _choose_splits(document: Document, settings: TrainSettings, version: Version) -> tuple[Sequence[str], str | None]:
+    """Return the splits to train on, and the one to score."""
     splits = list(dict.fromkeys(settings.splits)) or [
         name for name, about in version.splits.items() if about["training"]
     ]

@@ -33,7 +33,7 @@ _TRIES = 16
 
 
 class Augmentation:
-    """For `Loader(rows, ..., augment=)`. `options` are those of `augment:`, where `hook` may also be a function.
+    """Augments training rows for `Loader(augment=)`. `options` are those of `augment:`, and `hook` may be a function.
 
     What happens to a row depends only on `seed`, the epoch and the row's id. Rows of evaluation splits stay as they
     are. `rows` is a `Rows`, or a split of `prep.load` with its `version`.
@@ -195,7 +195,7 @@ def _described(rows: Any, version: str | os.PathLike[str] | None) -> tuple[Versi
 
 
 def _noise_segment(recordings: Recordings, length: int, random: np.random.Generator) -> tuple[str | None, np.ndarray]:
-    """So many samples that are not all zero, and the name of their recording. None if only silence was found."""
+    """Draw `length` samples that are not all zero, with their recording's name. The name is None for silence."""
     for _ in range(_TRIES):
         name, samples = recordings.draw(random)
         if (noise := looped(samples, length, random)).any():
@@ -204,7 +204,7 @@ def _noise_segment(recordings: Recordings, length: int, random: np.random.Genera
 
 
 def _reverberated(samples: np.ndarray, response: np.ndarray) -> np.ndarray:
-    """With the direct sound where it was, so that labels and video stay aligned, and at the same length and level."""
+    """Convolve with an impulse response, keeping the length, the level and the timing of the direct path."""
     from scipy.signal import fftconvolve
 
     delay = int(np.abs(response).argmax())

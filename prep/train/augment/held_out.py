@@ -29,7 +29,7 @@ IDENTIFIERS = pa.schema(
 
 
 def identifiers_of(rows: pa.Table) -> pa.Table:
-    """Null where the rows lack a column."""
+    """Take the columns that identify each recording, with nulls for those that the rows lack."""
     known = {name: rows[name] for name in IDENTIFIERS.names if name != HASH and name in rows.column_names}
     if columns.AUDIO in rows.column_names:
         known[HASH] = pc.struct_field(rows[columns.AUDIO], HASH)
@@ -39,7 +39,7 @@ def identifiers_of(rows: pa.Table) -> pa.Table:
 
 
 def evaluation_identifiers(version: Version, scored: Collection[str] = ()) -> pa.Table:
-    """Of the splits that are not for training, and of those that are `scored` all the same."""
+    """Identify the recordings of the evaluation splits, and of any training split that is `scored`."""
     splits = [name for name, about in version.splits.items() if not about["training"] or name in scored]
     return pa.concat_tables([IDENTIFIERS.empty_table(), *(identifiers_of(version.rows(name)) for name in splits)])
 
@@ -88,7 +88,7 @@ def _files(identifiers: pa.Table) -> list[str]:
 
 
 def _copies(ours: Iterable[str], theirs: Iterable[str]) -> list[str]:
-    """Only files of equal size are read."""
+    """Find which of our files have the same bytes as one of theirs. Only files of equal size are read."""
     our_sizes, their_sizes = _sizes(ours), _sizes(theirs)
     shared = set(our_sizes.values()) & set(their_sizes.values())
     known = {content_digest([Path(path)]) for path, size in their_sizes.items() if size in shared}

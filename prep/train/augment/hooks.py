@@ -46,7 +46,7 @@ class Hook:
         return functions[name]
 
     def digest(self) -> str | None:
-        """Of its code, as for a stage."""
+        """Hash the function's code, as for a custom stage."""
         function = self.function
         code: Any = function if inspect.isfunction(function) else type(function)
         return source_digest(code)

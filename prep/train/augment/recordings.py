@@ -42,7 +42,7 @@ _INDEX, _SAMPLES = "index.arrow", "samples"
 
 
 class Recordings(ABC):
-    """Those of a place that are neither silent nor evaluation audio."""
+    """A pool of noises or impulse responses, without those that are silent or hold evaluation audio."""
 
     digest: str
     """It changes when the recordings do, and not when they move."""
@@ -64,7 +64,10 @@ class Recordings(ABC):
         self.digest = xxhash.xxh3_64_hexdigest(self.digest.encode() + self._usable.tobytes())
 
     def draw(self, random: np.random.Generator) -> tuple[str, np.ndarray]:
-        """The name and samples of one, each as likely as any other. The samples are shared, and must not be changed."""
+        """Draw a recording uniformly, and return its name and samples.
+
+        The samples are shared, and must not be changed.
+        """
         number = int(self._usable[random.integers(len(self._usable))])
         return self._names[number].as_py(), self._read(number)
 
@@ -77,7 +80,7 @@ class Recordings(ABC):
 
 
 def open_recordings(effect: str, place: str, rate: int, held_out: pa.Table, store: Path | None = None) -> Recordings:
-    """`held_out` has the identifiers of the evaluation rows. `store` is where a bare NAME@ID lies."""
+    """Open a folder or version. `held_out` identifies the evaluation rows, and `store` is where NAME@ID lies."""
     check_place(place)
     if _is_version(path := Path(place)):
         return VersionRecordings(open_version(place, store if "/" not in place else None), rate, held_out)
@@ -86,7 +89,7 @@ def open_recordings(effect: str, place: str, rate: int, held_out: pa.Table, stor
 
 
 def check_place(place: str) -> None:
-    """A version is not looked for, because the run may be about to build it."""
+    """Raise if a path does not exist. A version is not looked for, because the run may be about to build it."""
     if (path := Path(place)).is_absolute() and not path.exists() and "@" not in path.name:
         raise PrepError(f"There is no {path}. Name a recording, a folder of them, or a version as NAME@latest.")
 
@@ -99,7 +102,7 @@ def _is_version(path: Path) -> bool:
 
 
 def media_files(place: Path) -> list[Path]:
-    """At any depth, in an order that no file system has a say in."""
+    """List the media files at any depth, sorted by path."""
     if not place.is_dir():
         return [place]
     found, seen = [], set()
@@ -113,7 +116,7 @@ def media_files(place: Path) -> list[Path]:
 
 
 class FolderRecordings(Recordings):
-    """They are decoded once into the user's cache, which all workers and ranks map."""
+    """Recordings from files, decoded once into the user's cache, which all workers and ranks memory-map."""
 
     def __init__(self, place: Path, rate: int, held_out: pa.Table, dtype: Literal["int16", "float32"]) -> None:
         if not (files := media_files(place)):
@@ -196,7 +199,7 @@ class FolderRecordings(Recordings):
 
 
 class VersionRecordings(Recordings):
-    """They are read from its packs when they are drawn. The rows of its own evaluation splits never are."""
+    """Recordings from a version's training splits, read from its packs as they are drawn."""
 
     def __init__(self, version: Version, rate: int, held_out: pa.Table) -> None:
         self.version, self.digest, self._rate = version, version.id, rate

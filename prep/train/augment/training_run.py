@@ -23,7 +23,7 @@ _MARGIN_FRAMES = 4
 
 
 class RunAugmentation:
-    """It is made before the build, and opened before the model loads, so that no mistake waits for either."""
+    """A run's augmentation. It is made before the build and opened before the model loads, to fail early."""
 
     def __init__(self, document: Document, settings: TrainSettings, store: Path) -> None:
         assert settings.augment is not None
@@ -43,7 +43,10 @@ class RunAugmentation:
             raise self._document.error(["train", "augment", name.partition(".")[0]], str(error)) from None
 
     def open(self, version: Version, eval_split: str | None) -> dict[str, Any]:
-        """Returns what decides the weights. Recordings and hooks count by their content, so a project may move."""
+        """Open the recordings, and return their part of the run's identity.
+
+        Files count by content, so a project may move.
+        """
         held_out = evaluation_identifiers(version, [eval_split] if eval_split else [])
         identity: dict[str, Any] = self._settings.model_dump(mode="json", exclude={"reverb", "noise", "music"})
         identity["hook"] = self._hooks
@@ -57,12 +60,13 @@ class RunAugmentation:
         return identity
 
     def note_use(self, model: Path) -> None:
-        """So that gc spares the versions that the run in this folder reads, in whatever store they lie."""
+        """Record that the run in this folder reads the noise versions, so that gc keeps them."""
         for found in self._sources.values():
             if isinstance(found, VersionRecordings):
                 note_user(found.version.path, model)
 
     def of(self, objective: "Objective") -> Augmentation:
+        """Make the `Augmentation` that suits an objective's rows and limits."""
         train, is_hubert = self._train, self._train.objective == "hubert"
         rate, window = objective.ctc_frames or (None, 0.0)
         return Augmentation(

@@ -25,7 +25,7 @@ _UNSORTED = 1e9
 
 @dataclass(frozen=True)
 class _CollatorWithLog:
-    """Adds what the log says of a batch."""
+    """A collator that adds each batch's row ids and seconds of audio, for the log."""
 
     collate: Callable[[Sequence[Row]], Batch]
     seconds_in: Callable[[Sequence[Row]], float]
@@ -47,7 +47,7 @@ def make_loader(
     on_gpu: bool = False,
     **options: Any,
 ) -> Loader:
-    """`sizes` stand for `batch_seconds: auto`."""
+    """Make one rank's sampler, collator and loader. `sizes` stand for `batch_seconds: auto`."""
     sampler = _sampler(objective, settings, sizes, seed=settings.seed, rank=rank, world_size=processes)
     collator = objective.collator(_padding(objective, settings, sampler, on_gpu))
     described = _CollatorWithLog(collator, getattr(collator, "seconds_in", _whole_rows))

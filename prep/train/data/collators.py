@@ -21,6 +21,7 @@ _VARIANCE_FLOOR = 1e-7  # Wav2Vec2FeatureExtractor's
 
 
 def column_of(rows: Sequence[Row], name: str) -> list[np.ndarray]:
+    """Take one column of a batch as arrays, and raise if a row lacks it."""
     if name not in rows[0]:
         raise PrepError(
             f"The rows have no '{name}'. Transformers' Trainer drops the columns that its model does not name, "
@@ -57,7 +58,7 @@ def input_steps(extractor: Any, samples: int) -> int:
 
 
 def features_of(extractor: Any, samples: np.ndarray) -> np.ndarray:
-    """Of a row on its own, so that padding has no part in its normalisation. Shaped (steps, ...)."""
+    """Compute one row's features, shaped (steps, ...). It runs alone, so padding cannot affect normalisation."""
     made = extractor(to_float32(samples), sampling_rate=extractor.sampling_rate, return_attention_mask=True)
     values, mask = np.asarray(made[extractor.model_input_names[0]][0]), made.get("attention_mask")
     return values if mask is None else values[: int(np.asarray(mask[0]).sum())]
@@ -152,6 +153,7 @@ class AudioVisualCollator(CtcCollator):
         }
 
     def _view(self, frames: np.ndarray, row: Row) -> np.ndarray:
+        """Crop and flip a row's frames."""
         from torchvision.transforms.v2 import functional
 
         size = self.crop or frames.shape[2:]

@@ -10,7 +10,7 @@ _MIXED_BLOCKS = 128
 
 
 class EpochOrder:
-    """`lengths` and `bins` have an entry for each draw, and `full_sizes` has the most draws in a batch of each bin."""
+    """Batches one epoch's draws. `lengths` and `bins` are by draw, and `full_sizes` is each bin's batch size."""
 
     def __init__(
         self, lengths: np.ndarray, bins: np.ndarray, full_sizes: np.ndarray, steps: int, world_size: int, static: bool

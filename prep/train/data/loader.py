@@ -23,18 +23,18 @@ _Key = tuple[int, int, int, int]  # seed, epoch, position, and how often the epo
 
 
 def random_for(row: dict[str, Any]) -> np.random.Generator:
-    """Outside a `Loader`, it follows torch's seed, which differs between workers."""
+    """Return a row's random generator. Outside a `Loader`, it follows torch's seed, which differs between workers."""
     return np.random.default_rng(row[RANDOM] if RANDOM in row else int(torch.randint(1 << 62, ())))
 
 
 class _Batch(list[_Key]):
-    """Payloads from a bucket travel with their keys, so that one process reads ahead for all its workers."""
+    """A batch's keys, with its payloads from a bucket, so that one process reads ahead for all its workers."""
 
     fetched: Fetched
 
 
 class _KeySampler:
-    """The epoch travels with each position, so that workers need not be restarted to learn of it."""
+    """A batch sampler whose keys hold the epoch, so that workers need no restart to learn of it."""
 
     def __init__(self, sampler: BucketBatchSampler, seed: int, rows: Any) -> None:
         self.inner, self.seed, self.epoch = sampler, seed, 0
@@ -59,6 +59,8 @@ class _KeySampler:
 
 
 class _SeededRows:
+    """A dataset that gives each row its random seed, and augments it."""
+
     def __init__(self, rows: Any, augment: "Augmentation | None") -> None:
         self.rows, self.augment = rows, augment
 
@@ -77,7 +79,7 @@ class _SeededRows:
 
 
 class Loader(torch.utils.data.DataLoader):
-    """For `Rows` or a split of `prep.load`. Call `set_epoch` before each pass. `options` go to `DataLoader`.
+    """Loads `Rows` or a split of `prep.load`. Call `set_epoch` before each pass. `options` go to `DataLoader`.
 
     Its workers are threads, because handing a batch to another process costs more than making it.
     `processes` is for a collator that holds the GIL, as those of spectrogram models do.

@@ -20,7 +20,7 @@ _BABBLERS = 6
 
 
 class Noise:
-    """`kind` is `white`, `babble` (other rows of the split, talking at once) or the path of a recording."""
+    """Adds noise to evaluation rows. `kind` is `white`, `babble` (other rows of the split) or a recording's path."""
 
     def __init__(self, kind: str | os.PathLike[str], snr: float, rows: Rows, seed: int = 0) -> None:
         if not abs(snr) <= MOST_DECIBELS:
@@ -35,7 +35,7 @@ class Noise:
             self._recording = read_recording(Path(kind), rows.version.sample_rate or 0)
 
     def add(self, samples: np.ndarray, position: int) -> np.ndarray:
-        """The ratio is that of mean powers over the whole row. Nothing is clipped."""
+        """Add noise to a row. The SNR is a ratio of mean powers over the whole row, and nothing is clipped."""
         name = self._rows.table[columns.ID][position].as_py()
         random = np.random.default_rng([self._seed, xxhash.xxh3_64_intdigest(name.encode())])
         signal = to_float32(samples)
@@ -56,7 +56,7 @@ class Noise:
 
 
 def _exact_level(samples: np.ndarray) -> float:
-    """In double precision, so that a score does not depend on how a processor sums."""
+    """The root mean square in double precision, so that a score does not depend on how a processor sums."""
     return level(samples.astype(np.float64))
 
 
@@ -66,7 +66,7 @@ def level(samples: np.ndarray) -> float:
 
 
 def with_noise(samples: np.ndarray, noise: np.ndarray, snr: float, signal_level: float) -> np.ndarray:
-    """`noise` is added at `snr` decibels under `signal_level`."""
+    """Add `noise` at `snr` decibels under `signal_level`."""
     mixed = noise.astype(np.float32)
     mixed *= np.float32(signal_level / (level(mixed) or 1) / 10 ** (snr / 20))
     mixed += samples

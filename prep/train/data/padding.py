@@ -30,7 +30,7 @@ class Limits(NamedTuple):
 
 @dataclass(frozen=True)
 class Padding:
-    """By default to the longest row. A row that does not fit a fixed size is an error, and never a new shape."""
+    """How collators pad: by default to the longest row. A row that exceeds a fixed size is an error."""
 
     multiple: int = 1
     """Round the input's width up to a multiple of so many samples, or feature frames."""
@@ -53,7 +53,7 @@ class Padding:
         return self.widths[place - 1] if place else samples
 
     def limits(self, seconds: float, labels: int) -> Limits:
-        """For the batch whose longest input and labels these are."""
+        """Return the fixed size of the batch whose longest input and labels these are."""
         if self.buckets is not None:
             shape = self.buckets.shape(seconds, None if self.buckets.bins.outputs is None else labels)
             return Limits(shape.input, self.labels or shape.output)
@@ -73,6 +73,7 @@ def few_widths(bin_seconds: Sequence[float], sample_rate: int) -> tuple[int, ...
 
 
 def width(longest: int, fixed: int | None, multiple: int, unit: str) -> int:
+    """Return a batch's padded length, and raise if the longest row exceeds a fixed one."""
     if fixed is not None and longest > fixed:
         raise PrepError(f"A row has {longest:,} {unit}, and the fixed shape holds {fixed:,}. Use filter_length.")
     return -(-max(longest, fixed or 1) // multiple) * multiple
@@ -87,7 +88,7 @@ def stacked(arrays: Sequence[np.ndarray], length: int, dtype: Any, fill: float =
 
 
 def true_mask(lengths: Sequence[int], length: int) -> torch.Tensor:
-    """True where there is input. Booleans, because int64 would be twice the size of the audio itself."""
+    """Make an attention mask. It is boolean, because int64 would be twice the size of the audio itself."""
     mask = torch.empty((len(lengths), length), dtype=torch.bool)
     for line, count in zip(mask.numpy(), lengths, strict=True):
         line[:count], line[count:] = True, False

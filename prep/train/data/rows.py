@@ -90,7 +90,7 @@ class Rows:
         return self.table[names.DURATION].to_numpy()
 
     def lengths(self, column: str) -> np.ndarray:
-        """Of a column of lists, with 0 for a null."""
+        """Return the length of each list in a column, with 0 for a null."""
         return list_lengths(self.table[column])
 
     def refuse_or_filter(self, faulty: np.ndarray, fault: str, options: str, otherwise: str) -> None:
@@ -123,7 +123,7 @@ class Rows:
 
 
 def stream_of(rows: Any) -> Stream | None:
-    """For `Rows` or a split of `prep.load`, however it was selected or joined. None if no payload is in a bucket."""
+    """Make a reader that fetches the payloads of `Rows` or a `prep.load` split ahead. None if none is in a bucket."""
     positions = None
     if isinstance(rows, Rows):
         versions, table = [rows.version], rows.table.select(rows.columns)

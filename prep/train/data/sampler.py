@@ -135,7 +135,7 @@ class BucketBatchSampler:
         mix: MixSettings | Mapping[str, Any] | None = None,
         **options: Any,
     ) -> Self:
-        """For `prep.load(version)[split]`, on the version's own bins if it has them and `options` give none.
+        """Make a sampler for `prep.load(version)[split]`, on the version's own bins unless `options` give some.
 
         A training split is drawn by its sources' weights, and by `mix` as under `train:`. The version's bins know
         nothing of a `mix`, so as many are fitted to it, unless they are frozen.
@@ -240,6 +240,7 @@ class BucketBatchSampler:
         return is_used
 
     def _full_sizes(self, budget: float | None, given: SizeLimits | None, is_used: np.ndarray) -> np.ndarray:
+        """Work out each bin's batch size, from the budget and the given limits."""
         within = None if budget is None else np.maximum(1, rows_within(budget, self.widths))
         if given is None:
             assert within is not None
@@ -303,7 +304,7 @@ def _has_frozen_bins(pipeline: Mapping[str, Any]) -> bool:
 
 
 def _weighted(weights: ArrayLike | None, groups: ArrayLike | None, count: int, seed: int) -> WeightedDraws | None:
-    """None if every row comes once."""
+    """Set up weighted draws. None if every row comes once."""
     if weights is None:
         return None
     values = _checked(weights, "weights").astype(np.float64)
@@ -323,6 +324,7 @@ def _checked(lengths: ArrayLike, name: str) -> np.ndarray:
 
 
 def _covering_bins(given: int | Sequence[Any], lengths: Lengths) -> Bins:
+    """Fit so many bins, or read the given ones, and extend them until every row has one."""
     if isinstance(given, int):
         if not 1 <= given <= MAX_BINS:
             raise PrepError(f"The number of bins must be from 1 to {MAX_BINS}, and is {given}.")

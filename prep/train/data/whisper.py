@@ -52,7 +52,7 @@ class WhisperRows(Rows):
 
 
 def log_mels(extractor: Any, arrays: Sequence[np.ndarray]) -> Batch:
-    """`WhisperFeatureExtractor`'s features, and a mask of the true frames.
+    """Compute `WhisperFeatureExtractor`'s features, and a mask of the true frames.
 
     That class transforms each row's padding to 30 s too, though all its frames are one known value.
     """

@@ -42,12 +42,13 @@ _log = logging.getLogger(__name__)
 
 
 def adapt_config(config: Any, settings: TrainSettings) -> None:
-    """Before the model is made, so that it is saved and scored with the epsilon that it was trained with."""
+    """Set the layer norms' epsilon for fp16. Call it before the model is made, so that the saved config has it."""
     if settings.precision != "fp32" and "layer_norm_eps" not in settings.config:
         config.layer_norm_eps = _HALF_EPSILON
 
 
 def train_on_ipu(objective: Objective, settings: TrainSettings, out: RunFolder) -> dict:
+    """Write the job, run it if a Poplar Python is named, and collect the trained model."""
     assert isinstance(objective, CtcObjective)
     config, python, job = objective.model.config, settings.ipu.python, out.folder / "ipu"
     if config.model_type not in _CLASSES or getattr(config, "conv_pos_batch_norm", False):
@@ -77,7 +78,7 @@ def train_on_ipu(objective: Objective, settings: TrainSettings, out: RunFolder) 
 
 
 def _write_launcher(job: Path) -> None:
-    """A launcher that was edited is moved aside."""
+    """Copy the launcher into the job. One that was edited is moved aside."""
     job.mkdir(exist_ok=True)
     launcher, ours = job / "launcher.py", Path(__file__).with_name("launcher.py").read_bytes()
     if launcher.exists() and launcher.read_bytes() != ours:
@@ -86,7 +87,7 @@ def _write_launcher(job: Path) -> None:
 
 
 def _write_job(job: Path, objective: CtcObjective, settings: TrainSettings, identity: dict[str, Any]) -> None:
-    """job.json goes last, so that the launcher never starts on half a dataset."""
+    """Write the dataset, the weights and then job.json, so that the launcher never starts on half a dataset."""
     place, is_half = job / "job.json", settings.precision != "fp32"
     draws = _draws(objective, settings)
     # The same run's rows are left alone, since a launcher may be reading them.
@@ -141,7 +142,7 @@ def _old_name(name: str) -> str:
 
 
 def _write_dataset(job: Path, objective: CtcObjective, settings: TrainSettings, dtype: type) -> None:
-    """Already normalised and padded, so that the launcher needs nothing of ours."""
+    """Write all rows normalised and padded to one shape, so that the launcher needs nothing of ours."""
     rows, shape = objective.rows, settings.padding
     seconds = shape.seconds or rows.table[columns.SAMPLES].to_numpy().max() / (rows.version.sample_rate or 1)
     labels = shape.labels or int(rows.lengths(columns.LABELS).max())

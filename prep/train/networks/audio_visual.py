@@ -70,7 +70,7 @@ class AudioVisualCtc(nn.Module):
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        """From a folder or checkpoint that `prep train` wrote."""
+        """Load a folder or checkpoint that `prep train` wrote."""
         with loading(folder):
             design, audio = Design.model_validate(read_json(Path(folder, DESIGN_FILE))), None
             if design.audio_config:

@@ -38,7 +38,7 @@ def make_config(folder: Path | None, changes: Mapping[str, Any], objective: str)
 
 
 def _check_names(changes: Mapping[str, Any], known: Mapping[str, Any]) -> None:
-    """Transformers keeps an unknown option without a word."""
+    """Raise on an unknown option, which Transformers would silently keep."""
     for name, value in changes.items():
         if name in _SET_BY_THE_VERSION:
             raise PrepError(f"`{name}` follows from the version's tokenizer, so leave it out.")
@@ -54,7 +54,7 @@ def _merged(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
 
 
 def make_feature_extractor(folder: Path | None, config: Any, sample_rate: int | None) -> Any:
-    """The model's own, or for a new model the usual one of its kind."""
+    """Load the model's feature extractor, or for a new model make the usual one of its kind."""
     if folder is not None:
         if (extractor := load_feature_extractor(folder)) is None:
             raise PrepError(f"{folder} has no preprocessor_config.json to say how the model's input is prepared.")

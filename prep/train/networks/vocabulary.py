@@ -32,6 +32,7 @@ def output_size(tokenizer: Tokenizer) -> int:
 
 
 def model_tokenizer(folder: Path, adapter: str | None = None) -> Tokenizer | None:
+    """Load the tokenizer of a model's folder, if it has one."""
     if (folder / TOKENIZER_FOLDER).is_dir():
         return load_tokenizer(folder / TOKENIZER_FOLDER)
     has_one = any((folder / name).is_file() for name in ("vocab.json", "tokenizer.json", "tokenizer.model"))
@@ -39,7 +40,7 @@ def model_tokenizer(folder: Path, adapter: str | None = None) -> Tokenizer | Non
 
 
 def shared_rows(old: Tokenizer, new: Tokenizer, old_blank: int) -> dict[int, int]:
-    """For each new id that has one, the old id of the same token, or else of the same in another case."""
+    """Map new token ids to old ones: of the same token, or else of the same in another case."""
     if list(new.tokens[: len(old.tokens)]) == list(old.tokens):
         found = {index: index for index in range(len(old.tokens))}
     else:
@@ -123,7 +124,7 @@ def _collapsing_class(tokenizer: Tokenizer) -> Any | None:
 
 
 def decoder_for(tokenizer: Tokenizer, blank: int) -> Decoder:
-    """From each frame's likeliest id to text."""
+    """Make a greedy CTC decoder, from each frame's likeliest id to text."""
     own, size = _collapsing_class(tokenizer), len(tokenizer.tokens)
     # Each kind spells the unknown token in its own way, SentencePiece as ⁇.
     unknowns = list(filter(None, (tokenizer.decode([index]).strip() for index in tokenizer.unknown_ids)))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def prepare_for_training(model: Any, version: Version, settings: TrainSettings, freezes: bool) -> None:
-    """For a Transformers model. `freezes` is what becomes of its convolutions unless the settings say."""
+    """Set up a Transformers model for training. `freezes` is the default of `freeze_feature_encoder`."""
     model.config.prep_version = f"{version.name}@{version.id}"
     ignore_padding(model)
     if settings.freeze_feature_encoder is not None:
@@ -32,7 +32,7 @@ def prepare_for_training(model: Any, version: Version, settings: TrainSettings, 
 
 
 class Objective(ABC):
-    """Making one checks every row before it loads the model, so that no mistake waits for that, or for a run's end."""
+    """A model with its rows, collator and scoring. The constructor checks every row before it loads the model."""
 
     model: Any
     rows: Rows
@@ -69,7 +69,7 @@ class Objective(ABC):
         """Give `model` the form in which the finished run saves it. Only the process that saves gets a `folder`."""
 
     def suffixes(self) -> list[str]:
-        """What tells apart the accuracies that the model reports, if it reports any."""
+        """List a suffix for the name of each accuracy that the model reports."""
         return []
 
     @abstractmethod
@@ -77,7 +77,7 @@ class Objective(ABC):
 
     @abstractmethod
     def predict(self, rows: Rows, share: slice) -> dict[int, Any]:
-        """One process's share of the held-out rows, as predictions under keys that no other share has."""
+        """Run the model on one process's share of the held-out rows. No two shares have a key in common."""
 
     @abstractmethod
     def score(self, rows: Rows, predictions: dict[int, Any]) -> Scores: ...

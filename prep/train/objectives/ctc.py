@@ -41,6 +41,8 @@ _EDGE_SECONDS = 0.5
 
 
 class CtcObjective(Objective):
+    """Trains a CTC model on audio, on video, or on both."""
+
     def __init__(
         self,
         settings: TrainSettings,
@@ -92,6 +94,7 @@ class CtcObjective(Objective):
             self.notes.append("Transformers' ASR pipeline cannot spell this vocabulary, but `prep eval` can.")
 
     def _check_labels(self, settings: TrainSettings) -> None:
+        """Refuse rows whose labels are missing, or too many for CTC or for `padding`."""
         rows, extractor, audio = self.rows, self.recognizer.extractor, self.recognizer.audio_model
         rows.refuse(rows.lengths(columns.LABELS) == 0, "have no labels", "Name labelled splits under `splits:`.")
         needed = frames_needed(rows.table[columns.LABELS])

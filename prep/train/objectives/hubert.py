@@ -38,6 +38,8 @@ _UNLABELLED_SECONDS = 0.015
 
 
 class HubertObjective(Objective):
+    """Trains HuBERT to predict the labels of masked frames."""
+
     def __init__(
         self,
         settings: TrainSettings,
@@ -136,7 +138,10 @@ class HubertObjective(Objective):
         self._extractor.save_pretrained(folder)
 
     def predict(self, rows: Rows, share: slice) -> dict[int, Any]:
-        """Each row from its start, under a mask that depends only on its position."""
+        """Count correct masked frames.
+
+        Each row is cropped from its start, and its mask depends only on its position.
+        """
         collate, device = replace(self._collator, pad=True, random_crop=False), self.model.device
         positions = np.flatnonzero(rows.table[columns.SAMPLES].to_numpy() >= collate.window)[share]
         budget = usual_batch_seconds(device) if ignore_padding(self.model) else 0

@@ -36,6 +36,8 @@ from prep.train.settings import TrainSettings
 
 
 class WhisperObjective(Objective):
+    """Trains Whisper on labels in its own vocabulary."""
+
     window, most_labels = WINDOW_SECONDS, MAX_TOKENS
     rows: WhisperRows
 
@@ -100,7 +102,7 @@ class WhisperObjective(Objective):
         return found.special_tokens
 
     def _check_limits(self, added: int) -> None:
-        """`added` is the number of special tokens that the stored labels lack."""
+        """Refuse rows past Whisper's limits. `added` is the number of special tokens that the stored labels lack."""
         rows, lengths = self.rows, self.rows.lengths(columns.LABELS)
         unlabelled = np.asarray(rows.table[columns.LABELS].is_null())
         rows.refuse(unlabelled, "have no labels", "Name labelled splits under `splits:`.")
@@ -115,7 +117,7 @@ class WhisperObjective(Objective):
         rows.refuse_or_filter(too_long | too_many, " or ".join(faults), limits, cut)
 
     def _check_options(self, has_prefix: bool) -> None:
-        """A chance that the user set must be able to take effect."""
+        """Refuse or note `timestamps` and `previous_text` where the rows cannot honour them."""
         options, labels = self._settings.whisper, self.rows.table[columns.LABELS]
         is_timed = has_prefix and pc.max(pc.list_flatten(labels)).as_py() > self._tokens.no_timestamps
         if options.timestamps and "timestamps" in options.model_fields_set and not is_timed:
@@ -158,7 +160,7 @@ class WhisperObjective(Objective):
         return np.full(len(self.rows), float(min(WINDOW_SECONDS, self._settings.batch_limit))), None
 
     def longest_labels(self) -> int:
-        """With the special tokens, and with previous text, which takes up to half of the decoder's places."""
+        """Count the longest decoder input, with special tokens and previous text, which takes up to half of it."""
         longest = int(self.rows.lengths(columns.LABELS).max()) + self._tokens.prefix_length + 2
         is_prompted = self._settings.whisper.previous_text and self.rows.previous.max() >= 0
         return min(longest + (min(longest, MAX_TOKENS // 2) if is_prompted else 0), MAX_TOKENS)

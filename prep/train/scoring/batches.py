@@ -7,12 +7,12 @@ import torch
 
 
 def usual_batch_seconds(device: torch.device) -> float:
-    """On a CPU, more only pushes the activations out of its cache."""
+    """Return the default batch size in seconds. On a CPU, more only pushes the activations out of its cache."""
     return 200 if device.type == "cuda" else 16
 
 
 def batches_by_length(seconds: np.ndarray, positions: np.ndarray, budget: float) -> Iterator[list[int]]:
-    """Longest first, so that memory runs out at once or never. A row over the budget comes alone."""
+    """Batch rows longest first, so that memory runs out at once or never. A row over the budget comes alone."""
     order: Sequence[int] = positions[np.argsort(-seconds[positions], kind="stable")].tolist()
     start = 0
     while start < len(order):

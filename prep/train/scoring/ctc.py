@@ -32,17 +32,19 @@ DESIGN_FILE = "audio_visual.json"
 
 @dataclass(frozen=True)
 class CtcRecognizer:
+    """A CTC model with its feature extractor and decoder."""
+
     model: Any
     """A Transformers CTC model, or an `AudioVisualCtc` if there is a `design`."""
     extractor: Any | None
-    """None where it is not to listen."""
+    """None where audio is not used."""
     decode: Decoder
     design: "Design | None" = None
     uses_video: bool = False
 
     @classmethod
     def load(cls, folder: Path, adapter: str | None = None) -> "CtcRecognizer":
-        """`adapter` is the code of a language, for a model such as MMS."""
+        """Load a trained model. `adapter` is the code of a language, for a model such as MMS."""
         design = None
         if (folder / DESIGN_FILE).is_file():
             from prep.train.networks.audio_visual import AudioVisualCtc
@@ -62,6 +64,7 @@ class CtcRecognizer:
         return cls(model, extractor, decoder_for(tokenizer, blank), design, bool(design and design.frame_shape))
 
     def using(self, modality: Modality | None) -> "CtcRecognizer":
+        """Return a recogniser that reads only these streams."""
         if modality in ("audio", "both") and self.extractor is None:
             raise PrepError("This model was trained on video alone, so it cannot use audio.")
         if modality in ("video", "both") and not self.uses_video:
@@ -78,6 +81,7 @@ class CtcRecognizer:
         return self.model.audio if self.design else self.model
 
     def check(self, rows: Rows) -> None:
+        """Raise if the rows' sample rate or video format is not the model's."""
         if self.extractor:
             check_sample_rate(self.extractor, rows.version.sample_rate)
         if (

@@ -66,7 +66,7 @@ def score(
     normalizer: Callable[[Texts, Texts], Texts] | None = None,
     translated: np.ndarray | None = None,
 ) -> Scores:
-    """Both sides pass the version's own text stages and then default cleaning, unless `exact`.
+    """Compute error rates. Unless `exact`, both sides pass the version's text stages and then default cleaning.
 
     Another column than `text` is always scored exactly, because case and punctuation tell phonemes apart.
     A `normalizer` of texts and their languages replaces all that. The text of a `translated` row is in English.

@@ -60,7 +60,7 @@ class RowLanguages(NamedTuple):
 def row_languages(
     rows: Rows, name: str, tokens: WhisperTokens, trained: Mapping[str, Any] = {}, language: str | None = None
 ) -> RowLanguages:
-    """Follows `language`, or else the rows, the version's `tokenize`, and what the model was `trained` for."""
+    """Choose each row's language: `language`, or else by the rows, `tokenize`, and what the model was `trained` for."""
     stages = rows.version.info["pipeline"]["stages"]
     stage = next((entry["tokenize"] or {} for entry in reversed(stages) if "tokenize" in entry), {})
     saved = read_json(rows.version.path / TOKENIZER_FOLDER / DESCRIPTION_FILE, optional=True)
@@ -93,7 +93,7 @@ def trained_for(folder: Path) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class WhisperRecognizer:
-    """For one set of rows, whose `languages` these are."""
+    """Transcribes and scores one set of rows, whose `languages` these are."""
 
     model: Any
     processor: Any
@@ -105,7 +105,7 @@ class WhisperRecognizer:
     def load(
         cls, name: str, folder: Path, adapter: Path | None, rows: Rows, language: str | None, column: str | None
     ) -> Self:
-        """`folder` holds the model `name`. The rows are checked before its weights are read."""
+        """Load the model `name` from `folder`. The rows are checked before its weights are read."""
         complete_download(name, folder)
         processor = load_processor(folder)
         check_sample_rate(processor.feature_extractor, rows.version.sample_rate)
@@ -152,7 +152,7 @@ class WhisperRecognizer:
     def _within_memory(
         self, audio: Sequence[np.ndarray], codes: Sequence[str | None], task: str, references: Sequence[str]
     ) -> list[Transcript]:
-        """Training may leave less memory than a batch's cache of keys and values takes."""
+        """Transcribe a batch, in halves if the GPU runs out of memory, as it may during training."""
         try:
             return self._short(audio, codes, task, references)
         except torch.OutOfMemoryError:
@@ -164,6 +164,7 @@ class WhisperRecognizer:
     def _short(
         self, audio: Sequence[np.ndarray], codes: Sequence[str | None], task: str, references: Sequence[str]
     ) -> list[Transcript]:
+        """Transcribe rows of up to 30 s, and compute the loss of each reference."""
         tokens, device = self._tokens, self.model.device
         features = log_mels(self.processor.feature_extractor, audio)["input_features"].to(device)
         encoded = self.model.get_encoder()(features)
@@ -188,7 +189,10 @@ class WhisperRecognizer:
         return [code or by_token[guess] for code, guess in zip(codes, guesses, strict=True)]
 
     def _untimed(self, features: torch.Tensor, codes: Sequence[str | None], task: str) -> list[str]:
-        """Where a model writes timestamps unasked, `generate` goes on from the last, even if that is 0."""
+        """Decode with no timestamps.
+
+        If a model writes them anyway, `generate` can loop, and each row then gets one pass.
+        """
         seen = set()
 
         def watch(progress: torch.Tensor) -> None:

@@ -18,7 +18,7 @@ _MODEL_WITH_SPELLINGS = "openai/whisper-tiny"
 
 
 class WhisperNormalizer:
-    """The English one for rows in English, and the basic one for the others."""
+    """Applies Whisper's English normaliser to rows in English, and its basic one to the others."""
 
     def __init__(self, folder: Path, rows: pa.Table) -> None:
         """`folder` is the model's. Rows with no `lang` go by their transcripts, so that both sides get one rule."""

@@ -24,7 +24,7 @@ _NOT_FOR_USERS = (
 
 
 def shared_arguments(settings: TrainSettings) -> dict[str, Any]:
-    """Those that have the same name and meaning in the release that Graphcore's trainer is built on."""
+    """Return the arguments that mean the same in the older Transformers of Graphcore's trainer."""
     return {
         "num_train_epochs": settings.epochs or _EPOCHS,
         "max_steps": settings.steps or -1,
@@ -41,7 +41,7 @@ def shared_arguments(settings: TrainSettings) -> dict[str, Any]:
 
 
 def training_arguments(settings: TrainSettings, output: Path, evaluates: bool) -> TrainingArguments:
-    """Under `torchrun`, making them joins the other processes."""
+    """Build the `TrainingArguments`. Under `torchrun`, this joins the process group."""
     on_cpu = choose_device(settings.device).type == "cpu"
     precision = _precision(settings.precision, on_cpu)
     ours = shared_arguments(settings) | {

@@ -55,7 +55,7 @@ def memory_limit(device: torch.device) -> AbstractContextManager[None] | None:
 
 @contextmanager
 def _share_of_gpu(index: int | None) -> Iterator[None]:
-    """Of what other programs have left."""
+    """Limit this process to most of the GPU memory that other programs have left."""
     before, (free, total) = torch.cuda.get_per_process_memory_fraction(index), torch.cuda.mem_get_info(index)
     ours = min(before, (free + torch.cuda.memory_reserved(index)) / total)
     torch.cuda.set_per_process_memory_fraction(_MEMORY_SHARE * ours, index)
@@ -66,7 +66,7 @@ def _share_of_gpu(index: int | None) -> Iterator[None]:
 
 
 class BatchSearch:
-    """Every process must ask for the same shapes, and gets the size that fits them all."""
+    """Finds batch sizes by trial steps. Every process must ask for the same shapes, and gets a size that fits all."""
 
     def __init__(self, objective: Objective, settings: TrainSettings, arguments: TrainingArguments) -> None:
         self._objective, self._settings, self._arguments = objective, settings, arguments
@@ -157,7 +157,7 @@ class BatchSearch:
 def searching(
     objective: Objective, settings: TrainSettings, arguments: TrainingArguments
 ) -> Iterator[BatchSearch | None]:
-    """None on a CPU. The objective's model and every random generator stay as they were."""
+    """Open a search, or yield None on a CPU. The objective's model and every random generator stay as they were."""
     device = arguments.device
     if (limit := memory_limit(device)) is None:
         yield None
@@ -194,7 +194,7 @@ def auto_sizes(objective: Objective, settings: TrainSettings, arguments: Trainin
 
 
 def _with_every_layer(model: Any) -> Any:
-    """A step in which LayerDrop skips nothing takes the most memory."""
+    """Switch LayerDrop off, since a step that skips no layer takes the most memory."""
     for module in model.modules():
         for holder in (module, getattr(module, "config", None)):
             if holder is not None and getattr(holder, "layerdrop", None):

@@ -14,6 +14,8 @@ _log = logging.getLogger(__name__)
 
 
 class CheckpointCommitter(TrainerCallback):
+    """Marks each checkpoint as complete once every process has saved its part."""
+
     def __init__(self, keep: int) -> None:
         self._keep = keep
 

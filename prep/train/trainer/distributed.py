@@ -22,7 +22,7 @@ def is_first_process() -> bool:
 
 
 def from_first_process(work: Callable[[], T]) -> T:
-    """Every process gets the result, or the `PrepError`. They must have joined already."""
+    """Run `work` on rank 0, and give every process its result or `PrepError`. The process group must exist."""
     from torch import distributed
 
     # Not the training's own group: that has a timeout, and NCCL would wait on the GPUs.

@@ -32,6 +32,8 @@ class Meter:
 
 
 class ObjectiveTrainer(Trainer):
+    """A `Trainer` that takes its batches from a `Loader` and its scores from an `Objective`."""
+
     control: Any
 
     def __init__(
@@ -89,7 +91,7 @@ class ObjectiveTrainer(Trainer):
         super().log(logs, start_time)
 
     def figures(self, meter: Meter) -> dict[str, float]:
-        """Over all processes."""
+        """Compute accuracy, throughput and the share of time spent waiting for data, over all processes."""
         counts = [torch.as_tensor(value).cpu().numpy() for value in (meter.correct, meter.counted)]
         parts = gather_object([(meter.audio, meter.waiting, meter.working, *counts)])
         audio, waiting, working, correct, counted = (np.sum(values, axis=0) for values in zip(*parts, strict=True))
@@ -108,7 +110,7 @@ class ObjectiveTrainer(Trainer):
         return {f"eval_{name}": value for name, value in scores.summary.items()}
 
     def score(self) -> Scores | None:
-        """None if a signal cut it short in any process."""
+        """Score the held-out rows on all processes. None if a signal cut it short in any."""
         rows = self.objective.held_out
         assert rows is not None
         if self.args.world_size > 1:

@@ -25,7 +25,7 @@ class _Interrupted(BaseException):
 
 
 def ignore_stop_signals(worker: int) -> None:
-    """For a loading process. Signals reach it too, and its death would end the step under way with nothing saved."""
+    """Make a loader worker ignore stop signals, since its death would end the step with nothing saved."""
     for number in (*_ALWAYS, *_IF_FATAL):
         signal.signal(number, signal.SIG_IGN)
 
@@ -39,7 +39,7 @@ class Stopper(TrainerCallback):
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """Repeats change nothing, since torchrun passes on what Slurm has sent to every process already.
+        """Turn stop signals into a request to stop. Repeats change nothing, as both Slurm and torchrun send one.
 
         Without a launcher, a second Ctrl-C acts at once.
         """

@@ -1,4 +1,4 @@
-"""A run's folder: whose it is, where to resume, and what came of it."""
+"""A run's folder: its record, its lock, its checkpoints and where to resume."""
 
 import io
 import json
@@ -51,7 +51,7 @@ def check_output(folder: Path, stores: Collection[Path] = ()) -> None:
 
 
 class RunFolder:
-    """`identity` is everything that decides the weights. A folder is never shared between two identities."""
+    """A run's output folder. `identity` is all that decides the weights, and two identities never share a folder."""
 
     def __init__(self, folder: Path, identity: Mapping[str, Any], restart: bool) -> None:
         self.folder, self.identity, self._restart = folder, json.loads(json.dumps(identity)), restart
@@ -71,18 +71,18 @@ class RunFolder:
             self._check_unread()
 
     def _check_unread(self, staying: Collection[Path] = ()) -> None:
-        """A stage may have used the model or its tokenizer."""
+        """Raise if a version was built from the model or its tokenizer."""
         written = min(path.lstat().st_mtime for path in self.folder.iterdir())
         check_unread(self.folder, role="a stage's input", written=written, staying=staying)
 
     @property
     def result(self) -> dict[str, Any] | None:
-        """That of the same run, if it has finished and its weights are still there."""
+        """The recorded result, if this run has finished and its weights are still there."""
         is_there = any(self.folder.glob("model*.safetensors"))
         return self._record.get("result") if is_there and not self._restart else None
 
     def last_checkpoint(self) -> Path | None:
-        """The last that was written whole."""
+        """Return the latest complete checkpoint."""
         return None if self._restart else next(reversed(_complete_checkpoints(self.folder)), None)
 
     @contextmanager
@@ -130,7 +130,7 @@ class RunFolder:
             replace_bytes(self.folder / _BLOCKS, saved.getvalue(), self.folder)
 
     def saved_blocks(self) -> np.ndarray | None:
-        """None for a run that started on disk."""
+        """Load what `save_blocks` kept. None for a run that started on disk."""
         try:
             return np.load(self.folder / _BLOCKS)
         except FileNotFoundError:
@@ -161,7 +161,7 @@ class RunFolder:
         replace_bytes(self.folder / RECORD, json_file(record), self.folder)
 
     def _truncate_logs(self, checkpoint: Path | None) -> None:
-        """Steps after the checkpoint will be taken again."""
+        """Drop the logs of steps after the checkpoint, which will be taken again."""
         step = steps_in(checkpoint)
         if not step:
             for path in (self.folder / TENSORBOARD).glob("events.out.tfevents.*"):
@@ -196,6 +196,7 @@ def commit_checkpoint(checkpoint: Path, keep: int) -> None:
 
 
 def _reason_to_keep(checkpoint: Path) -> str | None:
+    """Say why an old checkpoint must not be deleted, if a version uses it or someone changed it."""
     marker = (checkpoint / _COMPLETE_MARKER).stat()
     # Media in it would have been added, which keeps it anyway.
     if reader := reader_of(checkpoint, written=marker.st_mtime, media=False):
