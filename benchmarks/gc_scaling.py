@@ -17,8 +17,8 @@ from jobs.timing import PREP
 
 import prep
 from prep.store.cache import Cache
-from prep.store.disk import working_in
-from prep.store.gc import follow_payloads
+from prep.store.gc.disk import follow_payloads
+from prep.store.locking import working_in
 from prep.store.repack import Places, copy_payloads, payloads_in
 from prep.store.versions import Version
 

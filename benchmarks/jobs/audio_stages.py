@@ -22,7 +22,7 @@ from prep.runner.extraction.driver import extract
 from prep.runner.ledger import Ledger
 from prep.stages import stage_class
 from prep.store.cache import Cache
-from prep.store.disk import working_in
+from prep.store.locking import working_in
 from prep.store.references import read_array
 from prep.store.versions import Version
 

@@ -13,7 +13,7 @@ from prep.core.settings import local_path, on_this_machine
 from prep.guard.places import check_store
 from prep.runner import build
 from prep.runner.build import Result
-from prep.store.disk import working_in
+from prep.store.locking import working_in
 
 
 def run(

@@ -16,7 +16,8 @@ from prep.core.progress import progress_bar
 from prep.core.settings import on_this_machine
 from prep.guard.places import check_copy, check_place, check_store, real
 from prep.io.paths import Url, absolute
-from prep.store.disk import named_by_checksum, replace_bytes, working_in
+from prep.store.disk import named_by_checksum, replace_bytes
+from prep.store.locking import working_in
 from prep.store.refs import LATEST, Refs, store_refs
 from prep.store.sync.pull import pull_version
 from prep.store.sync.push import is_latest_at_home, push_version, without_secrets
@@ -25,7 +26,7 @@ from prep.store.sync.source import Source
 from prep.store.versions import PACKS, Version
 
 if TYPE_CHECKING:
-    from prep.store.gc import Cleared, Holding
+    from prep.store.gc.disk import Cleared, Holding
 
 Place = str | os.PathLike[str]
 _show = partial(progress_bar, unit="packs")
@@ -70,7 +71,7 @@ def _push_to_folder(version: Version, folder: Path) -> Transfer:
             "To hand over this version alone, push it to a new folder, or delete the rest with `prep gc --delete`."
         )
     elif {pack.name for pack in named_by_checksum(folder / PACKS)} != Version.open(find_folder(folder)).packs():
-        from prep.store.gc import collect
+        from prep.store.gc.disk import collect
 
         # A push of another version was stopped here.
         done.notes += collect(folder, list, dry_run=False).notes
@@ -111,8 +112,8 @@ def gc_bucket(
     dry_run: bool,
     holding: "Holding | None",
 ) -> "Cleared":
+    from prep.store.gc.bucket import Choice, collect_remote
     from prep.store.streaming.version import erase_deleted
-    from prep.store.sync.gc import Choice, collect_remote
 
     # A pipeline file or a folder names the version that it does on this machine.
     here = {name: find_version(name) for name in delete if pipeline_in(name) or ("/" in name and not is_url(name))}

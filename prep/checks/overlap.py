@@ -13,7 +13,7 @@ from prep.checks.base import Corpus, Finding, check, nothing
 from prep.checks.fingerprints import NO_MATCH, find_matches
 from prep.checks.letters import folded
 from prep.core import columns, spill
-from prep.core.span_ids import SPAN_SUFFIX
+from prep.core.spans import SPAN_SUFFIX
 from prep.core.speakers import is_named
 from prep.text.batches import batches, strings
 

@@ -54,7 +54,7 @@ _ON_ARROW = {
     "query": "prep.report.database",
     "export": "prep.export.writing",
     "diff": "prep.store.compare",
-    "gc": "prep.store.gc",
+    "gc": "prep.store.gc.disk",
     "push": "prep.api.sync",
     "pull": "prep.api.sync",
 }

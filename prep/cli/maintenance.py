@@ -14,7 +14,7 @@ from prep.cli.terminal import print_json, print_notes, print_table, printable
 from prep.core.errors import PrepError
 
 if TYPE_CHECKING:
-    from prep.store.gc import Cleared, Holding
+    from prep.store.gc.disk import Cleared, Holding
 
 _ROWS_SHOWN = 50
 _IDS_SHOWN = 5
@@ -73,7 +73,7 @@ def tag(
 ) -> None:
     """Name a version, and keep `prep gc` from ever deleting it."""
     from prep.config.locate import find_version, history_of
-    from prep.store.disk import working_in
+    from prep.store.locking import working_in
     from prep.store.refs import Refs, as_tag
 
     found = find_version(version, store)
@@ -123,7 +123,7 @@ def _gc_on_disk(
     search: "Holding | None",
 ) -> "Cleared":
     from prep.config.locate import find_folder, find_refs, refuse, say
-    from prep.store.gc import collect
+    from prep.store.gc.disk import collect
     from prep.store.refs import Refs
 
     home, chosen, own = find_refs(where, store)
@@ -172,8 +172,8 @@ def gc(
     """Erase the rows that no version holds, on disk or in a bucket. No version is deleted unless asked for."""
     from prep.config.recognition import DEFAULT_STORE
     from prep.core.addresses import bucket_address
-    from prep.store.gc import Cleared
-    from prep.store.holders import holding
+    from prep.store.gc.disk import Cleared
+    from prep.store.gc.holders import holding
 
     is_asked = holding_id or holding_speaker
     doubts: list[str] = []

@@ -13,7 +13,7 @@ from prep.config.recognition import DEFAULT_STORE, IN_PYTHON, holds_versions, pu
 from prep.core.errors import PrepError
 from prep.core.settings import local_path, on_this_machine
 from prep.io.outputs import MODELS, TRAINING_RECORD
-from prep.store.disk import working_in
+from prep.store.locking import working_in
 from prep.store.records import read_records
 from prep.store.refs import LATEST, Refs, store_refs
 from prep.store.uses import note_user, trained_on

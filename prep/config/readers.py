@@ -11,7 +11,7 @@ from prep.config.recognition import holds_versions, kind_of
 from prep.config.tables import TableReader
 from prep.core.errors import PrepError
 from prep.sources.spec import Source
-from prep.store.disk import looking_at
+from prep.store.locking import reading_in
 from prep.store.refs import Refs
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def holding_sources(settings: "PipelineSettings") -> Iterator[None]:
     folders = {version.path for reader in readers if (version := getattr(reader, "version", None))}
     with ExitStack() as stack:
         for refs in filter(None, map(Refs.holding, folders)):
-            stack.enter_context(looking_at(refs.store))
+            stack.enter_context(reading_in(refs.store))
         yield
 
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from prep.core import columns
 from prep.core.errors import PrepError
-from prep.core.span_ids import SPAN_SUFFIX
+from prep.core.spans import SPAN_SUFFIX
 from prep.io.members import other_inputs, stored_payload
 from prep.io.paths import AnyPath
 from prep.sources.records import MEDIA_DETAILS, Records

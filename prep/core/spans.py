@@ -9,6 +9,8 @@ from prep.core.errors import Unreadable
 END_TOLERANCE = 0.1
 # A row is held in memory whole, and a few kilobytes of FLAC can stand for days of silence.
 MAX_ROW_SECONDS = 6 * 3600
+SPAN_SUFFIX = r"(?:@[0-9][0-9.+#~e-]*)+$"
+"""What a segment's id has beyond its recording's, as in `a.wav@2.5+1.25`."""
 
 
 def to_samples(seconds: float, rate: float) -> int:

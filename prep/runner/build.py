@@ -26,16 +26,16 @@ from prep.runner.extraction.cached import CachedExtraction
 from prep.runner.extraction.cluster import choose_executor
 from prep.runner.ledger import Ledger
 from prep.runner.plan import plan
-from prep.runner.recording import Recorder
+from prep.runner.provenance import Provenance
 from prep.runner.reporting import draw_report, measurements_digest
 from prep.runner.secrets import redacted_files, redacting_errors
 from prep.runner.steps import read_rows, run_plan
 from prep.store.cache import Cache
-from prep.store.disk import working_in
+from prep.store.cache.used_keys import note_keys
+from prep.store.locking import working_in
 from prep.store.publish import REPORT, publish
 from prep.store.refs import Refs
 from prep.store.secrets import redacted_column
-from prep.store.used_keys import note_keys
 from prep.store.version_info import BuildInfo, CorpusErrorRates, FindingCounts, SplitSummary
 from prep.store.versions import Version
 
@@ -111,7 +111,7 @@ def run(
 def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | None, secrets: Collection[str]) -> Result:
     ledger, reading = read_rows(pipeline, limit)
     refs, preview = Refs(store, pipeline.settings.name), limit is not None
-    recorder = Recorder(pipeline, refs, reading, ledger.rows)
+    provenance = Provenance(pipeline, refs, reading, ledger.rows)
     with working_in(store) as scratch:
         cache = Cache(store, scratch)
         extraction = CachedExtraction(cache, executor, pipeline.settings.hang_seconds, ledger.lineage)
@@ -139,11 +139,11 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
         if {columns.CHARACTERS, columns.MODEL_LABELLED}.intersection(rows.column_names):
             _describe_labels(rows, info)
         draw = partial(draw_report, rows, rejected, info, ledger, cache.packs)
-        record = partial(recorder.record, scratch, preview)
+        record = partial(provenance.record, scratch, preview)
         version, is_new = publish(refs, cache, rows, rejected, files, info, preview, draw, record)
         note_keys(store, version.id, ledger.lineage.used_keys(len(rows)), scratch)
         if len(rejected):
-            from prep.store.rejected_rows import note_rejected
+            from prep.store.cache.rejected_rows import note_rejected
 
             note_rejected(refs, version.id, *ledger.rejections.content(), scratch)
     note_build(version.path, info)

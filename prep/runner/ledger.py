@@ -22,7 +22,7 @@ from prep.sources.tabular.tables import Column, by_name, with_column
 from prep.store.version_info import SplitSummary
 
 if TYPE_CHECKING:
-    from prep.runner.coverage import Coverage
+    from prep.runner.segments.coverage import Coverage
 
 
 def _with_columns(rows: pa.Table, written: Mapping[str, Column]) -> pa.Table:

@@ -9,7 +9,7 @@ import numpy as np
 from prep.core import columns
 from prep.core.extractors import Extractor
 from prep.store.disk import unique_name
-from prep.store.runs import KEY_DTYPE
+from prep.store.keys import KEY_DTYPE
 
 
 class _Extraction(NamedTuple):

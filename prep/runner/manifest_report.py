@@ -32,7 +32,7 @@ from prep.sources.records import LEFT_OUT
 from prep.stages.load_audio import LoadAudio
 from prep.stages.load_video import LoadVideo
 from prep.store.cache import Cache
-from prep.store.disk import working_in
+from prep.store.locking import working_in
 from prep.store.references import read_array
 
 

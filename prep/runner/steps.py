@@ -14,12 +14,10 @@ from prep.core.errors import PrepError
 from prep.core.extractors import Extractor
 from prep.core.segments import Cutter, Merger, RowMaker
 from prep.core.steps import Filter, Outcome, Stage, Step
-from prep.runner.cutting import cut, with_segments_held
 from prep.runner.ledger import Ledger
-from prep.runner.merging import arrange, merge, with_joins_held
-from prep.runner.new_rows import names_recordings
 from prep.runner.plan import in_written_order
 from prep.runner.row_checks import unread_rows
+from prep.runner.segments.new_rows import names_recordings
 from prep.sources.splits import Reading, Split, read_splits
 
 if TYPE_CHECKING:
@@ -60,7 +58,7 @@ def read_rows(pipeline: Pipeline, limit: int | None = None, strict: bool = True)
     ledger, reading.rows = Ledger(reading.rows, list(settings.splits), settings.max_unreadable, reading.types), None
     ledger.notes += reading.notes
     if makes_rows or columns.TIMED_TEXT in ledger.rows.column_names:
-        from prep.runner.coverage import Coverage
+        from prep.runner.segments.coverage import Coverage
 
         ledger.coverage = Coverage(ledger.rows, [entry.step for entry in steps], makes_rows, limit is not None)
     reject_unread(ledger)
@@ -166,17 +164,23 @@ def _extract(name: str, extractor: Extractor, ledger: Ledger, extract: Extract) 
 
 
 def _apply_stage(entry: Entry, stage: Stage, ledger: Ledger, training_only: bool) -> None:
+    """Run a stage and apply its outcome. The rows of a cutter or merger are then replaced by the new ones."""
     if isinstance(stage, Merger):
+        from prep.runner.segments.merging import arrange, merge
+
         arrange(entry.name, ledger)
-    if stage.row_local and not isinstance(stage, Merger):
+        ledger.apply(entry.name, _run_stage(entry, stage, ledger.rows), training_only)
+        merge(entry.name, stage, ledger)
+        return
+    if stage.row_local:
         outcomes = (_run_stage(entry, stage, part) for part in spill.slices(ledger.rows))
         ledger.apply_slices(entry.name, outcomes, training_only)
     else:
         ledger.apply(entry.name, _run_stage(entry, stage, ledger.rows), training_only)
     if isinstance(stage, Cutter):
+        from prep.runner.segments.cutting import cut
+
         cut(entry.name, stage, ledger)
-    elif isinstance(stage, Merger):
-        merge(entry.name, stage, ledger)
 
 
 def _checked(name: str, method: str, step: Step, outcome: object) -> Outcome:
@@ -199,5 +203,11 @@ def _run_stage(entry: Entry, stage: Stage, rows: pa.Table) -> Outcome:
             if getattr(outcome, field) is not None and not isinstance(stage, kind):
                 raise PrepError(f"{entry.name} gave `{field}`, so it must be a prep.{kind.__name__}.")
         if isinstance(stage, Cutter):
-            return with_segments_held(entry.name, stage, outcome, len(rows))
-        return with_joins_held(entry.name, outcome, len(rows)) if isinstance(stage, Merger) else outcome
+            from prep.runner.segments.cutting import with_segments_column
+
+            return with_segments_column(entry.name, stage, outcome, len(rows))
+        if isinstance(stage, Merger):
+            from prep.runner.segments.merging import with_joins_column
+
+            return with_joins_column(entry.name, outcome, len(rows))
+        return outcome

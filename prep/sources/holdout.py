@@ -15,7 +15,7 @@ from prep.core import columns, spill
 from prep.core.distinct import numbered
 from prep.core.errors import PrepError, suggest
 from prep.core.settings import Settings
-from prep.core.span_ids import SPAN_SUFFIX
+from prep.core.spans import SPAN_SUFFIX
 from prep.sources.ids import SHORT_PATH, media_names
 from prep.sources.roles import find_column
 from prep.sources.spellings import in_nfc

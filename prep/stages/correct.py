@@ -15,7 +15,7 @@ from prep.core import columns
 from prep.core.errors import PrepError
 from prep.core.segments import TEXT_FAULTS, Cutter, RowMaker
 from prep.core.settings import PipelinePath
-from prep.core.span_ids import SPAN_SUFFIX
+from prep.core.spans import SPAN_SUFFIX
 from prep.core.steps import Outcome, Rejection, Stage, Step
 from prep.core.timed_columns import WORD_TIMES
 from prep.io.corrections import Correction, Corrections, journal_of, merged, read_corrections

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep.store.keys import KeySet, keys_of
 from prep.store.pack_reader import PackReader
 from prep.store.packs import PackWriter
 from prep.store.references import REFERENCE, read_bytes, reference_columns
-from prep.store.runs import keys_of
 
 PAYLOADS = pa.schema([REFERENCE.field(name) for name in ("pack", "offset", "size", "hash")])
 # Arrow puts about 170 bytes before each payload, 130 more before the first, and 8 after the last. A gap that hides
@@ -95,22 +95,6 @@ def copy_payloads(payloads: pa.Table, reader: PackReader, scratch: Path) -> tupl
 def repack(payloads: pa.Table, reader: PackReader, scratch: Path) -> Iterator[tuple[Path, pa.Table]]:
     """`copy_payloads` for each pack. The same payloads of a pack always give the same new one."""
     return (copy_payloads(part, reader, scratch) for part in by_pack(payloads))
-
-
-class KeySet:
-    """Finds 16-byte hashes among some that it sorts once, so that a look-up costs only what it asks for."""
-
-    def __init__(self, keys: np.ndarray) -> None:
-        self._order = keys.view("S16").argsort(kind="stable")
-        self._sorted = keys.view("S16")[self._order]
-
-    def find(self, wanted: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        """The position of each among the keys, and -1 for one that is null or absent."""
-        if not len(self._sorted):
-            return np.full(len(wanted), -1)
-        keys = keys_of(wanted.fill_null(bytes(16))).view("S16")
-        at = self._sorted.searchsorted(keys) % len(self._sorted)
-        return np.where(self._sorted[at] == keys, self._order[at], -1)
 
 
 class Places:

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 
 from prep.core import columns
 from prep.store.cache import Cache
-from prep.store.disk import matches, working_in
-from prep.store.index import PAYLOAD
+from prep.store.cache.index import PAYLOAD
+from prep.store.disk import matches
+from prep.store.locking import working_in
 from prep.store.pack_reader import PackFolder, PackReader
 from prep.store.references import Damaged, read_bytes, reference_columns
 from prep.store.refs import Refs, store_refs

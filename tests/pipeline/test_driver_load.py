@@ -16,8 +16,8 @@ from prep.runner.extraction.commits import Committer
 from prep.runner.extraction.fitting import Fits
 from prep.runner.extraction.tasks import Layout, Reply, TaskResult, signature_array
 from prep.store.cache import KEY, Cache, entry_schema
-from prep.store.disk import working_in
-from prep.store.runs import KEY_DTYPE
+from prep.store.keys import KEY_DTYPE
+from prep.store.locking import working_in
 
 MB = 1 << 20
 

@@ -12,7 +12,7 @@ from corpora import build, rejected, write_clips
 
 import prep
 from prep.core.user_code import weights_digests
-from prep.store.runs import Run
+from prep.store.cache.runs import Run
 from prep.store.versions import Version
 
 

@@ -12,7 +12,7 @@ from manual import typed
 import prep
 from prep.core import columns
 from prep.core.errors import PrepError
-from prep.runner.coverage import Coverage
+from prep.runner.segments.coverage import Coverage
 from prep.sources.holdout import Holdout
 from prep.store.versions import Version
 

@@ -20,7 +20,7 @@ import prep
 KINDS = ("gc of a bucket", "push to a bucket", "gc on disk", "push to a folder", "pull")
 # Starting up takes longer than the work, and a kill there would show nothing.
 CHILD = """
-import prep.api.sync, prep.cli, prep.config.retention, prep.store.gc, prep.store.sync.gc
+import prep.api.sync, prep.cli, prep.config.retention, prep.store.gc.disk, prep.store.gc.bucket
 prep.io.remote.objects.find("s3://corpora")
 print(flush=True)
 prep.cli.main()

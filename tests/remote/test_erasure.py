@@ -247,6 +247,6 @@ def test_a_withdrawn_recording_leaves_every_store(machine):
 
 
 def test_the_search_finds_what_a_broken_gc_leaves(machine, monkeypatch):
-    monkeypatch.setattr("prep.store.sync.gc.partly_used", lambda *_: set())
+    monkeypatch.setattr("prep.store.gc.bucket.partly_used", lambda *_: set())
     with pytest.raises(AssertionError, match=r"bucket holds the clips \{3\}"):
         withdraw_everywhere(machine(), from_release=False)

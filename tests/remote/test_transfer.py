@@ -12,7 +12,7 @@ import prep
 from prep.cli import maintenance, versions
 from prep.core.errors import PrepError
 from prep.store.drafts import render_manifest
-from prep.store.gc import collect
+from prep.store.gc.disk import collect
 from prep.store.refs import Refs
 from prep.store.sync import payloads
 from prep.store.verify import verify

@@ -6,7 +6,7 @@ import pyarrow as pa
 from corpora import build, write_clips
 from store.projects import call, call_json
 
-from prep.store.holders import holding
+from prep.store.gc.holders import holding
 
 
 def test_gc_gives_no_all_clear_for_rows_with_no_speaker(tmp_path):

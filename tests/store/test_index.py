@@ -14,7 +14,7 @@ from corpora import build, command, write_clips
 from prep.io import files
 from prep.store import index as indexes
 from prep.store import runs
-from prep.store.index import Index, KeyProbe
+from prep.store.cache.index import Index, KeyProbe
 from prep.store.references import pack_names
 
 SCHEMA = pa.schema([("key", pa.binary()), ("value", pa.int64())])

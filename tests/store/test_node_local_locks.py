@@ -10,8 +10,8 @@ import pytest
 from corpora import write_clips, write_pipeline
 
 import prep
-from prep.store import scratch_owners
-from prep.store.disk import scratch_folders, working_in
+from prep.store import locking
+from prep.store.locking import scratch_folders, working_in
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def test_a_build_spares_another_nodes_scratch_folder_for_a_day(tmp_path, hours, 
 
 @pytest.mark.parametrize("alone", [True, False], ids=["gc waits for a build", "a build waits for gc"])
 def test_builds_and_maintenance_wait_for_each_other(tmp_path, monkeypatch, alone):
-    monkeypatch.setattr(scratch_owners, "HEARTBEAT_SECONDS", 0.02)
+    monkeypatch.setattr(locking, "HEARTBEAT_SECONDS", 0.02)
     entered, waiting = threading.Event(), threading.Event()
     monkeypatch.setattr(time, "sleep", lambda seconds: waiting.set() or entered.wait(seconds))
 
@@ -66,7 +66,7 @@ def test_gc_clears_what_a_silent_node_left(tmp_path):
 
 
 def test_a_live_run_is_never_silent(tmp_path, monkeypatch):
-    monkeypatch.setattr(scratch_owners, "HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr(locking, "HEARTBEAT_SECONDS", 0.01)
     with on_another_node(tmp_path) as theirs:
         silent_for(theirs, 10**6)
         while (theirs / "owner").stat().st_mtime < time.time() - 100:

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import prep
 from prep.cli import app
 from prep.store import drafts
-from prep.store.disk import working_in
+from prep.store.locking import working_in
 from prep.store.verify import verify
 from prep.store.versions import Version
 

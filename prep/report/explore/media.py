@@ -15,8 +15,8 @@ from prep.core.spans import Span
 from prep.io.files import MediaFile
 from prep.io.locations import Location
 from prep.report.explore.table import REASON, RowTable
+from prep.store.cache.rejected_rows import read_rejected
 from prep.store.references import reference_columns
-from prep.store.rejected_rows import read_rejected
 
 _LONGEST_AUDIO, _LONGEST_VIDEO = 600.0, 60.0
 _FATAL_REASONS = ("crashed", "timed_out", "out_of_memory")

@@ -13,7 +13,7 @@ from prep.core.errors import PrepError, suggest
 from prep.report.database import rejected_table
 from prep.report.explore import scored
 from prep.report.explore.flags import Flags
-from prep.store.rejected_rows import read_rejected
+from prep.store.cache.rejected_rows import read_rejected
 from prep.store.versions import Version
 
 STATUS, STAGE, REASON, DETAIL, SOURCE = (f"row.{name}" for name in ("status", "stage", "reason", "detail", "source"))

@@ -12,7 +12,7 @@ import pyarrow as pa
 from prep.core.extractors import Extractor
 from prep.runner.extraction.tasks import Reply
 from prep.store.cache import Cache, without_secrets
-from prep.store.index import Index
+from prep.store.cache.index import Index
 
 # Seconds between commits. One for all the tasks of a while costs the driver the same with any number of workers.
 _LONGEST_WAIT, _SHORTEST_WAIT = 1, 0.02

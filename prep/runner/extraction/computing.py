@@ -18,8 +18,8 @@ from prep.runner.extraction.keys import RowKeys
 from prep.runner.extraction.tasks import Layout, Task
 from prep.runner.extraction.worker import answer_task
 from prep.store.cache import Cache
+from prep.store.cache.index import Index, Snapshot
 from prep.store.disk import unique_name
-from prep.store.index import Index, Snapshot
 
 # A GPU waits between two tasks, and wants full batches.
 _GPU_TASK_SCALE = 4

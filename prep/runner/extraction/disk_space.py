@@ -20,7 +20,7 @@ from prep.core.errors import PrepError, Unreadable
 from prep.core.extractors import Extractor
 from prep.runner.extraction.tasks import Layout
 from prep.store.cache import PAYLOAD, entry_schema
-from prep.store.index import Snapshot
+from prep.store.cache.index import Snapshot
 
 SWITCH = "PREP_CHECK_DISK"
 # The most bytes that one byte of input plausibly becomes. With this much room, no row is tried.

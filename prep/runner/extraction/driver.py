@@ -18,8 +18,8 @@ from prep.runner.extraction.keys import RowKeys, find_keys, stat_files
 from prep.runner.extraction.slicing import spans
 from prep.runner.extraction.tasks import Layout
 from prep.store.cache import DETAIL, KEY, PAYLOAD, REASON, Cache, entry_schema
-from prep.store.index import Snapshot
-from prep.store.runs import key_column
+from prep.store.cache.index import Snapshot
+from prep.store.keys import key_column
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from prep.runner.extraction.driver import Extraction
 from prep.runner.extraction.tasks import Layout, cache_key
 from prep.runner.lineage import Lineage
 from prep.store.cache import KEY, Cache, entry_schema
+from prep.store.keys import KEY_DTYPE
 from prep.store.references import read_array, reference_columns
-from prep.store.runs import KEY_DTYPE
 
 _LEARNT = "learnt"
 

@@ -27,7 +27,7 @@ from prep.runner.extraction.tasks import (
     signature_dtype,
 )
 from prep.store.cache import CONTENT, CONTENTS, Cache
-from prep.store.runs import KEY_DTYPE, keys_of
+from prep.store.keys import KEY_DTYPE, keys_of
 
 # Starting workers takes longer than this many rows do.
 ROWS_PER_TASK = 5000

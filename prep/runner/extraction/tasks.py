@@ -20,10 +20,10 @@ from prep.io.files import StatSignature
 from prep.io.locations import Location
 from prep.io.remote.objects import Info
 from prep.store.cache import CONTENTS
+from prep.store.cache.index import KeyProbe, Snapshot
 from prep.store.disk import unique_name
-from prep.store.index import KeyProbe, Snapshot
+from prep.store.keys import KEY_DTYPE
 from prep.store.references import CONTENT_FIELDS, reference_columns
-from prep.store.runs import KEY_DTYPE
 
 TRACE = struct.Struct("<qd")
 SEVERAL = -1

@@ -15,8 +15,9 @@ from prep.io.paths import Url
 from prep.io.remote.client import concurrently
 from prep.store import versions
 from prep.store.cache import Cache
-from prep.store.disk import matches, named_by_checksum, replace_bytes, unique_name, working_in
+from prep.store.disk import matches, named_by_checksum, replace_bytes, unique_name
 from prep.store.drafts import Draft
+from prep.store.locking import working_in
 from prep.store.references import pack_names
 from prep.store.refs import Refs, RefsReader, store_refs
 from prep.store.repack import Places, in_packs, packs_of

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.core import columns
-from prep.core.span_ids import SPAN_SUFFIX
+from prep.core.spans import SPAN_SUFFIX
 
 
 def _among(values: pa.Array | pa.ChunkedArray, wanted: Collection[str]) -> pa.Array | pa.ChunkedArray:

@@ -16,7 +16,7 @@ from prep.core.extractors import Extracted, FileExtractor, Request, Results
 from prep.core.segments import MEDIA_PLACE
 from prep.core.steps import Outcome, Step
 from prep.io.files import MediaFile
-from prep.runner.new_rows import NO_SEGMENTS, recording_names, seconds
+from prep.runner.segments.new_rows import NO_SEGMENTS, recording_names, seconds
 from prep.sources.tabular.tables import by_name
 from prep.stages.load_audio import LoadAudio
 from prep.store.version_info import RecordingSeconds

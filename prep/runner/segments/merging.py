@@ -13,7 +13,8 @@ from prep.core.segments import ORIGIN, TEXT_FAULTS, Merger
 from prep.core.steps import Outcome
 from prep.core.timed_columns import FOLLOWS, MARKS, PHONES, PREVIOUS_ID, SCORES, WORD_TIMES
 from prep.runner.ledger import Ledger
-from prep.runner.new_rows import (
+from prep.runner.rejections import SPAN_COLUMNS, as_mask, take_in_slices
+from prep.runner.segments.new_rows import (
     DECIMALS,
     carried_rows,
     names_recordings,
@@ -22,7 +23,6 @@ from prep.runner.new_rows import (
     span_ids,
     without_span,
 )
-from prep.runner.rejections import SPAN_COLUMNS, as_mask, take_in_slices
 from prep.sources.tabular.tables import Column, by_name
 from prep.text.batches import is_blank
 
@@ -84,7 +84,7 @@ def arrange(name: str, ledger: Ledger) -> None:
     ledger.apply(name, Outcome({columns.ADJOINS: _adjoins(ledger)}))
 
 
-def with_joins_held(name: str, outcome: Outcome, count: int) -> Outcome:
+def with_joins_column(name: str, outcome: Outcome, count: int) -> Outcome:
     """Make an outcome's `joins` a column, so that it follows the rows through its rejections."""
     if outcome.joins is None:
         raise PrepError(f"{name}.run must return prep.Outcome(joins=...), with a boolean for each row.")

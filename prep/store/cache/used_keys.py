@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from prep.store.disk import make_folder, matches, size_of, unique_name
-from prep.store.runs import KEY_DTYPE
+from prep.store.keys import KEY_DTYPE
 
 _USED = "cache/used"
 

@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 
 from prep.core import spill
 from prep.store.cache import INDEXES, KEY, REASON
-from prep.store.index import PAYLOAD
-from prep.store.repack import KeySet, Places
-from prep.store.runs import Run, regrouped, runs_in
-from prep.store.used_keys import has_notes, notes_by_index, read_keys
+from prep.store.cache.index import PAYLOAD
+from prep.store.cache.runs import Run, regrouped, runs_in
+from prep.store.cache.used_keys import has_notes, notes_by_index, read_keys
+from prep.store.keys import KeySet
+from prep.store.repack import Places
 from prep.store.versions import Version
 
 Filter = Callable[[pa.Table], pa.Table]

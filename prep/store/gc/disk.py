@@ -20,24 +20,16 @@ import pyarrow.compute as pc
 
 from prep.core.errors import PrepError
 from prep.store.cache import OLD_PACKS, Cache
-from prep.store.disk import (
-    copy_access,
-    looking_at,
-    matches,
-    named_by_checksum,
-    scratch_folders,
-    shared_with,
-    sync,
-    unique_name,
-    working_in,
-)
+from prep.store.cache.rejected_rows import forget_rejected
+from prep.store.cache.used_keys import keep_only_notes_of
+from prep.store.disk import copy_access, matches, named_by_checksum, shared_with, sync, unique_name
 from prep.store.drafts import Draft
-from prep.store.kept_entries import Filter, KeptEntries
+from prep.store.gc.kept_entries import Filter, KeptEntries
+from prep.store.locking import reading_in, scratch_folders, working_in
 from prep.store.pack_reader import PackFolder
 from prep.store.records import forget_version, move_latest_from
 from prep.store.references import Damaged, pack_names, reference_columns
 from prep.store.refs import Refs, store_refs
-from prep.store.rejected_rows import forget_rejected
 from prep.store.repack import (
     PAYLOADS,
     Places,
@@ -49,7 +41,6 @@ from prep.store.repack import (
     partly_used,
     payloads_in,
 )
-from prep.store.used_keys import keep_only_notes_of
 from prep.store.uses import forget_users
 from prep.store.versions import INDEX, MANIFEST, PACKS, SPLITS, Version
 
@@ -91,7 +82,7 @@ class _Plan:
 def collect(store: Path, choose: Callable[[], list[Path]], dry_run: bool, holding: Holding | None = None) -> Cleared:
     """`choose` gives the versions to delete. It is asked once nothing else can change the store."""
     store = store.resolve()
-    with looking_at(store) if dry_run else working_in(store, alone=True) as scratch:
+    with reading_in(store) if dry_run else working_in(store, alone=True) as scratch:
         folders = version_folders(store)
         leaving = choose()
         done = Cleared(deleted=[f"{folder.parent.name}@{folder.name}" for folder in leaving])

@@ -18,7 +18,7 @@ from prep.io.paths import AnyPath, Url
 from prep.io.remote import remnants
 from prep.io.remote.client import Refused, concurrently
 from prep.io.remote.leases import Lease, under_lease
-from prep.store.gc import Cleared, Holding
+from prep.store.gc.disk import Cleared, Holding
 from prep.store.refs import LATEST
 from prep.store.repack import Places, in_packs, packed_size, packs_of, partly_used, payloads_in
 from prep.store.sync import payloads

@@ -34,7 +34,7 @@ from prep.store.uses import note_user, versions_named_in
 _MEDIA_FILES = 4
 
 
-class Recorder:
+class Provenance:
     """Made as soon as the manifests are read, so that one which is edited during a long run counts as changed."""
 
     def __init__(self, pipeline: Pipeline, refs: Refs, reading: Reading, rows: pa.Table) -> None:

@@ -13,8 +13,8 @@ from prep.core.segments import ORIGIN, TEXT_FAULTS, Cutter
 from prep.core.spans import END_TOLERANCE
 from prep.core.steps import Outcome, Rejection
 from prep.runner.ledger import Ledger
-from prep.runner.new_rows import DECIMALS, NO_SEGMENTS, carried_rows, seconds, span_ids
 from prep.runner.rejections import as_column, take_in_slices
+from prep.runner.segments.new_rows import DECIMALS, NO_SEGMENTS, carried_rows, seconds, span_ids
 from prep.sources.tabular.tables import Column, by_name, trimmed
 
 _SEGMENTS, _ROOM = "row.segments", "row.room"
@@ -23,7 +23,7 @@ _WORDS = (columns.TEXT, columns.SPEAKER, columns.LANG)
 _NOT_FIELDS = (columns.ID, columns.RECORDING, columns.AUDIO, columns.VIDEO, *ORIGIN)
 
 
-def with_segments_held(name: str, stage: Cutter, outcome: Outcome, count: int) -> Outcome:
+def with_segments_column(name: str, stage: Cutter, outcome: Outcome, count: int) -> Outcome:
     """Check an outcome's segments, and make them a column, so that they follow their rows through its rejections."""
     if outcome.segments is None:
         raise PrepError(f"{name}.run must return prep.Outcome(segments=...), with a list of segments for each row.")

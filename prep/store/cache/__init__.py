@@ -13,8 +13,8 @@ import xxhash
 from prep.core.errors import PrepError
 from prep.core.extractors import Extractor
 from prep.core.redaction import has_secret_name, is_secret, options_of, secrets_in, secrets_in_environment
+from prep.store.cache.index import PAYLOAD, Index
 from prep.store.disk import commit, copy_access, link_or_copy, matches, named_by_checksum, shared_with, unique_name
-from prep.store.index import PAYLOAD, Index
 from prep.store.references import REFERENCE
 from prep.store.secrets import redacted_column
 from prep.store.versions import PACKS

@@ -19,30 +19,15 @@ import pyarrow as pa
 import xxhash
 
 from prep.store.disk import unique_name
+from prep.store.keys import KEY_DTYPE, keys_of
 
 _SUFFIX = ".run"
-KEY_DTYPE = np.dtype("V16")
 BLOCK_ROWS = 1024
 _WORD = np.dtype("<u8")
 _BLOCK = np.dtype([("end", "<i8"), ("entries", "<i8"), ("checksum", _WORD)])
 _COUNTS_BYTES = 16
 # Keys that share a prefix are all but unknown, so only damage gives more.
 _MOST_CANDIDATES = 8
-
-
-def keys_of(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """A binary column of keys, with no nulls, as a NumPy array."""
-    if not len(column):
-        return np.empty(0, KEY_DTYPE)
-    fixed = column.cast(pa.binary(KEY_DTYPE.itemsize))
-    fixed = fixed.combine_chunks() if isinstance(fixed, pa.ChunkedArray) else fixed
-    return np.frombuffer(fixed.buffers()[1], KEY_DTYPE, len(fixed), fixed.offset * KEY_DTYPE.itemsize)
-
-
-def key_column(keys: np.ndarray) -> pa.Array:
-    """The inverse of `keys_of`."""
-    data = pa.py_buffer(np.ascontiguousarray(keys).view(np.uint8))
-    return pa.Array.from_buffers(pa.binary(KEY_DTYPE.itemsize), len(keys), [None, data]).cast(pa.binary())
 
 
 def prefixes_of(keys: np.ndarray) -> np.ndarray:
