@@ -12,8 +12,8 @@ import xxhash
 from corpora import build, command, write_clips
 
 from prep.io import files
-from prep.store import index as indexes
-from prep.store import runs
+from prep.store.cache import index as indexes
+from prep.store.cache import runs
 from prep.store.cache.index import Index, KeyProbe
 from prep.store.references import pack_names
 

@@ -15,7 +15,7 @@ from prep.io import files
 from prep.runner.extraction import jobs, keys, tasks
 from prep.runner.extraction.slicing import pieces
 from prep.runner.extraction.tasks import Layout, signature_array
-from prep.store import runs
+from prep.store.cache import runs
 
 AUDIO = Layout("audio", [], [])
 
