@@ -9,6 +9,7 @@ that failed or that DATA lacks the input for. Each result also goes to standard 
 """
 
 import argparse
+import gc
 import os
 import pkgutil
 import re
@@ -77,6 +78,8 @@ def main() -> None:
                     folders = options.data, options.folder, Path(shared), Path(scratch)
                     try:
                         sides = JOBS[name](Inputs(*folders, size == "large", options.seed, options.workers))
+                        # Or one side would pay for a collection over all that earlier jobs imported.
+                        gc.freeze()
                         seconds = median_seconds(sides, Path(scratch), options.repeats, options.patience)
                     except MissingData as error:
                         skipped[name] = error
@@ -85,6 +88,8 @@ def main() -> None:
                         traceback.print_exc()
                         failed.append(f"{name} ({size})")
                         continue
+                    finally:
+                        gc.unfreeze()
                 results[name].append(result_cells(sides, seconds))
                 print(f"{time.monotonic() - started:4.0f} s", table_row(name, results[name][-1:]), file=sys.stderr)
                 if any(seconds[peer] < seconds["prep"] for peer in sides.peers or {}):

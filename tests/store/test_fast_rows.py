@@ -51,7 +51,7 @@ CHANGES = {
 def test_rows_are_those_of_datasets(split, change):
     rows = CHANGES[change](split)
     expected = [datasets.Dataset.__getitem__.__wrapped__(rows, at) for at in range(len(rows))]
-    found = [[rows[at] for at in range(len(rows))], list(rows), [rows[at] for at in np.arange(-len(rows), 0)]]
+    found = [[rows[at] for at in range(len(rows))], list(rows), [rows[at] for at in range(-len(rows), 0)]]
     found.append(rows.__getitems__(list(range(len(rows)))))
     for each in found:
         np.testing.assert_equal(each, expected)
