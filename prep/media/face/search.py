@@ -15,6 +15,7 @@ from prep.media.video.warp import Warped, roughly
 
 # The longest side, in pixels, at which a whole frame is searched. The network finds faces down to about 12 pixels.
 _COARSE = 224
+_COARSE_SHRINK, _COARSEST = 1.6, 128
 _FINE_SHRINK = 2.5
 _FINE_IF_EMPTY = 560
 _FINEST = 960
@@ -75,13 +76,14 @@ class FaceFinder:
 
     def search(self, frame: Frame, known: Sequence[np.ndarray] = (), thorough: bool = True) -> list[Detection]:
         """All faces but those at the `known` poses. A `thorough` search finds small faces and turned ones too."""
-        faces = self._search(frame, _COARSE, self._turns, known)
+        longest = max(frame.size[0], frame.size[1] * frame.aspect)
+        coarse = min(_COARSE, max(_COARSEST, longest / _COARSE_SHRINK))
+        faces = self._search(frame, coarse, self._turns, known)
         if not known and (thorough or faces) and _best(faces) < _SURELY_UPRIGHT:
-            others = {turns: self._search(frame, _COARSE, turns, ()) for turns in range(4) if turns != self._turns}
+            others = {turns: self._search(frame, coarse, turns, ()) for turns in range(4) if turns != self._turns}
             turns = max(others, key=lambda each: _best(others[each]))
             if _best(others[turns]) >= max(_best(faces) + _BETTER_TURN, _SURELY_UPRIGHT - _BETTER_TURN):
                 self._turns, faces = turns, others[turns]
-        longest = max(frame.size[0], frame.size[1] * frame.aspect)
         fine = min(_FINEST, max(longest / _FINE_SHRINK, 0 if known or faces else min(longest, _FINE_IF_EMPTY)))
         if thorough and fine > 1.25 * _COARSE:
             faces += self._search(frame, fine, self._turns, [*known, *(face.pose for face in faces)])
