@@ -98,6 +98,18 @@ def evaluate(inputs: Inputs) -> Sides:
     )
 
 
+@benchmark("command transcribe")
+def transcribe_files(inputs: Inputs) -> Sides:
+    manifest = first_rows(inputs, "flac", count := inputs.pick(4, 40))
+    files = [json.loads(line)["audio_filepath"] for line in manifest.read_text().splitlines()]
+    model = tiny_model(inputs, manifest)[1]
+    return Sides(
+        f"{count} files",
+        lambda out: process(PREP, "transcribe", *files, "--model", model),
+        {"a Transformers loop, with no cutting": lambda out: python(SCORER, manifest, model)},
+    )
+
+
 def column_from(inputs: Inputs, manifest: Path, stage: dict, column: str, out: Path) -> list:
     """From the source files, as the peers start."""
     from prep.store.versions import Version

@@ -25,7 +25,11 @@ def language_not_held_out(corpus: Corpus) -> Finding:
         codes, values = corpus.groups(column)
         groups = corpus.languages if column == columns.LANG else codes
         names = values.cast(pa.string()).to_pylist()
-        is_parent = corpus.in_split(holdout["from"]) & np.array([bool(name) for name in names])[codes]
+        is_stated = np.array([bool(name) for name in names])[codes]
+        # Held-out rows that state no language may be in the only one that is stated.
+        if (corpus.in_split(name) & ~is_stated).any() and len(np.unique(groups[is_stated])) == 1:
+            continue
+        is_parent = corpus.in_split(holdout["from"]) & is_stated
         # One row cannot be on both sides.
         is_missing = (np.bincount(groups, is_parent) > 1) & (np.bincount(groups, corpus.in_split(name)) == 0)
         if (rows := is_parent & is_missing[groups]).any():

@@ -32,6 +32,7 @@ COMMANDS = {
     "export": ["export:export", _VERSION_FIRST],
     "train": ["train:train"],
     "eval": ["eval:evaluate"],
+    "transcribe": ["transcribe:transcribe"],
     "versions": ["versions:versions"],
     "diff": ["diff:diff"],
     "tag": ["maintenance:tag", _VERSION_FIRST],

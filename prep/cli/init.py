@@ -25,7 +25,13 @@ def init(
         str | None, typer.Option("--subset", "--config", metavar="NAME", help="The config of a Hub dataset to take.")
     ] = None,
     revision: Annotated[str | None, typer.Option(metavar="REF", help="A Hub dataset's branch, tag or commit.")] = None,
-    objective: Annotated[Literal["ctc", "whisper"], typer.Option(help="What the pipeline trains.")] = "ctc",
+    objective: Annotated[
+        Literal["ctc", "whisper"] | None,
+        typer.Option(help="What the pipeline trains. By default ctc, unless --model is named like a Whisper."),
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="M", help="The model to fine-tune, such as openai/whisper-tiny.")
+    ] = None,
 ) -> None:
     """Look at a corpus and write a pipeline for it."""
     if not path.strip():
@@ -42,7 +48,8 @@ def init(
     survey = survey_corpus(path, subset, revision)
     # The corpus says more than the name `pipeline` would.
     name = Path(os.path.abspath(path)).name.partition(".")[0] if printed or out.name == DEFAULT_PIPELINE else None
-    text = pipeline_text(survey, name, Path(os.path.abspath(out)).parent, objective == "whisper")
+    for_whisper = objective == "whisper" if objective else "whisper" in (model or "").lower()
+    text = pipeline_text(survey, name, Path(os.path.abspath(out)).parent, for_whisper, model)
     print_notes(dict.fromkeys(survey.warnings), "Warning")
     if printed:
         # With no schema beside it, the first line would only puzzle an editor.
@@ -61,6 +68,8 @@ def init(
         print_notes([f"{schema} is not prep's schema, so it is left alone. Editors will not check the pipeline."])
     for_editors = f", and {SCHEMA_FILE} for editors" if has_schema else ""
     print(printable(f"Wrote {out} with the split(s) {', '.join(survey.splits)}{for_editors}."))
+    if not (objective or model) and "\ntrain:" in text and "objective:" not in text:
+        print("It trains a CTC model. For Whisper, add --objective whisper --force.")
     print(printable(f"Build it with: prep run {shlex.quote(str(out))}"))
 
 

@@ -67,7 +67,10 @@ def _cutting(survey: Survey, long: LongRecordings, folder: Path) -> Iterator[tup
         if not is_english(survey.training_values(columns.LANG), _texts(survey, long)):
             options["model"] = _MULTILINGUAL_CTC
             comment += "; add `language`. Any CTC model will do, and this one is CC BY-NC"
-        yield f"align: {_yaml(options | {'max_seconds': 20}, folder)}", comment
+        options["max_seconds"] = 20
+        if survey.any_has(columns.TIMED_TEXT):
+            options["keep_timed"] = True
+        yield f"align: {_yaml(options, folder)}", comment
     if long.lack_text:
         spares = ", keep_transcribed: true" * survey.any_has(columns.TEXT)
         spares += ", keep: [words, alignment_score]" * long.have_text
@@ -112,6 +115,8 @@ def _stages(
     ]
     if fills_text:
         comment = "model-labelled text; for audio alone, delete this, clean_text and tokenize"
+        if survey.any_has(columns.TEXT):
+            comment = "model-labelled text for the rows that have none; `model` and `device` choose what writes it"
         stages[:2] = [stages[1], (True, True, "transcribe: {fill_text: true}", comment), stages[0]]
     stages.insert(
         0 if fills_text else 1, (has_cues, False, "join_segments: {max_seconds: 30}", "merges neighbours into windows")
@@ -122,7 +127,7 @@ def _stages(
 
 
 def _for_whisper(
-    stages: list[tuple[bool, str, str]], survey: Survey, long: LongRecordings | None
+    stages: list[tuple[bool, str, str]], survey: Survey, long: LongRecordings | None, model: str
 ) -> list[tuple[bool, str, str]]:
     """The same stages with those that Whisper needs changed, and without those that it has no use for."""
     active = {entry.partition(":")[0] for on, entry, _ in stages if on}
@@ -137,28 +142,41 @@ def _for_whisper(
         comment += "" if options else "; for rows with no `lang`, add `options: {language: CODE}`"
     changed = {
         "clean_text": ("clean_text: {strip: none, case: keep}", "Whisper learns case and punctuation as they are here"),
-        "tokenize": (f"tokenize: {{vocab: {SMALL_WHISPER}, timestamps: true{options}}}", comment),
+        "tokenize": (f"tokenize: {{vocab: {model}, timestamps: true{options}}}", comment),
     }
-    if "transcribe" not in active and (long or survey.any_has(columns.TIMED_TEXT)):
+    if "transcribe" in active:
+        flagged = "drop_flagged: {checks: [hallucination], apply_to: all}", "words that a model made up"
+        at = next(at for at, each in enumerate(stages) if each[1].startswith("tokenize"))
+        stages = [*stages[:at], (True, *flagged), *stages[at:]]
+    if survey.any_has(columns.TEXT) if "transcribe" in active else long or survey.any_has(columns.TIMED_TEXT):
         changed["join_segments"] = "join_segments: {max_seconds: 30}", "windows, with timestamps and previous text"
         stages = [each for each in stages if not each[1].startswith("join_segments")]
-        stages.insert(len(active & {"align", "segment", "clean_text"}), (True, *changed["join_segments"]))
+        at = next(at for at, each in enumerate(stages) if each[1].startswith("load_audio"))
+        stages.insert(at, (True, *changed["join_segments"]))
     named = ((stage[1].partition(":")[0], stage) for stage in stages)
     unused = ("load_video", "filter_length", "estimate_buckets")
     return [(True, *changed[name]) if name in changed else stage for name, stage in named if name not in unused]
 
 
-_WHISPER_LINES = (
-    "",
-    "train:  # read by `prep train` only",
-    "  objective: whisper",
-    f"  model: {SMALL_WHISPER}  # large-v3 and .en models need their own `vocab` too",
-    "  batch_seconds: 120  # each row counts as 30",
-    "  # lora: true  # train an adapter, in less memory",
-)
+def _whisper_lines(model: str) -> list[str]:
+    return [
+        "",
+        "train:  # read by `prep train` only",
+        "  objective: whisper",
+        f"  model: {model}  # large-v3 and .en models need their own `vocab` too",
+        "  batch_seconds: 120  # each row counts as 30",
+        "  # steps: 1000  # in place of 3 epochs",
+        "  # lora: true  # train an adapter, in less memory",
+    ]
 
 
-def _train_lines(stages: set[str], survey: Survey, long: LongRecordings | None) -> list[str]:
+def _can_spare_a_recording(survey: Survey) -> bool:
+    """Whether there are two to score on, or two at all where none has a transcript."""
+    files, texts = survey.training_values(columns.AUDIO_FILE), survey.training_values(columns.TEXT)
+    return len({file for file, text in zip(files, texts, strict=True) if text or not any(texts)} - {None}) > 1
+
+
+def _train_lines(stages: set[str], survey: Survey, long: LongRecordings | None, given: str | None) -> list[str]:
     if "tokenize" not in stages or not stages & {"load_audio", "load_video"}:
         return []
     lines = ["", "train:  # read by `prep train` only"]
@@ -167,7 +185,7 @@ def _train_lines(stages: set[str], survey: Survey, long: LongRecordings | None) 
     if "load_audio" not in stages:
         return [*lines, "  video: {modality: video}"]
     model, reason = starting_model(survey.training_values(columns.LANG), _texts(survey, long))
-    return [*lines, f"  model: {model}  # {reason}"]
+    return [*lines, f"  model: {given}" if given else f"  model: {model}  # {reason}"]
 
 
 def _tolerance_lines(survey: Survey) -> list[str]:
@@ -177,8 +195,11 @@ def _tolerance_lines(survey: Survey) -> list[str]:
     return [f"max_unreadable: {share}  # this share of a split's media has no transcript"]
 
 
-def pipeline_text(survey: Survey, name: str | None, folder: Path, for_whisper: bool = False) -> str:
-    """`folder` is where the file will lie. With no `name`, it goes by the file's."""
+def pipeline_text(
+    survey: Survey, name: str | None, folder: Path, for_whisper: bool = False, model: str | None = None
+) -> str:
+    """`folder` is where the file will lie. With no `name`, it goes by the file's. `model` is the one to tune."""
+    model = model and _yaml(Path(os.path.abspath(model)) if os.path.isdir(model) else model, folder)
     long = find_long_recordings(survey) if survey.has_audio() else None
     lines = [
         f"# yaml-language-server: $schema={SCHEMA_FILE}",
@@ -194,11 +215,15 @@ def pipeline_text(survey: Survey, name: str | None, folder: Path, for_whisper: b
         group = "speaker" if survey.all_have(columns.SPEAKER) else "id"
         by = "" if long or survey.any_has(columns.RECORDING) else f", by: {group}"
         by += ", per: lang" * (len(set(survey.training_values(columns.LANG)) - {None}) > 1)
-        lines.append(f"  # validation: {{from: train, share: 0.1{by}}}  # held out by a stable hash")
+        # Only a hold-out of whole recordings is sure to get one, however few there are.
+        is_on = for_whisper and not by.startswith(", by") and _can_spare_a_recording(survey)
+        lines.append(
+            f"  {'' if is_on else '# '}validation: {{from: train, share: 0.1{by}}}  # held out by a stable hash"
+        )
     stages = _stages(survey, long, folder, for_whisper)
-    stages = _for_whisper(stages, survey, long) if for_whisper else stages
+    stages = _for_whisper(stages, survey, long, model or SMALL_WHISPER) if for_whisper else stages
     lines += ["", "stages:  # `prep stages` lists them all"]
     lines += [f"  {'' if on else '# '}- {entry}  # {comment}" for on, entry, comment in stages]
     active = {entry.partition(":")[0] for on, entry, _ in stages if on}
-    lines += _WHISPER_LINES if for_whisper else _train_lines(active, survey, long)
+    lines += _whisper_lines(model or SMALL_WHISPER) if for_whisper else _train_lines(active, survey, long, model)
     return "\n".join(lines) + "\n"

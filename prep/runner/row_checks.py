@@ -1,12 +1,24 @@
 """The checks that all rows pass: that they could be read, and have a transcript."""
 
+from collections.abc import Iterable
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.core import columns, spill
-from prep.core.steps import Filter, Outcome, Rejection
-from prep.sources.records import LEFT_OUT
+from prep.core.steps import Filter, Outcome, Rejection, Step
+from prep.sources.records import LEFT_OUT, never_transcribed
+from prep.sources.tabular.tables import with_column
 from prep.text.batches import is_blank
+
+
+def sparing_untranscribed(rows: pa.Table, steps: Iterable[Step]) -> pa.Table:
+    """To have no transcript is no problem where a stage will write one."""
+    if not any(columns.FILLED in step.writes() for step in steps) or not (spared := never_transcribed(rows)).any():
+        return rows
+    for name in (columns.PROBLEM, columns.PROBLEM_DETAIL):
+        rows = with_column(rows, name, pc.if_else(spared, None, rows[name]))
+    return rows
 
 
 def unread_rows(rows: pa.Table) -> Outcome:

@@ -16,7 +16,7 @@ from prep.core.segments import Cutter, Merger, RowMaker
 from prep.core.steps import Filter, Outcome, Stage, Step
 from prep.runner.ledger import Ledger
 from prep.runner.plan import in_written_order
-from prep.runner.row_checks import unread_rows
+from prep.runner.row_checks import sparing_untranscribed, unread_rows
 from prep.runner.segments.new_rows import names_recordings
 from prep.sources.splits import Reading, Split, read_splits
 
@@ -55,6 +55,7 @@ def read_rows(pipeline: Pipeline, limit: int | None = None, strict: bool = True)
     reading = read_splits(_by_recordings(settings.splits) if makes_rows else settings.splits, limit)
     if strict and reading.doubts:
         raise PrepError("\n".join(dict.fromkeys(doubt.message for doubt in reading.doubts[:_SHOWN_DOUBTS])))
+    reading.rows = sparing_untranscribed(reading.rows, (entry.step for entry in steps))
     ledger, reading.rows = Ledger(reading.rows, list(settings.splits), settings.max_unreadable, reading.types), None
     ledger.notes += reading.notes
     if makes_rows or columns.TIMED_TEXT in ledger.rows.column_names:

@@ -17,6 +17,7 @@ from prep.core.errors import PrepError, suggest
 from prep.core.settings import Settings
 from prep.core.spans import SPAN_SUFFIX
 from prep.sources.ids import SHORT_PATH, media_names
+from prep.sources.records import never_transcribed
 from prep.sources.roles import find_column
 from prep.sources.spellings import in_nfc
 from prep.sources.tabular.numbers import in_one_spelling
@@ -111,6 +112,9 @@ class Holdout(Settings):
     def choose(self, name: str, rows: pa.Table, share_left: float, notes: list[str] | None = None) -> np.ndarray:
         """Which rows move. That depends on a row's own key alone, but for the groups that `per` has to move."""
         notes = [] if notes is None else notes
+        if self.whole_recordings and (is_bare := never_transcribed(rows)).any() and not is_bare.all():
+            with suppress(PrepError):
+                return self._choose_transcribed(name, rows, is_bare, share_left, notes)
         if self.whole_recordings is not None or not len(rows) or (files := _shared_files(rows)) is None:
             return self._choose(name, rows, share_left, notes)
         with suppress(PrepError):
@@ -121,6 +125,15 @@ class Holdout(Settings):
             "so its scores will be too good."
         )
         return chosen
+
+    def _choose_transcribed(
+        self, name: str, rows: pa.Table, is_bare: np.ndarray, share_left: float, notes: list[str]
+    ) -> np.ndarray:
+        """A score needs transcripts, so a recording without one moves only with its speaker."""
+        chosen = np.zeros(len(rows), bool)
+        chosen[~is_bare] = self._choose(name, spill.filtered(rows, ~is_bare), share_left, notes)
+        keys = self.keys(name, rows)
+        return chosen | (is_bare & np.asarray(pc.is_in(keys, keys.filter(chosen).drop_null().unique())))
 
     def _choose(self, name: str, rows: pa.Table, share_left: float, notes: list[str]) -> np.ndarray:
         groups, draws = self._groups(name, rows)

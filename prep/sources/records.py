@@ -20,12 +20,25 @@ SKIPPED = "skipped"
 NOT_SPEECH, OVERLAP, PAST_END, UNTRANSCRIBED = "not_speech", "overlap", "past_end", "untranscribed"
 # Intact files give such rows, so they do not count as unreadable.
 LEFT_OUT = (SKIPPED, NOT_SPEECH, OVERLAP, PAST_END, UNTRANSCRIBED)
+# Details of `missing_transcript` for media that simply has none, as against one that is ambiguous or unreadable.
+NO_TEXT_FILE, NO_TIMED_TEXT, NO_LINE = (
+    "there is no text file of the same name",
+    "there is no timed text of the same name",
+    "no list has a line for it",
+)
 # Embedded media is the row's own, so any times beside it tell where it was cut from.
 ALREADY_CUT: Mapping[str, None] = dict.fromkeys(["offset", "end", "channel", "text_file"])
 MEDIA_DETAILS = {
     "audio": (columns.AUDIO_FILE, columns.AUDIO_MEMBER),
     "video": (columns.VIDEO_FILE, columns.VIDEO_MEMBER),
 }
+
+
+def never_transcribed(rows: pa.Table) -> np.ndarray:
+    """Which rows are media with no transcript, among media that has them."""
+    if columns.PROBLEM_DETAIL not in rows.column_names:
+        return np.zeros(len(rows), bool)
+    return np.asarray(pc.is_in(rows[columns.PROBLEM_DETAIL], pa.array([NO_TEXT_FILE, NO_TIMED_TEXT, NO_LINE])))
 
 
 class Problem(NamedTuple):

@@ -50,6 +50,7 @@ class MarkTexts(Stage):
     """The model is spared the rows that have no text."""
 
     has_book: bool
+    keep_timed: bool = False
 
     def writes(self) -> Sequence[str]:
         return (HAS_TEXT,)
@@ -61,6 +62,8 @@ class MarkTexts(Stage):
                 "align has no text: the rows have none. Name a file for all of them with `text: book.txt`, "
                 "or cut them with `segment`."
             )
+        if self.keep_timed:
+            has_text = pc.and_(has_text, _column(rows, columns.OFFSET, _NUMBER).is_null())
         return Outcome({HAS_TEXT: has_text})
 
 

@@ -45,6 +45,7 @@ class Align(Cutter):
     max_shift: float = Field(
         _DEFAULT.max_shift, ge=0, description="How many seconds outside a row's stated times its words may lie."
     )
+    keep_timed: bool = Field(False, description="Leave a row that has an `offset`, such as a subtitle, as it is.")
     min_score: float = Field(_DEFAULT.min_score, ge=0, le=1, description="A lower `alignment_score` rejects a row.")
     device: Literal["cpu", "cuda"] = Field("cpu", description="With `cuda`, one process runs on each GPU.")
     batch_size: int | None = Field(
@@ -85,7 +86,7 @@ class Align(Cutter):
         limits = Limits(**self.model_dump(include=set(Limits._fields)))
         options = self.model_dump(include={"model", "language", "device", "batch_size"})
         return (
-            aligning.MarkTexts(has_book=self.text is not None),
+            aligning.MarkTexts(has_book=self.text is not None, keep_timed=self.keep_timed),
             ComputeEmissions(**options, book=book),
             aligning.GatherPassages(),
             aligning.Search(limits=limits, language=self.language or (None if self.model else "en"), book=book),
@@ -118,7 +119,8 @@ class Align(Cutter):
         if count := pc.sum(unspoken).as_py():
             notes.append(f"align left out {count:,} word(s) of the text that are not spoken, or not as written.")
         if count := len(rows) - np.count_nonzero(rows[aligning.HAS_TEXT]):
-            notes.append(f"align left {count:,} row(s) as they are, because they have no text.")
+            cause = "times already, or no text" if self.keep_timed else "no text"
+            notes.append(f"align left {count:,} row(s) as they are, because they have {cause}.")
         return Outcome(rejections=rejections, notes=notes, segments=segments)
 
 

@@ -51,6 +51,8 @@ class Survey:
     further_samples: list[pa.Table] = field(default_factory=list)
     """From the other manifests that a training source's glob matches, which may be in other languages."""
     warnings: list[str] = field(default_factory=list)
+    gaps: dict[str, str] = field(default_factory=dict)
+    """For the path of each source that has media with no transcript, the warning that says so."""
     without_text: float = 0.0
     """The largest share of a small source's media that is known to lack a transcript."""
 
@@ -103,6 +105,13 @@ def _recordings(entry: Entry, rows: pa.Table) -> pa.Table:
         return rows
     bare = entry | {"format": "folder", "timed_text": False, "columns": {"text": None}}
     return next(manifests(Source.model_validate(bare))).table(limit=SAMPLE_ROWS)
+
+
+def past_the_cues(entry: Entry, rows: pa.Table) -> pa.Table:
+    """All of a small folder, if its sample is full of cues. Its recordings with no timed text come last."""
+    if (recordings := _recordings(entry, rows)) is rows or len(recordings) >= SAMPLE_ROWS:
+        return rows
+    return next(manifests(Source.model_validate(entry))).table()
 
 
 def _is_audible(row: dict[str, Any]) -> bool:
@@ -265,10 +274,11 @@ def _count_gaps(entry: Entry, rows: pa.Table, survey: Survey) -> None:
         if 0 < 2 * len(gaps) <= len(rows):
             survey.without_text = max(survey.without_text, len(gaps) / len(rows))
             files = len(_media_files(rows)) if columns.TIMED_TEXT in rows.column_names else len(rows)
-            survey.warnings.append(
+            survey.gaps[str(entry["path"])] = warning = (
                 f"{len(gaps)} of {files} files in {entry['path']} have no transcript and will be rejected, "
-                f"such as {gaps[columns.ID][0]}."
+                f"such as {gaps[columns.ID][0]}. The stage `transcribe: {{fill_text: true}}` would write them one."
             )
+            survey.warnings.append(warning)
     if "mic" in rows.column_names and len(pc.unique(rows["mic"])) > 1:
         survey.warnings.append("Each utterance is there once for each microphone. `where: {mic: mic1}` takes one.")
 

@@ -31,7 +31,7 @@ from prep.sources.discovery.patterns import matching_paths
 from prep.sources.discovery.probe import Probe
 from prep.sources.discovery.unused_text import listed, may_be_transcripts, refusal, unused_text
 from prep.sources.paths import TIMED_SUFFIXES
-from prep.sources.records import MEDIA_DETAILS, Records
+from prep.sources.records import MEDIA_DETAILS, NO_LINE, NO_TEXT_FILE, NO_TIMED_TEXT, Records
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split, is_training_name, split_in, split_of_folder
 from prep.sources.tabular.tables import concatenate
@@ -212,7 +212,7 @@ def _add_text(records: Records, owners: list[Utterance], pairs: Pairs, way_up: s
             if file in used
         ]
     lacking = np.array([utterance not in pairs.files and utterance not in pairs.lines for utterance in owners])
-    cause = "no list has a line for it" if pairs.lines else "there is no text file of the same name"
+    cause = NO_LINE if pairs.lines else NO_TEXT_FILE
     records.flag(lacking, "missing_transcript", lambda row: pairs.clashes.get(owners[row], cause))
 
 
@@ -321,7 +321,7 @@ def read(path: AnyPath, source: Source) -> Iterator[Records]:
                     "A manifest can name such files."
                 )
         elif timed and timed.has_text:
-            records.flag(np.ones(len(records), bool), "missing_transcript", "there is no timed text of the same name")
+            records.flag(np.ones(len(records), bool), "missing_transcript", NO_TIMED_TEXT)
         elif not timed and not corpus.all_pairs:
             if left := _left_over(corpus, is_folder):
                 raise refusal(tree, corpus.all_pairs, left)

@@ -22,7 +22,7 @@ from prep.sources.hub.card import README, Config
 from prep.sources.hub.data_files import METADATA, ZIP_FILE, choose_config, configs_of, data_kind, split_files
 from prep.sources.hub.repository import HubRepository, Repository, open_repository
 from prep.sources.paths import VIDEO_FILE, tidy
-from prep.sources.records import Records
+from prep.sources.records import NO_TEXT_FILE, Records
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
 from prep.sources.spellings import nfc
@@ -189,7 +189,7 @@ class _Reader:
         beside = pa.array([self._find(f"{name.rpartition('.')[0]}.txt") for name in media], pa.string())
         if beside.null_count < len(media):
             fields["text_file"] = beside
-            records.flag(beside.is_null(), "missing_transcript", "there is no text file of the same name")
+            records.flag(beside.is_null(), "missing_transcript", NO_TEXT_FILE)
         elif left := [name for name in names if may_be_transcripts(name) or name.endswith((".jsonl", ".parquet"))]:
             raise UnusedText(
                 f"{self.repository.name}: its media has no metadata file, and these may hold its transcripts: "
