@@ -112,7 +112,7 @@ def test_a_held_out_recording_that_states_no_language_raises_no_alarm():
     Path("talks/one.srt").rename("talks/one.en.srt")
     for seed in range(4):
         splits = {"train": "talks", "dev": {"from": "train", "share": 0.5, "seed": seed}}
-        assert not prep.run({"splits": splits}, workers=0).findings.get("language_not_held_out", {}).get("rows")
+        assert prep.run({"splits": splits}, workers=0).findings["language_not_held_out"] == 0
 
 
 def test_a_transcript_of_a_whole_window_spans_all_its_segments():
