@@ -26,7 +26,7 @@ from prep.store.sync.source import Source
 from prep.store.versions import PACKS, Version
 
 if TYPE_CHECKING:
-    from prep.store.gc.disk import Cleared, Holding
+    from prep.store.gc.result import GcResult, RowSearch
 
 Place = str | os.PathLike[str]
 _show = partial(progress_bar, unit="packs")
@@ -71,10 +71,10 @@ def _push_to_folder(version: Version, folder: Path) -> Transfer:
             "To hand over this version alone, push it to a new folder, or delete the rest with `prep gc --delete`."
         )
     elif {pack.name for pack in named_by_checksum(folder / PACKS)} != Version.open(find_folder(folder)).packs():
-        from prep.store.gc.disk import collect
+        from prep.store.gc.disk import collect_garbage
 
         # A push of another version was stopped here.
-        done.notes += collect(folder, list, dry_run=False).notes
+        done.notes += collect_garbage(folder, list, dry_run=False).notes
     return done
 
 
@@ -110,9 +110,9 @@ def gc_bucket(
     keep_last: int | None,
     previews: bool,
     dry_run: bool,
-    holding: "Holding | None",
-) -> "Cleared":
-    from prep.store.gc.bucket import Choice, collect_remote
+    search: "RowSearch | None",
+) -> "GcResult":
+    from prep.store.gc.bucket import Choice, collect_garbage
     from prep.store.streaming.version import erase_deleted
 
     # A pipeline file or a folder names the version that it does on this machine.
@@ -120,7 +120,7 @@ def gc_bucket(
     delete = [f"{here[name].name}@{here[name].id}" if name in here else name for name in delete]
     # A bucket has no record of pipeline files. As on disk, versions from the same sources count as one pipeline's.
     choice = Choice(delete, keep_last, previews, lambda info: tuple(source_paths(info["pipeline"])))
-    done = collect_remote(store := in_bucket(remote), choice, dry_run, holding)
+    done = collect_garbage(store := in_bucket(remote), choice, dry_run, search)
     if not dry_run and (streamed := erase_deleted(store)):
         done.notes.append(
             f"Emptied your cache of streamed rows, which had read {', '.join(streamed)}. "

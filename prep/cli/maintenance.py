@@ -10,19 +10,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, FirstVersion, Store, StoreOrPipeline, VersionName
-from prep.cli.terminal import print_json, print_notes, print_table, printable
+from prep.cli.terminal import megabytes, print_json, print_notes, print_table, printable
 from prep.core.errors import PrepError
 
 if TYPE_CHECKING:
-    from prep.store.gc.disk import Cleared, Holding
+    from prep.store.gc.result import GcResult, RowSearch
 
 _ROWS_SHOWN = 50
 _IDS_SHOWN = 5
 _DOWNLOADS = ("archives", "copies", "recordings", "streams", "unpacked")
-
-
-def _megabytes(size: int) -> str:
-    return f"{size / 1e6:,.1f} MB"
 
 
 def verify(version: VersionName = DEFAULT_PIPELINE, store: Store = None, as_json: AsJson = False) -> None:
@@ -36,7 +32,7 @@ def verify(version: VersionName = DEFAULT_PIPELINE, store: Store = None, as_json
     if as_json:
         print_json({"path": folder, "ok": not verdict.damaged_files, **asdict(verdict)})
     elif not verdict.damaged_files:
-        print(f"{printable(str(folder))} is intact: {verdict.files:,} files, {_megabytes(verdict.bytes)}.")
+        print(f"{printable(str(folder))} is intact: {verdict.files:,} files, {megabytes(verdict.bytes)}.")
     else:
         print_table(["damaged file"], [[name] for name in verdict.damaged_files])
         if rows := verdict.damaged_rows:
@@ -120,10 +116,10 @@ def _gc_on_disk(
     keep_last: int | None,
     previews: bool,
     dry_run: bool,
-    search: "Holding | None",
-) -> "Cleared":
+    search: "RowSearch | None",
+) -> "GcResult":
     from prep.config.locate import find_folder, find_refs, refuse, say
-    from prep.store.gc.disk import collect
+    from prep.store.gc.disk import collect_garbage
     from prep.store.refs import Refs
 
     home, chosen, own = find_refs(where, store)
@@ -144,9 +140,9 @@ def _gc_on_disk(
 
         return choose_versions(home, chosen, own.path if own else None, folders, keep_last, previews, spared)
 
-    cleared = collect(home, choose, dry_run, search)
-    cleared.notes += spared
-    return cleared
+    result = collect_garbage(home, choose, dry_run, search)
+    result.notes += spared
+    return result
 
 
 def gc(
@@ -172,8 +168,8 @@ def gc(
     """Erase the rows that no version holds, on disk or in a bucket. No version is deleted unless asked for."""
     from prep.config.recognition import DEFAULT_STORE
     from prep.core.addresses import bucket_address
-    from prep.store.gc.disk import Cleared
     from prep.store.gc.holders import holding
+    from prep.store.gc.result import GcResult
 
     is_asked = holding_id or holding_speaker
     doubts: list[str] = []
@@ -181,27 +177,27 @@ def gc(
     if address := bucket_address(str(where or store)):
         from prep.api.sync import gc_bucket
 
-        cleared = gc_bucket(address, delete or (), keep_last, previews, dry_run, search)
+        result = gc_bucket(address, delete or (), keep_last, previews, dry_run, search)
     elif downloads and not (where or store or delete or is_asked or DEFAULT_STORE.exists()):
         # A machine that only streams has no store.
-        cleared = Cleared()
+        result = GcResult()
     else:
-        cleared = _gc_on_disk(where, store, delete or (), keep_last, previews, dry_run, search)
+        result = _gc_on_disk(where, store, delete or (), keep_last, previews, dry_run, search)
     if downloads:
-        cleared.freed_bytes += _clear_downloads(dry_run)
-    cleared.notes += doubts
-    print_notes(cleared.notes)
+        result.freed_bytes += _clear_downloads(dry_run)
+    result.notes += doubts
+    print_notes(result.notes)
     if as_json:
-        print_json({"dry_run": dry_run, **asdict(cleared)})
+        print_json({"dry_run": dry_run, **asdict(result)})
         return
-    for name in cleared.deleted:
+    for name in result.deleted:
         print(f"{'Would delete' if dry_run else 'Deleted'} {name}")
     print(
-        f"{'Would free' if dry_run else 'Freed'} {_megabytes(cleared.freed_bytes)}: "
-        f"{cleared.dropped_packs:,} pack(s) unused, {cleared.compacted_packs:,} partly used."
+        f"{'Would free' if dry_run else 'Freed'} {megabytes(result.freed_bytes)}: "
+        f"{result.dropped_packs:,} pack(s) unused, {result.compacted_packs:,} partly used."
     )
-    if cleared.holding:
-        print_table(["still held by", "split", "rows", "such as"], [_holder_line(**each) for each in cleared.holding])
+    if result.holding:
+        print_table(["still held by", "split", "rows", "such as"], [_holder_line(**each) for each in result.holding])
     elif doubts:
         print("None of those rows was found, but rows with no speaker could not be searched.")
     elif is_asked:

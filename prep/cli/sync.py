@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from prep.cli.common import AsJson, FirstVersion, Store
-from prep.cli.terminal import print_json, print_notes, printable
+from prep.cli.terminal import megabytes, print_json, print_notes, printable
 
 if TYPE_CHECKING:
     from prep.store.sync.remote import Transfer
@@ -57,7 +57,7 @@ def _print(done: "Transfer", verb: str, moved: str, advice: str, as_json: bool) 
     if as_json:
         print_json(asdict(done))
         return
-    work = f"{done.packs:,} pack(s) and {done.files - done.packs:,} other file(s), {done.bytes / 1e6:,.1f} MB"
+    work = f"{done.packs:,} pack(s) and {done.files - done.packs:,} other file(s), {megabytes(done.bytes)}"
     state = verb if done.new or done.files else "Up to date:"
     print(printable(f"{state} {done.name}@{done.version} ({moved} {work if done.files else 'nothing'})"))
     print(printable(advice))

@@ -48,3 +48,7 @@ def _width(text: str) -> int:
 
 def hours(seconds: float | None) -> str:
     return "" if seconds is None else f"{seconds / 3600:,.{2 if seconds >= 3600 else 4}f}"
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"

@@ -9,6 +9,7 @@ from prep.core import columns
 from prep.core.extractors import Extractor, FileExtractor
 from prep.core.settings import as_list
 from prep.core.steps import Stage, Step
+from prep.core.timed_columns import OVERLAP
 
 MEDIA_PLACE = (
     columns.AUDIO_FILE,
@@ -64,7 +65,7 @@ class RowMaker(Stage):
     def carries(self, given: Collection[str]) -> list[str]:
         """Those of the given columns that the new rows have too."""
         lasting = {*ORIGIN, *_DERIVED, *TEXT_FAULTS, columns.SPEAKER, columns.LANG, columns.RECORDING}
-        lasting.update((columns.MODEL_LABELLED, "overlap"), self.keep, self.writes())
+        lasting.update((columns.MODEL_LABELLED, OVERLAP), self.keep, self.writes())
         return [name for name in given if name in lasting]
 
     def harm_from(self, earlier: Step) -> str | None:

@@ -206,3 +206,19 @@ def taken(rows: Rows, positions: np.ndarray) -> Rows:
     mask = np.zeros(len(rows), bool)
     mask[positions] = True
     return filtered(rows, mask)
+
+
+def take_rows(rows: pa.Table, positions: np.ndarray) -> pa.Table:
+    """`rows.take(positions)` for any positions, in memory for just those rows. Arrow's own first joins every chunk."""
+    batches, order = rows.to_batches(), np.argsort(positions, kind="stable")
+    ascending, starts = positions[order], np.cumsum([0, *map(len, batches)])
+    bounds = ascending.searchsorted(starts)
+    touched = np.flatnonzero(np.diff(bounds)).tolist()
+    parts = [batches[at].take(ascending[bounds[at] : bounds[at + 1]] - starts[at]) for at in touched]
+    table = pa.Table.from_batches(parts, rows.schema)
+    return table if np.array_equal(positions, ascending) else table.take(np.argsort(order))
+
+
+def take_in_slices(rows: pa.Table, positions: np.ndarray) -> Iterator[pa.Table]:
+    """Yield `take_rows` for a slice of the positions at a time."""
+    return (take_rows(rows, positions[span]) for span in spans(len(positions)))

@@ -187,7 +187,8 @@ def _describe(value: Any, home: str | None, seen: set[int]) -> Any:
     elif isinstance(value, property):
         parts = [value.fget]
     elif isinstance(value, FunctionType) and value.__module__ == home:
-        named = {name: value.__globals__[name] for name in _global_names(value.__code__) if name in value.__globals__}
+        names = (name for code in code_within(value.__code__) for name in code.co_names)
+        named = {name: value.__globals__[name] for name in names if name in value.__globals__}
         cells = [cell.cell_contents for cell in value.__closure__ or () if cell != type(cell)()]
         parts = value.__code__, value.__defaults__, value.__kwdefaults__, named, cells
     elif isinstance(value, type) and value.__module__ == home:
@@ -225,9 +226,12 @@ def _is_users_module(name: str) -> bool:
     return name == "__main__" or bool(spec and not is_library(spec))
 
 
-def _global_names(code: CodeType) -> list[str]:
-    inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in _global_names(constant))
-    return [*code.co_names, *inner]
+def code_within(code: CodeType) -> Iterator[CodeType]:
+    """Yield a code object and those nested in it, such as its inner functions'."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from code_within(constant)
 
 
 def file_digests(value: Any, columns: Collection[str], apart: Collection[Path]) -> list[str]:

@@ -15,12 +15,12 @@ from contextlib import suppress
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from prep.core.errors import PrepError
 from prep.core.redaction import has_secret_name
-from prep.core.user_code import DATA, NAMED, attributes, data_digest
+from prep.core.user_code import DATA, NAMED, attributes, code_within, data_digest
 from prep.core.user_modules import is_library
 
 # A larger value goes through a file, and not with every task.
@@ -55,13 +55,6 @@ def _unwrapped(value: Any) -> Any:
     return inspect.unwrap(value) if is_wrapper else value
 
 
-def _code_within(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _code_within(constant)
-
-
 def _cells(function: FunctionType) -> dict[str, Any]:
     return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
@@ -87,7 +80,7 @@ def _members(holder: Any) -> dict[str, Any]:
     """All that a function, class, module or object refers to, by name."""
     if isinstance(holder, FunctionType):
         members = {}
-        for step in (step for code in _code_within(holder.__code__) for step in dis.get_instructions(code)):
+        for step in (step for code in code_within(holder.__code__) for step in dis.get_instructions(code)):
             if step.opname == "LOAD_GLOBAL" and step.argval in holder.__globals__:
                 members[step.argval] = holder.__globals__[step.argval]
             elif step.opname == "IMPORT_NAME":
@@ -145,7 +138,7 @@ class _Search:
         while waiting:
             path, holder = waiting.popleft()
             if isinstance(holder, FunctionType):
-                for code in _code_within(holder.__code__):
+                for code in code_within(holder.__code__):
                     self.mentioned.update(code.co_names, (text for text in code.co_consts if isinstance(text, str)))
             for name, value in sorted(_members(holder).items()):
                 inner = _unwrapped(value)

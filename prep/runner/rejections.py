@@ -131,7 +131,7 @@ class RejectedRows:
         """The lines of rejected.jsonl, in manifest order."""
         whole = self._whole()
         names = [name for name in whole.column_names if name.startswith(_VALUE)]
-        parts = take_in_slices(whole.select([*columns.REJECTED_FIELDS, *names]), _manifest_order(whole))
+        parts = spill.take_in_slices(whole.select([*columns.REJECTED_FIELDS, *names]), _manifest_order(whole))
         return spill.collect(_with_values_nested(part, names) for part in parts)
 
     def content(self) -> tuple[pa.Schema, Iterator[pa.Table]]:
@@ -139,7 +139,7 @@ class RejectedRows:
         whole = self._whole()
         names = {name: name.removeprefix(_CONTENT) for name in whole.column_names if name.startswith(_CONTENT)}
         held = whole.select([columns.ID, *names]).rename_columns(names)
-        return held.schema, take_in_slices(held, _manifest_order(whole))
+        return held.schema, spill.take_in_slices(held, _manifest_order(whole))
 
     def spans(self) -> pa.Table:
         """Where the rejected rows lie in their recordings, as far as that is known."""
@@ -178,18 +178,3 @@ def _with_values_nested(rows: pa.Table, names: list[str]) -> pa.Table:
     lacking = pa.array(np.all([each.is_null().to_numpy(zero_copy_only=False) for each in values], axis=0))
     nested = pa.StructArray.from_arrays(values, [name.removeprefix(_VALUE) for name in names], mask=lacking)
     return rows.drop_columns(names).append_column(columns.REJECTED_VALUES, nested)
-
-
-def take_in_slices(rows: pa.Table, indices: np.ndarray) -> Iterator[pa.Table]:
-    """`rows.take(indices)`, a slice at a time. Arrow's own `take` first joins every chunk in memory."""
-    batches = [batch for batch in rows.to_batches() if len(batch)]
-    starts = np.cumsum([0, *map(len, batches)])
-    for span in spill.spans(len(indices)):
-        wanted = indices[span]
-        order = np.argsort(wanted, kind="stable")
-        ascending = wanted[order]
-        edges = np.searchsorted(ascending, starts)
-        holders = np.flatnonzero(np.diff(edges)).tolist()
-        parts = [batches[at].take(ascending[edges[at] : edges[at + 1]] - starts[at]) for at in holders]
-        taken = pa.Table.from_batches(parts, rows.schema)
-        yield taken if np.array_equal(wanted, ascending) else taken.take(np.argsort(order))

@@ -42,6 +42,11 @@ def matches(path: Path, checksums: Collection[str]) -> bool:
         return False
 
 
+def is_intact_pack(path: Path) -> bool:
+    """Whether a pack has the checksum that it is named after."""
+    return matches(path, [path.stem])
+
+
 def sync(path: Path) -> None:
     """Wait until a file, or a folder's list of names, is on disk."""
     descriptor = os.open(path, os.O_RDONLY)

@@ -17,9 +17,6 @@ from prep.store.disk import copy_access, link_or_copy, named_by_checksum, replac
 from prep.store.tables import write_table
 from prep.store.version_info import Files, VersionInfo
 
-# Few batches open fast; bounded ones keep `take` and 32-bit offsets in check.
-BATCH_ROWS = 1 << 16
-
 
 def render_manifest(info: VersionInfo) -> bytes:
     """version.json, with a checksum of itself as it reads without one."""

@@ -6,6 +6,9 @@ import unicodedata
 from prep.core.errors import PrepError
 from prep.store.version_info import VersionInfo
 
+VERSION_ID = "[0-9a-f]{16}"
+"""A regular expression for a version's id."""
+
 
 def replace_unfit(text: str) -> str:
     """With `_` for each character that a name cannot have."""

@@ -17,7 +17,7 @@ from prep.media import LIBRARIES
 from prep.store import versions
 from prep.store.cache import Cache
 from prep.store.disk import unique_name
-from prep.store.drafts import BATCH_ROWS, Draft
+from prep.store.drafts import Draft
 from prep.store.identity import version_id
 from prep.store.references import pack_names
 from prep.store.refs import Refs
@@ -26,6 +26,7 @@ from prep.store.version_info import BuildInfo, ReportInfo, VersionInfo
 from prep.store.versions import NewerFormat, Version
 
 REPORT = "report.html"
+_ENCODED_ROWS = 1 << 16  # of rejected.jsonl at a time
 
 
 def publish(
@@ -115,7 +116,7 @@ def _without_gaps(rejection: dict[str, Any]) -> dict[str, Any]:
 def _write_json_lines(path: Path, table: pa.Table) -> None:
     encode = json.JSONEncoder(ensure_ascii=False).encode
     with open(path, "wb") as file:
-        for batch in table.to_batches(BATCH_ROWS):
+        for batch in table.to_batches(_ENCODED_ROWS):
             file.write("".join(f"{encode(_without_gaps(row))}\n" for row in batch.to_pylist()).encode())
 
 

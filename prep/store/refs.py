@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Generic, Literal, TypeVar
 
 from prep.core.errors import PrepError, suggest
+from prep.core.regex import Regex
 from prep.io.locks import locked
 from prep.io.paths import AnyPath, Url
 from prep.store.disk import make_folder, replace_bytes
-from prep.store.names import is_name
+from prep.store.names import VERSION_ID, is_name
 from prep.store.version_info import VersionInfo
 from prep.store.versions import Version, read_info
 
 LATEST = "latest"
-_ID = re.compile("[0-9a-f]{16}")
+_ID = Regex(VERSION_ID)
 # With fewer digits, a mistyped or removed tag such as `2` would often name some other version.
 _SHORTEST_ID = 4
 Mark = Literal["preview", "damaged"]

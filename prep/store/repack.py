@@ -92,11 +92,6 @@ def copy_payloads(payloads: pa.Table, reader: PackReader, scratch: Path) -> tupl
     return path, pa.Table.from_pylist(copies, PAYLOADS)
 
 
-def repack(payloads: pa.Table, reader: PackReader, scratch: Path) -> Iterator[tuple[Path, pa.Table]]:
-    """`copy_payloads` for each pack. The same payloads of a pack always give the same new one."""
-    return (copy_payloads(part, reader, scratch) for part in by_pack(payloads))
-
-
 class Places:
     """Where payloads lie, by hash. It is made from tables of `PAYLOADS`, and a hash's first place counts."""
 
@@ -125,8 +120,3 @@ class Places:
             followed = pa.chunked_array(map(moved, table[column].chunks), REFERENCE)
             table = table.set_column(table.column_names.index(column), column, followed)
         return table
-
-
-def follow(table: pa.Table, moves: pa.Table) -> pa.Table:
-    """`Places.follow`, for a single table."""
-    return Places([moves]).follow(table)

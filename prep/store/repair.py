@@ -1,7 +1,6 @@
 """Finding the rows that damaged files hold, and arranging for the next run to rebuild them."""
 
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -10,12 +9,12 @@ import pyarrow.compute as pc
 from prep.core import columns
 from prep.store.cache import Cache
 from prep.store.cache.index import PAYLOAD
-from prep.store.disk import matches
+from prep.store.disk import is_intact_pack
 from prep.store.locking import working_in
 from prep.store.pack_reader import PackFolder, PackReader
 from prep.store.references import Damaged, read_bytes, reference_columns
 from prep.store.refs import Refs, store_refs
-from prep.store.repack import Places, payloads_in, repack
+from prep.store.repack import Places, by_pack, copy_payloads, payloads_in
 from prep.store.versions import PACKS, Version, packs_among
 
 
@@ -49,28 +48,29 @@ def prepare_repair(refs: Refs, version_id: str, damaged: Collection[str]) -> Non
     packs = packs_among(damaged)
     with working_in(refs.store, alone=True) as scratch:
         cache = Cache(refs.store, scratch)
-        spoilt = [name for name in packs if not matches(cache.packs / name, [Path(name).stem])]
+        corrupt = [name for name in packs if not is_intact_pack(cache.packs / name)]
 
-        def in_spoilt(entries: pa.Table) -> pa.ChunkedArray:
-            return pc.is_in(pc.struct_field(entries[PAYLOAD], "pack"), pa.array(spoilt, pa.string()))
+        def in_corrupt_pack(entries: pa.Table) -> pa.ChunkedArray:
+            return pc.is_in(pc.struct_field(entries[PAYLOAD], "pack"), pa.array(corrupt, pa.string()))
 
         reader, indexes = PackFolder(cache.packs), [index for _, index in cache.indexes()]
-        suspects = payloads_in(each.filter(in_spoilt(each)) for index in indexes for each in index.entries())
+        suspects = payloads_in(each.filter(in_corrupt_pack(each)) for index in indexes for each in index.entries())
         intact = suspects.filter(pa.array([_is_readable(each, reader) for each in suspects.to_pylist()], pa.bool_()))
-        # The spoilt packs stay until gc, so that the versions go on serving their other rows.
+        # The corrupt packs stay until gc, so that the versions go on serving their other rows.
         moves = []
-        for pack, moved in repack(intact, reader, scratch):
+        for payloads in by_pack(intact):
+            pack, moved = copy_payloads(payloads, reader, scratch)
             cache.add_pack(pack)
             moves.append(moved)
         saved = Places(moves)
         for index in indexes:
             index.rewrite(
-                lambda each: saved.follow(each.filter(~in_spoilt(each).to_numpy() | saved.hold(each[PAYLOAD])))
+                lambda each: saved.follow(each.filter(~in_corrupt_pack(each).to_numpy() | saved.hold(each[PAYLOAD])))
             )
 
         refs.set_mark(version_id, "damaged", True)
         for other in store_refs(refs.store):
             for version in other.versions()[0]:
-                shared = set(spoilt).intersection(version.packs())
-                if any(not matches(version.locate(PACKS) / name, [Path(name).stem]) for name in shared):
+                shared = set(corrupt).intersection(version.packs())
+                if any(not is_intact_pack(version.locate(PACKS) / name) for name in shared):
                     other.set_mark(version.id, "damaged", True)

@@ -1,18 +1,19 @@
 """What rests on a version: models that were trained on it, and pipelines that read its files."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from glob import escape
 from pathlib import Path
 from typing import Any
 
+from prep.core.regex import Regex
 from prep.io.outputs import MODELS, TRAINING_RECORD
+from prep.store.names import VERSION_ID
 from prep.store.records import follow, key_of, point_to
 from prep.store.refs import Refs
 
-_VERSION_FOLDER = re.compile(r"(?:.*/)?versions/[^/]+/[0-9a-f]{16}(?=/|$)")
+_VERSION_FOLDER = Regex(rf"(?:.*/)?versions/[^/]+/{VERSION_ID}(?=/|$)")
 
 
 def note_user(folder: Path, user: Path) -> None:

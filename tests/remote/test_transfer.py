@@ -12,7 +12,7 @@ import prep
 from prep.cli import maintenance, versions
 from prep.core.errors import PrepError
 from prep.store.drafts import render_manifest
-from prep.store.gc.disk import collect
+from prep.store.gc.disk import collect_garbage
 from prep.store.refs import Refs
 from prep.store.sync import payloads
 from prep.store.verify import verify
@@ -147,12 +147,12 @@ def test_a_version_that_is_compacted_while_it_is_pushed(bucket, proxy, tmp_path)
     rows = write_clips(tmp_path, 4, seconds=0.2)
     whole, part = build(tmp_path, rows), build(tmp_path, rows[:1])
     before = packs(part.path)
-    proxy.spoil("PUT .*/leases/", lambda: collect(tmp_path / "build", lambda: [whole.path], False), times=1)
+    proxy.spoil("PUT .*/leases/", lambda: collect_garbage(tmp_path / "build", lambda: [whole.path], False), times=1)
     prep.push(part, bucket.url)
     assert packs(part.path) != before
     prep.pull(bucket.url, "corpus", store=tmp_path / "there")
     assert pulled(tmp_path / "there", part) == contents(part.path)
-    collect(tmp_path / "there", list, False)
+    collect_garbage(tmp_path / "there", list, False)
     assert not verify(tmp_path / "there/versions/corpus" / part.version).damaged_files
 
 

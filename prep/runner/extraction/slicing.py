@@ -27,20 +27,10 @@ def only_columns(rows: pa.Table, names: Iterable[str]) -> pa.Table:
 
 def pieces(rows: pa.Table, positions: np.ndarray, ends: Iterable[int]) -> Iterator[tuple[slice, pa.Table]]:
     """Cut `positions` at `ends`, and give each span with a copy of its rows, which pickles at its own size."""
-    batches, step = rows.to_batches(), slice_rows(len(positions))
+    step = slice_rows(len(positions))
     held, held_from, start = rows.slice(0, 0), 0, 0
     for end in ends:
         if end > held_from + len(held):
-            held, held_from = _take(batches, positions[start : max(end, start + step)]), start
+            held, held_from = spill.take_rows(rows, positions[start : max(end, start + step)]).combine_chunks(), start
         yield slice(start, end), held.take(np.arange(start, end) - held_from)
         start = end
-
-
-def _take(batches: list[pa.RecordBatch], positions: np.ndarray) -> pa.Table:
-    """`Table.take` would first join each whole column in memory."""
-    order = np.argsort(positions, kind="stable")
-    ascending, starts = positions[order], np.cumsum([0, *map(len, batches)])
-    bounds = ascending.searchsorted(starts)
-    touched = np.flatnonzero(np.diff(bounds)).tolist()
-    parts = [batches[at].take(ascending[bounds[at] : bounds[at + 1]] - starts[at]) for at in touched]
-    return pa.Table.from_batches(parts).take(np.argsort(order))

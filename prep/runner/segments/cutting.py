@@ -13,7 +13,7 @@ from prep.core.segments import ORIGIN, TEXT_FAULTS, Cutter
 from prep.core.spans import END_TOLERANCE
 from prep.core.steps import Outcome, Rejection
 from prep.runner.ledger import Ledger
-from prep.runner.rejections import as_column, take_in_slices
+from prep.runner.rejections import as_column
 from prep.runner.segments.new_rows import DECIMALS, NO_SEGMENTS, carried_rows, seconds, span_ids
 from prep.sources.tabular.tables import Column, by_name, trimmed
 
@@ -80,7 +80,7 @@ def cut(name: str, stage: Cutter, ledger: Ledger) -> None:
 
     def children() -> Iterator[pa.Table]:
         done = 0
-        for span, rows in zip(spill.spans(len(origins)), take_in_slices(parents, origins), strict=True):
+        for span, rows in zip(spill.spans(len(origins)), spill.take_in_slices(parents, origins), strict=True):
             whole = is_whole[origins[span]]
             count = int(np.count_nonzero(~whole))
             own = found.slice(done, count).combine_chunks().take(pa.array(np.cumsum(~whole) - 1, mask=whole))

@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.core import columns, spill
+from prep.core.distinct import numbered
 from prep.core.errors import PrepError
 from prep.core.segments import ORIGIN, TEXT_FAULTS, Merger
 from prep.core.steps import Outcome
 from prep.core.timed_columns import FOLLOWS, MARKS, PHONES, PREVIOUS_ID, SCORES, WORD_TIMES
 from prep.runner.ledger import Ledger
-from prep.runner.rejections import SPAN_COLUMNS, as_mask, take_in_slices
+from prep.runner.rejections import SPAN_COLUMNS, as_mask
 from prep.runner.segments.new_rows import (
     DECIMALS,
     carried_rows,
@@ -33,14 +34,9 @@ _APART = 1 << 34
 _OVERHANG = 0.5
 
 
-def _codes(values: pa.ChunkedArray) -> np.ndarray:
-    """Number the distinct values in the order that they appear."""
-    return np.concatenate([chunk.indices.to_numpy() for chunk in values.dictionary_encode().chunks]).astype(np.int64)
-
-
 def _timeline(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
     """Each row's start and end. One with no offset covers its recording, and one with no duration the rest of it."""
-    base = _codes(spill.by_slice(recording_names, rows)) * _APART
+    base = numbered(spill.by_slice(recording_names, rows))[0].astype(np.int64) * _APART
     offset, length = (seconds(by_name(rows), name, len(rows)) for name in (columns.OFFSET, columns.STATED_DURATION))
     times = np.nan_to_num(offset), np.nan_to_num(offset + length, nan=np.inf)
     start, end = (base + (np.clip(each, 0, _APART // 1000 - 1) * 1000).round().astype(np.int64) for each in times)
@@ -57,7 +53,7 @@ def _adjoins(ledger: Ledger) -> np.ndarray:
     rejected = ledger.rejections.spans()
     located = rows.select([name for name in rows.column_names if name in (columns.SPLIT, *SPAN_COLUMNS)])
     start, end = _timeline(pa.concat_tables([located, rejected], promote_options="permissive"))
-    splits = np.concatenate([_codes(rows[columns.SPLIT]), np.full(len(rejected), -1)])
+    splits = np.concatenate([numbered(rows[columns.SPLIT])[0], np.full(len(rejected), -1)])
     values = by_name(rows)
     is_segment = np.isfinite(sum(seconds(values, name, count) for name in (columns.OFFSET, columns.STATED_DURATION)))
     files = [values[name] for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in values]
@@ -78,9 +74,9 @@ def _adjoins(ledger: Ledger) -> np.ndarray:
 
 def arrange(name: str, ledger: Ledger) -> None:
     """Bring each recording's rows together in order of time, and add `row.adjoins`."""
-    order = np.lexsort((_timeline(ledger.rows)[0], _codes(ledger.rows[columns.SPLIT])))
+    order = np.lexsort((_timeline(ledger.rows)[0], numbered(ledger.rows[columns.SPLIT])[0]))
     if (np.diff(order) < 0).any():
-        ledger.replace_rows(spill.collect(take_in_slices(ledger.rows, order)), order)
+        ledger.replace_rows(spill.collect(spill.take_in_slices(ledger.rows, order)), order)
     ledger.apply(name, Outcome({columns.ADJOINS: _adjoins(ledger)}))
 
 

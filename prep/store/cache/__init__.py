@@ -14,7 +14,15 @@ from prep.core.errors import PrepError
 from prep.core.extractors import Extractor
 from prep.core.redaction import has_secret_name, is_secret, options_of, secrets_in, secrets_in_environment
 from prep.store.cache.index import PAYLOAD, Index
-from prep.store.disk import commit, copy_access, link_or_copy, matches, named_by_checksum, shared_with, unique_name
+from prep.store.disk import (
+    commit,
+    copy_access,
+    is_intact_pack,
+    link_or_copy,
+    named_by_checksum,
+    shared_with,
+    unique_name,
+)
 from prep.store.references import REFERENCE
 from prep.store.secrets import redacted_column
 from prep.store.versions import PACKS
@@ -91,7 +99,7 @@ class Cache:
                     "Run with `umask 002`, or in a store of your own."
                 )
             commit(pack, there)
-        elif not matches(there, [pack.stem]):
+        elif not is_intact_pack(there):
             copy_access(there, pack)
             commit(pack, there)
 

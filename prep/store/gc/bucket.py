@@ -6,7 +6,7 @@ an object is gone, they read version.json again.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -14,11 +14,11 @@ from functools import partial
 import pyarrow as pa
 
 from prep.core.errors import PrepError
-from prep.io.paths import AnyPath, Url
+from prep.io.paths import Url
 from prep.io.remote import remnants
 from prep.io.remote.client import Refused, concurrently
 from prep.io.remote.leases import Lease, under_lease
-from prep.store.gc.disk import Cleared, Holding
+from prep.store.gc.result import GcResult, RowSearch, label_of
 from prep.store.refs import LATEST
 from prep.store.repack import Places, in_packs, packed_size, packs_of, partly_used, payloads_in
 from prep.store.sync import payloads
@@ -60,7 +60,8 @@ def _is_store(place: Url) -> bool:
     return "versions" in names or LEASES in names or (names <= {PACKS, FILES} and bool(stored_files(place)))
 
 
-def collect_remote(store: Url, choice: Choice, dry_run: bool, holding: Holding | None = None) -> Cleared:
+def collect_garbage(store: Url, choice: Choice, dry_run: bool, search: RowSearch | None = None) -> GcResult:
+    """Delete the chosen versions, and erase what the others do not hold."""
     if not _is_store(store):
         raise PrepError(f"There is no store at {store}. `prep push` makes one.")
     deleted: list[str] = []
@@ -72,23 +73,13 @@ def collect_remote(store: Url, choice: Choice, dry_run: bool, holding: Holding |
             f"{store.parts[0]} has versioning, so it keeps a copy of each deleted object. "
             f"To erase those, expire the noncurrent versions under {store}/."
         )
-    if holding:
-        done.holding = holding(_labelled_rows(kept, done.notes))
+    if search:
+        done.find_holders(search, {version.folder: partial(_read_splits, version) for version in kept}, Unreadable)
     return done
 
 
-def _labelled_rows(kept: list[Source], notes: list[str]) -> Iterator[tuple[str, str, pa.Table]]:
-    for version in kept:
-        try:
-            tables = version.despite_gc(lambda current: list(current.tables()))
-        except Unreadable as error:
-            notes.append(f"{_label(version.folder)} could not be searched, and may hold those rows: {error}")
-        else:
-            yield from ((_label(version.folder), *pair) for pair in zip(version.info["splits"], tables, strict=True))
-
-
-def _label(folder: AnyPath) -> str:
-    return f"{folder.parent.name}@{folder.name}"
+def _read_splits(version: Source) -> dict[str, pa.Table]:
+    return version.retry_if_moved(lambda current: dict(zip(current.info["splits"], current.tables(), strict=True)))
 
 
 def _open(folder: Url) -> Source | PrepError:
@@ -126,17 +117,17 @@ def _choose(store: Url, choice: Choice, deleted: list[str], notes: list[str]) ->
             break
         folder = refs.find(label)
         if tag := next((tag for tag, tagged in refs.tags().items() if tagged == folder.name), None):
-            raise PrepError(f"{_label(folder)} has the tag '{tag}'. To remove that, delete {refs.folder}/tags/{tag}.")
+            raise PrepError(f"{label_of(folder)} has the tag '{tag}'. To remove that, delete {refs.folder}/tags/{tag}.")
         leaving.add(folder)
     folders = [refs.folder / version_id for refs in everyone for version_id in refs.ids()]
-    leaving.update(folder for folder in folders if _label(folder) in deleted)
+    leaving.update(folder for folder in folders if label_of(folder) in deleted)
     opened = []
     for folder, version in zip(folders, concurrently(_open, folders), strict=True):
         if isinstance(version, Source):
             opened.append(version)
         elif folder not in leaving:
             raise PrepError(
-                f"{version} Until then gc cannot tell which media {_label(folder)} holds, unless --delete names it."
+                f"{version} Until then gc cannot tell which media {label_of(folder)} holds, unless --delete names it."
             )
     opened.sort(key=lambda version: version.info["created"])
     for refs in () if deleted else everyone:
@@ -159,19 +150,9 @@ def _deletion(store: Url, leaving: list[Url], kept: list[Source]) -> Changes:
     return changes
 
 
-def _keys(version: Source) -> set[str]:
-    return {file.key for file in remote_files(version.info)}
-
-
-def _intact_tables(kept: list[Source], pinned: set[str], notes: list[str]) -> Iterator[pa.Table]:
-    """The rows of the versions that can say what they need. The keys of all that the others list go into `pinned`."""
-    for version in kept:
-        try:
-            yield from list(version.tables())
-        except Unreadable as error:
-            notes.append(f"Left as it is, with all that its packs hold: {_label(version.folder)}. {error}")
-            pinned |= _keys(version)
-            pinned.add(str(version.folder))
+def _keys(versions: list[Source]) -> set[str]:
+    """The objects that these versions list."""
+    return {file.key for version in versions for file in remote_files(version.info)}
 
 
 def _if_intact(store: Url, group: pa.Table) -> pa.Table:
@@ -183,61 +164,101 @@ def _if_intact(store: Url, group: pa.Table) -> pa.Table:
     return group
 
 
-def _collect(store: Url, choice: Choice, deleted: list[str], lease: Lease | None) -> tuple[Cleared, list[Source]]:
-    """With no lease it is a dry run. `deleted` keeps the chosen versions, in case this has to start over."""
-    done, pinned = Cleared(deleted), set[str]()
-    leaving, kept = _choose(store, choice, deleted, done.notes)
-    deleted[:] = deleted or map(_label, leaving)
-    before = stored_files(store)
+@dataclass(frozen=True)
+class _Plan:
+    sparse: set[str]
+    """The packs that go, because they hold payloads that no kept version does."""
+    copied: pa.Table
+    """Where packs that stay have some of their wanted payloads already."""
+    groups: list[pa.Table]
+    """Their other wanted payloads, with a group for each new pack."""
+    pinned: list[Source]
+    """The kept versions whose indexes cannot be read. They stay as they are, with all their packs."""
+
+
+def _plan(store: Url, kept: list[Source], stored: Mapping[str, int], dry_run: bool, done: GcResult) -> _Plan:
+    """Choose the packs to rewrite. `stored` has the size of each object. This writes nothing."""
     listed = {name: size for version in kept for name, size in pack_sizes(version.info).items()}
-    sizes = {name: size for name, size in listed.items() if before.get(f"{PACKS}/{name}") == size}
-    cut_short = (store / PACKS / name for name in sorted(listed.keys() - sizes.keys()) if f"{PACKS}/{name}" in before)
-    done.notes += [f"Not erased: {unreadable(pack)}" for pack in cut_short]
-    live = in_packs(payloads_in(_intact_tables(kept, pinned, done.notes)), sizes)
+    sizes = {name: size for name, size in listed.items() if stored.get(f"{PACKS}/{name}") == size}
+    for name in sorted(listed.keys() - sizes.keys()):
+        if f"{PACKS}/{name}" in stored:  # It was cut short.
+            done.note_not_erased(unreadable(store / PACKS / name))
+    pinned: list[Source] = []
+
+    def readable_tables() -> Iterator[pa.Table]:
+        for version in kept:
+            try:
+                yield from list(version.tables())
+            except Unreadable as error:
+                done.note_pinned(f"{label_of(version.folder)}. {error}")
+                pinned.append(version)
+
+    live = in_packs(payloads_in(readable_tables()), sizes)
     # A version that was pushed in the middle of a repair may list a pack that it does not refer to.
     idle = sizes.keys() - packs_of(live)
-    sparse = {name for name in partly_used(live, sizes) | idle if f"{PACKS}/{name}" not in pinned}
+    sparse = (partly_used(live, sizes) | idle).difference(*(pack_sizes(version.info) for version in pinned))
     # A gc that was stopped may have copied some already.
     copied = payloads.among(in_packs(live, packs_of(live) - sparse), in_packs(live, sparse))
-    if lease:
-        copied = payloads.joined(
-            concurrently(partial(_if_intact, store), payloads.as_they_lie(copied), payloads.THREADS)
-        )
+    if not dry_run:
+        checked = concurrently(partial(_if_intact, store), payloads.by_source_pack(copied), payloads.THREADS)
+        copied = payloads.joined(checked)
     moving = payloads.distinct(payloads.without(in_packs(live, sparse), copied))
-    groups = payloads.as_they_lie(moving)
-    unused = before.keys() - set().union(*map(_keys, kept))
-    done.dropped_packs, done.compacted_packs = sum(key.startswith(PACKS) for key in unused), len(sparse)
-    done.freed_bytes = sum(before[key] for key in unused) + sum(map(sizes.__getitem__, sparse))
-    done.freed_bytes -= sum(map(packed_size, groups))
+    return _Plan(sparse, copied, payloads.by_source_pack(moving), pinned)
+
+
+def _compact(plan: _Plan, kept: list[Source], uploads: Uploads, done: GcResult) -> list[Source]:
+    """Upload the new packs, and point the versions at them. Returns the versions as they then are."""
+
+    def repack(group: pa.Table) -> pa.Table:
+        try:
+            return uploads.send_pack(uploads.store / PACKS, group)
+        except Unreadable as error:
+            done.note_not_erased(error)
+            return group
+
+    moved = payloads.each_pack("gc", repack, plan.groups, lambda *_: nullcontext(lambda _: None))
+    places = Places([*moved, plan.copied])
+
+    def followed(version: Source) -> Source:
+        if plan.sparse.isdisjoint(pack_sizes(version.info)) or version in plan.pinned:
+            return version
+        plain = set(version.plain_files())
+        files = [file for file in remote_files(version.info) if file.name in plain]
+        return Source(version.folder, uploads.commit(version.info, list(version.tables()), places, files))
+
+    return list(map(followed, kept))
+
+
+def _collect(store: Url, choice: Choice, deleted: list[str], lease: Lease | None) -> tuple[GcResult, list[Source]]:
+    """Run the gc, which with no lease is a dry run. Returns its result and the kept versions.
+
+    `deleted` keeps the chosen versions, in case the lease lapses and this starts over.
+    """
+    done = GcResult(deleted)
+    leaving, kept = _choose(store, choice, deleted, done.notes)
+    deleted[:] = deleted or map(label_of, leaving)
+    before = stored_files(store)
+    plan = _plan(store, kept, before, lease is None, done)
+    unused = before.keys() - _keys(kept)
+    done.dropped_packs = sum(key.startswith(PACKS) for key in unused)
+    sparse = {f"{PACKS}/{name}" for name in plan.sparse}
     if lease is None:
+        done.compacted_packs = len(sparse)
+        done.freed_bytes = sum(before[key] for key in unused | sparse) - sum(map(packed_size, plan.groups))
         return done, kept
 
     uploads = Uploads(store, lease, Transfer("", "", str(store), False))
     uploads.change(_deletion(store, leaving, kept))
-
-    def repack(group: pa.Table) -> pa.Table:
-        try:
-            return uploads.send_pack(store / PACKS, group)
-        except Unreadable as error:
-            done.notes.append(f"Not erased: {error}")
-            return group
-
-    moved = payloads.each_pack("gc", repack, groups, lambda *_: nullcontext(lambda _: None))
-    places = Places([*moved, copied])
-    for number, version in enumerate(kept):
-        if sparse.intersection(pack_sizes(version.info)) and str(version.folder) not in pinned:
-            plain = set(version.plain_files())
-            files = [file for file in remote_files(version.info) if file.name in plain]
-            kept[number] = Source(version.folder, uploads.commit(version.info, list(version.tables()), places, files))
-    garbage = uploads.sizes.keys() - set().union(*map(_keys, kept))
+    kept = _compact(plan, kept, uploads, done)
+    garbage = uploads.sizes.keys() - _keys(kept)
     list(concurrently(lease.delete, [f"{store}/{key}" for key in sorted(garbage)]))
-    done.compacted_packs = sum(f"{PACKS}/{name}" in garbage for name in sparse)
+    done.compacted_packs = len(sparse & garbage)
     done.freed_bytes = max(0, sum(before.values()) - sum(uploads.sizes[key] for key in uploads.sizes.keys() - garbage))
-    _abort_uploads(store, lease, done.notes)
+    _abort_uploads(store, lease, done)
     return done, kept
 
 
-def _abort_uploads(store: Url, lease: Lease, notes: list[str]) -> None:
+def _abort_uploads(store: Url, lease: Lease, done: GcResult) -> None:
     """The parts that a killed push sent of a large object are in no listing of objects, and stay until aborted."""
     try:
         for part in (PACKS, FILES):
@@ -246,4 +267,4 @@ def _abort_uploads(store: Url, lease: Lease, notes: list[str]) -> None:
                     lease.check()
                     remnants.abort_upload(url, upload_id)
     except Refused:
-        notes.append(f"Not erased: any unfinished multipart uploads under {store}, which you may not list or abort.")
+        done.note_not_erased(f"any unfinished multipart uploads under {store}, which you may not list or abort.")

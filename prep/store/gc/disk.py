@@ -8,15 +8,13 @@ import mmap
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from prep.core.errors import PrepError
 from prep.store.cache import OLD_PACKS, Cache
@@ -25,20 +23,18 @@ from prep.store.cache.used_keys import keep_only_notes_of
 from prep.store.disk import copy_access, matches, named_by_checksum, shared_with, sync, unique_name
 from prep.store.drafts import Draft
 from prep.store.gc.kept_entries import Filter, KeptEntries
+from prep.store.gc.plan import Plan, plan_gc
+from prep.store.gc.result import GcResult, RowSearch, label_of
 from prep.store.locking import reading_in, scratch_folders, working_in
 from prep.store.pack_reader import PackFolder
 from prep.store.records import forget_version, move_latest_from
 from prep.store.references import Damaged, pack_names, reference_columns
 from prep.store.refs import Refs, store_refs
 from prep.store.repack import (
-    PAYLOADS,
     Places,
-    by_pack,
     copy_payloads,
     in_packs,
-    packed_size,
     packs_of,
-    partly_used,
     payloads_in,
 )
 from prep.store.uses import forget_users
@@ -47,87 +43,66 @@ from prep.store.versions import INDEX, MANIFEST, PACKS, SPLITS, Version
 _THREADS = 8
 
 
-@dataclass
-class Cleared:
-    deleted: list[str] = field(default_factory=list)
-    """Versions, as NAME@ID."""
-    dropped_packs: int = 0
-    compacted_packs: int = 0
-    freed_bytes: int = 0
-    notes: list[str] = field(default_factory=list)
-    holding: list[dict] | None = None
-    """The kept versions that hold the rows that were asked about, if any were."""
-
-
-Holding = Callable[[Iterable[tuple[str, str, pa.Table]]], list[dict]]
-"""`holders.holding`, with the ids and speakers that were asked about."""
-
-
 class _LockedOut(PrepError):
     """Root reads two users' private copies of a row, and must not leave one user with the other's."""
 
 
-@dataclass
-class _Plan:
-    places: pa.Table
-    """The one copy of each payload that stays."""
-    rewrites: dict[str, list[pa.Table]]
-    """For each pack that has to go, the payloads of the packs that replace it."""
-    referred: set[str]
-    """The packs that kept versions and entries point into before any change."""
-    pinned: set[str]
-    """Those that stay as they are, whatever they hold."""
+def collect_garbage(
+    store: Path, choose: Callable[[], list[Path]], dry_run: bool, search: RowSearch | None = None
+) -> GcResult:
+    """Delete the versions that `choose` gives, and erase what the others do not hold.
 
-
-def collect(store: Path, choose: Callable[[], list[Path]], dry_run: bool, holding: Holding | None = None) -> Cleared:
-    """`choose` gives the versions to delete. It is asked once nothing else can change the store."""
+    `choose` is asked once nothing else can change the store.
+    """
     store = store.resolve()
     with reading_in(store) if dry_run else working_in(store, alone=True) as scratch:
-        folders = version_folders(store)
+        folders = _version_folders(store)
         leaving = choose()
-        done = Cleared(deleted=[f"{folder.parent.name}@{folder.name}" for folder in leaving])
+        done = GcResult(deleted=list(map(label_of, leaving)))
         staying = sorted(set(folders) - set(leaving))
-        kept, pinned = _sort_out(staying, done.notes)
-        if holding:
-            done.holding = holding(_labelled_rows(staying, done.notes))
-        holders = [store / OLD_PACKS, store / PACKS]
-        holders[:0] = [folder / PACKS for folder in (*leaving, *(version.path for version in kept))]
-        packs = {path.name: path for folder in holders for path in named_by_checksum(folder)}
-        sizes = {name: path.stat().st_size for name, path in packs.items()}
-
-        held = payloads_in(_all_rows(kept))
-        entries = KeptEntries(store, [folder.name for folder in staying], kept, Places([held]))
-        held = in_packs(held, packs)
-        in_store = {name for name, path in packs.items() if path.parent in holders[-2:]}
-        plan = _plan(kept, held, in_packs(payloads_in(entries.with_payloads()), in_store), packs, sizes, pinned)
-        dropped = sizes.keys() - packs_of(plan.places) - plan.pinned
-        done.dropped_packs, done.compacted_packs = len(dropped), len(plan.rewrites)
-        savings = {name: sizes[name] - sum(map(packed_size, parts)) for name, parts in plan.rewrites.items()}
+        kept, pinned = _open_kept(staying, done)
+        if search:
+            done.find_holders(search, {folder: partial(_read_splits, folder) for folder in staying}, PrepError)
+        plan, entries = _plan(store, leaving, staying, kept, pinned)
+        unused, compacted = plan.unused(), set(plan.rewrites)
         files = (path for folder in leaving for path in folder.rglob("*") if path.parent != folder / PACKS)
-        done.freed_bytes = sum(sizes[name] for name in dropped) + sum(f.stat().st_size for f in files if f.is_file())
+        done.freed_bytes = sum(plan.sizes[name] for name in unused) + sum(
+            f.stat().st_size for f in files if f.is_file()
+        )
         if scratch is not None:
             cache = Cache(store, scratch)
             # What needs no room goes first, in case the disk is full.
-            done.notes += [f"Not erased: {path}, which only its owner may delete." for path in forget_rejected(store)]
+            for path in forget_rejected(store):
+                done.note_not_erased(f"{path}, which only its owner may delete.")
             for folder in leaving:
-                _delete(folder, scratch)
+                _delete_version(folder, scratch)
             _delete_packs(cache, plan.referred | plan.pinned)
-            for version in kept:
-                if version.info["format"] == 1:
-                    cache.adopt_packs(version.path / PACKS)
-            for name in _carry_out(plan, kept, held, entries, cache, done.notes):
-                done.compacted_packs -= 1
-                del savings[name]
+            compacted -= _compact(plan, kept, entries, cache, done)
             keep_only_notes_of(store, {folder.name for folder in staying})
-            others = (folder for folder in scratch_folders(store) if folder != scratch)
-            done.notes += [
-                f"Not erased: {folder}, which another user's run left and only they may delete." for folder in others
-            ]
-        done.freed_bytes += max(sum(savings.values()), 0)
+            for folder in scratch_folders(store):
+                if folder != scratch:
+                    done.note_not_erased(f"{folder}, which another user's run left and only they may delete.")
+        done.dropped_packs, done.compacted_packs = len(unused), len(compacted)
+        done.freed_bytes += max(sum(plan.sizes[name] - plan.bytes_after(name) for name in compacted), 0)
         return done
 
 
-def version_folders(store: Path) -> list[Path]:
+def _plan(
+    store: Path, leaving: list[Path], staying: list[Path], kept: list[Version], pinned: set[str]
+) -> tuple[Plan, KeptEntries]:
+    """Find the packs, and the payloads and cache entries that stay. This writes nothing."""
+    # Versions of format 1 have packs inside. Of two with one name, the store's counts.
+    inside = [folder / PACKS for folder in (*leaving, *(version.path for version in kept))]
+    shared = [store / OLD_PACKS, store / PACKS]
+    packs = {path.name: path for folder in inside + shared for path in named_by_checksum(folder)}
+    held = payloads_in(version.rows(split) for version in kept for split in version.splits)
+    entries = KeptEntries(store, [folder.name for folder in staying], kept, Places([held]))
+    in_store = {name for name, path in packs.items() if path.parent in shared}
+    cached = in_packs(payloads_in(entries.with_payloads()), in_store)
+    return plan_gc(kept, in_packs(held, packs), cached, packs, pinned), entries
+
+
+def _version_folders(store: Path) -> list[Path]:
     """Those that were renamed or copied by hand too. Raises if one cannot be read, since it may hold any pack."""
     named = [refs.folder / name for refs in store_refs(store) for name in refs.ids()]
     for path in (store / "versions", *store.glob("versions/*"), *named):
@@ -142,10 +117,6 @@ def version_folders(store: Path) -> list[Path]:
     return sorted({*named, *renamed})
 
 
-def _all_rows(kept: list[Version]) -> Iterator[pa.Table]:
-    return (version.rows(split) for version in kept for split in version.splits)
-
-
 def _with_intact_indexes(folder: Path) -> Version:
     """Such a version says exactly which payloads it needs, whatever else is damaged."""
     version = Version.open(folder)
@@ -156,19 +127,12 @@ def _with_intact_indexes(folder: Path) -> Version:
     return version
 
 
-def _labelled_rows(folders: list[Path], notes: list[str]) -> Iterator[tuple[str, str, pa.Table]]:
-    """A version that gc leaves as it is holds its rows too."""
-    for folder in folders:
-        label = f"{folder.parent.name}@{folder.name}"
-        try:
-            version = _with_intact_indexes(folder)
-        except PrepError as error:
-            notes.append(f"{label} could not be searched, and may hold those rows: {error}")
-        else:
-            yield from ((label, split, version.rows(split)) for split in version.splits)
+def _read_splits(folder: Path) -> dict[str, pa.Table]:
+    version = _with_intact_indexes(folder)
+    return {split: version.rows(split) for split in version.splits}
 
 
-def _sort_out(folders: list[Path], notes: list[str]) -> tuple[list[Version], set[str]]:
+def _open_kept(folders: list[Path], done: GcResult) -> tuple[list[Version], set[str]]:
     """The versions that can be trusted to say what they need, and the packs of the others, which stay as they are."""
     intact, pinned = [], set[str]()
     for folder in folders:
@@ -177,7 +141,7 @@ def _sort_out(folders: list[Path], notes: list[str]) -> tuple[list[Version], set
                 raise PrepError(f"{folder} is a link to {folder.resolve()}, outside this store.")
             intact.append(_with_intact_indexes(folder))
         except PrepError as error:
-            notes.append(f"Left as it is, with all that its packs hold: {error}")
+            done.note_pinned(error)
             pinned.update(*map(_packs_named_in, [folder / MANIFEST, *folder.glob(f"{SPLITS}/*/{INDEX}")]))
     return intact, pinned
 
@@ -190,69 +154,12 @@ def _packs_named_in(path: Path) -> set[str]:
     return set()
 
 
-def _plan(
-    kept: list[Version],
-    held: pa.Table,
-    cached: pa.Table,
-    packs: Mapping[str, Path],
-    sizes: Mapping[str, int],
-    pinned: set[str],
-) -> _Plan:
-    """`held` has the payloads of the kept versions, and `cached` those of the entries that stay."""
-    copies = pa.concat_tables([held, cached])
-    copies = copies.group_by(PAYLOADS.names, use_threads=False).aggregate([])
-    places = _one_copy_each(copies, held, packs)
-    places = places.join(_holders_of_format_1(kept), "hash")
-    groups = places.group_by("pack").aggregate([("holders", "count_distinct", pc.CountOptions("all"))])
-    mixed = packs_of(groups.filter(pc.field("holders_count_distinct") > 1))
-    rewrites = {}
-    for payloads in by_pack(in_packs(places, (partly_used(places, sizes) | mixed) - pinned)):
-        holders = payloads["holders"].fill_null(0)
-        parts = [payloads.filter(pc.equal(holders, each)) for each in pc.unique(holders)]
-        rewrites[payloads["pack"][0].as_py()] = parts
-    return _Plan(places.select(PAYLOADS.names), rewrites, packs_of(copies), pinned)
-
-
-def _one_copy_each(copies: pa.Table, held: pa.Table, packs: Mapping[str, Path]) -> pa.Table:
-    """Of several copies, as a rebuilt cache makes, choose one in an intact pack that the most users can read.
-
-    Among those, the pack that versions use most wins, so that they seldom change.
-    """
-    counts = copies.group_by("hash").aggregate([([], "count_all")])
-    repeated = counts.filter(pc.field("count_all") > 1)["hash"].combine_chunks()
-    if not len(repeated):
-        return copies
-    is_repeated = pc.is_in(copies["hash"], repeated)
-    rivals = copies.filter(is_repeated)
-    names = list(packs_of(rivals))
-    intact = [matches(packs[name], [Path(name).stem]) for name in names]
-    merits = pa.table({"pack": names, "intact": intact, "readers": [shared_with(packs[name]) for name in names]})
-    ranked = rivals.join(merits, "pack").join(held.group_by("pack").aggregate([("size", "sum")]), "pack")
-    order = [(name, "descending") for name in ("intact", "readers", "size_sum", "pack", "offset")]
-    ranked = ranked.sort_by(order).select(PAYLOADS.names)
-    chosen = ranked.take(pc.index_in(repeated, ranked["hash"].combine_chunks()))
-    return pa.concat_tables([copies.filter(pc.invert(is_repeated)), chosen])
-
-
-def _holders_of_format_1(kept: list[Version]) -> pa.Table:
-    """For each hash a number that stands for the set of such versions that hold it.
-
-    They have packs inside their folders. Packs that are split by this number give each just its own media.
-    """
-    parts = [pa.schema([("hash", pa.binary()), ("id", pa.uint64())]).empty_table()]
-    for version in {version.id: version for version in kept if version.info["format"] == 1}.values():
-        hashes = pc.unique(payloads_in(_all_rows([version]))["hash"])
-        number = pa.scalar(int(version.id, 16), pa.uint64())
-        parts.append(pa.table({"hash": hashes, "id": pa.repeat(number, len(hashes))}))
-    return pa.concat_tables(parts).group_by("hash").aggregate([("id", "sum")]).rename_columns({"id_sum": "holders"})
-
-
-def _rounds(rewrites: Mapping[str, list[pa.Table]], folder: Path) -> Iterator[list[str]]:
-    """As many packs at a time as half the free space takes, so that a store can be erased on a disk that it fills."""
+def _rounds(plan: Plan, folder: Path) -> Iterator[list[str]]:
+    """Yield as many packs at a time as half the free space takes, so that gc works on a disk that the store fills."""
     names: list[str] = []
     room = shutil.disk_usage(folder).free // 2
-    for name, parts in rewrites.items():
-        if (size := sum(map(packed_size, parts))) > room and names:
+    for name in plan.rewrites:
+        if (size := plan.bytes_after(name)) > room and names:
             yield names
             names, room = [], shutil.disk_usage(folder).free // 2
         names.append(name)
@@ -260,33 +167,34 @@ def _rounds(rewrites: Mapping[str, list[pa.Table]], folder: Path) -> Iterator[li
     yield names
 
 
-def _carry_out(
-    plan: _Plan, kept: list[Version], held: pa.Table, entries: KeptEntries, cache: Cache, notes: list[str]
-) -> set[str]:
-    """Repack, point everything at what stays, and delete the rest. Gives the packs that could not be replaced."""
+def _rewrite_pack(plan: Plan, cache: Cache, name: str) -> list[pa.Table] | Damaged:
+    """Add the packs that replace one to the store. Returns the payloads of each, or the damage that prevented it."""
+    try:
+        copies = [copy_payloads(part, PackFolder(cache.packs), cache.scratch) for part in plan.rewrites[name]]
+    except Damaged as error:
+        return error
+    for pack, _ in copies:
+        copy_access(cache.packs / name, pack)
+        cache.add_pack(pack)
+    return [moved for _, moved in copies]
+
+
+def _compact(plan: Plan, kept: list[Version], entries: KeptEntries, cache: Cache, done: GcResult) -> set[str]:
+    """Repack, point everything at what stays, and delete the rest. Returns the packs that could not be replaced."""
+    for version in kept:
+        if version.info["format"] == 1:
+            cache.adopt_packs(version.path / PACKS)
     moves: list[pa.Table] = []
     needed, spared, lost = packs_of(plan.places), set(plan.pinned), set[str]()
-    in_versions = packs_of(plan.places.filter(pc.is_in(plan.places["hash"], held["hash"].combine_chunks())))
-
-    def rewrite(name: str) -> list[tuple[Path, pa.Table]] | Damaged:
-        try:
-            copies = [copy_payloads(part, PackFolder(cache.packs), cache.scratch) for part in plan.rewrites[name]]
-        except Damaged as error:
-            return error
-        for pack, _ in copies:
-            copy_access(cache.packs / name, pack)
-            cache.add_pack(pack)
-        return copies
-
-    for names in _rounds(plan.rewrites, cache.packs):
+    for names in _rounds(plan, cache.packs):
         # Each new pack waits for the disk, and those that wait together share one flush.
         with ThreadPoolExecutor(_THREADS) as pool:
-            results = list(pool.map(rewrite, names))
+            results = list(pool.map(partial(_rewrite_pack, plan, cache), names))
         for name, result in zip(names, results, strict=True):
             if not isinstance(result, Damaged):
-                moves += [moved for _, moved in result]
-            elif name in in_versions:
-                notes.append(f"Not erased: {result}")
+                moves += result
+            elif name in plan.in_versions:
+                done.note_not_erased(result)
                 spared.add(name)
             else:
                 lost.add(name)
@@ -297,14 +205,14 @@ def _carry_out(
                 follow_payloads(version, places, cache)
                 followed.append(version.reopened())
             except _LockedOut as error:
-                notes.append(f"Left as it is, with all that its packs hold: {error}")
+                done.note_pinned(error)
                 spared |= version.packs()
         kept = followed
         for name, index in cache.indexes():
             index.rewrite(partial(_followed, entries.of_index(name), places))
         _delete_packs(cache, needed.union(spared, *map(packs_of, moves)))
     cache.contents().rewrite()
-    return (spared | lost) & plan.rewrites.keys()
+    return spared | lost
 
 
 def _followed(kept: Filter, places: Places, entries: pa.Table) -> pa.Table:
@@ -317,7 +225,7 @@ def _delete_packs(cache: Cache, needed: set[str]) -> None:
             path.unlink()
 
 
-def _delete(folder: Path, scratch: Path) -> None:
+def _delete_version(folder: Path, scratch: Path) -> None:
     refs, version_id = Refs(folder.parents[2], folder.parent.name), folder.name
     move_latest_from(refs, version_id, scratch)
     # The rename takes it away whole, and must be on disk before its packs go.

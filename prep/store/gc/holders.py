@@ -3,12 +3,21 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
+from typing import TypedDict
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.core import columns
 from prep.core.spans import SPAN_SUFFIX
+
+
+class Holder(TypedDict):
+    """A split of a version, with the ids of its rows that match."""
+
+    version: str
+    split: str
+    ids: list[str]
 
 
 def _among(values: pa.Array | pa.ChunkedArray, wanted: Collection[str]) -> pa.Array | pa.ChunkedArray:
@@ -43,13 +52,13 @@ def _without_speaker(rows: pa.Table) -> int:
 
 def holding(
     splits: Iterable[tuple[str, str, pa.Table]], ids: Collection[str], speakers: Collection[str], doubts: list[str]
-) -> list[dict]:
-    """Takes each version's label, split and rows. Gives `version`, `split` and `ids` for those with a match.
+) -> list[Holder]:
+    """Find the rows with these ids or speakers. `splits` has each version's label, a split's name and its rows.
 
     Where rows cannot be searched for a speaker, `doubts` gets a sentence.
     """
     wanted = {columns.ID: ids, columns.RECORDING: ids, columns.SPEAKER: speakers}
-    held = []
+    held: list[Holder] = []
     unnamed: Counter[str] = Counter()
     for label, split, rows in splits:
         if found := _matching_ids(rows, wanted):

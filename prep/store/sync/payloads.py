@@ -126,7 +126,7 @@ def for_streaming(missing: pa.Table, version_bytes: int) -> list[pa.Table]:
     return [group.sort_by([("column", "ascending"), ("size", "ascending")]) for group in _cut(missing, "split", size)]
 
 
-def as_they_lie(payloads: pa.Table) -> list[pa.Table]:
+def by_source_pack(payloads: pa.Table) -> list[pa.Table]:
     """A pack for each that they lie in, which is that very pack if it holds nothing else and is not too large."""
     return list(_cut(payloads.sort_by([("pack", "ascending"), ("offset", "ascending")]), "pack", _MOST_BYTES * 3 // 2))
 
@@ -182,4 +182,8 @@ def each_pack(label: str, action: Callable[[pa.Table], T], groups: Sequence[pa.T
     """Work on several packs at once, but on fewer where single payloads are large."""
     threads = max(1, min(THREADS, _HELD_BYTES // max([1, *map(total_bytes, groups)])))
     with show(label, len(groups)) as advance, closing(concurrently(action, groups, threads)) as results:
-        return [(result, advance(1))[0] for result in results]
+        finished = []
+        for result in results:
+            finished.append(result)
+            advance(1)
+        return finished

@@ -15,7 +15,7 @@ from prep.io.paths import Url
 from prep.io.remote.client import concurrently
 from prep.store import versions
 from prep.store.cache import Cache
-from prep.store.disk import matches, named_by_checksum, replace_bytes, unique_name
+from prep.store.disk import is_intact_pack, named_by_checksum, replace_bytes, unique_name
 from prep.store.drafts import Draft
 from prep.store.locking import working_in
 from prep.store.references import pack_names
@@ -43,7 +43,7 @@ def pull_version(source: Source, store: Path, is_latest: bool, show: Progress) -
     with working_in(store) as scratch:
         done = Transfer(name, identity, str(folder), not _is_intact(folder))
         if done.new:
-            draft, info = source.despite_gc(partial(_gather, store, Cache(store, scratch), done, show))
+            draft, info = source.retry_if_moved(partial(_gather, store, Cache(store, scratch), done, show))
         with refs.changing():
             if not folder.exists():
                 refs.set_mark(identity, "preview", is_preview)
@@ -81,7 +81,7 @@ def _likely_holders(store: Path, name: str, cache: Cache) -> Iterator[Source]:
 
 def _is_usable(cache: Cache, pack: str) -> bool:
     """Another user's may be private."""
-    return os.access(cache.packs / pack, os.R_OK) and matches(cache.packs / pack, [Path(pack).stem])
+    return os.access(cache.packs / pack, os.R_OK) and is_intact_pack(cache.packs / pack)
 
 
 def _gather(store: Path, cache: Cache, done: Transfer, show: Progress, source: Source) -> tuple[Draft, VersionInfo]:
@@ -109,7 +109,7 @@ def _gather(store: Path, cache: Cache, done: Transfer, show: Progress, source: S
         done.count(pack.file.size, is_pack=True)
         return pack.payloads
 
-    groups = payloads.as_they_lie(payloads.without(wanted, held))
+    groups = payloads.by_source_pack(payloads.without(wanted, held))
     places, draft = Places([*payloads.each_pack("copy", fetch, groups, show), held]), Draft(cache.scratch)
 
     def copy(name: str) -> None:

@@ -109,7 +109,10 @@ class Uploads:
 
     def change(self, changes: Changes) -> None:
         for place, data in changes.items():
-            self._lease.delete(str(place)) if data is None else self._lease.write(str(place), data)
+            if data is None:
+                self._lease.delete(str(place))
+            else:
+                self._lease.write(str(place), data)
 
 
 def push_version(version: Version, store: Url, check: bool, show: Progress) -> Transfer:
@@ -120,7 +123,7 @@ def push_version(version: Version, store: Url, check: bool, show: Progress) -> T
 
     def send(lease: Lease) -> list[str]:
         uploads = Uploads(store, lease, done, check)
-        source.despite_gc(partial(_send_version, folder, uploads, show))
+        source.retry_if_moved(partial(_send_version, folder, uploads, show))
         changes, notes = _names(version, PushedRefs(store, version.name), done.new)
         uploads.change(changes)
         return notes
@@ -181,7 +184,7 @@ def _send_version(folder: Url, uploads: Uploads, show: Progress, source: Source)
     lost = [f"{file.digest}.arrow" for file, has in zip(used, concurrently(uploads.has, used), strict=True) if not has]
     groups = payloads.for_streaming(payloads.without(wanted, held), payloads.total_bytes(wanted))
     # Made again as it was, a lost pack is mended for every version that has it.
-    groups += [payloads.own_copies(group, wanted) for group in payloads.as_they_lie(in_packs(held, lost))]
+    groups += [payloads.own_copies(group, wanted) for group in payloads.by_source_pack(in_packs(held, lost))]
     sent = payloads.each_pack("push", partial(uploads.send_pack, source.packs), groups, show)
 
     def send_file(name: str) -> RemoteFile:

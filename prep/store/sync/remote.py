@@ -9,10 +9,10 @@ import os
 import re
 import threading
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from prep.core.errors import PrepError
 from prep.io.paths import Url, absolute
@@ -20,15 +20,14 @@ from prep.io.remote import objects
 from prep.io.remote.client import Refused, concurrently
 from prep.store import versions
 from prep.store.drafts import render_manifest
-from prep.store.names import check_names
+from prep.store.names import VERSION_ID, check_names
 from prep.store.refs import LATEST, Mark, RefsReader, pipeline_names
 from prep.store.version_info import VersionInfo
 
-Progress = Callable[[str, int], Any]
+Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 """Takes a label and a number of files, and gives a context with a function that counts finished ones."""
 
 FILES, LEASES = "files", "leases"
-_ID = "[0-9a-f]{16}"
 _counting = threading.Lock()
 
 
@@ -111,7 +110,9 @@ class PushedRefs(RefsReader[Url]):
 
     def ids(self) -> list[str]:
         # Some servers go on listing a folder after its last object is deleted.
-        return sorted(match[1] for key in self._keys if (match := re.fullmatch(f"({_ID})/{versions.MANIFEST}", key)))
+        return sorted(
+            match[1] for key in self._keys if (match := re.fullmatch(f"({VERSION_ID})/{versions.MANIFEST}", key))
+        )
 
     def is_marked(self, version_id: str, mark: Mark) -> bool:
         return f"{version_id}.{mark}" in self._keys
@@ -151,7 +152,7 @@ def check_manifest(info: VersionInfo, place: object) -> None:
         and (not file.is_pack or file.name == f"{versions.PACKS}/{file.digest}.arrow")
         for file in remote_files(info)
     )
-    if not (is_named_well and re.fullmatch(_ID, info["id"]) and set(index_names(info)) <= set(info["files"])):
+    if not (is_named_well and re.fullmatch(VERSION_ID, info["id"]) and set(index_names(info)) <= set(info["files"])):
         raise Unreadable(f"{place} is missing or damaged. Push the version again.")
 
 
@@ -194,14 +195,14 @@ def find_pushed(remote: str | os.PathLike[str], wanted: str | None = None) -> tu
     Without `wanted` the address ends in it, or is that of a version's folder, or of a store with one name.
     """
     place = in_bucket(remote)
-    if not wanted and re.fullmatch(_ID, place.name) and place.parent.parent.name == "versions":
+    if not wanted and re.fullmatch(VERSION_ID, place.name) and place.parent.parent.name == "versions":
         place, wanted = place.parents[2], f"{place.parent.name}@{place.name}"
     refs, label = split_address(place, wanted)
     # What follows takes listings, which only a short id or a mistake needs.
     with suppress(FileNotFoundError, Unreadable, Refused):
         pointer = refs.folder / (LATEST if label == LATEST else f"tags/{label}")
-        found = label if re.fullmatch(_ID, label) else objects.fetch(str(pointer)).strip().decode("latin-1")
-        if refs.name and re.fullmatch(_ID, found):
+        found = label if re.fullmatch(VERSION_ID, label) else objects.fetch(str(pointer)).strip().decode("latin-1")
+        if refs.name and re.fullmatch(VERSION_ID, found):
             return refs.folder / found, read_manifest(refs.folder / found)
     if not wanted and not _shows_versions(refs) and (named := [other.name for other in all_refs(place)]):
         if len(named) > 1:

@@ -101,7 +101,7 @@ class Source:
         """The rows of each split."""
         return (pa.ipc.open_stream(pa.py_buffer(self.read(name))).read_all() for name in index_names(self.info))
 
-    def despite_gc(self, work: Callable[["Source"], T]) -> T:
+    def retry_if_moved(self, work: Callable[["Source"], T]) -> T:
         """Do some work with it, and again whenever that failed because a gc or a repair moved its payloads."""
         source = self
         while True:
