@@ -125,9 +125,9 @@ def duration_mismatch(corpus: Corpus) -> Finding:
     "warning",
     [columns.DURATION],
     "Rows too long to train on",
-    "They fit no batch, and most models take 30 s at a time. Cut the recordings into rows: list each utterance in a "
-    "manifest, with its `offset` and `duration`. The times can come from voice activity, where you segment audio "
-    "that has no text, or from forced alignment, where you align it to its transcript. prep does neither itself.",
+    "They fit no batch, and most models take 30 s at a time. Cut them before load_audio: the stage `segment` cuts "
+    "audio that has no text at its pauses, and `align` cuts audio by its transcript. If you know the times, list "
+    "each utterance in a manifest, with its `offset` and `duration`.",
 )
 def long_rows(corpus: Corpus) -> Finding:
     seconds = corpus.seconds

@@ -332,7 +332,7 @@ def test_lines_that_are_safe_alone_are_not_advised_together_if_they_take_most_ro
     assert "No line drops the rows of mixed_script" in report.left_to_mend()
 
 
-def test_long_rows_names_the_ways_to_cut_them_and_no_stage_that_prep_lacks(tmp_path):
+def test_long_rows_names_the_stages_that_cut_them(tmp_path):
     report = report_of(write_pipeline(tmp_path, listed(3, duration=420, text="and so on " * 500), []))
-    assert all(word in finding(report, "long_rows")["advice"] for word in ("segment", "align", "`offset`"))
+    assert all(word in finding(report, "long_rows")["advice"] for word in ("`segment`", "`align`", "`offset`"))
     assert report["fixes"] == []
