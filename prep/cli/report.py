@@ -160,7 +160,6 @@ def _print_report(found: "Report", page: Path | None) -> None:
 
 def _print_finding(item: "Flagged") -> None:
     from prep.core import columns
-    from prep.report.examples import word_diff
 
     corpus = item.corpus
     print(
@@ -170,6 +169,8 @@ def _print_finding(item: "Flagged") -> None:
         print(printable(f"  {corpus.name_of(row)}: {item.finding.describe(row)}"))
         text = corpus.value(columns.TEXT, row) or ""
         if columns.MISMATCH in item.check.needs:
+            from prep.report.diffs import word_diff
+
             runs = word_diff(corpus, row, _LONGEST_TEXT)
             print(printable("    " + " ".join(_DIFF_SIGNS[kind].format(words) for kind, words in runs)))
         elif text and {columns.TEXT, columns.LABELS} & set(item.check.needs):

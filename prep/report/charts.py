@@ -18,7 +18,7 @@ _SAMPLED = 100_000
 _BATCH_ROWS = 1 << 20
 
 
-def _step(span: float, parts: int) -> float:
+def axis_step(span: float, parts: int) -> float:
     """The least of 1, 2, 5, 10 and so on that covers the span in so many parts."""
     power = 10.0 ** math.floor(math.log10(span / parts))
     return next(power * factor for factor in (1, 2, 5, 10) if span / (power * factor) <= parts)
@@ -63,10 +63,10 @@ class _Frame(NamedTuple):
         )
 
     def _axes(self, x_name: str, y_name: str) -> Iterator[Markup]:
-        for value in np.arange(0, self.y_top * 1.001, max(_step(self.y_top, 5), 1)).tolist():
+        for value in np.arange(0, self.y_top * 1.001, max(axis_step(self.y_top, 5), 1)).tolist():
             yield tag("line.grid", x1=_LEFT, x2=self.width - _RIGHT, y1=self.y(value), y2=self.y(value))
             yield tag("text", _short(value), x=_LEFT - 6, y=self.y(value) + 4, text_anchor="end")
-        for value in np.arange(0, min(self.x_top, self.x_last) * 1.001, _step(self.x_top, 7)).tolist():
+        for value in np.arange(0, min(self.x_top, self.x_last) * 1.001, axis_step(self.x_top, 7)).tolist():
             yield tag("text", _short(value), x=self.x(value), y=self.y(0) + 15, text_anchor="middle")
         yield tag("text", x_name, x=self.x(self.x_top / 2), y=self.height - 4, text_anchor="middle")
         yield tag("text", y_name, x=2, y=9)
@@ -75,7 +75,7 @@ class _Frame(NamedTuple):
 def histogram(values: np.ndarray, unit: str) -> Markup:
     """`values` are finite and not negative. Those beyond the axis get a bar apart, with a label."""
     reach = _reach(values)
-    step = max(_step(reach, _BARS), 1 if values.dtype.kind == "i" else 0)
+    step = max(axis_step(reach, _BARS), 1 if values.dtype.kind == "i" else 0)
     bars = int(reach / step) + 1
     *counts, beyond = np.bincount(np.minimum(values / step, bars).astype(np.uint8), minlength=bars + 1).tolist()
     frame = _Frame((bars + 3 * bool(beyond)) * step, max(*counts, beyond), 360, 200, bars * step)
@@ -103,7 +103,7 @@ def histogram(values: np.ndarray, unit: str) -> Markup:
 
 def ticks(top: float, parts: int) -> list[float]:
     """Round numbers between 0 and `top`, without either."""
-    step = _step(top, parts)
+    step = axis_step(top, parts)
     return np.arange(step, 0.95 * top, step).tolist()
 
 

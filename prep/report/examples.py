@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 
 from prep.checks.base import Corpus
 from prep.core import columns
-from prep.core.errors import PrepError
 from prep.report.charts import ticks
 from prep.report.findings import Report
 from prep.report.markup import Content, Markup, data_url, tag
@@ -112,28 +111,10 @@ def _marked(text: str, pattern: str) -> Iterator[Content]:
     yield text[at:last], "…" * (len(text) > last)
 
 
-def _as_scored(corpus: Corpus, row: int) -> tuple[str, str]:
-    """The row's transcript and hypothesis, in the form in which `transcribe` compares them."""
-    from prep.stages._scoring import comparable, recorded_text_stages, row_languages
-
-    values, stages = corpus.rows.slice(row, 1), recorded_text_stages(corpus.pipeline.get("stages", ()))
-    languages = row_languages(values, stages, (corpus.options("transcribe") or {}).get("language"))
-    try:
-        hypothesis = comparable(values[columns.HYPOTHESIS], languages, stages)
-    except PrepError:  # the version may have been built where more extras are installed
-        hypothesis = comparable(values[columns.HYPOTHESIS], languages, ())
-    return comparable(values[columns.TEXT], languages, ())[0].as_py() or "", hypothesis[0].as_py() or ""
-
-
-def word_diff(corpus: Corpus, row: int, longest: int = _LONGEST_TEXT) -> Iterator[tuple[str, str]]:
-    """Runs of words, as `equal`, `missing` from the hypothesis, or `added` in it."""
-    from prep.report.diffs import diff_runs
-
-    return diff_runs(*_as_scored(corpus, row), longest)
-
-
 def _diff(corpus: Corpus, row: int) -> Iterator[Content]:
+    from prep.report.diffs import word_diff
+
     legend = "Transcribed: ", tag("del", "only in the transcript"), " ", tag("ins", "only in the audio")
     yield tag("small", legend, lang="en", dir="ltr")
-    for kind, words in word_diff(corpus, row):
+    for kind, words in word_diff(corpus, row, _LONGEST_TEXT):
         yield tag({"equal": "span", "missing": "del", "added": "ins"}[kind], words), " "

@@ -1,10 +1,11 @@
 """Running the checks, and what follows from their findings."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +26,7 @@ from prep.store.tables import read_rejected
 from prep.store.version_info import CorpusErrorRates, FindingCounts
 from prep.store.versions import REJECTED, Version
 
-_EXAMPLES = 3
+EXAMPLES = 3
 _TOKENIZER = Regex(r"tokenizer/(?:([^/]+)/)?prep\.json")
 
 
@@ -68,7 +69,7 @@ class Flagged:
             return list(stage_lines([self.finding.fix], self.corpus))
         return self.split_lines or list(drop_lines(_safe_to_drop([self]), self.corpus))
 
-    def worst(self, count: int = _EXAMPLES) -> list[int]:
+    def worst(self, count: int = EXAMPLES) -> list[int]:
         """Positions of rows, with no row that is already there as another's partner."""
         rows, badness, partner = np.flatnonzero(self.finding.mask), self.finding.badness, self.finding.partner
         if badness is not None:
@@ -96,6 +97,15 @@ def _safe_to_drop(items: Sequence[Flagged]) -> list[str]:
                 names.append(item.check.name)
                 dropped = dropped | item.droppable
     return names
+
+
+class RejectionGroup(TypedDict):
+    """The rows that one stage rejected for one reason."""
+
+    stage: str
+    reason: str
+    rows: int
+    examples: list[dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -134,9 +144,8 @@ class Report:
     def touched(self) -> np.ndarray:
         """The rows with an error or a warning."""
         mask = np.zeros(len(self.corpus), bool)
-        for item in self.flagged:
-            if item.check.severity != "note":
-                mask |= item.finding.mask
+        for item in self._grave:
+            mask |= item.finding.mask
         return mask
 
     @cached_property
@@ -161,18 +170,18 @@ class Report:
         rows = plural(len(self.corpus), "row") + f", with {len(self.rejected):,} more rejected" * bool(self.rejected)
         if not counts:
             return f"No errors or warnings in {rows}"
-        verb = "touches" if len(severities) - severities.count("note") == 1 else "touch"
+        verb = "touches" if len(self._grave) == 1 else "touch"
         return f"{' and '.join(counts)} {verb} {np.count_nonzero(self.touched):,} of {rows}"
 
-    def rejections(self) -> list[dict[str, Any]]:
+    def rejections(self) -> list[RejectionGroup]:
         """For each stage and reason, in the pipeline's order: the number of `rows`, and some `examples`."""
         keys = pc.binary_join_element_wise(self.rejected["stage"], self.rejected["reason"], ": ")
-        found, listed = [], self.rejected.select(columns.REJECTED_FIELDS)
+        found, listed = list[RejectionGroup](), self.rejected.select(columns.REJECTED_FIELDS)
         for item in pc.value_counts(keys).to_pylist():
-            first = pc.indices_nonzero(pc.equal(keys, item["values"]))[:_EXAMPLES].to_pylist()
+            first = pc.indices_nonzero(pc.equal(keys, item["values"]))[:EXAMPLES].to_pylist()
             examples = [listed.slice(row, 1).to_pylist()[0] for row in first]
-            found.append({key: examples[0][key] for key in ("stage", "reason")})
-            found[-1] |= {"rows": item["counts"], "examples": examples}
+            stage, reason = examples[0]["stage"], examples[0]["reason"]
+            found.append(RejectionGroup(stage=stage, reason=reason, rows=item["counts"], examples=examples))
         order = {stage: place for place, stage in reversed(list(enumerate(["read", *self.stages])))}
         return sorted(found, key=lambda each: (order.get(each["stage"], 0.5), -each["rows"]))
 
@@ -264,6 +273,11 @@ def tokenizer_types(files: Mapping[str, bytes]) -> dict[str, str]:
     return {found[1] or "": json.loads(files[name])["type"] for name in files if (found := _TOKENIZER.fullmatch(name))}
 
 
+def _corpus(rows: pa.Table, pipeline: Mapping[str, Any], tokenizers: Mapping[str, str]) -> Corpus:
+    # Manifests are measured by a pipeline of the report's own, which advice must not take for the user's.
+    return Corpus(rows, *ctc_frames(pipeline), pipeline if "splits" in pipeline else {}, tokenizers)
+
+
 def examine(
     title: str,
     rows: pa.Table,
@@ -274,16 +288,16 @@ def examine(
     files: Callable[[], Mapping[str, bytes]] = dict,
 ) -> Report:
     """`info` has `splits`, `pipeline` and `notes`, as version.json does."""
-    # Manifests are measured by a pipeline of the report's own, which advice must not take for the user's.
-    pipeline = info["pipeline"] if "splits" in info["pipeline"] else {}
-    corpus = Corpus(rows, *ctc_frames(info["pipeline"]), pipeline, tokenizers or {})
+    corpus = _corpus(rows, info["pipeline"], tokenizers or {})
     stages = [name for stage in info["pipeline"]["stages"] for name in stage]
     notes = list(info["notes"])
     if corpus.has(columns.AUDIO_FILE) and not corpus.has(columns.SAMPLES):
         notes.append("No audio was decoded, so duplicate_audio and audio_leak compare only file names and spans.")
     saved = SavedBins.parse(bins) if bins else None
-    recorded: dict[str, Any] = {name: info.get(name) for name in ("error_rates", "mix")}
-    report = Report(title, corpus, info["splits"], rejected, saved, stages, notes, files=files, **recorded)
+    rates, mix = info.get("error_rates"), info.get("mix")
+    report = Report(
+        title, corpus, info["splits"], rejected, saved, stages, notes, error_rates=rates, mix=mix, files=files
+    )
     for name, check in CHECKS.items():
         if missing := missing_for(check, corpus):
             report.skipped[name] = missing
@@ -305,19 +319,33 @@ def examine(
 def examine_version(version: Version) -> Report:
     version.check_whole()
     rejected = read_rejected(version.path / REJECTED)
-    names = [name for name in version.artefacts() if name == BINS_FILE or _TOKENIZER.fullmatch(name)]
-    files = {name: (version.path / name).read_bytes() for name in names}
+    files = _read_artefacts(version, lambda name: name == BINS_FILE or _TOKENIZER.fullmatch(name))
     rows = pa.concat_tables(map(version.rows, version.splits))
-    if columns.LEVEL in rows.column_names and columns.SPEECH not in rows.column_names:
+    if lacks_speech_column(rows):
         rows = rows.append_column(columns.SPEECH, _measure_speech(rows, version))
-
-    def tokenizer_files() -> dict[str, bytes]:
-        return {
-            name: (version.path / name).read_bytes() for name in version.artefacts() if name.startswith("tokenizer/")
-        }
-
+    tokenizer_files = partial(_read_artefacts, version, lambda name: name.startswith("tokenizer/"))
     title, types = f"{version.name}@{version.id}", tokenizer_types(files)
     return examine(title, rows, rejected, version.info, files.get(BINS_FILE), types, tokenizer_files)
+
+
+def repeat_checks(version: Version, rows: pa.Table, names: Collection[str]) -> list[Flagged]:
+    """Run only the named checks on a version's kept rows. One that cannot run here is left out."""
+    corpus = _corpus(rows, version.info["pipeline"], tokenizer_types(_read_artefacts(version, _TOKENIZER.fullmatch)))
+    flagged = []
+    for name, check in CHECKS.items():
+        if name in names and not missing_for(check, corpus):
+            with suppress(PluginError):
+                flagged.append(Flagged(check, check.find(corpus), corpus))
+    return flagged
+
+
+def _read_artefacts(version: Version, is_wanted: Callable[[str], object]) -> dict[str, bytes]:
+    return {name: (version.path / name).read_bytes() for name in version.artefacts() if is_wanted(name)}
+
+
+def lacks_speech_column(rows: pa.Table) -> bool:
+    """Whether the rows are of a release that measured audio levels but not seconds of speech."""
+    return columns.LEVEL in rows.column_names and columns.SPEECH not in rows.column_names
 
 
 def _measure_speech(rows: pa.Table, version: Version) -> pa.Array:

@@ -4,9 +4,10 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import groupby
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from prep.buckets.bins import Bins
 from prep.checks.base import Corpus
@@ -15,9 +16,8 @@ from prep.checks.quality import MOS, SCORES, SNR
 from prep.checks.transcripts import letters_per_second
 from prep.core import columns
 from prep.report import charts
-from prep.report.findings import Report
+from prep.report.findings import RejectionGroup, Report
 from prep.report.markup import Content, Markup, tag, the_rest
-from prep.report.outliers import outlier_lengths
 from prep.report.wording import length, plural, share
 from prep.text.batches import list_lengths
 
@@ -25,6 +25,9 @@ _GROUPS, _LISTED_GROUPS = 8, 990
 _LOWEST = 3
 _REASONS, _MOST_REASONS = 4, 40
 _COMMON_CHARACTERS, _RARE_CHARACTERS = 160, 80
+_OUTLIER_VALUES = ("input", "labels")
+# The first release stored an outlier's lengths only in this sentence, and its versions must still be drawn.
+_OUTLIER_SENTENCE = r"(?P<labels>\d+) labels for (?P<input>\d+(?:\.\d+)?(?:e[-+]\d+)?) "
 
 
 def overview(report: Report) -> dict[str, list[Markup]]:
@@ -63,7 +66,7 @@ def _card(title: str, caption: str, *content: Content) -> Markup:
     return tag("section.card", tag("h3", title), tag("p.caption", caption), content)
 
 
-def _funnel(report: Report, rejections: list[dict[str, Any]]) -> Markup:
+def _funnel(report: Report, rejections: list[RejectionGroup]) -> Markup:
     read = sum(split["read"] for split in report.splits.values())
     lines, kinds = [("read", float(read), f"{read:,}")], ["plain"]
     for stage, reasons in groupby(rejections, lambda each: each["stage"]):
@@ -95,12 +98,12 @@ def _recordings(report: Report) -> Markup | None:
     return _card("From recorded to kept", caption, charts.bars([(*line, length(line[1])) for line in lines], kinds))
 
 
-def _rejected(report: Report, rejections: list[dict[str, Any]]) -> Markup:
+def _rejected(report: Report, rejections: list[RejectionGroup]) -> Markup:
     def example(row: dict[str, str]) -> Markup:
         place = f"{row['split']} · {report.short_source(row['source'])}"
         return tag("li", tag("p.who", tag("code", row["id"][:200]), tag("span", place)), row["detail"][:400])
 
-    def reason(each: dict[str, Any]) -> Markup:
+    def reason(each: RejectionGroup) -> Markup:
         heading = tag("code", each["reason"][:200]), f" at {each['stage']}: {plural(each['rows'], 'row')}"
         return tag("details", tag("summary", heading), tag("ul.rejected", map(example, each["examples"])))
 
@@ -182,6 +185,18 @@ def _outside(bins: Bins, rows: np.ndarray, corpus: Corpus, tokens: np.ndarray) -
     return rows[tokens[rows] > most[np.searchsorted(bins.inputs, corpus.seconds[rows] - 1e-6)]]
 
 
+def _outlier_lengths(rejected: pa.Table) -> np.ndarray:
+    """Return (input length, labels) of each row that `estimate_buckets` rejected as an outlier."""
+    rows = rejected.filter(pc.equal(rejected["reason"], "outlier"))
+    if not len(rows):
+        return np.zeros((0, 2))
+    values = rows[columns.REJECTED_VALUES] if columns.REJECTED_VALUES in rows.column_names else pa.nulls(0)
+    if not pa.types.is_struct(values.type) or not set(_OUTLIER_VALUES) <= {field.name for field in values.type}:
+        values = pc.extract_regex(rows["detail"].cast(pa.string()), _OUTLIER_SENTENCE)
+    pairs = pa.table({name: pc.struct_field(values, name).cast(pa.float64()) for name in _OUTLIER_VALUES}).drop_null()
+    return np.column_stack([column.to_numpy() for column in pairs.columns])
+
+
 def _length_plot(report: Report) -> Markup | None:
     corpus = report.corpus
     timed = (corpus.seconds > 0) & (corpus.seconds < np.inf)
@@ -198,7 +213,7 @@ def _length_plot(report: Report) -> Markup | None:
         points["unbinned"] = np.column_stack([corpus.seconds[outside], tokens[outside]])
         legend.append(("unbinned", f"{plural(len(outside), 'evaluation row')} outside every bin, kept"))
         caption += " Bins are fitted to the training rows, so an evaluation row may lie outside them all."
-    if len(outliers := outlier_lengths(report.rejected)):
+    if len(outliers := _outlier_lengths(report.rejected)):
         points["outlier"] = outliers * [scale, 1]
         legend.append(("outlier", f"{plural(len(outliers), 'outlier')}, rejected"))
     for item in report.flagged:

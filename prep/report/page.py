@@ -10,7 +10,7 @@ import numpy as np
 
 from prep.core import columns
 from prep.report.examples import Examples, Media, language_tag
-from prep.report.findings import Flagged, Report, seconds_of
+from prep.report.findings import EXAMPLES, Flagged, Report, seconds_of
 from prep.report.markup import Content, Markup, tag
 from prep.report.overview import overview
 from prep.report.wording import length, plural, share
@@ -21,7 +21,7 @@ _LISTED_ROWS, _LISTED_TEXT = 50, 80
 
 
 def draw_page(report: Report, media: Media) -> bytes:
-    chosen = [(item, item.worst(*_how_many(item))) for item in report.flagged]
+    chosen = [(item, item.worst(_example_count(item))) for item in report.flagged]
     # A corpus with nothing wrong is still worth a listen.
     typical = [] if chosen else sorted({len(report.corpus) * at // _TYPICAL for at in range(_TYPICAL)})
     shown = [row for item, rows in chosen for first in rows for row in _with_partner(item, first)]
@@ -60,8 +60,8 @@ def _document(title: str, links: Content, *content: Content) -> bytes:
     return f"<!doctype html>\n{page}\n".encode()
 
 
-def _how_many(item: Flagged) -> tuple[int, ...]:
-    return (_PAIRS,) if item.finding.partner else (_MISMATCHES,) if _has_diff(item) else ()
+def _example_count(item: Flagged) -> int:
+    return _PAIRS if item.finding.partner else _MISMATCHES if _has_diff(item) else EXAMPLES
 
 
 def _has_diff(item: Flagged) -> bool:

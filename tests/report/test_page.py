@@ -13,7 +13,7 @@ from corpora import build
 from report.spoilt import SAMPLE
 
 from prep.checks.base import Corpus
-from prep.report.examples import word_diff
+from prep.report.diffs import word_diff
 from prep.report.findings import examine, examine_version
 from prep.report.page import draw_page
 from prep.store.versions import Version

@@ -6,8 +6,7 @@ from typing import Any
 
 from prep.checks.base import Corpus
 from prep.core import columns
-from prep.report.diffs import diff_runs
-from prep.report.examples import word_diff
+from prep.report.diffs import diff_runs, word_diff
 from prep.report.explore import scored
 from prep.report.explore.decisions import Standing, decision_on
 from prep.report.explore.table import DETAIL, REASON, RowTable

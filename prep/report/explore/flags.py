@@ -1,16 +1,11 @@
 """Which rows the checks flag. A version stores only their counts, and finding them again can take seconds."""
 
 from concurrent.futures import Future
-from contextlib import suppress
 from threading import Lock, Thread
 
 import pyarrow as pa
 
-from prep.checks import CHECKS, missing_for
-from prep.checks.base import Corpus
-from prep.core import columns
-from prep.core.plugins import PluginError
-from prep.report.findings import Flagged, ctc_frames, examine_version, tokenizer_types
+from prep.report.findings import Flagged, examine_version, lacks_speech_column, repeat_checks
 from prep.store.versions import Version
 
 
@@ -36,15 +31,6 @@ class Flags:
 
     def _examine(self) -> list[Flagged]:
         """Only the checks that flagged a row run, unless the version lacks the record or measurements for that."""
-        version, names = self._version, self._kept.column_names
-        if version.info.get("findings") is None or (columns.LEVEL in names and columns.SPEECH not in names):
-            return examine_version(version).flagged
-        files = {name: (version.path / name).read_bytes() for name in version.artefacts() if name.endswith("prep.json")}
-        pipeline = version.info["pipeline"]
-        corpus = Corpus(self._kept, *ctc_frames(pipeline), pipeline, tokenizer_types(files))
-        flagged = []
-        for name, check in CHECKS.items():
-            if name in self.counts and not missing_for(check, corpus):
-                with suppress(PluginError):
-                    flagged.append(Flagged(check, check.find(corpus), corpus))
-        return flagged
+        if self._version.info.get("findings") is None or lacks_speech_column(self._kept):
+            return examine_version(self._version).flagged
+        return repeat_checks(self._version, self._kept, self.counts)

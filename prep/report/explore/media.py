@@ -14,6 +14,7 @@ from prep.core.extractors import FileExtractor, Request
 from prep.core.spans import Span
 from prep.io.files import MediaFile
 from prep.io.locations import Location
+from prep.media.payloads import to_int16
 from prep.report.explore.table import REASON, RowTable
 from prep.store.cache.rejected_rows import read_rejected
 from prep.store.references import reference_columns
@@ -97,7 +98,7 @@ class RowMedia:
         # Not the report's small clips, whose own noise a listener would take for the recording's.
         rate = int(np.clip(clip.rate, *_PLAYABLE_RATES))
         samples = clip.audio if rate == clip.rate else soxr.resample(clip.audio, clip.rate, rate)
-        soundfile.write(file, np.clip(np.round(samples * 32768), -32768, 32767).astype(np.int16), rate, format="WAV")
+        soundfile.write(file, to_int16(samples), rate, format="WAV")
         return file.getvalue(), "audio/wav"
 
     def _load(self, number: int) -> _Clip:

@@ -5,12 +5,15 @@ import math
 import numpy as np
 from PIL import Image, ImageDraw
 
+from prep.report.charts import axis_step
+
 _WIDTH = 1200
 _MARGIN = 12
 _TILE_HEIGHT = 96
 _WAVE_HEIGHT = 96
 _AXIS_HEIGHT = 30
 _LEADER = 14
+_TICKS = 12
 # A longer row is wrapped onto more lines, up to a page.
 _LINE_SECONDS = 3.2
 _MOST_LINES = 6
@@ -69,8 +72,7 @@ def _draw_wave(line: Image.Image, samples: np.ndarray, room: float, top: int) ->
 
 
 def _draw_axis(line: Image.Image, start: float, length: float, top: int) -> None:
-    power = 10 ** math.floor(math.log10(length / 12))
-    step = next(power * factor for factor in (1, 2, 5, 10) if length / (power * factor) <= 12)
+    step = axis_step(length, _TICKS)
     pen = ImageDraw.Draw(line)
     pen.line([(0, top), (_WIDTH, top)], _INK)
     for tick in range(math.ceil(start / step), math.ceil((start + length * 0.97) / step)):
