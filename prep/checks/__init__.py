@@ -34,7 +34,7 @@ _BUILT_IN = {
     "av_offset": "video",
     "av_drift": "video",
     "clipped": "audio",
-    "low_quality": "quality",
+    "low_quality": "audio",
     "upsampled": "audio",
     "duration_mismatch": "audio",
     "rare_characters": "characters",

@@ -1,4 +1,4 @@
-"""Checks on what was measured while each row's audio was decoded."""
+"""Checks on audio: on what was measured while it was decoded, and on its predicted quality."""
 
 import numpy as np
 
@@ -18,6 +18,14 @@ _SET_FOR_A_RATE = ("log_mel", "mfcc", "kmeans_units")  # their options, or their
 _LEAST_ROUNDED = 8  # rows whose stated durations are all whole seconds
 _LONGEST_SECONDS = 60  # a whole batch of `prep train`
 _DURATION_GAP = 0.2  # seconds; more than rounding and a codec's padding
+
+# The columns of `score_quality`.
+MOS, SNR = "mos", "snr"  # float64: from 1 to 5, and in dB
+MOS_SIGNAL, MOS_BACKGROUND = "row.mos_signal", "row.mos_background"  # float64: for the speech and the noise alone
+# The first tells the stage's scores from a manifest's own columns, which may be on any scale.
+SCORES = (MOS_SIGNAL, MOS, SNR)
+# Real clips with no noise, such as single words, go down to a MOS of 1.9.
+_LEAST_MOS, _LEAST_SNR = 1.7, 5
 
 
 @check(
@@ -155,3 +163,19 @@ def mixed_formats(corpus: Corpus) -> Finding:
     mask = formats != counts.argmax()
     remark = f"There are {np.count_nonzero(counts)} formats. The commonest is {spelt(int(mask.argmin()))}."
     return Finding(mask, lambda row: f"it is {spelt(row)}", -counts[formats], remark)
+
+
+@check(
+    "warning",
+    SCORES,
+    "Noisy or distorted audio",
+    "A voice trained on it will sound the same, though a recogniser may gain by some. Listen before you drop it. "
+    "For a limit of your own, use `filter` on `mos` or `snr`.",
+)
+def low_quality(corpus: Corpus) -> Finding:
+    mos, snr = corpus.numbers(MOS), corpus.numbers(SNR)
+    return Finding(
+        (mos < _LEAST_MOS) | (snr < _LEAST_SNR),
+        lambda row: f"its predicted MOS is {mos[row]:.2f} of 5, and its SNR about {round(snr[row])} dB",
+        -np.nan_to_num(mos),
+    )

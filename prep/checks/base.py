@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.checks.letters import Letters, count_letters
 from prep.core import columns
 from prep.core.distinct import numbered
 from prep.text.languages import language_code
+from prep.text.letters import Letters, count_letters
 
 CTC_FRAME_RATE, CTC_WINDOW = 50.0, 0.025
 Severity = Literal["error", "warning", "note"]

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 
 from prep.checks.base import Corpus, Finding, check, nothing, some_of
-from prep.checks.letters import count_letters
 from prep.core import columns, spill
 from prep.text.alphabets import alphabet_of, script_of
 from prep.text.batches import matching
 from prep.text.case import to_lower
+from prep.text.letters import count_letters
 
 # Shares of all characters. A kind under the first is foreign to the corpus, and its members under the second are rare.
 # Even a character of the corpus's own alphabet is too rare to learn under the third.

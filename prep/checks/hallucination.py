@@ -6,10 +6,10 @@ import pyarrow.compute as pc
 
 from prep.checks.audio import silent
 from prep.checks.base import Corpus, Finding, check
-from prep.checks.letters import amount_of, count_letters, folded
 from prep.checks.transcripts import without_tags
 from prep.core import columns, spill
 from prep.core.model_labels import flags, model_labelled
+from prep.text.letters import count_letters
 from prep.text.loops import find_loops
 
 _NO_SPEECH = 0.5
@@ -25,7 +25,7 @@ _SHOWN_CHARACTERS = 60
     sharper_with=[columns.LEVEL],
 )
 def hallucination(corpus: Corpus) -> Finding:
-    loops = find_loops(corpus.rows[columns.TEXT], folded, amount_of)
+    loops = find_loops(corpus.rows[columns.TEXT])
     badness = np.zeros(len(corpus), np.float32)
     badness[list(loops)] = [loop.repeated for loop in loops.values()]
     silence = silent.find(corpus) if corpus.has(columns.LEVEL) else None

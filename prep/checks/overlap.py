@@ -11,11 +11,11 @@ import xxhash
 
 from prep.checks.base import Corpus, Finding, check, nothing
 from prep.checks.fingerprints import NO_MATCH, find_matches
-from prep.checks.letters import folded
 from prep.core import columns, spill
 from prep.core.spans import SPAN_SUFFIX
 from prep.core.speakers import is_named
 from prep.text.batches import batches, strings
+from prep.text.letters import folded
 
 _LEAST_LETTERS = 15  # anyone may say "yes" or "thank you"
 _LEAST_READINGS = 5  # of a prompt, in training

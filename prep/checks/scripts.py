@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from prep.checks.base import Corpus, Finding, check, nothing
 from prep.checks.characters import one_of
-from prep.checks.mojibake import DAMAGED_RUN, MOJIBAKE, REMAINS, find_mojibake
 from prep.core import columns, spill
 from prep.core.regex import Regex
 from prep.text.alphabets import script_of
 from prep.text.batches import batches, matching, strings
 from prep.text.case import to_lower, to_upper
+from prep.text.mojibake import DAMAGED_RUN, MOJIBAKE, REMAINS, find_mojibake
 
 _SCRIPTS = ("CYRILLIC", "GREEK", "ARMENIAN")
 # Each with the Latin letter that it looks like.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -128,29 +129,7 @@ class _Variant(NamedTuple):
 def spelling_variants(corpus: Corpus) -> Finding:
     if "".join(corpus.letters.counts).isascii():
         return nothing(corpus)
-    found: dict[str, np.ndarray] = {}
-
-    def rows_with(pattern: str) -> np.ndarray:
-        if pattern not in found:
-            found[pattern] = matching(corpus.rows[columns.TEXT], pattern)
-        return found[pattern]
-
-    variants = []
-    for lang, rows in _languages(corpus):
-        pairs = _pairs(set(corpus.letters.counts), lang)
-        # One pass rules out most corpora.
-        if not pairs or not (rows_with("|".join(_stand_in(*pair) for pair in pairs)) & rows).any():
-            continue
-        for typed, letter in pairs:
-            has_typed, has_letter = rows_with(_stand_in(typed, letter)), rows_with(_in_words(letter))
-            if not ((has_typed & rows).any() and (has_letter & rows).any()):
-                continue
-            beside = _own_letters(typed, letter)
-            is_settled = beside or alphabet_of(lang)
-            if not is_settled and np.count_nonzero(has_typed & rows) > np.count_nonzero(has_letter & rows):
-                typed, letter, has_typed = letter, typed, has_letter
-            replacements = {} if (has_typed & ~rows).any() else _replacements(typed, letter, beside)
-            variants.append(_Variant(typed, letter, has_typed & rows, replacements))
+    variants = list(_find_variants(corpus))
     if not variants:
         return nothing(corpus)
 
@@ -167,6 +146,26 @@ def spelling_variants(corpus: Corpus) -> Finding:
         fix=Fix("clean_text", options, "if each pair is one letter") if options["replace"] else None,
         highlight="|".join(dict.fromkeys(re.escape(variant.rare) for variant in variants)),
     )
+
+
+def _find_variants(corpus: Corpus) -> Iterator[_Variant]:
+    """Yield each pair of forms of one letter that the rows of one language both have."""
+    rows_with = cache(partial(matching, corpus.rows[columns.TEXT]))
+    for lang, rows in _languages(corpus):
+        pairs = _pairs(set(corpus.letters.counts), lang)
+        # One pass rules out most corpora.
+        if not pairs or not (rows_with("|".join(_stand_in(*pair) for pair in pairs)) & rows).any():
+            continue
+        for typed, letter in pairs:
+            has_typed, has_letter = rows_with(_stand_in(typed, letter)), rows_with(_in_words(letter))
+            if not ((has_typed & rows).any() and (has_letter & rows).any()):
+                continue
+            beside = _own_letters(typed, letter)
+            is_settled = beside or alphabet_of(lang)
+            if not is_settled and np.count_nonzero(has_typed & rows) > np.count_nonzero(has_letter & rows):
+                typed, letter, has_typed = letter, typed, has_letter
+            replacements = {} if (has_typed & ~rows).any() else _replacements(typed, letter, beside)
+            yield _Variant(typed, letter, has_typed & rows, replacements)
 
 
 def _pairs(chars: set[str], lang: str | None) -> list[tuple[str, str]]:

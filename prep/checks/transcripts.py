@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 
 from prep.checks.audio import spoken_seconds
 from prep.checks.base import Corpus, Finding, Fix, check, nothing
-from prep.checks.letters import DIGIT_AMOUNT, count_letters
 from prep.core import columns, spill
+from prep.media.audio.speech import upper_median
 from prep.text.batches import batches, matching, strings, zero_for_null
 from prep.text.ctc import frames_needed, frames_within
+from prep.text.letters import DIGIT_AMOUNT, count_letters
 from prep.text.markup import TAG, TAG_START
 
 _DEVIATIONS, _USUAL_DEVIATIONS = 3.5, 2
@@ -93,8 +94,8 @@ def _pace(corpus: Corpus, seconds: np.ndarray, clock: _Clock) -> _Pace:
         members = np.flatnonzero((languages == language) & is_timed)
         logs = np.log(np.maximum(amounts[members], 0.5) / seconds[members], dtype=np.float32)
         if len(worded := logs[amounts[members] > 0]) >= _LEAST_GROUP:
-            centre = _median(worded)
-            spread = max(_MAD_TO_STD * _median(np.abs(worded - centre)), clock.least_spread)
+            centre = float(upper_median(worded))
+            spread = max(_MAD_TO_STD * float(upper_median(np.abs(worded - centre))), clock.least_spread)
             spreads = np.where(logs > centre, min(spread, _MOST_SPREAD_UPWARDS), spread)
             deviations[members], usual[members] = np.abs(logs - centre) / spreads, np.exp(centre)
     needed = amounts / usual
@@ -129,11 +130,6 @@ def _unsure_amounts(corpus: Corpus, rows: np.ndarray) -> np.ndarray:
 def without_tags(texts: pa.ChunkedArray) -> pa.ChunkedArray:
     parts = (pa.array([TAG.sub("", text) for text in strings(batch)], pa.string()) for batch in batches(texts))
     return spill.collect_column(parts, pa.string())
-
-
-def _median(values: np.ndarray) -> float:
-    # np.median imports numpy.ma, which takes longer than all the checks of a small corpus.
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])
 
 
 @check(

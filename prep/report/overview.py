@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.buckets.bins import Bins
+from prep.checks.audio import MOS, SCORES, SNR
 from prep.checks.base import Corpus
 from prep.checks.characters import rare_in
-from prep.checks.quality import MOS, SCORES, SNR
 from prep.checks.transcripts import letters_per_second
 from prep.core import columns
 from prep.report import charts

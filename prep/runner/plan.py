@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.checks.mojibake import garbled_parts
 from prep.config.pipeline import Entry, Pipeline
 from prep.core import columns
 from prep.core.extractors import Extractor, FileExtractor
@@ -15,6 +14,7 @@ from prep.core.segments import Cutter, RowMaker
 from prep.core.steps import Outcome, Stage, Step
 from prep.runner.row_checks import CheckText
 from prep.stages._av_alignment import AlignAudioToVideo
+from prep.text.mojibake import garbled_parts
 
 if TYPE_CHECKING:
     from prep.stages.load_video import LoadVideo

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from prep.checks.quality import MOS, MOS_BACKGROUND, MOS_SIGNAL, SNR
+from prep.checks.audio import MOS, MOS_BACKGROUND, MOS_SIGNAL, SNR
 from prep.core import columns
 from prep.core.digests import content_digest
 from prep.core.extractors import Extracted, RowExtractor, Variation

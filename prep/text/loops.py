@@ -1,6 +1,6 @@
 """Finding text that repeats itself, as a decoder's does when it is stuck."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from prep.core.regex import Regex
 from prep.text.batches import Texts, batches, utf8_bytes
+from prep.text.letters import amount_of, folded
 from prep.text.markup import TAG
 
 _RUN = Regex(r"(.{1,300}?)\1{2,}")
@@ -28,17 +29,14 @@ class Loop(NamedTuple):
     """The letters after the first time."""
 
 
-def find_loops(texts: Texts, fold: Callable[[str], str], amount: Callable[[str], int]) -> dict[int, Loop]:
-    """The longest loop of each row that has one.
-
-    `fold` gives what is left of a character when texts are compared, and `amount` that in Latin letters.
-    """
+def find_loops(texts: Texts) -> dict[int, Loop]:
+    """Return the longest loop of each row that has one, by the row's position."""
     found: dict[int, Loop] = {}
     start = 0
     for batch in batches(texts, 1 << 17):
         if len(rows := _suspects(batch)):
             suspects = batch.take(rows)
-            loops = {text: _longest(text, fold, amount) for text in pc.unique(suspects).to_pylist()}
+            loops = {text: _longest(text) for text in pc.unique(suspects).to_pylist()}
             pairs = zip(rows.tolist(), suspects.to_pylist(), strict=True)
             found |= {start + row: loop for row, text in pairs if (loop := loops[text])}
         start += len(batch)
@@ -65,15 +63,15 @@ def _suspects(batch: pa.StringArray) -> np.ndarray:
     return np.array(sorted({*thrice.tolist(), *(offsets.searchsorted(long_words, "right") - 1).tolist()}), np.int64)
 
 
-def _longest(text: str, fold: Callable[[str], str], amount: Callable[[str], int]) -> Loop | None:
-    return max(_loops(TAG.sub(" ", text), fold, amount), key=lambda loop: loop.repeated, default=None)
+def _longest(text: str) -> Loop | None:
+    return max(_loops(TAG.sub(" ", text)), key=lambda loop: loop.repeated, default=None)
 
 
-def _loops(text: str, fold: Callable[[str], str], amount: Callable[[str], int]) -> Iterator[Loop]:
-    parts = list(map(fold, text))
+def _loops(text: str) -> Iterator[Loop]:
+    parts = list(map(folded, text))
     for run in _RUN.finditer("".join(parts)):
         unit, times = run[1], len(run[0]) // len(run[1])
-        size = sum(map(amount, unit))
+        size = sum(map(amount_of, unit))
         least = next(needed for letters, needed in _LEAST_TIMES.items() if size >= letters)
         least = _LEAST_TIMES_OF_DIGITS if unit.isdigit() and len(unit) < 3 else least
         if times >= least and size * (times - 1) >= _LEAST_REPEATED:

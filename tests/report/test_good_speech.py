@@ -15,9 +15,9 @@ from report.test_checks import flagged
 
 from prep.checks import CHECKS
 from prep.checks.base import Corpus
-from prep.checks.letters import count_letters
 from prep.report.findings import examine_version
 from prep.store.versions import Version
+from prep.text.letters import count_letters
 
 # Model-written. Each pair is one sentence, written in two ways.
 SAID_ALIKE = {

@@ -29,7 +29,7 @@ def speech_seconds(samples: np.ndarray, rate: int) -> float:
     if len(sounding) < _SYLLABLE_FRAMES:
         return 0.0
     bands, bins = (10 * np.log10(power + _ROUNDING) for power in (bands, bins))
-    bands, bins = (levels - _median(levels[sounding]) for levels in (bands, bins))
+    bands, bins = (levels - upper_median(levels[sounding]) for levels in (bands, bins))
     highest, lowest = _lasting(bands, np.minimum).max(axis=1), _lasting(bands, np.maximum).min(axis=1)
     is_speech = (highest - lowest > _FORMANT_DB) & (highest > _LOUDER_DB)
     # A harmonic has moved to where there is usually none.
@@ -61,6 +61,6 @@ def _lasting(levels: np.ndarray, extreme: np.ufunc, frames: int = _SYLLABLE_FRAM
     return reduce(extreme, (levels[at : len(levels) - frames + 1 + at] for at in range(frames)))
 
 
-def _median(levels: np.ndarray) -> np.ndarray:
-    # np.median imports numpy.ma, which takes longer than this whole measurement.
-    return np.sort(levels, axis=0)[len(levels) // 2]
+def upper_median(values: np.ndarray) -> np.ndarray:
+    """Return the middle value along the first axis. `np.median` imports `numpy.ma`, which is slow to load."""
+    return np.partition(values, len(values) // 2, axis=0)[len(values) // 2]
