@@ -2,6 +2,8 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
 
 from prep.core.distribution import DISTRIBUTION
 
@@ -45,3 +47,13 @@ def how_to_install(extra: str) -> str:
     listed = map(Requirement, requires(DISTRIBUTION) or ())
     wanted = [f"{one.name}{one.specifier}" for one in listed if one.marker and one.marker.evaluate({"extra": extra})]
     return f"Add the extra '{extra}' with: pip install {shlex.join(wanted)}"
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import a library that the base install leaves out, or say which extra `purpose` needs."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module:
+            raise
+        raise PrepError(f"{purpose} needs {module}, which is not installed. {how_to_install(extra)}") from None

@@ -7,9 +7,9 @@ from prep.export.shards import Job
 from prep.text.token_column import tokenized_column
 from prep.text.tokenizers import Tokenizer, load_tokenizer
 from prep.text.tokenizers.listed import ListedTokenizer
+from prep.text.words import SPACE_MARK
 
 TOKENIZER = "tokenizer"
-SPACE = "▁"
 
 
 def saved_tokenizer(job: Job) -> Tokenizer | None:
@@ -51,9 +51,9 @@ def piece_model(tokenizer: Tokenizer | None) -> Any:
         if token in vocabulary.specials:
             piece, kind = token, kinds.UNKNOWN if token == vocabulary.unknown else kinds.CONTROL
         elif by_word:
-            piece, kind = SPACE + token, kinds.NORMAL
+            piece, kind = SPACE_MARK + token, kinds.NORMAL
         elif token == vocabulary.delimiter:
-            piece, kind = SPACE, kinds.NORMAL
+            piece, kind = SPACE_MARK, kinds.NORMAL
         elif len(token) > 1:
             piece, kind = token, kinds.USER_DEFINED
         else:

@@ -7,7 +7,7 @@ from functools import cache, cached_property, lru_cache
 from types import ModuleType
 from typing import Any
 
-from prep.text.extras import import_extra
+from prep.core.errors import import_extra
 from prep.text.languages import Language
 
 LANGUAGES = (  # noqa: SIM905

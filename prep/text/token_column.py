@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 
 from prep.core import columns
 from prep.core.errors import PrepError
-
-_SPACE = "▁"
+from prep.text.words import SPACE_MARK
 
 
 def tokenized_column(pipeline: Mapping[str, Any]) -> str:
@@ -40,7 +39,7 @@ def _joined(lists: pa.ListArray, name: str) -> pa.StringArray:
     if items.null_count or pc.any(pc.equal(items, "")).as_py():
         raise PrepError(f"A list in the column '{name}' has an empty item, which cannot be a token.")
     # An item stays one token, as does the space that some phonemisers put between words.
-    items = pc.replace_substring_regex(items, r"[\s\pZ]", _SPACE)
+    items = pc.replace_substring_regex(items, r"[\s\pZ]", SPACE_MARK)
     ends = pc.cumulative_sum(pc.list_value_length(lists).fill_null(0))
     offsets = pa.concat_arrays([pa.array([0], ends.type), ends])
     return pc.binary_join(pa.ListArray.from_arrays(offsets, items, mask=lists.is_null()), " ")

@@ -10,12 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep.core.errors import import_extra
 from prep.text.batches import utf8_bytes
-from prep.text.extras import import_extra
 
 HAN = "\u3005\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 """Chinese characters, as the inside of a regular expression's class."""
 
+SPACE_MARK = "▁"
+"""What SentencePiece writes in place of a space."""
 MIXED_WORD = rf"[{HAN}]|[^\s{HAN}]+"
 
 

@@ -13,11 +13,12 @@ from prep.core.decoding import decode_file
 from prep.core.errors import PrepError
 from prep.core.settings import PipelinePath
 from prep.export.formats.clips import ClipFiles, frame_count
-from prep.export.formats.fairseq import words
+from prep.export.formats.label_files import one_line
 from prep.export.names import file_name
-from prep.export.pieces import SPACE, piece_model, saved_tokenizer
+from prep.export.pieces import piece_model, saved_tokenizer
 from prep.export.shards import Job, Shard
 from prep.text.tokenizers.listed import ListedTokenizer
+from prep.text.words import SPACE_MARK
 
 # Id 0 is the CTC blank, and has no line in a units file.
 _UNKNOWN, _UNKNOWN_ID = "<unk>", 1
@@ -32,9 +33,10 @@ def _spellings(job: Job) -> list[str]:
         raise PrepError("The auto_avsr export needs the version's tokenizer. Add tokenize to the pipeline.")
     delimiter = tokenizer.vocabulary.delimiter if isinstance(tokenizer, ListedTokenizer) else None
     # auto_avsr joins units with nothing between them, so a whole word must bring its own space.
-    prefix = SPACE if tokenizer.kind == "word" else ""
+    prefix = SPACE_MARK if tokenizer.kind == "word" else ""
     units = [
-        SPACE if token == delimiter else prefix + SPACE.join(token.split() or ["", ""]) for token in tokenizer.tokens
+        SPACE_MARK if token == delimiter else prefix + SPACE_MARK.join(token.split() or ["", ""])
+        for token in tokenizer.tokens
     ]
     for special in [*tokenizer.unknown_ids, *([] if tokenizer.pad_id is None else [tokenizer.pad_id])]:
         units[special] = _UNKNOWN
@@ -96,7 +98,7 @@ class AutoAvsr(ClipFiles):
                 stem = f"{file_name(shard.split)}/{shard.number:05d}{shard.job.tag}/{shard.name(row)}"
                 clip = f"clips_video_all/{stem}"
                 self.write_clip(shard, row, f"{dataset}/{clip}.mp4", f"{dataset}/{clip}.wav")
-                shard.save(f"{dataset}/clips_text_all/{stem}.txt", words(row.get(columns.TEXT)).encode())
+                shard.save(f"{dataset}/clips_text_all/{stem}.txt", one_line(row.get(columns.TEXT)).encode())
                 ids = " ".join(map(str, id_map[row[columns.LABELS] or []]))
                 listing.write(f"{dataset},{clip}.mp4,{frame_count(row)},{ids}\n".encode())
 

@@ -10,8 +10,7 @@ from prep.core import columns
 from prep.core.errors import PrepError
 from prep.export.base import Pairing, Rooted
 from prep.export.formats.clips import FPS, SAMPLE_RATE, ClipFiles, frame_count
-from prep.export.formats.fairseq import words
-from prep.export.formats.label_files import finish_lists, subset_notes, write_dictionary
+from prep.export.formats.label_files import finish_lists, one_line, subset_notes, write_dictionary
 from prep.export.pieces import other_column_notes, piece_model, transcript_tokenizer
 from prep.export.shards import Job, Shard
 
@@ -24,7 +23,7 @@ _MOST_SPOILT = 0.01
 def _transcripts(job: Job) -> Iterator[list[str]]:
     """Those for training, some at a time."""
     for texts in job.training_values(columns.TEXT) if columns.TEXT in job.columns else ():
-        yield list(filter(None, map(words, texts)))
+        yield list(filter(None, map(one_line, texts)))
 
 
 def _own_model(job: Job) -> Any:
@@ -107,7 +106,7 @@ class Avhubert(ClipFiles, Rooted):
                 listing.write(
                     f"{name}\t{root}/{video}\t{root}/{audio}\t{frames}\t{frames * SAMPLE_RATE // FPS}\n".encode()
                 )
-                transcripts.append(f"{words(row.get(columns.TEXT))}\n")
+                transcripts.append(f"{one_line(row.get(columns.TEXT))}\n")
         if columns.TEXT in shard.job.columns:
             with shard.append(f"{shard.split}.wrd") as file:
                 file.write("".join(transcripts).encode())

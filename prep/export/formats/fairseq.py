@@ -11,32 +11,15 @@ from prep.core import columns
 from prep.core.errors import PrepError
 from prep.export.audio import AudioFile, AudioFiles
 from prep.export.base import Pairing, Rooted
-from prep.export.formats.label_files import finish_lists, subset_notes, write_dictionary
+from prep.export.formats.label_files import finish_lists, line_notes, one_line, subset_notes, write_dictionary
 from prep.export.pieces import other_column_notes
 from prep.export.shards import Job, Shard
 
 _UNITS, _PHONES = "units", "phones"
 
 
-def words(text: str | None) -> str:
-    """Every kind of white space becomes one space, so that a transcript is exactly one line."""
-    return " ".join((text or "").split())
-
-
 def letters(text: str | None) -> str:
     return " ".join("".join(f"{word}|" for word in (text or "").split()))
-
-
-def line_notes(text: pa.ChunkedArray, split: str, pipe: str) -> list[str]:
-    """What becomes of transcripts that get one line each. `pipe` says that for a '|'."""
-    notes = []
-    if count := pc.sum(pc.match_substring_regex(text, r"[\t-\r\x1c-\x1f\x85\x{2028}\x{2029}]")).as_py():
-        notes.append(f"{count:,} transcript(s) in {split} have tabs or line breaks, which become spaces.")
-    if 0 < (count := pc.sum(pc.equal(text.fill_null(""), "")).as_py()) < len(text):
-        notes.append(f"{count:,} row(s) in {split} have no transcript, and get empty labels.")
-    if count := pc.sum(pc.match_substring(text, "|")).as_py():
-        notes.append(f"{count:,} transcript(s) in {split} have {pipe}.")
-    return notes
 
 
 def _numbers(units: Sequence[int] | None) -> str:
@@ -51,9 +34,9 @@ def _unit_rate(rows: pa.Table) -> int:
 
 
 _LABELS: Mapping[str, tuple[str, Callable[[Any], str]]] = {
-    "wrd": (columns.TEXT, words),
+    "wrd": (columns.TEXT, one_line),
     "ltr": (columns.TEXT, letters),
-    "phn": (_PHONES, words),
+    "phn": (_PHONES, one_line),
     "km": (_UNITS, _numbers),
 }
 

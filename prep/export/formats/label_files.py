@@ -1,19 +1,38 @@
-"""Label files and dictionaries, as fairseq and AV-HuBERT read them."""
+"""Transcripts on one line each, and the label files and dictionaries of fairseq and AV-HuBERT."""
 
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from prep.export.shards import Job
 from prep.sources.split_names import split_in
+from prep.text.tokenizers.vocabulary import FAIRSEQ_SPECIALS
 
-# fairseq puts these at the start of every dictionary itself, and refuses a second.
-_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 _TRAIN, _VALID = "train", "valid"
 
 
+def one_line(text: str | None) -> str:
+    """Every kind of white space becomes one space, so that a transcript is exactly one line."""
+    return " ".join((text or "").split())
+
+
+def line_notes(text: pa.ChunkedArray, split: str, pipe: str) -> list[str]:
+    """What becomes of transcripts that get one line each. `pipe` says that for a '|'."""
+    notes = []
+    if count := pc.sum(pc.match_substring_regex(text, r"[\t-\r\x1c-\x1f\x85\x{2028}\x{2029}]")).as_py():
+        notes.append(f"{count:,} transcript(s) in {split} have tabs or line breaks, which become spaces.")
+    if 0 < (count := pc.sum(pc.equal(text.fill_null(""), "")).as_py()) < len(text):
+        notes.append(f"{count:,} row(s) in {split} have no transcript, and get empty labels.")
+    if count := pc.sum(pc.match_substring(text, "|")).as_py():
+        notes.append(f"{count:,} transcript(s) in {split} have {pipe}.")
+    return notes
+
+
 def write_dictionary(job: Job, suffix: str, symbols: Iterable[str], counts: Mapping[str, int]) -> None:
-    if lines := "".join(f"{symbol} {counts[symbol]}\n" for symbol in symbols if symbol not in _SPECIALS):
+    if lines := "".join(f"{symbol} {counts[symbol]}\n" for symbol in symbols if symbol not in FAIRSEQ_SPECIALS):
         (job.folder / f"dict.{suffix}.txt").write_bytes(lines.encode())
 
 

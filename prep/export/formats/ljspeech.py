@@ -10,7 +10,7 @@ from pydantic import model_validator
 from prep.core import columns
 from prep.export.audio import AudioFiles
 from prep.export.base import Pairing
-from prep.export.formats.fairseq import line_notes, words
+from prep.export.formats.label_files import line_notes, one_line
 from prep.export.shards import Job, Shard
 from prep.io.wrapping import as_wave
 from prep.media.payloads import to_int16
@@ -21,7 +21,7 @@ _USUAL_RATE = 22050
 
 def _cell(text: str | None) -> str:
     """The layout has no quoting, so a quote stays as it is and a pipe cannot."""
-    return words(text and text.replace("|", " "))
+    return one_line(text and text.replace("|", " "))
 
 
 def _folder(job: Job, split: str) -> str:

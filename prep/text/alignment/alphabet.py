@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from prep.text.extras import import_extra
+from prep.core.errors import import_extra
 
 BLANK = 0
 """The piece of every token that has no letters."""
@@ -21,10 +21,6 @@ def fold(text: str) -> str:
         return text.lower() if text.isalnum() else "".join(filter(str.isalnum, text.lower()))
     plain = unicodedata.normalize("NFC", unicodedata.normalize("NFKD", text).casefold().translate(_ACCENTS))
     return "".join(char for char in plain if unicodedata.category(char)[0] in "LMN")
-
-
-def code_points(letters: str) -> np.ndarray:
-    return np.frombuffer(letters.encode("utf-32-le"), np.uint32)
 
 
 class Alphabet:

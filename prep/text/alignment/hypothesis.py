@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from prep.text.alignment.alphabet import BLANK, Alphabet, code_points
+from prep.text.alignment.alphabet import BLANK, Alphabet
 from prep.text.alignment.emissions import Emissions
+from prep.text.batches import code_points
 
 MOST_LOSS = 10.0
 """The most, in nats, by which a token counts as less likely than its frame's best. Models are overconfident."""

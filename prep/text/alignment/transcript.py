@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from prep.core.regex import Regex
-from prep.text.alignment.alphabet import Alphabet, code_points, fold, romanize
+from prep.text.alignment.alphabet import Alphabet, fold, romanize
 from prep.text.alignment.anchors import SeedIndex
+from prep.text.batches import code_points
 from prep.text.markup import decode_entities, find_markup
 from prep.text.signs import is_numeral, is_spoken, words_with_signs
 from prep.text.words import HAN

@@ -13,10 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.core.errors import PrepError, suggest
+from prep.core.errors import PrepError, import_extra, suggest
 from prep.core.redaction import is_secret, redacted, secrets_in
 from prep.text.batches import Texts, strings
-from prep.text.extras import import_extra
 from prep.text.language_choice import LanguageChoice, distinct_languages
 from prep.text.tokenizers import language_tokens
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, Tokenizer, encode_in_groups, end_to_end, json_file

@@ -18,9 +18,8 @@ from sentencepiece import SentencePieceProcessor
 
 from prep.text.batches import Texts, batches
 from prep.text.tokenizers.base import end_to_end
-from prep.text.words import Chunks, cut_at_spaces
+from prep.text.words import SPACE_MARK, Chunks, cut_at_spaces
 
-_SPACE = "▁"
 _STOCK_NORMALISERS = ("identity", "nfkc", "nfkc_cf", "nmt_nfkc", "nmt_nfkc_cf")
 
 _MARGIN = 2**-7
@@ -65,7 +64,7 @@ class WordCounter:
     def _measure(self, words: pa.StringArray) -> np.ndarray:
         spellings, first = words.to_pylist(), self._processors[0]
         ids, pieces = end_to_end(first.encode(spellings, num_threads=1))
-        sure = ~np.asarray(pc.match_substring(words, _SPACE))
+        sure = ~np.asarray(pc.match_substring(words, SPACE_MARK))
         score = pieces * self._worst_score
         if self._worst_score:
             steps = pieces.copy()
@@ -113,8 +112,8 @@ def _splits_at_spaces(model: Any) -> bool:
         and rules.remove_extra_whitespaces
         and rules.escape_whitespaces
         and not model.trainer_spec.treat_whitespace_as_suffix
-        and any(piece.piece == _SPACE and piece.type == piece.NORMAL for piece in model.pieces)
-        and not any(_SPACE in piece.piece[1:] or " " in piece.piece for piece in model.pieces)
+        and any(piece.piece == SPACE_MARK and piece.type == piece.NORMAL for piece in model.pieces)
+        and not any(SPACE_MARK in piece.piece[1:] or " " in piece.piece for piece in model.pieces)
     )
 
 

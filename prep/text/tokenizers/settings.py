@@ -23,11 +23,10 @@ from prep.text.tokenizers.loading import FETCH_OPTIONS, listed_tokenizer, load_t
 from prep.text.tokenizers.unknowns import has_bars
 from prep.text.tokenizers.vocabulary import Vocabulary
 from prep.text.tokenizers.whole_words import WholeWords
-from prep.text.words import SPLITTERS
+from prep.text.words import SPACE_MARK, SPLITTERS
 
 _MANY_TWINS = 0.05
 _DEFAULT_PIECES = 1024
-_OTHER_DELIMITER = "▁"
 _RANGE = Regex(r"U\+([0-9A-F]{4,6})(?:\s*(?:-|–|\.\.)\s*(?:U\+)?([0-9A-F]{4,6}))?", re.IGNORECASE)
 _LISTED = ("char", *SPLITTERS)
 _FITTING = ("size", "min_count", "algorithm", "byte_fallback")
@@ -189,7 +188,7 @@ class TokenizerSettings(Settings):
         """The tokenizer fitted on the training rows, with a word delimiter that no split's text holds."""
         tokenizer = self.starting_point
         if not self.vocab and isinstance(tokenizer, Characters) and has_bars(all_texts):
-            tokenizer = tokenizer.with_delimiter(_OTHER_DELIMITER)
+            tokenizer = tokenizer.with_delimiter(SPACE_MARK)
         if tokenizer is None:
             from prep.text.tokenizers.piece_training import train_pieces
 

@@ -11,7 +11,8 @@ from prep.core.decoding import decode_file
 from prep.core.errors import PrepError
 from prep.text.language_choice import LanguageChoice
 
-_FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
+FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
+"""fairseq puts these at the start of every dictionary itself, and refuses a file that lists them."""
 _UNKNOWN_NAMES = ("<unk>", "[UNK]", "<UNK>", "[unk]")
 _PAD_NAMES = ("<pad>", "[PAD]", "<PAD>", "[pad]", "<blank>", "<blk>", "<eps>")
 
@@ -147,7 +148,7 @@ def _read_lines(path: Path) -> list[str]:
         numbers[fields[0]] = int(fields[1]) if numbered else len(numbers)
 
     # fairseq's dictionaries give counts and never list special tokens; Kaldi's and WeNet's tables give ids and do.
-    if not numbered or numbers.keys() & {*_UNKNOWN_NAMES, *_PAD_NAMES, *_FAIRSEQ_SPECIALS}:
+    if not numbered or numbers.keys() & {*_UNKNOWN_NAMES, *_PAD_NAMES, *FAIRSEQ_SPECIALS}:
         if min(numbers.values(), default=0) == 1 and not numbers.keys() & set(_PAD_NAMES):
             numbers["<blank>"] = 0  # ESPnet and auto_avsr leave it out
         return _in_id_order(numbers, path)
@@ -156,4 +157,4 @@ def _read_lines(path: Path) -> list[str]:
             f"The numbers in {path} could be ids or fairseq's counts. For ids, list <unk> or <blank> among the "
             "tokens. For a fairseq dictionary, start the file's name with 'dict'."
         )
-    return [*_FAIRSEQ_SPECIALS, *numbers]
+    return [*FAIRSEQ_SPECIALS, *numbers]
