@@ -125,33 +125,14 @@ def write_export(
     notes += chosen.check(job)
     plans = {split: chosen.plan_shards(job, split) for split in splits}
     notes[:0] = _shard_notes(name, chosen, plans)
-    renamed = {old: new for old, new in carried.items() if old != new and not columns.is_detail(old)}
-    notes += [f"The column '{old}' is written as '{new}'." for old, new in renamed.items()]
-    if left_out:
-        notes.append(f"The {name} format has no place for these columns, which are left out: {', '.join(left_out)}.")
+    notes += _column_notes(name, carried, left_out)
     if is_weighted:
         notes += _weight_notes(job, chosen)
 
-    location = chosen.location(out)
-    if isinstance(location, Url) and location is out:
+    if isinstance(out, Url) and chosen.location(out) is out:
         notes.append(f"The files name {out} as their folder. If their reader needs a path on disk, give it as `root`.")
-    request = {
-        "version": f"{version.name}@{version.id}",
-        "format": name,
-        "revision": chosen.revision,
-        "options": chosen.model_dump(mode="json"),
-        "files": [checksum(value) for _, value in chosen if isinstance(value, Path) and os.path.isfile(value)],
-        "splits": splits,
-        "location": location and str(location),
-    }
-    if config_location := chosen.config_location(job):
-        request["config_location"] = str(config_location)
-    if columns.WEIGHT in carried or (chosen.keeps_weights and weights.mix):
-        # The mix is no part of the version's id.
-        request["mix"] = weights.mix and weights.mix.model_dump(mode="json")
-    if package := FORMATS.package_of(name):  # so that another release of a plug-in writes the export again
-        request["plugin"] = package
-    cleaned = {name: data for name in artefacts if (data := cleaned_artefact(version.path / name)) is not None}
+    request = _request(job, name, chosen)
+    cleaned = {file: data for file in artefacts if (data := cleaned_artefact(version.path / file)) is not None}
     if cleaned:  # so that an earlier export which holds the secret is written again
         request["cleaned"] = list(cleaned)
     if is_new := not destination.holds(request):
@@ -161,15 +142,42 @@ def write_export(
                 job = replace(job, tag=destination.tag)
                 plans = {split: [replace(shard, job=job) for shard in shards] for split, shards in plans.items()}
             sealed = _write_shards(job, plans, name, chosen, workers, destination)
-            for artefact in artefacts:
-                (job.folder / artefact).parent.mkdir(parents=True, exist_ok=True)
-                with open(version.path / artefact, "rb") as source, open(job.folder / artefact, "xb") as copy:
-                    copy.write(cleaned[artefact]) if artefact in cleaned else shutil.copyfileobj(source, copy)
+            _copy_artefacts(job, artefacts, cleaned)
             record = {"request": request, "rows": counts, "sample_rate": version.sample_rate, "left_out": left_out}
             if pairing := chosen.pairing():
                 record["pairing"] = pairing._asdict()
             destination.put_in_place(record, sealed)
     return Export(version.name, version.id, name, out, counts, left_out, notes, is_new)
+
+
+def _request(job: Job, name: str, chosen: Format) -> dict[str, Any]:
+    """Describe all that decides an export's files. A folder that holds an equal request is left as it is."""
+    version, weights, location = job.version, job.weights, chosen.location(job.out)
+    request: dict[str, Any] = {
+        "version": f"{version.name}@{version.id}",
+        "format": name,
+        "revision": chosen.revision,
+        "options": chosen.model_dump(mode="json"),
+        "files": [checksum(value) for _, value in chosen if isinstance(value, Path) and os.path.isfile(value)],
+        "splits": job.splits,
+        "location": location and str(location),
+    }
+    if config_location := chosen.config_location(job):
+        request["config_location"] = str(config_location)
+    if columns.WEIGHT in job.columns or (chosen.keeps_weights and weights.mix):
+        # The mix is no part of the version's id.
+        request["mix"] = weights.mix and weights.mix.model_dump(mode="json")
+    if package := FORMATS.package_of(name):  # so that another release of a plug-in writes the export again
+        request["plugin"] = package
+    return request
+
+
+def _column_notes(name: str, carried: Mapping[str, str], left_out: Sequence[str]) -> list[str]:
+    renamed = {old: new for old, new in carried.items() if old != new and not columns.is_detail(old)}
+    notes = [f"The column '{old}' is written as '{new}'." for old, new in renamed.items()]
+    if left_out:
+        notes.append(f"The {name} format has no place for these columns, which are left out: {', '.join(left_out)}.")
+    return notes
 
 
 def _shard_notes(name: str, chosen: Format, plans: Mapping[str, list[Shard]]) -> list[str]:
@@ -231,6 +239,17 @@ def _artefacts(job: Job) -> list[str]:
     if taken := {name.split("/")[0].lower() for name in names} & {split.lower() for split in job.splits}:
         raise PrepError(f"The split '{min(taken)}' has the name of a file that goes with the export. Rename the split.")
     return names
+
+
+def _copy_artefacts(job: Job, names: Sequence[str], cleaned: Mapping[str, bytes]) -> None:
+    """Copy the version's artefacts into the export. `cleaned` has the content of those that held a secret."""
+    for name in names:
+        (job.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with open(job.version.path / name, "rb") as source, open(job.folder / name, "xb") as copy:
+            if name in cleaned:
+                copy.write(cleaned[name])
+            else:
+                shutil.copyfileobj(source, copy)
 
 
 def _write_shard(task: tuple[Format, Shard]) -> Shard:

@@ -69,23 +69,23 @@ class Examples:
         return tag("div.example", about, self._drawn.get(row))
 
     def _previews(self, row: int) -> Iterator[Content]:
-        from prep.report import clips
+        from prep.report import previews
 
         value = self._corpus.value
         if columns.VIDEO in self._loaded:
             video = self._media(row, columns.VIDEO)[: max(1, round(self._longest * value(columns.FPS, row)))]
-            yield tag("img.strip", src=data_url("image/jpeg", clips.strip(video)), alt="Frames of the video")
+            yield tag("img.strip", src=data_url("image/jpeg", previews.strip(video)), alt="Frames of the video")
         if columns.AUDIO in self._loaded:
             rate = value(columns.SAMPLE_RATE, row)
             samples = self._media(row, columns.AUDIO)[: round(self._longest * rate)]
-            image = tag("img", src=data_url("image/jpeg", clips.spectrogram(samples)), alt="Spectrogram")
+            image = tag("img", src=data_url("image/jpeg", previews.spectrogram(samples)), alt="Spectrogram")
             is_cut = self._corpus.seconds[row] > self._longest
             scale = f"0 to {rate / 2000:g} kHz" + f" · first {self._longest:.1f} s" * bool(is_cut)
             marks = (tag("span", f"{khz:g}", style=f"bottom:{2e5 * khz / rate:.1f}%") for khz in ticks(rate / 2000, 5))
             yield tag("div.spectrogram", image, marks, tag("i"), tag("small", scale))
             # Coding would bury a quiet clip in its own noise, so it is stored loud and page.js turns it down again.
-            gain = clips.headroom_db(samples)
-            clip = clips.playable(samples * 10 ** (gain / 20) if gain else samples, rate, self._is_compact)
+            gain = previews.headroom_db(samples)
+            clip = previews.playable(samples * 10 ** (gain / 20) if gain else samples, rate, self._is_compact)
             source = data_url("audio/mpeg" if self._is_compact else "audio/wav", clip)
             name = f"Audio of {self._corpus.name_of(row)[:200]}"
             yield tag("audio", controls="", preload="metadata", aria_label=name, src=source)

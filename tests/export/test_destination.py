@@ -20,7 +20,7 @@ from prep.export import shards, writing
 from prep.export.destinations import folder as destination
 from prep.export.formats.nemo import Nemo
 from prep.export.formats.webdataset import Webdataset
-from prep.export.media import json_line
+from prep.export.serializing import json_line
 
 
 def contents(folder):

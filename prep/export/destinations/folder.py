@@ -91,7 +91,10 @@ def drafting(out: Path, shown: AnyPath | None = None) -> Iterator[None]:
             raise PrepError(cause) from None
         try:
             for left in scratch.iterdir():
-                shutil.rmtree(left) if left.is_dir() else left.unlink()
+                if left.is_dir():
+                    shutil.rmtree(left)
+                else:
+                    left.unlink()
             draft_folder(out).mkdir()
             yield
         finally:

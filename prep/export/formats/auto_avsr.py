@@ -15,7 +15,7 @@ from prep.core.settings import PipelinePath
 from prep.export.formats.clips import ClipFiles, frame_count
 from prep.export.formats.label_files import one_line
 from prep.export.names import file_name
-from prep.export.pieces import piece_model, saved_tokenizer
+from prep.export.sentence_piece import piece_model, saved_tokenizer
 from prep.export.shards import Job, Shard
 from prep.text.tokenizers.listed import ListedTokenizer
 from prep.text.words import SPACE_MARK

@@ -11,7 +11,7 @@ from prep.core.errors import PrepError
 from prep.export.base import Pairing, Rooted
 from prep.export.formats.clips import FPS, SAMPLE_RATE, ClipFiles, frame_count
 from prep.export.formats.label_files import finish_lists, one_line, subset_notes, write_dictionary
-from prep.export.pieces import other_column_notes, piece_model, transcript_tokenizer
+from prep.export.sentence_piece import other_column_notes, piece_model, transcript_tokenizer
 from prep.export.shards import Job, Shard
 
 _MODEL_FILE = "sentencepiece.model"

@@ -12,7 +12,7 @@ from prep.core.errors import PrepError
 from prep.export.audio import AudioFile, AudioFiles
 from prep.export.base import Pairing, Rooted
 from prep.export.formats.label_files import finish_lists, line_notes, one_line, subset_notes, write_dictionary
-from prep.export.pieces import other_column_notes
+from prep.export.sentence_piece import other_column_notes
 from prep.export.shards import Job, Shard
 
 _UNITS, _PHONES = "units", "phones"

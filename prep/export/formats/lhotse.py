@@ -14,8 +14,8 @@ from prep.core.addresses import is_url
 from prep.core.errors import PrepError
 from prep.export.audio import AudioFile, AudioFiles
 from prep.export.base import Pairing, Rooted
-from prep.export.media import array_bytes, json_line, tar_writer
 from prep.export.names import is_derived
+from prep.export.serializing import array_bytes, json_line, tar_writer
 from prep.export.shards import Job, Row, Shard, is_array
 from prep.io.paths import AnyPath
 

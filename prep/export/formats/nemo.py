@@ -13,8 +13,9 @@ from pydantic import Field
 from prep.core import columns
 from prep.export.audio import AudioFile, AudioFiles
 from prep.export.base import Pairing, Rooted
-from prep.export.formats.nemo_files import source_mix, tokenizer_notes, write_tokenizer
-from prep.export.media import json_line, tar_writer
+from prep.export.formats.nemo_sources import source_mix
+from prep.export.formats.nemo_tokenizer import tokenizer_notes, write_tokenizer
+from prep.export.serializing import json_line, tar_writer
 from prep.export.shards import Job, Row, Shard, grouped, is_array
 from prep.io.paths import AnyPath
 from prep.sources.roles import assign_roles

@@ -10,7 +10,7 @@ from prep.core import columns
 from prep.export.audio import AudioFiles
 from prep.export.base import Pairing
 from prep.export.formats.cards import check_hub_names, write_card
-from prep.export.media import array_bytes, json_line, tar_writer
+from prep.export.serializing import array_bytes, json_line, tar_writer
 from prep.export.shards import Job, Shard, is_array
 
 

@@ -89,7 +89,7 @@ class RowMedia:
         if kind == "video" or clip.audio is None:
             raise PrepError(f"This row has no {kind}.")
         if kind == "spectrogram":
-            from prep.report.clips import spectrogram
+            from prep.report.previews import spectrogram
 
             return spectrogram(clip.audio), "image/jpeg"
         import soundfile
