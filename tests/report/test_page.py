@@ -96,7 +96,9 @@ def test_long_and_grainy_rows_under_every_finding_fit_in_10_mb(spoilt):
 
 
 def diff(text, heard, *stages):
-    return list(word_diff(Corpus(pa.table({"text": [text], "hypothesis": [heard]}), pipeline={"stages": stages}), 0))
+    return list(
+        word_diff(Corpus(pa.table({"text": [text], "hypothesis": [heard]}), pipeline={"stages": stages}), 0, 600)
+    )
 
 
 def test_the_diff_shows_no_error_that_transcribe_does_not_count():
