@@ -1,6 +1,6 @@
 """The stage `numbers_to_words`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +11,11 @@ from prep.core import columns, spill
 from prep.core.errors import PrepError
 from prep.core.steps import Outcome, Stage, Step
 from prep.stages.clean_text import CleanText
-from prep.text.batches import with_languages
+from prep.text.batches import batches
 from prep.text.signs import has_signs, words_with_signs
+
+# Arrow compiles the pattern for signs twice for each batch, which takes as long as searching 1 MB.
+_BATCH_BYTES = 1 << 23
 
 
 class NumbersToWords(Stage):
@@ -47,7 +50,7 @@ class NumbersToWords(Stage):
             raise PrepError("numbers_to_words needs a language, and the rows have no `lang`. Set `language: en`, say.")
 
     def run(self, rows: pa.Table) -> Outcome:
-        parts = (self._spelt(batch, languages) for batch, languages in with_languages(rows, self.language))
+        parts = (self._spelt(batch, languages) for batch, languages in _with_languages(rows, self.language))
         done = spill.collect(parts if len(rows) else [self._spelt(pa.array([], pa.string()), [])])
         column, left = done[columns.TEXT], np.asarray(done[columns.UNSPELT])
         notes = [
@@ -71,3 +74,14 @@ class NumbersToWords(Stage):
         left[np.flatnonzero(mask)[still]] = [bool(words_with_signs(text)) for text in changed.filter(still).to_pylist()]
         spelt = pc.replace_with_mask(batch, pa.array(mask), changed) if texts else batch
         return pa.table({columns.TEXT: spelt, columns.UNSPELT: left})
+
+
+def _with_languages(rows: pa.Table, language: str | None) -> Iterator[tuple[pa.StringArray, list[str | None]]]:
+    """Yield batches of transcripts with each row's language: `language` if given, or else the row's own."""
+    start = 0
+    for batch in batches(rows[columns.TEXT], _BATCH_BYTES):
+        if language or columns.LANG not in rows.column_names:
+            yield batch, [language] * len(batch)
+        else:
+            yield batch, rows[columns.LANG].slice(start, len(batch)).to_pylist()
+        start += len(batch)

@@ -8,8 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.core import columns
-
 Texts: TypeAlias = pa.Array | pa.ChunkedArray
 
 CODE_POINTS = 0x110000
@@ -101,14 +99,3 @@ def matching(texts: Texts, pattern: str) -> np.ndarray:
     # Arrow compiles the pattern again for each chunk, which can take longer than the search.
     found = (pc.match_substring_regex(batch, pattern).fill_null(False) for batch in batches(texts, _SEARCHED_BYTES))
     return np.concatenate([np.zeros(0, bool), *map(np.asarray, found)])
-
-
-def with_languages(rows: pa.Table, language: str | None) -> Iterator[tuple[pa.StringArray, list[str | None]]]:
-    """Batches of transcripts with each row's language: `language` if given, or else the row's own."""
-    start = 0
-    for batch in batches(rows[columns.TEXT]):
-        if language or columns.LANG not in rows.column_names:
-            yield batch, [language] * len(batch)
-        else:
-            yield batch, rows[columns.LANG].slice(start, len(batch)).to_pylist()
-        start += len(batch)

@@ -71,6 +71,7 @@ class EnglishSpeller(Speller):
 
     @lru_cache(maxsize=1 << 16)  # noqa: B019 (a speller lives as long as the process)
     def _plain_words(self, digits: str) -> str:
+        """Spell a run of digits, without num2words' hyphens and commas. Empty if it has no reading."""
         return " ".join((self._bare(digits) or "").replace("-", " ").replace(",", " ").split())
 
     def _spell_part(self, text: str, change_case: Callable[[str, str], str]) -> str:
