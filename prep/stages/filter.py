@@ -15,7 +15,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from prep.core import columns, spill, steps
 from prep.core.errors import PrepError
 from prep.core.settings import PipelinePath, as_list
-from prep.text.batches import batches, strings
+from prep.text.batches import batches, is_blank, strings
 from prep.text.patterns import check_pattern, suits_arrow
 
 Value = bool | int | float | str
@@ -60,11 +60,8 @@ class Filter(steps.Filter):
             return options
         if options.get("none_of") is None and options.get("none_of_file") is None:
             return options
-        return (
-            options
-            if any(options.get(name) is not None for name in _OTHER_CONDITIONS)
-            else {"apply_to": "all"} | options
-        )
+        has_others = any(options.get(name) is not None for name in _OTHER_CONDITIONS)
+        return options if has_others else {"apply_to": "all"} | options
 
     @field_validator("matches", "not_matches")
     @classmethod
@@ -123,8 +120,7 @@ class Filter(steps.Filter):
     def _missing(self, values: pa.ChunkedArray) -> np.ndarray:
         if _is_numeric(values) or pa.types.is_nested(values.type):
             return np.asarray(values.is_null(nan_is_null=True))
-        texts = values.cast(pa.large_string())
-        return np.asarray(pc.or_(pc.equal(texts, ""), pc.utf8_is_space(texts)).fill_null(True))
+        return np.asarray(is_blank(values.cast(pa.large_string())))
 
     def _faults(self, rows: pa.Table, missing: np.ndarray, notes: list[str]) -> Iterator[tuple[np.ndarray, str]]:
         values = rows[self.column]
@@ -148,7 +144,9 @@ class Filter(steps.Filter):
         for mask, fault in self._list_faults(rows, notes):
             # A list says whose rows may be used, as by consent or licence, so a row that stays must not go unseen.
             failing = mask & ~missing if self.missing == "keep" else mask
-            if "apply_to" not in self.model_fields_set and (spared := (failing & ~_is_training(rows)).sum()):
+            if "apply_to" not in self.model_fields_set and (
+                spared := (failing & ~np.asarray(rows[columns.TRAINING])).sum()
+            ):
                 notes.append(
                     f"filter: {spared:,} evaluation row(s) have a {self.column} that {fault}, and stay. "
                     "`apply_to: all` rejects them."
@@ -193,10 +191,6 @@ class Filter(steps.Filter):
         if unused := [value for value, key in zip(listed, keys, strict=True) if positions.get(key) not in used]:
             notes.append(f"filter: no row has {self.column} {', '.join(map(repr, unused[:10]))}.")
         return found >= 0
-
-
-def _is_training(rows: pa.Table) -> np.ndarray:
-    return np.asarray(rows[columns.TRAINING])
 
 
 def _nfc(text: str) -> str:

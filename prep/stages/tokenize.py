@@ -25,6 +25,7 @@ from prep.text.tokenizers.per_language import choose_languages
 from prep.text.tokenizers.row_languages import check_languages, depends_on_language, for_languages, has_language_tokens
 from prep.text.tokenizers.settings import TokenizerSettings
 from prep.text.tokenizers.unknowns import (
+    advice_on_case,
     better_case,
     character_occurrences,
     commonest_missing,
@@ -211,29 +212,34 @@ class Tokenize(Stage, TokenizerSettings):
             in_split = chosen & np.asarray(pc.equal(rows[columns.SPLIT], split))
             affected = np.flatnonzero(in_split & (unknown > 0))
             share = unknown[in_split].sum() / lengths[in_split].sum()
-            spread = affected[:: -(-len(affected) // _DIAGNOSED_ROWS)].tolist()
-            examples = pa.array([rows[columns.TEXT][row].as_py() for row in spread], pa.string())
+            sampled = affected[:: -(-len(affected) // _DIAGNOSED_ROWS)].tolist()
+            examples = pa.array([rows[columns.TEXT][row].as_py() for row in sampled], pa.string())
             missing = commonest_missing(examples, tokenizer, lost)
-            shown = ", ".join(map(repr, missing[:_SHOWN_TOKENS]))
-            finding = (
-                f"{share:.2%} of the {language + ' ' if language else ''}tokens in {split} are unknown"
-                f"{' or lost by the tokenizer' if set(lost) & set(missing) else ''}, "
-                f"in {len(affected):,} of {in_split.sum():,} rows{f' (commonest: {shown})' if shown else ''}."
-            )
+            tokens = f"{language} tokens in {split}".lstrip()
+            finding = _describe_unknown(tokens, share, len(affected), int(in_split.sum()), missing, lost)
             has_lang = columns.LANG in rows.column_names
-            spoken = [rows[columns.LANG][row].as_py() if has_lang else None for row in spread]
-            advice = None if settings.fits else advice_on_spelling(tokenizer, missing, examples.to_pylist(), spoken)
-            in_training, can_fit = training[spread[0]], training[chosen].any()
+            languages = [rows[columns.LANG][row].as_py() if has_lang else None for row in sampled]
+            advice = None if settings.fits else advice_on_spelling(tokenizer, missing, examples.to_pylist(), languages)
+            in_training, can_fit = training[sampled[0]], training[chosen].any()
             advice = advice or advice_for_unknown(settings, tokenizer, missing, in_training, can_fit)
             if share > self.max_unknown:
-                if case := self.column == columns.TEXT and better_case(examples, spoken, tokenizer):
-                    advice = f"The vocabulary is {case} case: put `clean_text: {{case: {case}}}` before tokenize."
+                if case := self.column == columns.TEXT and better_case(examples, languages, tokenizer):
+                    advice = advice_on_case(case)
                 # Held-out text always has tokens that a small training set lacks.
                 held_out = settings.fits and not in_training
                 if not held_out or (case and share > 0.5):
                     parts = finding, advice, None if case else advice_to_accept(share)
                     raise PrepError(f"tokenize: {' '.join(filter(None, parts))}")
             yield " ".join(filter(None, [finding, advice]))
+
+
+def _describe_unknown(
+    tokens: str, share: float, affected: int, rows: int, missing: Sequence[str], lost: Sequence[str]
+) -> str:
+    """Say how many of a split's tokens are unknown, in how many of its rows, and which are commonest."""
+    fate = "unknown or lost by the tokenizer" if set(lost) & set(missing) else "unknown"
+    shown = f" (commonest: {', '.join(map(repr, missing[:_SHOWN_TOKENS]))})" if missing else ""
+    return f"{share:.2%} of the {tokens} are {fate}, in {affected:,} of {rows:,} rows{shown}."
 
 
 def _language_sample(rows: pa.Table, chosen: np.ndarray) -> LanguageSample:

@@ -20,7 +20,7 @@ from prep.text.tokenizers.characters import Characters
 from prep.text.tokenizers.language_tokens import stated_language
 from prep.text.tokenizers.listed import ListedTokenizer
 from prep.text.tokenizers.loading import FETCH_OPTIONS, listed_tokenizer, load_tokenizer
-from prep.text.tokenizers.unknowns import has_bars
+from prep.text.tokenizers.unknowns import advice_on_case, has_bars
 from prep.text.tokenizers.vocabulary import Vocabulary
 from prep.text.tokenizers.whole_words import WholeWords
 from prep.text.words import SPACE_MARK, SPLITTERS
@@ -215,7 +215,7 @@ def _check_same_case(counts: Mapping[str, int], known: Collection[str]) -> None:
         if twins > _MANY_TWINS * sum(counts.values()):
             raise PrepError(
                 "tokenize: `extend: corpus` would add the vocabulary's own letters again in another case. "
-                f"The vocabulary is {case} case: put `clean_text: {{case: {case}}}` before tokenize."
+                f"{advice_on_case(case)}"
             )
 
 

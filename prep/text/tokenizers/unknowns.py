@@ -69,6 +69,10 @@ def better_case(texts: pa.StringArray, languages: Sequence[str | None], tokenize
     return best if left[best] <= (before := unknown(rows)) / 2 and before else None
 
 
+def advice_on_case(case: str) -> str:
+    return f"The vocabulary is {case} case: put `clean_text: {{case: {case}}}` before tokenize."
+
+
 def commonest_missing(texts: pa.StringArray, tokenizer: Tokenizer, lost: Sequence[str] = ()) -> list[str]:
     """The tokens or characters of these texts that are unknown or `lost`, commonest first."""
     if isinstance(tokenizer, ListedTokenizer):
