@@ -42,7 +42,13 @@ def transcribe(
         "stages": [{"segment": {"min_seconds": 0}}, "load_audio", {"transcribe": options}],
     }
     with TemporaryDirectory() as store, redirect_stdout(sys.stderr):
-        result = run(pipeline, output=store, workers=workers)
+        try:
+            result = run(pipeline, output=store, workers=workers)
+        except PrepError as error:
+            # A build's words, of splits and publishing, would only puzzle here.
+            if "commonest cause is 'no_segments'" in str(error):
+                raise PrepError(f"Found no speech in {', '.join(paths)}.") from None
+            raise
         rows = Version.open(result.path).rows("train").to_pylist()
         rejected = [json.loads(line) for line in (result.path / "rejected.jsonl").read_bytes().splitlines()]
     segments = [

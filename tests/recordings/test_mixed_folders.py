@@ -132,6 +132,12 @@ def test_transcribe_prints_each_stretch_of_speech_and_names_what_it_cannot_read(
     assert [path.name for path in Path().iterdir()] == ["talks"]
 
 
+def test_transcribe_says_when_nobody_speaks(whisper):
+    silence("quiet", 2)
+    with pytest.raises(PrepError, match=r"^Found no speech in talks\.$"):
+        typed(f"transcribe talks --model {whisper} --workers=0")
+
+
 def test_transcribe_asks_for_a_model():
     with pytest.raises(PrepError, match="--model"):
         typed("transcribe talks")
