@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.core import columns
-from prep.export.pieces import TOKENIZER, other_column_notes, piece_model, transcript_tokenizer
+from prep.export.sentence_piece import TOKENIZER, other_column_notes, piece_model, transcript_tokenizer
 from prep.export.shards import Job
 from prep.text.tokenizers import Tokenizer
 from prep.text.tokenizers.base import json_file
