@@ -1,5 +1,6 @@
 """`prep eval`: a model's error rates on a split."""
 
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ from prep.train.settings import Modality
 
 if TYPE_CHECKING:
     from prep.train.scoring.ctc import CtcRecognizer
+
+_log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -130,4 +133,9 @@ def _only_split(version: Version) -> str:
     choices = held_out_splits(version) or list(version.splits)
     if len(choices) > 1:
         raise PrepError(f"Say which split to score, with --split: {', '.join(version.splits)}.")
-    return choices[0]
+    if version.splits[split := choices[0]]["training"]:
+        _log.warning(
+            f"Note: Nothing is held out, so this scores '{split}', which flatters a model that was trained on it. "
+            f"Add `validation: {{from: {split}, share: 0.1}}` under `splits:`."
+        )
+    return split

@@ -121,3 +121,11 @@ def test_rows_that_do_not_suit_the_model(tmp_path, trained):
         evaluate(build(tmp_path, {"test": [{"audio": "0.wav"}]}), trained[1])
     with pytest.raises(PrepError, match="holds no model"):
         evaluate(trained[0], tmp_path)
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_scoring_the_training_rows_by_default_is_noted(tmp_path, monkeypatch, trained, split):
+    notes = []
+    monkeypatch.setattr("prep.train.evaluation._log.warning", notes.append)
+    assert evaluate(build(tmp_path, {split: write_clips(tmp_path, 2)}), trained[1]).summary["split"] == split
+    assert ["Nothing is held out" in note for note in notes] == [True] * (split == "train")
