@@ -70,12 +70,12 @@ class InProcess:
 
 
 def _serve(connection: "Connection", driver: int, folders: Sequence[str]) -> None:
-    def leave_with_driver() -> None:
+    def exit_with_driver() -> None:
         while os.getppid() == driver:
             time.sleep(0.1)
         os._exit(1)
 
-    threading.Thread(target=leave_with_driver, daemon=True).start()
+    threading.Thread(target=exit_with_driver, daemon=True).start()
     # Ctrl-C reaches the whole process group; the driver alone acts on it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -98,7 +98,7 @@ def _serve(connection: "Connection", driver: int, folders: Sequence[str]) -> Non
 
 
 @contextmanager
-def _seeing_only(gpu: str | None) -> Iterator[None]:
+def _visible_gpu(gpu: str | None) -> Iterator[None]:
     """Set here and not in the worker, because a spawned one imports the user's script before any code of ours."""
     if gpu is None:
         yield
@@ -192,7 +192,7 @@ class LocalPool:
                 try:
                     result, error = worker.recv()
                 except (EOFError, OSError):
-                    if self._stop(worker, patience=1) == _UNGUARDED_EXIT:
+                    if self._stop(worker, timeout=1) == _UNGUARDED_EXIT:
                         raise PrepError(_UNGUARDED) from None
                     waiting.put_first(on_loss(task))
                     continue
@@ -220,16 +220,16 @@ class LocalPool:
         process = self._context.Process(target=_serve, args=(theirs, os.getpid(), folders), name=_WORKER_NAME)
         if self._free_devices:
             self._devices[ours] = self._free_devices.pop(0)
-        with _children_allowed(), _stdin_script_hidden(), _seeing_only(self._devices.get(ours)):
+        with _children_allowed(), _stdin_script_hidden(), _visible_gpu(self._devices.get(ours)):
             process.start()
         self._processes[ours] = process
         theirs.close()
         return ours
 
-    def _stop(self, worker: "Connection", patience: float = 0) -> int | None:
-        """Kill a worker that has not ended within `patience` seconds, and return its exit code."""
+    def _stop(self, worker: "Connection", timeout: float = 0) -> int | None:
+        """Kill a worker that has not ended within `timeout` seconds, and return its exit code."""
         process = self._processes.pop(worker)
-        process.join(patience)
+        process.join(timeout)
         process.kill()
         process.join()
         worker.close()

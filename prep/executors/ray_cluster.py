@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 # One running and one queued: no CPU waits for the driver, and an autoscaler sees demand.
 _TASKS_PER_CPU = 2
 _RECOUNT_SECONDS = 1
-_PATIENCE_SECONDS = 60
+_WARN_AFTER_SECONDS = 60
 _LOSSES = (
     ray.exceptions.WorkerCrashedError,
     ray.exceptions.RayActorError,
@@ -94,7 +94,7 @@ class _RayPool(ABC):
                     waiting.put_first(on_loss(task))
                 else:
                     self._release(reference, lost=False)
-            if time.monotonic() - answered_at > _PATIENCE_SECONDS:
+            if time.monotonic() - answered_at > _WARN_AFTER_SECONDS:
                 answered_at = time.monotonic()
                 logger.warning(
                     f"Waiting for Ray: {len(self._running)} tasks, {self._counted()} {self._resource}s in all."
@@ -111,13 +111,13 @@ class _RayPool(ABC):
 
 def _result(reference: Any) -> Any:
     try:
-        result, complaint = ray.get(reference)
+        result, failure = ray.get(reference)
     except (*_LOSSES, ray.exceptions.RayTaskError):
         raise
     except ray.exceptions.RayError as error:
         raise PrepError(f"The Ray cluster failed. Finished rows are cached. {error}") from None
-    if complaint:
-        raise PrepError(complaint)
+    if failure:
+        raise PrepError(failure)
     return result
 
 

@@ -44,7 +44,7 @@ def ray_session(address: str | None, workers: int | None) -> Iterator[Literal["b
 def _join(address: str | None) -> bool:
     """False if no address was given and this machine is in no cluster."""
     if address not in (None, "auto"):
-        _knock(str(address))
+        _check_reachable(str(address))
     try:
         ray.init(address or "auto", logging_level=logging.ERROR)
     except (ConnectionError, RuntimeError) as error:
@@ -56,7 +56,7 @@ def _join(address: str | None) -> bool:
     return True
 
 
-def _knock(address: str) -> None:
+def _check_reachable(address: str) -> None:
     """Ray itself retries a wrong address for many minutes."""
     try:
         place = urlsplit(f"//{address}")

@@ -73,9 +73,9 @@ def _prepare(expected: Mapping[str, str], modules: Mapping[str, str]) -> str | N
 
 
 def serve(run: str, expected: Mapping[str, str], modules: Mapping[str, str], call: bytes) -> tuple[Any, str | None]:
-    """The result of a pickled call, or else a complaint. `modules` maps users' modules to their folders."""
-    if run not in _accepted and (complaint := _prepare(expected, modules)):
-        return None, f"On the node {node_name()}: {complaint}"
+    """The result of a pickled call, or else an error message. `modules` maps users' modules to their folders."""
+    if run not in _accepted and (failure := _prepare(expected, modules)):
+        return None, f"On the node {node_name()}: {failure}"
     _accepted.add(run)
     from prep.core.errors import PrepError
     from prep.executors.base import die_after

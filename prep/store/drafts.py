@@ -43,7 +43,7 @@ class Draft:
     def add_index(self, split: str, rows: pa.Table) -> None:
         rows = rows.replace_schema_metadata()
         batches = (part.combine_chunks() for part in spill.slices(rows) if len(part))
-        write_table(self.path(f"{versions.SPLITS}/{split}/{versions.INDEX}"), rows.schema, batches)
+        write_table(self.path(versions.index_name(split)), rows.schema, batches)
 
     def add_packs(self, names: Collection[str], packs: Path, inside: bool = False) -> None:
         """List these packs of the store. A version of format 1 also has them `inside` its folder."""

@@ -21,6 +21,11 @@ def key_column(keys: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(KEY_DTYPE.itemsize), len(keys), [None, data]).cast(pa.binary())
 
 
+def prefixes_of(keys: np.ndarray) -> np.ndarray:
+    """The first 8 bytes of each key, as a number that is quick to sort and search."""
+    return np.ascontiguousarray(keys).view("<u8")[::2]
+
+
 class KeySet:
     """Finds 16-byte hashes among some that it sorts once, so that a look-up costs only what it asks for."""
 

@@ -1,14 +1,13 @@
 """Reading a payload that gc or a repair has moved since the reader took its reference."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from prep.core.errors import PrepError
-from prep.store.pack_reader import Bytes
+from prep.store.pack_reader import Bytes, Reference
 from prep.store.references import Damaged, read_bytes
 from prep.store.repack import Places, payloads_in
 
@@ -20,7 +19,7 @@ _seen: dict[Path, tuple["Version", Places]] = {}
 _MOST_SEEN = 16
 
 
-def read_moved(version: "Version", reference: Mapping[str, Any]) -> Bytes | None:
+def read_moved(version: "Version", reference: Reference) -> Bytes | None:
     """Find the payload by its hash in the version as it is now. None if it has no intact copy."""
     seen = _seen.get(version.path)
     with suppress(PrepError, FileNotFoundError, pa.ArrowInvalid):

@@ -1,9 +1,12 @@
 """The one way to read media: a range of bytes from a pack, on this machine or in a bucket."""
 
+import math
 import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from prep.core.buffers import pooled
 from prep.io.paths import Url
@@ -11,6 +14,26 @@ from prep.io.remote.objects import read_request
 
 Bytes = bytearray | memoryview
 """Writable, and the caller's own."""
+
+
+Reference = Mapping[str, Any]
+"""A row of a payload column. `references.REFERENCE` has its fields."""
+
+# A pack has a header of about 170 bytes between payloads.
+_GAP_BYTES = 512
+
+
+def byte_ranges(references: Iterable[Reference], most_bytes: float = math.inf) -> list[list[Reference]]:
+    """Group payloads that follow each other in a pack, to be read at once. A group ends once it has `most_bytes`."""
+    groups: list[list[Reference]] = []
+    pack, start, end = None, 0, 0
+    for each in sorted(references, key=itemgetter("pack", "offset")):
+        if each["pack"] != pack or not 0 <= each["offset"] - end <= _GAP_BYTES or end - start >= most_bytes:
+            pack, start = each["pack"], each["offset"]
+            groups.append([])
+        groups[-1].append(each)
+        end = each["offset"] + each["size"]
+    return groups
 
 
 class PackReader(Protocol):

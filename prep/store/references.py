@@ -1,6 +1,6 @@
 """A reference says where in a pack one row's array lies. Payload columns hold these and never the arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import xxhash
 from prep.core.buffers import pooled
 from prep.core.errors import PrepError
 from prep.media import payloads
-from prep.store.pack_reader import Bytes, PackFolder, PackReader
+from prep.store.pack_reader import Bytes, PackFolder, PackReader, Reference
 
 REFERENCE = pa.struct(
     [
@@ -46,7 +46,7 @@ class Damaged(PrepError):
     """A payload is missing, or is not what was stored."""
 
 
-def read_bytes(reference: Mapping[str, Any], packs: PackReader | Path | str) -> Bytes:
+def read_bytes(reference: Reference, packs: PackReader | Path | str) -> Bytes:
     """Every read is checked against its hash."""
     if (pack := reference["pack"]) is None:
         return bytearray(reference["data"])
@@ -62,12 +62,12 @@ def read_bytes(reference: Mapping[str, Any], packs: PackReader | Path | str) -> 
     return data
 
 
-def stored_values(reference: Mapping[str, Any], data: Bytes) -> np.ndarray:
+def stored_values(reference: Reference, data: Bytes) -> np.ndarray:
     """The array in the type that it is stored in: int16 for most audio."""
     return payloads.decode(data, reference["encoding"], reference["shape"])
 
 
-def user_values(reference: Mapping[str, Any], data: Bytes) -> np.ndarray:
+def user_values(reference: Reference, data: Bytes) -> np.ndarray:
     """The array as users see it: float32 in [-1, 1] for audio."""
     values = stored_values(reference, data)
     if reference["encoding"] not in payloads.AUDIO_ENCODINGS:
@@ -75,5 +75,5 @@ def user_values(reference: Mapping[str, Any], data: Bytes) -> np.ndarray:
     return payloads.to_float32(values, pooled(4 * values.size))
 
 
-def read_array(reference: Mapping[str, Any], packs: PackReader | Path | str) -> np.ndarray:
+def read_array(reference: Reference, packs: PackReader | Path | str) -> np.ndarray:
     return user_values(reference, read_bytes(reference, packs))

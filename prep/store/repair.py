@@ -1,7 +1,6 @@
 """Finding the rows that damaged files hold, and arranging for the next run to rebuild them."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,14 +10,14 @@ from prep.store.cache import Cache
 from prep.store.cache.index import PAYLOAD
 from prep.store.disk import is_intact_pack
 from prep.store.locking import working_in
-from prep.store.pack_reader import PackFolder, PackReader
+from prep.store.pack_reader import PackFolder, PackReader, Reference
 from prep.store.references import Damaged, read_bytes, reference_columns
 from prep.store.refs import Refs, store_refs
 from prep.store.repack import Places, by_pack, copy_payloads, payloads_in
-from prep.store.versions import PACKS, Version, packs_among
+from prep.store.versions import PACKS, Version, index_name, packs_among
 
 
-def _is_readable(reference: Mapping[str, Any], packs: PackReader) -> bool:
+def _is_readable(reference: Reference, packs: PackReader) -> bool:
     try:
         read_bytes(reference, packs)
     except (Damaged, OSError):
@@ -30,7 +29,7 @@ def damaged_rows(version: Version, damaged: Collection[str]) -> list[dict[str, s
     packs = pa.array(list(packs_among(damaged)), pa.string())
     found = []
     for split in version.splits:
-        if not len(packs) or version.index_path(split).relative_to(version.path).as_posix() in damaged:
+        if not len(packs) or index_name(split) in damaged:
             continue
         rows = version.rows(split)
         for column in reference_columns(rows.schema):

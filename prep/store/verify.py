@@ -13,7 +13,7 @@ _THREADS = 8
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verification:
     files: int
     bytes: int
     damaged_files: list[str]
@@ -21,7 +21,7 @@ class Verdict:
     """Each has `split`, `id` and `column`."""
 
 
-def verify(folder: Path) -> Verdict:
+def verify(folder: Path) -> Verification:
     try:
         version = Version.open(folder)
     except (NewerFormat, AwayFromStore):
@@ -30,7 +30,7 @@ def verify(folder: Path) -> Verdict:
         if not (folder / versions.SPLITS).is_dir():
             raise
         # The checksums are in it, so nothing else can be judged.
-        return Verdict(1, 0, [versions.MANIFEST], [])
+        return Verification(1, 0, [versions.MANIFEST], [])
 
     files = version.info["files"]
     with ThreadPoolExecutor(_THREADS) as pool:
@@ -41,8 +41,8 @@ def verify(folder: Path) -> Verdict:
         return verify(folder)
     size = sum(states[-1]["bytes"] for states in files.values())
     if not damaged:
-        return Verdict(len(files) + 1, size, [], [])
+        return Verification(len(files) + 1, size, [], [])
     # Late, since an intact version is verified with no Arrow.
     from prep.store.repair import damaged_rows
 
-    return Verdict(len(files) + 1, size, damaged, damaged_rows(version, damaged))
+    return Verification(len(files) + 1, size, damaged, damaged_rows(version, damaged))

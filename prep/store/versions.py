@@ -6,14 +6,14 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import xxhash
 
 from prep.core.errors import PrepError, suggest
 from prep.io.paths import AnyPath, SomePath, Url
 from prep.store.disk import matches, size_of
-from prep.store.pack_reader import Bytes, PackFolder, PackReader
+from prep.store.pack_reader import Bytes, PackFolder, PackReader, Reference
 from prep.store.version_info import FileState, SplitSummary, VersionInfo
 
 # Only reading rows imports these, which would take a third of the time of listing, tagging and verifying.
@@ -52,6 +52,11 @@ def locate(folder: SomePath, info: VersionInfo, name: str) -> SomePath:
         # A bucket cannot rename, so every file is named after its checksum and writing version.json is the commit.
         return cast(SomePath, store / (name if is_media else f"files/{info['files'][name][-1]['xxh3']}"))
     return cast(SomePath, (store if is_media and info["format"] > 1 else folder) / name)
+
+
+def index_name(split: str) -> str:
+    """The path of a split's index among a version's `files`."""
+    return f"{SPLITS}/{split}/{INDEX}"
 
 
 def packs_among(files: Iterable[str]) -> set[str]:
@@ -134,7 +139,7 @@ class Version:
     def index_path(self, split: str) -> Path:
         if split not in self.splits:
             raise PrepError(f"{self.name}@{self.id} has no split '{split}'. {suggest(split, self.splits)}")
-        return self.path / SPLITS / split / INDEX
+        return self.path / index_name(split)
 
     def rows(self, split: str) -> "pa.Table":
         """The kept rows with their details, memory-mapped. Payload columns hold references."""
@@ -149,7 +154,7 @@ class Version:
     def packs(self) -> set[str]:
         return packs_among(self.info["files"])
 
-    def read_bytes(self, reference: Mapping[str, Any]) -> Bytes:
+    def read_bytes(self, reference: Reference) -> Bytes:
         from prep.store.references import Damaged, read_bytes
 
         try:
@@ -161,12 +166,12 @@ class Version:
                 raise
             return data
 
-    def read(self, reference: Mapping[str, Any]) -> "np.ndarray":
+    def read(self, reference: Reference) -> "np.ndarray":
         from prep.store.references import user_values
 
         return user_values(reference, self.read_bytes(reference))
 
-    def read_stored(self, reference: Mapping[str, Any]) -> "np.ndarray":
+    def read_stored(self, reference: Reference) -> "np.ndarray":
         from prep.store.references import stored_values
 
         return stored_values(reference, self.read_bytes(reference))

@@ -12,7 +12,7 @@ from prep.store.disk import unique_name
 # Pre-emption and the out-of-memory killer also end workers, so one death rejects no row.
 _MOST_CRASHES = 3
 _MOST_HANGS = 2
-_DEATHS_BEFORE_STARTING = 10
+_MOST_UNTRACED_DEATHS = 10
 _POISON_FILES_IN_A_ROW = 20
 
 
@@ -20,7 +20,7 @@ class CrashRecovery:
     def __init__(self, reject: Callable[[Answers], None]) -> None:
         self._reject = reject
         self._deaths: Counter[int] = Counter()
-        self._false_starts: Counter[int] = Counter()
+        self._untraced_deaths: Counter[int] = Counter()
         self._poison_files = 0
 
     def note_success(self) -> None:
@@ -32,8 +32,8 @@ class CrashRecovery:
         # Under `row_by_row` no batch holds several jobs, so a death in one is as unexplained as one with no trace.
         if trace is None or (trace.job == SEVERAL and task.row_by_row):
             first = int(task.work.positions[0])
-            self._false_starts[first] += 1
-            if self._false_starts[first] > _DEATHS_BEFORE_STARTING:
+            self._untraced_deaths[first] += 1
+            if self._untraced_deaths[first] > _MOST_UNTRACED_DEATHS:
                 raise PrepError("Workers keep dying outside any row's work. Finished rows are cached.")
             return [replace(task, name=unique_name())]
 
@@ -53,8 +53,8 @@ class CrashRecovery:
 
     def _reject_poison_rows(self, task: Task, hung: bool) -> None:
         positions, seconds = task.work.positions.tolist(), task.hang_seconds
-        victim = "the decoder" if task.layout.media else f"the process that ran {type(task.extractor).__name__}"
-        failure = Failure("crashed", f"it crashed {victim}, or took all the memory, each time it was tried")
+        process = "the decoder" if task.layout.media else f"the process that ran {type(task.extractor).__name__}"
+        failure = Failure("crashed", f"it crashed {process}, or took all the memory, each time it was tried")
         if hung:
             failure = Failure("timed_out", f"it gave no result for over {seconds:g} s (hang_seconds) each time")
         self._reject(Answers.of(dict.fromkeys(positions, failure)))

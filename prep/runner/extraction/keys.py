@@ -70,7 +70,7 @@ def stat_files(layout: Layout, rows: pa.Table, keys: RowKeys, executor: Executor
     rows = only_columns(rows, [*layout.location_columns, columns.OFFSET])
     paths = rows[layout.location_columns[0]]
     first = paths[pc.index(paths.is_valid(), True).as_py()].as_py() if paths.null_count < len(paths) else ""
-    # A recording's segments then cost one look, and neighbours in a bucket come in one page of its listing.
+    # A recording's segments then cost one stat call, and neighbours in a bucket come in one page of its listing.
     has_segments = columns.OFFSET in rows.column_names and rows[columns.OFFSET].null_count < len(rows)
     positions = pc.sort_indices(paths).to_numpy().view(np.int64) if has_segments or is_url(first) else None
     positions = np.arange(len(rows)) if positions is None else positions
@@ -91,15 +91,15 @@ def _stat_slice(task: _Slice) -> tuple[np.ndarray, np.ndarray, Answers]:
     locations = task.layout.locations(task.rows)
     objects.forget()
     objects.learn(location.path for location in locations if location and location.is_remote)
-    looks = {location: _stat(location) for location in dict.fromkeys(locations) if location}
+    stats = {location: _stat(location) for location in dict.fromkeys(locations) if location}
     found, failed = {}, {}
     for position, location in zip(task.positions.tolist(), locations, strict=True):
         if location is None:
             failed[position] = Failure(f"no_{task.layout.media}", f"the row names no {task.layout.media}")
-        elif isinstance(look := looks[location], Failure):
-            failed[position] = look
+        elif isinstance(stat := stats[location], Failure):
+            failed[position] = stat
         else:
-            found[position] = location.path, look
+            found[position] = location.path, stat
     return np.fromiter(found, np.int64, len(found)), signature_array(list(found.values())), Answers.of(failed)
 
 

@@ -4,7 +4,7 @@ Each total is the length of a union of spans, so time that two rows share counts
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,10 +21,10 @@ from prep.sources.tabular.tables import by_name
 from prep.stages.load_audio import LoadAudio
 from prep.store.version_info import RecordingSeconds
 
-# The best first.
+# Columns that may give a recording's length, the most exact first.
 _LENGTHS = (columns.RECORDING_SECONDS, columns.SOURCE_SECONDS, columns.DURATION)
 _TIMES = (columns.OFFSET, columns.STATED_DURATION, columns.TRIMMED_BEFORE, *_LENGTHS)
-_READ, _MEASURED, _KEPT, _FIRST_REASON = range(4)
+_READ, _MEASURED, _KEPT, _FIRST_REASON = range(4)  # kinds of span; each reason for rejection has its own
 _NOT_SPEECH = (NO_SEGMENTS, "not_speech")  # reasons that lose no speech
 _LONGEST = 1e7  # seconds: a rejected row's times may be anything
 
@@ -70,6 +70,41 @@ def _spans(rows: pa.Table) -> pa.Table:
             "is_stated": np.isnan(whole) & np.isnan(loaded),
         }
     )
+
+
+class _Timeline(NamedTuple):
+    """All spans in order of their start, in microseconds, with the recordings laid end to end."""
+
+    start: np.ndarray
+    end: np.ndarray
+    kinds: np.ndarray
+    splits: np.ndarray
+    recordings: np.ndarray
+
+    def union(self, chosen: np.ndarray) -> int:
+        """The time that the chosen spans cover together."""
+        start, end = self.start[chosen], self.end[chosen]
+        reached = np.maximum.accumulate(np.append(0, end))
+        return int((end - np.maximum(start, reached[:-1])).clip(0).sum())
+
+    def totals(self, split: int, reasons: list[str], is_unknown: np.ndarray) -> RecordingSeconds:
+        """Add up one split. `is_unknown` marks the recordings whose length could not be read."""
+        own, is_row = self.splits == split, self.kinds >= _KEPT
+        # The kept rows, and then with those of one more reason each time.
+        steps = [self.union(own & is_row & (self.kinds <= kind)) for kind in range(_KEPT, _FIRST_REASON + len(reasons))]
+        losses = sorted(zip(reasons, np.diff(steps).tolist(), strict=True), key=lambda item: -item[1])
+        # What another split's rows cover is theirs to account for.
+        rest = self.union(is_row | (own & (self.kinds == _READ))) - self.union(is_row)
+        has = np.bincount(self.recordings[own], minlength=len(is_unknown)) > 0
+        return {
+            "count": int(has.sum()),
+            "unmeasured": int((has & is_unknown).sum()),
+            "seconds": (steps[-1] + rest) / 1e6,
+            "kept": steps[0] / 1e6,
+            "rejected": (steps[-1] - steps[0]) / 1e6,
+            "not_speech": rest / 1e6,
+            "reasons": {reason: lost / 1e6 for reason, lost in losses if lost},
+        }
 
 
 class Coverage:
@@ -129,35 +164,15 @@ class Coverage:
         # Where a file's length is not known, or a header understates it, its rows show how far it goes at least.
         shows = ~is_open & (np.isnan(lengths)[places] | ((kinds == _KEPT) & (columns.AUDIO in kept.column_names)))
         np.fmax.at(lengths, places[shows], end[shows])
-        # In microseconds, with the recordings laid end to end.
         ticks = (np.nan_to_num(lengths).clip(0, _LONGEST) * 1e6).round().astype(np.int64)
         base = (np.cumsum(ticks) - ticks)[places]
         start, end = (base + (each * 1e6).round().clip(0, ticks[places]).astype(np.int64) for each in (start, end))
         order = np.argsort(start, kind="stable")
-        start, end, kinds, splits, places = (each[order] for each in (start, end, kinds, splits, places))
-
-        def union(chosen: np.ndarray) -> int:
-            reached = np.maximum.accumulate(np.append(0, end[chosen]))
-            return int((end[chosen] - np.maximum(start[chosen], reached[:-1])).clip(0).sum())
-
-        totals: dict[str, RecordingSeconds] = {}
-        for split in sorted(set(splits[kinds == _READ].tolist())):
-            own, is_row = splits == split, kinds >= _KEPT
-            steps = [union(own & is_row & (kinds <= kind)) for kind in range(_KEPT, _FIRST_REASON + len(self._reasons))]
-            reasons = sorted(zip(self._reasons, np.diff(steps).tolist(), strict=True), key=lambda item: -item[1])
-            # What another split's rows cover is theirs to account for.
-            rest = union(is_row | (own & (kinds == _READ))) - union(is_row)
-            has = np.bincount(places[own], minlength=count) > 0
-            totals[names[split].as_py()] = {
-                "count": int(has.sum()),
-                "unmeasured": int((has & is_unknown).sum()),
-                "seconds": (steps[-1] + rest) / 1e6,
-                "kept": steps[0] / 1e6,
-                "rejected": (steps[-1] - steps[0]) / 1e6,
-                "not_speech": rest / 1e6,
-                "reasons": {reason: lost / 1e6 for reason, lost in reasons if lost},
-            }
-        return totals
+        timeline = _Timeline(*(each[order] for each in (start, end, kinds, splits, places)))
+        return {
+            names[split].as_py(): timeline.totals(split, list(self._reasons), is_unknown)
+            for split in np.unique(splits[kinds == _READ]).tolist()
+        }
 
     def _measure(self, lengths: np.ndarray, wanted: np.ndarray, places: np.ndarray, measure: Measure) -> None:
         if not wanted.any() or columns.AUDIO_FILE not in self._read.column_names:

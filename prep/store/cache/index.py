@@ -21,9 +21,9 @@ import pyarrow.compute as pc
 import xxhash
 
 from prep.core import spill
-from prep.store.cache.runs import Run, prefixes_of, regrouped, runs_in, write_run
+from prep.store.cache.runs import Run, regrouped, runs_in, write_run
 from prep.store.disk import commit, link_or_copy, make_folder, named_by_checksum, size_of, sync, unique_name
-from prep.store.keys import KEY_DTYPE
+from prep.store.keys import KEY_DTYPE, prefixes_of
 
 PAYLOAD = "cache.payload"
 _PACK_SIZE = "cache.pack_size"

@@ -19,7 +19,7 @@ import pyarrow as pa
 import xxhash
 
 from prep.store.disk import unique_name
-from prep.store.keys import KEY_DTYPE, keys_of
+from prep.store.keys import KEY_DTYPE, keys_of, prefixes_of
 
 _SUFFIX = ".run"
 BLOCK_ROWS = 1024
@@ -28,10 +28,6 @@ _BLOCK = np.dtype([("end", "<i8"), ("entries", "<i8"), ("checksum", _WORD)])
 _COUNTS_BYTES = 16
 # Keys that share a prefix are all but unknown, so only damage gives more.
 _MOST_CANDIDATES = 8
-
-
-def prefixes_of(keys: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(keys).view(_WORD)[::2]
 
 
 def runs_in(folder: Path) -> list[Path]:

@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.store.streaming.read_ahead import Fetched, Reference, Source, read_ahead
+from prep.store.keys import keys_of, prefixes_of
+from prep.store.pack_reader import Reference
+from prep.store.streaming.read_ahead import Fetched, Source, read_ahead
 
 # Rows that a filter may have left out between two reads.
 _LONGEST_STEP = 4
@@ -19,9 +21,8 @@ class InOrder:
 
     def __init__(self, source: Source, column: pa.ChunkedArray, most_bytes: int, cache_bytes: int) -> None:
         self._source, self._column, self._most_bytes = source, column, most_bytes
-        hashes = pc.struct_field(column, "hash").fill_null(bytes(16)).cast(pa.binary(16)).combine_chunks()
-        self._hashes = np.frombuffer(hashes.buffers()[1], "V16", len(hashes), 16 * hashes.offset)
-        keys = self._hashes.view(np.uint64)[::2]
+        self._hashes = keys_of(pc.struct_field(column, "hash").fill_null(bytes(16)))
+        keys = prefixes_of(self._hashes)
         self._order = keys.argsort(kind="stable")
         self._keys = keys[self._order]
         self._cached_share = cached_share(cache_bytes, pc.sum(pc.struct_field(column, "size")).as_py() or 0)

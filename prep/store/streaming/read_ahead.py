@@ -6,21 +6,21 @@ requests it takes.
 """
 
 from collections import Counter, deque
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from multiprocessing.pool import AsyncResult, ThreadPool
-from typing import Any, Protocol
+from typing import Protocol
 
-Reference = Mapping[str, Any]
+from prep.store.pack_reader import Reference, byte_ranges
+
 Fetched = dict[bytes, list[bytearray]]
 """By hash, a copy of the payload for each time that a batch has it."""
 
 MOST_AHEAD_BYTES = 512 << 20
 _REQUESTS = 48
 _REQUEST_BYTES = 8 << 20
-# A pack has a header of about 150 bytes between payloads.
-_GAP_BYTES = 512
+_BATCH_OVERHEAD_BYTES = 512
 _fetched: ContextVar[Fetched | None] = ContextVar("fetched", default=None)
 
 
@@ -48,23 +48,13 @@ def supplied(digest: bytes) -> bytearray | None:
 
 
 def _requests(wanted: Wanted) -> list[tuple[Source, list[Reference]]]:
-    """Runs of neighbours in a pack, each payload once, with the run that is needed first at the front."""
+    """Group the payloads into range requests, each payload once, with the one that is needed first at the front."""
     turns: dict[bytes, int] = {}
     for turn, (_, reference) in enumerate(wanted):
         turns.setdefault(reference["hash"], turn)
-    runs: list[tuple[Source, list[Reference]]] = []
-    pack, start, end = None, 0, 0
-    for source, each in sorted((wanted[turn] for turn in turns.values()), key=lambda pair: _place(pair[1])):
-        if each["pack"] != pack or not 0 <= each["offset"] - end <= _GAP_BYTES or end - start >= _REQUEST_BYTES:
-            pack, start = _place(each)
-            runs.append((source, []))
-        runs[-1][1].append(each)
-        end = each["offset"] + each["size"]
-    return sorted(runs, key=lambda run: min(turns[each["hash"]] for each in run[1]))
-
-
-def _place(reference: Reference) -> tuple[str, int]:
-    return reference["pack"], reference["offset"]
+    runs = byte_ranges((wanted[turn][1] for turn in turns.values()), _REQUEST_BYTES)
+    runs.sort(key=lambda run: min(turns[each["hash"]] for each in run))
+    return [(wanted[turns[run[0]["hash"]]][0], run) for run in runs]
 
 
 class _Requested:
@@ -87,8 +77,8 @@ class _Requested:
 
 
 def _bytes_in(wanted: Wanted) -> int:
-    # A row costs memory and planning even if it has no bytes to fetch.
-    return sum(reference["size"] for _, reference in wanted) + _GAP_BYTES
+    # A batch costs memory and planning even if it has no bytes to fetch.
+    return sum(reference["size"] for _, reference in wanted) + _BATCH_OVERHEAD_BYTES
 
 
 def read_ahead(

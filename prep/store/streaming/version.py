@@ -3,11 +3,10 @@
 import os
 import shutil
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import xxhash
@@ -20,7 +19,7 @@ from prep.io.remote.byte_ranges import read_parts
 from prep.io.remote.client import RemoteError, concurrently
 from prep.store.disk import matches
 from prep.store.drafts import render_manifest
-from prep.store.pack_reader import PackFolder
+from prep.store.pack_reader import PackFolder, Reference
 from prep.store.references import Damaged, reference_columns
 from prep.store.streaming.cache import (
     PayloadCache,
@@ -32,7 +31,7 @@ from prep.store.streaming.cache import (
     use_folder,
 )
 from prep.store.streaming.in_order import InOrder
-from prep.store.streaming.read_ahead import MOST_AHEAD_BYTES, Reference, supplied
+from prep.store.streaming.read_ahead import MOST_AHEAD_BYTES, supplied
 from prep.store.sync.remote import RemoteFile, Unreadable, find_pushed, remote_files
 from prep.store.sync.source import Source
 from prep.store.versions import MANIFEST, PACKS, REJECTED, Version
@@ -143,7 +142,7 @@ class BucketVersion(Version):
                 reading.columns = [InOrder(self, each, self.ahead_bytes, self.cache.capacity) for each in columns]
             return reading.columns
 
-    def read_bytes(self, reference: Mapping[str, Any]) -> bytearray:
+    def read_bytes(self, reference: Reference) -> bytearray:
         if reference["pack"] is None:
             return bytearray(reference["data"])
         if (data := supplied(digest := reference["hash"])) is not None:

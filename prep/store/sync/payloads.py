@@ -12,7 +12,7 @@ import xxhash
 
 from prep.io.paths import AnyPath, Url
 from prep.io.remote.client import concurrently
-from prep.store.pack_reader import PackFolder
+from prep.store.pack_reader import PackFolder, Reference, byte_ranges
 from prep.store.packs import SCHEMA, write_payload
 from prep.store.references import reference_columns
 from prep.store.repack import PAYLOADS, in_packs, partly_used, payloads_in
@@ -25,8 +25,6 @@ THREADS = 8
 # A reader that caches a tenth of a version then holds a dozen packs or more.
 _PACKS_PER_VERSION, _LEAST_BYTES, _MOST_BYTES = 128, 256 << 10, 32 << 20
 _HELD_BYTES = 256 << 20
-# Payloads that are parted by no more than their framing are read together.
-_GAP_BYTES = 512
 _RANGE_THREADS = 4
 
 
@@ -131,7 +129,7 @@ def by_source_pack(payloads: pa.Table) -> list[pa.Table]:
     return list(_cut(payloads.sort_by([("pack", "ascending"), ("offset", "ascending")]), "pack", _MOST_BYTES * 3 // 2))
 
 
-def _read_run(run: list[dict], packs: AnyPath) -> list[memoryview]:
+def _read_run(run: list[Reference], packs: AnyPath) -> list[memoryview]:
     start, end = run[0]["offset"], run[-1]["offset"] + run[-1]["size"]
     # The second try tells damage on the way from damage at rest.
     for _ in range(2):
@@ -147,17 +145,9 @@ def _read_run(run: list[dict], packs: AnyPath) -> list[memoryview]:
 
 def make_pack(payloads: pa.Table, packs: AnyPath) -> Pack:
     """A pack of just these payloads in this order, each checked as it is read from a folder of packs."""
-    runs: list[list[dict]] = []
-    pack, end = None, 0
-    for payload in (
-        payloads.select(PAYLOADS.names).sort_by([("pack", "ascending"), ("offset", "ascending")]).to_pylist()
-    ):
-        if payload["pack"] != pack or not 0 <= payload["offset"] - end <= _GAP_BYTES:
-            runs.append([])
-        runs[-1].append(payload)
-        pack, end = payload["pack"], payload["offset"] + payload["size"]
+    runs = byte_ranges(payloads.select(PAYLOADS.names).to_pylist())
 
-    def read(run: list[dict]) -> dict[bytes, memoryview]:
+    def read(run: list[Reference]) -> dict[bytes, memoryview]:
         return dict(zip((payload["hash"] for payload in run), _read_run(run, packs), strict=True))
 
     parts = concurrently(read, runs, _RANGE_THREADS) if isinstance(packs, Url) else map(read, runs)

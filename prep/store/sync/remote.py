@@ -79,7 +79,7 @@ def remote_files(info: VersionInfo) -> list[RemoteFile]:
 
 
 def index_names(info: VersionInfo) -> list[str]:
-    return [f"{versions.SPLITS}/{split}/{versions.INDEX}" for split in info["splits"]]
+    return list(map(versions.index_name, info["splits"]))
 
 
 def pack_sizes(info: VersionInfo) -> dict[str, int]:
