@@ -64,7 +64,7 @@ def _open_split(version: Version, split: str, details: bool, meanings: Mapping[s
 
 
 def _outside_version(index: Path, fingerprint: str) -> Path:
-    """A link to the index. `map`, `filter` and `shuffle` write beside their data, and a version is immutable."""
+    """Link to the index from elsewhere. `map` and `shuffle` write beside their data, and a version is immutable."""
     folder = Path(datasets.config.HF_DATASETS_CACHE, "prep", fingerprint)
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -76,6 +76,7 @@ def bucket_address(written: str) -> str | None:
 
 
 def unsupported(url: str) -> str:
+    """Say why an address cannot be opened."""
     if found := re.match(r"https://([^/.]+)\.(?:blob|dfs)\.(core\.[^/]+)/([^/?]+)([^?]*)", url):
         return f"prep takes this Azure address as abfss://{found[3]}@{found[1]}.dfs.{found[2]}{found[4]}"
     return f"prep reads files and buckets (s3://, gs://, az://), and does not download from {url.partition(':')[0]}://"

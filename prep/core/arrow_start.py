@@ -16,7 +16,10 @@ class _NoPandas:
 
 
 def start_arrow_without_pandas() -> None:
-    """Arrow looks for pandas once, at its first array, and that import takes half as long as a whole rerun."""
+    """Start Arrow with pandas hidden.
+
+    It looks once, at its first array, and that import takes half of a rerun's time.
+    """
     # Workers are processes, so BLAS threads would only spin on their cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Deep in other imports, `compute` can take five times as long: its calls then cross a block of Python's stack.

@@ -2,7 +2,7 @@
 
 
 def pooled(size: int) -> memoryview:
-    """Writable bytes of any content, from Arrow's memory pool.
+    """Allocate writable, uninitialised bytes from Arrow's memory pool. They live as long as any view of them.
 
     malloc hands the pages of a freed batch back to the kernel, and faulting them in again for the next takes
     several times as long as reading the rows. The pool keeps them.

@@ -96,7 +96,7 @@ def numbered(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.ChunkedArray]:
 
 
 def count_distinct(column: pa.ChunkedArray) -> int:
-    """Null does not count."""
+    """Count a column's distinct values, apart from null."""
     return sum(pc.count_distinct(part).as_py() for _, part in _parts(column))
 
 

@@ -58,7 +58,7 @@ def has_secret_name(name: object) -> bool:
 
 
 def is_secret(name: object, value: Any) -> bool:
-    """`pad_token` and `sort_key` are not, so a name that could be either is judged by its value."""
+    """Whether an option is a secret. `pad_token` and `sort_key` are not, so such names are judged by their value."""
     if isinstance(value, _SECRET_TYPES):
         return True
     if value is None or isinstance(value, bool):
@@ -107,7 +107,7 @@ def without_secret_options(options: Any, secrets: Collection[str] = ()) -> Any:
 
 
 def options_of(model: BaseModel) -> dict[str, Any]:
-    """With those that it keeps out of its dumps, as it may a secret."""
+    """A model's options, with those that it keeps out of its dumps, as it may a secret."""
     return dict(model) | model.model_dump(by_alias=True)
 
 
@@ -157,5 +157,5 @@ def secrets_in(options: Any) -> set[str]:
 
 
 def secrets_in_environment() -> set[str]:
-    """A command or a stage may repeat one when it fails. A path only says where one is kept."""
+    """The secrets in environment variables, which a failing command may repeat. A path only says where one is kept."""
     return {secret for secret in secrets_in(os.environ) if not os.path.exists(secret)}

@@ -13,7 +13,7 @@ from prep.core.file_names import require_utf8
 
 
 class Settings(BaseModel):
-    """Frozen and strict about names, so that a typo is an error and never a silent default."""
+    """A pydantic model that is frozen and strict about names, so that a typo is an error and never a silent default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -30,12 +30,12 @@ def _has_path(types: Iterable[Any]) -> bool:
 
 
 def as_list(value: Any) -> Any:
-    """Where a list is wanted, one value may stand for a list of one."""
+    """Wrap a single value in a list."""
     return value if isinstance(value, list | tuple) else [value]
 
 
 def as_pair(value: Any) -> Any:
-    """Where a height and a width are wanted, one number may stand for both."""
+    """Take one number for both a height and a width."""
     return (value, value) if isinstance(value, int) else value
 
 
@@ -49,18 +49,18 @@ def pipeline_folder(info: ValidationInfo) -> Path:
 
 
 def user_cache() -> Path:
-    """For what belongs to no store. Anything there may be deleted between runs."""
+    """The folder for what belongs to no store. Anything there may be deleted between runs."""
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "prep"
 
 
 def on_this_machine(path: Path) -> Path:
-    """A path from the command line or a caller, which must be one that prep can work in."""
+    """Check that a path from the command line or a caller is one that prep can work in, and return it."""
     require_utf8(path.absolute())
     return _not_an_address(path)
 
 
 def _not_an_address(path: Path) -> Path:
-    """`Path` takes s3://bucket for a folder called `s3:`, which would then be made."""
+    """Refuse s3://bucket, which `Path` takes for a folder called `s3:` that would then be made."""
     if len(path.parts) > 1 and re.fullmatch(r"[A-Za-z][A-Za-z0-9]+:", path.parts[0]):
         raise BadAddress(
             f"{path.parts[0]}// cannot stand here, where a path on this machine is needed. "
@@ -86,7 +86,7 @@ PipelinePath = Annotated[Path, _BESIDE_PIPELINE]
 
 
 def is_hub_name(name: str, folder: Path) -> bool:
-    """False for whatever is, or looks like, a path from `folder`: a mistyped path is not looked up on the Hub."""
+    """Whether a name is one on the Hugging Face Hub. What looks like a path from `folder` is never looked up there."""
     return (
         bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name))
         and not name.lower().endswith((".model", ".spm", ".json", ".txt", ".vocab"))

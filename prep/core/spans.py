@@ -20,6 +20,8 @@ def to_samples(seconds: float, rate: float) -> int:
 
 @dataclass(frozen=True)
 class Span:
+    """A stretch of a recording in seconds, and the channel to take."""
+
     offset: float = 0.0
     duration: float | None = None
     """None reaches to the end."""

@@ -12,7 +12,7 @@ _PLACEHOLDER = (
 
 
 def is_named(speakers: pa.Array) -> np.ndarray:
-    """For a column's distinct values. 0 names a speaker only where others have numbers too."""
+    """For a column's distinct values, whether each names a speaker. 0 does only where others have numbers too."""
     names = speakers.cast(pa.string())
 
     def matching(pattern: str) -> np.ndarray:

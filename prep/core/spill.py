@@ -111,6 +111,7 @@ class Spill:
         """Each part's schema, its columns with None for those in the file, and where they are in it."""
 
     def add(self, part: pa.Table | pa.RecordBatch) -> None:
+        """Add a part, and write out those in memory if they have grown too large."""
         table = pa.Table.from_batches([part]) if isinstance(part, pa.RecordBatch) else part
         resident = [at for at, column in enumerate(table.columns) if not _is_mapped(column)]
         self._held.append((table, resident))

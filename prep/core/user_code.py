@@ -265,7 +265,7 @@ def weights_digests(places: Sequence[Path]) -> list[str]:
 
 
 def _model_files(folder: Path, above: Collection[Path] = ()) -> Iterator[Path]:
-    """Links are followed, as a loader follows them. Importing a model's code leaves bytecode, which is no change."""
+    """Yield a model's files, following links as a loader does. Bytecode from importing its code is left out."""
     if (real := folder.resolve()) in above or folder.name == "__pycache__":
         return
     for path in folder.iterdir():

@@ -124,6 +124,7 @@ def use_folders(folders: Sequence[str]) -> None:
 
 
 def _spec_of(module: object) -> ModuleSpec | None:
+    """A module's spec, read without attribute access, which would import a lazy module."""
     # Not by attribute, which would wake a lazy module.
     is_module = issubclass(type(module), ModuleType)
     return object.__getattribute__(module, "__dict__").get("__spec__") if is_module else None

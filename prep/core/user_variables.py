@@ -132,7 +132,7 @@ class _Search:
         )
 
     def variables(self, root: type) -> Iterator[Variable]:
-        """Each comes before those that are reached through it."""
+        """Yield the variables that a class can reach, each before those that are reached through it."""
         waiting: deque[tuple[tuple[str, ...], Any]] = deque([((), root)])
         seen = {id(root)}
         while waiting:
@@ -172,7 +172,7 @@ def find_variables(kind: type, own_classes: Collection[type]) -> list[Variable]:
 
 
 def variables_digest(variables: list[Variable], kind: type) -> str:
-    """A new token is no change, and neither is a `None` that has given way to a loaded model."""
+    """Hash the variables' values. A new token is no change, and neither is a `None` that gave way to a loaded model."""
     keyed = [
         (path, _unwrapped(value)) for path, value, _ in variables if value is not None and not has_secret_name(path[-1])
     ]
@@ -180,7 +180,7 @@ def variables_digest(variables: list[Variable], kind: type) -> str:
 
 
 def pack(variable: Variable, scratch: Path) -> Packed:
-    """`scratch` is a folder that every worker sees."""
+    """Pickle a variable for the workers. A large one goes to `scratch`, a folder that every worker sees."""
     import cloudpickle
 
     path, value, is_script_definition = variable

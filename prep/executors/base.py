@@ -18,10 +18,13 @@ _kept: dict[str, Any] = {}
 
 
 def give_up(task: Any) -> Sequence[Any]:
+    """The default `on_loss`: fail the run."""
     raise PrepError("A worker died, as happens when memory runs out. Run again, with fewer --workers if it was that.")
 
 
 class Executor(Protocol):
+    """An unordered map over worker processes."""
+
     @property
     def workers(self) -> int: ...
 
@@ -63,7 +66,7 @@ class Backlog(Generic[Task]):
 
 
 def once_for_step(step: str, make: Callable[[], Result]) -> Result:
-    """What `make` gave for this step in this process. It may hold a model, so that of an earlier step is dropped."""
+    """Call `make` once for each step in this process. Its result may hold a model, so an earlier step's is dropped."""
     if (made := _kept.get(step)) is None:
         forget_step()
         made = _kept[step] = make()

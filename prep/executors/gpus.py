@@ -27,7 +27,7 @@ def visible_gpus() -> list[str]:
 
 
 def _count() -> int | None:
-    """As CUDA counts in a process of its own. None without NVIDIA's driver, as with ROCm."""
+    """Count the GPUs with CUDA, in a process of its own. Returns None without NVIDIA's driver, as with ROCm."""
     counted = subprocess.run([sys.executable, "-I", "-S", "-c", _COUNT, _DRIVER], capture_output=True, text=True)
     return int(counted.stdout.split()[-1]) if counted.returncode == 0 else None
 

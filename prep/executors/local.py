@@ -34,7 +34,10 @@ _UNGUARDED = 'Each new process imports your script again, so call prep under `if
 
 
 def local_executor(workers: int | None) -> Executor:
-    """0 workers is this process itself, where a debugger reaches, and where a crash ends the run."""
+    """Make an executor on this machine.
+
+    0 workers is this process, where a debugger reaches and a crash ends the run.
+    """
     if workers is not None and workers < 0:
         raise PrepError(f"The number of workers cannot be {workers}.")
     process = multiprocessing.current_process()
@@ -45,6 +48,8 @@ def local_executor(workers: int | None) -> Executor:
 
 
 class InProcess:
+    """Runs each task in the calling process."""
+
     workers = 1
 
     def map(
@@ -70,6 +75,8 @@ class InProcess:
 
 
 def _serve(connection: "Connection", driver: int, folders: Sequence[str]) -> None:
+    """A worker's main loop: run the calls that come through the pipe, until it closes or the driver dies."""
+
     def exit_with_driver() -> None:
         while os.getppid() == driver:
             time.sleep(0.1)
@@ -99,7 +106,10 @@ def _serve(connection: "Connection", driver: int, folders: Sequence[str]) -> Non
 
 @contextmanager
 def _visible_gpu(gpu: str | None) -> Iterator[None]:
-    """Set here and not in the worker, because a spawned one imports the user's script before any code of ours."""
+    """Set CUDA_VISIBLE_DEVICES while a worker starts.
+
+    A spawned one imports the user's script before any code of ours.
+    """
     if gpu is None:
         yield
         return
@@ -126,7 +136,7 @@ def _children_allowed() -> Iterator[None]:
 
 @contextmanager
 def _stdin_script_hidden() -> Iterator[None]:
-    """A spawned worker would try to run a script from standard input again, as the file `<stdin>`."""
+    """Hide a script from standard input, which a spawned worker would try to run again as the file `<stdin>`."""
     main = vars(sys.modules["__main__"])
     hidden = {"__file__": main.pop("__file__")} if main.get("__file__") == _STDIN else {}
     try:
@@ -201,7 +211,10 @@ class LocalPool:
                 results.append(result)
 
     def _pickled(self, call: Any) -> bytes:
-        """Classes go by name where a worker can find them. Those of a function or a notebook go by value."""
+        """Pickle a call.
+
+        Classes go by name where a worker can find them, and those of a function or notebook by value.
+        """
         has_script = getattr(sys.modules["__main__"], "__file__", _STDIN) != _STDIN
         if self._context.get_start_method() == "fork" or has_script:
             with suppress(pickle.PicklingError, AttributeError):

@@ -101,7 +101,7 @@ class _RayPool(ABC):
                 )
 
     def _finished(self, needs_workers: bool) -> list[Any]:
-        """Comes back each second even with none, so that new nodes get work."""
+        """Wait for tasks to finish. It returns each second even with none, so that new nodes get work."""
         pending = [*self._running, *(self._starting() if needs_workers else ())]
         if pending and ray.wait(pending, timeout=_RECOUNT_SECONDS)[0]:
             ready = ray.wait(pending, num_returns=len(pending), timeout=0)[0]
@@ -122,6 +122,8 @@ def _result(reference: Any) -> Any:
 
 
 class RayCluster(_RayPool):
+    """Runs tasks on a Ray cluster's CPUs, and those of a GPU step on its GPUs."""
+
     def __init__(self, address: str | None, limit: int | None, code: Sequence[Callable]) -> None:
         """At most `limit` tasks run at once. `code` is the functions and classes that they will use."""
         if limit is not None and limit < 1:
@@ -189,7 +191,10 @@ class _GpuActors(_RayPool):
         return max(self._counted(), 1) if self._limit is None else min(max(self._counted(), 1), self._limit)
 
     def _has_room(self) -> bool:
-        """Only an actor that has answered gets a task, so none waits on a GPU that another job holds."""
+        """Whether an actor is idle.
+
+        Only one that has answered counts, so no task waits on a GPU that another job holds.
+        """
         for reference in (
             ray.wait(self._starting(), num_returns=len(self._placing), timeout=0)[0] if self._placing else ()
         ):

@@ -21,7 +21,7 @@ _CONNECT_SECONDS = 10
 
 @contextmanager
 def ray_session(address: str | None, workers: int | None) -> Iterator[Literal["borrowed", "joined", "private"]]:
-    """Yields the kind of session. A `borrowed` one is the caller's, and is left open."""
+    """Connect to Ray, and yield the kind of session. A `borrowed` one is the caller's, and is left open."""
     if ray.is_initialized():
         joined = ray.get_runtime_context().gcs_address
         if address not in (None, "auto", joined):
@@ -42,7 +42,7 @@ def ray_session(address: str | None, workers: int | None) -> Iterator[Literal["b
 
 
 def _join(address: str | None) -> bool:
-    """False if no address was given and this machine is in no cluster."""
+    """Join a running cluster. Returns False if no address was given and this machine is in none."""
     if address not in (None, "auto"):
         _check_reachable(str(address))
     try:
@@ -57,7 +57,7 @@ def _join(address: str | None) -> bool:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself retries a wrong address for many minutes."""
+    """Raise unless something listens at the address. Ray itself retries a wrong one for many minutes."""
     try:
         place = urlsplit(f"//{address}")
         if not place.hostname or not place.port or place.path:
@@ -73,8 +73,11 @@ def _check_reachable(address: str) -> None:
 
 
 def _start_private(cpus: int) -> None:
-    """Ray has no public switch for either: it would listen on every interface, and its dashboard process would
-    query cloud metadata services even with the dashboard and usage statistics off."""
+    """Start a cluster on loopback, with no dashboard process.
+
+    Ray has no public switch for either. Its dashboard process would query cloud metadata services even with the
+    dashboard and usage statistics off.
+    """
     from unittest.mock import patch
 
     with (

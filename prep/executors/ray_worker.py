@@ -73,7 +73,7 @@ def _prepare(expected: Mapping[str, str], modules: Mapping[str, str]) -> str | N
 
 
 def serve(run: str, expected: Mapping[str, str], modules: Mapping[str, str], call: bytes) -> tuple[Any, str | None]:
-    """The result of a pickled call, or else an error message. `modules` maps users' modules to their folders."""
+    """Run a pickled call, and return its result or an error message. `modules` maps users' modules to their folders."""
     if run not in _accepted and (failure := _prepare(expected, modules)):
         return None, f"On the node {node_name()}: {failure}"
     _accepted.add(run)

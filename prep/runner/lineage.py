@@ -40,14 +40,14 @@ class Lineage:
         self._unowned: list[tuple[str, np.ndarray]] = []
 
     def extracted(self, index: str, keys: np.ndarray, extractor: Extractor, scratch: Path) -> None:
-        """Each row has an entry of this extractor's index."""
+        """Note the key that each row has in this extractor's index."""
         (path := scratch / unique_name()).write_bytes(keys.view(np.uint8).data)
         payload, kinds = extractor.payload_column(), extractor.measurements.values()
         has_content = payload is not None or any(word in str(kind) for kind in kinds for word in ("string", "binary"))
         self._events.append(_Extraction(index, path, payload in (columns.AUDIO, columns.VIDEO), has_content))
 
     def needs(self, index: str, keys: np.ndarray) -> None:
-        """Entries that stay with the version, whichever rows it keeps: a fit, or why a file is unreadable."""
+        """Note entries that stay with the version, whichever rows it keeps: a fit, or why a file is unreadable."""
         if len(keys):
             self._unowned.append((index, keys))
 
@@ -56,12 +56,15 @@ class Lineage:
             self._events.append(keep)
 
     def replaced(self, count: int, origins: np.ndarray, is_cut: bool) -> None:
-        """`count` rows gave way to new ones. One that is no row's origin was merged into the one before it."""
+        """Note that `count` rows gave way to new ones.
+
+        One that is no row's origin was merged into the one before it.
+        """
         if self._events:
             self._events.append(_Replacement(count, origins, is_cut))
 
     def used_keys(self, kept_rows: int) -> Iterator[tuple[str, np.ndarray]]:
-        """Names of indexes, each with keys of the kept rows or of the rows that they were made from."""
+        """Yield names of indexes, each with keys of the kept rows or of the rows that they were made from."""
         yield from self._unowned
         # For each row at that point: whether any row made from it was kept, and whether any was dropped.
         is_used, has_lost, was_cut = np.ones(kept_rows, bool), np.zeros(kept_rows, bool), False

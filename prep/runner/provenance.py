@@ -35,7 +35,10 @@ _MEDIA_FILES = 4
 
 
 class Provenance:
-    """Made as soon as the manifests are read, so that one which is edited during a long run counts as changed."""
+    """Records what a version was built from, so that commands can tell when it is out of date.
+
+    It is made as soon as the manifests are read, so that one which is edited during a long run counts as changed.
+    """
 
     def __init__(self, pipeline: Pipeline, refs: Refs, reading: Reading, rows: pa.Table) -> None:
         self._pipeline, self._refs = pipeline, refs
@@ -57,7 +60,7 @@ class Provenance:
             self._signatures += code_signatures(own_sources(), self._folder)
 
     def record(self, scratch: Path, preview: bool, version_id: str, is_new: bool) -> None:
-        """The caller holds `refs.changing()`."""
+        """Add a version to its pipeline's record. The caller holds `refs.changing()`."""
         document = self._pipeline.document
         if not document.is_file:
             self._record_mapping(scratch, preview, version_id, is_new)
@@ -68,7 +71,7 @@ class Provenance:
             note_user(folder.resolve(), document.path.absolute())
 
     def _record_mapping(self, scratch: Path, preview: bool, version_id: str, is_new: bool) -> None:
-        """The mappings of one name and working directory share a record, so that no file takes their versions."""
+        """Record a pipeline that is a Python mapping. Those of one name and working directory share a record."""
         pointer = point_to(self._pipeline.document.path, self._refs.store.resolve())
         key = key_of(pointer)
         record = next((record for record in read_records(self._refs) if record.key == key), Record(key, pointer))
@@ -79,6 +82,7 @@ class Provenance:
         record.save(self._refs, scratch)
 
     def _run(self) -> dict[str, Any]:
+        """The settings and the files' stat signatures, as `Record.run` holds them."""
         pipeline, document = self._pipeline, self._pipeline.document
         # Only now, since a user's stage may also write to a file that it names.
         named = (
@@ -97,7 +101,7 @@ class Provenance:
 
 
 def _globs(pipeline: Pipeline, inputs: Sequence[Mapping[str, Any]], folder: Path) -> Iterator[StatSignature]:
-    """Those of manifests. One that matches recordings, or searches every folder, costs too much to try again."""
+    """Yield signatures of manifest patterns. One that matches recordings, or searches every folder, costs too much."""
     read = {each["path"] for each in inputs}
     for path in (source.path for split in pipeline.settings.splits.values() for source in split.sources):
         if os.path.isabs(path) and path not in read and "**" not in path and len(read) <= MOST_FILES:
@@ -106,6 +110,7 @@ def _globs(pipeline: Pipeline, inputs: Sequence[Mapping[str, Any]], folder: Path
 
 
 def _manifests(inputs: Sequence[Mapping[str, Any]], rows: pa.Table) -> Iterator[str]:
+    """Yield the files that the rows were read from, and for a folder a few of its media files."""
     # Tables in memory leave no file, and a version's rows do not change.
     inputs = [read for read in inputs if read["format"] not in ("memory", "version")]
     yield from chain.from_iterable(map(manifest_files, inputs))

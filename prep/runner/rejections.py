@@ -53,7 +53,7 @@ def as_mask(values: Any, length: int, what: str) -> np.ndarray:
 
 
 def _finite(values: pa.Array | pa.ChunkedArray, what: str) -> pa.Array:
-    """Floats for JSON, which has no NaN or infinity."""
+    """Convert values to floats for JSON, with null for NaN and infinity."""
     try:
         numbers = pc.cast(values, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -62,6 +62,8 @@ def _finite(values: pa.Array | pa.ChunkedArray, what: str) -> pa.Array:
 
 
 class RejectedRows:
+    """The rows that a run has rejected so far."""
+
     def __init__(self) -> None:
         self.reasons: dict[str, Counter[str]] = defaultdict(Counter)
         """For each split, its rejected rows by reason."""

@@ -35,7 +35,7 @@ def measurements_digest(
 def draw_report(
     rows: pa.Table, rejected: pa.Table, info: BuildInfo, ledger: Ledger, packs: Path, title: str
 ) -> tuple[bytes, ReportInfo]:
-    """The page, and what to add to version.json. A fault here must not cost the version."""
+    """Draw the page, and return it with what to add to version.json. A fault here must not cost the version."""
     from prep.report.page import draw_failure, draw_page
 
     added: ReportInfo = {"findings": None}

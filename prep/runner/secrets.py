@@ -18,7 +18,7 @@ def redacting_errors(secrets: Collection[str]) -> Iterator[None]:
 
 
 def redacted_files(files: Mapping[str, bytes], secrets: Collection[str]) -> dict[str, bytes]:
-    """A stage may save its own options. A tokenizer's files hold words, one of which may be someone's password."""
+    """Redact artefacts, as a stage may save its options. A tokenizer's are left: a word may be someone's password."""
     clean = dict(files)
     for name, data in files.items():
         for secret in () if name.startswith("tokenizer/") else sorted(secrets, key=len, reverse=True):

@@ -38,6 +38,7 @@ class Extract(Protocol):
 
 @contextmanager
 def _at(entry: Entry) -> Iterator[None]:
+    """Start a `PrepError` with the entry's place in the pipeline file."""
     try:
         yield
     except PrepError as error:
@@ -72,7 +73,7 @@ def read_rows(pipeline: Pipeline, limit: int | None = None, strict: bool = True)
 
 
 def _by_recordings(splits: Mapping[str, Split]) -> dict[str, Split]:
-    """Rows are held out before they are cut or merged, so the hold-outs must know that they are recordings."""
+    """Make the hold-outs treat rows as recordings, since rows are held out before they are cut or merged."""
     return {
         name: split.model_copy(update={"holdout": split.holdout.of_recordings()}) if split.holdout else split
         for name, split in splits.items()
@@ -87,7 +88,7 @@ def reject_unread(ledger: Ledger) -> None:
 
 
 def _set_aside_clashes(ledger: Ledger, steps: Sequence[Step]) -> None:
-    """A manifest's own column survives a stage that writes one of the same name without reading it."""
+    """Rename a manifest's column to `source_NAME` where a stage writes one of that name without reading it."""
     seen = set(_OURS)
     if columns.MODEL_LABELLED in ledger.rows.column_names:  # fill_text adds to the marks that a source gave.
         seen.update((columns.MODEL_LABELLED, columns.CONFIDENCE))
@@ -136,7 +137,7 @@ def _weighted_sources(rows: pa.Table) -> dict[int, str]:
 
 
 def _reweigh(ledger: Ledger, before: Mapping[int, str]) -> None:
-    """Each source keeps its share of the draws, whatever became of its rows."""
+    """Compute the rows' weights, so that each source keeps its share of the draws whatever became of its rows."""
     from prep.core.weights import row_weights
 
     left = _weighted_sources(ledger.rows)
@@ -146,6 +147,7 @@ def _reweigh(ledger: Ledger, before: Mapping[int, str]) -> None:
 
 
 def _look_ahead(name: str, extractor: Extractor, rows: pa.Table, cache: "Cache") -> None:
+    """Warn, before any stage runs, if a video loader with nothing cached will not fit on the disk."""
     is_video_loader = not extractor.source_digests and extractor.payload_column() == columns.VIDEO
     if is_video_loader and not any(cache.index_folder(extractor).glob("*")):
         from prep.runner.extraction.video_space import warn_of_large_video

@@ -20,7 +20,7 @@ _BATCH_ROWS = 1 << 18
 
 @dataclass(frozen=True)
 class SplitChanges:
-    """Rows are matched by id. Each pair is before and after."""
+    """How one split differs between two versions. Rows are matched by id. Each pair is before and after."""
 
     rows: tuple[int, int]
     seconds: tuple[float | None, float | None]
@@ -39,7 +39,10 @@ def compare_settings(before: Version, after: Version) -> dict[str, tuple[Any, An
 
 
 def compare_pipelines(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """By the key that `--set` takes. A stage or split that only one has is a single entry."""
+    """Map each setting that differs, by its `--set` key, to both values.
+
+    A stage or split that one lacks is one entry.
+    """
 
     def differences(key: str, old: Any, new: Any) -> Iterator[tuple[str, tuple[Any, Any]]]:
         if isinstance(old, list) and isinstance(new, list) and any(isinstance(item, dict) for item in old + new):
@@ -60,6 +63,7 @@ def compare_pipelines(before: Mapping[str, Any], after: Mapping[str, Any]) -> di
 
 
 def _by_stage(pipeline: Mapping[str, Any]) -> dict[str, Any]:
+    """Move each stage's options to the top level, under its name. A second `filter` is `filter#2`."""
     settings = {key: value for key, value in pipeline.items() if key != "stages"}
     seen: Counter[str] = Counter()
     for ((name, options),) in (entry.items() for entry in pipeline["stages"]):
@@ -82,6 +86,7 @@ def _seconds(version: Version, split: str) -> float | None:
 
 
 def compare_split(before: Version, after: Version, split: str) -> SplitChanges:
+    """Find the rows of a split that were added, removed or changed."""
     nothing = pa.table({columns.ID: pa.array([], pa.string())})
     old, new = (version.rows(split) if split in version.splits else nothing for version in (before, after))
     places = pc.index_in(new[columns.ID], old[columns.ID])
@@ -122,12 +127,13 @@ def changed_texts(before: Version, after: Version, split: str, most: int | None 
 
 
 def _take(column: pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
-    """`take` copies all of a chunked column, so it gets only the stretch that the rows lie in."""
+    """Take rows from just the stretch that they lie in, since `take` copies all of a chunked column."""
     first = int(rows.min())
     return column[first : int(rows.max()) + 1].take(rows - first).combine_chunks()
 
 
 def _differs(old: pa.Array, new: pa.Array) -> np.ndarray:
+    """For each row, whether the values differ. Two NaNs are equal, and payloads count by their content."""
     if old.equals(new):
         return np.zeros(len(old), bool)
     if old.type != new.type or pa.types.is_map(old.type):
@@ -150,6 +156,7 @@ def _differs(old: pa.Array, new: pa.Array) -> np.ndarray:
 
 
 def _reasons(version: Version, split: str, ids: list[str]) -> dict[str, int]:
+    """Count the reasons for which a version rejected these rows."""
     reasons = dict.fromkeys(ids, "not_listed")
     if ids:
         with open(version.path / REJECTED, "rb") as lines:

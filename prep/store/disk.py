@@ -21,11 +21,12 @@ def unique_name() -> str:
 
 
 def named_by_checksum(folder: Path) -> list[Path]:
-    """The packs in a folder. A store may be a folder that holds other things too, and those are never touched."""
+    """List the packs in a folder. A store may be a folder that holds other files too, and those are never touched."""
     return sorted(path for path in folder.glob("*.arrow") if re.fullmatch("[0-9a-f]{32}", path.stem))
 
 
 def size_of(path: Path) -> int | None:
+    """A file's size in bytes, or None if it is gone."""
     try:
         return path.stat().st_size
     except (FileNotFoundError, NotADirectoryError):
@@ -33,7 +34,7 @@ def size_of(path: Path) -> int | None:
 
 
 def matches(path: Path, checksums: Collection[str]) -> bool:
-    """A file that is gone, or that the disk cannot read, does not."""
+    """Whether a file has one of these checksums. One that is gone, or that the disk cannot read, has none."""
     try:
         return checksum(path) in checksums
     except PermissionError:
@@ -73,7 +74,7 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 
 def shared_with(path: Path) -> int:
-    """0 for a file that only its owner may read, and more the more others may."""
+    """How widely a file can be read: 0 by its owner alone, and one more each for its group and for others."""
     mode = path.stat().st_mode
     return bool(mode & stat.S_IRGRP) + bool(mode & stat.S_IROTH)
 
@@ -101,11 +102,13 @@ def make_folder(folder: Path) -> None:
 
 
 def commit(temporary: Path, final: Path) -> None:
+    """Put a finished file on disk, and rename it into place."""
     sync(temporary)
     os.replace(temporary, final)
 
 
 def replace_bytes(path: Path, data: bytes | memoryview, scratch: Path) -> None:
+    """Write a file atomically. One that is there keeps its mode and owner."""
     temporary = scratch / unique_name()
     temporary.write_bytes(data)
     copy_access(path, temporary)

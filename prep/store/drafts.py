@@ -19,7 +19,7 @@ from prep.store.version_info import Files, VersionInfo
 
 
 def render_manifest(info: VersionInfo) -> bytes:
-    """version.json, with a checksum of itself as it reads without one."""
+    """Serialise version.json, with a checksum of itself as it reads without one."""
 
     def render(fields: Mapping[str, Any]) -> bytes:
         return (json.dumps(fields, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
@@ -29,6 +29,8 @@ def render_manifest(info: VersionInfo) -> bytes:
 
 
 class Draft:
+    """A folder in scratch that becomes a new version, or is moved into an existing one."""
+
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self.folder = scratch / unique_name()
@@ -37,6 +39,7 @@ class Draft:
         self._pack_folders: set[Path] = set()
 
     def path(self, name: str) -> Path:
+        """The path at which to write one of its files. The folders on the way are made."""
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         return self.folder / name
 
@@ -66,7 +69,7 @@ class Draft:
         return dict(sorted(files.items()))
 
     def commit(self, folder: Path, info: VersionInfo) -> None:
-        """Appear as a new version, in one rename."""
+        """Publish the draft as a new version, in one rename."""
         self.path(versions.MANIFEST).write_bytes(render_manifest({**info, "files": self._files()}))
         self._sync()
         self.folder.rename(folder)

@@ -18,6 +18,7 @@ _REJECTED_CONTENT = ["id", "split", "stage", "reason"]
 
 
 def version_id(rows: pa.Table, rejected: pa.Table, files: Mapping[str, bytes]) -> str:
+    """Hash the kept rows' content, the rejected rows and the artefacts."""
     meaning = (columns.SPLIT, columns.TRAINING, columns.SAMPLE_RATE, columns.FPS, columns.WEIGHT)
     content = [name for name in rows.column_names if not columns.is_detail(name) or name in meaning]
     parts = {
@@ -39,6 +40,8 @@ def _table_hashes(table: pa.Table) -> dict[str, str]:
 
 
 def _feed(array: pa.Array, path: str, hashers: Mapping[str, xxhash.xxh3_128]) -> None:
+    """Add an array to the hashers of its path: one for its nulls, and others for its lengths and values."""
+
     def update(part: str, values: pa.Array) -> None:
         hashers[f"{path}/{part}"].update(np.ascontiguousarray(values.to_numpy(zero_copy_only=False)).data)
 

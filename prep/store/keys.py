@@ -7,7 +7,7 @@ KEY_DTYPE = np.dtype("V16")
 
 
 def keys_of(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """A binary column of keys, with no nulls, as a NumPy array."""
+    """View a binary column of keys, with no nulls, as a NumPy array."""
     if not len(column):
         return np.empty(0, KEY_DTYPE)
     fixed = column.cast(pa.binary(KEY_DTYPE.itemsize))

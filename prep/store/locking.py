@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 @contextmanager
 def reading_in(store: Path) -> Iterator[None]:
-    """Keep whatever takes from a store away while it is read. This writes nothing, so the store may be read-only."""
+    """Hold off gc and repairs while a store is read. This writes nothing, so the store may be read-only."""
     with ExitStack() as stack:
         with suppress(OSError):
             stack.enter_context(
@@ -72,7 +72,7 @@ def working_in(store: Path, alone: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def _new_scratch(parent: Path, alone: bool) -> Iterator[tuple[Path, float]]:
-    """Yields the folder and the file system's time. No other node sees the folder before it names its owner."""
+    """Make a scratch folder, and yield it with the file system's time. No other node sees it before it has an owner."""
     # The user may have a folder called tmp here too, so ours have names that nothing else has.
     folder = parent / f"prep-{unique_name()}"
     unnamed = parent / f"prep-new-{_machine()}-{os.getuid()}"
@@ -116,7 +116,7 @@ def _machine() -> str:
 
 
 def _write_owner(folder: Path, alone: bool) -> float:
-    """Returns the file system's time."""
+    """Name this process as a folder's owner. Returns the file system's time."""
     record = {"host": os.uname().nodename, "machine": _machine(), "pid": os.getpid(), "alone": alone}
     (folder / _FILE).touch()
     # gc must start on a full disk.
@@ -126,7 +126,7 @@ def _write_owner(folder: Path, alone: bool) -> float:
 
 
 def _possible_owner(folder: Path) -> _Owner | None:
-    """For a folder whose lock is free. None if its run has surely ended."""
+    """Read the owner of a folder whose lock is free. Returns None if its process has surely ended."""
     try:
         # Opening it makes NFS fetch its times afresh.
         with open(folder / _FILE, "rb") as file:
@@ -149,6 +149,7 @@ def _is_another_process(pid: int) -> bool:
 
 @contextmanager
 def _heartbeat(folder: Path) -> Iterator[None]:
+    """Touch the owner file regularly, from a thread."""
     stop = threading.Event()
 
     def beat() -> None:

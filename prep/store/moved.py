@@ -20,7 +20,7 @@ _MOST_SEEN = 16
 
 
 def read_moved(version: "Version", reference: Reference) -> Bytes | None:
-    """Find the payload by its hash in the version as it is now. None if it has no intact copy."""
+    """Read a payload by its hash from the version as it is now. Returns None if it has no intact copy."""
     seen = _seen.get(version.path)
     with suppress(PrepError, FileNotFoundError, pa.ArrowInvalid):
         while True:

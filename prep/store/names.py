@@ -11,7 +11,7 @@ VERSION_ID = "[0-9a-f]{16}"
 
 
 def replace_unfit(text: str) -> str:
-    """With `_` for each character that a name cannot have."""
+    """Replace each character that a name cannot have with `_`."""
     # Python's \w leaves out combining marks and joiners, without which Hindi, Thai and Persian cannot be spelt.
     return re.sub(
         r"[^\w.\u200c\u200d-]", lambda found: found[0] if unicodedata.category(found[0])[0] == "M" else "_", text

@@ -37,10 +37,10 @@ def byte_ranges(references: Iterable[Reference], most_bytes: float = math.inf) -
 
 
 class PackReader(Protocol):
-    """Its `str` names the folder of packs in messages."""
+    """Reads ranges of bytes from packs. Its `str` names their folder in messages."""
 
     def read(self, pack: str, offset: int, size: int) -> Bytes:
-        """The caller checks the bytes. Raises `FileNotFoundError` if the pack is gone."""
+        """Read a range, which the caller checks. Raises `FileNotFoundError` if the pack is gone."""
         ...
 
 

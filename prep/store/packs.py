@@ -17,6 +17,8 @@ _ALIGNMENT = 8
 
 
 class _HashedFile:
+    """A file for Arrow to write to, which hashes what passes through."""
+
     closed = False
 
     def __init__(self, path: Path) -> None:
@@ -33,7 +35,7 @@ class _HashedFile:
 
 
 def write_payload(writer: pa.ipc.RecordBatchStreamWriter, data: memoryview | bytearray, tell: Callable[[], int]) -> int:
-    """Write it as a batch of its own, and give its offset. `tell` gives the bytes written so far."""
+    """Write a payload as a batch of its own, and return its offset. `tell` gives the bytes written so far."""
     offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
     column = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(data)])
     writer.write_batch(pa.RecordBatch.from_arrays([column], schema=SCHEMA))
@@ -57,6 +59,7 @@ class PackWriter:
         return self.add_bytes(data, describe(data, encoding, values.shape))
 
     def add_bytes(self, data: memoryview | bytearray, content: Mapping[str, Any]) -> dict[str, Any]:
+        """Store encoded bytes, and return `content` with their place added."""
         if self._sink is None:
             self._folder.mkdir()
             self._sink = _HashedFile(self._folder / "unnamed")
@@ -66,7 +69,7 @@ class PackWriter:
         return self._references[-1]
 
     def close(self) -> Path | None:
-        """The pack's path, or None if nothing was added. It is not yet safe on disk."""
+        """Finish the pack and return its path, or None if nothing was added. It is not yet safe on disk."""
         if self._sink is None:
             return None
         with self._sink.file:

@@ -21,6 +21,7 @@ def point_to(path: Path | str, base: Path) -> Pointer:
 
 
 def follow(pointer: Pointer, base: Path) -> Path | None:
+    """Return the first of a pointer's paths that exists."""
     paths = (os.path.normpath(os.path.join(base, written)) for written in pointer)
     return next(map(Path, filter(os.path.exists, paths)), None)
 
@@ -31,6 +32,8 @@ def key_of(pointer: Pointer) -> str:
 
 @dataclass
 class Record:
+    """The versions and the last run of one pipeline file."""
+
     key: str
     file: Pointer
     """From the store."""
@@ -51,12 +54,12 @@ class Record:
         return {*self.versions, *self.inherited}
 
     def path(self, refs: Refs) -> Path | None:
-        """None if the file was moved or deleted."""
+        """Find the pipeline file. Returns None if it was moved or deleted."""
         path = follow(self.file, refs.store.resolve())
         return path if path and os.path.isfile(path) else None
 
     def save(self, refs: Refs, scratch: Path) -> None:
-        """The caller holds `refs.changing()`."""
+        """Write the record if it has changed. The caller holds `refs.changing()`."""
         path, data = refs.folder / "pipelines" / f"{self.key}.json", json.dumps(vars(self)).encode()
         if not os.access(path, os.R_OK) or path.read_bytes() != data:
             make_folder(path.parent)

@@ -39,6 +39,7 @@ def pack_names(table: pa.Table) -> set[str]:
 
 
 def describe(data: bytes | memoryview, encoding: str, shape: Sequence[int]) -> dict[str, Any]:
+    """The `CONTENT_FIELDS` of a reference to these bytes."""
     return {"encoding": encoding, "shape": shape, "hash": xxhash.xxh3_128_digest(data)}
 
 
@@ -47,7 +48,7 @@ class Damaged(PrepError):
 
 
 def read_bytes(reference: Reference, packs: PackReader | Path | str) -> Bytes:
-    """Every read is checked against its hash."""
+    """Read a payload, and check it against its hash."""
     if (pack := reference["pack"]) is None:
         return bytearray(reference["data"])
     reader = PackFolder(packs) if isinstance(packs, (str, Path)) else packs
@@ -63,12 +64,12 @@ def read_bytes(reference: Reference, packs: PackReader | Path | str) -> Bytes:
 
 
 def stored_values(reference: Reference, data: Bytes) -> np.ndarray:
-    """The array in the type that it is stored in: int16 for most audio."""
+    """Decode a payload to the type that it is stored in: int16 for most audio."""
     return payloads.decode(data, reference["encoding"], reference["shape"])
 
 
 def user_values(reference: Reference, data: Bytes) -> np.ndarray:
-    """The array as users see it: float32 in [-1, 1] for audio."""
+    """Decode a payload as users see it: float32 in [-1, 1] for audio."""
     values = stored_values(reference, data)
     if reference["encoding"] not in payloads.AUDIO_ENCODINGS:
         return values

@@ -25,12 +25,12 @@ Store = TypeVar("Store", Path, Url)
 
 
 def as_tag(text: str) -> str:
-    """One spelling, whether a keyboard or a file system gave the accents composed or apart."""
+    """Normalise a tag, whether a keyboard or a file system gave its accents composed or apart."""
     return unicodedata.normalize("NFC", text)
 
 
 def _id_in(pointer: AnyPath) -> str | None:
-    """None for a file of the user's, in a `versions` folder that was there before the store."""
+    """Read the id in `latest` or a tag. None for a user's own file, in a `versions` folder that predates the store."""
     try:
         found = pointer.read_bytes().strip().decode("latin-1") if pointer.is_file() else ""
     except PermissionError:  # Another user's, who keeps that version private too.
@@ -39,6 +39,7 @@ def _id_in(pointer: AnyPath) -> str | None:
 
 
 def _point(pointer: Path, version_id: str, scratch: Path) -> None:
+    """Write an id to `latest` or a tag, but never over a user's own file."""
     # One that was cut short or changed by a bit is ours, and is mended.
     data = pointer.read_bytes() if pointer.is_file() and os.access(pointer, os.R_OK) else b""
     if pointer.is_dir() or len(data) > 17 or len(re.findall(rb"[^0-9a-f\0\n]", data)) > 1:
@@ -47,7 +48,7 @@ def _point(pointer: Path, version_id: str, scratch: Path) -> None:
 
 
 class RefsReader(Generic[Store]):
-    """For a store on this machine or in a bucket."""
+    """Reads the ids, tags and marks of one pipeline name, in a store on this machine or in a bucket."""
 
     def __init__(self, store: Store, name: str) -> None:
         self.store: Store = store
@@ -107,7 +108,7 @@ class RefsReader(Generic[Store]):
 
 
 class Refs(RefsReader[Path]):
-    """For a store on this machine, where they can also be changed."""
+    """The refs of a store on this machine, where they can also be changed."""
 
     @classmethod
     def holding(cls, folder: Path) -> "Refs | None":
@@ -116,6 +117,7 @@ class Refs(RefsReader[Path]):
         return cls(folder.parents[2], folder.parent.name) if is_in_store else None
 
     def changing(self) -> AbstractContextManager[None]:
+        """Lock the refs of the whole store for a change."""
         make_folder(self.folder)
         return locked(self.store / "versions" / ".lock")
 
@@ -133,7 +135,7 @@ class Refs(RefsReader[Path]):
             path.unlink(missing_ok=True)
 
     def set_tag(self, tag: str, version_id: str | None, scratch: Path) -> None:
-        """None removes the tag."""
+        """Point a tag at a version, or with None remove it."""
         if not is_name(tag) or tag == LATEST or _ID.fullmatch(tag):
             raise PrepError(
                 f"'{tag}' cannot be a tag. Use up to 100 letters, digits, '_', '-' and '.', but not {LATEST} or an id."
@@ -147,7 +149,7 @@ class Refs(RefsReader[Path]):
             _point(pointer, version_id, scratch)
 
     def versions(self) -> tuple[list[Version], list[PrepError]]:
-        """Those that open, oldest first, and why each of the others does not."""
+        """The versions that open, oldest first, and why each of the others does not."""
         opened, errors = self.infos()
         return [Version.at(*pair) for pair in opened], errors
 

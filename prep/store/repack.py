@@ -49,7 +49,7 @@ def in_packs(payloads: pa.Table, names: Iterable[str]) -> pa.Table:
 
 
 def _in_order(payloads: pa.Table) -> tuple[pa.Table, np.ndarray]:
-    """Sorted by pack and offset, and the row at which each pack starts."""
+    """Sort payloads by pack and offset. Also returns the row at which each pack starts."""
     payloads = payloads.sort_by([("pack", "ascending"), ("offset", "ascending")]).combine_chunks()
     is_next = pc.not_equal(payloads["pack"][1:], payloads["pack"][:-1]).to_numpy()
     return payloads, np.flatnonzero(np.append(True, is_next)[: len(payloads)])
@@ -77,12 +77,12 @@ def by_pack(payloads: pa.Table) -> Iterator[pa.Table]:
 
 
 def packed_size(payloads: pa.Table) -> int:
-    """About the bytes of a pack of just these."""
+    """Estimate the bytes of a pack that holds just these payloads."""
     return _PACK_BYTES + int((-(-payloads["size"].to_numpy() // 8) * 8 + _FRAME_BYTES).sum())
 
 
 def copy_payloads(payloads: pa.Table, reader: PackReader, scratch: Path) -> tuple[Path, pa.Table]:
-    """A new pack of these, each checked as it is read, and their `PAYLOADS` in it. There must be at least one."""
+    """Copy one or more payloads to a new pack, checking each. Returns its path and their `PAYLOADS` in it."""
     writer = PackWriter(scratch)
     try:
         copies = [writer.add_bytes(read_bytes(each, reader), {"hash": each["hash"]}) for each in payloads.to_pylist()]
@@ -100,14 +100,16 @@ class Places:
         self._hashes = KeySet(keys_of(self._payloads["hash"]))
 
     def of(self, digest: bytes) -> dict | None:
+        """The place of the payload with this hash, if any."""
         (at,) = self._hashes.find(pa.array([digest]))
         return None if at < 0 else self._payloads.slice(at, 1).to_pylist()[0]
 
     def hold(self, references: pa.ChunkedArray) -> np.ndarray:
+        """For each reference, whether its payload is among these."""
         return self._hashes.find(pc.struct_field(references, "hash")) >= 0
 
     def follow(self, table: pa.Table) -> pa.Table:
-        """The same table, with each reference to one of these payloads pointing at its place here."""
+        """Point a table's references to any of these payloads at its place here."""
 
         def moved(chunk: pa.StructArray) -> pa.StructArray:
             fields = dict(zip(REFERENCE.names, chunk.flatten(), strict=True))

@@ -26,6 +26,7 @@ def _is_readable(reference: Reference, packs: PackReader) -> bool:
 
 
 def damaged_rows(version: Version, damaged: Collection[str]) -> list[dict[str, str]]:
+    """Find the rows whose payloads in these damaged files cannot be read."""
     packs = pa.array(list(packs_among(damaged)), pa.string())
     found = []
     for split in version.splits:

@@ -13,7 +13,7 @@ from prep.store.version_info import VersionInfo
 
 
 def redacted_column(table: pa.Table, name: str, secrets: Collection[str]) -> pa.Table:
-    """For a column of messages, which may quote a request or a command that failed."""
+    """Redact a column of messages, which may quote a request or a command that failed."""
     texts = table[name]
     if texts.null_count == len(texts):
         return table
@@ -27,7 +27,7 @@ def redacted_column(table: pa.Table, name: str, secrets: Collection[str]) -> pa.
 
 
 def pipeline_without_secrets(pipeline: Mapping[str, Any]) -> dict[str, Any]:
-    """The `pipeline` of a version.json. Not every release left secret options out of it."""
+    """Take secret options out of the `pipeline` of a version.json. Not every release left them out."""
     stages = [
         {name: without_secret_options(options) for name, options in stage.items()} for stage in pipeline["stages"]
     ]
@@ -39,7 +39,7 @@ def without_stored_secrets(info: VersionInfo) -> VersionInfo:
 
 
 def tokenizer_secrets(folder: Path) -> set[str]:
-    """Those in a saved tokenizer. Transformers saves unknown options, and makes a token of any called `*_token`."""
+    """Find the secrets in a saved tokenizer. Transformers saves unknown options, and makes a token of any `*_token`."""
     try:
         config = json.loads((folder / "tokenizer_config.json").read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):

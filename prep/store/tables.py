@@ -10,7 +10,7 @@ from prep.core.arrow_start import allow_nanoseconds
 
 
 def write_table(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> None:
-    """Uncompressed, in the stream format: the only kind that `datasets` maps without copying."""
+    """Write an uncompressed Arrow stream: the only kind of file that `datasets` maps without copying."""
     with open(path, "wb") as file, pa.ipc.new_stream(file, schema) as writer:
         for part in parts:
             writer.write_table(part)
@@ -24,6 +24,7 @@ def map_table(path: Path) -> pa.Table:
 
 
 def read_rejected(path: Path) -> pa.Table:
+    """Read rejected.jsonl."""
     from pyarrow import json as arrow_json
 
     schema = pa.schema(dict.fromkeys(columns.REJECTED_FIELDS, pa.string()))

@@ -32,7 +32,7 @@ def _notes(refs: Refs, version_id: str) -> list[Path]:
 
 
 def noted_users(refs: Refs, version_id: str) -> Iterator[Path]:
-    """They may have moved on to another version since."""
+    """Yield the models and pipeline files that were noted as using a version. They may have moved on since."""
     for note in _notes(refs, version_id):
         with suppress(ValueError):
             pointer, store = json.loads(note.read_bytes()), refs.store.resolve()
@@ -63,6 +63,7 @@ def augmented_with(model: Path) -> list[str]:
 
 
 def with_earlier_runs(model: Path) -> list[Path]:
+    """A model's folder, and those that `prep train --restart` moved aside."""
     return [model, *sorted(model.parent.glob(f"{escape(model.name)}.old*"))]
 
 

@@ -14,6 +14,8 @@ _THREADS = 8
 
 @dataclass(frozen=True)
 class Verification:
+    """How much of a version was checked, and what is damaged."""
+
     files: int
     bytes: int
     damaged_files: list[str]
@@ -22,6 +24,7 @@ class Verification:
 
 
 def verify(folder: Path) -> Verification:
+    """Check each file of a version against its checksum, and find the rows that any damage affects."""
     try:
         version = Version.open(folder)
     except (NewerFormat, AwayFromStore):

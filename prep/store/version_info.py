@@ -7,7 +7,7 @@ from typing import Any, NotRequired, TypedDict
 
 
 class RecordingSeconds(TypedDict):
-    """`seconds` is `kept` plus `rejected` plus `not_speech`."""
+    """Where the time of a split's recordings went. `seconds` is `kept` plus `rejected` plus `not_speech`."""
 
     count: int
     unmeasured: int
@@ -86,6 +86,8 @@ class ReportInfo(TypedDict):
 
 
 class VersionInfo(BuildInfo):
+    """The whole of version.json."""
+
     format: int
     name: str
     id: str

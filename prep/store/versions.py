@@ -64,13 +64,13 @@ def packs_among(files: Iterable[str]) -> set[str]:
 
 
 def _is_intact(manifest: bytes) -> bool:
-    """Its last field is the checksum of the rest."""
+    """Check version.json against its last field, which is the checksum of the rest."""
     fields, _, last = manifest.rpartition(b',\n  "checksum": ')
     return last == b'"%s"\n}\n' % xxhash.xxh3_128_hexdigest(fields + b"\n}\n").encode()
 
 
 def read_info(path: AnyPath) -> VersionInfo:
-    """The version.json in a folder, checked against its own checksum."""
+    """Read the version.json in a folder, and check it against its own checksum."""
     try:
         info = json.loads(data := (path / MANIFEST).read_bytes())
         number = int(info["format"])
@@ -89,6 +89,8 @@ def read_info(path: AnyPath) -> VersionInfo:
 
 @dataclass(frozen=True)
 class Version:
+    """A published version, opened for reading."""
+
     path: Path
     info: VersionInfo
     """The content of version.json."""
@@ -101,6 +103,7 @@ class Version:
 
     @classmethod
     def open(cls, path: Path) -> "Version":
+        """Open the version in a folder, and find its store's packs."""
         info = read_info(real := path.resolve())
         if info["format"] == 1 or not packs_among(info["files"]):
             return cls.at(real, info)
@@ -111,7 +114,7 @@ class Version:
         raise AwayFromStore(f"{real} has no store's {PACKS}/ beside it. {_how_to_copy(info)}")
 
     def reopened(self) -> "Version":
-        """The version as it is now. gc and repair change where its payloads lie."""
+        """Open the version again. gc and repair change where its payloads lie."""
         return Version.open(self.path)
 
     def locate(self, name: str) -> Path:
@@ -155,6 +158,7 @@ class Version:
         return packs_among(self.info["files"])
 
     def read_bytes(self, reference: Reference) -> Bytes:
+        """Read and check a payload, also if gc or a repair has moved it since the reference was taken."""
         from prep.store.references import Damaged, read_bytes
 
         try:
@@ -192,6 +196,7 @@ class Version:
         return [name for name, states in self.info["files"].items() if not is_intact(name, states)]
 
     def check_whole(self, read_up_to: float = math.inf) -> None:
+        """Raise if the version has `faulty_files`."""
         if not (faulty := self.faulty_files(read_up_to)):
             return
         if (now := self.reopened()).info != self.info:

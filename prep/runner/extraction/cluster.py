@@ -13,6 +13,7 @@ EXECUTORS = ("local", "ray")
 
 
 def choose_executor(name: str, address: str | None, workers: int | None, pipeline: "Pipeline") -> Executor:
+    """Make the executor that `--executor` names."""
     if name not in EXECUTORS:
         raise PrepError(f"There is no executor '{name}'. {suggest(name, EXECUTORS)}")
     if name == "local":

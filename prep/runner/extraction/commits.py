@@ -40,7 +40,7 @@ class Committer:
         return self
 
     def add(self, reply: Reply) -> None:
-        """Raises what went wrong with earlier replies, such as a full disk."""
+        """Queue a reply. Raises what went wrong with earlier ones, such as a full disk."""
         self._syncing.append(self._threads.submit(self._sync, reply, time.monotonic() + self._interval() / 4))
         while self._syncing and (self._syncing[0].done() or len(self._syncing) > _MOST_UNSYNCED):
             self._syncing.popleft().result()

@@ -27,6 +27,8 @@ _GPU_TASK_SCALE = 4
 
 @dataclass(frozen=True)
 class Computation:
+    """One step's work on the rows that are not cached."""
+
     label: str
     extractor: Extractor
     layout: Layout

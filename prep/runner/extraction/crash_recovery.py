@@ -17,6 +17,8 @@ _POISON_FILES_IN_A_ROW = 20
 
 
 class CrashRecovery:
+    """Retries the tasks of dead workers, and rejects a poison row: one that kills its worker every time."""
+
     def __init__(self, reject: Callable[[Answers], None]) -> None:
         self._reject = reject
         self._deaths: Counter[int] = Counter()
@@ -27,7 +29,7 @@ class CrashRecovery:
         self._poison_files = 0
 
     def replace(self, task: Task) -> Sequence[Task]:
-        """The job that the worker was on runs again alone, and the others together."""
+        """Return the tasks that replace a lost one: the job that its worker was on alone, and the rest together."""
         trace = last_trace(task)
         # Under `row_by_row` no batch holds several jobs, so a death in one is as unexplained as one with no trace.
         if trace is None or (trace.job == SEVERAL and task.row_by_row):

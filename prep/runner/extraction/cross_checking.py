@@ -54,6 +54,7 @@ class CrossChecked:
 
 
 def run_on_node(task: Task) -> _NodeResult:
+    """Run a task on a node, and list the answers that the driver has to confirm."""
     from prep.executors.ray_worker import node_name
 
     # The driver has just made this folder, under a new name.
@@ -72,6 +73,7 @@ def run_on_node(task: Task) -> _NodeResult:
 
 
 def _in_doubt(job: Job, result: TaskResult) -> bool:
+    """Whether a job failed as a misconfigured node would, or its file looks different here than on the driver."""
     answer = result.answers[job.positions[0]]
     if isinstance(answer, Failure):
         return answer.reason in _DOUBTFUL_REASONS
@@ -100,6 +102,7 @@ def _fails_here_too(task: Task, failure: Failure) -> bool:
 
 
 def _confirm(task: Task, answer: bytes | Failure, node: str) -> None:
+    """Raise unless the driver gets the same answer as the node."""
     (job,) = task.jobs
     if isinstance(answer, Failure):
         agrees, difference = _fails_here_too(task, answer), f"fails there ({answer.detail}), but not on the driver"

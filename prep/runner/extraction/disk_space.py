@@ -33,6 +33,8 @@ _COPIES_COMPARED = 8
 
 @dataclass(frozen=True)
 class DiskCheck:
+    """Estimates from a sample of rows whether a step's payloads fit on the disk."""
+
     label: str
     extractor: Extractor
     layout: Layout

@@ -20,7 +20,7 @@ def _fetch(url: str) -> FetchedFile:
 
 
 def fetch_ahead(jobs: Sequence[Job]) -> Generator[FetchedFile | None, None, None]:
-    """For each job its file, if that is a small object or a folder in a bucket. A task's size bounds the memory."""
+    """Yield each job's file if that is a small object or a folder in a bucket. A task's size bounds the memory."""
     objects.forget()
     wanted: dict[int, str] = {}
     has_folders = False

@@ -36,7 +36,7 @@ def fit(
     run: Callable[..., Extraction],
     lineage: Lineage,
 ) -> FittedExtractor:
-    """`run` carries out an extractor on some rows."""
+    """Fit an extractor on training rows, or take the fit from the cache. `run` carries out an extractor on rows."""
     sample = extractor.sample(spill.filtered(rows, rows[columns.TRAINING].to_numpy()))
     if sample is None:
         return extractor

@@ -27,6 +27,7 @@ class _Row(NamedTuple):
 
 
 def extract_from_rows(extractor: RowExtractor, bench: Workbench) -> None:
+    """Answer each row of a task, running the extractor once for each key that is not cached."""
     task, rows = bench.task, {}
     for number, job in enumerate(task.jobs):
         for position, request in zip(job.positions, job.requests, strict=True):
@@ -54,7 +55,7 @@ def _length(row: _Row, payload_inputs: Sequence[str]) -> int:
 
 
 def _batches(rows: list[_Row], payload_inputs: Sequence[str], resources: Resources) -> Iterator[list[_Row]]:
-    """Longest first, so that little is padding and a batch's first row sets its size."""
+    """Batch the rows longest first, so that little is padding and a batch's first row sets its size."""
     rows = sorted(rows, key=lambda row: -_length(row, payload_inputs))
     start = 0
     while start < len(rows):
@@ -82,7 +83,7 @@ def _load_ahead(
 
 
 class _WrongCount(PrepError):
-    """Which result is whose cannot be told, and a retry would only hide the fault."""
+    """A batch gave too few or too many results. Which is whose cannot be told, and a retry would hide the fault."""
 
 
 class _Runner:

@@ -18,7 +18,7 @@ class _Question(NamedTuple):
 def shareable(
     extractor: FileExtractor, executor: Executor, hang_seconds: float, locations: list[Location]
 ) -> set[Location]:
-    """Those of these files that can be shared. Workers look, since a file may crash its decoder."""
+    """Find the files that several workers can share. Workers open them, since a file may crash its decoder."""
     if type(extractor).can_share is FileExtractor.can_share:
         return set(locations)
     # Each worker would fetch all of a remote file, and so would the one that looks.

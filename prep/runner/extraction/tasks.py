@@ -140,6 +140,8 @@ class Work:
 
 @dataclass(frozen=True)
 class Task:
+    """What a worker is sent: an extractor, and the jobs to run it on."""
+
     extractor: Extractor
     layout: Layout
     work: Work
@@ -179,7 +181,7 @@ class Task:
         return KeyProbe(self.cached)
 
     def is_cached(self, key: bytes) -> bool:
-        """A file that was moved or touched is only found to be cached once a worker has hashed it."""
+        """Whether the cache has a key. That of a moved or touched file is known only once a worker has hashed it."""
         return key in self._probe
 
     def only(self, jobs: Sequence[int]) -> "Task":
@@ -203,6 +205,8 @@ def last_trace(task: Task) -> Trace | None:
 
 @dataclass
 class TaskResult:
+    """What a worker has made of a task."""
+
     answers: dict[int, bytes | Failure] = field(default_factory=dict)
     """The cache key of each row, by its position in the table."""
     contents: dict[bytes, bytes] = field(default_factory=dict)
@@ -245,7 +249,10 @@ class Reply(NamedTuple):
 
 
 def cache_key(content: bytes, request: Request, payload_inputs: Sequence[str]) -> bytes:
-    """Another extractor's output counts by its content, so a change upstream flows down."""
+    """Hash a file's content, a span and a row's inputs.
+
+    A payload counts by its content, so a change flows downstream.
+    """
     span = request.span
     text = f"{span.offset!r},{span.duration!r},{span.channel!r}"
     if request.values:
@@ -258,6 +265,7 @@ def cache_key(content: bytes, request: Request, payload_inputs: Sequence[str]) -
 
 
 def failure_from(error: Exception) -> Failure:
+    """Turn an exception into a rejection's reason and detail."""
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return Failure("missing", "there is no such file")
     if isinstance(error, OSError):

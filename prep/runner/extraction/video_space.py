@@ -26,6 +26,7 @@ _SAMPLED_ROWS = 8
 
 
 def warn_of_large_video(name: str, loader: Extractor, rows: pa.Table, cache: Cache) -> None:
+    """Estimate the raw frames' size from a few rows, and warn if it exceeds the free space."""
     if not isinstance(loader, LoadVideo) or loader.codec != "raw" or not loader.size:
         return
     if not len(rows) or columns.VIDEO_FILE not in rows.column_names or os.getenv(SWITCH) == "0":
@@ -42,7 +43,7 @@ def warn_of_large_video(name: str, loader: Extractor, rows: pa.Table, cache: Cac
 
 
 def _seconds(row: dict[str, Any]) -> float:
-    """0 where neither the manifest nor a plain file's header tells."""
+    """A row's duration, or 0 where neither the manifest nor a plain file's header gives it."""
     if stated := row.get(columns.STATED_DURATION):
         return stated
     if (path := row[columns.VIDEO_FILE]) and not row.get(columns.VIDEO_MEMBER) and os.path.isfile(path):

@@ -16,6 +16,7 @@ def answer_task(task: Task) -> Reply:
 
 
 def run_task(task: Task) -> TaskResult:
+    """Set the extractor up if this worker has not, and run it on a task's jobs."""
     # Once glibc has freed a block this large it recycles smaller ones, and rows stop faulting in fresh pages.
     # That saves a fifth of the work on folders of frames.
     np.empty(30 << 20, np.uint8)

@@ -15,7 +15,7 @@ _LEAST_BYTES = 1 << 20
 
 
 def start_writeback(path: Path) -> None:
-    """Returns at once, and promises nothing. Only Linux can do it."""
+    """Ask Linux to start writing a file to disk. It returns at once, and promises nothing."""
     if sys.platform == "linux" and path.stat().st_size >= _LEAST_BYTES:
         # In a thread, since the call blocks while the disk's queue is full.
         threading.Thread(target=_queue_pages, args=(os.open(path, os.O_RDONLY),), daemon=True).start()

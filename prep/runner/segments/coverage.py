@@ -30,7 +30,7 @@ _LONGEST = 1e7  # seconds: a rejected row's times may be anything
 
 
 class RecordingLength(FileExtractor):
-    """For files that no step has measured whole, such as those that come with subtitles."""
+    """Reads the length of files that no step has measured whole, such as those that come with subtitles."""
 
     version: ClassVar[int] = 1
     media: ClassVar[Literal["audio", "video"]] = "audio"
@@ -111,7 +111,10 @@ class Coverage:
     """Gathers the spans of the rows as they are read, cut and rejected."""
 
     def __init__(self, rows: pa.Table, steps: Sequence[Step], makes_rows: bool, is_preview: bool) -> None:
-        """Unless a step makes rows, only the recordings that come with timed text count."""
+        """Start with the rows as read.
+
+        Unless a step makes rows, only the recordings that come with timed text count.
+        """
         is_timed = np.zeros(len(rows), bool)
         if columns.TIMED_TEXT in rows.column_names:
             is_timed = rows[columns.TIMED_TEXT].fill_null(False).to_numpy()
@@ -142,7 +145,7 @@ class Coverage:
         self._add(spill.filtered(self._located(rows), mask), _MEASURED if reason in _NOT_SPEECH else kind)
 
     def totals(self, kept: pa.Table, measure: Measure) -> dict[str, RecordingSeconds]:
-        """By split, for those that have recordings."""
+        """Add up the seconds of each split that has recordings."""
         if not (read := len(self._read)):
             return {}
         self._add(self._located(kept), _KEPT)
@@ -175,6 +178,7 @@ class Coverage:
         }
 
     def _measure(self, lengths: np.ndarray, wanted: np.ndarray, places: np.ndarray, measure: Measure) -> None:
+        """Fill in the `lengths` of the wanted recordings from their files."""
         if not wanted.any() or columns.AUDIO_FILE not in self._read.column_names:
             return
         is_asked = np.zeros(len(places), bool)

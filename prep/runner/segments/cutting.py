@@ -97,7 +97,7 @@ def cut(name: str, stage: Cutter, ledger: Ledger) -> None:
 def _children(
     cutter: str, stage: Cutter, parents: pa.Table, given: dict[str, Column], is_whole: np.ndarray
 ) -> pa.Table:
-    """`parents` has each child's parent, and `given` what the stage said of the child."""
+    """Make the rows of segments. `parents` has each one's parent, and `given` what the stage said of it."""
     count, old = len(parents), by_name(parents)
     start, length = (seconds(given, name, count).round(DECIMALS) for name in _SPAN)
     base = seconds(old, columns.OFFSET, count)
@@ -136,6 +136,7 @@ def _children(
 
 
 def _bad_spans(rows: pa.Table) -> Rejection:
+    """Reject the segments that do not lie within the row that they were cut from."""
     count, values = len(rows), by_name(rows)
     offset, length, room = (seconds(values, name, count) for name in (*_SPAN, _ROOM))
     is_good = np.isfinite(offset) & np.isfinite(length) & (length > 0) & (length <= room)

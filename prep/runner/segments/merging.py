@@ -115,7 +115,7 @@ def _has_times(words: pa.DataType) -> bool:
 
 
 def _joined_words(words: pa.Array, start: np.ndarray, end: np.ndarray, bounds: np.ndarray) -> pa.Array:
-    """Each window's words, timed from its start. Null unless all its rows have words that lie within them."""
+    """Join each window's words, timed from its start. Null unless all its rows have words that lie within them."""
     counts = pc.list_value_length(words).fill_null(0).to_numpy()
     owners, flat = np.repeat(np.arange(len(words)), counts), words.flatten()
     fields = dict(zip(flat.type.names, flat.flatten(), strict=True))
@@ -131,7 +131,7 @@ def _joined_words(words: pa.Array, start: np.ndarray, end: np.ndarray, bounds: n
 
 
 def _windows(rows: pa.Table, bounds: np.ndarray) -> pa.Table:
-    """A row for the rows between each two bounds."""
+    """Merge the rows between each two bounds into one."""
     old = {name: column.combine_chunks() for name, column in by_name(rows).items()}
     count, firsts, sizes = len(rows), bounds[:-1], np.diff(bounds)
     leaders, is_alone = np.repeat(firsts, sizes), sizes == 1

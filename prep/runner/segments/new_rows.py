@@ -24,19 +24,19 @@ def seconds(rows: Mapping[str, Column], name: str, count: int) -> np.ndarray:
 
 
 def span_ids(names: Column, offsets: np.ndarray, durations: np.ndarray) -> Column:
-    """Such as `talk@2.5+1.25`, as sources name a segment that has no id."""
+    """Make ids such as `talk@2.5+1.25`, as sources name a segment that has no id."""
     start, length = (pa.array(values + 0.0).cast(pa.string()) for values in (offsets, durations))
     return pc.binary_join_element_wise(names.cast(pa.string()), "@", start, "+", length, "")
 
 
 def recording_names(rows: pa.Table) -> Column:
-    """Equal for the rows of one file and channel."""
+    """A text for each row that is equal for the rows of one file and channel."""
     parts = [rows[name].cast(pa.string()).fill_null("") for name in MEDIA_PLACE if name in rows.column_names]
     return pc.binary_join_element_wise(pa.repeat("", len(rows)), *parts, "\0")
 
 
 def names_recordings(rows: pa.Table) -> bool:
-    """A manifest's own `recording` may hold anything, such as an object that describes the file."""
+    """Whether `recording` holds ids. A manifest's own may hold anything, such as an object that describes the file."""
     return columns.RECORDING in rows.column_names and rows[columns.RECORDING].type == pa.string()
 
 

@@ -37,19 +37,24 @@ CONTENTS = pa.schema([("stamp", pa.binary()), (CONTENT, pa.binary())])
 
 
 def entry_schema(extractor: Extractor) -> pa.Schema:
-    """An entry has either a reason and a detail, or measurements and perhaps a payload."""
+    """The columns of an extractor's index.
+
+    An entry has either a reason and a detail, or measurements and perhaps a payload.
+    """
     fixed = [(KEY, pa.binary()), (REASON, pa.string()), (DETAIL, pa.string()), (PAYLOAD, REFERENCE)]
     return pa.schema([*fixed, *extractor.measurements.items()])
 
 
 def without_secrets(entries: pa.Table, extractor: Extractor) -> pa.Table:
-    """Entries that are fit to store: an error's text may quote a password."""
+    """Redact the entries' error details, which may quote a password."""
     if entries[DETAIL].null_count == len(entries):
         return entries
     return redacted_column(entries, DETAIL, secrets_in(options_of(extractor)) | secrets_in_environment())
 
 
 class Cache:
+    """The cache of one store, for a process whose unfinished files go in `scratch`."""
+
     def __init__(self, store: Path, scratch: Path) -> None:
         self.scratch = scratch
         self.packs = store / PACKS
@@ -64,6 +69,7 @@ class Cache:
             (store / OLD_PACKS).rmdir()
 
     def index_folder(self, extractor: Extractor) -> Path:
+        """The folder of an extractor's index, named after its class, its version and a hash of its settings."""
         kind = type(extractor)
         # A new password is no reason to work again. Any option that may be something else stays in the key.
         settings = {
@@ -84,7 +90,7 @@ class Cache:
         return Index(self._signatures, self.packs, self.scratch)
 
     def indexes(self) -> Iterator[tuple[str, Index]]:
-        """Every extractor's, after the name of its folder."""
+        """Yield the index of every extractor, with the name of its folder."""
         return ((folder.name, Index(folder, self.packs, self.scratch)) for folder in self._indexes.glob("*/"))
 
     def add_pack(self, pack: Path) -> None:
@@ -104,7 +110,7 @@ class Cache:
             commit(pack, there)
 
     def adopt_packs(self, folder: Path) -> None:
-        """Give the store those that it lacks of the packs inside a version of format 1."""
+        """Copy into the store those packs that it lacks, from inside a version of format 1."""
         for pack in named_by_checksum(folder):
             if not (self.packs / pack.name).exists():
                 link_or_copy(pack, temporary := self.scratch / unique_name())

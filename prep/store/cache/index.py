@@ -54,7 +54,7 @@ def _usable_entries(entries: pa.Table, packs: Path) -> pa.Table:
 
 
 def _open_runs(paths: Iterable[Path]) -> list[Run]:
-    """A damaged run is only work to do again."""
+    """Open the runs that are intact. A damaged one only costs work to do again."""
     runs = []
     for path in paths:
         with suppress(OSError, ValueError):
@@ -95,6 +95,7 @@ class Snapshot:
         return Found(pa.concat_tables(parts).take(pa.array(rows, mask=rows < 0)), runs)
 
     def holds(self, keys: np.ndarray) -> np.ndarray:
+        """For each key, whether it has a usable entry."""
         return self.find(keys, pa.schema([])).runs >= 0
 
 
@@ -132,7 +133,7 @@ class Index:
         return folder
 
     def snapshot(self, rows: int = 0) -> Snapshot:
-        """What the index holds now. A build of so many `rows` first does its share of merging."""
+        """Take a snapshot of what the index holds. A build of so many `rows` first does its share of merging."""
         runs = self._linked_runs()
         if due := _due_to_merge(runs, _RUNS_TO_MERGE, min(max(2 * rows, _SMALL_MERGE), _LARGE_MERGE)):
             runs = [run for run in runs if run not in due] + self._merge(due)
@@ -160,6 +161,7 @@ class Index:
         self._delete(runs_in(self._folder), kept)
 
     def _linked_runs(self) -> list[Run]:
+        """Link every run into the scratch folder, and open it there."""
         self._convert_streams()
         tried: set[str] = set()
         # A run that is merged away after one listing has its successor in the next.
@@ -170,6 +172,7 @@ class Index:
         return _open_runs(self._links / name for name in sorted(tried))
 
     def _link(self, name: str) -> bool:
+        """Link one run into the scratch folder. Returns False if it is gone."""
         run, link = self._folder / name, self._links / name
         try:
             if os.access(run, os.W_OK) or run.stat().st_uid == os.geteuid():
@@ -196,7 +199,10 @@ class Index:
         return merged
 
     def _commit(self, tables: Iterable[pa.Table]) -> list[Run]:
-        """The new run, or none if there are no entries. Renaming it into the folder is the commit."""
+        """Write entries as a new run, and rename it into the folder.
+
+        Returns that run, or none if there are no entries.
+        """
         if (path := write_run(map(self._with_pack_sizes, tables), self._links)) is None:
             return []
         make_folder(self._folder)
@@ -210,6 +216,7 @@ class Index:
         return entries.append_column(_PACK_SIZE, [_pack_sizes(entries, lambda name: size_of(self._packs / name))])
 
     def _delete(self, paths: Sequence[Path], successors: list[Run]) -> None:
+        """Delete runs that have been merged into `successors`."""
         if paths:
             # A power cut must not keep the deletions and lose the rename.
             sync(self._folder)
@@ -220,7 +227,7 @@ class Index:
                     path.unlink()
 
     def _convert_streams(self) -> None:
-        """prep 0.1 kept entries in plain Arrow streams, each named after its checksum."""
+        """Convert the entries of prep 0.1, which are plain Arrow streams named after their checksums, to a run."""
         if streams := named_by_checksum(self._folder):
             self._delete(streams, self._commit(self._entries_in_streams(streams)))
 

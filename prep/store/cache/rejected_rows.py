@@ -24,7 +24,10 @@ def _path(refs: Refs, version_id: str) -> Path:
 
 
 def note_rejected(refs: Refs, version_id: str, schema: pa.Schema, parts: Iterable[pa.Table], scratch: Path) -> None:
-    """The version is published by now, so a full disk or another user's folder fails nothing."""
+    """Save a version's rejected rows.
+
+    The version is published by now, so a full disk or another user's folder fails nothing.
+    """
     path = _path(refs, version_id)
     with suppress(OSError):
         for folder in (path.parent.parent, path.parent):
@@ -34,7 +37,7 @@ def note_rejected(refs: Refs, version_id: str, schema: pa.Schema, parts: Iterabl
 
 
 def read_rejected(version: Version) -> pa.Table | None:
-    """None where it is absent or damaged."""
+    """Map a version's rejected rows. Returns None if the file is absent or damaged."""
     if refs := Refs.holding(version.path):
         with suppress(OSError, pa.ArrowException):
             (table := map_table(_path(refs, version.id))).validate(full=True)
@@ -44,6 +47,6 @@ def read_rejected(version: Version) -> pa.Table | None:
 
 
 def forget_rejected(store: Path) -> list[Path]:
-    """Delete them all. Returns those that only another user may delete."""
+    """Delete the rejected rows of every version. Returns the folders that only another user may delete."""
     shutil.rmtree(store / _FOLDER, ignore_errors=True)
     return list((store / _FOLDER).glob("*"))

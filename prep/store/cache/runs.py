@@ -35,7 +35,7 @@ def runs_in(folder: Path) -> list[Path]:
 
 
 def regrouped(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
-    """The same rows in tables of this many, and a last one with the rest."""
+    """Yield the same rows in tables of this many, and a last one with the rest."""
     held = None
     for table in tables:
         held = pa.concat_tables([held, table]) if held else table
@@ -68,6 +68,7 @@ def write_run(tables: Iterable[pa.Table], folder: Path) -> Path | None:
 
 
 def _write_prefixes(file: BinaryIO, keys: np.ndarray) -> int:
+    """Write the sorted prefixes and their entries' numbers, each key once. Returns how many there are."""
     numbers = np.argsort(prefixes_of(keys), kind="stable")
     prefixes = prefixes_of(keys)[numbers]
     repeats = np.flatnonzero(prefixes[1:] == prefixes[:-1]) + 1
@@ -78,6 +79,8 @@ def _write_prefixes(file: BinaryIO, keys: np.ndarray) -> int:
 
 
 class Run:
+    """One file of an index, opened for look-ups."""
+
     def __init__(self, path: Path) -> None:
         """Map a run. Raises `OSError` if it cannot be read, and `ValueError` if it is not whole."""
         self.path = path
@@ -95,11 +98,12 @@ class Run:
         return len(self._prefixes)
 
     def may_hold(self, prefix: np.uint64) -> bool:
+        """Whether any key starts with this prefix."""
         at = self._prefixes.searchsorted(prefix)
         return bool(at < len(self._prefixes) and self._prefixes[at] == prefix)
 
     def find(self, keys: np.ndarray) -> Iterator[tuple[np.ndarray, pa.Table]]:
-        """A block at a time: the positions in `keys` that have an entry, and those entries."""
+        """Look keys up. For each block it yields the positions in `keys` that have an entry, and those entries."""
         for positions, block, rows in self._candidates(keys):
             is_same = keys_of(block.column(0))[rows] == keys[positions]
             yield positions[is_same], block.take(rows[is_same])
@@ -109,7 +113,7 @@ class Run:
         return (block for _, block, _ in self._candidates(keys))
 
     def entries(self) -> Iterator[pa.Table]:
-        """All that a look-up can find, in the order written."""
+        """Yield every entry that a look-up can find, in the order written."""
         return (block.take(rows) for _, block, rows in self._read(np.sort(self._numbers)))
 
     def _candidates(self, keys: np.ndarray) -> Iterator[tuple[np.ndarray, pa.Table, np.ndarray]]:
@@ -122,7 +126,7 @@ class Run:
         return ((positions[order[span]], block, rows) for span, block, rows in self._read(numbers[order]))
 
     def _read(self, numbers: np.ndarray) -> Iterator[tuple[slice, pa.Table, np.ndarray]]:
-        """Each intact block that ascending `numbers` point into, after their span and before their rows in it."""
+        """Yield each intact block that ascending `numbers` point into, as (their span, the block, their rows in it)."""
         starts = np.append(0, self._directory["entries"])
         bounds = numbers.searchsorted(starts)
         for number in np.flatnonzero(np.diff(bounds)).tolist():
@@ -131,6 +135,7 @@ class Run:
                 yield span, block, numbers[span] - starts[number]
 
     def _block(self, number: int) -> pa.Table | None:
+        """Read a block, or return None if it is damaged."""
         start = self._directory["end"][number - 1] if number else 0
         end, _, checksum = self._directory[number].item()
         try:

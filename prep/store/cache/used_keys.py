@@ -18,7 +18,7 @@ _USED = "cache/used"
 
 
 def note_keys(store: Path, version_id: str, used: Iterable[tuple[str, np.ndarray]], scratch: Path) -> None:
-    """`used` has the names of indexes, each with keys. Runs that give one version add up."""
+    """Save the cache keys that a version used, given by the name of their index. Runs that give one version add up."""
     for index, keys in used:
         data = keys.view(np.uint8).data
         path = store / _USED / version_id / f"{index}.{xxhash.xxh3_128_hexdigest(data)}"
@@ -34,7 +34,7 @@ def has_notes(store: Path, version_id: str) -> bool:
 
 
 def notes_by_index(store: Path, version_ids: Iterable[str]) -> dict[str, list[Path]]:
-    """Versions with the same rows have notes of the same name, of which one will do."""
+    """Find these versions' notes, by index. Versions with the same rows have equal notes, of which one will do."""
     paths = {path.name: path for each in version_ids for path in (store / _USED / each).glob("*.*")}
     found: dict[str, list[Path]] = {}
     for path in paths.values():
@@ -43,6 +43,7 @@ def notes_by_index(store: Path, version_ids: Iterable[str]) -> dict[str, list[Pa
 
 
 def read_keys(notes: Iterable[Path]) -> np.ndarray:
+    """Read the keys from those notes that are readable and intact."""
     readable = (path for path in notes if os.access(path, os.R_OK))
     intact = (np.fromfile(path, KEY_DTYPE) for path in readable if matches(path, [path.suffix[1:]]))
     return np.concatenate([np.empty(0, KEY_DTYPE), *intact])

@@ -22,7 +22,9 @@ Filter = Callable[[pa.Table], pa.Table]
 
 
 class KeptEntries:
-    """An entry stays if a run noted it for one of the versions, or if one of them holds its payload.
+    """Chooses the cache entries that stay.
+
+    An entry stays if a run noted it for one of the versions, or if one of them holds its payload.
 
     prep 0.1 wrote no notes. A result that a row of such a version has too, as its hypothesis, also stays.
     """
@@ -34,7 +36,7 @@ class KeptEntries:
         self._unnoted = [v.rows(split) for v in versions if not has_notes(store, v.id) for split in v.splits]
 
     def of_index(self, name: str) -> Filter:
-        """A function that leaves just these of an index's entries."""
+        """Make a function that filters one index's entries down to those that stay."""
         noted = KeySet(read_keys(self._notes.get(name, ())))
 
         @cache
@@ -53,7 +55,7 @@ class KeptEntries:
         return kept
 
     def with_payloads(self) -> Iterator[pa.Table]:
-        """Those that have a payload. This writes nothing, so the store may be read-only."""
+        """Yield the entries that stay and have a payload. This writes nothing, so the store may be read-only."""
         for folder in (self._store / INDEXES).glob("*/"):
             kept = self.of_index(folder.name)
             for path in runs_in(folder):

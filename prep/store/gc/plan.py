@@ -14,6 +14,8 @@ from prep.store.versions import Version
 
 @dataclass(frozen=True)
 class Plan:
+    """What a gc on disk does with each pack."""
+
     places: pa.Table
     """The one copy of each payload that stays."""
     rewrites: dict[str, list[pa.Table]]
@@ -37,7 +39,7 @@ class Plan:
 
 
 def plan_gc(kept: list[Version], held: pa.Table, cached: pa.Table, packs: Mapping[str, Path], pinned: set[str]) -> Plan:
-    """`held` has the payloads of the kept versions, and `cached` those of the cache entries that stay."""
+    """Plan a gc. `held` has the payloads of the kept versions, and `cached` those of the cache entries that stay."""
     sizes = {name: path.stat().st_size for name, path in packs.items()}
     copies = pa.concat_tables([held, cached]).group_by(PAYLOADS.names, use_threads=False).aggregate([])
     places = _one_copy_each(copies, held, packs).join(_holders_of_format_1(kept), "hash")

@@ -32,7 +32,7 @@ def _remembered(found: dict[int, T], table: Table, find: Callable[[pa.Table], T]
 
 
 def _is_plain(dataset: datasets.Dataset) -> bool:
-    """A user's subclass may index in its own way."""
+    """Whether a dataset has media and no format, and is not of a user's subclass, which may index in its own way."""
     is_formatted = dataset._format_type or dataset._format_kwargs or dataset._format_columns is not None
     if is_formatted or type(dataset) is not datasets.Dataset:
         return False
@@ -75,6 +75,7 @@ def _iterating(iterate: Callable) -> Callable:
 
 
 def speed_up_datasets() -> None:
+    """Wrap the indexing and iteration of `datasets.Dataset`. Other datasets behave as before."""
     datasets.Dataset.__getitem__ = _indexing(datasets.Dataset.__getitem__)
     datasets.Dataset.__getitems__ = _indexing_many(datasets.Dataset.__getitems__)
     datasets.Dataset.__iter__ = _iterating(datasets.Dataset.__iter__)

@@ -40,6 +40,7 @@ def _is_streamed(version: Version) -> bool:
 
 
 def _read_bytes(reference: Mapping[str, Any]) -> Bytes:
+    """Read a payload from whichever open version has its pack."""
     pack = reference["pack"]
     if pack is None:
         return bytearray(reference["data"])
@@ -95,7 +96,7 @@ class Payload:
         return references.user_values(value, _read_bytes(value))
 
     def encode_example(self, value: Any) -> Mapping[str, Any]:
-        """Arrays that come back from `map` are held in the row itself."""
+        """Store an array that comes back from `map` in the row itself."""
         if isinstance(value, Mapping):
             return value
         values = np.ascontiguousarray(value)
@@ -109,7 +110,7 @@ class Payload:
         }
 
     def flatten(self) -> Self:
-        """`Dataset.flatten` would otherwise take the reference apart."""
+        """Stay whole. `Dataset.flatten` would otherwise take the reference apart."""
         return self
 
     def cast_storage(self, storage: pa.Array) -> pa.Array:
@@ -143,7 +144,7 @@ def _embedded(reference: dict[str, Any]) -> dict[str, Any]:
 
 
 def _to_numpy(row: pa.Scalar) -> np.ndarray:
-    """A TypeError tells `datasets` that `map` put something else in the column, whose type it then infers."""
+    """Convert a nested list to an array. A TypeError tells `datasets` to infer another type for the column."""
     if not isinstance(row, pa.ListScalar):
         raise TypeError(f"{row.type} is not an array")
     values, shape = row.values, [len(row)]

@@ -62,7 +62,7 @@ def _guarded_join(check: Callable, opened: Iterable[Version]) -> Callable:
 
 
 def _keeping_meanings(align: Callable) -> Callable:
-    """A joined column takes its feature from the first dataset, which may be the user's own."""
+    """Wrap the aligning of features to keep meanings, as the first dataset, which gives them, may be the user's own."""
 
     @wraps(align)
     def guarded(features_list: list[datasets.Features]) -> list[datasets.Features]:
@@ -93,7 +93,7 @@ def _guarded_map(apply: Callable) -> Callable:
 
 
 def guard_datasets(opened: Iterable[Version]) -> None:
-    """`opened` is a live view of the versions that this process has opened."""
+    """Wrap those calls of `datasets`. `opened` is a live view of the versions that this process has opened."""
     # Concatenating and interleaving both call these, however they were imported.
     for module in (datasets.arrow_dataset, datasets.iterable_dataset):
         module._check_if_features_can_be_aligned = _guarded_join(module._check_if_features_can_be_aligned, opened)

@@ -27,7 +27,7 @@ _ADVICE = {
 
 
 class CannotJoin(PrepError, ValueError):
-    """`datasets` raises a `ValueError` for features that do not fit."""
+    """Columns mean different things. It is a `ValueError`, as `datasets` raises for features that do not fit."""
 
 
 def _checksum(version: Version, prefix: str) -> str | None:
@@ -36,7 +36,7 @@ def _checksum(version: Version, prefix: str) -> str | None:
 
 
 def meanings_of(version: Version) -> dict[str, dict[str, Any]]:
-    """By column."""
+    """The meaning of each of a version's columns that has one."""
     found: dict[str, dict[str, Any]] = {}
     if vocabulary := _checksum(version, "tokenizer/"):
         found[columns.LABELS] = {_VOCABULARY: vocabulary}
@@ -54,7 +54,7 @@ def meanings_of(version: Version) -> dict[str, dict[str, Any]]:
 
 
 def _frame_settings(version: Version) -> dict[str, Any]:
-    """As measured, since they may be the sources' own. One that differs from row to row is left out."""
+    """Measure the frame size and rate, which may be the sources' own. One that differs between rows is left out."""
     rows = version.rows(next(iter(version.splits)))[:_SAMPLED_ROWS]
     if not {columns.VIDEO, columns.FPS} <= set(rows.column_names) or rows[columns.VIDEO].type != REFERENCE:
         return {}
@@ -64,7 +64,7 @@ def _frame_settings(version: Version) -> dict[str, Any]:
 
 
 def _spectral_settings(options: Mapping[str, Any], rate: int) -> dict[str, Any]:
-    """With the defaults that follow from the rate, so that writing one out is no difference."""
+    """Fill in the defaults that follow from the sample rate, so that writing one out is no difference."""
     n_fft = options["n_fft"] or options["win_length"] or rate // 40
     return {
         "sample_rate": rate,
@@ -92,7 +92,7 @@ def meaning_in(feature: Any) -> dict[str, Any]:
 
 
 def _have_same_tokens(checksums: tuple[str, str], opened: Iterable[Version]) -> bool:
-    """One vocabulary can be saved in different files, by another release or with other options."""
+    """Whether two tokenizers have one vocabulary, which another release or other options may save in other files."""
     from prep.text.tokenizers import load_tokenizer
 
     folders = {_checksum(version, "tokenizer/"): version.path / "tokenizer" for version in opened}
@@ -104,7 +104,7 @@ def _have_same_tokens(checksums: tuple[str, str], opened: Iterable[Version]) -> 
 
 
 def check_joinable(column: str, features: list[Any], opened: Iterable[Version]) -> None:
-    """Rows of unknown meaning, such as the user's own, join any."""
+    """Raise if a column's features differ in meaning. One of unknown meaning, such as the user's own, joins any."""
     rates = sorted({rate for feature in features if (rate := getattr(feature, "sampling_rate", None))})
     if len(rates) > 1 and all(getattr(feature, "pa_type", None) == REFERENCE for feature in features):
         raise CannotJoin(

@@ -41,13 +41,13 @@ def streams_folder() -> Path:
 
 
 def _default_size() -> int:
-    """A larger cache that is there is used as it is, since opening one of another size would delete it."""
+    """The default size, or that of a larger cache that is there, since opening one of another size would delete it."""
     sizes = (folder.name.removeprefix("rows-") for folder in streams_folder().glob("rows-*"))
     return max([_DEFAULT_BYTES, *(int(size) for size in sizes if size.isdecimal())])
 
 
 def cache_bytes(size: int | str | None) -> int:
-    """From a number of bytes or a text such as 20GB. None stands for the environment's size, or the default."""
+    """Parse a cache's size: bytes, or a text such as 20GB. None stands for the environment's size, or the default."""
     given = (os.environ.get(SIZE_VARIABLE) or _default_size()) if size is None else size
     try:
         return int(TypeAdapter(ByteSize).validate_python(given))
@@ -91,6 +91,8 @@ def use_folder(folder: Path, others: Iterable[Path]) -> None:
 
 
 class PayloadCache:
+    """Payloads by hash, in one file of `size` bytes."""
+
     def __init__(self, path: Path, size: int) -> None:
         self._path, self._sets = path, size // (_SLOTS * _BYTES_PER_SLOT) + 1
         self._start = _COUNT.size + self._sets * _SET.size
@@ -105,6 +107,7 @@ class PayloadCache:
         return key, place, _SET.unpack(os.pread(self._file, _SET.size, place).ljust(_SET.size, b"\0"))
 
     def get(self, digest: bytes, size: int) -> bytearray | None:
+        """Read and check a payload. Returns None if it is not cached."""
         with suppress(OSError, ValueError):
             key, _, slots = self._slots(digest)
             if size <= self.capacity:
@@ -115,7 +118,7 @@ class PayloadCache:
         return None
 
     def put(self, digest: bytes, data: bytearray) -> None:
-        """Never fails: what cannot be kept is fetched again."""
+        """Cache a payload. It never fails: what cannot be kept is fetched again."""
         if not 0 < len(data) <= self.capacity:
             return
         with self._writing:
@@ -131,7 +134,10 @@ class PayloadCache:
                 self._has_warned = True
 
     def _lock(self) -> bool:
-        """With `lockf`, which a forked worker does not inherit. A suspended job must not hold up the others."""
+        """Try for a moment to take `lockf`, which a forked worker does not inherit.
+
+        A suspended job must block no other.
+        """
         for _ in range(_LOCK_TRIES):
             with suppress(BlockingIOError, PermissionError):
                 fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -166,7 +172,7 @@ def _open(home: Path, size: int, process: int) -> PayloadCache:
 
 
 def empty_caches() -> None:
-    """Truncating also empties one that a process has open, which then only misses."""
+    """Truncate the user's caches. That also empties one that a process has open, which then only misses."""
     for path in streams_folder().glob("rows-*/payloads"):
         with suppress(FileNotFoundError):
             os.truncate(path, 0)

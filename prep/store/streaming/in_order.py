@@ -33,7 +33,7 @@ class InOrder:
         self._ahead: Generator[Fetched, None, None] | None = None
 
     def position(self, digest: bytes) -> int | None:
-        """Of a row with this payload: the next one, if several have it."""
+        """Find a row with this payload: the next one, if several have it."""
         key = np.frombuffer(digest, np.uint64)[0]
         rows = self._order[self._keys.searchsorted(key) : self._keys.searchsorted(key, "right")]
         position = int(rows[rows.searchsorted(self._last + 1) % len(rows)]) if len(rows) else None
@@ -48,7 +48,7 @@ class InOrder:
         return read_ahead(rows, self._most_bytes, self._cached_share, slow_start)
 
     def read(self, digest: bytes) -> bytearray | None:
-        """None unless the payload is this column's, and was read ahead or is the start of reading ahead."""
+        """Return a payload of this column that was read ahead or starts reading ahead, and otherwise None."""
         if (position := self.position(digest)) is None:
             return None
         with self._lock:
@@ -74,5 +74,5 @@ class InOrder:
 
 
 def cached_share(cache_bytes: int, data_bytes: int) -> float:
-    """Of data that is read through again and again. Caching more than fits would evict each row before its reuse."""
+    """The share to cache of data that is read again and again. More than fits would evict each row before its reuse."""
     return 1 if data_bytes <= cache_bytes else 0.9 * cache_bytes / data_bytes

@@ -26,7 +26,7 @@ _fetched: ContextVar[Fetched | None] = ContextVar("fetched", default=None)
 
 class Source(Protocol):
     def fetch(self, references: Sequence[Reference], cached_share: float) -> dict[bytes, bytearray]:
-        """Checked payloads by hash. They follow each other in one pack. That share of all hashes is to be cached."""
+        """Fetch and check neighbouring payloads of one pack, by hash. That share of all hashes is to be cached."""
 
 
 Wanted = list[tuple[Source, Reference]]
@@ -43,6 +43,7 @@ def supplying(fetched: Fetched) -> Iterator[None]:
 
 
 def supplied(digest: bytes) -> bytearray | None:
+    """Take a payload that `supplying` gave this thread, if any."""
     copies = (_fetched.get() or {}).get(digest)
     return copies.pop() if copies else None
 
@@ -84,7 +85,7 @@ def _bytes_in(wanted: Wanted) -> int:
 def read_ahead(
     batches: Iterable[Wanted], most_bytes: int, cached_share: float = 1, slow_start: bool = False
 ) -> Generator[Fetched, None, None]:
-    """Each batch's payloads. Up to `most_bytes` wait in memory, or two batches if those are more.
+    """Yield each batch's payloads. Up to `most_bytes` wait in memory, or two batches if those are more.
 
     With `slow_start`, for a reader that may stop at any time, no more is requested than twice what it has taken.
     """

@@ -25,7 +25,7 @@ def blocks_of(packs: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> np.n
 
 
 class Stream:
-    """`columns` hold references. `positions` says which of their rows each row of the dataset is."""
+    """Fetches a dataset's payloads. `columns` hold references, and `positions` has each dataset row's place in them."""
 
     def __init__(
         self, versions: Sequence[BucketVersion], columns: Sequence[pa.ChunkedArray], positions: np.ndarray | None = None

@@ -55,14 +55,14 @@ _readings: dict[tuple[int, Path, int], _Reading] = {}
 
 @dataclass(frozen=True, kw_only=True)
 class BucketVersion(Version):
-    """`path` is the copy on this machine, which has no packs."""
+    """A version that is streamed from a bucket. `path` is the copy on this machine, which has no packs."""
 
     store: Url
     cache_size: int
 
     @classmethod
     def find(cls, remote: str, wanted: str | None = None, cache_size: int | str | None = None) -> "BucketVersion":
-        """`wanted` is NAME or NAME@ID. Without it, the address ends in it."""
+        """Open a version in a bucket. `wanted` is NAME or NAME@ID; without it, the address ends in it."""
         size = cache_bytes(cache_size)
         folder, info = find_pushed(remote, wanted)
         state = xxhash.xxh3_128_hexdigest(render_manifest(info))
@@ -121,7 +121,7 @@ class BucketVersion(Version):
             raise Damaged(f"{self.address} was deleted or damaged while it was read. {error}") from None
 
     def check_whole(self, read_up_to: float = 0) -> None:
-        """The copy was checked as it was opened, and each payload is when it is read."""
+        """Do nothing: the copy was checked as it was opened, and each payload is when it is read."""
 
     def rows(self, split: str) -> pa.Table:
         # Opening copies a lost index again, unless `prep gc` has replaced it.
@@ -143,6 +143,7 @@ class BucketVersion(Version):
             return reading.columns
 
     def read_bytes(self, reference: Reference) -> bytearray:
+        """Return a payload that was read ahead, or else take it from the cache or the bucket."""
         if reference["pack"] is None:
             return bytearray(reference["data"])
         if (data := supplied(digest := reference["hash"])) is not None:
@@ -153,6 +154,7 @@ class BucketVersion(Version):
         raise Damaged(f"{self.address} has no such row in the pack {reference['pack']}.")
 
     def fetch(self, references: Sequence[Reference], cached_share: float) -> dict[bytes, bytearray]:
+        """Take neighbouring payloads from the cache, and those that it lacks from the bucket in one request."""
         cache = self.cache
         found = {each["hash"]: cache.get(each["hash"], each["size"]) for each in references}
         if missing := [number for number, each in enumerate(references) if found[each["hash"]] is None]:
@@ -181,7 +183,7 @@ class BucketVersion(Version):
         raise Damaged(f"The pack {address} of {self.name}@{self.id} is {fault}. {_MEND}")
 
     def _after_repacking(self, references: Sequence[Reference]) -> dict[bytes, bytearray] | None:
-        """`prep gc` moves payloads to other packs. Their hashes say where."""
+        """Fetch payloads that `prep gc` has moved to other packs, by their hashes."""
         reading = self._reading
         with reading.lock:
             if reading.repacked is None:

@@ -29,7 +29,7 @@ _RANGE_THREADS = 4
 
 
 class Pack(NamedTuple):
-    """One that was made in memory, so that a killed transfer leaves no media in a temporary folder."""
+    """A pack that was made in memory, so that a killed transfer leaves no media in a temporary folder."""
 
     file: RemoteFile
     data: bytes
@@ -46,6 +46,7 @@ def among(table: pa.Table, others: pa.Table) -> pa.Table:
 
 
 def without(table: pa.Table, others: pa.Table) -> pa.Table:
+    """The payloads whose content is not among the others."""
     return table.filter(_positions(table, others).is_null())
 
 
@@ -55,7 +56,7 @@ def distinct(table: pa.Table) -> pa.Table:
 
 
 def own_copies(theirs: pa.Table, ours: pa.Table) -> pa.Table:
-    """Where we have each of their payloads."""
+    """For each of their payloads, our copy of it."""
     return ours.take(_positions(theirs, ours))
 
 
@@ -68,7 +69,7 @@ def total_bytes(table: pa.Table) -> int:
 
 
 def in_row_order(splits: Sequence[pa.Table]) -> pa.Table:
-    """Each distinct payload, with the numbers of its `split` and `column`."""
+    """List each distinct payload in the order of the rows, with the numbers of its `split`, `row` and `column`."""
     numbers = ("split", "row", "column")
     schema = pa.schema([*PAYLOADS, *(pa.field(name, pa.int64()) for name in numbers)])
     parts = [schema.empty_table()]
@@ -81,7 +82,7 @@ def in_row_order(splits: Sequence[pa.Table]) -> pa.Table:
 
 
 def find_held(wanted: pa.Table, name: str, others: Iterable[Source]) -> pa.Table:
-    """Where the versions of a store have the wanted payloads. As few of their indexes as possible are read."""
+    """Find where the versions of a store have the wanted payloads. As few of their indexes as possible are read."""
     found, seen, exhausted = [], set(), set[str]()
     for other in others if len(wanted) else ():
         sizes, files = pack_sizes(other.info), other.info["files"]
@@ -105,7 +106,7 @@ def find_held(wanted: pa.Table, name: str, others: Iterable[Source]) -> pa.Table
 
 
 def _cut(table: pa.Table, key: str, size: int) -> Iterator[pa.Table]:
-    """Runs of payloads that have one `key`, and that but for their last fit in `size` bytes."""
+    """Cut payloads into runs that have one `key`, and that but for their last payload fit in `size` bytes."""
     if not len(table):
         return
     keys, table = table[key].combine_chunks(), table.combine_chunks()
@@ -119,17 +120,18 @@ def _cut(table: pa.Table, key: str, size: int) -> Iterator[pa.Table]:
 
 
 def for_streaming(missing: pa.Table, version_bytes: int) -> list[pa.Table]:
-    """Packs of neighbouring rows of one split. In each, rows of one length bucket lie together."""
+    """Group payloads into packs of neighbouring rows of one split. In each, rows of one length bucket lie together."""
     size = min(max(version_bytes // _PACKS_PER_VERSION, _LEAST_BYTES), _MOST_BYTES)
     return [group.sort_by([("column", "ascending"), ("size", "ascending")]) for group in _cut(missing, "split", size)]
 
 
 def by_source_pack(payloads: pa.Table) -> list[pa.Table]:
-    """A pack for each that they lie in, which is that very pack if it holds nothing else and is not too large."""
+    """Group payloads by the pack that they lie in. A whole pack that is not too large is thus copied byte for byte."""
     return list(_cut(payloads.sort_by([("pack", "ascending"), ("offset", "ascending")]), "pack", _MOST_BYTES * 3 // 2))
 
 
 def _read_run(run: list[Reference], packs: AnyPath) -> list[memoryview]:
+    """Read neighbouring payloads in one request, and check each."""
     start, end = run[0]["offset"], run[-1]["offset"] + run[-1]["size"]
     # The second try tells damage on the way from damage at rest.
     for _ in range(2):
@@ -144,7 +146,7 @@ def _read_run(run: list[Reference], packs: AnyPath) -> list[memoryview]:
 
 
 def make_pack(payloads: pa.Table, packs: AnyPath) -> Pack:
-    """A pack of just these payloads in this order, each checked as it is read from a folder of packs."""
+    """Make a pack of just these payloads in this order, checking each as it is read from a folder of packs."""
     runs = byte_ranges(payloads.select(PAYLOADS.names).to_pylist())
 
     def read(run: list[Reference]) -> dict[bytes, memoryview]:
@@ -165,6 +167,7 @@ def pack_in_memory(contents: Sequence[memoryview]) -> tuple[bytes, list[int]]:
 
 
 def placed(payloads: pa.Table, pack: str, offsets: Sequence[int]) -> pa.Table:
+    """The `PAYLOADS` of these, at their offsets in a new pack."""
     return pa.table([[pack] * len(offsets), offsets, payloads["size"], payloads["hash"]], schema=PAYLOADS)
 
 

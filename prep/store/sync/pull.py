@@ -33,7 +33,7 @@ _ARRIVED = "prep-arrived"
 
 
 def pull_version(source: Source, store: Path, is_latest: bool, show: Progress) -> Transfer:
-    """Its tags and its mark as a preview come with it. With `is_latest`, it becomes the latest of its name."""
+    """Copy a version into a store, with its tags and any mark as a preview. `is_latest` makes it its name's latest."""
     name, identity, origin = source.info["name"], source.info["id"], source.folder
     theirs = RefsReader(origin.parents[2], name) if isinstance(origin, Url) else Refs.holding(origin)
     is_preview = theirs is not None and theirs.is_marked(identity, "preview")
@@ -71,6 +71,7 @@ def _is_intact(folder: Path) -> bool:
 
 
 def _likely_holders(store: Path, name: str, cache: Cache) -> Iterator[Source]:
+    """Yield the store's versions: those of this name, newest first, and then the others."""
     for refs in sorted(store_refs(store), key=lambda refs: refs.name != name):
         for version in reversed(refs.versions()[0]):
             with suppress(PrepError, OSError):
@@ -80,7 +81,7 @@ def _likely_holders(store: Path, name: str, cache: Cache) -> Iterator[Source]:
 
 
 def _is_usable(cache: Cache, pack: str) -> bool:
-    """Another user's may be private."""
+    """Whether the store has this pack intact and readable. Another user's may be private."""
     return os.access(cache.packs / pack, os.R_OK) and is_intact_pack(cache.packs / pack)
 
 

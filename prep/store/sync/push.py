@@ -44,7 +44,7 @@ Changes = dict[Url, bytes | None]
 
 
 def without_secrets(version: Version) -> tuple[Source, list[str]]:
-    """The version as it may leave this store, and notes."""
+    """Open a version for sending, with notes for the user. Raises if one of its artefacts holds a secret."""
     for name in version.artefacts():
         with suppress(OSError, ValueError):
             if cleaned_artefact(version.path / name):
@@ -68,6 +68,7 @@ class Uploads:
         self._intact: set[str] = set()
 
     def has(self, file: RemoteFile) -> bool:
+        """Whether the bucket has a file of the right size, or with `check` of the right checksum."""
         if self.sizes.get(file.key) != file.size:
             return False
         if self._check and file.key not in self._intact:
@@ -88,7 +89,7 @@ class Uploads:
         return file
 
     def send_pack(self, packs: AnyPath, group: pa.Table) -> pa.Table:
-        """Gives the payloads' new places."""
+        """Upload a pack of these payloads, and return their places in it."""
         pack = payloads.make_pack(group, packs)
         self.send(pack.file, pack.data)
         return pack.payloads
@@ -116,7 +117,7 @@ class Uploads:
 
 
 def push_version(version: Version, store: Url, check: bool, show: Progress) -> Transfer:
-    """With `check`, what the bucket has is read back, and sent again if it is damaged."""
+    """Send a version to a store in a bucket. With `check`, what is there is read back, and sent again if damaged."""
     source, notes = without_secrets(version)
     folder = PushedRefs(store, version.name).folder / version.id
     done = Transfer(version.name, version.id, str(store), not (folder / versions.MANIFEST).exists())
@@ -145,6 +146,8 @@ def _opened(folder: Url) -> Source | None:
 
 
 def _is_up_to_date(source: Source, folder: Url, store: Url) -> bool:
+    """Whether the bucket has this version whole, with the same artefacts and no secret."""
+
     def outline(version: Source) -> object:
         files = {name: version.info["files"][name] for name in version.plain_files()}
         return {**without_stored_secrets(version.info), "format": None, "checksum": None, "files": files}
@@ -197,11 +200,12 @@ def _send_version(folder: Url, uploads: Uploads, show: Progress, source: Source)
 
 
 def _changed(changes: Changes) -> Changes:
+    """Leave out the changes that the bucket has already."""
     return {place: data for place, data in changes.items() if data != (place.read_bytes() if place.exists() else None)}
 
 
 def is_latest_at_home(version: Version) -> bool:
-    """Each pipeline file of a name has its own latest version."""
+    """Whether a version is the latest of its name, or of any pipeline file, in its own store."""
     home = Refs.holding(version.path)
     return home is not None and version.id in {
         home.latest_id(),
@@ -210,7 +214,10 @@ def is_latest_at_home(version: Version) -> bool:
 
 
 def _names(version: Version, refs: PushedRefs, is_new: bool) -> tuple[Changes, list[str]]:
-    """What has to change beside a version, and notes. `latest` follows the local one, and a tag never moves."""
+    """Work out the changes to `latest`, tags and marks, with notes.
+
+    `latest` follows the local one; a tag never moves.
+    """
     home, pointer = Refs.holding(version.path), f"{version.id}\n".encode()
     changes: Changes = {}
     notes, mark = [], refs.folder / f"{version.id}.preview"

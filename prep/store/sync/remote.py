@@ -33,6 +33,8 @@ _counting = threading.Lock()
 
 @dataclass
 class Transfer:
+    """What a push or a pull did."""
+
     name: str
     version: str
     path: str
@@ -57,6 +59,8 @@ class Unreadable(PrepError):
 
 
 class RemoteFile(NamedTuple):
+    """One of a version's `files`, with its size and checksum."""
+
     name: str
     size: int
     digest: str
@@ -102,7 +106,7 @@ def in_bucket(remote: str | os.PathLike[str]) -> Url:
 
 
 class PushedRefs(RefsReader[Url]):
-    """Its ids and marks are those that the bucket had when any was first asked for."""
+    """The refs of a store in a bucket. Its ids and marks are those that it had when any was first asked for."""
 
     @cached_property
     def _keys(self) -> Collection[str]:
@@ -119,7 +123,7 @@ class PushedRefs(RefsReader[Url]):
 
 
 def all_refs(store: Url) -> list[PushedRefs]:
-    """Those of each name that has a version."""
+    """The refs of each name that has a version."""
     return [refs for name in pipeline_names(store) if (refs := PushedRefs(store, name)).ids()]
 
 
@@ -131,7 +135,7 @@ def pushed_refs(store: Url) -> list[PushedRefs]:
 
 
 def is_stored_file(key: str) -> bool:
-    """Objects that are named otherwise are not prep's."""
+    """Whether a key is that of a pack or another file of prep's. Objects that are named otherwise are the user's."""
     return bool(re.fullmatch(rf"{versions.PACKS}/[0-9a-f]{{32}}\.arrow|{FILES}/[0-9a-f]{{32}}", key))
 
 
@@ -157,7 +161,7 @@ def check_manifest(info: VersionInfo, place: object) -> None:
 
 
 def read_manifest(folder: Url) -> VersionInfo:
-    """A pushed version's version.json, as it is now."""
+    """Fetch and check a pushed version's version.json."""
     place = folder / versions.MANIFEST
     # The second try tells damage on the way from damage in the bucket.
     for _ in range(2):
@@ -183,7 +187,7 @@ def split_address(place: Url, wanted: str | None) -> tuple[PushedRefs, str]:
 
 
 def _shows_versions(refs: PushedRefs) -> bool:
-    """Where the address is a store's own, these lie above it, and a role may be limited to the store."""
+    """Whether any version can be listed. Above a store, a role that is limited to the store is refused."""
     with suppress(Refused):
         return bool(refs.ids())
     return False

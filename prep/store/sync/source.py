@@ -67,6 +67,8 @@ def index_content(rows: pa.Table) -> Content:
 
 @dataclass(frozen=True)
 class Source:
+    """A version to copy from."""
+
     folder: AnyPath
     info: VersionInfo
 
@@ -83,11 +85,12 @@ class Source:
         return versions.locate(self.folder, self.info, versions.PACKS)
 
     def plain_files(self) -> list[str]:
-        """Those that are copied as they are: all but the packs and the indexes."""
+        """The files that are copied as they are: all but the packs and the indexes."""
         indexes = index_names(self.info)
         return [name for name in self.info["files"] if name not in indexes and not versions.packs_among([name])]
 
     def read(self, name: str) -> Content:
+        """Read one of its files, and check it against its checksum."""
         place, states = versions.locate(self.folder, self.info, name), self.info["files"][name]
         # The second try tells damage on the way from damage at rest.
         for _ in range(2):
