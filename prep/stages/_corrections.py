@@ -67,9 +67,13 @@ class TextForms:
         results = after_stages(pa.array([text for _, text in given], pa.string()), languages, stages)
         return dict(zip(given, results.to_pylist(), strict=True))
 
-    def cleaned(self, row: int) -> str:
-        """The row's own transcript after the later text stages."""
-        return self._after_later.get((row, self.texts[row]), self.texts[row])
+    def is_new(self, row: int, text: str | None) -> bool:
+        """Whether a text differs from the row's own, both as it stands and after the later text stages.
+
+        A sheet gives its unedited rows back as cleaned. That is no new transcript, and must not be cleaned twice.
+        """
+        own = self.texts[row]
+        return text not in (own, self._after_later.get((row, own), own))
 
     def has(self, row: int, seen: str, texts: Sequence[str]) -> bool:
         """Whether a text that someone saw, before or after the text stages, is one of these."""

@@ -101,13 +101,13 @@ class Correct(Stage):
         read, problems = self._load(), list[tuple[int, str]]()
         self._check_not_overwritten()
         placed = self._place(rows, problems)
-        later = list(takewhile(lambda step: not isinstance(step, RowMaker), self._later))
+        later = self._later_on_same_rows()
         forms = TextForms(rows, placed, text_stages(self._earlier), text_stages(later))
         cleaning = (Correct, *map(type, forms.later))
         rewriter = next((step for step in later if columns.TEXT in step.writes() and type(step) not in cleaning), None)
         cells: dict[str, dict[int, tuple[Any, int]]] = {name: {} for name in self.writes()}
         dropped: dict[int, str] = {}
-        corrected, uncleaned = 0, []
+        corrected, uncleaned = 0, list[int]()
         for row, lines in placed.items():
             valid = _valid_lines(row, lines, forms, rewriter is not None, problems)
             values, drop = merged(valid)
@@ -115,13 +115,13 @@ class Correct(Stage):
                 dropped[row] = [line.reason for line in valid if line.drop][-1] or "a correction drops it"
                 continue
             corrected += bool(values)
-            # A sheet gives its unedited rows back as cleaned, which is no new transcript and must not be cleaned twice.
-            if values.get(columns.TEXT) == forms.cleaned(row) != forms.texts[row]:
-                values = values | {columns.TEXT: forms.texts[row]}
             origins = {name: line.line for line in valid for name in line.values}
-            if (text := values.get(columns.TEXT, forms.texts[row])) != forms.texts[row]:
+            if forms.is_new(row, text := values.get(columns.TEXT, forms.texts[row])):
                 values = self._outdated | values
-                uncleaned += [origins[columns.TEXT]] * (forms.after_earlier.get((row, text), text) != text)
+                if forms.after_earlier.get((row, text), text) != text:
+                    uncleaned.append(origins[columns.TEXT])
+            elif columns.TEXT in values:
+                values = values | {columns.TEXT: forms.texts[row]}
             for name, value in values.items():
                 cells[name][row] = value, origins.get(name, 0)
         failures = _shortened([f"{self.file}:{line}: {cause}" for line, cause in sorted(problems)], sorted(problems))
@@ -135,8 +135,12 @@ class Correct(Stage):
         written = {name: with_values(rows, name, values, self.file) for name, values in cells.items()}
         return Outcome(written, [Rejection(mask, "dropped", dropped.__getitem__)], notes=notes)
 
+    def _later_on_same_rows(self) -> list[Step]:
+        """Return the later steps, up to the first that cuts or joins rows."""
+        return list(takewhile(lambda step: not isinstance(step, RowMaker), self._later))
+
     def _check_not_overwritten(self) -> None:
-        for step in takewhile(lambda step: not isinstance(step, RowMaker), self._later):
+        for step in self._later_on_same_rows():
             kept = {columns.TEXT, columns.LANG, columns.MODEL_LABELLED, *step.reads()}
             lost = set(step.writes()).intersection(self._first_lines) - kept
             if lost and not step.amends_columns:
