@@ -16,8 +16,9 @@ import pyarrow.compute as pc
 
 from prep.core import columns
 from prep.core.errors import PrepError
+from prep.core.spill import take_rows
 from prep.export.names import case_clashes, file_name
-from prep.export.shuffling import deal_rows, take_rows
+from prep.export.shuffling import deal_rows
 from prep.export.weights import Weights
 from prep.io.outputs import Written
 from prep.io.paths import AnyPath

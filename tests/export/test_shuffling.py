@@ -12,7 +12,8 @@ from corpora import command
 
 import prep
 from prep.core.errors import PrepError
-from prep.export.shuffling import deal_rows, take_rows
+from prep.core.spill import take_rows
+from prep.export.shuffling import deal_rows
 
 SHARDED = {
     "hf": ("hf", {"raw": True}),
