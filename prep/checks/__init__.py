@@ -43,7 +43,7 @@ _BUILT_IN = {
 
 
 def _as_check(name: str, plugin: Any) -> Check:
-    """A plug-in's check, which raises `PluginError` whatever goes wrong in it."""
+    """Validate a plug-in's check, and wrap it so that whatever goes wrong in it raises `PluginError`."""
     if not isinstance(plugin, Check):
         raise PluginError("is no function under @prep.check")
     if plugin.severity not in get_args(Severity):
@@ -77,7 +77,7 @@ CHECKS: Registry[Check] = Registry(
 
 
 def revision() -> tuple[int | str, ...]:
-    """What a report's findings depend on beside the rows. When it changes, a rerun draws the report again."""
+    """Return what a report's findings depend on beside the rows. When it changes, a rerun draws the report again."""
     # Raise the number when a built-in check's result changes.
     return (4, *(name if name in CHECKS.built_in else CHECKS.label(name) for name in CHECKS))
 
@@ -95,13 +95,13 @@ _SUPPLIED_BY = {
 
 
 def measured_on(column: str) -> str | None:
-    """`audio` or `video`, for a column that loading them gives."""
+    """Return `audio` or `video` for a column that is measured while loading them, and otherwise None."""
     media = column.partition(".")[0]
     return media if media in (columns.AUDIO, columns.VIDEO) and column not in _SUPPLIED_BY else None
 
 
 def missing_for(check: Check, corpus: Corpus) -> str | None:
-    """What the check needs and the corpus lacks, in a user's words."""
+    """Say what the check needs and the corpus lacks, in a user's words. None if the check can run."""
     for name in check.needs:
         if not corpus.has(name):
             return columns.WRITTEN_BY.get(measured_on(name) or name) or _SUPPLIED_BY.get(name, f"the column {name}")
@@ -111,7 +111,7 @@ def missing_for(check: Check, corpus: Corpus) -> str | None:
 
 
 def check_names(given: Iterable[str], others: Iterable[str] = ()) -> list[str]:
-    """Names as typed, several to a string if commas part them. `others` are words that are also allowed."""
+    """Parse and validate names of checks, several to a string if commas part them. `others` are also allowed."""
     valid = [*CHECKS.names(), *others]
     names = [name for entry in given for name in entry.lower().replace("-", "_").replace(",", " ").split() or [entry]]
     for name in names:

@@ -71,7 +71,10 @@ def silent(corpus: Corpus) -> Finding:
 
 
 def spoken_seconds(corpus: Corpus) -> np.ndarray:
-    """Each row's length without its pauses. After a loud bang, speech is too far down for its level to show it."""
+    """Estimate each row's seconds of speech, without pauses.
+
+    Detected speech counts where a loud bang hides it from the level.
+    """
     by_level = corpus.numbers(columns.SOUNDING) * corpus.numbers(columns.SOURCE_SECONDS)
     clear = corpus.numbers(columns.SPEECH)
     return np.minimum(np.where(clear > by_level, _SPEECH_PER_CLEAR_SECOND * clear, by_level), corpus.seconds)
@@ -107,7 +110,10 @@ def upsampled(corpus: Corpus) -> Finding:
 
 
 def _least_band(rate: float) -> float:
-    """In Hz. Telephone speech that is loaded at its own rate has all the band that it should."""
+    """Return the bandwidth in Hz under which audio at this rate looks upsampled.
+
+    Telephone speech at 8 kHz never does.
+    """
     return 0 if rate <= _USUAL_RATES[0] else min(_BAND_SHARE * rate / 2, _WIDE_ENOUGH_HZ)
 
 

@@ -42,7 +42,7 @@ class Corpus:
         return self.rows[name][row].as_py() if self.has(name) else None
 
     def numbers(self, name: str) -> np.ndarray:
-        """NaN where a row has no value, which passes every limit."""
+        """Return a column as floats, with NaN, which passes every limit, where a row has no value."""
         return np.asarray(self.rows[name].cast(pa.float64())) if self.has(name) else np.full(len(self), np.nan)
 
     def groups(self, name: str) -> tuple[np.ndarray, pa.ChunkedArray]:
@@ -50,11 +50,11 @@ class Corpus:
         return numbered(self.rows[name])
 
     def options(self, stage: str) -> Mapping[str, Any] | None:
-        """Those of the pipeline's last stage of that name, or None if it has none."""
+        """Return the options of the pipeline's last stage of that name, or None if it has none."""
         return next((entry[stage] for entry in reversed(self.pipeline.get("stages", ())) if stage in entry), None)
 
     def holdouts(self) -> dict[str, Mapping[str, Any]]:
-        """By split, the options of the hold-outs that take evaluation rows out of training."""
+        """Return, by split, the options of the hold-outs that take evaluation rows out of training."""
         splits = self.pipeline.get("splits", {})
         given = {name: split["holdout"] for name, split in splits.items() if split.get("holdout")}
         return {
@@ -70,7 +70,7 @@ class Corpus:
         return f"{self.value(columns.ID, row)} in {self.value(columns.SPLIT, row)}"
 
     def shared(self, derive: Callable[["Corpus"], Result]) -> Result:
-        """`derive(self)`, worked out once for all the checks that want it."""
+        """Return `derive(self)`, computed once for all the checks that ask for it."""
         if derive not in self._results:
             self._results[derive] = derive(self)
         return self._results[derive]
@@ -99,7 +99,10 @@ class Corpus:
 
 @dataclass(frozen=True)
 class Fix:
-    """Options for a stage. They join those that the pipeline gives it; a stage that it lacks is added."""
+    """Options for a stage that mend a finding.
+
+    They join the pipeline's own for that stage, which is added if absent.
+    """
 
     stage: str
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -109,6 +112,8 @@ class Fix:
 
 @dataclass(frozen=True)
 class Finding:
+    """What one check found: the flagged rows, and how to describe, rank and mend them."""
+
     mask: np.ndarray
     """One boolean for each row. With none set, the check has passed."""
     describe: Callable[[int], str]
@@ -131,14 +136,18 @@ class Finding:
     """A regular expression for what to mark in a transcript, or a function from a flagged row to one."""
 
     def marks(self, row: int) -> str:
+        """Return the pattern for what to highlight in a flagged row's transcript."""
         return self.highlight(row) if callable(self.highlight) else self.highlight
 
     def droppable(self, corpus: Corpus) -> np.ndarray:
+        """Return the mask of the flagged training rows that may be dropped."""
         return self.mask & corpus.training if self.spared is None else self.mask & corpus.training & ~self.spared
 
 
 @dataclass(frozen=True)
 class Check:
+    """A check's function, with what the report says of it."""
+
     name: str
     find: Callable[[Corpus], Finding]
     severity: Severity
@@ -170,4 +179,5 @@ def some_of(names: Sequence[str], most: int = 12) -> str:
 
 
 def nothing(corpus: Corpus) -> Finding:
+    """Return the finding of a check that has passed."""
     return Finding(np.zeros(len(corpus), bool), str)

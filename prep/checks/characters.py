@@ -25,7 +25,7 @@ _IN_WORDS = "'’`´-\u200c\u200d"  # apostrophes, the hyphen, and the joiners o
 
 
 def _kind(char: str) -> str:
-    """Characters of a kind are at home in a corpus, or foreign to it, together."""
+    """Classify a character. The characters of one class are common in a corpus, or foreign to it, together."""
     category = unicodedata.category(char)
     if char in _IN_WORDS or char in " \u3000" or (char.isascii() and char.isalpha()):
         return "ordinary"
@@ -48,7 +48,7 @@ def _totals(counts: Mapping[str, int], key: Callable[[str], str]) -> Counter[str
 
 
 def _rare_among(counts: Mapping[str, int]) -> list[str]:
-    """The rarest first."""
+    """Return the rare ones among these counted characters, the rarest first."""
     total = sum(counts.values())
     kinds, cases = _totals(counts, _kind), _totals(counts, to_lower)
     few = _FEW if total >= _LEAST_CHARACTERS else 0
@@ -81,13 +81,13 @@ def _rare_by_language(corpus: Corpus) -> list[tuple[np.ndarray, list[str]]]:
 
 
 def rare_in(corpus: Corpus) -> list[str]:
-    """The rarest first."""
+    """Return the corpus's rare characters, the rarest first."""
     chars = {char for _, chars in corpus.shared(_rare_by_language) for char in chars}
     return sorted(chars, key=lambda char: (corpus.letters.counts[char], char))
 
 
 def _strays(corpus: Corpus, members: np.ndarray, rare: list[str]) -> list[str]:
-    """Without the letters of these rows' language, which are rare in the corpus only because the language is."""
+    """Remove from `rare` the letters of these rows' language, which are rare only because the language is."""
     rows = np.flatnonzero(members)
     is_sampled = np.zeros(len(corpus), bool)
     is_sampled[rows[:: (step := -(-len(rows) // _SAMPLED_ROWS))]] = True
@@ -106,12 +106,13 @@ def _strays(corpus: Corpus, members: np.ndarray, rare: list[str]) -> list[str]:
 
 
 def spelt(char: str) -> str:
+    """Write a character with its code point, as in `é (U+00E9)`."""
     code = f"U+{ord(char):04X}"
     return f"{char} ({code})" if char.isprintable() and not char.isspace() else code
 
 
 def one_of(chars: Iterable[str]) -> str:
-    """A class that Python and RE2 read alike."""
+    """Build a regular expression's character class that Python and RE2 read alike."""
     return "[" + "".join(f"\\x{ord(char):02x}" if char.isascii() else char for char in chars) + "]"
 
 

@@ -12,9 +12,10 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def find_matches(queries: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """For each query, the position of a known fingerprint that is near it. Both are uint64, shaped (4, rows).
+    """Find, for each query, the position of a known fingerprint near it.
 
-    Each round files the known ones by a few of their bits, one to a slot, and compares each query with its slot.
+    Both are uint64, shaped (4, rows). This is locality-sensitive hashing: each round hashes the known ones by a few of
+    their bits, one to a slot, and compares each query with its slot.
     """
     matches = np.full(queries.shape[1], NO_MATCH)
     if not known.shape[1]:

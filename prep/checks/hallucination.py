@@ -49,7 +49,7 @@ def hallucination(corpus: Corpus) -> Finding:
 
 
 def _with_words(corpus: Corpus, mask: np.ndarray) -> np.ndarray:
-    """A tag such as `[silence]` is no made-up word."""
+    """Keep, of the masked rows, those that have words outside tags such as `[silence]`."""
     worded = mask.copy()
     if len(rows := np.flatnonzero(mask)):
         worded[rows] = count_letters(without_tags(spill.taken(corpus.rows[columns.TEXT], rows))).amounts > 0

@@ -48,7 +48,7 @@ def language_not_held_out(corpus: Corpus) -> Finding:
 
 
 def _options(corpus: Corpus, column: str) -> dict[str, Any]:
-    """Rows are held out one by one only where that puts no speaker on both sides who could have been kept to one."""
+    """Advise options for a hold-out. It goes row by row only where no language has a second speaker to hold out."""
     is_by_row = column == columns.LANG and corpus.has(columns.SPEAKER) and not corpus.shared(among_speakers).any()
     is_by_row = is_by_row and bool(is_named(corpus.groups(columns.SPEAKER)[1]).any())
     return {"by": columns.ID, "per": column} if is_by_row else {"per": column}

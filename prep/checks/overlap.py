@@ -31,7 +31,7 @@ def _hashes(values: Iterable[bytes]) -> np.ndarray:
 
 
 def _words(values: pa.ChunkedArray, count: int) -> np.ndarray:
-    """Binary values of one size and with no nulls, as uint64 shaped (count, rows)."""
+    """Unpack binary values of one size, with no nulls, into uint64 shaped (count, rows)."""
     whole = values.cast(pa.binary(8 * count)).combine_chunks()
     words = np.frombuffer(whole.buffers()[1] or b"", np.uint64, count * len(whole), 8 * count * whole.offset)
     return np.ascontiguousarray(words.reshape(-1, count).T)
@@ -64,7 +64,7 @@ def _row_hashes(fields: list[pa.ChunkedArray]) -> np.ndarray:
 
 
 def _partners(corpus: Corpus, keys: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    """For each counted row, one with the same key on the other side of training and evaluation."""
+    """Find, for each counted row, a row with the same key on the other side of training and evaluation."""
     partners = np.full(len(keys), NO_MATCH, np.int32)
     held_out = np.flatnonzero(counted & ~corpus.training)
     # The training side can be huge, so only the evaluation rows go into a hash table.
@@ -78,6 +78,7 @@ def _partners(corpus: Corpus, keys: np.ndarray, counted: np.ndarray) -> np.ndarr
 
 
 def _leak(corpus: Corpus, partners: np.ndarray, describe: Callable[[int, str], str]) -> Finding:
+    """Build the finding of a leak from each row's partner. `describe` takes a row and its partner's name."""
     mask = partners != NO_MATCH
     held_out = ~corpus.training
     return Finding(
@@ -147,12 +148,13 @@ def audio_leak(corpus: Corpus) -> Finding:
 
 
 def _pair(partners: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> None:
+    """Record these rows as each other's partners, where they have none yet."""
     for side, other in ((ours, theirs), (theirs, ours)):
         partners[side] = np.where(partners[side] == NO_MATCH, other, partners[side])
 
 
 def _add_overlaps(corpus: Corpus, partners: np.ndarray) -> None:
-    """Segments of one recording leak where the middle of one lies inside another. Neighbours that touch do not."""
+    """Pair segments of one recording where the middle of one lies inside another. Neighbours that touch do not leak."""
     keys = _row_hashes([corpus.rows[name] for name in _RECORDING if corpus.has(name)])
     rows = np.flatnonzero(_partners(corpus, keys, np.asarray(corpus.rows[columns.AUDIO_FILE].is_valid())) != NO_MATCH)
     lengths = corpus.numbers(columns.SOURCE_SECONDS if corpus.has(columns.SOURCE_SECONDS) else columns.DURATION)
@@ -175,6 +177,7 @@ def _add_overlaps(corpus: Corpus, partners: np.ndarray) -> None:
 
 
 def _add_near_matches(corpus: Corpus, partners: np.ndarray) -> None:
+    """Pair training and evaluation rows whose audio fingerprints are nearly equal."""
     column = corpus.rows[columns.FINGERPRINT]
     rows, prints = np.flatnonzero(np.asarray(column.is_valid())), _words(column.drop_null(), 4)
 

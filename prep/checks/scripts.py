@@ -82,7 +82,7 @@ def _mixtures(latin: list[str], others: list[str]) -> tuple[str, str]:
 
 
 def _mixed_words(texts: pa.ChunkedArray, pair: str, others: list[str]) -> dict[int, str]:
-    """By row, its first word that mixes scripts by mistake."""
+    """Find, by row, the first word that mixes scripts by mistake."""
     suspects, is_mixed, foreign = matching(texts, pair), re.compile(pair).search, set(others)
     # A Latin letter is a slip only where the corpus also has the letter that it stands in for.
     lower = {to_lower(char) for char in others}
@@ -100,6 +100,7 @@ def _mixed_words(texts: pa.ChunkedArray, pair: str, others: list[str]) -> dict[i
 
 
 def _is_slip(word: str, foreign: set[str], slips: set[str], is_latin_row: bool) -> bool:
+    """Whether a word in two scripts is a typing mistake, and not a symbol or an inflected foreign name."""
     ours, theirs = ("".join(char for char in word if (char in foreign) == side) for side in (False, True))
     if all(char in _SYMBOLS for char in theirs) and (is_latin_row or len(theirs) == 1):
         return False
@@ -115,14 +116,17 @@ def _is_slip(word: str, foreign: set[str], slips: set[str], is_latin_row: bool) 
 
 
 def _look_alike_words(texts: pa.ChunkedArray, apart: str, is_native: np.ndarray) -> dict[int, str]:
-    """By row, a word of letters that look Latin, among Latin words. But in Russian, "а Windows?" is a sentence."""
+    """Find, by row, a word of homoglyphs among Latin words.
+
+    Rows in that script's language pass: "а Windows?" is Russian.
+    """
     rows = np.flatnonzero(matching(texts, apart) & ~is_native).tolist()
     word = re.compile(rf"\b{one_of(_LOOK_ALIKES)}+\b")
     return {row: found[0][0] for row in rows if (found := word.search(texts[row].as_py()))}
 
 
 def _is_written_in(corpus: Corpus, letters: list[str]) -> np.ndarray:
-    """For each row, whether most rows of its language have words of these letters."""
+    """Whether, for each row, most rows of its language have words of these letters."""
     is_sampled = np.arange(len(corpus)) % -(-len(corpus) // _SAMPLED_ROWS) == 0
     has_words = matching(corpus.rows[columns.TEXT].filter(is_sampled), f"{one_of(letters)}{{3}}")
     votes = np.bincount(corpus.languages[is_sampled], 2 * has_words - 1, int(corpus.languages.max()) + 1)

@@ -28,7 +28,7 @@ _LETTERS_OF = {"CYRILLIC": "[Ѐ-ԯ]", "LATIN": "[A-Za-zÀ-ʯ]"}
 
 
 def _languages(corpus: Corpus) -> Iterator[tuple[str | None, np.ndarray]]:
-    """Each language, as `clean_text` took it, and its rows. None stands for those that have none."""
+    """Yield each language, as `clean_text` took it, with the mask of its rows. None stands for rows that have none."""
     given = (corpus.options("clean_text") or {}).get("language")
     if given or not corpus.has(columns.LANG):
         yield given, np.ones(len(corpus), bool)
@@ -68,6 +68,7 @@ def spoken_signs(corpus: Corpus) -> Finding:
 
 
 def _way_to_spell(corpus: Corpus, mask: np.ndarray) -> tuple[Fix | None, str]:
+    """Advise `numbers_to_words` where it would help. Returns the fix, if any, and a remark."""
     by_hand = "Write their words with clean_text's `replace`, as in {'%': ' WORD '}, or reject the rows."
     if corpus.has(columns.UNSPELT):
         return None, f"numbers_to_words has no sure reading for these. {by_hand}"
@@ -169,7 +170,7 @@ def _find_variants(corpus: Corpus) -> Iterator[_Variant]:
 
 
 def _pairs(chars: set[str], lang: str | None) -> list[tuple[str, str]]:
-    """Stand-ins and their letters, among these characters, that the language does not tell apart."""
+    """List the (stand-in, letter) pairs among these characters that the language does not tell apart."""
     alphabet = alphabet_of(lang)
     pairs = [(typed, letter.lower()) for typed, letter in STAND_INS]
     pairs += [(typed.upper(), letter.upper()) for typed, letter in pairs if letter not in chars]
@@ -194,7 +195,7 @@ def _pairs(chars: set[str], lang: str | None) -> list[tuple[str, str]]:
 
 
 def _own_letters(typed: str, letter: str) -> str | None:
-    """For a stand-in from another script, the class of the letters beside which it is one."""
+    """Return the class of letters beside which a homoglyph from another script is a stand-in. None for any other."""
     return _LETTERS_OF.get(script_of(letter[0])) if is_foreign(typed, letter) else None
 
 
@@ -204,12 +205,12 @@ def _stand_in(typed: str, letter: str) -> str:
 
 
 def _in_words(letter: str) -> str:
-    """A pattern for it, but not for the quotation mark that it may also be."""
+    """Build a pattern for a letter that does not match the quotation mark that it may also be."""
     return rf"\pL{letter}\pL" if letter in "'’‘" else letter.replace(".", r"\.")
 
 
 def _replacements(typed: str, letter: str, beside: str | None) -> dict[str, str]:
-    """For `replace`, which sees the text before its case and apostrophes are made uniform."""
+    """Build rules for clean_text's `replace`, which sees the text before its case and apostrophes are made uniform."""
     if typed in "'’‘":
         return {r"(?<=\w)['’‘](?=\w)": letter}
     cases = {typed.upper(): letter.upper(), typed.lower(): letter.lower()}

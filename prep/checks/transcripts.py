@@ -36,7 +36,7 @@ _NO_OPTION = (
 
 
 class _Clock(NamedTuple):
-    """A way to time a row."""
+    """The limits for one measure of a row's time: its whole duration, or its speech alone."""
 
     unit: str
     least_spread: float
@@ -58,7 +58,7 @@ _SPOKEN = _Clock("second of speech", 0.24, _PAUSES / 2, 20)
 
 
 def letters_per_second(corpus: Corpus) -> np.ndarray:
-    """NaN for a row with no letters or no duration."""
+    """Return each row's speaking rate, with NaN where it has no letters or no duration."""
     amounts, seconds = corpus.letters.amounts, corpus.seconds
     return np.divide(amounts, seconds, out=np.full(len(corpus), np.nan), where=(amounts > 0) & (seconds > 0))
 
@@ -85,7 +85,7 @@ def speaking_rate(corpus: Corpus) -> Finding:
 
 
 def _pace(corpus: Corpus, seconds: np.ndarray, clock: _Clock) -> _Pace:
-    """Rows whose log rate is far from their language's median, by more than a pause could explain."""
+    """Find the rows whose log rate is far from their language's median, by more than a pause could explain."""
     amounts = corpus.letters.amounts
     is_timed = (seconds > 0) & (seconds < np.inf) & np.asarray(corpus.rows[columns.TEXT].is_valid())
     languages = corpus.languages
@@ -184,6 +184,7 @@ def unknown_tokens(corpus: Corpus) -> Finding:
 
 
 def _spelling_fix(corpus: Corpus, mask: np.ndarray) -> Fix | None:
+    """Advise the options of `tokenize` with which these rows would have no unknown tokens, if there are any."""
     options = corpus.options("tokenize") or {}
     if not options.get("languages"):
         changes = _to_spell(options, corpus.tokenizers.get(""), (mask & corpus.training).any()) if options else {}

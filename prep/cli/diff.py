@@ -58,7 +58,7 @@ def diff(
 
 
 def _token_ids(version: "Version") -> dict[str, list[int]]:
-    """Languages with tokenizers of their own may each have the same token."""
+    """Map each token to its ids. Languages with tokenizers of their own may each have the same token."""
     from prep.core.redaction import HIDDEN
     from prep.store.secrets import tokenizer_secrets
     from prep.text.tokenizers import load_tokenizer

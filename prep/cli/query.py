@@ -59,7 +59,7 @@ def query(
 
 
 def _plain(value: Any) -> Any:
-    """As JSON can hold it, which has no NaN or infinity."""
+    """Convert a value to what JSON can hold, which has no NaN or infinity."""
     if isinstance(value, str | int | None):
         return value
     if isinstance(value, float | Decimal):

@@ -87,7 +87,7 @@ def report(
 
 
 def print_findings(counts: Mapping[str, int | None] | None, page: Path) -> None:
-    """The end of a run's summary."""
+    """Print the checks' counts and the page's path, which end a run's summary."""
     from prep.checks import CHECKS
 
     print()

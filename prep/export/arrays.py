@@ -12,7 +12,7 @@ from prep.export.shards import Job
 
 
 def portable_type(kind: pa.DataType) -> pa.DataType:
-    """The plain type for the same values. `datasets` 2.19 knows no large lists, views, maps or dictionaries."""
+    """Return the plain type for the same values. `datasets` 2.19 knows no large lists, views, maps or dictionaries."""
     if pa.types.is_dictionary(kind):
         return portable_type(kind.value_type)
     if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
@@ -38,7 +38,7 @@ def stored_type(job: Job, column: str, dtype: type | None = None) -> pa.DataType
 
 
 def nested_lists(arrays: Sequence[np.ndarray | None], kind: pa.DataType) -> pa.Array:
-    """One row for each array, with a level of lists for each axis. The values are copied once."""
+    """Turn arrays into one row each, with a level of lists for each axis. The values are copied once."""
     present = [np.atleast_1d(array) for array in arrays if array is not None]
     if not present:
         return pa.nulls(len(arrays), kind)

@@ -81,6 +81,7 @@ class AudioFiles(Format):
         return notes
 
     def audio_file(self, job: Job, row: Row) -> AudioFile:
+        """Encode or copy a row's audio in the chosen `audio_format`."""
         reference = row[columns.AUDIO]
         if not self.describes_files:
             is_wav = self.audio_format == "wav" or (
@@ -129,7 +130,7 @@ def _refusal(row: Row, cause: str) -> PrepError:
 
 
 def _row_of_each_kind(job: Job) -> Iterator[Row]:
-    """One for each encoding and each codec, rate and channel count of the sources, so that refusals come early."""
+    """Yield a row of each encoding and each source codec, rate and channel count, so that refusals come early."""
     for rows in map(job.version.rows, job.splits):
         kinds = rows.select([name for name in _SOURCE_KIND if name in rows.column_names])
         kinds = kinds.append_column("encoding", pc.struct_field(rows[columns.AUDIO], "encoding"))
@@ -157,13 +158,13 @@ def _flac(job: Job, reference: Row) -> AudioFile:
 
 
 def _flac_rate_and_length(data: bytes) -> tuple[int, int]:
-    """From STREAMINFO, which always comes first: 20 bits of rate, 8 of channels and depth, and 36 of length."""
+    """Read the rate and length from STREAMINFO: 20 bits of rate, 8 of channels and depth, and 36 of length."""
     bits = int.from_bytes(data[18:26])
     return bits >> 44, bits & (1 << 36) - 1
 
 
 def _opus(job: Job, reference: Row) -> AudioFile:
-    """Stored Opus is copied, as coding it again would lose more."""
+    """Return the audio as Opus. Stored Opus is copied, as coding it again would lose more."""
     import soundfile
 
     from prep.media.audio.opus import encode_opus, opus_rate_and_length
@@ -177,7 +178,7 @@ def _opus(job: Job, reference: Row) -> AudioFile:
 
 
 def _as_libsndfile_reads(file: AudioFile) -> AudioFile | None:
-    """With the rate and length that it decodes to, or None if it does not."""
+    """Return the file with the rate and length that libsndfile decodes it to, or None if it cannot."""
     import soundfile
 
     try:

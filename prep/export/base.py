@@ -18,7 +18,7 @@ from prep.io.paths import AnyPath, as_path
 
 
 class Pairing(NamedTuple):
-    """Globs of paths in an export."""
+    """Which files of an export its reader matches by name or line, as globs."""
 
     lists: str
     """The files that a reader opens first."""
@@ -27,7 +27,10 @@ class Pairing(NamedTuple):
 
 
 class Format(Settings):
-    """A format says how one shard is written. Planning, workers, artefacts and the final rename are done for it."""
+    """A layout to export to.
+
+    It says how one shard is written; planning, workers and the final rename are done for it.
+    """
 
     revision: ClassVar[int] = 3
     """Raise it whenever the same version gives other files, so that older exports are redone."""
@@ -65,7 +68,7 @@ class Format(Settings):
         return None
 
     def plan_shards(self, job: Job, split: str) -> list[Shard]:
-        """Shards of equal row counts, give or take one. They never depend on the number of workers."""
+        """Cut a split into shards of equal row counts, give or take one. They never depend on the number of workers."""
         is_training, rows = job.version.splits[split]["training"], job.version.splits[split]["kept"]
         if self.shards:
             if is_training and self.shards > rows:
@@ -83,6 +86,7 @@ class Format(Settings):
         return True
 
     def reserves(self, name: str) -> bool:
+        """Whether a column's name means something in the format, so that a manifest's own must be renamed."""
         return name in self.reserved
 
     def location(self, out: AnyPath) -> AnyPath | None:
@@ -90,7 +94,7 @@ class Format(Settings):
         return None
 
     def config_location(self, job: Job) -> AnyPath | None:
-        """As `location`, where only a config names the folder, and the manifests do not."""
+        """Return the folder that only a config names, where the manifests do not. See `location`."""
         return None
 
     def check(self, job: Job) -> Sequence[str]:
@@ -99,7 +103,7 @@ class Format(Settings):
 
     @abstractmethod
     def write_shard(self, shard: Shard) -> None:
-        """Runs in a worker. Make files with `shard.save`, `shard.create` and `shard.append`."""
+        """Write one shard, in a worker. Make files with `shard.save`, `shard.create` and `shard.append`."""
 
     def finish(self, job: Job, shard_counts: Mapping[str, int]) -> None:
         """Write what describes the whole export into `job.folder`, once all shards are there."""

@@ -21,7 +21,7 @@ from prep.store.versions import Version
 
 
 class Target(Settings):
-    """What every export has. The other keys are the format's options."""
+    """The keys that every entry under `exports:` has. The others are the format's options."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -32,6 +32,8 @@ class Target(Settings):
 
 @dataclass(frozen=True)
 class Listed:
+    """One validated entry under `exports:`."""
+
     name: str
     chosen: Format
     path: AnyPath
@@ -54,7 +56,7 @@ def _at(place: str, ending: str = "") -> Iterator[None]:
 
 
 def read_exports(pipeline: Pipeline, store: Path) -> list[Listed]:
-    """Check all that can be checked before any work."""
+    """Read the pipeline's exports, and check all that can be checked before any work."""
     # Only stages make these. Whether the manifests give the others is not known yet.
     made = {name for entry in pipeline.entries for part in entry.step.parts() for name in part.writes()}
     exports: list[Listed] = []

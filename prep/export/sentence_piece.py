@@ -18,7 +18,7 @@ def saved_tokenizer(job: Job) -> Tokenizer | None:
 
 
 def transcript_tokenizer(job: Job) -> Tokenizer | None:
-    """For a toolkit that tokenizes the transcripts itself. None also where the version's is for another column."""
+    """Load the version's tokenizer, for a toolkit that tokenizes transcripts itself. None if it has none for `text`."""
     return saved_tokenizer(job) if tokenized_column(job.version.info["pipeline"]) == columns.TEXT else None
 
 
@@ -32,7 +32,7 @@ def other_column_notes(job: Job, toolkit: str) -> list[str]:
 
 
 def piece_model(tokenizer: Tokenizer | None) -> Any:
-    """A `ModelProto` with the tokenizer's ids. None if SentencePiece cannot split text as it does."""
+    """Convert a tokenizer to a `ModelProto` with the same ids. None if SentencePiece cannot split text as it does."""
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     from prep.text.tokenizers.sentence_piece import MODEL_FILE

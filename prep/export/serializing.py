@@ -33,7 +33,7 @@ _STRICT = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_as_text
 
 
 def json_line(value: Any) -> bytes:
-    """Strict JSON on one line, whatever splits it. NaN and infinity become null."""
+    """Encode a value as strict JSON that is one line to any reader. NaN and infinity become null."""
     try:
         text = _STRICT.encode(value)
     except ValueError:

@@ -42,6 +42,8 @@ Row = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Job:
+    """One export in progress: the version, what of it is written, and where."""
+
     version: Version
     splits: Sequence[str]
     columns: Mapping[str, str]
@@ -55,6 +57,7 @@ class Job:
     weights: Weights = field(default_factory=Weights)
 
     def rows(self, split: str) -> pa.Table:
+        """Return a split's rows with the export's columns, under their names in it."""
         rows = self.version.rows(split)
         if columns.WEIGHT in self.columns:
             weights = self.weights.of_splits.get(split)
@@ -103,6 +106,8 @@ class Job:
 
 @dataclass
 class Shard:
+    """A run of one split's rows, and the files that are written for it."""
+
     job: Job
     split: str
     number: int
@@ -122,7 +127,7 @@ class Shard:
 
     @property
     def media_folder(self) -> str:
-        """For files of single rows, below a folder such as `audio`."""
+        """The folder for files of single rows, below one such as `audio`."""
         return f"{self.split}/{self.number:05d}{self.job.tag}"
 
     def batches(self) -> Iterator[pa.Table]:
@@ -153,7 +158,7 @@ class Shard:
         self.written[name] = Written.save(self._path(name), data)
 
     def create(self, name: str) -> BinaryIO:
-        """As `save`, for a file that is written bit by bit."""
+        """Open a new file of this shard's own, to write it bit by bit."""
         self.streamed.append(name)
         return open(self._path(name), "xb")
 
@@ -165,7 +170,7 @@ class Shard:
         return path
 
     def append(self, name: str) -> BinaryIO:
-        """This shard's part of a file that the split's shards write together. The parts are joined in order."""
+        """Open this shard's part of a file that the split's shards write together. The parts are joined in order."""
         self.appended.append(name)
         return open(self._part(name), "xb")
 
@@ -180,7 +185,10 @@ class Shard:
 
 
 def count_by_size(job: Job, split: str, least_values: int, for_ranks: bool) -> int:
-    """`for_ranks` rounds up to 1, 2, 4 or a multiple of 8, which loaders can divide among a machine's GPUs."""
+    """Choose a split's number of shards by its size.
+
+    `for_ranks` rounds up to 1, 2, 4 or a multiple of 8, which divide among GPUs.
+    """
     size = int(_row_sizes(job.rows(split)).sum())
     count = max(math.ceil(size / _SHARD_VALUES), min(size // least_values, _SMALL_SHARDS))
     step = min(1 << (count - 1).bit_length(), _SMALL_SHARDS) if for_ranks else 1
@@ -188,7 +196,7 @@ def count_by_size(job: Job, split: str, least_values: int, for_ranks: bool) -> i
 
 
 def cut_shards(job: Job, split: str, count: int, seed: int | None) -> list[Shard]:
-    """With no seed, the rows keep their order."""
+    """Cut a split into `count` shards. With no seed, the rows keep their order."""
     rows = job.version.rows(split)
     if seed is None:
         dealt: Sequence[np.ndarray | None] = [None] * count

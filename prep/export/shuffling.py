@@ -8,7 +8,10 @@ from prep.core import columns
 
 
 def deal_rows(rows: pa.Table, shards: int, seed: int) -> list[np.ndarray]:
-    """The positions of each shard's rows. Each gets its share of every language and source, give or take one."""
+    """Shuffle rows into shards, as positions.
+
+    Each shard gets its share of every language and source, give or take one.
+    """
     # Unlike `Generator`, this gives the same numbers in every release of NumPy.
     random = np.random.RandomState(seed)
     order = random.permutation(len(rows))

@@ -24,7 +24,10 @@ _SECONDS_APART = 0.05
 
 
 def stale_columns(version: Version, keeps_samples: bool) -> set[str]:
-    """Without `keeps_samples`, the audio files' rates, lengths and channels are not the version's."""
+    """Find the columns that are untrue of the exported media.
+
+    `keeps_samples` says that the files have the version's rate, length and channels.
+    """
     stale = set()
     for rows in map(version.rows, version.splits):
         if not {columns.AUDIO, columns.VIDEO} & set(reference_columns(rows.schema)):

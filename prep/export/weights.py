@@ -26,7 +26,10 @@ class Weights:
 
 
 def training_weights(version: Version, notes: list[str]) -> Weights:
-    """By the sources' weights and the pipeline's `train.mix`. `notes` gets why that mix is left out, if it is."""
+    """Weigh the training rows by their sources and the pipeline's `train.mix`.
+
+    `notes` gets why that mix is left out, if it is.
+    """
     tables = {split: version.rows(split) for split, about in version.splits.items() if about["training"]}
     written = version.info.get("mix")
     if not any(written or columns.WEIGHT in rows.column_names for rows in tables.values()):

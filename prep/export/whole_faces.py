@@ -63,7 +63,7 @@ def check_mouths(job: Job) -> list[str]:
 
 
 def _sample(job: Job) -> list[Row]:
-    """Rows with sources of all sizes, from the largest down."""
+    """Pick a few rows with sources of all sizes, from the largest down."""
     tables = [job.version.rows(split) for split in job.splits]
     names = [name for name in (columns.VIDEO, *_SOURCE_SIDES, *_PLACE) if name in tables[0].column_names]
     rows = pa.concat_tables([table.select(names) for table in tables])
@@ -75,7 +75,7 @@ def _sample(job: Job) -> list[Row]:
 
 
 def _source_size(row: Row) -> tuple[int, int]:
-    """A version that was made from another has only the stored size."""
+    """Return the source's height and width, or the stored size in a version that was made from another."""
     height, width = row[columns.VIDEO]["shape"][2:]
     return row.get(_SOURCE_SIDES[0]) or height, row.get(_SOURCE_SIDES[1]) or width
 

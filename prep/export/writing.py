@@ -108,7 +108,10 @@ def write_export(
     workers: int | None,
     reads: Mapping[str, str] | None = None,
 ) -> Export:
-    """`reads` has the sources of the pipeline file that named the version."""
+    """Export a version, unless the destination already holds the same.
+
+    `reads` has the sources of the pipeline file that named it.
+    """
     destination = destination_at(where, version.path)
     out = destination.out
     check_names(version.info, version.path)
@@ -267,7 +270,10 @@ def _write_shards(
     workers: int | None,
     destination: Folder | Bucket,
 ) -> dict[str, Written]:
-    """Returns the files that are sealed already: waiting on the disk overlaps with writing later shards."""
+    """Write all shards and finish the format.
+
+    Returns the files already flushed, which overlaps with writing later shards.
+    """
     tasks = [(chosen, shard) for shards in plans.values() for shard in shards]
     total = sum(shards[-1].stop for shards in plans.values())
     seals = []

@@ -19,7 +19,7 @@ _BATCH_ROWS = 1 << 20
 
 
 def axis_step(span: float, parts: int) -> float:
-    """The least of 1, 2, 5, 10 and so on that covers the span in so many parts."""
+    """Return the least of 1, 2, 5, 10 and so on that covers the span in so many parts."""
     power = 10.0 ** math.floor(math.log10(span / parts))
     return next(power * factor for factor in (1, 2, 5, 10) if span / (power * factor) <= parts)
 
@@ -31,7 +31,7 @@ def _short(number: float) -> str:
 
 
 def _reach(values: np.ndarray) -> float:
-    """Where to end an axis, so that a few wild values do not flatten the rest."""
+    """Choose where an axis ends, so that a few outliers do not flatten the rest."""
     sample = np.sort(values[:: len(values) // _SAMPLED + 1])
     return max(min(float(values.max()), 2 * float(sample[int(0.95 * len(sample))])), 1e-3)
 
@@ -73,7 +73,7 @@ class _Frame(NamedTuple):
 
 
 def histogram(values: np.ndarray, unit: str) -> Markup:
-    """`values` are finite and not negative. Those beyond the axis get a bar apart, with a label."""
+    """Draw a histogram of finite values that are not negative. Those beyond the axis get a labelled bar apart."""
     reach = _reach(values)
     step = max(axis_step(reach, _BARS), 1 if values.dtype.kind == "i" else 0)
     bars = int(reach / step) + 1
@@ -108,7 +108,10 @@ def ticks(top: float, parts: int) -> list[float]:
 
 
 def length_plot(seconds: np.ndarray, tokens: np.ndarray, bins: Bins | None, points: dict[str, np.ndarray]) -> Markup:
-    """Rows as a density. `bins` are in seconds, and `points` maps a kind of row to (seconds, tokens) pairs."""
+    """Draw tokens against duration as a density.
+
+    `bins` are in seconds, and `points` maps a kind of row to its pairs.
+    """
     frame = _Frame(1.05 * _reach(seconds), 1.3 * _reach(tokens) + 1, 640, 380)
     wide, high = frame.x_top / _CELLS[0], max(frame.y_top // _CELLS[1], 1)
     shape = _CELLS[0], math.ceil(frame.y_top / high)
@@ -150,7 +153,7 @@ def _bin_outlines(frame: _Frame, bins: Bins) -> Iterator[Markup]:
 
 
 def bars(rows: Sequence[tuple[str, float, str]], kinds: Sequence[str] = ()) -> Markup:
-    """Each row is a name, a size and the size in words."""
+    """Draw a horizontal bar for each (name, size, size in words)."""
     top = max((size for _, size, _ in rows), default=0) or 1
 
     def line(at: int) -> Content:

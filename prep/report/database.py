@@ -42,9 +42,10 @@ def rejected_table(version: Version) -> pa.Table:
 
 
 def _add_findings(connection: duckdb.DuckDBPyConnection, flagged: Sequence["Flagged"]) -> None:
-    """A line for each check and each row that it flags. `position` is the row's place in `rows_table`.
+    """Create the view `findings`, with a line for each check and each row that it flags.
 
-    `finding` repeats `check`, which SQL reserves. `detail` is worded row by row, so only for a query that uses it.
+    `position` is the row's place in `rows_table`. `finding` repeats `check`, which SQL reserves. `detail` is worded row
+    by row, so only for a query that uses it.
     """
     parts = [_FLAGS.empty_table()]
     for item in flagged:
@@ -75,7 +76,7 @@ def connect(tables: Mapping[str, pa.Table], **settings: str | int) -> duckdb.Duc
 
 
 def run_query(version: Version, sql: str) -> tuple[list[str], Iterator[tuple[Any, ...]]]:
-    """The distinct names of a query's columns, and its rows as they are fetched."""
+    """Run one read-only query. Returns the distinct names of its columns, and its rows as they are fetched."""
     version.check_whole()
     tables = {"rows": rows_table(version), "rejected": rejected_table(version)}
     with _as_prep_errors():

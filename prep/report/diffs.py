@@ -11,7 +11,10 @@ from prep.text.words import mixed_words
 
 
 def diff_runs(reference: str, hypothesis: str, longest: int) -> Iterator[tuple[str, str]]:
-    """Each run is `equal`, `missing` from the hypothesis, or `added` in it. `longest` is in characters."""
+    """Yield runs of words that are `equal`, `missing` from the hypothesis, or `added` in it.
+
+    `longest` is in characters.
+    """
     sides = (" ".join(mixed_words(side[:longest])) for side in (reference, hypothesis))
     for is_equal, run in groupby(align_words(*sides), lambda word: word.kind == "equal"):
         _, *texts = (" ".join(filter(None, side)) for side in zip(*run, strict=True))
@@ -20,7 +23,7 @@ def diff_runs(reference: str, hypothesis: str, longest: int) -> Iterator[tuple[s
 
 
 def word_diff(corpus: Corpus, row: int, longest: int) -> Iterator[tuple[str, str]]:
-    """Runs of words, as `equal`, `missing` from the hypothesis, or `added` in it."""
+    """Compare a row's transcript with its hypothesis, as `diff_runs` does."""
     return diff_runs(*_as_scored(corpus, row), longest)
 
 

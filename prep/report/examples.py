@@ -24,6 +24,8 @@ _LONGEST_TEXT = 600
 
 
 class Examples:
+    """Draws rows for the page, within one budget of seconds of audio."""
+
     def __init__(self, report: Report, media: Media, rows: list[int]) -> None:
         """`rows` are all that will be shown, so that they can share the room for audio."""
         corpus = report.corpus
@@ -48,7 +50,10 @@ class Examples:
         return columns.AUDIO in self._loaded
 
     def show(self, row: int, detail: str = "", highlight: str = "", with_diff: bool = False, spelt: str = "") -> Markup:
-        """`spelt` is what the labels spell. Where that is not the transcript, it is shown too, and takes the marks."""
+        """Draw one row.
+
+        `spelt` is what its labels spell: if that is not the transcript, it is shown too and takes the highlights.
+        """
         value, lang = self._corpus.value, language_tag(self._corpus, row)
         place = self._short_source(value(columns.SOURCE_FILE, row) or "") + f":{value(columns.SOURCE_LINE, row)}"
         seconds = value(columns.DURATION, row)
@@ -100,7 +105,7 @@ def language_tag(corpus: Corpus, row: int) -> str:
 
 
 def _marked(text: str, pattern: str) -> Iterator[Content]:
-    """A long text is cut down to the part with its first mark."""
+    """Yield the text with the pattern's matches highlighted. A long text is cut to the part with its first match."""
     spans = [found.span() for found in re.finditer(pattern, text) if found[0]] if pattern else []
     at = max(spans[0][0] - _LONGEST_TEXT // 2, 0) if spans and spans[0][1] > _LONGEST_TEXT else 0
     last = at + _LONGEST_TEXT

@@ -70,7 +70,7 @@ class Flagged:
         return self.split_lines or list(drop_lines(_safe_to_drop([self]), self.corpus))
 
     def worst(self, count: int = EXAMPLES) -> list[int]:
-        """Positions of rows, with no row that is already there as another's partner."""
+        """Return the positions of the worst rows, leaving out any that is already shown as another's partner."""
         rows, badness, partner = np.flatnonzero(self.finding.mask), self.finding.badness, self.finding.partner
         if badness is not None:
             rows = rows[np.argsort(-badness[rows].astype(np.float32), kind="stable")]
@@ -110,6 +110,8 @@ class RejectionGroup(TypedDict):
 
 @dataclass(frozen=True)
 class Report:
+    """What the checks found in a corpus, and the advice that follows."""
+
     title: str
     corpus: Corpus
     splits: Mapping[str, Mapping[str, Any]]
@@ -174,7 +176,7 @@ class Report:
         return f"{' and '.join(counts)} {verb} {np.count_nonzero(self.touched):,} of {rows}"
 
     def rejections(self) -> list[RejectionGroup]:
-        """For each stage and reason, in the pipeline's order: the number of `rows`, and some `examples`."""
+        """Group the rejected rows by stage and reason, in the pipeline's order."""
         keys = pc.binary_join_element_wise(self.rejected["stage"], self.rejected["reason"], ": ")
         found, listed = list[RejectionGroup](), self.rejected.select(columns.REJECTED_FIELDS)
         for item in pc.value_counts(keys).to_pylist():
@@ -261,7 +263,7 @@ class Report:
 
 
 def ctc_frames(pipeline: Mapping[str, Any]) -> tuple[float, float]:
-    """The frame rate and window that a stage of the resolved pipeline was given, or else the usual ones."""
+    """Return the CTC frame rate and window that a stage of the resolved pipeline was given, or else the defaults."""
     usual = CTC_FRAME_RATE, CTC_WINDOW
     stages = (options for stage in pipeline["stages"] for options in stage.values() if options.get("ctc_frame_rate"))
     given = ((options["ctc_frame_rate"], options.get("ctc_window", CTC_WINDOW)) for options in stages)
@@ -269,7 +271,7 @@ def ctc_frames(pipeline: Mapping[str, Any]) -> tuple[float, float]:
 
 
 def tokenizer_types(files: Mapping[str, bytes]) -> dict[str, str]:
-    """From a version's artefacts, by language, or under "" for the only tokenizer."""
+    """Read each tokenizer's type from a version's artefacts: by language, or under "" for the only one."""
     return {found[1] or "": json.loads(files[name])["type"] for name in files if (found := _TOKENIZER.fullmatch(name))}
 
 
@@ -287,7 +289,7 @@ def examine(
     tokenizers: Mapping[str, str] | None = None,
     files: Callable[[], Mapping[str, bytes]] = dict,
 ) -> Report:
-    """`info` has `splits`, `pipeline` and `notes`, as version.json does."""
+    """Run every check that applies to the rows. `info` has `splits`, `pipeline` and `notes`, as version.json does."""
     corpus = _corpus(rows, info["pipeline"], tokenizers or {})
     stages = [name for stage in info["pipeline"]["stages"] for name in stage]
     notes = list(info["notes"])
@@ -317,6 +319,7 @@ def examine(
 
 
 def examine_version(version: Version) -> Report:
+    """Run every check that applies to a stored version."""
     version.check_whole()
     rejected = read_rejected(version.path / REJECTED)
     files = _read_artefacts(version, lambda name: name == BINS_FILE or _TOKENIZER.fullmatch(name))
@@ -349,7 +352,7 @@ def lacks_speech_column(rows: pa.Table) -> bool:
 
 
 def _measure_speech(rows: pa.Table, version: Version) -> pa.Array:
-    """For a version that was stored without this measurement, on the few rows whose levels leave a doubt."""
+    """Measure seconds of speech for a version that lacks them, on the few rows whose levels leave a doubt."""
     corpus, seconds = Corpus(rows), np.full(len(rows), np.nan, np.float32)
     is_in_doubt = (corpus.numbers(columns.LEVEL) < QUIET_DB) | (corpus.numbers(columns.SOUNDING) < LEAST_SOUNDING)
     for row in np.flatnonzero(is_in_doubt).tolist():

@@ -17,7 +17,10 @@ def gate_names(given: Iterable[str] | None) -> list[str]:
 def enforce(
     names: Sequence[str], counts: Mapping[str, int | None] | None, rejected: int, gaps: Sequence[str] = ()
 ) -> None:
-    """`counts` has the flagged rows of each check that ran, and is None if the checks broke down."""
+    """Raise `PrepError` if a named check, or one of a named severity, did not pass.
+
+    `counts` has the flagged rows of each check that ran, and is None if the checks broke down.
+    """
     if counts is None:
         if names:
             raise PrepError("--fail-on: the checks broke down, so nothing is known. The notes say why.")

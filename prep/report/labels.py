@@ -12,7 +12,7 @@ from prep.store.version_info import CorpusErrorRates, ErrorRates
 
 
 def error_rates(rows: pa.Table) -> CorpusErrorRates | None:
-    """Of `transcribe`'s hypotheses against the transcripts that no model wrote. None if no row was scored."""
+    """Sum the error rates of `transcribe`'s hypotheses, with model-labelled rows apart. None if no row was scored."""
     if not {columns.WER, columns.CER, columns.WORDS, columns.CHARACTERS} <= set(rows.column_names):
         return None
     names = [columns.WER, columns.WORDS, columns.CER, columns.CHARACTERS]

@@ -20,6 +20,7 @@ Content: TypeAlias = "str | Iterable[Content] | None"
 
 
 def render(content: Content) -> Markup:
+    """Escape plain strings, and join them with the markup around them."""
     if isinstance(content, Markup):
         return content
     if isinstance(content, str):
@@ -28,7 +29,7 @@ def render(content: Content) -> Markup:
 
 
 def tag(name: str, /, *children: Content, **attributes: str | float | None) -> Markup:
-    """`name` may end in classes, as in `span.pill.error`. An attribute's `_` stands for `-`."""
+    """Build an element. `name` may end in classes, as in `span.pill.error`, and an attribute's `_` stands for `-`."""
     start, end = _ends(name)
     given = "".join([_attribute(key, value) for key, value in attributes.items() if value is not None])
     return Markup(f"{start}{given}>{''.join(map(render, children))}{end}")

@@ -19,7 +19,7 @@ _HEADS = ("Rows", "Of rows", "Of draws", "Of drawn time", "Passes")
 
 
 def mix_cards(corpus: Corpus, written: Mapping[str, Any] | None) -> Iterator[Markup]:
-    """`written` is the pipeline's `train.mix`. There are none if every row comes once an epoch."""
+    """Yield the cards for the pipeline's `train.mix`, as `written`. There are none if every row comes once an epoch."""
     if not corpus.training.any():
         return
     try:

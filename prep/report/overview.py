@@ -31,7 +31,7 @@ _OUTLIER_SENTENCE = r"(?P<labels>\d+) labels for (?P<input>\d+(?:\.\d+)?(?:e[-+]
 
 
 def overview(report: Report) -> dict[str, list[Markup]]:
-    """Sections by their titles. One with nothing to show is empty."""
+    """Draw the sections on the whole corpus, by their titles. One with nothing to show is empty."""
     corpus, rejections = report.corpus, report.rejections()
     lengths = list(_histograms(corpus))
     return {
@@ -179,7 +179,7 @@ def _seconds_per_unit(report: Report) -> float:
 
 
 def _outside(bins: Bins, rows: np.ndarray, corpus: Corpus, tokens: np.ndarray) -> np.ndarray:
-    """Those of the rows that are too long, or have too many tokens, for every bin."""
+    """Select the rows that are too long, or have too many tokens, for every bin."""
     caps = np.full(len(bins), np.inf) if bins.outputs is None else bins.outputs
     most = np.append(np.maximum.accumulate(caps[::-1])[::-1], -1)
     return rows[tokens[rows] > most[np.searchsorted(bins.inputs, corpus.seconds[rows] - 1e-6)]]
@@ -273,5 +273,5 @@ def _alphabet(corpus: Corpus) -> Markup:
 
 
 def _face(char: str) -> str:
-    """A character as it can be shown alone. Empty for one that leaves no mark."""
+    """Return a character as it can be shown alone, or "" if it is invisible."""
     return "◌" * (unicodedata.category(char)[0] == "M") + char if char.isprintable() and char != " " else ""

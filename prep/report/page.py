@@ -21,6 +21,7 @@ _LISTED_ROWS, _LISTED_TEXT = 50, 80
 
 
 def draw_page(report: Report, media: Media) -> bytes:
+    """Draw the whole report as one HTML file."""
     chosen = [(item, item.worst(_example_count(item))) for item in report.flagged]
     # A corpus with nothing wrong is still worth a listen.
     typical = [] if chosen else sorted({len(report.corpus) * at // _TYPICAL for at in range(_TYPICAL)})

@@ -17,7 +17,7 @@ _MOST_IMAGE_BYTES = 18_000
 
 
 def playable(samples: np.ndarray, rate: int, compact: bool = False) -> bytes:
-    """WAV in µ-law, which takes no time to encode, or if `compact` MP3, a fifth of that. Every browser plays both."""
+    """Encode audio for any browser: µ-law WAV, which takes no time, or if `compact` MP3, a fifth of the size."""
     import soundfile
 
     if rate > HIGHEST_RATE or (compact and rate != HIGHEST_RATE):
@@ -39,7 +39,7 @@ def headroom_db(samples: np.ndarray) -> int:
 
 
 def spectrogram(samples: np.ndarray) -> bytes:
-    """A JPEG with a linear axis up to half the sample rate, so that an empty upper band shows."""
+    """Draw a spectrogram as a JPEG, linear up to half the sample rate so that an empty upper band shows."""
     size = 4 * _BINS
     padded = np.pad(samples, size // 2)
     frames = sliding_window_view(padded, size)[np.linspace(0, len(samples), _COLUMNS).astype(int)]
@@ -60,7 +60,7 @@ def strip(video: np.ndarray) -> bytes:
 
 
 def _jpeg(pixels: np.ndarray) -> bytes:
-    """Grainy images give up quality, so that a page's size has a bound."""
+    """Encode an image, at a lower quality if it is grainy, so that a page's size has a bound."""
     for quality in (75, 50, 25, 10, 3):
         if len(data := simplejpeg.encode_jpeg(pixels, quality, colorsubsampling="420")) <= _MOST_IMAGE_BYTES:
             break

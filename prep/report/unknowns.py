@@ -20,7 +20,7 @@ _INSIDE_WORD = {"word": r"\S", "mixed": rf"[^\s{HAN}]", "jieba": rf"[^\W{HAN}]"}
 
 
 def unknown_parts(corpus: Corpus, files: Mapping[str, bytes]) -> Callable[[int], tuple[str, str]]:
-    """From a row to the text that its labels spell, and a pattern for what is unknown in it.
+    """Return a function from a row to the text that its labels spell, and a pattern for what is unknown in it.
 
     `files` are the version's artefacts. The pattern is empty where the tokenizer cannot be loaded on this machine.
     """

@@ -6,6 +6,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def length(seconds: float | None) -> str:
+    """Write seconds as s, min or h, whichever suits."""
     if seconds is None:
         return ""
     if seconds < 3600:
@@ -19,7 +20,7 @@ def share(part: float, whole: float) -> str:
 
 
 def short_paths(paths: list[str]) -> list[str]:
-    """Without the folder that they share, which says where the corpus lay and not what it is."""
+    """Strip the folder that all paths share, which says where the corpus lay and not what it is."""
     parts = [path.split("/") for path in paths]
     shared = 0
     while all(len(each) > shared + 1 and each[shared] == parts[0][shared] for each in parts):

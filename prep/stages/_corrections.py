@@ -17,7 +17,7 @@ from prep.stages._scoring import TextStage, after_stages
 
 
 def _cells(rows: pa.Table, name: str, positions: Collection[int]) -> dict[int, Any]:
-    """By a mask, since `take` first joins all of a column's chunks."""
+    """Read a column's values at some positions, as text. It uses a mask, since `take` first joins all the chunks."""
     if name not in rows.column_names:
         return dict.fromkeys(positions)
     mask = np.zeros(len(rows), bool)

@@ -46,7 +46,10 @@ class Cap(Filter):
         return 3600 * (self.hours or 0) + 60 * (self.minutes or 0)
 
     def among(self, steps: Sequence[Step]) -> Self:
-        """Before `load_audio` it goes by any durations in the manifest, and runs again on the true ones."""
+        """Plan the stage.
+
+        Before `load_audio` it goes by any durations in the manifest, and runs again on the true ones.
+        """
         place = next(at for at, step in enumerate(steps) if step is self)
         later = takewhile(lambda step: not isinstance(step, RowMaker), steps[place + 1 :])
         planned = self.model_copy()
@@ -126,7 +129,7 @@ class Cap(Filter):
 
 
 def _known_seconds(rows: pa.Table) -> np.ndarray:
-    """NaN where a row has no usable duration."""
+    """Return the durations, with NaN where a row has no usable one."""
     if columns.DURATION not in rows.column_names:
         return np.full(len(rows), np.nan)
     seconds = rows[columns.DURATION].cast(pa.float64()).to_numpy()

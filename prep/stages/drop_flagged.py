@@ -63,7 +63,7 @@ class DropFlagged(Filter):
         return finding.mask if finding.spared is None else finding.mask & ~finding.spared
 
     def _spare_copies(self, rows: pa.Table, kept: np.ndarray) -> Rejection:
-        """Among the rows that the other checks leave, so that the copy which stays is a good one."""
+        """Reject duplicates among the rows that the other checks leave, so that the copy which stays is a good one."""
         corpus = Corpus(spill.filtered(rows, kept))
         finding, mask, places = CHECKS[_COPIES].find(corpus), np.zeros(len(rows), bool), np.cumsum(kept) - 1
         mask[kept] = self._chosen(finding, corpus)

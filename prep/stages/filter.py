@@ -84,7 +84,7 @@ class Filter(steps.Filter):
         return (self.column,)
 
     def parts(self) -> Sequence[steps.Step]:
-        """Beside other conditions, a list of ids or speakers is a step of its own, for every split."""
+        """Split off a list of ids or speakers that stands beside other conditions, since it applies to every split."""
         is_named = self.column in _IDENTITIES and self._given("none_of", "none_of_file")
         if not is_named or "apply_to" in self.model_fields_set:
             return (self,)
@@ -176,7 +176,10 @@ class Filter(steps.Filter):
         return mask
 
     def _among(self, values: pa.ChunkedArray, listed: Sequence[Value], notes: list[str]) -> np.ndarray:
-        """A number or truth value in the list matches however a cell spells it. Text matches in either Unicode form."""
+        """Whether each value is listed.
+
+        A number or truth value matches however a cell spells it, and text in either Unicode form.
+        """
         numeric = _is_numeric(values)
         keys = [_number(str(value)) if numeric or not isinstance(value, str) else _nfc(value) for value in listed]
         positions = {key: index for index, key in enumerate(keys)}
@@ -202,7 +205,7 @@ def _is_numeric(values: pa.ChunkedArray) -> bool:
 
 
 def _number(text: str) -> int | float:
-    """NaN for what is no number. Whole numbers stay exact."""
+    """Parse a number or truth value, or give NaN. Whole numbers stay exact."""
     text = {"true": "1", "false": "0"}.get(text.strip().lower(), text)
     for parse in (int, float):
         with contextlib.suppress(ValueError):
@@ -219,7 +222,10 @@ def _numbers(values: pa.ChunkedArray) -> np.ndarray:
 
 
 def _matching(values: pa.ChunkedArray, pattern: str) -> np.ndarray:
-    """As Python's `re` has it. Arrow is several times as fast, and takes the rows on which they agree."""
+    """Search each value as Python's `re` does.
+
+    Arrow is several times as fast, and takes the rows on which they agree.
+    """
     found, others = np.zeros(len(values), bool), np.ones(len(values), bool)
     if values.type == pa.string() and suits_arrow(pattern):
         with contextlib.suppress(pa.ArrowInvalid):

@@ -185,7 +185,7 @@ class Tokenize(Stage, TokenizerSettings):
             seen.add(settings.vocab)
 
     def _settings(self) -> dict[str, TokenizerSettings]:
-        """By language, or under "" for the only tokenizer."""
+        """Return each tokenizer's settings: by language, or under "" for the only one."""
         return {name: settings or TokenizerSettings() for name, settings in self.languages.items()} or {"": self}
 
     def _rows_by_language(self, rows: pa.Table) -> dict[str, np.ndarray]:
@@ -204,7 +204,7 @@ class Tokenize(Stage, TokenizerSettings):
         tokenizer: Tokenizer,
         lost: Sequence[str],
     ) -> Iterator[str]:
-        """A note for each split that has unknown tokens; or an error, where they are too many."""
+        """Yield a note for each split that has unknown tokens, or raise where they are too many."""
         settings, training = self._settings()[language], np.asarray(rows[columns.TRAINING])
         for split in pc.unique(rows[columns.SPLIT].filter(chosen & (unknown > 0))).to_pylist():
             from prep.text.tokenizers.advice import advice_for_unknown, advice_on_spelling, advice_to_accept
@@ -243,7 +243,7 @@ def _describe_unknown(
 
 
 def _language_sample(rows: pa.Table, chosen: np.ndarray) -> LanguageSample:
-    """Of the chosen rows that have a transcript, since the others need no language."""
+    """Sample the chosen rows that have a transcript, since the others need no language."""
     names = [name for name in (columns.TEXT, columns.LANG) if name in rows.column_names]
     chosen = chosen & np.asarray(rows[columns.TEXT].is_valid())
     return LanguageSample(spill.filtered(rows.select(names), chosen))

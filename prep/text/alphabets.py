@@ -18,7 +18,10 @@ class Alphabet(NamedTuple):
 
 
 def alphabet_of(lang: str | None) -> Alphabet | None:
-    """In the script that `lang` names, or else the language's usual one. None if none is published."""
+    """Return a language's alphabet, in the script that `lang` names or else its usual one.
+
+    None if none is published.
+    """
     language, known = parse_language(lang), alphabets_of(lang)
     if not (language and known):
         return None
@@ -26,12 +29,12 @@ def alphabet_of(lang: str | None) -> Alphabet | None:
 
 
 def alphabets_of(lang: str | None) -> list[Alphabet]:
-    """One for each script that the language is written in, the usual one first."""
+    """Return a language's alphabet in each script that it is written in, the usual one first."""
     return _alphabets().get(code, []) if (code := language_code(lang)) else []
 
 
 def script_of(char: str) -> str:
-    """The first word of its Unicode name, such as LATIN, CJK or DIGIT."""
+    """Return a character's script, as the first word of its Unicode name, such as LATIN, CJK or DIGIT."""
     name = unicodedata.name(char, "").replace("-", " ").removeprefix("FULLWIDTH ").removeprefix("HALFWIDTH ")
     return name.partition(" ")[0].replace("IDEOGRAPHIC", "CJK")
 

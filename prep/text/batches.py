@@ -17,7 +17,7 @@ _ROW_OVERHEAD = 16  # bytes; bounds the number of rows in a batch of empty texts
 
 
 def batches(texts: Texts, size: int = BATCH_BYTES) -> Iterator[pa.StringArray]:
-    """Consecutive rows, about `size` bytes at a time."""
+    """Yield consecutive rows, about `size` bytes at a time."""
     if not len(texts):
         return
     ends = np.cumsum(byte_lengths(texts) + _ROW_OVERHEAD, dtype=np.int64)
@@ -58,7 +58,7 @@ def joined(batch: pa.StringArray) -> str:
 
 
 def character_lengths(batch: pa.StringArray, text: str) -> np.ndarray:
-    """`text` is the batch, joined."""
+    """Return each row's length in characters. `text` is the batch, joined."""
     return zero_for_null(pc.binary_length(batch) if text.isascii() else pc.utf8_length(batch))
 
 

@@ -40,6 +40,8 @@ _TYPED_CLICK = r"(?:\|\||//|[|!#=≠‡]|(?<!\w)/)(?=[^\W\d_])"
 
 @dataclass(frozen=True)
 class Cleaner:
+    """Cleans transcripts with one set of `clean_text`'s options."""
+
     form: Form | None = "NFC"
     replacements: Sequence[tuple[re.Pattern[str], str]] = ()
     tags: Literal["remove", "keep", "text"] = "remove"
@@ -80,7 +82,7 @@ class Cleaner:
             start += len(part)
 
     def _orthographies(self, languages: Languages) -> tuple[list[Orthography], np.ndarray]:
-        """The distinct ones, and each row's position among them."""
+        """Return the distinct orthographies of the rows, and each row's position among them."""
         if languages is None or isinstance(languages, str):
             languages = [languages]
         column = languages if isinstance(languages, pa.Array | pa.ChunkedArray) else pa.array(languages, pa.string())
@@ -130,7 +132,7 @@ class Cleaner:
         return pa.array(list(map(decode_entities, rows)) if decode_last else rows, pa.string())
 
     def _respelt(self, text: str, orthography: Orthography) -> str:
-        """With one form of each letter, in the chosen case."""
+        """Give each letter its one form, in the chosen case."""
         if self.standard_spelling and not text.isascii():
             for typed, pattern, letter in _TYPED_FOR_LETTERS:
                 text = re.sub(pattern, letter, text) if typed in text else text
@@ -158,6 +160,7 @@ def _normalized(text: str, form: Form | None) -> str:
 
 
 def _as_one(batch: pa.StringArray) -> str:
+    """Join a batch into one string, with `END` around each row."""
     if not utf8_bytes(batch)[0].all():
         batch = pc.replace_substring(batch, END, STAND_IN)
     rows = pa.ListArray.from_arrays([0, len(batch)], batch.fill_null("") if batch.null_count else batch)
@@ -165,6 +168,7 @@ def _as_one(batch: pa.StringArray) -> str:
 
 
 def _as_rows(text: str, nulls: np.ndarray | None) -> pa.StringArray:
+    """Undo `_as_one`."""
     data = text.encode()
     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(END))
     offsets = (ends - np.arange(len(ends))).astype(np.int32)

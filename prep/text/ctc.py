@@ -9,13 +9,13 @@ _BATCH_ROWS = 8192
 
 
 def frames_within(seconds: np.ndarray, frame_rate: float, window: float) -> np.ndarray:
-    """Frames of an unpadded front end. At 50 Hz and 0.025 s this is wav2vec2's (samples - 400) // 320 + 1."""
+    """Count the frames of an unpadded front end. At 50 Hz and 0.025 s this is wav2vec2's (samples - 400) // 320 + 1."""
     rounding = 1e-7  # of a frame; far less than one sample
     return np.maximum(np.floor((seconds - window) * frame_rate + rounding) + 1, 0)
 
 
 def frames_needed(labels: pa.ChunkedArray) -> np.ndarray:
-    """One frame for each label, and one for the blank between each pair of equal neighbours."""
+    """Count the frames that each row needs: one for each label, and one for the blank between equal neighbours."""
     needed = [np.zeros(0, np.int64)]
     for chunk in labels.chunks:
         for start in range(0, len(chunk), _BATCH_ROWS):

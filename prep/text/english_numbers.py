@@ -185,7 +185,7 @@ class EnglishSpeller(Speller):
 
 
 def _is_day(text: str, start: int, end: int) -> bool:
-    """May 5 is spoken as "May fifth" or "May the fifth"."""
+    """Whether a number is a day beside a month. It stays, since May 5 is spoken as "May fifth" or "May the fifth"."""
     if end - start > 2 or not (text[start:end].isdecimal() and int(text[start:end]) <= 31):
         return False
     return bool(_MONTH_BEFORE.search(text, max(0, start - 12), start) or _MONTH_AFTER.match(text, end))

@@ -20,7 +20,7 @@ _ASCII_WORD_OR_CHARACTER = Regex(r"[a-zA-Z0-9]+(?:\.[0-9]+)?%?|\S")
 
 @dataclass(frozen=True)
 class Errors:
-    """Add those of several rows with `sum(rows, Errors())`."""
+    """Edits and reference tokens. Add those of several rows with `sum(rows, Errors())`."""
 
     edits: int = 0
     tokens: int = 0
@@ -31,7 +31,7 @@ class Errors:
 
     @property
     def rate(self) -> float:
-        """Against an empty reference, each inserted token counts as 1."""
+        """Edits per reference token. Against an empty reference, each inserted token counts as 1."""
         return self.edits / max(self.tokens, 1)
 
 
@@ -51,17 +51,17 @@ def word_errors(reference: str, hypothesis: str) -> Errors:
 
 
 def character_errors(reference: str, hypothesis: str) -> Errors:
-    """White space does not count, so that spacing costs nothing in scripts that have none."""
+    """Count character edits. White space does not count, so that spacing costs nothing in scripts that have none."""
     return _errors("".join(reference.split()), "".join(hypothesis.split()))
 
 
 def mixed_errors(reference: str, hypothesis: str) -> Errors:
-    """For code-switched speech. Text with Chinese in it needs the `jieba` extra."""
+    """Count edits of words and Chinese characters, for code-switched speech. Chinese needs the `jieba` extra."""
     return _errors(mixed_tokens(reference), mixed_tokens(hypothesis))
 
 
 def mixed_tokens(text: str) -> list[str]:
-    """CI-AVSR's rule: of jieba's pieces, ASCII ones stay whole and the others fall into characters."""
+    """Split text by CI-AVSR's rule: of jieba's pieces, ASCII ones stay whole and the others fall into characters."""
     if not _HAS_CHINESE.search(text):
         return _ASCII_WORD_OR_CHARACTER.findall(text)
     return [token for piece in jieba_words(text) for token in ([piece] if piece.isascii() else piece)]

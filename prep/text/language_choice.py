@@ -17,7 +17,10 @@ _CHINESE_SCRIPTS = {"CN": "Hans", "SG": "Hans", "TW": "Hant", "HK": "Hant", "MO"
 
 
 def matching_codes(lang: str, codes: Sequence[str]) -> list[str]:
-    """Those of `codes` that name the language of `lang`. Several only where its script and region cannot decide."""
+    """Select the `codes` that name the language of `lang`.
+
+    There are several only where its script and region cannot decide.
+    """
     if same := [code for code in codes if code == lang] or [code for code in codes if name_key(code) == name_key(lang)]:
         return same
     if (wanted := parse_language(lang)) is None:
@@ -35,7 +38,7 @@ def matching_codes(lang: str, codes: Sequence[str]) -> list[str]:
 
 
 def distinct_languages(languages: Texts | None) -> list[str | None]:
-    """Each value once, in order of appearance. Rows with no such column have the one value None."""
+    """List each value of `lang` once, in order of appearance. Rows with no such column have the one value None."""
     return [None] if languages is None else pc.unique(languages.cast(pa.string())).to_pylist()
 
 

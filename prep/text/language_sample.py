@@ -16,7 +16,7 @@ _SAMPLED_ROWS = 500
 
 
 class LanguageSample:
-    """Iterating gives each value of `lang` once, with None for rows that have none."""
+    """The languages of some rows. Iterating gives each value of `lang` once, with None for rows that have none."""
 
     def __init__(self, rows: pa.Table) -> None:
         self._rows = rows

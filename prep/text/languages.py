@@ -40,7 +40,10 @@ def parse_language(lang: str | None) -> Language | None:
 
 
 def language_code(lang: str | None) -> str | None:
-    """`tr` for `tr`, `TR`, `tr-TR`, `tur` or `Turkish`. None for no language, or an unknown name."""
+    """Return the standard code: `tr` for `TR`, `tr-TR`, `tur` or `Turkish`.
+
+    None for no language, or an unknown name.
+    """
     language = parse_language(lang)
     return language.code if language else None
 

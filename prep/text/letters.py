@@ -27,6 +27,8 @@ _SILENT = ("VARIATION", "COMBINING")
 
 @dataclass(frozen=True)
 class Letters:
+    """The characters of a corpus's transcripts."""
+
     counts: dict[str, int]
     """Of every character."""
     keys: np.ndarray
@@ -43,7 +45,7 @@ class Letters:
 
 @cache
 def folded(char: str) -> str:
-    """What is left of it when texts are compared."""
+    """Normalise a character for comparing texts: no case, punctuation, vowel points or variant forms."""
     # Rows may have no language, so the letters that depend on one, such as ı and i, are taken for the same.
     lower = to_lower(unicodedata.normalize("NFKC", char)).casefold().translate(FOLDED)
     parts = (part for part in unicodedata.normalize("NFKD", lower) if unicodedata.category(part)[0] in "LMN")
@@ -59,13 +61,14 @@ def amount_of(char: str) -> int:
 
 
 def _weight(char: str) -> int:
-    """A hash above an amount, so that one sum over a row gives both."""
+    """Pack a character's hash above its amount of speech, so that one sum over a row gives both."""
     hashes = sum(xxhash.xxh3_64_intdigest(part.encode()) for part in folded(char))
     amount = sum(map(amount_of, folded(char)))
     return ((hashes << _AMOUNT_BITS) + amount) % 2**64
 
 
 def count_letters(texts: pa.ChunkedArray) -> Letters:
+    """Count the characters of all transcripts, and compute each row's key and amount of speech."""
     counts, weights = np.zeros(CODE_POINTS, np.int64), np.zeros(CODE_POINTS, np.uint64)
     keys, alphabet, done = np.zeros(len(texts), np.uint64), [], 0
     for batch in batches(texts, 1 << 17):

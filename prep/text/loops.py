@@ -44,7 +44,7 @@ def find_loops(texts: Texts) -> dict[int, Loop]:
 
 
 def _suspects(batch: pa.StringArray) -> np.ndarray:
-    """The few rows in which the same 16 bytes start three words, or that have one very long word."""
+    """Find the few rows that may loop: the same 16 bytes start three of their words, or one word is very long."""
     data, offsets = utf8_bytes(batch)
     # Words start after a space, digit or punctuation mark. In scripts of three bytes, any character may start one.
     is_start = data >= 0xE0

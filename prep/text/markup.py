@@ -60,12 +60,12 @@ class Markup(NamedTuple):
 
 
 def decode_entities(text: str) -> str:
-    """`&amp;` and `&#39;` as their characters, even if escaped twice. AT&T has no semicolon, and stays."""
+    """Decode `&amp;` and `&#39;`, even if escaped twice. AT&T has no semicolon, and stays."""
     return _ENTITY.sub(_character, text) if "&" in text else text
 
 
 def find_markup(text: str) -> list[Markup]:
-    """In order, and with no overlaps. The text may be several rows with NUL between them."""
+    """Find the markup in order, with no overlaps. The text may be several rows with NUL between them."""
     found = sorted(
         markup
         for first, pattern, read in _KINDS
@@ -81,7 +81,7 @@ def find_markup(text: str) -> list[Markup]:
 
 
 def remove_markup(text: str, doubtful: Counter[str] | None = None) -> str:
-    """The text without it. `doubtful` counts the bracketed words that went with it and may have been spoken."""
+    """Remove the markup. `doubtful` counts the bracketed words that went with it and may have been spoken."""
     if "<" in text:  # the commonest kind, without a step in Python for each
         text = _PLAIN_TAG.sub(" ", text)
     parts: list[str] = []
@@ -170,7 +170,7 @@ def _angle(match: re.Match[str]) -> Iterator[Markup]:
 
 
 def _change_of_speaker(match: re.Match[str]) -> Iterator[Markup]:
-    """Captions mark it with >>, and often a name."""
+    """Read the >> with which captions mark a new speaker, and the name that often follows."""
     words = (match[1] or "").split()
     is_name = words and words[0][0].isupper() and not any(word[0].islower() for word in words)
     is_speech = words and not (is_name and words[-1].lower() not in _INTRODUCES_SPEECH)

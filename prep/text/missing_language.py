@@ -20,7 +20,10 @@ _ENGLISH = r"(?i)(?:s|in|\bo|ol)['’](?:\PL|$)|['’‘](?:em|tis|twas|cause|ti
 
 
 def rows_wanting_language(texts: Texts, unknown: np.ndarray, case: str, strips: bool) -> pa.Array | None:
-    """For each row of those `unknown` that is at risk, the likely language or "". None if there is none."""
+    """Guess the language, or "", of each `unknown` row that cleaning may misspell.
+
+    Others are null, and None means no such row.
+    """
     positions = np.flatnonzero(unknown)
     if not len(positions):
         return None

@@ -80,7 +80,7 @@ _OTHER_WORDS = {
 
 
 class NumberWords:
-    """Each method gives None where the language has no sure word."""
+    """One language's words for numbers and signs. Each method gives None where it has no sure word."""
 
     def __init__(self, language: Language) -> None:
         code, script, region = language

@@ -215,7 +215,7 @@ class Speller:
 
 @lru_cache(maxsize=1 << 14)
 def _parse(expression: str) -> tuple[list[Term], list[str]]:
-    """Its terms, and the operators between them."""
+    """Split an expression into its terms and the operators between them."""
     found = list(_TERM.finditer(expression))
     return list(map(_term, found)), [
         expression[first.end() : second.start()].strip() for first, second in pairwise(found)

@@ -34,7 +34,7 @@ _CLOSING = r"(?i)(?:\w\w[^\W_g]|[.,!?])['’](?!\w)"
 
 @dataclass(frozen=True)
 class Orthography:
-    """The defaults are for text whose language is unknown."""
+    """A language's rules for cleaning. The defaults are for text whose language is unknown."""
 
     casing: str | None = None
     """A language with the same pairs of capital and small letters."""

@@ -12,7 +12,7 @@ _COMMON_SYNTAX = Regex(
 
 
 def check_pattern(pattern: str, replacement: str = "") -> None:
-    """Raises `ValueError`, as a validator must."""
+    """Check a user's regular expression and its replacement. It raises `ValueError`, as a validator must."""
     if "\b" in pattern:
         shown = pattern.replace("\b", r"\b")
         raise ValueError(f"in double quotes, YAML reads \\b as a backspace. Write '{shown}' in single quotes")

@@ -50,6 +50,8 @@ _REACH = 40  # characters either side of a dot, in which to look for an address
 
 @dataclass(frozen=True)
 class Stripper:
+    """Strips punctuation and spare white space from joined rows of one orthography."""
+
     orthography: Orthography
     strip_punctuation: bool
     keep_signs: bool
@@ -99,6 +101,7 @@ class Stripper:
         self._write_apostrophes(points, marks.at[stays & is_apostrophe & ~marks.is_minutes])
 
     def _is_spelling(self, marks: "_Marks") -> np.ndarray:
+        """Whether each mark is part of a word's or a number's spelling."""
         kind, before, after = marks.kind, marks.before, marks.after
         follows = (before == _LETTER) | (before == _DIGIT) | (before == _APOSTROPHE_LETTER)
         leads = (after == _LETTER) | (after == _APOSTROPHE_LETTER)
@@ -126,6 +129,7 @@ class Stripper:
         )
 
     def _is_spoken(self, marks: "_Marks") -> np.ndarray:
+        """Whether each mark is a sign that is read aloud where it stands."""
         kind, before, after = marks.kind, marks.before, marks.after
         # Past one space, if there is one.
         left = np.where(before == _SPACE, marks.kind_at(-2), before)

@@ -10,7 +10,7 @@ from prep.text.numbers import Speller
 
 @cache
 def speller(lang: str | None, years: bool = True) -> Speller | None:
-    """For a language however it is written. None if its numbers cannot be spelt."""
+    """Return the speller for a language, however that is written. None if its numbers cannot be spelt."""
     language = parse_language(lang)
     if language is None or language.code not in LANGUAGES:
         return None

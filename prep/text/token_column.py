@@ -12,7 +12,7 @@ from prep.text.words import SPACE_MARK
 
 
 def tokenized_column(pipeline: Mapping[str, Any]) -> str:
-    """The one that a version's labels spell, from the pipeline that it records."""
+    """Return the column that a version's labels spell, from the pipeline that it records."""
     stages = (stage["tokenize"] for stage in reversed(pipeline.get("stages", ())) if "tokenize" in stage)
     return next((options.get("column", columns.TEXT) for options in stages), columns.TEXT)
 

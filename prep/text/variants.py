@@ -53,7 +53,7 @@ def variants_in(alphabet: Alphabet) -> Variants:
 
 
 def without_glyphs(text: str) -> str:
-    """Ligatures, presentation forms and full-width letters as the letters that they draw."""
+    """Replace ligatures, presentation forms and full-width letters with the letters that they draw."""
     if text.isascii():
         return text
     points = code_points(text)

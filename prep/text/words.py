@@ -32,7 +32,7 @@ class Chunks(NamedTuple):
 
 
 def cut_at_spaces(batch: pa.StringArray, also_before_chinese: bool = False) -> Chunks:
-    """Each chunk keeps its space until the end, so that the chunks are only new offsets into the same bytes."""
+    """Cut rows into distinct chunks. Each keeps its space until the end, so that cutting only makes new offsets."""
     data, row_starts = utf8_bytes(batch)
     is_start = np.zeros(len(data) + 1, bool)
     np.equal(data, ord(" "), out=is_start[1:])
@@ -47,7 +47,7 @@ def cut_at_spaces(batch: pa.StringArray, also_before_chinese: bool = False) -> C
 
 
 def mixed_words(text: str) -> list[str]:
-    """Each Chinese character alone, and the words of other scripts whole: 開GPS去 gives 開, GPS, 去."""
+    """Split off each Chinese character, and keep the words of other scripts whole: 開GPS去 gives 開, GPS, 去."""
     return re.findall(MIXED_WORD, text)
 
 

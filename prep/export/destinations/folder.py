@@ -58,7 +58,7 @@ def check_replaceable(out: Path, version: Path | None, scanned: Scanned) -> None
 
 
 def _sync_all(folder: Path, names: Collection[str]) -> None:
-    """Each file's own sync waits on the disk, so many files share one of the whole file system where there is that."""
+    """Flush files to disk. Each `fsync` waits on the disk, so many files share one `syncfs` where there is that."""
     syncfs = getattr(ctypes.CDLL(None, use_errno=True), "syncfs", None)
     if syncfs is None or len(names) <= _FEW_FILES:
         for name in names:
@@ -73,7 +73,7 @@ def _sync_all(folder: Path, names: Collection[str]) -> None:
 
 
 def draft_folder(out: Path) -> Path:
-    """Beside `out`, so that it moves there in one rename. Its parent takes scratch files."""
+    """Return the folder to write in, beside `out` so that one rename moves it. Its parent takes scratch files."""
     return out.with_name(f".{out.name[:60]}.prep-partial") / "draft"
 
 
@@ -119,10 +119,12 @@ class Folder:
         self._scanned: Scanned = set()
 
     def check_free(self, stores: Collection[Path] = ()) -> None:
+        """Raise unless the folder is new, empty or an earlier export, and lies in no store."""
         check_place(self._given, [*stores, *stores_of(self._version)], among_models=False)
         read_record(self.out)
 
     def holds(self, request: Mapping[str, Any]) -> bool:
+        """Whether the folder already has this export, with every file intact."""
         self.check_free()
         if (record := read_record(self.out)) is None or record["request"] != request:
             return False
@@ -137,6 +139,7 @@ class Folder:
         _sync_all(self.draft, names)
 
     def put_in_place(self, record: Mapping[str, Any], sealed: Mapping[str, Written]) -> None:
+        """Write the listing and the record, and rename the draft into place."""
         out, draft = self.out, self.draft
         with open(draft / LISTING, "wb") as listing:
             listing.writelines(list_files(draft, sealed, [LISTING]))

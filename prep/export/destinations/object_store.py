@@ -64,6 +64,8 @@ def _depth(name: str) -> int:
 
 
 class Bucket:
+    """An export's place in object storage. It has the interface of `folder.Folder`."""
+
     shards_ahead: int | None = 2
 
     def __init__(self, out: Url, version: Path | None = None) -> None:
@@ -89,6 +91,7 @@ class Bucket:
         objects.write(f"{self.out}/{name}", (json.dumps(value, indent=indent) + "\n").encode())
 
     def _look(self) -> dict[str, objects.Info]:
+        """List the objects at the address, afresh. Raises if they are no export."""
         objects.forget()
         check_place(self.out)
         if self.out.is_file():
@@ -102,7 +105,10 @@ class Bucket:
         self._look()
 
     def holds(self, request: Mapping[str, Any]) -> bool:
-        """An export that was stopped while being copied into place is finished first."""
+        """Whether the bucket already has this export.
+
+        One that was stopped while being copied into place is finished first.
+        """
         found = self._look()
         if RECORD not in found and _STAGED_RECORD in found:
             self._replaceable()
@@ -114,7 +120,7 @@ class Bucket:
         return all(name in found and found[name].tag == tag for name, tag in self._read(LISTING).items())
 
     def _replaceable(self) -> dict[str, objects.Info]:
-        """What is there now. Raises if someone added or edited any of it, or a version was built from it."""
+        """List the objects that are there. Raises if someone added or edited any, or a version was built from them."""
         found = self._look()
         if RECORD in found:
             check_unread(self.out, self._version, scanned=self._scanned)
@@ -138,6 +144,7 @@ class Bucket:
             yield
 
     def _claim(self) -> None:
+        """Become the one export that may write here, and clear what a stopped one left."""
         found = self._replaceable()
         if (self._read(RECORD) if RECORD in found else {}) != self._earlier or (
             RECORD not in found and _STAGED_RECORD in found
@@ -166,6 +173,7 @@ class Bucket:
         raise self._taken_over()
 
     def _change(self, action: Callable[[str], None], names: Iterable[str]) -> None:
+        """Apply `action` to objects in batches, and stop if another export has taken over."""
         names = list(names)
         for start in range(0, len(names), _CHANGES_PER_CHECK):
             self._check_owner()
@@ -202,7 +210,7 @@ class Bucket:
         self._sent |= sizes
 
     def put_in_place(self, record: Mapping[str, Any], sealed: Mapping[str, Written]) -> None:
-        """Manifests and whatever else describes the shards are sent after them, and the record last."""
+        """Send the manifests and whatever else describes the shards, and the record last."""
         self.seal(list(files_in(self.draft)))
         record = {**record, "tag": self.tag}
         if not self._is_staged:
@@ -218,7 +226,7 @@ class Bucket:
         self._copy_into_place()
 
     def _copy_into_place(self) -> None:
-        """Needs nothing but the bucket, so that any later export can finish it."""
+        """Replace the old export with the staged one. It needs only the bucket, so any later export can finish it."""
         found = self._replaceable()
         record, sizes = self._read(_STAGED_RECORD), self._read(_STAGED_LISTING)
         staged = {name: info for name in sizes if (info := found.get(f"{STAGED}/{name}"))}

@@ -21,7 +21,7 @@ _MOST_SPOILT = 0.01
 
 
 def _transcripts(job: Job) -> Iterator[list[str]]:
-    """Those for training, some at a time."""
+    """Yield the training transcripts, a batch at a time."""
     for texts in job.training_values(columns.TEXT) if columns.TEXT in job.columns else ():
         yield list(filter(None, map(one_line, texts)))
 

@@ -9,11 +9,12 @@ from prep.export.shards import Job
 
 
 def hub_name(split: str) -> str:
+    """Return a split's name as `load_dataset` allows it."""
     return ".".join(part or "_" for part in split.replace("-", "_").split("."))
 
 
 def check_hub_names(job: Job) -> Sequence[str]:
-    """Returns a note for each split that `load_dataset` knows by another name."""
+    """Refuse splits whose names on the Hub would clash, and note each that `load_dataset` knows by another name."""
     names = [hub_name(split) for split in job.splits]
     for split, name in zip(job.splits, names, strict=True):
         if names.count(name) > 1 or name == "all":
@@ -23,7 +24,7 @@ def check_hub_names(job: Job) -> Sequence[str]:
 
 
 def write_card(job: Job, chosen: Format, pattern: Callable[[str], str]) -> None:
-    """`pattern` gives the glob of a split's files."""
+    """Write the dataset card. `pattern` gives the glob of a split's files."""
     version = job.version
     # `load_dataset` keys its cache by these lines, and would otherwise give the rows of an earlier export.
     about = f"{version.name}@{version.id} {chosen.model_dump_json(exclude_defaults=True)}"

@@ -19,6 +19,7 @@ _UNITS, _PHONES = "units", "phones"
 
 
 def letters(text: str | None) -> str:
+    """Write a transcript as a line of an .ltr file: spaced letters, with `|` after each word."""
     return " ".join("".join(f"{word}|" for word in (text or "").split()))
 
 
@@ -27,7 +28,7 @@ def _numbers(units: Sequence[int] | None) -> str:
 
 
 def _unit_rate(rows: pa.Table) -> int:
-    """0 unless the units are 10, 20 or 40 ms apart. A row loses one or two at its ends."""
+    """Estimate the units a second: 25, 50 or 100, and otherwise 0. A row loses one or two at its ends."""
     rates = pc.divide(pc.list_value_length(rows[_UNITS]), rows[columns.DURATION])
     found = pc.approximate_median(rates).as_py() or 0
     return next((rate for rate in (25, 50, 100) if 0.9 * rate < found < 1.02 * rate), 0)

@@ -18,7 +18,7 @@ from prep.store.references import REFERENCE
 
 
 def _normalised(samples: np.ndarray) -> np.ndarray:
-    """Zero mean and unit variance, in the arithmetic of Wav2Vec2's feature extractor."""
+    """Scale samples to zero mean and unit variance, in the arithmetic of Wav2Vec2's feature extractor."""
     samples = to_float32(samples)
     samples -= samples.mean()
     samples /= np.sqrt(samples.var() + 1e-7)

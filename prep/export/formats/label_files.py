@@ -15,12 +15,12 @@ _TRAIN, _VALID = "train", "valid"
 
 
 def one_line(text: str | None) -> str:
-    """Every kind of white space becomes one space, so that a transcript is exactly one line."""
+    """Turn each run of white space into one space, so that a transcript is exactly one line."""
     return " ".join((text or "").split())
 
 
 def line_notes(text: pa.ChunkedArray, split: str, pipe: str) -> list[str]:
-    """What becomes of transcripts that get one line each. `pipe` says that for a '|'."""
+    """Note the transcripts that change or are empty when each gets one line. `pipe` says what becomes of a '|'."""
     notes = []
     if count := pc.sum(pc.match_substring_regex(text, r"[\t-\r\x1c-\x1f\x85\x{2028}\x{2029}]")).as_py():
         notes.append(f"{count:,} transcript(s) in {split} have tabs or line breaks, which become spaces.")
@@ -37,7 +37,7 @@ def write_dictionary(job: Job, suffix: str, symbols: Iterable[str], counts: Mapp
 
 
 def _validation_split(job: Job) -> str | None:
-    """The one to copy as `valid`, which the recipes read. A test split is never that."""
+    """Choose the split to copy as `valid`, which the recipes read. It is never a test split."""
     if _VALID in map(str.lower, job.splits):
         return None
     held_out = (split for split in job.splits if not job.version.splits[split]["training"])
@@ -45,6 +45,7 @@ def _validation_split(job: Job) -> str | None:
 
 
 def subset_notes(job: Job) -> list[str]:
+    """Note how the splits' names differ from the `train` and `valid` that the recipes read."""
     notes = []
     training = [split for split in job.splits if job.version.splits[split]["training"]]
     if training and _TRAIN not in training:
@@ -60,7 +61,7 @@ def subset_notes(job: Job) -> list[str]:
 
 
 def finish_lists(job: Job, suffixes: Sequence[str]) -> None:
-    """`suffixes` are those of the label files."""
+    """Pad the label files, which have these `suffixes`, and copy the validation split's lists to `valid`."""
     for path in (job.folder / f"{split}.{suffix}" for split in job.splits for suffix in suffixes):
         if path.exists():
             _indent(path)
@@ -71,9 +72,9 @@ def finish_lists(job: Job, suffixes: Sequence[str]) -> None:
 
 
 def _indent(path: Path) -> None:
-    """HuBERT and AV-HuBERT read as many characters as a line has bytes, so beyond ASCII they run into the next line.
+    """Start each line with as many spaces as the one before has more bytes than characters.
 
-    That one starts with as many spaces as they overrun.
+    HuBERT and AV-HuBERT read as many characters as a line has bytes, so beyond ASCII they run into the next line.
     """
     indented, overrun = path.with_name(f"{path.name}.indented"), 0
     with open(path, "rb") as lines, open(indented, "xb") as file:

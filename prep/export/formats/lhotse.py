@@ -55,7 +55,7 @@ def _array(reference: Row, storage: str, path: str = "", key: str = "") -> Json:
 
 
 def _shar_name(shard: Shard, row: Row) -> str:
-    """Lhotse insists that a member is named as its cut, so an id stays wherever it makes a safe relative path."""
+    """Name a cut, and so its tar members. It keeps the row's id wherever that makes a safe relative path."""
     row_id = row[columns.ID]
     is_safe = len(row_id) <= 240 and all(map(_MEMBER_PART.fullmatch, row_id.split("/")))
     return row_id if is_safe and row_id not in shard.clashing_ids and not is_derived(row_id) else shard.name(row)

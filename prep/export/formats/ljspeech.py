@@ -20,12 +20,15 @@ _USUAL_RATE = 22050
 
 
 def _cell(text: str | None) -> str:
-    """The layout has no quoting, so a quote stays as it is and a pipe cannot."""
+    """Make a transcript fit one cell. The layout has no quoting, so a quote stays as it is and a pipe cannot."""
     return one_line(text and text.replace("|", " "))
 
 
 def _folder(job: Job, split: str) -> str:
-    """The layout has no splits. The first for training is at the top, and each other one has a folder like it."""
+    """Return a split's folder.
+
+    The layout has no splits, so the first for training is at the top and others lie below.
+    """
     first = max(job.splits, key=lambda name: job.version.splits[name]["training"])
     return "" if split == first else f"{split}/"
 

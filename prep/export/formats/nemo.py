@@ -63,14 +63,14 @@ class Nemo(AudioFiles, Rooted):
         return Pairing("*manifest*.json", ["*.tar"]) if self.tarred else None
 
     def location(self, out: AnyPath) -> AnyPath | None:
-        """NeMo looks for a relative path beside the manifest first, so the manifests can be moved."""
+        """Name no folder: NeMo looks for a relative path beside the manifest first, so the manifests can be moved."""
         return None
 
     def config_location(self, job: Job) -> AnyPath | None:
         return (self.root or job.out) if self._configured_splits(job) else None
 
     def _configured_splits(self, job: Job) -> list[str]:
-        """Those with an input_cfg. It must name the export's folder, which the other files need not."""
+        """List the splits that get an input_cfg. It must name the export's folder, which the other files need not."""
         return [split for split in job.splits if self.root or source_mix(job, split)]
 
     def objection(self, job: Job, file: AudioFile) -> str | None:

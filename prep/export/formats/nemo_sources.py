@@ -25,7 +25,10 @@ class Mix(NamedTuple):
 
 
 def source_mix(job: Job, split: str) -> Mix | None:
-    """None where the split has no weights, or is not for training. `train.mix` divides each source by its column."""
+    """Group a training split's rows into weighted sources, divided by the column of `train.mix`.
+
+    None if it has no weights.
+    """
     sources = _weighted_sources(job, split)
     if job.weights.mix is None:
         return sources
@@ -59,7 +62,7 @@ def _weighted_sources(job: Job, split: str) -> Mix | None:
 
 
 def _mix(files: list[str | None], weights: np.ndarray, of_rows: np.ndarray) -> Mix:
-    """Each source is named after one of its files, or after its value in the column of the mix."""
+    """Sum the weights by source, and name each after one of its files, or after its value in the column of the mix."""
     stems = [os.path.basename(file or "").split(".")[0] for file in files]
     names = [f"{number}_{file_name(stem or 'source')}" for number, stem in enumerate(stems)]
     return Mix(names, (np.bincount(of_rows, weights) / weights.sum()).tolist(), of_rows)

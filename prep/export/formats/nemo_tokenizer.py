@@ -42,7 +42,10 @@ def _languages(rows: pa.Table) -> list[str]:
 
 
 def _by_character(tokenizer: Tokenizer) -> bytes:
-    """With no tokenizer.json, Transformers takes tokenizer.model for the vocabulary. It reads only `added_tokens`."""
+    """Write a tokenizer.json for characters.
+
+    Without one, Transformers takes tokenizer.model for the vocabulary; it reads only `added_tokens`.
+    """
     ids = {token: index for index, token in enumerate(tokenizer.tokens)}
     model = {"type": "BPE", "vocab": ids, "merges": [], "unk_token": tokenizer.tokens[tokenizer.unknown_ids[0]]}
     return json_file({"version": "1.0", "added_tokens": [], "model": model})

@@ -36,7 +36,7 @@ class Changed(PrepError):
 
 
 def decision_on(standing: Standing, row_id: str, split: str | None) -> dict[str, Any]:
-    """Its `kind`, any new `text`, and a `state` that changes whenever the row's lines do."""
+    """Summarise a row's corrections: their `kind`, any new `text`, and a `state` that changes whenever they do."""
     lines = [line for line in standing.get(unicodedata.normalize("NFC", row_id), ()) if line.is_for(split)]
     values, drop = merged(lines)
     kind = "drop" if drop else "edit" if values else "keep" if lines else "none"
@@ -45,11 +45,13 @@ def decision_on(standing: Standing, row_id: str, split: str | None) -> dict[str,
 
 
 def _is_corrections_file(path: Path) -> bool:
-    """Its content cannot tell, since any empty file and many a manifest would pass as one."""
+    """Tell a corrections file by its name or journal. Any empty file and many a manifest would pass by content."""
     return path.is_file() and (path.name == _USUAL_FILE or journal_of(path).is_file())
 
 
 class Decisions:
+    """Reads and records a reviewer's decisions in the corrections file."""
+
     def __init__(self, version: Version, pipeline: Path | None, file: Path | None) -> None:
         self._version, self._pipeline = version, pipeline
         self._folder = (pipeline.parent if pipeline else Path()).absolute()
@@ -62,7 +64,7 @@ class Decisions:
             check_corrections(self.path, version)
 
     def _stages(self) -> list[dict[str, Any]]:
-        """Those of the pipeline file as it stands, or else those that made the version."""
+        """Return the stages of the pipeline file as it stands, or else those that made the version."""
         if self._pipeline:
             from prep.config.pipeline import read_settings
 

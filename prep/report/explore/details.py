@@ -29,7 +29,7 @@ def summary(
 
 
 def describe_rows(table: RowTable, standing: Standing, number: int, check: str | None) -> list[dict[str, Any]]:
-    """The row, and the one that it duplicates or leaks into. Of several, the partner under `check` is taken."""
+    """Describe a row, and the one that it duplicates or leaks into. Of several, the partner under `check` is taken."""
     row = _describe(table, standing, number)
     paired = [finding for finding in row["findings"] or () if finding["partner"] is not None]
     paired.sort(key=lambda finding: finding["check"] != check)
@@ -42,7 +42,7 @@ def _describe(table: RowTable, standing: Standing, number: int) -> dict[str, Any
 
 
 def _findings(table: RowTable, number: int) -> list[dict[str, Any]] | None:
-    """None while the checks are still running."""
+    """List the findings on a row. None while the checks are still running."""
     if number >= table.kept:
         return []
     if not wait([flagged := table.flags.found()], _WAIT_SECONDS).done:

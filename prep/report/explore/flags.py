@@ -17,7 +17,7 @@ class Flags:
         self._started = Lock()
 
     def found(self) -> Future[list[Flagged]]:
-        """The checks run in the background, from the first call on."""
+        """Return the future result of the checks, which the first call starts in the background."""
         if self._started.acquire(blocking=False):
             Thread(target=self._settle, daemon=True).start()
         return self._future
@@ -30,7 +30,7 @@ class Flags:
         pa.default_memory_pool().release_unused()
 
     def _examine(self) -> list[Flagged]:
-        """Only the checks that flagged a row run, unless the version lacks the record or measurements for that."""
+        """Run the checks that flagged a row, or all of them if the version lacks that record or a measurement."""
         if self._version.info.get("findings") is None or lacks_speech_column(self._kept):
             return examine_version(self._version).flagged
         return repeat_checks(self._version, self._kept, self.counts)

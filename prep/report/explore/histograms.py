@@ -17,7 +17,10 @@ _BARS, _VALUES, _USUAL = 30, 4, 8
 
 
 def round_edges(low: float, high: float, is_whole: bool) -> list[float]:
-    """Edges at round numbers. A bar holds its lower edge and not its upper, so the last lies above `high`."""
+    """Choose round edges for a histogram.
+
+    A bar holds its lower edge and not its upper, so the last lies above `high`.
+    """
     least = max((high - low) / _BARS, abs(high) * 1e-9, float(is_whole)) if high > low else max(abs(high) * 1e-9, 1)
     digits = -math.floor(math.log10(least))
     step = next(factor * 10.0**-digits for factor in (1, 2, 5, 10) if factor * 10.0**-digits >= least)
@@ -47,7 +50,10 @@ class Histograms:
         return np.where(known, np.searchsorted(edges, numbers, "right") - 1, len(edges) - 1).astype(np.uint8), edges
 
     def of_view(self, view: View) -> list[dict[str, Any]]:
-        """A histogram ignores its own choice of bars, so that others can still be chosen."""
+        """Count the view's rows for each histogram.
+
+        Each ignores its own choice of bars, so that others can still be chosen.
+        """
         return [self._count(name, view) for name in self._table.chosen_columns(view.getlist("histogram"), self.usual)]
 
     def _count(self, column: str, view: View) -> dict[str, Any]:

@@ -138,7 +138,7 @@ class RowMedia:
         return "This row names no media."
 
     def _from_source(self, name: str, number: int, longest: float) -> tuple[np.ndarray, float]:
-        """Decoded as the pipeline's own loader would, but with the whole frame of a video."""
+        """Decode a row from its source as the pipeline's loader would, but with the whole frame of a video."""
         from prep.stages.load_audio import LoadAudio
         from prep.stages.load_video import LoadVideo
 

@@ -33,7 +33,7 @@ def _read(path: Path) -> pa.Table:
 
 
 def _split_of(ids: pa.ChunkedArray, version: Version, path: Path, split: str | None) -> str:
-    """The one that has all the ids. Held-out splits come first, since those are what is scored."""
+    """Find the split that has all the ids. Held-out splits come first, since those are what is scored."""
     found = {name: pc.is_in(ids, version.rows(name)[columns.ID]) for name in ([split] if split else version.splits)}
     whole = [name for name, mask in found.items() if pc.all(mask).as_py()]
     whole = [name for name in whole if not version.splits[name]["training"]] or whole

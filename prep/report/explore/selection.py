@@ -26,7 +26,10 @@ _BATCH_ROWS = 1 << 16
 
 
 def _query(table: pa.Table, sql: str, *parameters: Any) -> np.ndarray:
-    """The first column of the result. No name or value of the user's is ever part of the SQL."""
+    """Run SQL on a table, and return the result's first column.
+
+    No name or value of the user's may be part of the SQL.
+    """
     # Each batch can go to another thread.
     batches = pa.Table.from_batches(table.to_batches(_BATCH_ROWS), table.schema)
     with connect({"rows": batches}) as connection:
@@ -41,6 +44,8 @@ def _number(text: str, column: str) -> float:
 
 
 class Selector:
+    """Filters, sorts and pages the table's rows."""
+
     def __init__(self, table: RowTable, decisions: Decisions) -> None:
         self._table, self._decisions = table, decisions
         self._numbers = pa.array(np.arange(len(table.rows), dtype=np.int32))
@@ -82,7 +87,10 @@ class Selector:
         return numbers.tolist(), {"total": total, "seconds": seconds, "page": page, "pages": pages, "sort": sort}
 
     def _sorted(self, mask: np.ndarray, sort: str, start: int) -> np.ndarray:
-        """Rows with no value come last either way, and equal ones keep their order."""
+        """Return one page of the masked rows in order.
+
+        Rows with no value come last either way, and ties keep their order.
+        """
         values = self._table.column(name := sort.removeprefix("-"))
         if pa.types.is_floating(values.type):
             values = pa.array(self._table.numbers(name), from_pandas=True)
@@ -115,7 +123,7 @@ class Selector:
         return found == (test == "is")
 
     def _containing(self, names: list[str], words: str) -> np.ndarray:
-        """Letter case is ignored, and accents match whether they are composed or not."""
+        """Find the rows that have `words` in one of these columns, in any letter case and either Unicode form."""
         forms = pc.utf8_lower(pa.array({unicodedata.normalize(form, words) for form in ("NFC", "NFD")} | {words}))
         searched = {f"text{at}": self._in_lower_case(name) for at, name in enumerate(names)}
         tests = (f"contains({name}, ${at + 1})" for name in searched for at in range(len(forms)))
@@ -131,7 +139,7 @@ class Selector:
             return self._lowered[name]
 
     def prepare_search(self) -> None:
-        """Do beforehand what only the first search would."""
+        """Fill the caches that the first search would otherwise wait for."""
         self._test("search", "", ("\0",))
 
     def _flagged(self, name: str) -> np.ndarray:
@@ -148,6 +156,6 @@ class Selector:
 
 
 def _lower(texts: pa.Array) -> pa.Array:
-    """Most transcripts and ids are in lower case already, and then no copy is kept."""
+    """Lower-case texts. Most transcripts and ids are in lower case already, and then no copy is kept."""
     lowered = pc.utf8_lower(texts)
     return texts if lowered.equals(texts) else lowered

@@ -38,9 +38,10 @@ def listen(make_app: Callable[[str], Flask], port: int) -> tuple[Any, str]:
 
 
 def protect(app: Flask, token: str) -> None:
-    """The page has the token in its query, and all that it loads has it as the first part of the path.
+    """Refuse requests that lack the token or come from another site, and add security headers.
 
-    A cookie would also be sent to every other server on this machine.
+    The page has the token in its query, and all that it loads has it as the first part of the path. A cookie would also
+    be sent to every other server on this machine.
     """
 
     @app.before_request

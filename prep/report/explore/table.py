@@ -36,7 +36,10 @@ def _rejected(version: Version) -> dict[str, pa.ChunkedArray]:
 
 
 def _joined(kept: pa.Table, rejected: dict[str, pa.ChunkedArray], count: int) -> pa.Table:
-    """No kept value is copied, and the columns that only rejected rows have share one array of nulls."""
+    """Append the rejected rows to the kept ones, copying no kept value.
+
+    Columns that only rejected rows have share one array of nulls.
+    """
     joined = {}
     nothing: dict[pa.DataType, pa.ChunkedArray] = {}
     for name in dict.fromkeys([*kept.column_names, *rejected]):
@@ -91,7 +94,7 @@ class RowTable:
         return [name for name in dict.fromkeys(names) if name in self.kinds] if names else usual
 
     def numbers(self, name: str) -> np.ndarray:
-        """NaN where a row has none."""
+        """Return a column as floats, with NaN where a row has no value."""
         return self.column(name).cast(pa.float64(), safe=False).to_numpy()
 
     def texts(self, name: str) -> pa.ChunkedArray:
@@ -101,7 +104,7 @@ class RowTable:
         return self.rows[name][number].as_py() if name in self.rows.schema.names else None
 
     def plain_value(self, name: str, number: int) -> Any:
-        """As JSON and a browser's numbers can hold it."""
+        """Return a value in a form that JSON and a browser's numbers can hold."""
         value = self.value(name, number)
         if isinstance(value, float):
             return value if math.isfinite(value) else None

@@ -43,7 +43,7 @@ def draw_row(video: np.ndarray | None, fps: float, audio: np.ndarray | None, rat
 
 
 def _draw_frames(line: Image.Image, video: np.ndarray, fps: float, start: float, length: float, bottom: int) -> None:
-    """As many frames as fit, each with a line down to its moment."""
+    """Draw as many frames as fit, each with a line down to its time."""
     height, width = video.shape[2:]
     scale = min(_TILE_HEIGHT / height, 3 * _TILE_HEIGHT / width)
     size = max(1, round(width * scale)), max(1, round(height * scale))

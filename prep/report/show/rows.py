@@ -27,6 +27,7 @@ _COMPARED_IDS = 20_000
 
 
 def find_row(version: Version, row_id: str, split: str | None = None) -> Row:
+    """Return the row with this id, or say why there is none."""
     tables = {name: version.rows(name) for name in ([split] if split else version.splits)}
     places = {name: at for name, rows in tables.items() if (at := pc.index(rows[columns.ID], row_id).as_py()) >= 0}
     if len(places) > 1:
@@ -59,7 +60,7 @@ def printable_values(row: Row) -> dict[str, Any]:
 
 
 def write_preview(version: Version, row: Row, out: Path | None, clip: bool, reads: Mapping[str, str]) -> Path | None:
-    """Returns the file written, or None for a row with no media. It replaces none of `reads`."""
+    """Write a row's image or clip, over none of `reads`. Returns the file, or None for a row with no media."""
     audio, video = (
         version.read(row[name]) if _is_reference(row.get(name)) else None for name in (columns.AUDIO, columns.VIDEO)
     )
@@ -99,7 +100,7 @@ def write_preview(version: Version, row: Row, out: Path | None, clip: bool, read
 
 
 def _check_not_a_frame(version: Version, out: Path) -> None:
-    """An image in a folder of frames would be read as one more frame."""
+    """Refuse to write into a source's folder of frames, where an image would be read as one more frame."""
     folder = real(out).parent
     names = {f"/{folder.name}", f"/{out.absolute().parent.name}"}
     for rows in map(version.rows, version.splits):

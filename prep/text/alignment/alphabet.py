@@ -17,6 +17,7 @@ _FEWEST_LATIN_LETTERS = 20
 
 
 def fold(text: str) -> str:
+    """Reduce text to letters and digits in lower case, without accents."""
     if text.isascii():
         return text.lower() if text.isalnum() else "".join(filter(str.isalnum, text.lower()))
     plain = unicodedata.normalize("NFC", unicodedata.normalize("NFKD", text).casefold().translate(_ACCENTS))
@@ -48,7 +49,7 @@ class Alphabet:
 
 
 def romanize(word: str, lang: str | None) -> str:
-    """As the training text of MMS's aligner was."""
+    """Write a word in Latin letters with uroman, as the training text of MMS's aligner was."""
     return _romanizer().romanize_string(word, lcode=_UROMAN_CODES.get(lang or ""))
 
 

@@ -15,6 +15,8 @@ _BANDS = (32, _FARTHEST_SKIP)
 
 
 class Match(NamedTuple):
+    """A run of equal letters: its start in the hypothesis and in the reference, and its length."""
+
     heard: int
     written: int
     length: int
@@ -48,6 +50,7 @@ def _hashes(letters: np.ndarray, size: int) -> np.ndarray:
 
 
 def _matches(heard: np.ndarray, written: SeedIndex) -> list[Match]:
+    """Find the runs of seeds that the hypothesis and the text share, in the hypothesis's order."""
     order, ordered, size = written.order, written.hashes, written.size
     low, high = ordered.searchsorted(heard), ordered.searchsorted(heard, "right")
     # Of a seed's many places, those are tried that are nearest to where an even pace would put it.

@@ -45,7 +45,7 @@ class TimedWord(NamedTuple):
 
 
 class Segment(NamedTuple):
-    """Its times count from the recording's start, and those of its words from its own."""
+    """A cut of the recording. Its times count from the recording's start, and those of its words from its own."""
 
     start: float
     end: float
@@ -135,13 +135,17 @@ class _Recording:
         return text.unknown_share > 0.5 and not self._heard.alphabet.is_latin
 
     def _take(self, run: Run) -> None:
-        """Its words may reach past the letters that the model heard, and its neighbours' padding must stop short."""
+        """Mark a run's speech as used.
+
+        Its words may reach past the hypothesis's letters, and neighbours' padding must stop short.
+        """
         first, stop = self._heard.letters_between(run[0].start, run[-1].end)
         self._is_taken[first:stop] = True
         self._later_starts[first] = min(self._later_starts[first], run[0].start)
         self._earlier_ends[stop] = max(self._earlier_ends[stop], run[-1].end)
 
     def _mismatch(self, text: Transcript, runs: list[Run], stated: tuple[float, float]) -> str | None:
+        """Say why a text does not belong to its audio, or None if it does."""
         first, stop = self._heard.letters_between(*stated)
         found = sum(letter_count(text, run) for run in runs)
         if runs and found >= _LEAST_SHARE * min(len(text.letters), stop - first or np.inf):
@@ -161,7 +165,7 @@ class _Recording:
         return words.strip() + "…" * (stop - first > most)
 
     def _padded(self, starts: np.ndarray, ends: np.ndarray, before: np.ndarray, after: np.ndarray) -> list[list[float]]:
-        """Frames to seconds, with padding that reaches at most halfway to the speech on either side."""
+        """Convert frames to seconds, with padding that reaches at most halfway to the speech on either side."""
         padding = self._limits.padding / self._frame
         starts, ends = (
             starts - np.clip((starts - before) / 2, 0, padding),
@@ -171,6 +175,7 @@ class _Recording:
         return (np.stack([starts, ends]) * self._frame).round(_DECIMALS).clip(0, last).tolist()
 
     def _cut(self, text: Transcript, run: Run) -> Iterator[Segment]:
+        """Cut a run into segments within the limits, at punctuation and pauses where it can."""
         starts, ends = np.array([word.start for word in run]), np.array([word.end for word in run])
         first, stop = self._heard.letters_between(starts[0], ends[-1])
         before, after = np.append(self._earlier_ends[first], ends[:-1]), np.append(starts[1:], self._later_starts[stop])
@@ -227,7 +232,10 @@ class _Recording:
 def _best_cuts(
     starts: list[float], ends: list[float], costs: np.ndarray, shortest: float, longest: float
 ) -> list[tuple[int, int, bool]]:
-    """Ranges of words, and whether each fits the limits, that lose the fewest words and cost least to cut before."""
+    """Choose the ranges of words that lose the fewest and cost least to cut before.
+
+    Each says whether it fits the limits.
+    """
     totals: list[float] = [0.0]
     sources: list[int | None] = [None]
     opening = costs.tolist()

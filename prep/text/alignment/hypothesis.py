@@ -17,7 +17,7 @@ _MOST_LETTERS_A_WORD = 15
 
 
 class Hypothesis:
-    """Times are in frames."""
+    """A CTC model's greedy hypothesis, as letters with their times in frames."""
 
     def __init__(self, emissions: Emissions, alphabet: Alphabet) -> None:
         self.emissions, self.alphabet = emissions, alphabet
@@ -50,7 +50,7 @@ class Hypothesis:
         """The first frame of each."""
 
     def letters_between(self, start: float, end: float) -> tuple[int, int]:
-        """The range of those that start in this time."""
+        """Return the range of the letters that start between two frames."""
         return int(self.starts.searchsorted(start)), int(self.starts.searchsorted(end))
 
     def losses(self, frames: np.ndarray, pieces: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Limits(NamedTuple):
-    """The stage's options of the same names."""
+    """The options of `align` that decide the cuts, under the same names."""
 
     min_seconds: float | None = None
     max_seconds: float = 20

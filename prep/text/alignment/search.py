@@ -46,7 +46,7 @@ def find_runs(
 
 
 def _trimmed(text: Transcript, run: Run, frame_seconds: float) -> Run:
-    """Without a word or two beyond a sentence's end or a pause, at an edge where the text goes on.
+    """Drop a word or two beyond a sentence's end or a pause, at an edge of the run where the text goes on.
 
     An unspoken paragraph and the speech in its place may both start with "And the".
     """
@@ -125,7 +125,10 @@ class _Search:
 
 
 def _within_reach(low: int, high: int, reach: int, from_low: bool, from_high: bool) -> np.ndarray:
-    """A short range whole. Of a long one, or one that runs backwards, only what is near the ends that are asked for."""
+    """Return a short range whole.
+
+    Of a long one, or one that runs backwards, return only what is near the ends asked for.
+    """
     if 0 <= high - low <= 2 * reach:
         return np.arange(low, high)
     return np.append(np.arange(low, low + reach * from_low), np.arange(high - reach * from_high, high))
@@ -154,6 +157,7 @@ def _with_free_words(
 
 
 def _fill(heard: Hypothesis, text: Transcript, numbers: range, first: int, stop: int) -> list[Placed]:
+    """Time non-standard words by the hypothesis's letters from `first` to `stop`. Empty if those do not suit them."""
     words = text.words[numbers.start : numbers.stop]
     most = np.cumsum([word.free_letters for word in words])
     edges = first + np.flatnonzero(heard.starts_word[first : stop + 1])[1:-1]

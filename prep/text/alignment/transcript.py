@@ -62,6 +62,8 @@ class Word(NamedTuple):
 
 
 class Transcript:
+    """A reference text, split into words and spelt in a model's alphabet."""
+
     def __init__(self, text: str, alphabet: Alphabet, lang: str | None) -> None:
         text = _FOOTNOTE_MARK.sub("", text)
         self.text, self._alphabet, self._lang = text, alphabet, lang
@@ -95,7 +97,7 @@ class Transcript:
         return SeedIndex(self.codes, self.bits)
 
     def is_another_number(self, number: int, heard: str) -> bool:
-        """Whether the letters heard for a number better fit one that is a digit off, 50 for 15, or none at all."""
+        """Whether the hypothesis for a number better fits one that is a digit off, 50 for 15, or none at all."""
         if self.words[number].likeness != _LIKE_A_NUMBER or heard == self.words[number].letters:
             return False
         from rapidfuzz.distance import Indel
@@ -154,7 +156,7 @@ class Transcript:
         return chosen.spell(text) if (chosen := speller(self._lang, years)) else text
 
     def _reorder_amounts(self, written: list[str]) -> None:
-        """In `$5 million`, the sign is spoken after the next word."""
+        """Move a currency's word behind the scale, since `$5 million` is spoken "five million dollars"."""
         for at, word in enumerate(self.words[:-1]):
             if word.likeness and (scale := self.words[at + 1].letters).endswith(("illion", "thousand")):
                 amount, found, unit = self._spell(self._spelt_out(" ".join(written[at : at + 2])))[0].partition(scale)
@@ -163,7 +165,7 @@ class Transcript:
 
 
 def _without_markup(text: str) -> str:
-    """With spaces in place of tags and of notes such as [laughs], so that words stay where they are."""
+    """Replace tags and notes such as [laughs] with spaces, so that words stay where they are."""
     parts: list[str] = []
     done = 0
     for start, end, spoken, is_doubtful in find_markup(text):
@@ -178,7 +180,10 @@ def _is_word(piece: str) -> bool:
 
 
 def _word_spans(text: str) -> list[tuple[int, int]]:
-    """Punctuation and marks that stand alone go with the word before them, or after them if they open something."""
+    """Find each word's span.
+
+    Punctuation that stands alone joins the word before it, or after it if it opens something.
+    """
     spans: list[tuple[int, int]] = []
     opened = None
     for match in (_PIECE if _HAS_UNSPACED.search(text) else _SPACED_PIECE).finditer(text):
@@ -196,7 +201,7 @@ def _word_spans(text: str) -> list[tuple[int, int]]:
 
 
 def _opens(text: str, last_end: int, start: int, piece: str) -> bool:
-    """A dash after a sentence starts the next speaker's line."""
+    """Whether punctuation belongs to the next word. A dash after a sentence starts the next speaker's line."""
     return bool(_OPENS.fullmatch(piece)) or (piece in "-–—" and text[last_end - 1] in _SENTENCE_ENDS)
 
 

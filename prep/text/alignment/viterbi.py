@@ -39,6 +39,8 @@ class Placed(NamedTuple):
 
 
 class Block(NamedTuple):
+    """The words and the steps of the hypothesis that one search covers."""
+
     words: np.ndarray
     """Numbers in the transcript, of words that have letters. They need not be consecutive."""
     steps: np.ndarray
@@ -52,6 +54,8 @@ def _ticks(nats: np.ndarray) -> np.ndarray:
 
 
 class Viterbi:
+    """The search for the best path through one block."""
+
     def __init__(self, heard: Hypothesis, text: Transcript, block: Block, stated: tuple[float, float]) -> None:
         """`stated` has the frames between which the text is said to lie."""
         self._block, self._frames = block, heard.steps[block.steps]

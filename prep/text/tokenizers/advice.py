@@ -20,10 +20,10 @@ _MOST_LISTED = 12
 def advice_for_unknown(
     settings: TokenizerSettings, tokenizer: Tokenizer, missing: Sequence[str], in_training: bool, can_fit: bool
 ) -> str | None:
-    """One sentence, or None where no setting helps.
+    """Advise a setting against unknown tokens in one sentence, or None where none helps.
 
-    `missing` are the unknown tokens or characters, `in_training` says that training rows have them, and `can_fit`
-    that there are training rows.
+    `missing` are the unknown tokens or characters, `in_training` says that training rows have them, and `can_fit` that
+    there are training rows.
     """
     is_listed = isinstance(tokenizer, ListedTokenizer)
     if settings.fits and not is_listed:

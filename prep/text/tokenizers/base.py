@@ -50,7 +50,7 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def _encode(self, batch: pa.StringArray) -> Encoded:
-        """A null row has no ids."""
+        """Encode one batch. A null row has no ids."""
 
     def encode(self, texts: Texts, languages: Texts | None = None) -> pa.ListArray:
         """Each row's ids, null where the text is. Past 2**31 ids in all, use `encode_batches`."""

@@ -104,7 +104,7 @@ class Characters(ListedTokenizer):
 
     @cached_property
     def _ids_by_code_point(self) -> np.ndarray:
-        """The last stands for all higher code points."""
+        """A table of ids by code point. Its last entry stands for all higher ones."""
         labels = {ord(token): self._label(token) for token in self.tokens if len(token) == 1}
         ids = np.full(max([256, *labels]) + 2, self.unknown_ids[0], np.int32)
         ids[list(labels)] = list(labels.values())

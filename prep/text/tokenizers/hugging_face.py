@@ -82,7 +82,7 @@ class HuggingFace(Tokenizer):
                 raise PrepError(f"{name} knows only English, so it cannot {task}.")
 
     def _check_options(self, options: Mapping[str, Any]) -> None:
-        """Transformers keeps an unknown option without a word."""
+        """Refuse unknown options, which Transformers would keep without a word."""
         kinds = type(self.pretrained).__mro__
         if not kinds[0].__module__.startswith("transformers."):  # a tokenizer's own code may read any
             return

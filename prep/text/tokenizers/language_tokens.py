@@ -50,14 +50,14 @@ def set_language(pretrained: Any, code: str) -> None:
 
 
 def clear_language(pretrained: Any) -> None:
-    """For Whisper, whose labels may go without one."""
+    """Take the language token out of Whisper's labels."""
     pretrained.language = None
     pretrained.set_prefix_tokens()
 
 
 @contextmanager
 def in_language(pretrained: Any, code: str) -> Iterator[None]:
-    """Afterwards the tokenizer is as it was, so that its saved files do not depend on the order of the rows."""
+    """Set the language for a block, and restore it, so that the saved files do not depend on the order of the rows."""
     names = ("language",) if is_whisper(pretrained) else ("src_lang", "tgt_lang")
     before = {name: getattr(pretrained, name) for name in names if hasattr(pretrained, name)}
     set_language(pretrained, code)

@@ -34,7 +34,10 @@ class ListedTokenizer(Tokenizer):
         return self.vocabulary.ids[self.vocabulary.pad]
 
     def _label(self, token: str) -> int:
-        """A transcript that spells out the padding token must not put CTC's blank among its labels."""
+        """Return a token's id.
+
+        A transcript that spells out the padding token must not put CTC's blank among its labels.
+        """
         index = self.vocabulary.ids.get(token, self.pad_id)
         return self.unknown_ids[0] if index == self.pad_id else index
 

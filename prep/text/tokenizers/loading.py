@@ -71,7 +71,7 @@ def listed_tokenizer(kind: str, vocabulary: Vocabulary, trailing_delimiter: bool
 
 
 def _kind_of(path: Path) -> str | None:
-    """None for a list of tokens, whose content must tell."""
+    """Tell a tokenizer's type from its files. None for a list of tokens, whose content must tell."""
     if path.is_dir():
         named = read_json(path / "tokenizer_config.json", optional=True).get("tokenizer_class")
         has = {file.name for file in path.iterdir()}

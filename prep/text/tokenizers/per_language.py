@@ -18,7 +18,10 @@ _NO_LANGUAGES = "With one tokenizer per language, every transcript needs a `lang
 
 
 class PerLanguage(Tokenizer):
-    """An id is the language's own id plus the vocabulary sizes of the languages before it."""
+    """A tokenizer for each language.
+
+    An id is the language's own plus the vocabulary sizes of the languages before it.
+    """
 
     kind = "per_language"
 
@@ -29,7 +32,7 @@ class PerLanguage(Tokenizer):
 
     @cached_property
     def tokens(self) -> Sequence[str]:
-        """A token that several languages have is listed once for each."""
+        """Each id's token. One that several languages have is listed once for each."""
         return [token for tokenizer in self.tokenizers.values() for token in tokenizer.tokens]
 
     @property

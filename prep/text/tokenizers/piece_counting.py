@@ -34,7 +34,10 @@ _NEW_WORD_BYTES = 1 << 16
 
 
 class WordCounter:
-    """A word's measure is a complex number, so that one sum adds two things: pieces, and a bound on their score."""
+    """Counts pieces word by word.
+
+    A word's measure is complex, so that one sum adds its pieces and a bound on their score.
+    """
 
     def __init__(self, processors: Sequence[SentencePieceProcessor], worst_score: float) -> None:
         self._processors = processors
@@ -86,7 +89,7 @@ def _add_up(words: Chunks, measures: np.ndarray) -> np.ndarray:
 
 
 def word_counter(serialized: bytes) -> WordCounter | None:
-    """None unless the model provably treats each word alone."""
+    """Return a counter for a model that provably treats each word alone, and otherwise None."""
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     model: Any = ModelProto.FromString(serialized)

@@ -206,7 +206,10 @@ class TokenizerSettings(Settings):
 
 
 def _check_same_case(counts: Mapping[str, int], known: Collection[str]) -> None:
-    """Extending would give each letter a second id, and leave all that a pretrained model knows of it unused."""
+    """Refuse text in another case than the vocabulary.
+
+    Each letter would get a second id that no pretrained model knows.
+    """
     cased = [token for token in known if token != token.swapcase() and not TAG.fullmatch(token)]
     if not cased or any(token in counts for token in cased):
         return

@@ -51,7 +51,7 @@ def has_bars(texts: Texts) -> bool:
 
 
 def character_occurrences(texts: Texts, characters: Sequence[str]) -> np.ndarray:
-    """How many of these each row has."""
+    """Count these characters in each row."""
     pattern = "".join(f"\\x{{{ord(char):X}}}" for char in characters)
     return zero_for_null(pc.count_substring_regex(texts, f"[{pattern}]"))
 

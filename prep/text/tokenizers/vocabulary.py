@@ -43,7 +43,7 @@ class Vocabulary:
         return {self.unknown, self.pad, *filter(None, [self.bos, self.eos])}
 
     def extended(self, tokens: Iterable[str]) -> Self:
-        """With the new tokens at the end, so that no id changes."""
+        """Return a copy with the new tokens at the end, so that no id changes."""
         return replace(self, tokens=tuple(dict.fromkeys([*self.tokens, *tokens])))
 
     def transformers_config(self) -> dict[str, Any]:
@@ -51,7 +51,7 @@ class Vocabulary:
 
 
 def read_vocabulary(path: Path, language: str | None = None) -> Vocabulary:
-    """From a tokenizer's folder, a `vocab.json`, a fairseq dictionary, or a list of tokens with or without ids.
+    """Read a tokenizer's folder, a `vocab.json`, a fairseq dictionary, or a list of tokens with or without ids.
 
     `language` chooses among the vocabularies of a file that holds several.
     """

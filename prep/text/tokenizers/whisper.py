@@ -68,7 +68,7 @@ class WhisperTokens:
         return [*prefix, self.no_timestamps, *text, self.end]
 
     def timed(self, prefix: Sequence[int], segments: Sequence[Segment]) -> list[int]:
-        """Each segment's text follows a space, as the model writes it. Times never go back, which decoding forbids."""
+        """Build labels with timestamps. Each text follows a space, as the model writes it, and times never go back."""
         labels, tick = list(prefix), 0
         for segment in segments:
             first = min(max(round(segment.start * TICKS_PER_SECOND), tick), _LAST_TICK - 1)

@@ -20,7 +20,7 @@ from prep.text.words import HAN, MIXED_WORD, SPLITTERS, Chunks, cut_at_spaces
 
 
 def _long_json_file(content: dict[str, Any]) -> bytes:
-    """With `indent`, Python would take ten times as long."""
+    """Encode JSON with an item on each line. With `indent`, Python would take ten times as long."""
     return (json.dumps(content, ensure_ascii=False, separators=(",\n", ": ")) + "\n").encode()
 
 
@@ -70,7 +70,7 @@ class WholeWords(ListedTokenizer):
         }
 
     def _around_tags(self, text: str) -> list[str]:
-        """Jieba would take a listed tag, such as `<noise>`, apart."""
+        """Split text into words, keeping listed tags such as `<noise>` whole, which jieba would take apart."""
         words: list[str] = []
         for at, part in enumerate(TAG.split(text)):
             words += [part] if at % 2 and part in self.vocabulary.ids else SPLITTERS[self.kind](part)
@@ -80,7 +80,7 @@ class WholeWords(ListedTokenizer):
         return cut_at_spaces(batch, also_before_chinese=self.kind == "mixed")
 
     def _words(self, chunks: pa.StringArray, remember: bool = False) -> pa.ListArray:
-        """Null for a chunk that has none."""
+        """Split each chunk into a list of words, or null if it has none."""
         known, split, texts = self._tallied, self._split, chunks.to_pylist()
         spaced = [known.get(text) or " ".join(split(text)) or None for text in texts]
         if remember:
