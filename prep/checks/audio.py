@@ -7,15 +7,15 @@ from prep.core import columns
 from prep.media.audio.measures import LEAST_SOUNDING, QUIET_DB
 
 _CLIPPED_SHARE, _CLIPPED_SECONDS = 0.0005, 0.001
-_LOST_DB = -78  # 16 bits leave it a dozen steps of amplitude, and under that Whisper's errors double
-_LEAST_QUIET_SECONDS = 3
-_FASTEST = 40  # letters a second; three times the usual rate
+_SILENT_DB = -78  # 16 bits leave it a dozen steps of amplitude, and under that Whisper's errors double
+_MIN_QUIET_SECONDS = 3
+_MAX_LETTERS_PER_SECOND = 40  # letters a second; three times the usual rate
 _SPEECH_PER_CLEAR_SECOND = 2
 _BAND_SHARE = 0.81  # 11,025 Hz audio at 16 kHz has 0.69, and up to 0.8 with a resampler's gentle slope
 _WIDE_ENOUGH_HZ = 12000  # lossy codecs cut above it, and speech loses nothing
 _USUAL_RATES = (8000, 16000, 24000)
-_SET_FOR_A_RATE = ("log_mel", "mfcc", "kmeans_units")  # their options, or their model, may not suit another
-_LEAST_ROUNDED = 8  # rows whose stated durations are all whole seconds
+_RATE_DEPENDENT_STAGES = ("log_mel", "mfcc", "kmeans_units")  # their options, or their model, may not suit another
+_MIN_ROUNDED = 8  # rows whose stated durations are all whole seconds
 _LONGEST_SECONDS = 60  # a whole batch of `prep train`
 _DURATION_GAP = 0.2  # seconds; more than rounding and a codec's padding
 
@@ -25,7 +25,7 @@ MOS_SIGNAL, MOS_BACKGROUND = "row.mos_signal", "row.mos_background"  # float64: 
 # The first tells the stage's scores from a manifest's own columns, which may be on any scale.
 SCORES = (MOS_SIGNAL, MOS, SNR)
 # Real clips with no noise, such as single words, go down to a MOS of 1.9.
-_LEAST_MOS, _LEAST_SNR = 1.7, 5
+_MIN_MOS, _MIN_SNR = 1.7, 5
 
 
 @check(
@@ -53,21 +53,23 @@ def silent(corpus: Corpus) -> Finding:
     level, sounding, speech = map(corpus.numbers, (columns.LEVEL, columns.SOUNDING, columns.SPEECH))
     quiet_seconds = (1 - sounding) * corpus.numbers(columns.SOURCE_SECONDS)
     # A row that has since been trimmed no longer holds its silence.
-    is_cut_off = (sounding < LEAST_SOUNDING) & (np.minimum(quiet_seconds, corpus.seconds) > _LEAST_QUIET_SECONDS)
+    is_cut_off = (sounding < LEAST_SOUNDING) & (np.minimum(quiet_seconds, corpus.seconds) > _MIN_QUIET_SECONDS)
     if is_cut_off.any():
         # Long pauses are no fault, as long as the words fit between them.
-        is_cut_off &= corpus.has(columns.TEXT) and corpus.letters.amounts > _FASTEST * spoken_seconds(corpus)
+        is_cut_off &= corpus.has(columns.TEXT) and corpus.letters.amounts > _MAX_LETTERS_PER_SECOND * spoken_seconds(
+            corpus
+        )
 
     def describe(row: int) -> str:
         if not sounding[row]:
             return "it holds only digital silence"
-        if level[row] < _LOST_DB:
+        if level[row] < _SILENT_DB:
             return f"its loudest moment is at {level[row]:.0f} dBFS"
         if speech[row] == 0:
             return f"it holds only hiss, hum or clicks, at {level[row]:.0f} dBFS"
         return f"{1 - sounding[row]:.0%} of it is silence, and its transcript cannot fit in the rest"
 
-    return Finding((level < _LOST_DB) | (speech == 0) | is_cut_off, describe, -level)
+    return Finding((level < _SILENT_DB) | (speech == 0) | is_cut_off, describe, -level)
 
 
 def spoken_seconds(corpus: Corpus) -> np.ndarray:
@@ -91,12 +93,16 @@ def upsampled(corpus: Corpus) -> Finding:
     band = np.minimum(corpus.numbers(columns.BANDWIDTH), source_rate / 2)
     # The upper frequencies of a quiet row are lost to rounding, or a codec leaves them out.
     is_judged = corpus.numbers(columns.LEVEL) >= QUIET_DB
-    mask = is_judged & (band < _least_band(rate[0]))
+    mask = is_judged & (band < _min_bandwidth(rate[0]))
     fix = None
-    if mask.any() and mask[is_judged].all() and not any(corpus.options(name) is not None for name in _SET_FOR_A_RATE):
+    if (
+        mask.any()
+        and mask[is_judged].all()
+        and not any(corpus.options(name) is not None for name in _RATE_DEPENDENT_STAGES)
+    ):
         widest = band[mask].max()
         enough = next((usual for usual in _USUAL_RATES if widest <= 0.55 * usual and usual < rate[0]), None)
-        if enough and 2 * np.count_nonzero(band[mask] < _least_band(enough)) < np.count_nonzero(mask):
+        if enough and 2 * np.count_nonzero(band[mask] < _min_bandwidth(enough)) < np.count_nonzero(mask):
             fix = Fix("load_audio", {"sample_rate": enough}, "if the model takes that rate; no row holds more")
     return Finding(
         mask,
@@ -109,7 +115,7 @@ def upsampled(corpus: Corpus) -> Finding:
     )
 
 
-def _least_band(rate: float) -> float:
+def _min_bandwidth(rate: float) -> float:
     """Return the bandwidth in Hz under which audio at this rate looks upsampled.
 
     Telephone speech at 8 kHz never does.
@@ -131,7 +137,7 @@ def duration_mismatch(corpus: Corpus) -> Finding:
         # A manifest that gives whole seconds is out by up to one.
         files = corpus.groups(columns.SOURCE_FILE)[0]
         whole, fractional = np.bincount(files, stated % 1 == 0), np.bincount(files, stated % 1 > 0)
-        mask &= ~((whole >= _LEAST_ROUNDED) & (fractional == 0))[files] | (gap >= 1)
+        mask &= ~((whole >= _MIN_ROUNDED) & (fractional == 0))[files] | (gap >= 1)
     return Finding(mask, lambda row: f"the manifest says {stated[row]:.2f} s, and it has {measured[row]:.2f} s", gap)
 
 
@@ -162,13 +168,13 @@ def mixed_formats(corpus: Corpus) -> Finding:
         formats = formats * len(values) + codes
     counts = np.bincount(formats)
 
-    def spelt(row: int) -> str:
+    def format_of(row: int) -> str:
         codec, rate, channels = (corpus.value(name, row) for name in names)
         return f"{codec} at {rate:,} Hz in {({1: 'mono', 2: 'stereo'}).get(channels, f'{channels} channels')}"
 
     mask = formats != counts.argmax()
-    remark = f"There are {np.count_nonzero(counts)} formats. The commonest is {spelt(int(mask.argmin()))}."
-    return Finding(mask, lambda row: f"it is {spelt(row)}", -counts[formats], remark)
+    remark = f"There are {np.count_nonzero(counts)} formats. The commonest is {format_of(int(mask.argmin()))}."
+    return Finding(mask, lambda row: f"it is {format_of(row)}", -counts[formats], remark)
 
 
 @check(
@@ -181,7 +187,7 @@ def mixed_formats(corpus: Corpus) -> Finding:
 def low_quality(corpus: Corpus) -> Finding:
     mos, snr = corpus.numbers(MOS), corpus.numbers(SNR)
     return Finding(
-        (mos < _LEAST_MOS) | (snr < _LEAST_SNR),
+        (mos < _MIN_MOS) | (snr < _MIN_SNR),
         lambda row: f"its predicted MOS is {mos[row]:.2f} of 5, and its SNR about {round(snr[row])} dB",
         -np.nan_to_num(mos),
     )

@@ -178,6 +178,6 @@ def some_of(names: Sequence[str], most: int = 12) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
-def nothing(corpus: Corpus) -> Finding:
+def no_finding(corpus: Corpus) -> Finding:
     """Return the finding of a check that has passed."""
     return Finding(np.zeros(len(corpus), bool), str)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from prep.checks.base import Corpus, Finding, check, nothing, some_of
+from prep.checks.base import Corpus, Finding, check, no_finding, some_of
 from prep.core import columns, spill
 from prep.text.alphabets import alphabet_of, script_of
 from prep.text.batches import matching
@@ -17,7 +17,7 @@ from prep.text.letters import count_letters
 # Shares of all characters. A kind under the first is foreign to the corpus, and its members under the second are rare.
 # Even a character of the corpus's own alphabet is too rare to learn under the third.
 _FOREIGN, _RARE, _UNLEARNABLE = 1 / 400, 1 / 2000, 1 / 200_000
-_FEW, _LEAST_CHARACTERS = 2, 500
+_FEW, _MIN_CHARACTERS = 2, 500
 _OWN_SCRIPT, _SAMPLED_ROWS = 0.05, 1000  # the share of one language's text, and the rows that it is judged on
 _LARGE_SCRIPTS = ("CJK", "HANGUL", "ETHIOPIC", "YI", "HIRAGANA", "KATAKANA")
 _NOT_PROSE = "#%&*@\\/_{}§¶†‡•"
@@ -51,7 +51,7 @@ def _rare_among(counts: Mapping[str, int]) -> list[str]:
     """Return the rare ones among these counted characters, the rarest first."""
     total = sum(counts.values())
     kinds, cases = _totals(counts, _kind), _totals(counts, to_lower)
-    few = _FEW if total >= _LEAST_CHARACTERS else 0
+    few = _FEW if total >= _MIN_CHARACTERS else 0
 
     def is_rare(char: str) -> bool:
         kind = _kind(char)
@@ -68,15 +68,15 @@ def _rare_by_language(corpus: Corpus) -> list[tuple[np.ndarray, list[str]]]:
     if not (rare := _rare_among(corpus.letters.counts)):
         return []
     texts, found = corpus.rows[columns.TEXT], []
-    suspects = matching(texts, one_of(rare))
+    suspects = matching(texts, character_class(rare))
     positions, texts = np.flatnonzero(suspects), spill.filtered(texts, suspects)
     languages = corpus.languages[positions]
     for language in np.flatnonzero(np.bincount(languages)):
         rows, theirs = positions[languages == language], spill.filtered(texts, languages == language)
         present = count_letters(theirs).counts
-        chars = _strays(corpus, corpus.languages == language, [char for char in rare if char in present])
+        chars = _foreign_to_language(corpus, corpus.languages == language, [char for char in rare if char in present])
         if chars:
-            found.append((rows[matching(theirs, one_of(chars))], chars))
+            found.append((rows[matching(theirs, character_class(chars))], chars))
     return found
 
 
@@ -86,7 +86,7 @@ def rare_in(corpus: Corpus) -> list[str]:
     return sorted(chars, key=lambda char: (corpus.letters.counts[char], char))
 
 
-def _strays(corpus: Corpus, members: np.ndarray, rare: list[str]) -> list[str]:
+def _foreign_to_language(corpus: Corpus, members: np.ndarray, rare: list[str]) -> list[str]:
     """Remove from `rare` the letters of these rows' language, which are rare only because the language is."""
     rows = np.flatnonzero(members)
     is_sampled = np.zeros(len(corpus), bool)
@@ -105,13 +105,13 @@ def _strays(corpus: Corpus, members: np.ndarray, rare: list[str]) -> list[str]:
     return rare if members.all() and alphabet is None else [char for char in rare if not is_own(char)]
 
 
-def spelt(char: str) -> str:
+def with_code_point(char: str) -> str:
     """Write a character with its code point, as in `é (U+00E9)`."""
     code = f"U+{ord(char):04X}"
     return f"{char} ({code})" if char.isprintable() and not char.isspace() else code
 
 
-def one_of(chars: Iterable[str]) -> str:
+def character_class(chars: Iterable[str]) -> str:
     """Build a regular expression's character class that Python and RE2 read alike."""
     return "[" + "".join(f"\\x{ord(char):02x}" if char.isascii() else char for char in chars) + "]"
 
@@ -124,16 +124,16 @@ def one_of(chars: Iterable[str]) -> str:
 )
 def rare_characters(corpus: Corpus) -> Finding:
     if not (rare := rare_in(corpus)):
-        return nothing(corpus)
+        return no_finding(corpus)
     mask, patterns = np.zeros(len(corpus), bool), {}
     for rows, chars in corpus.shared(_rare_by_language):
-        mask[rows], patterns[corpus.languages[rows[0]]] = True, one_of(chars)
+        mask[rows], patterns[corpus.languages[rows[0]]] = True, character_class(chars)
 
     def listed(chars: list[str]) -> str:
-        return some_of(list(map(spelt, chars)))
+        return some_of(list(map(with_code_point, chars)))
 
     def describe(row: int) -> str:
         found = re.findall(patterns[corpus.languages[row]], corpus.value(columns.TEXT, row))
         return f"it has {listed(list(dict.fromkeys(found)))}"
 
-    return Finding(mask, describe, remark=f"They are {listed(rare)}.", highlight=one_of(rare))
+    return Finding(mask, describe, remark=f"They are {listed(rare)}.", highlight=character_class(rare))

@@ -5,8 +5,8 @@ import xxhash
 
 NO_MATCH = -1
 # Of 256 bits. Unrelated recordings differ in 128 +- 8, and one that went through Opus at 12 kbit/s in about 47.
-_MOST_DIFFERENT = 64
-_MOST_IN_ONE_WORD = 23
+_MAX_DIFFERENT = 64
+_MAX_IN_ONE_WORD = 23
 _ROUNDS = 96
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -31,9 +31,9 @@ def find_matches(queries: np.ndarray, known: np.ndarray) -> np.ndarray:
         step = 1 if turn // 4 % 2 else -1
         slots[_slots_of(known[word], chosen, bits)[::step]] = positions[::step]
         found = slots[_slots_of(queries[word], chosen, bits)]
-        is_close = np.bitwise_count(queries[other] ^ known[other][found]) <= _MOST_IN_ONE_WORD
+        is_close = np.bitwise_count(queries[other] ^ known[other][found]) <= _MAX_IN_ONE_WORD
         close = np.flatnonzero(is_close & (matches == NO_MATCH))
-        close = close[np.bitwise_count(queries[:, close] ^ known[:, found[close]]).sum(axis=0) <= _MOST_DIFFERENT]
+        close = close[np.bitwise_count(queries[:, close] ^ known[:, found[close]]).sum(axis=0) <= _MAX_DIFFERENT]
         matches[close] = found[close]
     return matches
 

@@ -13,7 +13,7 @@ from prep.text.letters import count_letters
 from prep.text.loops import find_loops
 
 _NO_SPEECH = 0.5
-_LEAST_EQUAL_ROWS, _LEAST_LETTERS = 4, 8
+_MIN_EQUAL_ROWS, _MIN_LETTERS = 4, 8
 _SHOWN_CHARACTERS = 60
 
 
@@ -30,8 +30,8 @@ def hallucination(corpus: Corpus) -> Finding:
     badness[list(loops)] = [loop.repeated for loop in loops.values()]
     silence = silent.find(corpus) if corpus.has(columns.LEVEL) else None
     filled, no_speech = flags(corpus.rows, columns.FILLED), corpus.numbers(columns.NO_SPEECH)
-    unheard = filled & (no_speech > np.maximum(corpus.numbers(columns.HYPOTHESIS_CONFIDENCE), _NO_SPEECH))
-    unspoken = _with_words(corpus, unheard | silence.mask if silence else unheard)
+    is_no_speech = filled & (no_speech > np.maximum(corpus.numbers(columns.HYPOTHESIS_CONFIDENCE), _NO_SPEECH))
+    unspoken = _with_words(corpus, is_no_speech | silence.mask if silence else is_no_speech)
     unfinished, equal = filled & flags(corpus.rows, columns.UNFINISHED), _equal_neighbours(corpus)
 
     def describe(row: int) -> str:
@@ -45,7 +45,7 @@ def hallucination(corpus: Corpus) -> Finding:
             return "the model was still writing at its limit of tokens"
         return f"it is one of {equal[row]} segments in a row with the same words"
 
-    return Finding((badness > 0) | unspoken | unfinished | (equal >= _LEAST_EQUAL_ROWS), describe, badness)
+    return Finding((badness > 0) | unspoken | unfinished | (equal >= _MIN_EQUAL_ROWS), describe, badness)
 
 
 def _with_words(corpus: Corpus, mask: np.ndarray) -> np.ndarray:
@@ -65,7 +65,7 @@ def _equal_neighbours(corpus: Corpus) -> np.ndarray:
     counts = model_labelled(corpus.rows) & ~flags(corpus.rows, columns.FILLED)
     if media is None or not counts.any():
         return np.zeros(len(corpus), np.int8)
-    counts = _with_words(corpus, counts & (corpus.letters.amounts >= _LEAST_LETTERS))
+    counts = _with_words(corpus, counts & (corpus.letters.amounts >= _MIN_LETTERS))
     keys, files, offsets = corpus.letters.keys, corpus.rows[media].cast(pa.string()), corpus.numbers(columns.OFFSET)
     same_file = np.asarray(pc.equal(files[1:], files[:-1]).fill_null(False))
     goes_on = counts[1:] & counts[:-1] & (keys[1:] == keys[:-1]) & same_file & (offsets[1:] > offsets[:-1])

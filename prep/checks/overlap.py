@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from prep.checks.base import Corpus, Finding, check, nothing
+from prep.checks.base import Corpus, Finding, check, no_finding
 from prep.checks.fingerprints import NO_MATCH, find_matches
 from prep.core import columns, spill
 from prep.core.spans import SPAN_SUFFIX
@@ -17,8 +17,8 @@ from prep.core.speakers import is_named
 from prep.text.batches import batches, strings
 from prep.text.letters import folded
 
-_LEAST_LETTERS = 15  # anyone may say "yes" or "thank you"
-_LEAST_READINGS = 5  # of a prompt, in training
+_MIN_LETTERS = 15  # anyone may say "yes" or "thank you"
+_MIN_READINGS = 5  # of a prompt, in training
 _FIXED_SHARE = 0.8
 _RECORDING = (columns.AUDIO_FILE, columns.AUDIO_MEMBER, columns.AUDIO_CHANNEL)
 _FILES = (columns.AUDIO_FILE, columns.AUDIO_MEMBER, columns.VIDEO_FILE, columns.VIDEO_MEMBER)
@@ -202,7 +202,7 @@ def _add_near_matches(corpus: Corpus, partners: np.ndarray) -> None:
 def recording_leak(corpus: Corpus) -> Finding:
     names = corpus.rows[columns.RECORDING]
     if names.type != pa.string():
-        return nothing(corpus)
+        return no_finding(corpus)
     keys = _row_hashes([pc.replace_substring_regex(names, SPAN_SUFFIX, "")])
     # Ids repeat between splits, so a segment that still lies in its recording goes by the file.
     if places := [corpus.rows[name] for name in _FILES if corpus.has(name)]:
@@ -220,9 +220,9 @@ def recording_leak(corpus: Corpus) -> Finding:
 )
 def text_leak(corpus: Corpus) -> Finding:
     letters = corpus.letters
-    suspects = _partners(corpus, letters.keys, letters.amounts >= _LEAST_LETTERS) != NO_MATCH
+    suspects = _partners(corpus, letters.keys, letters.amounts >= _MIN_LETTERS) != NO_MATCH
     if not suspects.any():
-        return nothing(corpus)
+        return no_finding(corpus)
     fold = partial(_fold, {ord(char): folded(char) or None for char in letters.counts})
     keys, start = np.zeros(len(corpus), np.uint64), 0
     for batch in batches(corpus.rows[columns.TEXT]):
@@ -244,17 +244,17 @@ def _prompts(corpus: Corpus, keys: np.ndarray, is_shared: np.ndarray) -> np.ndar
     """The shared rows whose sentence is read by design: one of a closed set of commands, or by nearly every speaker."""
     rows, is_prompt = np.flatnonzero(is_shared), np.zeros(len(corpus), bool)
     sentences, training = np.unique(keys[rows], return_inverse=True)[1], corpus.training[rows]
-    if not (is_common := np.bincount(sentences, training) >= _LEAST_READINGS).any():
+    if not (is_common := np.bincount(sentences, training) >= _MIN_READINGS).any():
         return is_prompt
     every = corpus.letters.keys[corpus.training]
     readings = np.unique(every, return_counts=True)[1]
-    if readings[readings >= _LEAST_READINGS].sum() < _FIXED_SHARE * len(every):
+    if readings[readings >= _MIN_READINGS].sum() < _FIXED_SHARE * len(every):
         if not corpus.has(columns.SPEAKER):
             return is_prompt
         codes, speakers = corpus.shared(_speakers)
         pairs = np.unique(sentences[training] * len(speakers) + codes[rows][training])
         readers = np.bincount(pairs // len(speakers), minlength=len(is_common))
-        is_common = readers >= max(_FIXED_SHARE * len(np.unique(codes[corpus.training])), _LEAST_READINGS)
+        is_common = readers >= max(_FIXED_SHARE * len(np.unique(codes[corpus.training])), _MIN_READINGS)
     is_prompt[rows] = is_common[sentences]
     return is_prompt
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 import numpy as np
 import pyarrow as pa
 
-from prep.checks.base import Corpus, Finding, check, nothing
-from prep.checks.characters import one_of
+from prep.checks.base import Corpus, Finding, check, no_finding
+from prep.checks.characters import character_class
 from prep.core import columns, spill
 from prep.core.regex import Regex
 from prep.text.alphabets import script_of
@@ -16,8 +16,8 @@ from prep.text.case import to_lower, to_upper
 from prep.text.mojibake import DAMAGED_RUN, MOJIBAKE, REMAINS, find_mojibake
 
 _SCRIPTS = ("CYRILLIC", "GREEK", "ARMENIAN")
-# Each with the Latin letter that it looks like.
-_LOOK_ALIKES = dict(
+# Homoglyphs, each with the Latin letter that it looks like.
+_HOMOGLYPHS = dict(
     zip("асеіјорѕухАВСЕНІЈКМОРЅТХοΟΑΒΕΗΙΚΜΝΡΤΥΧΖօո", "aceijopsyxABCEHIJKMOPSTXoOABEHIKMNPTYXZon", strict=True)
 )
 _SYMBOLS = "αβγδεθκλμπσφχψωΓΔΘΛΠΣΦΨΩ"  # as in TNFα, μm and kΩ, and as letters of phonetic alphabets
@@ -34,7 +34,7 @@ _WORD = Regex(r"[^\W\d_]+")
 def mixed_script(corpus: Corpus) -> Finding:
     alphabet, texts = corpus.letters.counts, corpus.rows[columns.TEXT]
     if "".join(alphabet).isascii():
-        return nothing(corpus)
+        return no_finding(corpus)
     latin, others = _letters_of(alphabet, ["LATIN"]), _letters_of(alphabet, _SCRIPTS)
     pair, apart = _mixtures(latin, others)
     # One pass over the corpus finds the few rows that are worth a closer look.
@@ -42,7 +42,7 @@ def mixed_script(corpus: Corpus) -> Finding:
     strays: dict[int, str] = {}
     if pair and mask.any():
         rows, suspects = np.flatnonzero(mask), spill.filtered(texts, mask)
-        found = _look_alike_words(suspects, apart, _is_written_in(corpus, others)[rows]) if apart else {}
+        found = _homoglyph_words(suspects, apart, _is_written_in(corpus, others)[rows]) if apart else {}
         strays = {int(rows[at]): stray for at, stray in (found | _mixed_words(suspects, pair, others)).items()}
         mask[rows] = matching(suspects, MOJIBAKE)
         mask[list(strays)] = True
@@ -72,12 +72,16 @@ def _letters_of(alphabet: Iterable[str], scripts: Collection[str]) -> list[str]:
 
 
 def _mixtures(latin: list[str], others: list[str]) -> tuple[str, str]:
-    """Patterns for two scripts that touch, and for look-alikes in a Latin row with nothing else of their script."""
+    """Build patterns for two scripts that touch, and for homoglyphs in a Latin row with no more of their script."""
     if not latin or not others:
         return "", ""
-    ours, theirs, alike = one_of(latin), one_of(others), [char for char in others if char in _LOOK_ALIKES]
+    ours, theirs, alike = (
+        character_class(latin),
+        character_class(others),
+        [char for char in others if char in _HOMOGLYPHS],
+    )
     rest = f"[^{theirs[1:]}*"
-    strays = f"(?:{one_of(alike)}{rest})+"
+    strays = f"(?:{character_class(alike)}{rest})+"
     return f"{ours}{theirs}|{theirs}{ours}", f"^{rest}{ours}{rest}{strays}$|^{strays}{ours}{rest}$" if alike else ""
 
 
@@ -86,20 +90,20 @@ def _mixed_words(texts: pa.ChunkedArray, pair: str, others: list[str]) -> dict[i
     suspects, is_mixed, foreign = matching(texts, pair), re.compile(pair).search, set(others)
     # A Latin letter is a slip only where the corpus also has the letter that it stands in for.
     lower = {to_lower(char) for char in others}
-    slips = {to_lower(latin) for char, latin in _LOOK_ALIKES.items() if to_lower(char) in lower}
+    typos = {to_lower(latin) for char, latin in _HOMOGLYPHS.items() if to_lower(char) in lower}
     chosen = (text for batch in batches(spill.filtered(texts, suspects)) for text in strings(batch))
     found = {}
     for row, text in zip(np.flatnonzero(suspects).tolist(), chosen, strict=True):
         words = _WORD.findall(text)
         is_latin_row = not any(len(word) > 1 and foreign.issuperset(word) for word in words)
         for word in filter(is_mixed, words):
-            if _is_slip(word, foreign, slips, is_latin_row):
+            if _is_typo(word, foreign, typos, is_latin_row):
                 found[row] = word
                 break
     return found
 
 
-def _is_slip(word: str, foreign: set[str], slips: set[str], is_latin_row: bool) -> bool:
+def _is_typo(word: str, foreign: set[str], typos: set[str], is_latin_row: bool) -> bool:
     """Whether a word in two scripts is a typing mistake, and not a symbol or an inflected foreign name."""
     ours, theirs = ("".join(char for char in word if (char in foreign) == side) for side in (False, True))
     if all(char in _SYMBOLS for char in theirs) and (is_latin_row or len(theirs) == 1):
@@ -107,27 +111,27 @@ def _is_slip(word: str, foreign: set[str], slips: set[str], is_latin_row: bool) 
     # A Latin name takes the endings of the language around it, as in "Facebookе".
     if not is_latin_row and len(ours) > 2 and word == ours + theirs:
         return False
-    if all(to_lower(char) in slips for char in ours):
+    if all(to_lower(char) in typos for char in ours):
         return True
-    looks_latin = all(char in _LOOK_ALIKES or to_upper(char) in _LOOK_ALIKES for char in theirs)
+    looks_latin = all(char in _HOMOGLYPHS or to_upper(char) in _HOMOGLYPHS for char in theirs)
     return (looks_latin and (is_latin_row or len(ours) > len(theirs))) or (
         is_latin_row and len(theirs) == 1 < len(ours)
     )
 
 
-def _look_alike_words(texts: pa.ChunkedArray, apart: str, is_native: np.ndarray) -> dict[int, str]:
+def _homoglyph_words(texts: pa.ChunkedArray, apart: str, is_native: np.ndarray) -> dict[int, str]:
     """Find, by row, a word of homoglyphs among Latin words.
 
     Rows in that script's language pass: "а Windows?" is Russian.
     """
     rows = np.flatnonzero(matching(texts, apart) & ~is_native).tolist()
-    word = re.compile(rf"\b{one_of(_LOOK_ALIKES)}+\b")
+    word = re.compile(rf"\b{character_class(_HOMOGLYPHS)}+\b")
     return {row: found[0][0] for row in rows if (found := word.search(texts[row].as_py()))}
 
 
 def _is_written_in(corpus: Corpus, letters: list[str]) -> np.ndarray:
     """Whether, for each row, most rows of its language have words of these letters."""
     is_sampled = np.arange(len(corpus)) % -(-len(corpus) // _SAMPLED_ROWS) == 0
-    has_words = matching(corpus.rows[columns.TEXT].filter(is_sampled), f"{one_of(letters)}{{3}}")
+    has_words = matching(corpus.rows[columns.TEXT].filter(is_sampled), f"{character_class(letters)}{{3}}")
     votes = np.bincount(corpus.languages[is_sampled], 2 * has_words - 1, int(corpus.languages.max()) + 1)
     return (votes > 0)[corpus.languages]

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.checks.base import Corpus, Finding, Fix, check, nothing, some_of
-from prep.checks.characters import spelt
+from prep.checks.base import Corpus, Finding, Fix, check, no_finding, some_of
+from prep.checks.characters import with_code_point
 from prep.core import columns, spill
 from prep.core.errors import PrepError
 from prep.text.alphabets import alphabet_of, script_of
@@ -22,7 +22,7 @@ from prep.text.signs import has_signs, is_numeral, is_spoken, words_with_signs
 from prep.text.speech_languages import looks_english
 from prep.text.variants import STAND_INS, is_foreign
 
-_TRIED = 200  # rows
+_SAMPLED_ROWS = 200  # rows
 _FEW_CHARACTERS = 250
 _LETTERS_OF = {"CYRILLIC": "[Ѐ-ԯ]", "LATIN": "[A-Za-zÀ-ʯ]"}
 
@@ -48,7 +48,7 @@ def _languages(corpus: Corpus) -> Iterator[tuple[str | None, np.ndarray]]:
 def spoken_signs(corpus: Corpus) -> Finding:
     texts, alphabet = corpus.rows[columns.TEXT], corpus.letters.counts
     if not any(is_numeral(char) or is_spoken(char) or char in "#＃<>/." for char in alphabet):
-        return nothing(corpus)
+        return no_finding(corpus)
     mask = has_signs(texts)
     # Markup has digits and signs too.
     if any(char in alphabet for char in "<[{(;+>%:#"):
@@ -57,17 +57,17 @@ def spoken_signs(corpus: Corpus) -> Finding:
             bool(words_with_signs(text)) for batch in batches(spill.filtered(texts, marked)) for text in strings(batch)
         ]
     if not mask.any():
-        return nothing(corpus)
+        return no_finding(corpus)
 
     def describe(row: int) -> str:
         return f"it has {some_of(list(dict.fromkeys(words_with_signs(texts[row].as_py()))) or ['a sign'], 4)}"
 
-    fix, remark = _way_to_spell(corpus, mask)
+    fix, remark = _number_spelling_fix(corpus, mask)
     signs = "".join(char for char in alphabet if is_numeral(char) or is_spoken(char))
     return Finding(mask, describe, remark=remark, fix=fix, highlight=f"[{re.escape(signs)}]+" if signs else "")
 
 
-def _way_to_spell(corpus: Corpus, mask: np.ndarray) -> tuple[Fix | None, str]:
+def _number_spelling_fix(corpus: Corpus, mask: np.ndarray) -> tuple[Fix | None, str]:
     """Advise `numbers_to_words` where it would help. Returns the fix, if any, and a remark."""
     by_hand = "Write their words with clean_text's `replace`, as in {'%': ' WORD '}, or reject the rows."
     if corpus.has(columns.UNSPELT):
@@ -92,7 +92,7 @@ def _way_to_spell(corpus: Corpus, mask: np.ndarray) -> tuple[Fix | None, str]:
 
 
 def _looks_english(corpus: Corpus) -> bool:
-    texts = corpus.rows[columns.TEXT][: 10 * _TRIED].to_pylist()
+    texts = corpus.rows[columns.TEXT][: 10 * _SAMPLED_ROWS].to_pylist()
     sample = "".join(filter(None, texts))
     # A few words are too few to tell.
     return looks_english(texts) or (
@@ -104,7 +104,7 @@ def _spells_some(corpus: Corpus, lang: str | None, rows: np.ndarray) -> bool:
     from prep.text.spelling_out import speller
 
     spell = speller(lang)
-    texts = (corpus.value(columns.TEXT, row) for row in np.flatnonzero(rows)[:_TRIED].tolist())
+    texts = (corpus.value(columns.TEXT, row) for row in np.flatnonzero(rows)[:_SAMPLED_ROWS].tolist())
     return spell is not None and any(words_with_signs(spell.spell(text)) != words_with_signs(text) for text in texts)
 
 
@@ -129,13 +129,13 @@ class _Variant(NamedTuple):
 )
 def spelling_variants(corpus: Corpus) -> Finding:
     if "".join(corpus.letters.counts).isascii():
-        return nothing(corpus)
+        return no_finding(corpus)
     variants = list(_find_variants(corpus))
     if not variants:
-        return nothing(corpus)
+        return no_finding(corpus)
 
     def named(variant: _Variant) -> str:
-        return f"{' + '.join(map(spelt, variant.rare))} beside {' + '.join(map(spelt, variant.common))}"
+        return " beside ".join(" + ".join(map(with_code_point, form)) for form in (variant.rare, variant.common))
 
     options: dict[str, object] = {"replace": {old: new for each in variants for old, new in each.replacements.items()}}
     if corpus.pipeline and corpus.options("clean_text") is None:
@@ -229,7 +229,7 @@ def _replacements(typed: str, letter: str, beside: str | None) -> dict[str, str]
 )
 def missing_language(corpus: Corpus) -> Finding:
     if not corpus.has(columns.WANTS_LANG):
-        return nothing(corpus)
+        return no_finding(corpus)
     wanted = corpus.rows[columns.WANTS_LANG]
     likely = [lang for lang in pc.unique(wanted.cast(pa.string())).to_pylist() if lang]
     # The option would also override the rows that do have a language.

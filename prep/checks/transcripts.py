@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.checks.audio import spoken_seconds
-from prep.checks.base import Corpus, Finding, Fix, check, nothing
+from prep.checks.base import Corpus, Finding, Fix, check, no_finding
 from prep.core import columns, spill
 from prep.media.audio.speech import upper_median
 from prep.text.batches import batches, matching, strings, zero_for_null
@@ -19,9 +19,9 @@ from prep.text.markup import TAG, TAG_START
 
 _DEVIATIONS, _USUAL_DEVIATIONS = 3.5, 2
 _MAD_TO_STD = 1.4826
-_MOST_SPREAD_UPWARDS = 0.25  # pauses widen the spread, but they only ever make a row slower
-_LEAST_GROUP = 8
-_LEAST_LACKING = 0.5  # seconds
+_MAX_SPREAD_UPWARDS = 0.25  # pauses widen the spread, but they only ever make a row slower
+_MIN_GROUP = 8
+_MIN_LACKING = 0.5  # seconds
 _PAUSES = 3.0  # seconds; any row, however few its words, may have this much before and after them
 # What is not read as it is written, with the fewest and the most letters that each match may add to a row's amount.
 _UNSURE = {
@@ -35,7 +35,7 @@ _NO_OPTION = (
 )
 
 
-class _Clock(NamedTuple):
+class _Timing(NamedTuple):
     """The limits for one measure of a row's time: its whole duration, or its speech alone."""
 
     unit: str
@@ -46,15 +46,15 @@ class _Clock(NamedTuple):
     """Letters a second that are never too fast, even among rows that are spelt out slowly."""
 
 
-class _Pace(NamedTuple):
+class _RateOutliers(NamedTuple):
     mask: np.ndarray
     describe: Callable[[int], str]
     deviations: np.ndarray
 
 
-_WHOLE = _Clock("second", 0.16, _PAUSES, 12)
+_WHOLE = _Timing("second", 0.16, _PAUSES, 12)
 # Pauses vary more than speech does, so this shows smaller faults. But noise in a pause counts as non-silent.
-_SPOKEN = _Clock("second of speech", 0.24, _PAUSES / 2, 20)
+_SPOKEN = _Timing("second of speech", 0.24, _PAUSES / 2, 20)
 
 
 def letters_per_second(corpus: Corpus) -> np.ndarray:
@@ -70,11 +70,11 @@ def letters_per_second(corpus: Corpus) -> np.ndarray:
     "There is far too much or too little text for the audio, so one of them is probably cut or wrong.",
 )
 def speaking_rate(corpus: Corpus) -> Finding:
-    whole = _pace(corpus, corpus.seconds, _WHOLE)
+    whole = _rate_outliers(corpus, corpus.seconds, _WHOLE)
     if not corpus.has(columns.SOUNDING):
         return Finding(*whole)
     seconds = spoken_seconds(corpus)
-    spoken = _pace(corpus, seconds, _SPOKEN)
+    spoken = _rate_outliers(corpus, seconds, _SPOKEN)
     # Where the speech itself has the usual pace, the rest of the row is pauses.
     is_odd = whole.mask & ~((spoken.deviations < _USUAL_DEVIATIONS) & (seconds < corpus.seconds / 2))
     return Finding(
@@ -84,24 +84,24 @@ def speaking_rate(corpus: Corpus) -> Finding:
     )
 
 
-def _pace(corpus: Corpus, seconds: np.ndarray, clock: _Clock) -> _Pace:
+def _rate_outliers(corpus: Corpus, seconds: np.ndarray, timing: _Timing) -> _RateOutliers:
     """Find the rows whose log rate is far from their language's median, by more than a pause could explain."""
     amounts = corpus.letters.amounts
     is_timed = (seconds > 0) & (seconds < np.inf) & np.asarray(corpus.rows[columns.TEXT].is_valid())
     languages = corpus.languages
     deviations, usual = np.zeros(len(corpus), np.float32), np.full(len(corpus), np.nan, np.float32)
-    for language in np.flatnonzero(np.bincount(languages) >= _LEAST_GROUP):
+    for language in np.flatnonzero(np.bincount(languages) >= _MIN_GROUP):
         members = np.flatnonzero((languages == language) & is_timed)
         logs = np.log(np.maximum(amounts[members], 0.5) / seconds[members], dtype=np.float32)
-        if len(worded := logs[amounts[members] > 0]) >= _LEAST_GROUP:
+        if len(worded := logs[amounts[members] > 0]) >= _MIN_GROUP:
             centre = float(upper_median(worded))
-            spread = max(_MAD_TO_STD * float(upper_median(np.abs(worded - centre))), clock.least_spread)
-            spreads = np.where(logs > centre, min(spread, _MOST_SPREAD_UPWARDS), spread)
+            spread = max(_MAD_TO_STD * float(upper_median(np.abs(worded - centre))), timing.least_spread)
+            spreads = np.where(logs > centre, min(spread, _MAX_SPREAD_UPWARDS), spread)
             deviations[members], usual[members] = np.abs(logs - centre) / spreads, np.exp(centre)
     needed = amounts / usual
     left_over = seconds - needed
-    is_hurried = (left_over < -_LEAST_LACKING) & (amounts > clock.easy_rate * seconds)
-    is_far = is_hurried | (left_over > np.clip(3 * needed, clock.least_left_over, _PAUSES))
+    is_hurried = (left_over < -_MIN_LACKING) & (amounts > timing.easy_rate * seconds)
+    is_far = is_hurried | (left_over > np.clip(3 * needed, timing.least_left_over, _PAUSES))
     rows = np.flatnonzero((deviations > _DEVIATIONS) & is_far)
     if len(rows):
         # A row is judged by the reading of its digits, signs and tags that suits its length best.
@@ -111,9 +111,9 @@ def _pace(corpus: Corpus, seconds: np.ndarray, clock: _Clock) -> _Pace:
 
     def describe(row: int) -> str:
         rate = corpus.letters.amount(row) / seconds[row]
-        return f"it has {rate:.1f} letters a {clock.unit}, where {usual[row]:.1f} is usual"
+        return f"it has {rate:.1f} letters a {timing.unit}, where {usual[row]:.1f} is usual"
 
-    return _Pace((deviations > _DEVIATIONS) & is_far, describe, deviations)
+    return _RateOutliers((deviations > _DEVIATIONS) & is_far, describe, deviations)
 
 
 def _unsure_amounts(corpus: Corpus, rows: np.ndarray) -> np.ndarray:
@@ -153,7 +153,7 @@ def ctc_infeasible(corpus: Corpus) -> Finding:
     # Whisper spends several labels on each letter of some scripts, and its decoder needs no frame for any.
     if (corpus.options("tokenize") or {}).get("special_tokens") and (count := np.count_nonzero(lacking > 0)):
         note = f"{count:,} row(s) have too many labels for CTC. They pass, as special tokens are for a decoder."
-        return replace(nothing(corpus), note=note)
+        return replace(no_finding(corpus), note=note)
     return Finding(
         lacking > 0,
         lambda row: (
@@ -187,7 +187,9 @@ def _spelling_fix(corpus: Corpus, mask: np.ndarray) -> Fix | None:
     """Advise the options of `tokenize` with which these rows would have no unknown tokens, if there are any."""
     options = corpus.options("tokenize") or {}
     if not options.get("languages"):
-        changes = _to_spell(options, corpus.tokenizers.get(""), (mask & corpus.training).any()) if options else {}
+        changes = (
+            _tokenizer_changes(options, corpus.tokenizers.get(""), (mask & corpus.training).any()) if options else {}
+        )
     else:
         from prep.text.token_column import as_text, tokenized_column
         from prep.text.tokenizers.per_language import choose_languages
@@ -197,7 +199,9 @@ def _spelling_fix(corpus: Corpus, mask: np.ndarray) -> Fix | None:
             as_text(corpus.rows, tokenized_column(corpus.pipeline)), corpus.rows[columns.LANG], names
         )
         each = {
-            name: _to_spell(options["languages"][name] or {}, corpus.tokenizers.get(name), corpus.training[rows].any())
+            name: _tokenizer_changes(
+                options["languages"][name] or {}, corpus.tokenizers.get(name), corpus.training[rows].any()
+            )
             for at, name in enumerate(names)
             if (rows := mask & (chosen == at)).any()
         }
@@ -205,7 +209,7 @@ def _spelling_fix(corpus: Corpus, mask: np.ndarray) -> Fix | None:
     return Fix("tokenize", changes, "the vocabulary grows") if changes else None
 
 
-def _to_spell(options: Mapping[str, Any], kind: str | None, in_training: bool) -> dict[str, Any]:
+def _tokenizer_changes(options: Mapping[str, Any], kind: str | None, in_training: bool) -> dict[str, Any]:
     """The options with which one tokenizer spells its unknown text, if there are any."""
     if kind == "sentencepiece":
         return {} if options.get("vocab") or options.get("byte_fallback") else {"byte_fallback": True}

@@ -64,7 +64,7 @@ class Format(Settings):
         return False
 
     def pairing(self) -> Pairing | None:
-        """For a layout whose reader matches files by name or by line, and does not follow a manifest's paths."""
+        """Name the files that belong together, where the reader matches them by name or line and not by a manifest."""
         return None
 
     def plan_shards(self, job: Job, split: str) -> list[Shard]:

@@ -31,7 +31,7 @@ class Target(Settings):
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedExport:
     """One validated entry under `exports:`."""
 
     name: str
@@ -55,11 +55,11 @@ def _at(place: str, ending: str = "") -> Iterator[None]:
         raise PrepError(f"{place}: {error.filename or 'the export'}: {error.strerror or error}.{ending}") from None
 
 
-def read_exports(pipeline: Pipeline, store: Path) -> list[Listed]:
+def read_exports(pipeline: Pipeline, store: Path) -> list[ListedExport]:
     """Read the pipeline's exports, and check all that can be checked before any work."""
     # Only stages make these. Whether the manifests give the others is not known yet.
     made = {name for entry in pipeline.entries for part in entry.step.parts() for name in part.writes()}
-    exports: list[Listed] = []
+    exports: list[ListedExport] = []
     for position, given in enumerate(pipeline.settings.exports):
         listed = _read_item(pipeline, position, given)
         with _at(listed.place):
@@ -77,7 +77,7 @@ def read_exports(pipeline: Pipeline, store: Path) -> list[Listed]:
     return exports
 
 
-def _read_item(pipeline: Pipeline, position: int, given: Any) -> Listed:
+def _read_item(pipeline: Pipeline, position: int, given: Any) -> ListedExport:
     document, keys = pipeline.document, ("exports", position)
     if not isinstance(given, dict) or "path" not in given:
         raise document.error(keys, "an export needs a `path:`, as in `- {format: hf, path: exports/hf}`.")
@@ -97,4 +97,4 @@ def _read_item(pipeline: Pipeline, position: int, given: Any) -> Listed:
             hint = suggest(str(key), [*kind.model_fields, *Target.model_fields])
             raise document.error([*keys, key], f"the format {item.format} has no option '{key}'. {hint}")
     chosen = document.validate(kind, options, keys)
-    return Listed(item.format, chosen, item.path.resolve(), item.splits, document.place(keys))
+    return ListedExport(item.format, chosen, item.path.resolve(), item.splits, document.place(keys))

@@ -78,14 +78,17 @@ class Job:
         return {name: value for name, value in row.items() if name != columns.AUDIO and name not in self.array_columns}
 
     def training_values(self, column: str) -> Iterator[list[Any]]:
-        """Some at a time. All training splits count, exported or not, so that every export has one dictionary."""
+        """Yield a column's training values in batches.
+
+        All training splits count, exported or not, so that every export has one dictionary.
+        """
         for split, summary in self.version.splits.items():
             if summary["training"]:
                 for batch in self.rows(split).select([column]).to_batches(_COUNTED_ROWS):
                     yield batch[column].to_pylist()
 
     def needs_workers(self) -> bool:
-        """Frames may have to be encoded. A little audio is written sooner than workers start."""
+        """Whether workers are worth starting: frames must be encoded, but a little audio is written sooner without."""
         return columns.VIDEO in self.columns or sum(_row_sizes(self.rows(s)).sum() for s in self.splits) > _QUICK_VALUES
 
     @property

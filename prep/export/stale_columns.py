@@ -35,13 +35,15 @@ def stale_columns(version: Version, keeps_samples: bool) -> set[str]:
         for name in rows.column_names:
             if name == columns.DURATION or columns.is_detail(name):
                 continue
-            truths = list(_truths(version, rows, name, keeps_samples))
-            if re.fullmatch(_CODING, name_key(name)) or (truths and not any(_agrees(rows[name], *t) for t in truths)):
+            valid = list(_valid_values(version, rows, name, keeps_samples))
+            if re.fullmatch(_CODING, name_key(name)) or (valid and not any(_agrees(rows[name], *t) for t in valid)):
                 stale.add(name)
     return stale
 
 
-def _truths(version: Version, rows: pa.Table, name: str, keeps: bool) -> Iterator[tuple[float | np.ndarray, float]]:
+def _valid_values(
+    version: Version, rows: pa.Table, name: str, keeps: bool
+) -> Iterator[tuple[float | np.ndarray, float]]:
     """The values that a column of this name could rightly hold, each with a tolerance. NaN where none is right."""
     media = reference_columns(rows.schema)
 
@@ -68,7 +70,7 @@ def _truths(version: Version, rows: pa.Table, name: str, keeps: bool) -> Iterato
                 yield size(columns.VIDEO, axis), 0
 
 
-def _agrees(stated: pa.ChunkedArray, truth: float | np.ndarray, tolerance: float) -> bool:
+def _agrees(stated: pa.ChunkedArray, expected: float | np.ndarray, tolerance: float) -> bool:
     if pa.types.is_nested(stated.type) or pa.types.is_binary(stated.type):
         return True  # it is no count, but content
     try:
@@ -77,4 +79,4 @@ def _agrees(stated: pa.ChunkedArray, truth: float | np.ndarray, tolerance: float
         # `44.1 kHz` describes the media. A translation under `sr`, or the path of a folder of `frames`, does not.
         is_measure = pc.match_substring_regex(stated.cast(pa.string()), _MEASURE, ignore_case=True)
         return not pc.any(is_measure).as_py()
-    return bool(np.all(np.isnan(numbers) | (np.abs(numbers - truth) <= tolerance)))
+    return bool(np.all(np.isnan(numbers) | (np.abs(numbers - expected) <= tolerance)))

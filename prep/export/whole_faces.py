@@ -14,9 +14,9 @@ _ROWS, _SOURCE_ROWS = 12, 4
 _SOURCE_SIDES = ("video.source_height", "video.source_width")
 _PLACE = (columns.VIDEO_FILE, columns.VIDEO_MEMBER, columns.OFFSET)
 # LRS2's faces are 160 pixels each way, and those of other corpora are larger. Their mouth crops are 88 to 128.
-_LEAST_FACE_FRAME = 160
+_MIN_FACE_FRAME = 160
 # In a frame that was shrunk more than this, a face can be too small to find.
-_MOST_SHRINKING = 2
+_MAX_SHRINKING = 2
 _FIX = (
     "These toolkits read mouth crops. Add `mouth: auto` to load_video and run the pipeline again. "
     "To export the frames as they are, give --set allow_uncropped=true."
@@ -39,7 +39,7 @@ def check_mouths(job: Job) -> list[str]:
     try:
         detector = load_detector(None)
     except PrepError as error:
-        if min(height, width) >= _LEAST_FACE_FRAME:
+        if min(height, width) >= _MIN_FACE_FRAME:
             raise PrepError(f"{uncropped}, which is the size of whole faces. {_FIX} {error}") from None
         return [f"The frames came at up to {width} x {height} pixels, so they are taken for mouths, unchecked. {error}"]
 
@@ -55,7 +55,7 @@ def check_mouths(job: Job) -> list[str]:
             if not row.get(columns.VIDEO_MEMBER) and os.path.exists(row.get(columns.VIDEO_FILE) or "")
         )
         has_faces = shows_whole_faces(frames_at(moments), detector)
-        if has_faces is None and min(height, width) > _MOST_SHRINKING * _LEAST_FACE_FRAME:
+        if has_faces is None and min(height, width) > _MAX_SHRINKING * _MIN_FACE_FRAME:
             raise PrepError(f"{uncropped}, shrunk too far to tell what they show, and their files are not here. {_FIX}")
     if has_faces:
         raise PrepError(f"{uncropped}, and show whole faces. {_FIX}")
@@ -82,4 +82,4 @@ def _source_size(row: Row) -> tuple[int, int]:
 
 def _is_shrunk(row: Row) -> bool:
     source = _source_size(row)
-    return min(source) >= _LEAST_FACE_FRAME and max(source) > _MOST_SHRINKING * min(row[columns.VIDEO]["shape"][2:])
+    return min(source) >= _MIN_FACE_FRAME and max(source) > _MAX_SHRINKING * min(row[columns.VIDEO]["shape"][2:])

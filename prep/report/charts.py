@@ -13,7 +13,7 @@ from prep.report.wording import plural
 _LEFT, _RIGHT, _TOP, _BOTTOM = 42, 12, 18, 36
 _BARS = 40
 _CELLS = (72, 44)
-_MOST_POINTS = 300
+_MAX_POINTS = 300
 _SAMPLED = 100_000
 _BATCH_ROWS = 1 << 20
 
@@ -30,7 +30,7 @@ def _short(number: float) -> str:
     )
 
 
-def _reach(values: np.ndarray) -> float:
+def _axis_limit(values: np.ndarray) -> float:
     """Choose where an axis ends, so that a few outliers do not flatten the rest."""
     sample = np.sort(values[:: len(values) // _SAMPLED + 1])
     return max(min(float(values.max()), 2 * float(sample[int(0.95 * len(sample))])), 1e-3)
@@ -74,9 +74,9 @@ class _Frame(NamedTuple):
 
 def histogram(values: np.ndarray, unit: str) -> Markup:
     """Draw a histogram of finite values that are not negative. Those beyond the axis get a labelled bar apart."""
-    reach = _reach(values)
-    step = max(axis_step(reach, _BARS), 1 if values.dtype.kind == "i" else 0)
-    bars = int(reach / step) + 1
+    limit = _axis_limit(values)
+    step = max(axis_step(limit, _BARS), 1 if values.dtype.kind == "i" else 0)
+    bars = int(limit / step) + 1
     *counts, beyond = np.bincount(np.minimum(values / step, bars).astype(np.uint8), minlength=bars + 1).tolist()
     frame = _Frame((bars + 3 * bool(beyond)) * step, max(*counts, beyond), 360, 200, bars * step)
 
@@ -112,7 +112,7 @@ def length_plot(seconds: np.ndarray, tokens: np.ndarray, bins: Bins | None, poin
 
     `bins` are in seconds, and `points` maps a kind of row to its pairs.
     """
-    frame = _Frame(1.05 * _reach(seconds), 1.3 * _reach(tokens) + 1, 640, 380)
+    frame = _Frame(1.05 * _axis_limit(seconds), 1.3 * _axis_limit(tokens) + 1, 640, 380)
     wide, high = frame.x_top / _CELLS[0], max(frame.y_top // _CELLS[1], 1)
     shape = _CELLS[0], math.ceil(frame.y_top / high)
     counts = np.zeros(math.prod(shape), np.int64)
@@ -132,7 +132,7 @@ def length_plot(seconds: np.ndarray, tokens: np.ndarray, bins: Bins | None, poin
     if bins is not None:
         marks += _bin_outlines(frame, bins)
     for kind, pairs in points.items():
-        for x, y in pairs[:: len(pairs) // _MOST_POINTS + 1].tolist():
+        for x, y in pairs[:: len(pairs) // _MAX_POINTS + 1].tolist():
             marks.append(
                 tag(f"circle.{kind}", tag("title", f"{x:.2f} s, {y:.0f} tokens"), cx=frame.x(x), cy=frame.y(y), r=4)
             )

@@ -19,7 +19,7 @@ Media = Callable[[int, str], np.ndarray]
 
 _LONGEST_CLIP = 15.0
 # Seconds of audio on a page, at 21 KB each. In between, the page takes about 2% of what the version's media does.
-_LEAST_AUDIO, _MOST_AUDIO, _MEDIA_BYTES_PER_SECOND = 100, 270, 1 << 20
+_MIN_AUDIO, _MAX_AUDIO, _MEDIA_BYTES_PER_SECOND = 100, 270, 1 << 20
 _LONGEST_TEXT = 600
 
 
@@ -34,7 +34,7 @@ class Examples:
             name for name in (columns.AUDIO, columns.VIDEO) if name in reference_columns(corpus.rows.schema)
         ]
         size = sum(pc.sum(pc.struct_field(corpus.rows[name], "size")).as_py() or 0 for name in self._loaded)
-        room = min(max(size / _MEDIA_BYTES_PER_SECOND, _LEAST_AUDIO), _MOST_AUDIO)
+        room = min(max(size / _MEDIA_BYTES_PER_SECOND, _MIN_AUDIO), _MAX_AUDIO)
         # The page of a version that is stored to be small must be small too.
         self._is_compact = columns.AUDIO in self._loaded and any(
             name in ("source", "opus")

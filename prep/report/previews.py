@@ -9,11 +9,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 HIGHEST_RATE = 16000
 _COLUMNS, _BINS = 480, 96
 _RANGE_DB = 80
-_QUIET_PEAK, _MOST_GAIN_DB = 0.125, 60
+_QUIET_PEAK, _MAX_GAIN_DB = 0.125, 60
 _QUIETEST_TOP_DB = -45  # so that silence looks dark, and not like noise turned up
 _RAMP = ((12, 14, 30), (44, 34, 104), (130, 48, 128), (220, 90, 92), (250, 170, 80), (253, 246, 190))
 _STRIP_FRAMES, _STRIP_SIDE = 10, 96
-_MOST_IMAGE_BYTES = 18_000
+_MAX_IMAGE_BYTES = 18_000
 
 
 def playable(samples: np.ndarray, rate: int, compact: bool = False) -> bytes:
@@ -35,7 +35,7 @@ def playable(samples: np.ndarray, rate: int, compact: bool = False) -> bytes:
 def headroom_db(samples: np.ndarray) -> int:
     """The gain that brings a quiet clip's peak to half of full scale. 0 for a clip that needs none, or is all zeros."""
     peak = float(np.abs(samples).max(initial=0))
-    return min(int(20 * np.log10(0.5 / peak)), _MOST_GAIN_DB) if 0 < peak < _QUIET_PEAK else 0
+    return min(int(20 * np.log10(0.5 / peak)), _MAX_GAIN_DB) if 0 < peak < _QUIET_PEAK else 0
 
 
 def spectrogram(samples: np.ndarray) -> bytes:
@@ -62,6 +62,6 @@ def strip(video: np.ndarray) -> bytes:
 def _jpeg(pixels: np.ndarray) -> bytes:
     """Encode an image, at a lower quality if it is grainy, so that a page's size has a bound."""
     for quality in (75, 50, 25, 10, 3):
-        if len(data := simplejpeg.encode_jpeg(pixels, quality, colorsubsampling="420")) <= _MOST_IMAGE_BYTES:
+        if len(data := simplejpeg.encode_jpeg(pixels, quality, colorsubsampling="420")) <= _MAX_IMAGE_BYTES:
             break
     return data

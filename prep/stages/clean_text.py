@@ -123,7 +123,7 @@ class CleanText(Stage):
                 rows[columns.TEXT], _lacks_language(rows), self.case, cleaner.strip_punctuation
             )
             written |= {} if wanted is None else {columns.WANTS_LANG: wanted}
-        return Outcome(written, notes=list(_doubts(cleaner)))
+        return Outcome(written, notes=list(_bracket_notes(cleaner)))
 
 
 def _lacks_language(rows: pa.Table) -> np.ndarray:
@@ -134,7 +134,7 @@ def _lacks_language(rows: pa.Table) -> np.ndarray:
     return np.asarray(pc.is_in(tags, pa.array(unknown, pa.string()))) if unknown else np.zeros(len(rows), bool)
 
 
-def _doubts(cleaner: Cleaner) -> Iterator[str]:
+def _bracket_notes(cleaner: Cleaner) -> Iterator[str]:
     if tags := cleaner.doubtful_tags:
         examples = ", ".join(repr(tag) for tag, _ in tags.most_common(3))
         yield (

@@ -69,11 +69,11 @@ def mixed_tokens(text: str) -> list[str]:
 
 def align_words(reference: str, hypothesis: str) -> list[AlignedWord]:
     """The words of both, in order, paired by one of the shortest ways to edit the one into the other."""
-    said, heard = reference.split(), hypothesis.split()
+    ref, hyp = reference.split(), hypothesis.split()
     return [
         AlignedWord(kind, *pair)  # type: ignore[arg-type]
-        for kind, said_from, said_to, heard_from, heard_to in Levenshtein.opcodes(said, heard).as_list()
-        for pair in zip_longest(said[said_from:said_to], heard[heard_from:heard_to])
+        for kind, ref_from, ref_to, hyp_from, hyp_to in Levenshtein.opcodes(ref, hyp).as_list()
+        for pair in zip_longest(ref[ref_from:ref_to], hyp[hyp_from:hyp_to])
     ]
 
 

@@ -15,9 +15,9 @@ from prep.text.markup import TAG
 _RUN = Regex(r"(.{1,300}?)\1{2,}")
 _LONGEST_WORD_BYTES = 28
 # By the fewest Latin letters that are repeated. People do say a sentence twice, or "no" nine times.
-_LEAST_TIMES = {16: 3, 8: 5, 6: 7, 0: 10}
-_LEAST_TIMES_OF_DIGITS = 20
-_LEAST_REPEATED = 30
+_MIN_TIMES = {16: 3, 8: 5, 6: 7, 0: 10}
+_MIN_TIMES_OF_DIGITS = 20
+_MIN_REPEATED = 30
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F], np.uint64)
 
 
@@ -72,8 +72,8 @@ def _loops(text: str) -> Iterator[Loop]:
     for run in _RUN.finditer("".join(parts)):
         unit, times = run[1], len(run[0]) // len(run[1])
         size = sum(map(amount_of, unit))
-        least = next(needed for letters, needed in _LEAST_TIMES.items() if size >= letters)
-        least = _LEAST_TIMES_OF_DIGITS if unit.isdigit() and len(unit) < 3 else least
-        if times >= least and size * (times - 1) >= _LEAST_REPEATED:
+        least = next(needed for letters, needed in _MIN_TIMES.items() if size >= letters)
+        least = _MIN_TIMES_OF_DIGITS if unit.isdigit() and len(unit) < 3 else least
+        if times >= least and size * (times - 1) >= _MIN_REPEATED:
             first, last = np.cumsum(list(map(len, parts))).searchsorted([run.start(), run.end(1) - 1], "right")
             yield Loop(text[first : last + 1], times, size * (times - 1))

@@ -47,7 +47,7 @@ _ELEMENT = Regex(r"""/?[^\W\d][\w.:-]*(?:\s+[\w:-]+\s*=.*)?\s*/?|(?:v|lang)[ .].
 _TIME = Regex(r"\d+:\d\d[\d:.,]*\s*-->.*|\d+:\d\d:\d\d[\d.,]*")
 _INTRODUCES_SPEECH = ("said", "says", "asked", "is", "was", "this", "quote")
 _SPEAKER = Regex(r"(?<![^\0\n])(?:SPEAKER|Speaker)[ _]?(?:\d{1,2}|[A-Z]):$")
-_MOST_WORDS_OF_A_NOTE = 2
+_MAX_WORDS_OF_A_NOTE = 2
 
 
 class Markup(NamedTuple):
@@ -144,7 +144,7 @@ def _square(match: re.Match[str]) -> Iterator[Markup]:
         yield Markup(*match.span(), f" {laughed[1]} ")
     elif _TIME.fullmatch(match[1]) or (_names_an_event(words) and len(words) <= 12):
         yield Markup(*match.span())
-    elif words and len(match[1].split()) <= _MOST_WORDS_OF_A_NOTE and not match[1][0].isdigit():
+    elif words and len(match[1].split()) <= _MAX_WORDS_OF_A_NOTE and not match[1][0].isdigit():
         yield Markup(*match.span(), is_doubtful=not (match[1].isupper() or "_" in match[1]))
 
 
@@ -165,7 +165,7 @@ def _angle(match: re.Match[str]) -> Iterator[Markup]:
         yield Markup(*match.span())
     elif match.string.startswith(" [/", match.end()):  # CHAT: words that are then repeated
         return
-    elif match[1][0].isalpha() and len(match[1].split()) <= _MOST_WORDS_OF_A_NOTE and "@" not in match[1]:
+    elif match[1][0].isalpha() and len(match[1].split()) <= _MAX_WORDS_OF_A_NOTE and "@" not in match[1]:
         yield Markup(*match.span(), is_doubtful=not match[1].isupper())
 
 

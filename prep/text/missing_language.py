@@ -9,7 +9,7 @@ from prep.text.speech_languages import looks_english
 
 _SAMPLE = 4000  # rows that are looked at before all are
 _MOSTLY = 0.3  # of rows: a language that shows in so many is that of the whole corpus
-_LEAST_ROWS, _LEAST_SHARE = 3, 0.05
+_MIN_ROWS, _MIN_SHARE = 3, 0.05
 
 _TURKISH, _UZBEK = "[ıİ]", r"[oOgG][‘ʻ]\pL|[oOgG]‘(?:\PL|$)"
 _AFTER_O_OR_G = r"[oOgG]['’‘`](?:\PL|$)"
@@ -30,7 +30,7 @@ def rows_wanting_language(texts: Texts, unknown: np.ndarray, case: str, strips: 
     sampled = np.zeros(len(texts), bool)
     sampled[positions[:: len(positions) // _SAMPLE + 1]] = True
     sample, found = texts.filter(sampled), []
-    least = max(_LEAST_ROWS, _LEAST_SHARE * len(sample))
+    least = max(_MIN_ROWS, _MIN_SHARE * len(sample))
     are_many = strips and matching(sample, _AT_AN_EDGE).sum() >= least and _lone_apostrophes(sample).sum() >= least
     # In English they are the halves of quotations that run over several rows.
     if are_many and not looks_english(sample.to_pylist()):
@@ -55,5 +55,5 @@ def rows_wanting_language(texts: Texts, unknown: np.ndarray, case: str, strips: 
 
 
 def _lone_apostrophes(texts: Texts) -> np.ndarray:
-    """One starts a word or one ends a word, but not both, as quotation marks would."""
+    """Whether each row has an apostrophe at a word's start or at one's end, but not both, as quotes would be."""
     return (matching(texts, _LEADING) != matching(texts, _TRAILING)) & ~matching(texts, _ENGLISH)

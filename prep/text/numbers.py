@@ -59,7 +59,7 @@ class Term(NamedTuple):
 
 
 class Speller:
-    """Whole numbers, decimals, percentages, money, degrees, ranges and sums, as far as the language has words."""
+    """Spells whole numbers, decimals, percentages, money, degrees, ranges and sums, where the language has words."""
 
     pattern = re.compile(rf"{EXPRESSION}|(?<![+=])(?:\+\+?|=)(?![+=]|[а-я])|[&@×÷]")  # зам+ок marks stress
 
@@ -112,7 +112,7 @@ class Speller:
         return " ".join(filter(None, words)) if all(words) else None
 
     def _has_two_readings(self, match: re.Match[str]) -> bool:
-        """A telephone number, a power, or Spanish 1,000, which is a thousand in Mexico and one in Spain."""
+        """Whether it is a telephone number, a power, or Spanish 1,000: a thousand in Mexico, and one in Spain."""
         around = match.string[max(match.start() - 5, 0) : match.end() + 6]
         is_telephone = match["terms"].isdecimal() and TELEPHONE.search(around)
         is_power = re.match("[⁻¹⁰⁴-⁹]", match.string[match.end() : match.end() + 1])

@@ -81,6 +81,7 @@ class Stripper:
         return _BREAK if self.strip_punctuation else _OTHER
 
     def _settle_marks(self, points: np.ndarray, kinds: np.ndarray) -> None:
+        """Decide in place whether each ambiguous mark stays, as spelling or a spoken sign, or is punctuation."""
         at = np.flatnonzero(kinds > _BREAK)
         kind, after = kinds[at], kinds[at + 1]
         # Most are full stops and commas at the end of a word.

@@ -14,8 +14,8 @@ _ENGLISH_WORDS = Regex(
     r"\b(?:the|and|that|it|you|with|this|they|she|his|but|not|have|are|were|what|when|which|there|from|would|been"
     r"|your|our|him|them|their|could|how|who|now|out|up|yes|hello|please|one|two|three|four|five|seven|eight|nine)\b"
 )
-_LEAST_ENGLISH_WORDS = 0.06  # English prose has about 0.25
-_MOST_ACCENTS = 0.005
+_MIN_ENGLISH_WORDS = 0.06  # English prose has about 0.25
+_MAX_ACCENTS = 0.005
 _LARGE_SCRIPTS = {
     "Hans": ("Chinese",),
     "Hant": ("Chinese",),
@@ -38,7 +38,7 @@ def looks_english(texts: Iterable[str | None]) -> bool:
     letters = _letters(text)
     accented = sum(count for letter, count in letters.items() if not letter.isascii())
     common, words = len(_ENGLISH_WORDS.findall(text)), len(text.split())
-    return accented <= _MOST_ACCENTS * letters.total() and common > _LEAST_ENGLISH_WORDS * words
+    return accented <= _MAX_ACCENTS * letters.total() and common > _MIN_ENGLISH_WORDS * words
 
 
 def main_script(texts: Iterable[str | None]) -> str | None:

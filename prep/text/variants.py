@@ -1,4 +1,4 @@
-"""Letters that keyboards and old encodings write in more than one way. A language's alphabet picks the right one."""
+"""Confusable letters, which keyboards and old encodings write in several ways. A language's alphabet picks one."""
 
 import re
 import unicodedata

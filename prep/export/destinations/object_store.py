@@ -90,7 +90,7 @@ class Bucket:
     def _write(self, name: str, value: Any, indent: int | None = None) -> None:
         objects.write(f"{self.out}/{name}", (json.dumps(value, indent=indent) + "\n").encode())
 
-    def _look(self) -> dict[str, objects.Info]:
+    def _list_objects(self) -> dict[str, objects.Info]:
         """List the objects at the address, afresh. Raises if they are no export."""
         objects.forget()
         check_place(self.out)
@@ -102,26 +102,26 @@ class Bucket:
         return found
 
     def check_free(self, stores: Collection[Path] = ()) -> None:
-        self._look()
+        self._list_objects()
 
     def holds(self, request: Mapping[str, Any]) -> bool:
         """Whether the bucket already has this export.
 
         One that was stopped while being copied into place is finished first.
         """
-        found = self._look()
+        found = self._list_objects()
         if RECORD not in found and _STAGED_RECORD in found:
             self._replaceable()
             self._own(self._read(_STAGED_RECORD)["request"])
             self._copy_into_place()
-            found = self._look()
+            found = self._list_objects()
         if OWNER in found or not {RECORD, LISTING} <= set(found) or self._read(RECORD).get("request") != request:
             return False
         return all(name in found and found[name].tag == tag for name, tag in self._read(LISTING).items())
 
     def _replaceable(self) -> dict[str, objects.Info]:
         """List the objects that are there. Raises if someone added or edited any, or a version was built from them."""
-        found = self._look()
+        found = self._list_objects()
         if RECORD in found:
             check_unread(self.out, self._version, scanned=self._scanned)
         notes = [name for name in found if _is_note(name) and name != OWNER]
@@ -214,7 +214,7 @@ class Bucket:
         self.seal(list(files_in(self.draft)))
         record = {**record, "tag": self.tag}
         if not self._is_staged:
-            self._commit(record, self._sent, self._there)
+            self._write_record(record, self._sent, self._there)
             return
         keys = {self._key(name): size for name, size in self._sent.items()}
         self._delete(name for name in self._there if _is_staged(name) and name not in keys)
@@ -249,14 +249,14 @@ class Bucket:
 
         for _, names in groupby(sorted(changed | (away - stale), key=turn), turn):
             self._change(self._copy_staged, names)
-        self._commit(record, sizes, found.keys() - away)
+        self._write_record(record, sizes, found.keys() - away)
 
     def _check_sizes(self, sizes: Mapping[str, int], found: Mapping[str, objects.Info]) -> None:
         for name, size in sizes.items():
             if name not in found or found[name].size != size:
                 raise PrepError(f"{self.out}/{name} was changed or deleted during the export. Export again.")
 
-    def _commit(self, record: Mapping[str, Any], sizes: Mapping[str, int], earlier: Collection[str]) -> None:
+    def _write_record(self, record: Mapping[str, Any], sizes: Mapping[str, int], earlier: Collection[str]) -> None:
         """Leave just the files of `sizes` and their record. `earlier` are objects that are known to be an export's."""
         stale = [
             name for name in earlier if not (name in sizes or name in _RECORDS or _is_note(name) or _is_staged(name))

@@ -17,7 +17,7 @@ from prep.export.shards import Job, Shard
 _MODEL_FILE = "sentencepiece.model"
 # As in AV-HuBERT's recipes.
 _PIECES = 1000
-_MOST_SPOILT = 0.01
+_MAX_AFFECTED = 0.01
 
 
 def _transcripts(job: Job) -> Iterator[list[str]]:
@@ -55,20 +55,20 @@ def _case_notes(job: Job, model: Any) -> list[str]:
     from sentencepiece import SentencePieceProcessor
 
     processor = SentencePieceProcessor(model_proto=model.SerializeToString())
-    unspelt = {index for index, each in enumerate(model.pieces) if each.type in (each.UNKNOWN, each.BYTE)}
-    rows = spoilt = 0
+    unknown = {index for index, each in enumerate(model.pieces) if each.type in (each.UNKNOWN, each.BYTE)}
+    rows = affected = 0
     for texts in _transcripts(job):
         rows += len(texts)
         cased = [text for text in texts if text != text.lower()]
         for own, lowered in zip(processor.encode(cased), processor.encode([t.lower() for t in cased]), strict=True):
-            spoilt += sum(index in unspelt for index in lowered) > sum(index in unspelt for index in own)
+            affected += sum(index in unknown for index in lowered) > sum(index in unknown for index in own)
     cause = (
         f"AV-HuBERT lowers transcripts, and the version's SentencePiece model then has no pieces for parts of "
-        f"{spoilt:,} of {rows:,}. Put `clean_text: {{case: lower}}` before tokenize, with a model for lower case."
+        f"{affected:,} of {rows:,}. Put `clean_text: {{case: lower}}` before tokenize, with a model for lower case."
     )
-    if spoilt > _MOST_SPOILT * rows:
+    if affected > _MAX_AFFECTED * rows:
         raise PrepError(cause)
-    return [cause] if spoilt else []
+    return [cause] if affected else []
 
 
 class Avhubert(ClipFiles, Rooted):

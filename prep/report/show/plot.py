@@ -16,13 +16,13 @@ _LEADER = 14
 _TICKS = 12
 # A longer row is wrapped onto more lines, up to a page.
 _LINE_SECONDS = 3.2
-_MOST_LINES = 6
+_MAX_LINES = 6
 _INK, _WAVE, _FAINT = (40, 40, 40), (31, 95, 160), (205, 205, 205)
 
 
 def draw_row(video: np.ndarray | None, fps: float, audio: np.ndarray | None, rate: int) -> Image.Image:
     seconds = max(0 if video is None else len(video) / fps, 0 if audio is None else len(audio) / rate)
-    lines = min(_MOST_LINES, math.ceil(seconds / _LINE_SECONDS))
+    lines = min(_MAX_LINES, math.ceil(seconds / _LINE_SECONDS))
     wave_top = 0 if video is None else _TILE_HEIGHT + _LEADER
     axis_top = wave_top + (0 if audio is None else _WAVE_HEIGHT)
     height = axis_top + _AXIS_HEIGHT

@@ -13,7 +13,7 @@ from prep.core.errors import import_extra
 BLANK = 0
 """The piece of every token that has no letters."""
 _ACCENTS = dict.fromkeys(range(0x300, 0x370)) | {ord("ı"): "i", ord("ʼ"): None}
-_FEWEST_LATIN_LETTERS = 20
+_MIN_LATIN_LETTERS = 20
 
 
 def fold(text: str) -> str:
@@ -35,7 +35,7 @@ class Alphabet:
         self.token_starts_word = np.array([token.startswith(" ") for token in tokens])
         self.longest_piece = max(1, *map(len, self.pieces))
         self.letters = {piece for piece in self.pieces if len(piece) == 1}
-        self.is_latin = len(self.letters.intersection(ascii_lowercase)) >= _FEWEST_LATIN_LETTERS
+        self.is_latin = len(self.letters.intersection(ascii_lowercase)) >= _MIN_LATIN_LETTERS
 
     def spell(self, word: str) -> tuple[str, int]:
         """The word in these letters, and how many of its own letters have no place in them."""

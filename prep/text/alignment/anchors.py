@@ -17,8 +17,8 @@ _BANDS = (32, _FARTHEST_SKIP)
 class Match(NamedTuple):
     """A run of equal letters: its start in the hypothesis and in the reference, and its length."""
 
-    heard: int
-    written: int
+    hyp: int
+    ref: int
     length: int
 
 
@@ -34,11 +34,11 @@ class SeedIndex:
         """Ascending: by hash, and then by place."""
 
 
-def find_matches(heard: np.ndarray, written: SeedIndex) -> list[Match]:
-    """The best chain of exact matches between letters and a text, in order of `heard`, with no overlap there."""
-    if len(heard) < written.size:
+def find_matches(hyp: np.ndarray, ref: SeedIndex) -> list[Match]:
+    """The best chain of exact matches between letters and a text, in order of `hyp`, with no overlap there."""
+    if len(hyp) < ref.size:
         return []
-    return _chain(_matches(_hashes(heard, written.size), written), written.bits)
+    return _chain(_matches(_hashes(hyp, ref.size), ref), ref.bits)
 
 
 def _hashes(letters: np.ndarray, size: int) -> np.ndarray:
@@ -49,12 +49,12 @@ def _hashes(letters: np.ndarray, size: int) -> np.ndarray:
     return hashes
 
 
-def _matches(heard: np.ndarray, written: SeedIndex) -> list[Match]:
+def _matches(hyp: np.ndarray, ref: SeedIndex) -> list[Match]:
     """Find the runs of seeds that the hypothesis and the text share, in the hypothesis's order."""
-    order, ordered, size = written.order, written.hashes, written.size
-    low, high = ordered.searchsorted(heard), ordered.searchsorted(heard, "right")
+    order, ordered, size = ref.order, ref.hashes, ref.size
+    low, high = ordered.searchsorted(hyp), ordered.searchsorted(hyp, "right")
     # Of a seed's many places, those are tried that are nearest to where an even pace would put it.
-    nearest = written.keys.searchsorted(low * len(order) + np.arange(len(heard)) * len(order) // len(heard))
+    nearest = ref.keys.searchsorted(low * len(order) + np.arange(len(hyp)) * len(order) // len(hyp))
     low = np.maximum(low, np.minimum(nearest - _PLACES_PER_SEED // 2, high - _PLACES_PER_SEED))
     at, nth = np.nonzero(low[:, None] + np.arange(_PLACES_PER_SEED) < high[:, None])
     if not len(at):
@@ -69,21 +69,24 @@ def _matches(heard: np.ndarray, written: SeedIndex) -> list[Match]:
 
 
 def _chain(matches: list[Match], bits: float) -> list[Match]:
-    """A match may follow the best one so far, or the best on a nearby diagonal. That takes linear time."""
+    """Choose the best chain of matches.
+
+    Each may follow the best so far, or the best on a nearby diagonal, which takes linear time.
+    """
     scores: list[float] = []
     links: list[int | None] = []
     leaders: dict[tuple[int, int], int] = {}
     best = 0
-    for number, (heard, written, length) in enumerate(matches):
-        shift, score, link = written - heard, length * bits, None
+    for number, (hyp, ref, length) in enumerate(matches):
+        shift, score, link = ref - hyp, length * bits, None
         near = {leaders.get((width, shift // width + side), best) for width in _BANDS for side in (-1, 0, 1)}
         for other in sorted({*near, best}) if number else ():
             before = matches[other]
-            overlap = max(0, before.heard + before.length - heard)
+            overlap = max(0, before.hyp + before.length - hyp)
             if overlap < length:
                 total = scores[other] + (length - overlap) * bits
-                total -= _BITS_PER_DOUBLING * math.log2(1 + abs(shift - before.written + before.heard))
-                if not -_FARTHEST_RETURN <= written + overlap - before.written - before.length <= _FARTHEST_SKIP:
+                total -= _BITS_PER_DOUBLING * math.log2(1 + abs(shift - before.ref + before.hyp))
+                if not -_FARTHEST_RETURN <= ref + overlap - before.ref - before.length <= _FARTHEST_SKIP:
                     total -= _LEAP_BITS
                 if total > score:
                     score, link = total, other
@@ -98,12 +101,12 @@ def _chain(matches: list[Match], bits: float) -> list[Match]:
     chain: list[Match] = []
     last = best if matches else None
     while last is not None:
-        (heard, written, length), last = matches[last], links[last]
+        (hyp, ref, length), last = matches[last], links[last]
         overlap = 0
         if last is not None:
             before = matches[last]
-            repeated = before.written + before.length - written
-            overlap = max(0, before.heard + before.length - heard, repeated if repeated <= _FARTHEST_RETURN else 0)
+            repeated = before.ref + before.length - ref
+            overlap = max(0, before.hyp + before.length - hyp, repeated if repeated <= _FARTHEST_RETURN else 0)
         if overlap < length:
-            chain.append(Match(heard + overlap, written + overlap, length - overlap))
+            chain.append(Match(hyp + overlap, ref + overlap, length - overlap))
     return chain[::-1]

@@ -21,7 +21,7 @@ _CUT_COSTS = np.array([8.0, 5.0, 1.0])
 _NO_PAUSE_COST, _FULL_PAUSE = 4.0, 0.5
 _LOST_WORD_COST = 100.0
 # A text belongs to its speech if this share of either is found in the other.
-_LEAST_SHARE = 0.25
+_MIN_SHARE = 0.25
 _SHORTEST_BY_DEFAULT = 1.0
 _DECIMALS = 3
 
@@ -85,11 +85,11 @@ def cut_recording(emissions: Emissions, passages: Sequence[Passage], limits: Lim
 
 class _Recording:
     def __init__(self, emissions: Emissions, limits: Limits) -> None:
-        self._heard = Hypothesis(emissions, _alphabet(tuple(emissions.tokens.tolist())))
+        self._hyp = Hypothesis(emissions, _alphabet(tuple(emissions.tokens.tolist())))
         self._limits, self._frame, self._seconds = limits, emissions.frame_seconds, emissions.seconds
-        self._is_taken = np.zeros(len(self._heard.letters), bool)
-        self._earlier_ends = np.append(-np.inf, self._heard.ends)
-        self._later_starts = np.append(self._heard.starts, np.inf)
+        self._is_taken = np.zeros(len(self._hyp.letters), bool)
+        self._earlier_ends = np.append(-np.inf, self._hyp.ends)
+        self._later_starts = np.append(self._hyp.starts, np.inf)
 
     def _frames(self, passage: Passage, margin: float = 0) -> tuple[float, float]:
         start = passage.offset or 0
@@ -97,12 +97,12 @@ class _Recording:
         return max(start - margin, 0) / self._frame, min(end + margin, self._seconds) / self._frame
 
     def align(self, passages: Sequence[Passage]) -> list[Alignment]:
-        texts = [_transcript(passage.text, self._heard.alphabet, passage.lang) for passage in passages]
+        texts = [_transcript(passage.text, self._hyp.alphabet, passage.lang) for passage in passages]
         stated = list(map(self._frames, passages))
         windows = [self._frames(passage, 0 if passage.is_book else self._limits.max_shift) for passage in passages]
 
         def search(at: int) -> list[Run]:
-            return [] if self._lacks_script(texts[at]) else find_runs(self._heard, texts[at], windows[at], stated[at])
+            return [] if self._lacks_script(texts[at]) else find_runs(self._hyp, texts[at], windows[at], stated[at])
 
         found = list(map(search, range(len(passages))))
         # In unclear speech two subtitles may claim the same letters. Both are then held to their own side.
@@ -132,23 +132,23 @@ class _Recording:
         return Alignment(segments, unspoken=expected - len(numbers))
 
     def _lacks_script(self, text: Transcript) -> bool:
-        return text.unknown_share > 0.5 and not self._heard.alphabet.is_latin
+        return text.unknown_share > 0.5 and not self._hyp.alphabet.is_latin
 
     def _take(self, run: Run) -> None:
         """Mark a run's speech as used.
 
         Its words may reach past the hypothesis's letters, and neighbours' padding must stop short.
         """
-        first, stop = self._heard.letters_between(run[0].start, run[-1].end)
+        first, stop = self._hyp.letters_between(run[0].start, run[-1].end)
         self._is_taken[first:stop] = True
         self._later_starts[first] = min(self._later_starts[first], run[0].start)
         self._earlier_ends[stop] = max(self._earlier_ends[stop], run[-1].end)
 
     def _mismatch(self, text: Transcript, runs: list[Run], stated: tuple[float, float]) -> str | None:
         """Say why a text does not belong to its audio, or None if it does."""
-        first, stop = self._heard.letters_between(*stated)
+        first, stop = self._hyp.letters_between(*stated)
         found = sum(letter_count(text, run) for run in runs)
-        if runs and found >= _LEAST_SHARE * min(len(text.letters), stop - first or np.inf):
+        if runs and found >= _MIN_SHARE * min(len(text.letters), stop - first or np.inf):
             return None
         if self._lacks_script(text):
             return "the model has no letters for the text's script"
@@ -156,11 +156,11 @@ class _Recording:
             return "the model hears no speech in it"
         return (
             f"its text does not belong to it, or the model does not know such speech: {found / (stop - first):.0%} of "
-            f"the speech is in the text. The model hears '{self._words_heard(first, stop)}'"
+            f"the speech is in the text. The model hears '{self._hypothesis_text(first, stop)}'"
         )
 
-    def _words_heard(self, first: int, stop: int, most: int = 60) -> str:
-        letters, starts_word = self._heard.letters, self._heard.starts_word
+    def _hypothesis_text(self, first: int, stop: int, most: int = 60) -> str:
+        letters, starts_word = self._hyp.letters, self._hyp.starts_word
         words = "".join(" " * int(starts_word[at]) + letters[at] for at in range(first, min(stop, first + most)))
         return words.strip() + "…" * (stop - first > most)
 
@@ -177,7 +177,7 @@ class _Recording:
     def _cut(self, text: Transcript, run: Run) -> Iterator[Segment]:
         """Cut a run into segments within the limits, at punctuation and pauses where it can."""
         starts, ends = np.array([word.start for word in run]), np.array([word.end for word in run])
-        first, stop = self._heard.letters_between(starts[0], ends[-1])
+        first, stop = self._hyp.letters_between(starts[0], ends[-1])
         before, after = np.append(self._earlier_ends[first], ends[:-1]), np.append(starts[1:], self._later_starts[stop])
         lows, highs = self._padded(starts, ends, before, after)
         pauses = np.append(starts - before, np.inf) * self._frame
@@ -211,20 +211,20 @@ class _Recording:
 
     def untranscribed(self, passage: Passage) -> Iterator[Segment]:
         """The speech in a passage's span that no segment has so far."""
-        heard = self._heard
-        first, stop = heard.letters_between(*self._frames(passage))
+        hyp = self._hyp
+        first, stop = hyp.letters_between(*self._frames(passage))
         left = first + np.flatnonzero(~self._is_taken[first:stop])
         self._is_taken[first:stop] = True
         if not len(left):
             return
-        is_apart = (np.diff(left) > 1) | (heard.pauses[left[1:]] * self._frame > self._limits.max_pause)
+        is_apart = (np.diff(left) > 1) | (hyp.pauses[left[1:]] * self._frame > self._limits.max_pause)
         firsts, lasts = left[np.append(True, is_apart)], left[np.append(is_apart, True)]
         neighbours = self._earlier_ends[firsts], self._later_starts[lasts + 1]
-        starts, ends = np.maximum(heard.starts[firsts], neighbours[0]), np.minimum(heard.ends[lasts], neighbours[1])
+        starts, ends = np.maximum(hyp.starts[firsts], neighbours[0]), np.minimum(hyp.ends[lasts], neighbours[1])
         spans = self._padded(starts, ends, *neighbours)
         for a, b, start, end in zip(firsts.tolist(), lasts.tolist(), *spans, strict=True):
             if end > start:
-                words = self._words_heard(a, b + 1)
+                words = self._hypothesis_text(a, b + 1)
                 detail = f"the text lacks what is said here, or has too little of it. The model hears '{words}'"
                 yield Segment(start, end, reason="untranscribed", detail=detail)
 

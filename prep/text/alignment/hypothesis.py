@@ -1,4 +1,4 @@
-"""What a CTC model heard: its likeliest letters with their times, and the steps that a search takes through them."""
+"""A CTC model's hypothesis: its likeliest letters with their times, and the steps of a search through them."""
 
 import numpy as np
 
@@ -6,14 +6,14 @@ from prep.text.alignment.alphabet import BLANK, Alphabet
 from prep.text.alignment.emissions import Emissions
 from prep.text.batches import code_points
 
-MOST_LOSS = 10.0
+MAX_LOSS = 10.0
 """The most, in nats, by which a token counts as less likely than its frame's best. Models are overconfident."""
 _UNLISTED = 2.0  # the further loss of a token that is not among those kept
 # A run of frames whose every letter has this loss is one step.
 _QUIET = 7.0
 _PAUSE_BETWEEN_WORDS = 0.25
 # A model that marks fewer word edges writes a script without spaces.
-_MOST_LETTERS_A_WORD = 15
+_MAX_LETTERS_A_WORD = 15
 
 
 class Hypothesis:
@@ -39,7 +39,7 @@ class Hypothesis:
         """Before each letter, and after the last."""
         self.starts_word = self.starts_token.copy()
         edges = np.cumsum(alphabet.token_starts_word[tokens])[token]
-        if len(edges) and edges[-1] * _MOST_LETTERS_A_WORD > len(edges):
+        if len(edges) and edges[-1] * _MAX_LETTERS_A_WORD > len(edges):
             is_paused = self.pauses[1:-1] * emissions.frame_seconds >= _PAUSE_BETWEEN_WORDS
             self.starts_word[1:-1] = (np.diff(edges) > 0) | is_paused
 
@@ -62,4 +62,4 @@ class Hypothesis:
         losses = np.repeat(listed[:, -1:] + _UNLISTED, len(pieces) + 1, axis=1)
         for rank in reversed(range(found.shape[1])):
             losses[np.arange(len(frames)), columns[:, rank]] = listed[:, rank]
-        return np.fmin(losses[:, :-1], MOST_LOSS)
+        return np.fmin(losses[:, :-1], MAX_LOSS)

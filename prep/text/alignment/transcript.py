@@ -45,20 +45,20 @@ _LONGEST_WORD = 80
 _FIRST_SYLLABLE, _BITS_A_SYLLABLE = 0x3400, 9
 _LETTERS_FOR_A_SIGN = 14  # "seven thousand"
 _LETTERS_FOR_A_LETTER = 5
-_LIKE_A_NUMBER, _LIKE_AN_ABBREVIATION = 0.5, 0.35
-_MOST_DIGITS = 12
+_NUMBER_SIMILARITY, _ABBREVIATION_SIMILARITY = 0.5, 0.35
+_MAX_DIGITS = 12
 _SAME_NUMBER = 0.9
 _TEEN_OR_TEN = Regex(r"1([3-9])(?!\d)|([3-9])0(?!\d)")
 # Fewer foreign letters are not worth loading a romaniser for.
-_MOST_UNKNOWN = 0.01
+_MAX_UNKNOWN = 0.01
 
 
 class Word(NamedTuple):
     letters: str
-    free_letters: int = 0
-    """For a word that is not spoken as it is written, such as `£5` or `Mrs.`: the most that may be heard for it."""
-    likeness: float = 0
-    """How much what is heard for such a word must resemble its letters, from 0 to 1."""
+    max_spoken_letters: int = 0
+    """For a non-standard word, one not spoken as written such as `£5` or `Mrs.`: the most letters that it may take."""
+    similarity: float = 0
+    """The least similarity, from 0 to 1, between such a word's letters and the hypothesis for it."""
 
 
 class Transcript:
@@ -78,7 +78,7 @@ class Transcript:
         unknown = sum(alphabet.spell(word)[1] * count for word, count in counts.items())
         self.unknown_share = unknown / max(1, sum(len(fold(word)) * count for word, count in counts.items()))
         """Of its letters, those that the model cannot write."""
-        self._romanizes = alphabet.is_latin and self.unknown_share > _MOST_UNKNOWN
+        self._romanizes = alphabet.is_latin and self.unknown_share > _MAX_UNKNOWN
         distinct = {word: self._word(word) for word in counts}
         self.words = [distinct[word] for word in written]
         self._reorder_amounts(written)
@@ -86,7 +86,7 @@ class Transcript:
         self.codes = code_points(self.letters)
         self.bounds = np.cumsum([0, *(len(word.letters) for word in self.words)])
         """Where each word starts among the letters, and where the last ends."""
-        self.is_free = np.array([word.free_letters > 0 for word in self.words], bool)
+        self.is_nonstandard = np.array([word.max_spoken_letters > 0 for word in self.words], bool)
         shares = np.unique(self.codes, return_counts=True)[1] / max(1, len(self.codes))
         syllables = np.count_nonzero(self.codes >= _FIRST_SYLLABLE) / max(1, len(self.codes))
         self.bits = max(2.0, float(-(shares * np.log2(shares)).sum()), _BITS_A_SYLLABLE * syllables)
@@ -96,23 +96,23 @@ class Transcript:
     def seeds(self) -> SeedIndex:
         return SeedIndex(self.codes, self.bits)
 
-    def is_another_number(self, number: int, heard: str) -> bool:
+    def is_another_number(self, number: int, hyp: str) -> bool:
         """Whether the hypothesis for a number better fits one that is a digit off, 50 for 15, or none at all."""
-        if self.words[number].likeness != _LIKE_A_NUMBER or heard == self.words[number].letters:
+        if self.words[number].similarity != _NUMBER_SIMILARITY or hyp == self.words[number].letters:
             return False
         from rapidfuzz.distance import Indel
 
-        def likeness(written: str) -> float:
+        def similarity(written: str) -> float:
             readings = (self._spell(self._spelt_out(written, years))[0] for years in (True, False))
-            return max(Indel.normalized_similarity(reading, heard) for reading in readings)
+            return max(Indel.normalized_similarity(reading, hyp) for reading in readings)
 
         written = self.between(number, number)
-        places = [at for at, char in enumerate(written) if char in "0123456789"][:_MOST_DIGITS]
+        places = [at for at, char in enumerate(written) if char in "0123456789"][:_MAX_DIGITS]
         rivals = {f"{written[:at]}{digit}{written[at + 1 :]}" for at in places for digit in range(10)}
         rivals.add(_TEEN_OR_TEN.sub(lambda found: f"{found[1]}0" if found[1] else f"1{found[2]}", written))
         rivals.add("".join(filter(str.isalpha, written)))  # as for a verse's number in `12And`
-        own = max(likeness(written), _SAME_NUMBER)
-        return any(likeness(rival) > own for rival in rivals)
+        own = max(similarity(written), _SAME_NUMBER)
+        return any(similarity(rival) > own for rival in rivals)
 
     def between(self, first: int, last: int) -> str:
         """The text from one word to another, on one line."""
@@ -141,13 +141,13 @@ class Transcript:
             spelt = self._spelt_out(written)
             if words_with_signs(spelt) or self._alphabet.letters.issuperset("0123456789"):
                 return Word(letters, most)
-            return Word(self._spell(spelt)[0], most, _LIKE_A_NUMBER)
+            return Word(self._spell(spelt)[0], most, _NUMBER_SIMILARITY)
         if lost or not letters:
             return Word(letters, len(letters) + max(lost, 1) * _LETTERS_FOR_A_LETTER)
         if _ROMAN_NUMERAL.fullmatch(written):
             return Word(letters, _LETTERS_FOR_A_SIGN + len(letters) * _LETTERS_FOR_A_LETTER)
         if _ABBREVIATION.fullmatch(written) or (self._has_case and _ACRONYM.fullmatch(written)):
-            return Word(letters, len(letters) * _LETTERS_FOR_A_LETTER, _LIKE_AN_ABBREVIATION)
+            return Word(letters, len(letters) * _LETTERS_FOR_A_LETTER, _ABBREVIATION_SIMILARITY)
         return Word(letters)
 
     def _spelt_out(self, text: str, years: bool = True) -> str:
@@ -158,7 +158,7 @@ class Transcript:
     def _reorder_amounts(self, written: list[str]) -> None:
         """Move a currency's word behind the scale, since `$5 million` is spoken "five million dollars"."""
         for at, word in enumerate(self.words[:-1]):
-            if word.likeness and (scale := self.words[at + 1].letters).endswith(("illion", "thousand")):
+            if word.similarity and (scale := self.words[at + 1].letters).endswith(("illion", "thousand")):
                 amount, found, unit = self._spell(self._spelt_out(" ".join(written[at : at + 2])))[0].partition(scale)
                 if found and unit:
                     self.words[at : at + 2] = word._replace(letters=amount), word._replace(letters=scale + unit)

@@ -21,13 +21,13 @@ NO_PUNCTUATION = 1.0
 NO_PAUSE, _FULL_PAUSE = 3.0, 0.4
 INSIDE_A_WORD = 40.0
 # For each second outside a row's stated times, up to a few, so that a repeated phrase is found nearest to them.
-_OUTSIDE, _MOST_OUTSIDE = 0.3, 1.5
+_OUTSIDE, _MAX_OUTSIDE = 0.3, 1.5
 
 _TICKS = 10  # to a nat: integers make the way back exact
 _NEVER = 1 << 28
 
 
-class Placed(NamedTuple):
+class WordSpan(NamedTuple):
     """A word that was found. Times are in frames."""
 
     word: int
@@ -56,10 +56,10 @@ def _ticks(nats: np.ndarray) -> np.ndarray:
 class Viterbi:
     """The search for the best path through one block."""
 
-    def __init__(self, heard: Hypothesis, text: Transcript, block: Block, stated: tuple[float, float]) -> None:
+    def __init__(self, hyp: Hypothesis, text: Transcript, block: Block, stated: tuple[float, float]) -> None:
         """`stated` has the frames between which the text is said to lie."""
-        self._block, self._frames = block, heard.steps[block.steps]
-        words, alphabet = block.words, heard.alphabet
+        self._block, self._frames = block, hyp.steps[block.steps]
+        words, alphabet = block.words, hyp.alphabet
         letters = "".join([text.words[word].letters for word in words.tolist()])
         self._bounds = np.append(0, np.cumsum(text.bounds[words + 1] - text.bounds[words]))
 
@@ -69,31 +69,31 @@ class Viterbi:
             row[size:] = [alphabet.numbers.get(letters[at : at + size], -1) for at in range(len(letters) - size + 1)]
         used = np.unique(np.append(pieces, (-1, BLANK)))
         self._columns = used.searchsorted(pieces)
-        self._nats = heard.losses(self._frames, used)
+        self._nats = hyp.losses(self._frames, used)
         self._losses = _ticks(self._nats)
         self._losses[:, 0] = self._losses[np.flatnonzero(np.diff(block.steps) != 1)] = _NEVER
 
         edges = np.append(self._frames, self._frames[-1] + 1)
-        following = heard.starts.searchsorted(edges)
-        new_letters = heard.starts.searchsorted(self._frames + 1) - following[:-1]
+        following = hyp.starts.searchsorted(edges)
+        new_letters = hyp.starts.searchsorted(self._frames + 1) - following[:-1]
         self._untranscribed = _ticks(new_letters * UNTRANSCRIBED)
         self._unspoken = _ticks(self._bounds * UNSPOKEN)
 
-        pause = heard.pauses[following] * heard.emissions.frame_seconds
-        is_inside = ~heard.starts_word[following]
-        if len(heard.ends):
-            is_inside |= (following > 0) & (heard.ends[following - 1] > edges)
+        pause = hyp.pauses[following] * hyp.emissions.frame_seconds
+        is_inside = ~hyp.starts_word[following]
+        if len(hyp.ends):
+            is_inside |= (following > 0) & (hyp.ends[following - 1] > edges)
         before, after = np.append(words[0] - 1, words), np.append(words, words[-1] + 1)
         has_break = (text.breaks[before + 1] != NO_BREAK) | (text.breaks[after] != NO_BREAK)
         # It is no fault that the text starts or ends, nor that a number is spoken in another way.
-        is_open = np.concatenate([[True], text.is_free, [True]])
+        is_open = np.concatenate([[True], text.is_nonstandard, [True]])
         is_expected = is_open[before + 1] | is_open[before + 2] | is_open[after] | is_open[after + 1]
         usual = SWITCH + NO_PUNCTUATION * ~has_break + NO_PAUSE * (1 - np.minimum(pause / _FULL_PAUSE, 1))[:, None]
-        outside = np.abs(edges - edges.clip(*stated)) * heard.emissions.frame_seconds
-        by_time = INSIDE_A_WORD * is_inside + np.minimum(outside * _OUTSIDE, _MOST_OUTSIDE)
+        outside = np.abs(edges - edges.clip(*stated)) * hyp.emissions.frame_seconds
+        by_time = INSIDE_A_WORD * is_inside + np.minimum(outside * _OUTSIDE, _MAX_OUTSIDE)
         self._switch = _ticks(np.where(is_expected, usual / 5, usual) + by_time[:, None])
 
-    def placed(self) -> tuple[list[Placed], bool]:
+    def placed(self) -> tuple[list[WordSpan], bool]:
         """The words on the best path, and whether that stays in the text after the last of them."""
         return self._trace(*self._costs())
 
@@ -120,7 +120,7 @@ class Viterbi:
             np.add(away, untranscribed[step], out=out[step + 1])
         return between, tokens, out
 
-    def _trace(self, between: np.ndarray, tokens: np.ndarray, out: np.ndarray) -> tuple[list[Placed], bool]:
+    def _trace(self, between: np.ndarray, tokens: np.ndarray, out: np.ndarray) -> tuple[list[WordSpan], bool]:
         bounds, frames = self._bounds.tolist(), self._frames.tolist()
         edge_at = {place: edge for edge, place in enumerate(bounds)}
         starts, ends = [0.0] * bounds[-1], [0.0] * bounds[-1]
@@ -163,5 +163,5 @@ class Viterbi:
             first, stop = bounds[edge], bounds[edge + 1]
             if emitted[first]:
                 score = np.exp(-np.array([loss for losses in emitted[first:stop] for loss in losses])).mean()
-                found.append(Placed(word, starts[first], ends[stop - 1], float(score), edge not in gaps))
+                found.append(WordSpan(word, starts[first], ends[stop - 1], float(score), edge not in gaps))
         return found, len(bounds) - 1 not in gaps

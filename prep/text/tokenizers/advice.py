@@ -14,7 +14,7 @@ from prep.text.tokenizers.characters import Characters
 from prep.text.tokenizers.listed import ListedTokenizer
 from prep.text.tokenizers.settings import TokenizerSettings
 
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 def advice_for_unknown(
@@ -36,7 +36,7 @@ def advice_for_unknown(
         return f"Add them with `extend: {_extended(settings, ['corpus'])}`."
     if isinstance(tokenizer, Characters) and settings.vocab and missing:
         return f"Add them with `extend: {_extended(settings, _ranges(missing))}`."
-    if not is_listed and 0 < len(missing) <= _MOST_LISTED and all(map(_is_punctuation, missing)):
+    if not is_listed and 0 < len(missing) <= _MAX_LISTED and all(map(_is_punctuation, missing)):
         listed = json.dumps("".join(missing), ensure_ascii=False)
         return f"Remove them with `clean_text: {{case: keep, strip: {listed}}}` before it."
     if can_fit and not is_listed:
@@ -78,10 +78,10 @@ def _extended(settings: TokenizerSettings, more: Sequence[str]) -> str:
 def _ranges(characters: Sequence[str]) -> list[str]:
     """Each character, or where they are many, the span of them in each 256 code points."""
     points = sorted(map(ord, characters))
-    if len(points) <= _MOST_LISTED:
+    if len(points) <= _MAX_LISTED:
         return [f"U+{point:04X}" for point in points]
     pages = [[point for point in points if point >> 8 == page] for page in sorted({point >> 8 for point in points})]
-    pages = pages if len(pages) <= _MOST_LISTED else [points]
+    pages = pages if len(pages) <= _MAX_LISTED else [points]
     return [f"U+{page[0]:04X}-U+{page[-1]:04X}" for page in pages]
 
 

@@ -18,7 +18,7 @@ def is_whisper(pretrained: Any) -> bool:
 
 
 def is_english_whisper(pretrained: Any) -> bool:
-    """Such a tokenizer lists the language tokens, but its model was trained without them."""
+    """Whether it is an English-only Whisper's. That lists language tokens, but its model was trained without them."""
     return is_whisper(pretrained) and pretrained.eos_token_id == _ENGLISH_WHISPER_END
 
 

@@ -19,7 +19,7 @@ from prep.text.tokenizers.whole_words import WholeWords
 FETCH_OPTIONS = ("token", "revision", "cache_dir", "force_download", "local_files_only")
 _MODEL_SUFFIXES = (".model", ".spm")
 _CTC_CLASSES = ("Wav2Vec2CTCTokenizer", "Wav2Vec2Tokenizer")
-_TELLING_FILES = ["*token*.json", "vocab.json", "merges.txt", DESCRIPTION_FILE]
+_IDENTIFYING_FILES = ["*token*.json", "vocab.json", "merges.txt", DESCRIPTION_FILE]
 
 
 def load_tokenizer(
@@ -41,7 +41,7 @@ def load_tokenizer(
             raise PrepError(f"The tokenizer {name} does not exist.")
         fetching = {key: value for key, value in options.items() if key in FETCH_OPTIONS}
         # Enough of the repository to tell its kind, and all of a character vocabulary.
-        path = download("tokenizer", str(name), _TELLING_FILES, fetching)
+        path = download("tokenizer", str(name), _IDENTIFYING_FILES, fetching)
     elif (path / "tokenizer" / DESCRIPTION_FILE).is_file():  # a version or an export
         name = path = path / "tokenizer"
     saved = read_json(path / DESCRIPTION_FILE, optional=True)

@@ -121,7 +121,7 @@ def _splits_at_spaces(model: Any) -> bool:
 
 
 def _characters_are_pieces(model: Any) -> bool:
-    """If so, the margin applies to every choice: unknown and user-defined tokens, scored apart, have no rival."""
+    """Whether unknown and user-defined tokens, scored apart, have no rival, so that the margin covers every choice."""
     pieces = {piece.piece for piece in model.pieces if piece.type == piece.NORMAL}
     characters = set("".join(pieces))
     user_defined = [piece.piece for piece in model.pieces if piece.type == piece.USER_DEFINED]

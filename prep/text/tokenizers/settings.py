@@ -25,7 +25,7 @@ from prep.text.tokenizers.vocabulary import Vocabulary
 from prep.text.tokenizers.whole_words import WholeWords
 from prep.text.words import SPACE_MARK, SPLITTERS
 
-_MANY_TWINS = 0.05
+_MAX_OTHER_CASE = 0.05
 _DEFAULT_PIECES = 1024
 _RANGE = Regex(r"U\+([0-9A-F]{4,6})(?:\s*(?:-|–|\.\.)\s*(?:U\+)?([0-9A-F]{4,6}))?", re.IGNORECASE)
 _LISTED = ("char", *SPLITTERS)
@@ -214,8 +214,8 @@ def _check_same_case(counts: Mapping[str, int], known: Collection[str]) -> None:
     if not cased or any(token in counts for token in cased):
         return
     for case, change in (("upper", to_upper), ("lower", to_lower)):
-        twins = sum(count for token, count in counts.items() if token not in known and change(token) in known)
-        if twins > _MANY_TWINS * sum(counts.values()):
+        other_case = sum(count for token, count in counts.items() if token not in known and change(token) in known)
+        if other_case > _MAX_OTHER_CASE * sum(counts.values()):
             raise PrepError(
                 "tokenize: `extend: corpus` would add the vocabulary's own letters again in another case. "
                 f"{advice_on_case(case)}"
@@ -223,7 +223,7 @@ def _check_same_case(counts: Mapping[str, int], known: Collection[str]) -> None:
 
 
 def _characters_in(entry: str) -> Iterator[str]:
-    """Without white space, controls and unassigned code points."""
+    """Yield the characters of a range such as U+0900-U+097F, but no white space, controls or unassigned ones."""
     if match := _RANGE.fullmatch(entry):
         points = range(int(match[1], 16), min(int(match[2] or match[1], 16) + 1, CODE_POINTS))
         for char in map(chr, points):

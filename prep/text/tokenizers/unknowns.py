@@ -24,7 +24,7 @@ def unknown_counts(labels: pa.ListArray, tokenizer: Tokenizer) -> np.ndarray:
 
 
 def lost_characters(texts: Texts, tokenizer: Tokenizer) -> list[str]:
-    """Those that a frozen tokenizer drops or changes without giving its unknown token, as uncased BERT does accents."""
+    """List the characters that a frozen tokenizer loses with no unknown token, as uncased BERT does accents."""
     if isinstance(tokenizer, ListedTokenizer):
         is_bar = isinstance(tokenizer, Characters) and tokenizer.vocabulary.delimiter == "|"
         return ["|"] if is_bar and has_bars(texts) else []
