@@ -18,7 +18,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from prep.text.languages import name_key
+from prep.text.languages.codes import name_key
 
 DATA = Path(__file__).parents[1] / "prep/text/data"
 # Names that Whisper and manifests use, and that the sources lack.

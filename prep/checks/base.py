@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from prep.core import columns
 from prep.core.distinct import numbered
-from prep.text.languages import language_code
+from prep.text.languages.codes import language_code
 from prep.text.letters import Letters, count_letters
 
 CTC_FRAME_RATE, CTC_WINDOW = 50.0, 0.025

@@ -9,9 +9,9 @@ import numpy as np
 
 from prep.checks.base import Corpus, Finding, check, no_finding, some_of
 from prep.core import columns, spill
-from prep.text.alphabets import alphabet_of, script_of
 from prep.text.batches import matching
 from prep.text.case import to_lower
+from prep.text.languages.alphabets import alphabet_of, script_of
 from prep.text.letters import count_letters
 
 # Shares of all characters. A kind under the first is foreign to the corpus, and its members under the second are rare.

@@ -10,9 +10,9 @@ from prep.checks.base import Corpus, Finding, check, no_finding
 from prep.checks.characters import character_class
 from prep.core import columns, spill
 from prep.core.regex import Regex
-from prep.text.alphabets import script_of
 from prep.text.batches import batches, matching, strings
 from prep.text.case import to_lower, to_upper
+from prep.text.languages.alphabets import script_of
 from prep.text.mojibake import DAMAGED_RUN, MOJIBAKE, REMAINS, find_mojibake
 
 _SCRIPTS = ("CYRILLIC", "GREEK", "ARMENIAN")

@@ -13,14 +13,14 @@ from prep.checks.base import Corpus, Finding, Fix, check, no_finding, some_of
 from prep.checks.characters import with_code_point
 from prep.core import columns, spill
 from prep.core.errors import PrepError
-from prep.text.alphabets import alphabet_of, script_of
 from prep.text.batches import batches, matching, strings
-from prep.text.languages import language_code
-from prep.text.number_words import LANGUAGES
-from prep.text.orthography import orthography_of
+from prep.text.cleaning.orthography import orthography_of
+from prep.text.cleaning.variants import STAND_INS, is_foreign
+from prep.text.languages.alphabets import alphabet_of, script_of
+from prep.text.languages.codes import language_code
+from prep.text.languages.spoken import looks_english
+from prep.text.numbers.words import LANGUAGES
 from prep.text.signs import has_signs, is_numeral, is_spoken, words_with_signs
-from prep.text.speech_languages import looks_english
-from prep.text.variants import STAND_INS, is_foreign
 
 _SAMPLED_ROWS = 200  # rows
 _FEW_CHARACTERS = 250
@@ -101,7 +101,7 @@ def _looks_english(corpus: Corpus) -> bool:
 
 
 def _spells_some(corpus: Corpus, lang: str | None, rows: np.ndarray) -> bool:
-    from prep.text.spelling_out import speller
+    from prep.text.numbers.by_language import speller
 
     spell = speller(lang)
     texts = (corpus.value(columns.TEXT, row) for row in np.flatnonzero(rows)[:_SAMPLED_ROWS].tolist())

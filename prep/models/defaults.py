@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from prep.text.speech_languages import looks_english, spoken_code
+from prep.text.languages.spoken import looks_english, spoken_code
 
 ENGLISH_CTC = "facebook/wav2vec2-base-960h"
 MULTILINGUAL_ENCODER = "facebook/wav2vec2-xls-r-300m"

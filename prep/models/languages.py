@@ -12,10 +12,10 @@ from prep.core.settings import as_list
 from prep.models.defaults import ENGLISH_CTC
 from prep.models.pretrained import fetch_file
 from prep.text.case import to_lower
-from prep.text.language_choice import LanguageChoice, renamed
-from prep.text.language_sample import LanguageSample
+from prep.text.languages.choice import LanguageChoice, renamed
+from prep.text.languages.sample import LanguageSample
+from prep.text.languages.spoken import count_scripts, main_script, spoken_code
 from prep.text.markup import TAG
-from prep.text.speech_languages import count_scripts, main_script, spoken_code
 from prep.text.tokenizers.vocabulary import Vocabulary, read_json, read_vocabulary
 
 GENERATION_FILE = "generation_config.json"

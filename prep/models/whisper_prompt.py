@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from prep.models.languages import GENERATION_FILE
-from prep.text.language_choice import matching_codes
+from prep.text.languages.choice import matching_codes
 from prep.text.tokenizers.vocabulary import read_json
 
 _OPENAI_VOCABULARIES = (51864, 51865, 51866)

@@ -12,7 +12,7 @@ from prep.report.charts import ticks
 from prep.report.findings import Report
 from prep.report.markup import Content, Markup, data_url, tag
 from prep.store.references import reference_columns
-from prep.text.languages import parse_language
+from prep.text.languages.codes import parse_language
 
 Media = Callable[[int, str], np.ndarray]
 """From a row's position and `audio` or `video` to the array as users see it."""

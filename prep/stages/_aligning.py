@@ -17,7 +17,7 @@ from prep.core.errors import PrepError
 from prep.core.extractors import Extracted, RowExtractor
 from prep.core.steps import Outcome, Stage, Step
 from prep.text.alignment.limits import Limits
-from prep.text.speech_languages import looks_english, spoken_code
+from prep.text.languages.spoken import looks_english, spoken_code
 
 if TYPE_CHECKING:
     from prep.text.alignment.cutting import Segment

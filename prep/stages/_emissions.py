@@ -24,7 +24,7 @@ from prep.models.languages import ModelLanguages
 from prep.models.pretrained import check_unchanged, model_digest, model_folder
 from prep.stages._aligning import EMISSIONS, HAS_TEXT
 from prep.stages._recordings import RecordingExtractor
-from prep.text.language_sample import LanguageSample
+from prep.text.languages.sample import LanguageSample
 
 if TYPE_CHECKING:
     from prep.models.ctc_emissions import CtcModel, EmissionStream

@@ -15,8 +15,8 @@ from prep.core.timed_columns import OVERLAP
 from prep.models.language_pooling import pooled_languages
 from prep.stages._scoring import TextStage, after_stages, text_stages
 from prep.text.batches import Texts, is_blank
-from prep.text.language_choice import distinct_languages
-from prep.text.languages import is_unstated
+from prep.text.languages.choice import distinct_languages
+from prep.text.languages.codes import is_unstated
 
 _NAMED_LANGUAGES = 5
 

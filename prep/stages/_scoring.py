@@ -11,7 +11,7 @@ from prep.core.steps import Step
 from prep.stages.clean_text import CleanText
 from prep.stages.numbers_to_words import NumbersToWords
 from prep.text.batches import Texts
-from prep.text.cleaning import normalize_column
+from prep.text.cleaning.cleaner import normalize_column
 
 TextStage = CleanText | NumbersToWords
 _KINDS: Mapping[str, type[TextStage]] = {"clean_text": CleanText, "numbers_to_words": NumbersToWords}

@@ -16,9 +16,9 @@ from prep.models.pretrained import need_train_extra
 from prep.stages._scoring import TextStage, comparable, row_languages, text_stages
 from prep.stages.numbers_to_words import NumbersToWords
 from prep.text.batches import Texts, batches, strings, zero_for_null
-from prep.text.language_choice import distinct_languages
-from prep.text.languages import is_unstated
-from prep.text.speech_languages import spoken_code
+from prep.text.languages.choice import distinct_languages
+from prep.text.languages.codes import is_unstated
+from prep.text.languages.spoken import spoken_code
 
 _RATES = (columns.WER, columns.CER, columns.MER)
 _FEW_ROWS = 10

@@ -19,7 +19,7 @@ from prep.models.pretrained import ModelName, need_train_extra
 from prep.stages import _aligning as aligning
 from prep.stages._emissions import ComputeEmissions
 from prep.text.alignment.limits import Limits
-from prep.text.speech_languages import spoken_code
+from prep.text.languages.spoken import spoken_code
 
 _DEFAULT = Limits()
 _LARGEST_TEXT = 16 << 20

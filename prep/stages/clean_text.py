@@ -14,9 +14,9 @@ from prep.core.errors import suggest
 from prep.core.regex import Regex
 from prep.core.settings import as_list
 from prep.core.steps import Outcome, Stage
-from prep.text.cleaning import Cleaner, Form
-from prep.text.languages import language_code
-from prep.text.missing_language import rows_wanting_language
+from prep.text.cleaning.cleaner import Cleaner, Form
+from prep.text.cleaning.missing_language import rows_wanting_language
+from prep.text.languages.codes import language_code
 from prep.text.patterns import check_pattern
 
 _LEAST_RECURRING = 3  # times; speech in brackets seldom repeats

@@ -16,7 +16,7 @@ from prep.core.steps import Outcome
 from prep.io.files import MediaFile
 from prep.media.audio.stream import Choice, Raw
 from prep.stages._notes import note
-from prep.text.languages import language_code
+from prep.text.languages.codes import language_code
 
 GAIN = "audio.gain"
 CANCELLED = "audio.channels_cancel"

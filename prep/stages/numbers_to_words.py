@@ -36,8 +36,8 @@ class NumbersToWords(Stage):
         return (columns.TEXT, columns.UNSPELT)
 
     def check(self, rows: pa.Table) -> None:
-        from prep.text.number_words import LANGUAGES, require_libraries
-        from prep.text.spelling_out import speller
+        from prep.text.numbers.by_language import speller
+        from prep.text.numbers.words import LANGUAGES, require_libraries
 
         require_libraries()
         if self.language and not speller(self.language):
@@ -62,7 +62,7 @@ class NumbersToWords(Stage):
 
     def _spelt(self, batch: pa.StringArray, languages: Sequence[str | None]) -> pa.Table:
         """The stage's columns for a batch."""
-        from prep.text.spelling_out import speller
+        from prep.text.numbers.by_language import speller
 
         mask = has_signs(batch)
         texts = batch.filter(mask).to_pylist()

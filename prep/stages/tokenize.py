@@ -14,7 +14,7 @@ from prep.core import columns, spill
 from prep.core.errors import PrepError
 from prep.core.steps import Outcome, Rejection, Stage
 from prep.text.batches import byte_lengths, is_blank, list_lengths
-from prep.text.language_sample import LanguageSample
+from prep.text.languages.sample import LanguageSample
 from prep.text.tokenizers import PerLanguage, Tokenizer
 from prep.text.tokenizers.base import LABELS_TYPE
 from prep.text.tokenizers.characters import Characters

@@ -24,9 +24,9 @@ from prep.models.pretrained import ModelName, check_unchanged, model_digest, mod
 from prep.models.whisper_prompt import WhisperPrompt
 from prep.stages._pseudo_labels import FillText, PoolLanguages
 from prep.stages._transcript_scores import ScoreTranscripts
-from prep.text.language_choice import renamed
-from prep.text.language_sample import LanguageSample
-from prep.text.speech_languages import looks_english, spoken_code
+from prep.text.languages.choice import renamed
+from prep.text.languages.sample import LanguageSample
+from prep.text.languages.spoken import looks_english, spoken_code
 
 _WHISPER_ROWS_ON_A_GPU, _SMALL_WHISPER_ROWS_ON_A_CPU = 32, 8
 _LARGE_WHISPER_WIDTH = 1024  # from here on a batch would take minutes on a core, and gigabytes

@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from prep.text.alphabets import alphabet_of
-from prep.text.languages import parse_language
+from prep.text.languages.alphabets import alphabet_of
+from prep.text.languages.codes import parse_language
 
 
 @lru_cache(maxsize=4096)

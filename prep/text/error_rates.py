@@ -10,7 +10,7 @@ from rapidfuzz.distance import Levenshtein
 
 from prep.core.regex import Regex
 from prep.text.batches import strings
-from prep.text.cleaning import normalize_column
+from prep.text.cleaning.cleaner import normalize_column
 from prep.text.words import HAN, jieba_words
 
 _HAS_CHINESE = Regex(f"[{HAN}]")

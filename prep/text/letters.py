@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from prep.text.alphabets import script_of
 from prep.text.batches import CODE_POINTS, batches, character_lengths, code_points, joined
 from prep.text.case import to_lower
-from prep.text.variants import FOLDED
+from prep.text.cleaning.variants import FOLDED
+from prep.text.languages.alphabets import script_of
 
 _AMOUNT_BITS = 24
 # How many Latin letters' worth of speech one character stands for. Hangul comes apart into letters.

@@ -16,7 +16,7 @@ from prep.models.devices import choose_device, explaining_out_of_memory
 from prep.models.languages import ModelLanguages
 from prep.models.pretrained import model_folder, need_train_extra
 from prep.store.versions import Version
-from prep.text.language_sample import LanguageSample
+from prep.text.languages.sample import LanguageSample
 from prep.train.data.rows import Rows
 from prep.train.job import job_on_version
 from prep.train.networks.whisper import base_and_adapter, is_whisper_model

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from prep.text.error_rates import normalize
-from prep.text.languages import language_code
-from prep.text.spelling_out import speller
+from prep.text.languages.codes import language_code
+from prep.text.numbers.by_language import speller
 
 WORDS = "tog I İz ta Tom 5 10 ş кэ 1 你好 שם كه ΟΣ noise <i> &amp; (laughs) [x] >> $5 20% -5 1/2 a<b #tag".split()  # noqa: SIM905
 MARKS = ["", "", "", "", *"'’‘ʼ\".,:/-—?()"]

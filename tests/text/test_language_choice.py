@@ -1,6 +1,6 @@
 """Which of a model's codes a row gets."""
 
-from prep.text.language_choice import LanguageChoice
+from prep.text.languages.choice import LanguageChoice
 
 
 def test_a_stand_in_for_one_script_or_region_leaves_the_others():

@@ -6,10 +6,10 @@ import pyarrow as pa
 import pytest
 
 from prep.stages.clean_text import CleanText
-from prep.text.alphabets import alphabet_of
+from prep.text.cleaning.orthography import APOSTROPHE_LETTERS, APOSTROPHES, orthography_of
 from prep.text.error_rates import normalize
-from prep.text.languages import language_code, parse_language
-from prep.text.orthography import APOSTROPHE_LETTERS, APOSTROPHES, orthography_of
+from prep.text.languages.alphabets import alphabet_of
+from prep.text.languages.codes import language_code, parse_language
 
 # The locales of Common Voice's Scripted Speech 27.0 and Spontaneous Speech 5.0, as Mozilla's datasheets list them.
 COMMON_VOICE = """

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from prep.core.errors import PrepError
 from prep.stages.numbers_to_words import NumbersToWords
-from prep.text.number_words import LANGUAGES
-from prep.text.numbers import Speller
-from prep.text.spelling_out import speller
+from prep.text.numbers.by_language import speller
+from prep.text.numbers.speller import Speller
+from prep.text.numbers.words import LANGUAGES
 
 
 @pytest.mark.parametrize(

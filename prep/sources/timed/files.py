@@ -16,7 +16,7 @@ from prep.sources.spec import Source
 from prep.sources.tabular.text_files import read_whole
 from prep.sources.timed import nist, whisper
 from prep.sources.timed.cues import Transcript, Unparsable, letters, malformed
-from prep.text.languages import language_code
+from prep.text.languages.codes import language_code
 
 # The likeliest to be a person's work come first.
 _ORDER = (".textgrid", ".stm", ".vtt", ".srt", ".json", ".ctm", ".rttm")

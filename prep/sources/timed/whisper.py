@@ -6,7 +6,7 @@ from typing import Any
 
 from prep.sources.records import UNTRANSCRIBED
 from prep.sources.timed.cues import Cue, Transcript, Unparsable, Word, are_single_words, malformed
-from prep.text.languages import language_code
+from prep.text.languages.codes import language_code
 
 # WhisperX gives a segment to the speaker who has most of it. Below this share of the words, it is nobody's.
 _OWN_WORDS = 0.8

@@ -151,7 +151,7 @@ class Transcript:
         return Word(letters)
 
     def _spelt_out(self, text: str, years: bool = True) -> str:
-        from prep.text.spelling_out import speller
+        from prep.text.numbers.by_language import speller
 
         return chosen.spell(text) if (chosen := speller(self._lang, years)) else text
 

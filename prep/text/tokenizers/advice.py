@@ -5,10 +5,10 @@ import math
 import unicodedata
 from collections.abc import Sequence
 
-from prep.text.languages import language_code
-from prep.text.orthography import APOSTROPHE_LETTERS, APOSTROPHES
+from prep.text.cleaning.orthography import APOSTROPHE_LETTERS, APOSTROPHES
+from prep.text.languages.codes import language_code
+from prep.text.languages.spoken import looks_english
 from prep.text.signs import is_numeral, is_spoken
-from prep.text.speech_languages import looks_english
 from prep.text.tokenizers.base import Tokenizer
 from prep.text.tokenizers.characters import Characters
 from prep.text.tokenizers.listed import ListedTokenizer
@@ -50,7 +50,7 @@ def advice_on_spelling(
     tokenizer: Tokenizer, missing: Sequence[str], texts: Sequence[str], languages: Sequence[str | None]
 ) -> str | None:
     """The stage that writes these rows as a frozen tokenizer knows them, where all that it lacks is of one kind."""
-    from prep.text.number_words import LANGUAGES
+    from prep.text.numbers.words import LANGUAGES
 
     if not missing or any(len(token) > 1 for token in missing):
         return None

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from prep.core.errors import PrepError, import_extra, suggest
 from prep.core.redaction import is_secret, redacted, secrets_in
 from prep.text.batches import Texts, strings
-from prep.text.language_choice import LanguageChoice, distinct_languages
+from prep.text.languages.choice import LanguageChoice, distinct_languages
 from prep.text.tokenizers import language_tokens
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, Tokenizer, encode_in_groups, end_to_end, json_file
 

@@ -7,7 +7,7 @@ from typing import Any
 from prep.core.errors import PrepError
 from prep.core.settings import is_hub_name
 from prep.io.hub import download
-from prep.text.language_choice import LanguageChoice
+from prep.text.languages.choice import LanguageChoice
 from prep.text.markup import TAG
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Tokenizer
 from prep.text.tokenizers.characters import Characters

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from prep.core.errors import PrepError, suggest
 from prep.text.batches import Texts, list_lengths
-from prep.text.language_choice import matching_codes
+from prep.text.languages.choice import matching_codes
 from prep.text.tokenizers.base import DESCRIPTION_FILE, Encoded, Tokenizer, encode_in_groups, json_file
 
 _NO_LANGUAGES = "With one tokenizer per language, every transcript needs a `lang`"

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from prep.core.errors import PrepError
-from prep.text.language_choice import LanguageChoice
-from prep.text.language_sample import LanguageSample
-from prep.text.speech_languages import looks_english, spoken_code
+from prep.text.languages.choice import LanguageChoice
+from prep.text.languages.sample import LanguageSample
+from prep.text.languages.spoken import looks_english, spoken_code
 from prep.text.tokenizers.base import Tokenizer
 from prep.text.tokenizers.hugging_face import HuggingFace
 from prep.text.tokenizers.language_tokens import is_english_whisper, is_whisper, stated_language

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from prep.core.decoding import decode_file
 from prep.core.errors import PrepError
-from prep.text.language_choice import LanguageChoice
+from prep.text.languages.choice import LanguageChoice
 
 FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 """fairseq puts these at the start of every dictionary itself, and refuses a file that lists them."""

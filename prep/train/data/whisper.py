@@ -14,7 +14,7 @@ import torch
 from prep.core import columns
 from prep.core.errors import PrepError
 from prep.core.timed_columns import PREVIOUS_ID
-from prep.text.language_choice import LanguageChoice
+from prep.text.languages.choice import LanguageChoice
 from prep.text.tokenizers.whisper import MAX_TOKENS, TASK, WINDOW_SECONDS, WhisperTokens
 from prep.train.augment.masks import mask_features
 from prep.train.augment.speed import SPEED

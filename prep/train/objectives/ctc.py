@@ -14,7 +14,7 @@ from prep.models.defaults import MULTILINGUAL_ENCODER
 from prep.models.languages import ModelLanguages
 from prep.store.versions import Version
 from prep.text.ctc import frames_needed
-from prep.text.language_sample import LanguageSample
+from prep.text.languages.sample import LanguageSample
 from prep.text.tokenizers import Tokenizer, load_tokenizer
 from prep.text.tokenizers.base import json_file
 from prep.train.data.collators import CtcCollator

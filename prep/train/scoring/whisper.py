@@ -15,8 +15,8 @@ from prep.core.errors import PrepError
 from prep.media.payloads import to_float32
 from prep.models.devices import eval_mode
 from prep.models.pretrained import check_sample_rate, loading
-from prep.text.language_choice import LanguageChoice
-from prep.text.language_sample import LanguageSample
+from prep.text.languages.choice import LanguageChoice
+from prep.text.languages.sample import LanguageSample
 from prep.text.token_column import as_text, tokenized_column
 from prep.text.tokenizers.base import DESCRIPTION_FILE
 from prep.text.tokenizers.language_tokens import stated_language

@@ -9,8 +9,8 @@ from transformers.models.whisper.english_normalizer import BasicTextNormalizer, 
 
 from prep.io.hub import download
 from prep.text.batches import Texts
-from prep.text.language_sample import LanguageSample
-from prep.text.speech_languages import looks_english, spoken_code
+from prep.text.languages.sample import LanguageSample
+from prep.text.languages.spoken import looks_english, spoken_code
 from prep.text.tokenizers.vocabulary import read_json
 from prep.train.networks.whisper import SPELLING_FILE
 

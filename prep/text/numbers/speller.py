@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from prep.core.regex import Regex
 from prep.text.case import to_lower, to_upper
-from prep.text.languages import Language
+from prep.text.cleaning.orthography import orthography_of
+from prep.text.languages.codes import Language
 from prep.text.markup import decode_entities, outside_markup
-from prep.text.number_words import NumberWords
-from prep.text.orthography import orthography_of
+from prep.text.numbers.words import NumberWords
 from prep.text.words import HAN
 
 _JOINED_LANGUAGES = ("ja", "yue", "zh")  # no spaces between words

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-_DATA = Path(__file__).with_name("data")
+_DATA = Path(__file__).parents[1] / "data"
 _NO_LANGUAGE = ("und", "mul", "mis", "zxx")
 # What stands before these is a country or an accent: Irish English is not Irish.
 _QUALIFIED = ("english", "french", "german", "portuguese", "spanish")
@@ -60,7 +60,7 @@ def name_key(name: str) -> str:
 
 
 def data_rows(name: str) -> Iterator[list[str]]:
-    """The cells of each line of a file in `data`."""
+    """The cells of each line of a file in prep/text/data."""
     return (line.split("\t") for line in (_DATA / name).read_text(encoding="utf-8").splitlines())
 
 

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from prep.core import columns
 from prep.core.errors import PrepError
-from prep.text.language_choice import distinct_languages, renamed
-from prep.text.languages import is_unstated
-from prep.text.speech_languages import main_script, scripts_of, spoken_code
+from prep.text.languages.choice import distinct_languages, renamed
+from prep.text.languages.codes import is_unstated
+from prep.text.languages.spoken import main_script, scripts_of, spoken_code
 
 _SAMPLED_ROWS = 500
 

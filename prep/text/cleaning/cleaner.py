@@ -15,10 +15,10 @@ import pyarrow.compute as pc
 from prep.core import spill
 from prep.text.batches import Texts, batches, null_mask, strings, utf8_bytes
 from prep.text.case import to_lower, to_upper
+from prep.text.cleaning.orthography import Orthography, orthography_of
+from prep.text.cleaning.punctuation import END, STAND_IN, Stripper
+from prep.text.cleaning.variants import respell, without_glyphs
 from prep.text.markup import asides, decode_entities, find_markup, outside_markup, remove_markup
-from prep.text.orthography import Orthography, orthography_of
-from prep.text.punctuation import END, STAND_IN, Stripper
-from prep.text.variants import respell, without_glyphs
 
 Form = Literal["NFC", "NFKC", "NFD", "NFKD"]
 Languages = str | Sequence[str | None] | Texts | None

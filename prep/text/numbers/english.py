@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from prep.core.regex import Regex
-from prep.text.numbers import EXPRESSION, TELEPHONE, Speller, Term
+from prep.text.numbers.speller import EXPRESSION, TELEPHONE, Speller, Term
 from prep.text.signs import ADDRESS, UNITS
 
 _MONTH = (

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from prep.core.errors import import_extra
-from prep.text.languages import Language
+from prep.text.languages.codes import Language
 
 LANGUAGES = (  # noqa: SIM905
     "af ak am ar az be bg bn bs ca ccp ce chr cs cy da de ee el en eo es et fa ff fi fil fo fr ga he hi hr hu hy id is "

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from prep.core.errors import PrepError
 from prep.text.batches import Texts
-from prep.text.languages import is_unstated, language_code, name_key, parse_language
-from prep.text.speech_languages import spoken_code
+from prep.text.languages.codes import is_unstated, language_code, name_key, parse_language
+from prep.text.languages.spoken import spoken_code
 
 # Codes that a model may have in place of the narrower or wider one.
 _ALSO_KNOWN_AS = {"nb": "no", "no": "nb"}

@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from prep.text.english_numbers import EnglishSpeller
-from prep.text.languages import parse_language
-from prep.text.number_words import LANGUAGES
-from prep.text.numbers import Speller
+from prep.text.languages.codes import parse_language
+from prep.text.numbers.english import EnglishSpeller
+from prep.text.numbers.speller import Speller
+from prep.text.numbers.words import LANGUAGES
 
 
 @cache

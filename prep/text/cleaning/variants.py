@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import cache
 
 from prep.core.regex import Regex
-from prep.text.alphabets import Alphabet, script_of
 from prep.text.batches import code_points
+from prep.text.languages.alphabets import Alphabet, script_of
 
 Variants = tuple[tuple[str, str], ...]
 """Pairs of a stand-in and the letter that it stands for."""

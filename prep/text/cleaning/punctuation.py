@@ -10,7 +10,7 @@ import numpy as np
 
 from prep.core.regex import Regex
 from prep.text.batches import CODE_POINTS, code_points, from_code_points, look_up
-from prep.text.orthography import APOSTROPHES, Orthography
+from prep.text.cleaning.orthography import APOSTROPHES, Orthography
 from prep.text.signs import ADDRESS, PERCENT, UNITS, is_numeral, is_spoken
 
 # A batch is cleaned as one string, with this around each row. A row's own gives way to another control character.

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from prep.core.regex import Regex
-from prep.text.alphabets import alphabets_of, script_of
-from prep.text.languages import parse_language
+from prep.text.languages.alphabets import alphabets_of, script_of
+from prep.text.languages.codes import parse_language
 from prep.text.markup import TAG
 
 # The commonest words of running text, of digit strings and of commands, less those that other languages use often.

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.text.batches import Texts, matching
-from prep.text.speech_languages import looks_english
+from prep.text.languages.spoken import looks_english
 
 _SAMPLE = 4000  # rows that are looked at before all are
 _MOSTLY = 0.3  # of rows: a language that shows in so many is that of the whole corpus

@@ -1,10 +1,10 @@
-"""Each language's letters, as CLDR, Google Fonts and Hyperglot publish them. See data/NOTICE."""
+"""Each language's letters, as CLDR, Google Fonts and Hyperglot publish them. See ../data/NOTICE."""
 
 import unicodedata
 from functools import cache
 from typing import NamedTuple
 
-from prep.text.languages import data_rows, language_code, parse_language
+from prep.text.languages.codes import data_rows, language_code, parse_language
 
 
 class Alphabet(NamedTuple):

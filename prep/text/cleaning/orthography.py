@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from prep.text.alphabets import alphabet_of
 from prep.text.case import has_dotless_i
-from prep.text.languages import language_code
-from prep.text.variants import TATWEEL, Variants, variants_in
+from prep.text.cleaning.variants import TATWEEL, Variants, variants_in
+from prep.text.languages.alphabets import alphabet_of
+from prep.text.languages.codes import language_code
 
 APOSTROPHES = "'’‘´`＇′՚"
 """Punctuation that is typed as an apostrophe."""

@@ -1,0 +1,1 @@
+"""Normalising transcripts: letter case, punctuation and each language's spelling."""

@@ -1,0 +1,1 @@
+"""Spelling out numbers and signs as they are spoken."""
