@@ -15,6 +15,7 @@ from prep.core.errors import PrepError
 if TYPE_CHECKING:
     from prep.report.examples import Media
     from prep.report.findings import Flagged, Report
+    from prep.report.mix import Draws
     from prep.store.version_info import CorpusErrorRates
     from prep.store.versions import Version
 
@@ -128,7 +129,7 @@ def _print_report(found: "Report", page: Path | None) -> None:
     from prep.report.findings import seconds_of
     from prep.report.wording import length, plural
 
-    for note in found.notes:
+    for note in found.remarks():
         print(f"Note: {printable(note)}", file=sys.stderr)
     time = length(seconds_of(found.corpus, found.touched))
     print(printable(f"{found.title}: {found.verdict()}{f' ({time})' if time else ''}."))
@@ -141,6 +142,8 @@ def _print_report(found: "Report", page: Path | None) -> None:
         ]
         print_table(["check", "severity", "rows", "time"], lines, right=(2, 3))
     print_error_rates(found.error_rates)
+    for draws in found.draws[0]:
+        _print_draws(draws)
     for item in found.flagged:
         _print_finding(item)
     for each in found.rejections():
@@ -156,6 +159,17 @@ def _print_report(found: "Report", page: Path | None) -> None:
     for what, names in found.skipped_by_need().items():
         print(f"Not run without {what}: {', '.join(names)}.")
     print(f"Listen and look: {printable(str(page))}" if page else "To listen and look, add --html FILE.")
+
+
+def _print_draws(draws: "Draws") -> None:
+    from prep.report.mix import HEADS, SHOWN
+
+    print()
+    heads = [printable(draws.title), *HEADS]
+    heads = [head[0].lower() + head[1:] for head in heads]
+    print_table(heads, (each.cells() for each in draws.shares[:SHOWN]), right=range(1, len(heads)))
+    if (more := len(draws.shares) - SHOWN) > 0:
+        print(f"--json lists {more:,} more.")
 
 
 def _print_finding(item: "Flagged") -> None:

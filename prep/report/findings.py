@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from prep.buckets.saved import SavedBins
 from prep.checks import CHECKS, missing_for
 from prep.checks.base import CTC_FRAME_RATE, CTC_WINDOW, Check, Corpus, Finding
 from prep.core import columns
+from prep.core.errors import PrepError
 from prep.core.plugins import PluginError
 from prep.core.regex import Regex
 from prep.media.audio.measures import LEAST_SOUNDING, QUIET_DB
@@ -26,6 +27,10 @@ from prep.store.tables import read_rejected
 from prep.store.version_info import CorpusErrorRates, FindingCounts
 from prep.store.versions import REJECTED, Version
 
+if TYPE_CHECKING:
+    from prep.report.mix import Draws
+
+UNDRAWABLE = "Training cannot draw this mix"
 EXAMPLES = 3
 _TOKENIZER = Regex(r"tokenizer/(?:([^/]+)/)?prep\.json")
 
@@ -162,6 +167,23 @@ class Report:
         ends = (pc.min_max(each.filter(pc.not_equal(each, ""))).as_py() for each in named)
         return [path for pair in ends for path in pair.values() if path]
 
+    @cached_property
+    def draws(self) -> tuple[list["Draws"], str | None]:
+        """The tables of the training mix, or else why it cannot be drawn."""
+        if self.mix is None and not self.corpus.has(columns.WEIGHT):
+            return [], None
+        from prep.report.mix import mix_draws
+
+        try:
+            return list(mix_draws(self.corpus, self.mix)), None
+        except PrepError as error:
+            return [], str(error)
+
+    def remarks(self) -> list[str]:
+        """The notes for the terminal and JSON. The page has a section for a mix that cannot be drawn."""
+        problem = self.draws[1]
+        return [*self.notes, *([f"{UNDRAWABLE}. {problem}"] if problem else [])]
+
     def short_source(self, path: str) -> str:
         """A source's path without the folder that all share, so that files of the same name can be told apart."""
         return short_paths([path, *self._outermost_sources])[0]
@@ -237,8 +259,9 @@ class Report:
             "skipped": self.skipped,
             "splits": self.splits,
             "error_rates": self.error_rates,
+            "mix": [each.as_json() for each in self.draws[0]],
             "rejected": self.rejections(),
-            "notes": [*self.gaps, *self.notes],
+            "notes": [*self.gaps, *self.remarks()],
         }
 
     def _finding_as_json(self, item: Flagged) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from prep.checks.characters import rare_in
 from prep.checks.transcripts import letters_per_second
 from prep.core import columns
 from prep.report import charts
-from prep.report.findings import RejectionGroup, Report
+from prep.report.findings import UNDRAWABLE, RejectionGroup, Report
 from prep.report.markup import Content, Markup, tag, the_rest
 from prep.report.wording import length, plural, share
 from prep.text.batches import list_lengths
@@ -54,12 +54,14 @@ def overview(report: Report) -> dict[str, list[Markup]]:
 
 
 def _mix(report: Report) -> list[Markup]:
-    if report.mix is None and not report.corpus.has(columns.WEIGHT):
+    draws, problem = report.draws
+    if problem:
+        return [tag("div.cards.groups", tag("section.card", tag("h3", UNDRAWABLE), tag("p", problem)))]
+    if not draws:
         return []
-    from prep.report.mix import mix_cards
+    from prep.report.mix import mix_card
 
-    cards = list(mix_cards(report.corpus, report.mix))
-    return [tag("div.cards.groups", cards)] if cards else []
+    return [tag("div.cards.groups", map(mix_card, draws))]
 
 
 def _card(title: str, caption: str, *content: Content) -> Markup:
