@@ -26,8 +26,8 @@ def init(
     ] = None,
     revision: Annotated[str | None, typer.Option(metavar="REF", help="A Hub dataset's branch, tag or commit.")] = None,
     objective: Annotated[
-        Literal["ctc", "whisper"] | None,
-        typer.Option(help="What the pipeline trains. By default ctc, unless --model is named like a Whisper."),
+        Literal["ctc", "whisper", "tts"] | None,
+        typer.Option(help="What the data is to train. By default ctc, unless --model is named like a Whisper."),
     ] = None,
     model: Annotated[
         str | None, typer.Option(metavar="M", help="The model to fine-tune, such as openai/whisper-tiny.")
@@ -36,6 +36,8 @@ def init(
     """Look at a corpus and write a pipeline for it."""
     if not path.strip():
         raise PrepError("PATH is empty. Name a corpus's folder or a manifest.")
+    if model and objective == "tts":
+        raise PrepError("prep trains no TTS model, so --model does not go with --objective tts.")
     printed = str(out) == "-"
     out = out.expanduser()
     if not printed and (out.is_dir() or not (out.suffix or out.exists())):
@@ -48,8 +50,8 @@ def init(
     survey = survey_corpus(path, subset, revision)
     # The corpus says more than the name `pipeline` would.
     name = Path(os.path.abspath(path)).name.partition(".")[0] if printed or out.name == DEFAULT_PIPELINE else None
-    for_whisper = objective == "whisper" if objective else "whisper" in (model or "").lower()
-    text = pipeline_text(survey, name, Path(os.path.abspath(out)).parent, for_whisper, model)
+    goal = objective or ("whisper" if "whisper" in (model or "").lower() else "ctc")
+    text = pipeline_text(survey, name, Path(os.path.abspath(out)).parent, goal, model)
     print_notes(dict.fromkeys(survey.warnings), "Warning")
     if printed:
         # With no schema beside it, the first line would only puzzle an editor.
@@ -71,6 +73,8 @@ def init(
     if not (objective or model) and "\ntrain:" in text and "objective:" not in text:
         print("It trains a CTC model. For Whisper, add --objective whisper --force.")
     print(printable(f"Build it with: prep run {shlex.quote(str(out))}"))
+    if objective == "tts":
+        print(printable(f"For LJSpeech's layout, then: prep export {shlex.quote(str(out))} tts --format ljspeech"))
 
 
 def _check_replaceable(out: Path, corpus: str, force: bool) -> None:

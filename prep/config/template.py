@@ -19,6 +19,7 @@ from prep.store.names import replace_unfit
 
 SCHEMA_FILE = "prep.schema.json"
 _MULTILINGUAL_CTC = "facebook/mms-1b-all"
+_TTS_SECONDS = 15
 _YAML_WORDS = ("true", "false", "null", "yes", "no", "on", "off")
 
 
@@ -59,27 +60,25 @@ def _texts(survey: Survey, long: LongRecordings | None) -> list[str]:
     return list(long.book_lines if long and long.book else filter(None, survey.training_values(columns.TEXT)))
 
 
-def _cutting(survey: Survey, long: LongRecordings, folder: Path) -> Iterator[tuple[str, str]]:
-    """The stages that cut long recordings, and their comments."""
+def _cutting(survey: Survey, long: LongRecordings, folder: Path, most: int | None) -> Iterator[tuple[str, str]]:
+    """The stages that cut long recordings, into rows of at `most` so many seconds, and their comments."""
     if long.have_text:
         options: dict[str, Any] = {"text": long.book} if long.book else {}
         comment = "cuts the recordings by their text"
         if not is_english(survey.training_values(columns.LANG), _texts(survey, long)):
             options["model"] = _MULTILINGUAL_CTC
             comment += "; add `language`. Any CTC model will do, and this one is CC BY-NC"
-        options["max_seconds"] = 20
+        options["max_seconds"] = most or 20
         if survey.any_has(columns.TIMED_TEXT):
             options["keep_timed"] = True
         yield f"align: {_yaml(options, folder)}", comment
     if long.lack_text:
         spares = ", keep_transcribed: true" * survey.any_has(columns.TEXT)
         spares += ", keep: [words, alignment_score]" * long.have_text
-        yield f"segment: {{min_seconds: 1, max_seconds: 30{spares}}}", "cuts the recordings at pauses"
+        yield f"segment: {{min_seconds: 1, max_seconds: {most or 30}{spares}}}", "cuts the recordings at pauses"
 
 
-def _stages(
-    survey: Survey, long: LongRecordings | None, folder: Path, for_whisper: bool
-) -> list[tuple[bool, str, str]]:
+def _stages(survey: Survey, long: LongRecordings | None, folder: Path, objective: str) -> list[tuple[bool, str, str]]:
     """Whether each stage is on, how it is written, and its comment."""
     text, audio, video = survey.is_labelled(), survey.has_audio(), survey.has_video()
     fits, timed = "train" in survey.splits, audio or video or survey.all_have(columns.DURATION)
@@ -96,7 +95,7 @@ def _stages(
     reason = reason_for_source(survey, folder) if some_audio else None
     dtype, why = (", dtype: source", f"; `source` {reason}") if reason else ("", "")
     frames, seen = {"size": [96, 96]}, "add `mouth: auto` to crop whole faces"
-    if video and not for_whisper:
+    if video and objective == "ctc":
         from prep.config.video_options import video_options
 
         frames, seen = video_options(survey)
@@ -122,7 +121,8 @@ def _stages(
         0 if fills_text else 1, (has_cues, False, "join_segments: {max_seconds: 30}", "merges neighbours into windows")
     )
     if long:
-        stages[:0] = [(True, True, *each) for each in _cutting(survey, long, folder)]
+        most = _TTS_SECONDS if objective == "tts" else None
+        stages[:0] = [(True, True, *each) for each in _cutting(survey, long, folder, most)]
     return [(on, entry, comment) for applies, on, entry, comment in stages if applies]
 
 
@@ -158,6 +158,46 @@ def _for_whisper(
     return [(True, *changed[name]) if name in changed else stage for name, stage in named if name not in unused]
 
 
+def _spelling_out(survey: Survey, long: LongRecordings | None) -> tuple[bool, str, str]:
+    languages, comment = survey.training_values(columns.LANG), "needs the extra `numbers`"
+    if languages and all(languages):
+        return True, "numbers_to_words", comment
+    if is_english(languages, _texts(survey, long)):
+        return True, "numbers_to_words: {language: en}", comment
+    survey.warnings.append("The rows state no language, so numbers stay as digits. Give one to `numbers_to_words`.")
+    return False, "numbers_to_words: {language: CODE}", f"off until it has a language; {comment}"
+
+
+def _for_tts(
+    stages: list[tuple[bool, str, str]], survey: Survey, long: LongRecordings | None
+) -> list[tuple[bool, str, str]]:
+    """The stages that make rows and their text, in their order, with those that make even, clean clips of them."""
+    active = {entry.partition(":")[0] for on, entry, _ in stages if on}
+    if not active >= {"clean_text", "load_audio"}:
+        raise PrepError("A TTS set needs audio with transcripts, and many of this corpus's rows lack one of them.")
+    changed = {
+        "clean_text": [
+            _spelling_out(survey, long),
+            (True, "clean_text: {strip: none, case: keep}", "removes only markup, such as [laughs]"),
+        ],
+        "load_audio": [(True, "load_audio: {sample_rate: 22050}", "mono, at LJSpeech's rate")],
+    }
+    result = []
+    if survey.any_has(columns.TIMED_TEXT) and not active & {"align", "transcribe"}:
+        result.append((False, f"align: {{max_seconds: {_TTS_SECONDS}}}", "tightens loose cues, and cuts long ones"))
+    for stage in stages:
+        name = stage[1].partition(":")[0]
+        result += [stage] if name in ("align", "segment", "transcribe") else changed.get(name, [])
+    return [
+        *result,
+        (True, "trim_silence", "leaves 0.1 s at each end"),
+        (True, f"filter_length: {{min_seconds: 1, max_seconds: {_TTS_SECONDS}}}", "drops training rows only"),
+        (True, "normalize_loudness: {lufs: -23}", "one gain for each row"),
+        (True, "score_quality", "adds `snr` and `mos`; needs the extra `quality`"),
+        (True, "filter: {column: snr, min: 20}", "drops noisy rows; for music or other voices, filter by `mos`"),
+    ]
+
+
 def _whisper_lines(model: str) -> list[str]:
     return [
         "",
@@ -188,6 +228,10 @@ def _train_lines(stages: set[str], survey: Survey, long: LongRecordings | None, 
     return [*lines, f"  model: {given}" if given else f"  model: {model}  # {reason}"]
 
 
+def _is_multilingual(survey: Survey) -> bool:
+    return len(set(survey.training_values(columns.LANG)) - {None}) > 1
+
+
 def _tolerance_lines(survey: Survey) -> list[str]:
     if survey.without_text <= PipelineSettings.model_fields["max_unreadable"].default:
         return []
@@ -196,10 +240,11 @@ def _tolerance_lines(survey: Survey) -> list[str]:
 
 
 def pipeline_text(
-    survey: Survey, name: str | None, folder: Path, for_whisper: bool = False, model: str | None = None
+    survey: Survey, name: str | None, folder: Path, objective: str = "ctc", model: str | None = None
 ) -> str:
     """`folder` is where the file will lie. With no `name`, it goes by the file's. `model` is the one to tune."""
     model = model and _yaml(Path(os.path.abspath(model)) if os.path.isdir(model) else model, folder)
+    for_whisper = objective == "whisper"
     long = find_long_recordings(survey) if survey.has_audio() else None
     lines = [
         f"# yaml-language-server: $schema={SCHEMA_FILE}",
@@ -214,16 +259,22 @@ def pipeline_text(
     if list(survey.splits) == ["train"]:
         group = "speaker" if survey.all_have(columns.SPEAKER) else "id"
         by = "" if long or survey.any_has(columns.RECORDING) else f", by: {group}"
-        by += ", per: lang" * (len(set(survey.training_values(columns.LANG)) - {None}) > 1)
+        by += ", per: lang" * _is_multilingual(survey)
         # Only a hold-out of whole recordings is sure to get one, however few there are.
         is_on = for_whisper and not by.startswith(", by") and _can_spare_a_recording(survey)
         lines.append(
             f"  {'' if is_on else '# '}validation: {{from: train, share: 0.1{by}}}  # held out by a stable hash"
         )
-    stages = _stages(survey, long, folder, for_whisper)
+    if len(survey.splits.get("train", ())) > 1 and _is_multilingual(survey):
+        lines.append("  # To draw train's sources in fixed shares, write each as {path: PATH, weight: 0.2}.")
+    stages = _stages(survey, long, folder, objective)
     stages = _for_whisper(stages, survey, long, model or SMALL_WHISPER) if for_whisper else stages
+    stages = _for_tts(stages, survey, long) if objective == "tts" else stages
     lines += ["", "stages:  # `prep stages` lists them all"]
     lines += [f"  {'' if on else '# '}- {entry}  # {comment}" for on, entry, comment in stages]
     active = {entry.partition(":")[0] for on, entry, _ in stages if on}
-    lines += _whisper_lines(model or SMALL_WHISPER) if for_whisper else _train_lines(active, survey, long, model)
+    training = _whisper_lines(model or SMALL_WHISPER) if for_whisper else _train_lines(active, survey, long, model)
+    lines += training
+    if training and _is_multilingual(survey):
+        lines.append("  # mix: {by: lang, temperature: 5}  # draws the small languages more often")
     return "\n".join(lines) + "\n"

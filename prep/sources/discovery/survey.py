@@ -20,6 +20,7 @@ from prep.sources.discovery.manifests import Found, discover, refuse_empty
 from prep.sources.discovery.patterns import matching_paths
 from prep.sources.discovery.prefixes import find_setting, suggest_swap
 from prep.sources.discovery.probe import Probe
+from prep.sources.discovery.source_languages import tag_languages
 from prep.sources.discovery.unused_text import UnusedText
 from prep.sources.formats import recognise
 from prep.sources.formats.folder import splits as media_splits
@@ -62,9 +63,12 @@ class Survey:
 
     def training_values(self, column: str) -> list[str | None]:
         """Of the sampled rows, with None where a source has no such column."""
-        samples = (self.training_samples or self.samples) + self.further_samples
-        parts = (rows[column].to_pylist() if column in rows.column_names else [None] * len(rows) for rows in samples)
-        return [value for part in parts for value in part]
+        tags = {id(rows): entry.get("tags", {}).get(column) for entry, rows in self.sources}
+        values: list[str | None] = []
+        for rows in (self.training_samples or self.samples) + self.further_samples:
+            tag = tags.get(id(rows))
+            values += rows[column].to_pylist() if column in rows.column_names and not tag else [tag] * len(rows)
+        return values
 
     def any_has(self, column: str) -> bool:
         return any(_count(rows, column) for rows in self.samples)
@@ -304,7 +308,10 @@ def _check_media(entry: Entry, rows: pa.Table, survey: Survey) -> None:
     if 2 * len(missing) > len(files):
         if setting := find_setting(missing, manifest):
             entry.update(setting)
-            survey.warnings.append(f"The media of {manifest} lies elsewhere. Check the source's `{min(setting)}:`.")
+            survey.warnings.append(
+                f"The media of {manifest} is not where its paths point. Files of those names were found, and the "
+                f"pipeline has a `{min(setting)}:` for them; check it."
+            )
         else:
             survey.warnings.append(f"{missing[0]} is missing. {suggest_swap(missing, manifest) or ''}".strip())
     if columns.PROBLEM in rows.column_names and 2 * rows[columns.PROBLEM].null_count < len(rows):
@@ -389,4 +396,5 @@ def survey_corpus(path: str, subset: str | None = None, revision: str | None = N
     if top is None or not top.is_dir():
         return survey
     _warn_of_unlisted_splits(survey, top)
+    survey.warnings += tag_languages(survey.sources, str(top))
     return survey if survey.any_has(columns.TEXT) else _with_text_nearby(survey, top)
