@@ -20,6 +20,7 @@ from prep.store.names import replace_unfit
 SCHEMA_FILE = "prep.schema.json"
 _MULTILINGUAL_CTC = "facebook/mms-1b-all"
 _TTS_SECONDS = 15
+_DROP_MADE_UP = True, "drop_flagged: {checks: [hallucination], apply_to: all}", "words that a model made up"
 _YAML_WORDS = ("true", "false", "null", "yes", "no", "on", "off")
 
 
@@ -145,9 +146,8 @@ def _for_whisper(
         "tokenize": (f"tokenize: {{vocab: {model}, timestamps: true{options}}}", comment),
     }
     if "transcribe" in active:
-        flagged = "drop_flagged: {checks: [hallucination], apply_to: all}", "words that a model made up"
         at = next(at for at, each in enumerate(stages) if each[1].startswith("tokenize"))
-        stages = [*stages[:at], (True, *flagged), *stages[at:]]
+        stages = [*stages[:at], _DROP_MADE_UP, *stages[at:]]
     if survey.any_has(columns.TEXT) if "transcribe" in active else long or survey.any_has(columns.TIMED_TEXT):
         changed["join_segments"] = "join_segments: {max_seconds: 30}", "windows, with timestamps and previous text"
         stages = [each for each in stages if not each[1].startswith("join_segments")]
@@ -190,6 +190,7 @@ def _for_tts(
         result += [stage] if name in ("align", "segment", "transcribe") else changed.get(name, [])
     return [
         *result,
+        *([_DROP_MADE_UP] if "transcribe" in active else []),
         (True, "trim_silence", "leaves 0.1 s at each end"),
         (True, f"filter_length: {{min_seconds: 1, max_seconds: {_TTS_SECONDS}}}", "drops training rows only"),
         (True, "normalize_loudness: {lufs: -23}", "one gain for each row"),

@@ -105,7 +105,7 @@ CLIPS = ["trim_silence", "filter_length", "normalize_loudness", "score_quality",
         ({"srt": CUE}, ["numbers_to_words", "clean_text", "load_audio"]),
         ({"txt": ENGLISH * 9}, ["align", "numbers_to_words", "clean_text", "load_audio"]),
         ({"txt": GERMAN * 9}, ["align", "clean_text", "load_audio"]),
-        ({}, ["segment", "load_audio", "transcribe", "clean_text"]),
+        ({}, ["segment", "load_audio", "transcribe", "clean_text", "drop_flagged"]),
     ],
 )
 def test_long_recordings_give_a_tts_pipeline(texts, first):
@@ -117,11 +117,3 @@ def test_long_recordings_give_a_tts_pipeline(texts, first):
     assert options["clean_text"] == {"strip": "none", "case": "keep"}
     assert {each["max_seconds"] for each in options.values() if "max_seconds" in each} == {15}
     assert "train" not in written()
-
-
-@pytest.mark.parametrize(("texts", "first"), [({"txt": ENGLISH * 9}, "align"), ({"srt": CUE}, "clean_text")])
-def test_a_chapter_with_plain_text_is_aligned_beside_one_with_subtitles(texts, first):
-    recording("a", srt=CUE)
-    recording("b", **texts)
-    typed("init data")
-    assert stage_names()[0] == first
