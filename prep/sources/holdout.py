@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -95,19 +96,9 @@ class Holdout(Settings):
         hashes = (xxhash.xxh3_64_intdigest(f"{name}\0{key}".encode(), self.seed) for key in each)
         return groups, np.fromiter(hashes, np.uint64, len(keys) - keys.null_count) / 2**64
 
-    def _strata(self, name: str, rows: pa.Table, groups: np.ndarray, draws: np.ndarray) -> dict[str, np.ndarray]:
-        """For each value of `per`, the groups that have a readable row of it, from the lowest draw."""
+    def _strata(self, name: str, rows: pa.Table, groups: np.ndarray, draws: np.ndarray) -> dict[Any, np.ndarray]:
         assert self.per is not None
-        usable = groups >= 0
-        if columns.PROBLEM in rows.column_names:
-            usable &= rows[columns.PROBLEM].is_null().to_numpy()
-        codes, values = numbered(spill.by_slice(partial(self._column, name, self.per), rows))
-        usable &= np.asarray(values.is_valid())[codes]
-        pairs = np.sort(codes[usable].astype(np.int64) << 32 | groups[usable])
-        pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-        members = np.split(pairs.astype(np.int32), np.searchsorted(pairs, np.arange(1, len(values)) << 32))
-        strata = {value: each for value, each in zip(values.to_pylist(), members, strict=False) if len(each)}
-        return {value: strata[value][np.argsort(draws[strata[value]])] for value in sorted(strata)}
+        return _members(spill.by_slice(partial(self._column, name, self.per), rows), rows, groups, draws)
 
     def choose(self, name: str, rows: pa.Table, share_left: float, notes: list[str] | None = None) -> np.ndarray:
         """Which rows move. That depends on a row's own key alone, but for the groups that `per` has to move."""
@@ -143,8 +134,22 @@ class Holdout(Settings):
             groups, draws, chosen = self._choose_recordings(name, rows, groups, draws, share_left, remarks)
         if unknown := np.count_nonzero(groups < 0):
             remarks.append(f"{unknown:,} row(s) have no {self.by} and stay in '{self.parent}'.")
-        if self.per is not None:
-            remarks += self._even_out(chosen, self._strata(name, rows, groups, draws))
+        sources = _members(rows[columns.MIX], rows, groups, draws) if columns.MIX in rows.column_names else {}
+        sources.pop(None, None)
+        strata = {} if self.per is None else self._strata(name, rows, groups, draws)
+        # These need no held-out rows, but training must not lose them whole.
+        for members in (*sources.values(), *([strata.pop(None)] if None in strata else [])):
+            if len(members) > 1 and chosen[members].all():
+                chosen[members[-1]] = False
+                remarks.append(
+                    f"one {self.by or 'speaker or recording'} was moved back, so that '{self.parent}' keeps rows of "
+                    f"{_source_of(rows, groups == members[-1])}."
+                )
+        remarks += self._even_out(chosen, strata)
+        for number, members in sources.items():
+            own = pc.equal(rows[columns.MIX], number).fill_null(False).to_numpy() if chosen[members].all() else None
+            if own is not None and (groups[own] >= 0).all():
+                remarks.append(f"it takes all of {_source_of(rows, own)}, so the other sources take its weight.")
         if not chosen.any() or chosen.all():
             raise PrepError(
                 f"Split '{name}' would take {'all' if chosen.any() else 'none'} of the {len(draws)} groups of rows "
@@ -228,12 +233,31 @@ class Holdout(Settings):
         unit, remarks = self.by or "speaker or recording", []
         if forced := sorted(moved.difference(without)):
             remarks.append(
-                f"one {unit} was moved so that both sides have {self.per} {_some(forced)}. "
+                f"one {unit}{' each' * (len(forced) > 1)} was moved so that both sides have {self.per} "
+                f"{_some(forced)}. "
                 f"A new {unit} there may take its place."
             )
         if without:
             remarks.append(f"it has no rows of {self.per} {_some(without)}, as '{self.parent}' can spare no {unit}.")
         return remarks
+
+
+def _members(column: Column, rows: pa.Table, groups: np.ndarray, draws: np.ndarray) -> dict[Any, np.ndarray]:
+    """For each value of a column, null too, the groups that have a readable row of it, from the lowest draw."""
+    usable = groups >= 0
+    if columns.PROBLEM in rows.column_names:
+        usable &= rows[columns.PROBLEM].is_null().to_numpy()
+    codes, values = numbered(column)
+    pairs = np.sort(codes[usable].astype(np.int64) << 32 | groups[usable])
+    pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+    members = np.split(pairs.astype(np.int32), np.searchsorted(pairs, np.arange(1, len(values)) << 32))
+    found = {value: each for value, each in zip(values.to_pylist(), members, strict=False) if len(each)}
+    order = sorted(found, key=lambda value: (value is None, value))
+    return {value: found[value][np.argsort(draws[found[value]])] for value in order}
+
+
+def _source_of(rows: pa.Table, chosen: np.ndarray) -> str:
+    return rows[columns.SOURCE_FILE][int(chosen.argmax())].as_py()
 
 
 def _shared_files(rows: pa.Table) -> Column | None:
