@@ -1,4 +1,4 @@
-"""The stages by name. `NAME.py` in this folder defines the stage NAME as the class of that name in CamelCase."""
+"""The stages by name. The module or package NAME here defines the stage NAME, as that name in CamelCase."""
 
 import pkgutil
 from typing import Any
@@ -11,7 +11,7 @@ def _as_stage(name: str, value: Any) -> type[Step]:
     return settings_class(value, Step, "prep.Stage or prep.RowExtractor")
 
 
-_MODULES = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+_MODULES = [name for _, name, _ in pkgutil.iter_modules(__path__) if name != "common" and not name.startswith("_")]
 STAGES = Registry(
     "stage",
     "prep.stages",

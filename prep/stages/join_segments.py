@@ -18,7 +18,7 @@ from prep.core.timed_columns import FOLLOWS, MARKS, PHONES, PREVIOUS_ID, SCORES,
 from prep.io.files import MediaFile
 from prep.io.paths import exists
 from prep.media.audio.pauses import FRAME_MS
-from prep.stages._voice_activity import PROBABILITIES, VoiceActivity
+from prep.stages.common.voice_activity import PROBABILITIES, VoiceActivity
 
 _QUIET = "audio.quiet_after"
 # Seconds. A row's own speech may reach this far past its times, and a gap of twice as much holds no more than that.

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from prep.core import columns
 from prep.core.extractors import Extracted
 from prep.media.audio.spectra import decibel_mel, vocoder_mel
-from prep.stages._audio import MelFeatures
+from prep.stages.common.audio import MelFeatures
 
 
 class LogMel(MelFeatures):

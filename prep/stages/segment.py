@@ -13,7 +13,7 @@ from prep.core.segments import Cutter
 from prep.core.settings import PipelinePath
 from prep.core.steps import Outcome, Rejection, Stage, Step
 from prep.media.audio.pauses import FRAME_MS, Limits, cut_at_pauses
-from prep.stages._voice_activity import (
+from prep.stages.common.voice_activity import (
     LEVELS,
     MODEL,
     PROBABILITIES,

@@ -16,8 +16,8 @@ from prep.core.settings import PipelinePath
 from prep.core.steps import Outcome, Step
 from prep.media.audio.pauses import speech_runs
 from prep.media.audio.silence import non_silent_span
-from prep.stages._audio import AudioRewriter
-from prep.stages._voice_activity import (
+from prep.stages.common.audio import AudioRewriter
+from prep.stages.common.voice_activity import (
     MODEL,
     PROBABILITIES,
     THRESHOLD,

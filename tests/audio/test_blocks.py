@@ -8,7 +8,7 @@ from prep.core.errors import Unreadable
 from prep.core.extractors import Extracted, Request
 from prep.core.spans import Span
 from prep.io.files import MediaFile
-from prep.stages._recordings import RecordingExtractor
+from prep.stages.common.recordings import RecordingExtractor
 from prep.stages.load_audio import LoadAudio
 
 

@@ -18,7 +18,7 @@ from prep.config.pipeline import load_pipeline
 from prep.core import columns
 from prep.core.errors import PrepError
 from prep.sources.splits import Split, read_splits
-from prep.stages._aligning import HAS_TEXT, MarkTexts
+from prep.stages.align.search import HAS_TEXT, MarkTexts
 from prep.store.versions import Version
 from prep.text.tokenizers.whisper import Segment, with_final_text
 

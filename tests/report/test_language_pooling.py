@@ -10,8 +10,8 @@ from tiny_whisper import whisper_model
 import prep
 from prep.core import columns
 from prep.models.asr import Hypothesis, Transcriber
-from prep.stages._pseudo_labels import PoolLanguages
 from prep.stages.transcribe import Transcribe
+from prep.stages.transcribe.pseudo_labels import PoolLanguages
 from prep.store.versions import Version
 
 ENGLISH, GERMAN = [("en", 0.95), ("de", 0.02)], [("de", 0.99), ("en", 0.005)]

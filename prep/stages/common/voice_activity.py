@@ -13,7 +13,7 @@ from prep.core.errors import PrepError
 from prep.core.extractors import Extracted, Extractor, RowExtractor
 from prep.core.user_code import weights_digests
 from prep.models.silero import RATE, ActivityStream, Silero
-from prep.stages._recordings import RecordingExtractor
+from prep.stages.common.recordings import RecordingExtractor
 
 # A byte for each frame of 32 ms, so an hour takes 225 kB.
 PROBABILITIES = "audio.speech_probabilities"  # in 256ths, rounded down

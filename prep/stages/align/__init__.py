@@ -16,8 +16,8 @@ from prep.core.segments import Cutter
 from prep.core.settings import PipelinePath
 from prep.core.steps import Outcome, Rejection, Stage, Step
 from prep.models.pretrained import ModelName, need_train_extra
-from prep.stages import _aligning as aligning
-from prep.stages._emissions import ComputeEmissions
+from prep.stages.align import search
+from prep.stages.align.emissions import ComputeEmissions
 from prep.text.alignment.limits import Limits
 from prep.text.languages.spoken import spoken_code
 
@@ -86,10 +86,10 @@ class Align(Cutter):
         limits = Limits(**self.model_dump(include=set(Limits._fields)))
         options = self.model_dump(include={"model", "language", "device", "batch_size"})
         return (
-            aligning.MarkTexts(has_book=self.text is not None, keep_timed=self.keep_timed),
+            search.MarkTexts(has_book=self.text is not None, keep_timed=self.keep_timed),
             ComputeEmissions(**options, book=book),
-            aligning.GatherPassages(),
-            aligning.Search(limits=limits, language=self.language or (None if self.model else "en"), book=book),
+            search.GatherPassages(),
+            search.Search(limits=limits, language=self.language or (None if self.model else "en"), book=book),
             _Cut.model_construct(**dict(self)),
             _LeaveOut(),
         )
@@ -98,15 +98,15 @@ class Align(Cutter):
         return (columns.AUDIO_FILE,)
 
     def writes(self) -> Sequence[str]:
-        return (columns.TEXT, aligning.WORDS, aligning.SCORE)
+        return (columns.TEXT, search.WORDS, search.SCORE)
 
     def run(self, rows: pa.Table) -> Outcome:
-        found = aligning.each_rows_alignment(rows)
+        found = search.each_rows_alignment(rows)
         mismatches, segments, unspoken = (pc.struct_field(found, name) for name in ("mismatch", "segments", "unspoken"))
         rejections = [
             Rejection(mismatches.is_valid(), "text_mismatch", lambda row: mismatches[row].as_py()),
             Rejection(
-                pc.and_(rows[aligning.HAS_TEXT], found.is_null()),
+                pc.and_(rows[search.HAS_TEXT], found.is_null()),
                 "error",
                 "the search of its recording failed, as another row's rejection says",
                 unreadable=True,
@@ -118,7 +118,7 @@ class Align(Cutter):
             notes.append(f"align rejected {len(ids):,} row(s) whose text does not belong to their audio: {named}.")
         if count := pc.sum(unspoken).as_py():
             notes.append(f"align left out {count:,} word(s) of the text that are not spoken, or not as written.")
-        if count := len(rows) - np.count_nonzero(rows[aligning.HAS_TEXT]):
+        if count := len(rows) - np.count_nonzero(rows[search.HAS_TEXT]):
             cause = "times already, or no text" if self.keep_timed else "no text"
             notes.append(f"align left {count:,} row(s) as they are, because they have {cause}.")
         return Outcome(rejections=rejections, notes=notes, segments=segments)
@@ -129,15 +129,15 @@ class _Cut(Align):
         return (self,)
 
     def writes(self) -> Sequence[str]:
-        return (*super().writes(), aligning.REASON, aligning.DETAIL)
+        return (*super().writes(), search.REASON, search.DETAIL)
 
 
 class _LeaveOut(Stage):
     """Speech that is left out first becomes rows, so that each stretch is rejected with its reason and its span."""
 
     def run(self, rows: pa.Table) -> Outcome:
-        reasons, details = rows[aligning.REASON].cast(pa.string()), rows[aligning.DETAIL]
-        values = {name: rows[name] for name in (columns.OFFSET, columns.DURATION, aligning.SCORE)}
+        reasons, details = rows[search.REASON].cast(pa.string()), rows[search.DETAIL]
+        values = {name: rows[name] for name in (columns.OFFSET, columns.DURATION, search.SCORE)}
         return Outcome(
             rejections=[
                 Rejection(pc.equal(reasons, reason), reason, lambda row: details[row].as_py(), values=values)

@@ -22,8 +22,8 @@ from prep.models.defaults import PROMPTS, transcribing_model
 from prep.models.languages import ModelLanguages
 from prep.models.pretrained import ModelName, check_unchanged, model_digest, model_folder, need_train_extra
 from prep.models.whisper_prompt import WhisperPrompt
-from prep.stages._pseudo_labels import FillText, PoolLanguages
-from prep.stages._transcript_scores import ScoreTranscripts
+from prep.stages.transcribe.pseudo_labels import FillText, PoolLanguages
+from prep.stages.transcribe.scores import ScoreTranscripts
 from prep.text.languages.choice import renamed
 from prep.text.languages.sample import LanguageSample
 from prep.text.languages.spoken import looks_english, spoken_code

@@ -22,8 +22,8 @@ from prep.models.batching import model_resources
 from prep.models.defaults import ENGLISH_CTC
 from prep.models.languages import ModelLanguages
 from prep.models.pretrained import check_unchanged, model_digest, model_folder
-from prep.stages._aligning import EMISSIONS, HAS_TEXT
-from prep.stages._recordings import RecordingExtractor
+from prep.stages.align.search import EMISSIONS, HAS_TEXT
+from prep.stages.common.recordings import RecordingExtractor
 from prep.text.languages.sample import LanguageSample
 
 if TYPE_CHECKING:

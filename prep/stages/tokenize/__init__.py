@@ -93,7 +93,7 @@ class Tokenize(Stage, TokenizerSettings):
         outcome = self._of_column(rows)
         if (whisper := self._whisper()) is None:
             return outcome
-        from prep.stages._whisper_labels import with_own_tasks, with_timestamps, within_limits
+        from prep.stages.tokenize.whisper_labels import with_own_tasks, with_timestamps, within_limits
 
         if self.whisper_limits or self.timestamps:
             outcome = within_limits(outcome, rows, whisper)
