@@ -10,7 +10,8 @@ import pyarrow as pa
 from prep.core import columns
 from prep.core.errors import PrepError, Unreadable
 from prep.io.locations import Location
-from prep.sources.discovery.survey import SAMPLE_ROWS, Entry, Survey
+from prep.io.members import is_computed
+from prep.sources.discovery.survey import SAMPLE_ROWS, Entry, Survey, spaced_rows
 from prep.sources.reading import read_source
 from prep.sources.spec import Source
 
@@ -37,7 +38,7 @@ def _lossy_seconds(entry: Entry, sample: pa.Table) -> float:
     """An estimate, from a few of the source's first rows and the count of all."""
     if columns.AUDIO_FILE not in sample.column_names:
         return 0
-    rows = sample.take(list(range(0, len(sample), -(-len(sample) // _PROBED_ROWS)))).to_pylist()
+    rows = spaced_rows(sample, _PROBED_ROWS)
     if not (total := sum(map(_seconds_if_lossy, rows))):
         return 0
     count = len(sample)
@@ -49,8 +50,7 @@ def _lossy_seconds(entry: Entry, sample: pa.Table) -> float:
 
 def _seconds_if_lossy(row: dict[str, Any]) -> float:
     path, member = row[columns.AUDIO_FILE], row.get(columns.AUDIO_MEMBER)
-    # Writing a pipeline runs no command of the corpus's.
-    if not path or path.lower().endswith(_LOSSLESS_SUFFIXES) or (member or "").startswith(("command:", "lhotse:")):
+    if not path or path.lower().endswith(_LOSSLESS_SUFFIXES) or is_computed(member):
         return 0
     from prep.io.files import MediaFile
     from prep.media.audio.decode import probe_seconds

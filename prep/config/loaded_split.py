@@ -99,7 +99,7 @@ def _spilled(rows: pa.Table, media: list[str], file: BinaryIO, pack: str) -> pa.
                 if reference and (data := reference["data"]) is not None:
                     reference.update(pack=pack, offset=file.tell(), data=None)
                     file.write(data)
-            rows = rows.set_column(rows.column_names.index(name), name, pa.array(references, REFERENCE))
+            rows = with_column(rows, name, pa.array(references, REFERENCE))
     return rows.replace_schema_metadata()
 
 

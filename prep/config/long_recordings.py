@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 
 from prep.core import columns
 from prep.core.addresses import is_url
-from prep.core.errors import PrepError, Unreadable
-from prep.io.locations import Location
+from prep.core.errors import PrepError
+from prep.io.remote import objects
 from prep.sources.discovery.keyed_text import ABOUT_CORPUS
 from prep.sources.discovery.media_tree import scan
-from prep.sources.discovery.survey import Entry, Survey, past_the_cues
+from prep.sources.discovery.survey import Entry, Survey, past_the_cues, spaced_rows
+from prep.sources.media_length import length_of
 from prep.sources.records import never_transcribed
 from prep.sources.tabular.text_files import read_text
 
@@ -144,26 +145,18 @@ def _sampled_seconds(sample: pa.Table) -> list[float]:
     if columns.AUDIO_FILE not in sample.column_names or not len(sample):
         return []
     count = _FETCHED_ROWS if is_url(sample[columns.AUDIO_FILE][0].as_py() or "") else _PROBED_ROWS
-    rows = sample.take(list(range(0, len(sample), -(-len(sample) // count)))).to_pylist()
+    rows = spaced_rows(sample, count)
     seconds = sorted(row.get(columns.STATED_DURATION) or _seconds(row) - (row.get(columns.OFFSET) or 0) for row in rows)
     # One long file among the few that were read may be the only one.
     return seconds[:-1] if len(rows) < len(sample) else seconds
 
 
 def _seconds(row: dict[str, Any]) -> float:
+    """The length of a row's whole file, or 0. A very small or very large object is judged by its size."""
     path, member = row[columns.AUDIO_FILE], row.get(columns.AUDIO_MEMBER)
-    # Writing a pipeline runs no command of the corpus's.
-    if not path or (member or "").startswith(("command:", "lhotse:")):
-        return 0
-    from prep.io.fetched import FetchedFile
-    from prep.io.files import MediaFile
-    from prep.io.remote import objects
-    from prep.media.audio.decode import probe_seconds
-
-    with suppress(OSError, PrepError, Unreadable):
-        if not is_url(path):
-            return probe_seconds(MediaFile(Location(path, member)))
-        if member is None and not _SMALL_OBJECT < (size := objects.stat(path).size) < _HUGE_OBJECT:
+    with suppress(OSError, PrepError):
+        is_object = path and is_url(path) and member is None
+        if is_object and not _SMALL_OBJECT < (size := objects.stat(path).size) < _HUGE_OBJECT:
             return size / _BYTES_PER_SECOND
-        return probe_seconds(FetchedFile(Location(path, member)))
+        return length_of(path, member) or 0
     return 0

@@ -14,7 +14,7 @@ from prep.core.errors import PrepError
 from prep.core.spans import SPAN_SUFFIX
 from prep.io.members import other_inputs, stored_payload
 from prep.io.paths import AnyPath
-from prep.sources.records import MEDIA_DETAILS, Records
+from prep.sources.records import MEDIA_DETAILS, MEDIA_PATHS, Records
 from prep.sources.roles import USUAL_NAMES
 from prep.sources.spans import TO_END
 from prep.sources.spec import Source
@@ -25,7 +25,6 @@ from prep.store.versions import PACKS, Version
 
 MEDIA_FILES = (columns.AUDIO_FILE, columns.VIDEO_FILE)
 _BATCH_ROWS = 100_000
-_PATHS = {"audio": columns.AUDIO_PATH, "video": columns.VIDEO_PATH}
 _RATES = {"audio": columns.SAMPLE_RATE, "video": columns.FPS}
 _ROLES = (columns.ID, columns.TEXT, columns.SPEAKER, columns.LANG, columns.OFFSET, columns.DURATION)
 
@@ -59,10 +58,10 @@ def version_records(
         batch = rows.slice(start, _BATCH_ROWS)
         records = Records(path, np.arange(start + 1, start + len(batch) + 1), {}, root=path.parent)
         payloads = reference_columns(batch.schema)
-        loaded = [media for media in _PATHS if media in payloads]
+        loaded = [media for media in MEDIA_PATHS if media in payloads]
         left_out = [name for name in payloads if name not in loaded]
         # Loaded media is cut already: with its old offset, it would be cut a second time.
-        skipped = {*payloads, *_PATHS.values(), *([columns.OFFSET] if loaded else ())}
+        skipped = {*payloads, *MEDIA_PATHS.values(), *([columns.OFFSET] if loaded else ())}
         records.fields = {
             name: batch[name] for name in batch.column_names if name not in skipped and not columns.is_detail(name)
         }
@@ -78,12 +77,12 @@ def version_records(
             if media not in written:
                 records.notes.append(f"The version's {media} is not kept. Add {columns.WRITTEN_BY[media]} to keep it.")
         if loaded:
-            left_out += [name for name in _PATHS.values() if name in batch.column_names]
+            left_out += [name for name in MEDIA_PATHS.values() if name in batch.column_names]
         else:
             _point_to_corpus(batch, records, source)
         # Whatever the other columns are called, they had no role when the version was built.
         records.roles = dict.fromkeys(USUAL_NAMES) | {
-            role: role for role in (*_ROLES, *_PATHS) if role in records.fields
+            role: role for role in (*_ROLES, *MEDIA_PATHS) if role in records.fields
         }
         if left_out:
             records.notes.append(f"Left out the version's column(s) {', '.join(left_out)}.")
@@ -131,7 +130,7 @@ def _stored_media(rows: pa.Table, media: str, find_pack: FindPack) -> tuple[pa.A
 def _point_to_corpus(rows: pa.Table, records: Records, source: Source) -> None:
     """Media that the version never loaded is where its corpus had it."""
     names = rows.column_names
-    records.fields |= {media: rows[name] for media, name in _PATHS.items() if name in names}
+    records.fields |= {media: rows[name] for media, name in MEDIA_PATHS.items() if name in names}
     details = [*MEDIA_DETAILS["audio"], *MEDIA_DETAILS["video"], columns.AUDIO_CHANNEL]
     records.details |= {name: rows[name] for name in details if name in names}
     if columns.OFFSET in names:

@@ -10,6 +10,7 @@ from prep.core import columns
 from prep.core.addresses import is_url
 from prep.core.errors import PrepError
 from prep.io.locations import Location
+from prep.io.members import is_computed
 from prep.io.remote import objects
 from prep.media.face.detection import load_detector
 from prep.media.face.framing import shows_whole_faces
@@ -76,11 +77,10 @@ def _is_quick_to_fetch(row: dict[str, Any]) -> bool:
 
 def _moments(sample: pa.Table) -> list[Moment]:
     """In the middle of some segments, or else early in some files. A file that is taken again is taken later."""
-    # Writing a pipeline runs no command of the corpus's.
     rows = [
         row
         for row in sample.to_pylist()
-        if row.get(columns.VIDEO_FILE) and not (row.get(columns.VIDEO_MEMBER) or "").startswith(("command:", "lhotse:"))
+        if row.get(columns.VIDEO_FILE) and not is_computed(row.get(columns.VIDEO_MEMBER))
     ]
     if not rows:
         return []

@@ -1,7 +1,7 @@
 """The two ways that input can be wrong: one stops the run, the other costs a row."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from types import ModuleType
 
@@ -35,6 +35,11 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."
+
+
+def some_of(names: Sequence[str], most: int = 12) -> str:
+    """List the first names for a message, as in "a, b and 3 more"."""
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def how_to_install(extra: str) -> str:

@@ -26,6 +26,7 @@ from prep.io.corrections import (
     without_torn_line,
 )
 from prep.io.sheets import as_text
+from prep.store.disk import sync
 from prep.store.versions import Version
 
 _HEADER = ("id", "split", "text", "drop", "keep", "undo", "was")
@@ -145,8 +146,4 @@ def _append(path: Path, data: bytes) -> None:
             file.truncate(file.tell() - count)
             raise PrepError(f"{path} cannot be written, because its disk is full.")
         os.fsync(file.fileno())
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    sync(path.parent)

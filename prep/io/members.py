@@ -55,6 +55,11 @@ def lhotse_cut(cut: dict[str, Any], files: Sequence[str] | None) -> str:
     return f"lhotse:{json.dumps({'cut': cut, 'files': files})}"
 
 
+def is_computed(member: str | None) -> bool:
+    """Whether reading the member runs a shell command or Lhotse, which a mere look at a corpus must not do."""
+    return (member or "").startswith(("command:", "lhotse:"))
+
+
 def other_inputs(member: str | None) -> Sequence[str] | None:
     """The files, besides its own, that a member's bytes depend on. None if that cannot be known."""
     kind, _, where = (member or "").partition(":")

@@ -42,7 +42,7 @@ class Url:
     def __hash__(self) -> int:
         return hash(self.parts)
 
-    def __truediv__(self, name: Any) -> "Url":
+    def __truediv__(self, name: str | PurePosixPath) -> "Url":
         return Url(f"{self}/{name}")
 
     @property
@@ -103,11 +103,11 @@ def listed_ahead(folders: list[SomePath]) -> Iterator[SomePath]:
         yield from some
 
 
-def as_path(place: Any) -> AnyPath:
-    return Url(str(place)) if is_url(str(place)) else Path(place)
+def as_path(place: AnyPath | str) -> AnyPath:
+    return Url(str(place)) if isinstance(place, Url) or is_url(str(place)) else Path(place)
 
 
-def absolute(written: Any, folder: AnyPath | None = None) -> AnyPath:
+def absolute(written: Url | os.PathLike[str] | str, folder: AnyPath | None = None) -> AnyPath:
     """What a user typed, from a folder or else the working directory. Raises `BadAddress`."""
     if address := bucket_address(str(written)):
         return as_path(address)
@@ -140,9 +140,9 @@ def below(place: AnyPath, folder: AnyPath) -> PurePosixPath:
     return PurePosixPath(*place.parts[len(folder.parts) :])
 
 
-def exists(place: Any) -> bool:
+def exists(place: AnyPath | str) -> bool:
     """False too where the name is one that no file can have."""
-    if not is_url(str(place)):
+    if not isinstance(place, Url) and not is_url(str(place)):
         return os.path.exists(place)
     try:
         return objects.find(str(place)) is not None
@@ -150,8 +150,10 @@ def exists(place: Any) -> bool:
         return False
 
 
-def names_in(folder: Any) -> list[str]:
-    return list(objects.listing(str(folder))) if is_url(str(folder)) else os.listdir(folder)
+def names_in(folder: AnyPath | str) -> list[str]:
+    if isinstance(folder, Url) or is_url(str(folder)):
+        return list(objects.listing(str(folder)))
+    return os.listdir(folder)
 
 
 def folders_in(folder: AnyPath) -> list[AnyPath]:
@@ -175,7 +177,7 @@ def walk(root: AnyPath) -> Iterator[tuple[str, list[str], list[str]]]:
         yield from walk(folder)
 
 
-def relative(place: Any, start: Any) -> str:
+def relative(place: AnyPath | str, start: AnyPath | str) -> str:
     """The way from `start`, or the place as it is if they do not lie in one bucket or both on this machine."""
     place, start = str(place), str(start)
     if not is_url(place) and not is_url(start):
@@ -183,5 +185,10 @@ def relative(place: Any, start: Any) -> str:
     return posixpath.relpath(f"/{place}", f"/{start}") if place.split("/")[:3] == start.split("/")[:3] else place
 
 
-def open_binary(place: Any) -> BinaryIO:
-    return open_ranges(str(place)) if is_url(str(place)) else open(place, "rb")
+def folder_prefix(folder: AnyPath | str, root: AnyPath) -> str:
+    """The start of the relative paths in a folder: "a/b/", or "" for the root itself."""
+    return f"{relative(folder, root)}/".removeprefix("./")
+
+
+def open_binary(place: AnyPath | str) -> BinaryIO:
+    return open_ranges(str(place)) if isinstance(place, Url) or is_url(str(place)) else open(place, "rb")

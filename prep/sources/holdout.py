@@ -14,13 +14,14 @@ from pydantic import ConfigDict, Field
 
 from prep.core import columns, spill
 from prep.core.distinct import numbered
-from prep.core.errors import PrepError, suggest
+from prep.core.errors import PrepError, some_of, suggest
 from prep.core.settings import Settings
 from prep.core.spans import SPAN_SUFFIX
 from prep.sources.ids import SHORT_PATH, media_names
 from prep.sources.records import never_transcribed
 from prep.sources.roles import find_column
 from prep.sources.spellings import in_nfc
+from prep.sources.tabular.column_types import readable
 from prep.sources.tabular.numbers import in_one_spelling
 from prep.sources.tabular.tables import Column, by_name, trimmed
 
@@ -244,9 +245,7 @@ class Holdout(Settings):
 
 def _members(column: Column, rows: pa.Table, groups: np.ndarray, draws: np.ndarray) -> dict[Any, np.ndarray]:
     """For each value of a column, null too, the groups that have a readable row of it, from the lowest draw."""
-    usable = groups >= 0
-    if columns.PROBLEM in rows.column_names:
-        usable &= rows[columns.PROBLEM].is_null().to_numpy()
+    usable = (groups >= 0) & readable(rows)
     codes, values = numbered(column)
     pairs = np.sort(codes[usable].astype(np.int64) << 32 | groups[usable])
     pairs = pairs[np.diff(pairs, prepend=-1) > 0]
@@ -319,5 +318,4 @@ def _linked(groups: np.ndarray, draws: np.ndarray, recordings: np.ndarray) -> tu
 
 
 def _some(values: list[str]) -> str:
-    more = f" and {len(values) - _LISTED:,} more" if len(values) > _LISTED else ""
-    return ", ".join(f"{value!r:.40}" for value in values[:_LISTED]) + more
+    return some_of([f"{value!r:.40}" for value in values], _LISTED)

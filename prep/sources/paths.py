@@ -33,6 +33,7 @@ SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 VIDEO_FILE = rf"(?i)\.({'|'.join(VIDEO_SUFFIXES)})$"
 MEDIA_FILE = rf"(?i)\.({'|'.join(AUDIO_SUFFIXES + VIDEO_SUFFIXES)})$"
 
+MEDIA, _VIDEO = Regex(MEDIA_FILE), Regex(VIDEO_FILE)
 _ABSOLUTE = r"^(/|[A-Za-z]:/|[a-z][a-z0-9]*://)"
 _UNTIDY = r"\\|//|(^|/)\.\.?(/|$)|/$|^[~${]"
 # SpeechBrain's stand-ins for the root.
@@ -46,6 +47,11 @@ class Located(NamedTuple):
     """Relative to the root, or absolute as written."""
     short: Column | None = None
     """The folder and file of each name that is absolute. None if no name is."""
+
+
+def media_role(name: str) -> str:
+    """Tell `video` from `audio` by a media file's extension."""
+    return "video" if _VIDEO.search(name) else "audio"
 
 
 def tidy(path: str) -> str:

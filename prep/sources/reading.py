@@ -1,6 +1,5 @@
 """Reading one source: finding its files, telling their format and making rows."""
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -20,7 +19,7 @@ from prep.sources.discovery.manifests import find_manifests, refuse_empty
 from prep.sources.discovery.patterns import matching_paths
 from prep.sources.discovery.probe import Probe
 from prep.sources.formats import load_format, recognise
-from prep.sources.paths import MEDIA_FILE, SPREADSHEETS, TIMED_SUFFIXES
+from prep.sources.paths import MEDIA, SPREADSHEETS, TIMED_SUFFIXES
 from prep.sources.records import Records
 from prep.sources.role_checks import Doubt, Inferred
 from prep.sources.rows import RowMaker, in_order
@@ -71,7 +70,7 @@ class Manifest:
         self.notes = list(maker.notes)
 
     def tables(self, wanted: Collection[str] | None = None) -> Iterator[pa.Table]:
-        """A batch at a time."""
+        """Yield the rows a batch at a time, in bounded memory for JSON Lines and CSV. Batches may differ in columns."""
         self.maker = maker = RowMaker(self.source, wanted)
         yield from map(maker.with_numbers, self._rows(maker, None))
         self.notes += [doubt.message for doubt in maker.times.doubts]
@@ -132,7 +131,7 @@ def manifests(source: Source) -> Iterator[Manifest]:
     if isinstance(place := as_path(source.path), Url) and (whole := in_whole_export(place)) != place:
         source = source.model_copy(update={"path": str(whole)})
     paths = matching_paths(source.path)
-    if source.format in (None, "folder") and all(re.search(MEDIA_FILE, path.name) for path in paths):
+    if source.format in (None, "folder") and all(MEDIA.search(path.name) for path in paths):
         yield Manifest(source, as_path(source.path), "folder")
         return
     if _are_timed_text(paths, source):
@@ -190,16 +189,9 @@ def join_tables(tables: list[pa.Table]) -> pa.Table:
     return in_order(concatenate(tables)) if tables else pa.schema(empty).empty_table()
 
 
-def stream_source(source: Source | str | AnyPath, wanted: Collection[str] | None = None) -> Iterator[pa.Table]:
-    """A source's rows, a batch at a time. JSON Lines and CSV of any size take bounded memory.
-
-    With `wanted`, only those columns are made, plus the line and any problem. Batches may differ in
-    their columns, and ids are not yet unique.
-    """
-    for manifest in manifests(Source.model_validate(source)):
-        yield from manifest.tables(wanted)
-
-
 def read_source(source: Source | str | AnyPath, wanted: Collection[str] | None = None) -> pa.Table:
-    """All the rows of `stream_source` in one table."""
+    """Read a source's rows into one table, in which ids are not yet unique.
+
+    With `wanted`, only those columns are made, plus the line and any problem.
+    """
     return join_tables([manifest.table(wanted) for manifest in manifests(Source.model_validate(source))])

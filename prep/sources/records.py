@@ -28,6 +28,8 @@ NO_TEXT_FILE, NO_TIMED_TEXT, NO_LINE = (
 )
 # Embedded media is the row's own, so any times beside it tell where it was cut from.
 ALREADY_CUT: Mapping[str, None] = dict.fromkeys(["offset", "end", "channel", "text_file"])
+NO_MEDIA = "the row names no media file"
+MEDIA_PATHS = {"audio": columns.AUDIO_PATH, "video": columns.VIDEO_PATH}
 MEDIA_DETAILS = {
     "audio": (columns.AUDIO_FILE, columns.AUDIO_MEMBER),
     "video": (columns.VIDEO_FILE, columns.VIDEO_MEMBER),

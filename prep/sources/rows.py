@@ -18,7 +18,7 @@ from prep.sources.credentials import remove_credentials
 from prep.sources.ids import SHORT_PATH, fill_ids
 from prep.sources.known_columns import apply_known_corpus, name_classes, without_placeholders
 from prep.sources.paths import VIDEO_FILE, Located, find_root, locate
-from prep.sources.records import SKIPPED, Problem, Records
+from prep.sources.records import MEDIA_DETAILS, MEDIA_PATHS, NO_MEDIA, SKIPPED, Problem, Records
 from prep.sources.role_checks import Inferred
 from prep.sources.roles import NEUTRAL_NAMES, TIME_ROLES, USUAL_NAMES, assign_roles, find_column, name_key
 from prep.sources.spans import SpanNotation, holds_channels, read_channel, read_span
@@ -39,11 +39,7 @@ OURS = [name for name in OURS if name not in _FREE]
 # How many files of transcripts a version remembers, to tell later whether they changed.
 _COMPANIONS = 1000
 _SKIP = "_skipme"
-_MEDIA = {
-    "audio": (columns.AUDIO_PATH, columns.AUDIO_FILE, columns.AUDIO_MEMBER),
-    "video": (columns.VIDEO_PATH, columns.VIDEO_FILE, columns.VIDEO_MEMBER),
-}
-_NEED_PATHS = {columns.ID, columns.PROBLEM, *_MEDIA["audio"], *_MEDIA["video"]}
+_NEED_PATHS = {columns.ID, columns.PROBLEM, *MEDIA_PATHS.values(), *MEDIA_DETAILS["audio"], *MEDIA_DETAILS["video"]}
 
 
 def in_order(table: pa.Table) -> pa.Table:
@@ -165,7 +161,7 @@ class RowMaker:
             if name in USUAL_NAMES and name not in self.source.columns:
                 chosen[name] = name
         roles = assign_roles(records.fields, chosen)
-        for name in filter(None, map(roles.get, _MEDIA)):
+        for name in filter(None, map(roles.get, MEDIA_PATHS)):
             unwrap_paths(records, name)
         if self._overruled is None and len(records):
             if records.untyped:
@@ -255,7 +251,7 @@ class RowMaker:
     def _first_media(self, records: Records, roles: dict[str, str]) -> list[Media]:
         role = "audio" if "audio" in roles else "video"
         none = pa.nulls(min(len(records), ROWS), pa.string())
-        file, member = (records.details.get(name, none)[:ROWS].cast(pa.string()) for name in _MEDIA[role][1:])
+        file, member = (records.details.get(name, none)[:ROWS].cast(pa.string()) for name in MEDIA_DETAILS[role])
         if role in roles and file.null_count:
             written = records.fields[roles[role]]
             file = pc.coalesce(file, self._locate(records, written[:ROWS]).files)
@@ -283,7 +279,8 @@ class RowMaker:
             return Problem("missing_transcript", f"{file}: {getattr(error, 'strerror', error)}")
 
     def _locate_media(self, records: Records, roles: dict[str, str], row: dict[str, Column]) -> None:
-        for role, (path, file, _) in _MEDIA.items():
+        for role, path in MEDIA_PATHS.items():
+            file = MEDIA_DETAILS[role][0]
             if role in roles:
                 written = records.fields[roles[role]]
                 # The name of embedded media says nothing of where files lie.
@@ -299,12 +296,12 @@ class RowMaker:
             # A folder of frames has no audio to lend.
             lends = pc.and_(pc.is_null(audio), pc.match_substring_regex(row[columns.VIDEO_PATH], VIDEO_FILE))
             if pc.any(lends).as_py():
-                for ours, theirs in zip(_MEDIA["audio"][1:], _MEDIA["video"][1:], strict=True):
+                for ours, theirs in zip(MEDIA_DETAILS["audio"], MEDIA_DETAILS["video"], strict=True):
                     if theirs in row:
                         own = row.get(ours, pa.nulls(len(records), pa.string()))
                         row[ours] = pc.if_else(pc.fill_null(lends, False), row[theirs], own)
         if (lacking := lacks_media(row)) is not None and not pc.all(lacking).as_py():
-            records.flag(lacking, "no_media", "the row names no media file")
+            records.flag(lacking, "no_media", NO_MEDIA)
 
     def _passed_through(self, records: Records, roles: dict[str, str]) -> dict[str, Column]:
         passed: dict[str, Column] = {}

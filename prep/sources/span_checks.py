@@ -1,6 +1,5 @@
 """Whether rows that share a whole file were meant as its segments, and whether a duration is really an end."""
 
-import re
 from itertools import permutations
 
 import numpy as np
@@ -9,7 +8,7 @@ import pyarrow as pa
 from prep.core import columns, spill
 from prep.core.distinct import are_distinct, numbered
 from prep.core.regex import Regex
-from prep.sources.paths import MEDIA_FILE
+from prep.sources.paths import MEDIA
 from prep.sources.role_checks import Doubt, Inferred, choice, filled, has_text, place
 from prep.sources.spans import recordings
 from prep.sources.tabular.column_types import readable
@@ -120,7 +119,7 @@ def _share_files(rows: pa.Table, inferred: Inferred, notes: list[str]) -> Doubt 
     if not have_texts:
         return None
     for name, values in () if is_rare else _varying(rows, files, inferred).items():
-        if "audio" not in inferred.settled and all(re.search(MEDIA_FILE, value) for value in values):
+        if "audio" not in inferred.settled and all(map(MEDIA.search, values)):
             advice = f"If '{name}' names each row's own audio, write {choice(audio=name)} on the source."
             return Doubt(f"{cause}. {advice} {as_meant}", {"columns": {"audio": name}})
         if _DATE.match(values[0]):

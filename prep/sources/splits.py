@@ -20,7 +20,7 @@ from prep.core.settings import Settings
 from prep.sources.holdout import Holdout
 from prep.sources.ids import SHORT_PATH, lengthen_short_paths, make_unique
 from prep.sources.reading import Manifest, find_doubts, join_tables, manifests
-from prep.sources.records import SKIPPED
+from prep.sources.records import NO_MEDIA, SKIPPED
 from prep.sources.role_checks import Doubt
 from prep.sources.rows import lacks_media
 from prep.sources.spans import TO_END, lacks_end, lacks_offset
@@ -28,7 +28,7 @@ from prep.sources.spec import HUB, Source, refuse_unknown
 from prep.sources.split_columns import refuse_mixed
 from prep.sources.split_names import is_training_name
 from prep.sources.tabular.column_types import ColumnTypes, Notation
-from prep.sources.tabular.tables import by_name, repeated, with_column
+from prep.sources.tabular.tables import Column, by_name, repeated, with_column
 
 if TYPE_CHECKING:
     from prep.store.version_info import ManifestRead
@@ -219,22 +219,17 @@ def _hold_out(parent: str, rows: pa.Table, children: Mapping[str, Holdout], note
     return tables | {parent: rows}
 
 
-def _flagged(value: str, mask: Any, *earlier: pa.ChunkedArray) -> pa.ChunkedArray:
+def _flagged(value: str, mask: Column | np.ndarray | None, *earlier: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.coalesce(*earlier, pc.if_else(mask, value, None))
 
 
-def _flag(rows: pa.Table, mask: Any, reason: str, detail: str) -> pa.Table:
+def _flag(rows: pa.Table, mask: Column | np.ndarray | None, reason: str, detail: str) -> pa.Table:
     if mask is None:
         return rows
     for name, value in ((columns.PROBLEM, reason), (columns.PROBLEM_DETAIL, detail)):
         earlier = [rows[name]] if name in rows.column_names else []
         rows = with_column(rows, name, spill.by_slice(partial(_flagged, value), mask, *earlier))
     return rows
-
-
-def _flag_rows_without_media(rows: pa.Table) -> pa.Table:
-    lacking = lacks_media(by_name(rows))
-    return _flag(rows, lacking, "no_media", "the row names no media file")
 
 
 def _finish_split(name: str, split: Split, rows: pa.Table, notes: list[str]) -> pa.Table:
@@ -270,7 +265,8 @@ def read_splits(splits: Mapping[str, Split], limit: int | None = None) -> Readin
         tables |= _hold_out(parent, tables[parent], children, reading.notes)
     tables = _with_distinct_paths({name: tables[name][:limit] for name in splits})
     finished = [_finish_split(name, split, tables[name], reading.notes) for name, split in splits.items()]
-    rows = _flag_rows_without_media(join_tables(finished))
+    rows = join_tables(finished)
+    rows = _flag(rows, lacks_media(by_name(rows)), "no_media", NO_MEDIA)
     if reading.weighted:
         from prep.core.weights import row_weights
 

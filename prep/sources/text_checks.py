@@ -13,7 +13,7 @@ import pyarrow as pa
 from prep.core import columns, spill
 from prep.core.distinct import count_distinct
 from prep.core.regex import Regex
-from prep.sources.paths import MEDIA_FILE
+from prep.sources.paths import MEDIA, MEDIA_FILE
 from prep.sources.role_checks import Doubt, Inferred, choice, filled, has_text, place, spread
 from prep.sources.tabular.cell_kinds import EMOTION, NUMBER, UNSPACED, count_words
 from prep.sources.tabular.tables import trimmed
@@ -148,7 +148,7 @@ def _repeats(sample: pa.Table, texts: list[str]) -> str | None:
 
 
 def _are_file_names(sample: pa.Table, texts: list[str]) -> bool:
-    if _share(texts, lambda text: " " not in text and re.search(MEDIA_FILE, text)) > 0.5:
+    if _share(texts, lambda text: " " not in text and MEDIA.search(text)) > 0.5:
         return True
     if columns.AUDIO_PATH not in sample.column_names or len(texts) < _LABEL_ROWS:
         return False

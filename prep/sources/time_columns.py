@@ -1,15 +1,14 @@
 """Which columns place a row in its recording, and in what unit. Names suggest it, and the media confirms it."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
 
-from prep.core.addresses import is_url
-from prep.core.errors import PrepError, Unreadable
+from prep.core.errors import PrepError
 from prep.core.spans import END_TOLERANCE
+from prep.sources.media_length import length_of
 from prep.sources.records import Records
 from prep.sources.role_checks import Doubt, choice
 from prep.sources.roles import PER_SECOND, TIME_ROLES, time_spellings, unit_in
@@ -28,22 +27,6 @@ _UNIT_NAMES = {"cs": "hundredths of a second", "ms": "milliseconds", "us": "micr
 
 Media = tuple[str | None, str | None]
 """A file and its member."""
-
-
-def length_of(file: str | None, member: str | None) -> float | None:
-    """Seconds of audio, or None if they cannot be told."""
-    if not file or not (is_url(file) or os.path.isfile(file)):
-        return None
-    from prep.io.files import MediaFile
-    from prep.io.locations import Location
-    from prep.io.members import other_inputs
-    from prep.media.audio.decode import probe_seconds
-
-    try:
-        # A command would have to run.
-        return probe_seconds(MediaFile(Location(file, member))) or None if other_inputs(member) == () else None
-    except (Unreadable, OSError, ValueError):
-        return None
 
 
 @dataclass

@@ -10,7 +10,8 @@ import pytest
 import prep
 from prep.core import distinct, spill
 from prep.sources.ids import SHORT_PATH, lengthen_short_paths, make_unique
-from prep.sources.reading import read_source, stream_source
+from prep.sources.reading import manifests, read_source
+from prep.sources.spec import Source
 
 TEXT = "the quick brown fox jumps over a lazy dog while seven wizards box 12 (laughs) [maybe so] cafÃ© wоrd ça"
 
@@ -76,7 +77,7 @@ def test_a_parquet_file_is_read_in_batches_to_the_same_rows(tmp_path, monkeypatc
     pq.write_table(pa.table(rows), path := tmp_path / "train.parquet", row_group_size=30)
     whole = read_source(path)
     tiny(monkeypatch, 2)
-    assert len(list(stream_source(path))) == 4
+    assert len(list(next(manifests(Source(path=path))).tables())) == 4
     assert read_source(path).equals(whole)
     assert whole["row.problem"].null_count == count - 3
 

@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 
 from prep.core import columns
 from prep.core.errors import PrepError
-from prep.sources.reading import read_source, stream_source
+from prep.sources.reading import manifests, read_source
+from prep.sources.spec import Source
 from prep.sources.tabular import delimited
 
 CLEAN = 'id,audio,offset,duration,text,snr\n0012,a/1.wav,0.5,1.25,NA,3.5\n13,a/2.wav,0,2,"Café, ""007""",4\n'
@@ -268,7 +269,7 @@ def test_a_title_does_not_make_a_table_pass_for_fairseq(read, save):
 def test_a_large_file_streams_and_keeps_its_line_numbers(save):
     line = json.dumps({"duration": 2, "text": "word " * 2000}) + "\n"
     path = save("m.jsonl", line * 1000 + "\n{\n" + line.replace("2,", '"2.5",'))
-    assert len(list(stream_source(path, ["duration"]))) > 1
+    assert len(list(next(manifests(Source(path=path))).tables(["duration"]))) > 1
     table = read_source(path, ["duration"])
     assert "text" not in table.column_names
     assert table[-3:].select(["row.line", "duration"]).to_pydict() == {

@@ -20,7 +20,7 @@ from prep.sources.records import Records
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
 from prep.sources.split_names import is_training_name, split_in
-from prep.sources.tabular.cell_kinds import SENTENCE, count_words
+from prep.sources.tabular.cell_kinds import SENTENCE, count_words, mostly
 from prep.sources.tabular.json_files import read_document
 from prep.sources.tabular.lists import UnclearColumns, find_layout, read_list, refuse_doubt
 from prep.sources.tabular.tables import as_text, concatenate, trimmed
@@ -128,7 +128,7 @@ def read_keyed(root: AnyPath, file: str, source: Source, is_known: Callable[[str
     probe = Probe(path, source.encoding)
     is_workbook = probe.suffix in SPREADSHEETS
     if any(is_known(key) and isinstance(text, str) for key, text in probe.record.items()):
-        has_sentences = 2 * sum(bool(SENTENCE.search(str(text))) for text in probe.record.values()) > len(probe.record)
+        has_sentences = mostly(SENTENCE.search, list(map(str, probe.record.values())))
         batches = _from_object(path, source) if has_sentences or TEXT_NAME.search(path.stem) else iter(())
     elif is_workbook or probe.record or probe.has_header:
         batches = _from_table(path, source, is_known)

@@ -1,7 +1,6 @@
 """What the paths of well-known corpora say of their rows: the speaker and the language."""
 
 import re
-from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,6 +8,7 @@ import pyarrow.compute as pc
 from prep.sources.known_columns import MLS_LANGUAGES
 from prep.sources.records import Records
 from prep.sources.spec import Source
+from prep.sources.tabular.cell_kinds import mostly
 from prep.sources.tabular.tables import Column
 
 _FILE = r"[^/]+$"
@@ -60,9 +60,9 @@ def _facts(paths: Column, pattern: str, lang: str | None) -> dict[str, Column]:
 
 def add_known_columns(records: Records, root: object, written: Column, source: Source) -> None:
     """Add the columns that the paths give and the records lack. `written` are the media's paths from `root`."""
-    sample: Sequence[str] = written.drop_null()[:: max(1, len(written) // _SAMPLE)].to_pylist()
+    sample = [f"{root}/{path}" for path in written.drop_null()[:: max(1, len(written) // _SAMPLE)].to_pylist()]
     for pattern, lang in _PATHS:
-        if 2 * sum(bool(re.search(pattern, f"{root}/{path}")) for path in sample) > len(sample):
+        if mostly(re.compile(pattern).search, sample):
             paths = pc.binary_replace_slice(written, 0, 0, f"{root}/")
             for name, column in _facts(paths, pattern, lang).items():
                 if source.columns.get(name, name):

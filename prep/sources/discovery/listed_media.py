@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 
 from prep.core.regex import Regex
 from prep.io.paths import AnyPath, exists
-from prep.sources.discovery.media_tree import MEDIA, TEXT_NAME, MediaTree, scan
-from prep.sources.paths import MEDIA_FILE, find_root, locate, tidy
+from prep.sources.discovery.media_tree import TEXT_NAME, MediaTree, scan
+from prep.sources.paths import MEDIA, MEDIA_FILE, find_root, locate, tidy
 from prep.sources.records import MEDIA_DETAILS, Records
 from prep.sources.spec import Source
 from prep.sources.spellings import nfc

@@ -13,13 +13,12 @@ from prep.core.regex import Regex
 from prep.io.files import natural_key
 from prep.io.members import identity
 from prep.io.outputs import is_output_folder, output_files
-from prep.io.paths import AnyPath, as_path, folders_in, names_in, relative, walk
+from prep.io.paths import AnyPath, as_path, folder_prefix, folders_in, names_in, relative, walk
 from prep.io.remote.client import Refused
 from prep.sources.archives import TAR_FILE, tar_entries
-from prep.sources.paths import MEDIA_FILE
+from prep.sources.paths import MEDIA
 from prep.sources.split_names import split_in
 
-MEDIA = Regex(MEDIA_FILE)
 MEDIA_FOLDER = Regex(r"(?i)^(wav|audio|flac|mp3|sph|opus|ogg|video|mp4|clip|recording|sound|mic[0-9])|_(wav|audio)s?$")
 TEXT_NAME = Regex(
     r"(?i)transcri|(?<![a-z])(trans|te?xts?|labs?|labels?|prompts?|sentences?|scripts?|captions?|subtitles?|subs|"
@@ -52,6 +51,10 @@ class MediaTree:
         """Of the folders that media lies in or below."""
         return {name for folder in self.media for name in folder.split("/")} - {""}
 
+    def media_stems(self) -> set[str]:
+        """The media files' names, up to their first dot."""
+        return {name.partition(".")[0] for names in self.media.values() for name in names}
+
     def is_other_text(self, path: str) -> bool:
         """Whether a path is named for translations, phones or the like. Calls may lie in a folder `phone` too."""
         return bool(_OTHER_TEXT.search("/".join(name for name in path.split("/") if name not in self.folder_names)))
@@ -61,7 +64,7 @@ def listings(root: AnyPath) -> Iterator[tuple[str, list[str]]]:
     """Each visible folder and its visible files, less what prep wrote."""
     seen = set()
     for parent, folders, names in walk(root):
-        prefix = f"{relative(parent, root)}/".removeprefix("./")
+        prefix = folder_prefix(parent, root)
         if prefix and is_output_folder(as_path(parent), [*folders, *names]):
             folders.clear()
             continue

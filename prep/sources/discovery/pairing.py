@@ -18,11 +18,12 @@ from prep.core.regex import Regex
 from prep.io.outputs import is_output_file
 from prep.io.remote.client import RemoteError
 from prep.sources.discovery.keyed_text import KeyedText, is_list_name, read_keyed
-from prep.sources.discovery.media_tree import MEDIA, MEDIA_FOLDER, TEXT_NAME, TRANSCRIPT_NAME, MediaTree
-from prep.sources.paths import VIDEO_FILE
+from prep.sources.discovery.media_tree import MEDIA_FOLDER, TEXT_NAME, TRANSCRIPT_NAME, MediaTree
+from prep.sources.paths import MEDIA, media_role
 from prep.sources.spec import Source
 from prep.sources.spellings import nfc
 from prep.sources.split_names import split_of_folder
+from prep.sources.tabular.cell_kinds import letters
 from prep.sources.tabular.text_files import read_small
 from prep.sources.transcripts import holds_measurements, holds_phones, parse_transcript
 
@@ -31,7 +32,6 @@ TRANSCRIPT_SUFFIXES = (
     *(".wav.txt", ".mp3.txt", ".flac.txt", ".wav.trn", ".text", ".trans", ".json"),
 )
 _SUFFIX = Regex(f"({'|'.join(map(re.escape, TRANSCRIPT_SUFFIXES))})$")
-_VIDEO = Regex(VIDEO_FILE)
 _SAME_UTTERANCE = Regex(rf"{MEDIA.pattern}|[-_]mic[0-9]$")
 
 
@@ -80,7 +80,7 @@ def utterances_in(folder: str, names: Iterable[str]) -> dict[Utterance, list[str
 
 def media_rows(utterance: Utterance, names: list[str]) -> list[dict[str, str]]:
     """The paths of each row by role. A video and the one audio file of the same name are one row."""
-    media = [{"video" if _VIDEO.search(name) else "audio": utterance.folder + name} for name in names]
+    media = [{media_role(name): utterance.folder + name} for name in names]
     return [both] if len(media) == 2 and len(both := media[0] | media[1]) == 2 else media
 
 
@@ -101,10 +101,6 @@ class _Among:
     def within(self, scope: frozenset[str]) -> list[Utterance]:
         fewest = min((self._by_name.get(name, []) for name in scope), key=len)
         return [utterance for utterance in fewest if scope <= _parts(utterance.folder)]
-
-
-def _words(text: str) -> str:
-    return re.sub(r"[\W_]+", "", text.casefold())
 
 
 class Pairing:
@@ -236,7 +232,7 @@ class Pairing:
                     pairs.clashes.pop(utterance, None)
                     if len(found) > 1 and self._are_rivals(found):
                         pairs.clashes[utterance] = f"{file} fits media of that name in several folders"
-                elif rank == earlier and _words(self.text_in(file) or "") != _words(self.text_in(other) or ""):
+                elif rank == earlier and letters(self.text_in(file)) != letters(self.text_in(other)):
                     pairs.clashes[utterance] = f"both {other} and {file} could be its transcript"
         pairs.files |= {utterance: file for utterance, (_, file) in best.items() if utterance not in pairs.clashes}
 
@@ -280,7 +276,7 @@ class Pairing:
                     if earlier is line and are_rivals:
                         pairs.clashes[utterance] = f"{table.place(position)} fits media of that name in several folders"
                     elif earlier is not line and ranks[earlier.table] == rank:
-                        if _words(earlier.table.text(earlier.position)) != _words(table.text(position)):
+                        if letters(earlier.table.text(earlier.position)) != letters(table.text(position)):
                             places = f"{earlier.table.place(earlier.position)} and {table.place(position)}"
                             pairs.clashes[utterance] = f"{places} give it different transcripts"
                         elif table.split:

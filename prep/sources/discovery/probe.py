@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from prep.io.csv_dialect import rough_cells
 from prep.io.paths import AnyPath, folders_in, names_in
-from prep.sources.paths import MEDIA_FILE, SPREADSHEETS
+from prep.sources.paths import MEDIA, SPREADSHEETS
 from prep.sources.roles import USUAL_KEYS, name_key
 from prep.sources.tabular.text_files import plain_name, read_blocks
 
@@ -23,7 +23,7 @@ class Probe:
         self.is_folder = path.is_dir()
         self.name: str = plain_name(path).lower()
         self.suffix = "" if self.is_folder else os.path.splitext(self.name)[1]
-        self.is_media = not self.is_folder and bool(re.search(MEDIA_FILE, path.name))
+        self.is_media = not self.is_folder and bool(MEDIA.search(path.name))
 
     @cached_property
     def entries(self) -> list[str]:

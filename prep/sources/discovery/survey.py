@@ -1,6 +1,7 @@
 """What `prep init` learns of a corpus: its splits, where its media is, and what that media holds."""
 
 import json
+import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -93,6 +94,11 @@ class Survey:
         if not self.all_have(columns.AUDIO_FILE):
             return False
         return all(_is_audible(rows[:1].to_pylist()[0]) for rows in self.samples)
+
+
+def spaced_rows(sample: pa.Table, count: int) -> list[dict[str, Any]]:
+    """At most `count` evenly spaced rows of a sample that has some."""
+    return sample.take(list(range(0, len(sample), math.ceil(len(sample) / count)))).to_pylist()
 
 
 def _count(rows: pa.Table, column: str) -> int:

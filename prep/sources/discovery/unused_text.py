@@ -3,7 +3,7 @@
 import os
 import re
 
-from prep.core.errors import PrepError
+from prep.core.errors import PrepError, some_of
 from prep.core.regex import Regex
 from prep.io.outputs import is_output_file
 from prep.sources.discovery.keyed_text import ABOUT_CORPUS, is_list_name
@@ -65,7 +65,7 @@ def may_be_transcripts(name: str) -> bool:
 
 def unused_text(tree: MediaTree, pairs: Pairs) -> list[str]:
     """Paths from the root. A README, a licence or a table of speakers is none of them."""
-    stems = {name.partition(".")[0] for names in tree.media.values() for name in names}
+    stems = tree.media_stems()
     sure, plain, structured = list(pairs.unmatched), [], []
     for folder, names in tree.others.items():
         is_code = "script" in folder and any(name.endswith((".py", ".sh", ".pl")) for name in names)
@@ -95,7 +95,7 @@ def unused_text(tree: MediaTree, pairs: Pairs) -> list[str]:
 
 
 def listed(files: list[str]) -> str:
-    return ", ".join(files[:_SHOWN]) + (f" and {len(files) - _SHOWN:,} more" if len(files) > _SHOWN else "")
+    return some_of(files, _SHOWN)
 
 
 def refusal(tree: MediaTree, pairs: Pairs, files: list[str]) -> UnusedText:

@@ -15,6 +15,7 @@ from prep.sources.known_columns import fleurs_language
 from prep.sources.records import Records
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split
+from prep.sources.tabular.cell_kinds import mostly
 from prep.sources.tabular.delimited import read_delimited
 from prep.sources.tabular.tables import trimmed
 from prep.sources.tabular.text_files import find_file
@@ -24,7 +25,7 @@ _LINE = Regex(r"[0-9]+\t[^\t/]+\.wav\t([^\t]*\t){3}[0-9]+\t[A-Za-z]*\s*")
 
 
 def _is_listing(probe: Probe) -> bool:
-    return 2 * sum(bool(_LINE.fullmatch(line)) for line in probe.lines[:20]) > len(probe.lines[:20])
+    return mostly(_LINE.fullmatch, probe.lines[:20])
 
 
 def splits(probe: Probe) -> dict[str, AnyPath]:

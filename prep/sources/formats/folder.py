@@ -17,7 +17,6 @@ from prep.sources.discovery.keyed_text import ABOUT_CORPUS, KeyedText, is_list_n
 from prep.sources.discovery.known_corpora import add_known_columns
 from prep.sources.discovery.manifests import find_manifests
 from prep.sources.discovery.media_tree import (
-    MEDIA,
     TRANSCRIPT_NAME,
     MediaTree,
     holds_bare_media,
@@ -30,11 +29,11 @@ from prep.sources.discovery.pairing import Pairing, Pairs, Utterance, media_rows
 from prep.sources.discovery.patterns import matching_paths
 from prep.sources.discovery.probe import Probe
 from prep.sources.discovery.unused_text import listed, may_be_transcripts, refusal, unused_text
-from prep.sources.paths import TIMED_SUFFIXES
+from prep.sources.paths import MEDIA, TIMED_SUFFIXES
 from prep.sources.records import MEDIA_DETAILS, NO_LINE, NO_TEXT_FILE, NO_TIMED_TEXT, Records
 from prep.sources.spec import Source
 from prep.sources.split_names import choose_split, is_training_name, split_in, split_of_folder
-from prep.sources.tabular.tables import concatenate
+from prep.sources.tabular.tables import by_name, concatenate
 from prep.sources.tabular.text_files import read_text
 
 if TYPE_CHECKING:
@@ -202,7 +201,7 @@ def _add_text(records: Records, owners: list[Utterance], pairs: Pairs, way_up: s
         lines = map(pairs.lines.get, owners)
         index = pa.array([line and starts[line.table] + line.position for line in lines], pa.int64())
         rows = concatenate([table.rows.drop_columns("key") for table in starts]).take(index)
-        records.fields = records.fields | dict(zip(rows.column_names, rows.columns, strict=True))
+        records.fields = records.fields | by_name(rows)
         records.roles = _LISTED_ROLES
         used = {table.file for table in starts}
         records.companions += [str(absolute(f"./{way_up}{file}", records.file)) for file in sorted(used)]
@@ -254,7 +253,7 @@ def _wants_text(source: Source) -> bool:
 def _leave_out_manifests(tree: MediaTree) -> None:
     """`format: folder` asks for the media without them."""
     places = {relative(found.path, tree.root) for found in find_manifests(tree.root)}
-    stems = {name.partition(".")[0] for names in tree.media.values() for name in names} if places else set()
+    stems = tree.media_stems() if places else set()
     for folder, names in tree.others.items() if places else ():
         is_inside = any(place == "." or folder.startswith(f"{place}/") for place in places)
         names[:] = [

@@ -4,13 +4,14 @@ import re
 from collections.abc import Collection, Iterator
 
 from prep.core.errors import PrepError
+from prep.io.csv_dialect import rough_cells
 from prep.io.paths import AnyPath
 from prep.io.remote.unfinished import RECORD
 from prep.sources.discovery.known_corpora import add_known_columns
 from prep.sources.discovery.listed_media import MediaFinder
-from prep.sources.discovery.media_tree import MEDIA
 from prep.sources.discovery.probe import Probe
 from prep.sources.formats import load_format
+from prep.sources.paths import MEDIA
 from prep.sources.records import Records
 from prep.sources.roles import assign_roles, name_key
 from prep.sources.spec import Source
@@ -92,7 +93,7 @@ def _is_table(probe: Probe, source: Source) -> bool:
         cells = [cell.strip('" ') for line in probe.lines[:2] for cell in re.split(r"[\t,;]", line)]
         names_files = "|" not in "".join(cells) and any(map(MEDIA.search, cells))
         return names_files or "audio" not in assign_roles(source.header, source.columns)
-    keys = {name_key(cell) for line in probe.lines[:TITLE_LINES] for cell in re.split(r"[\t|,;]", line)}
+    keys = {name_key(cell) for line in probe.lines[:TITLE_LINES] for cell in rough_cells(line)}
     return any(name_key(name) in keys for name in source.columns.values() if name)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from prep.io.paths import AnyPath, folders_in, names_in, relative
+from prep.io.paths import AnyPath, folder_prefix, folders_in, names_in
 from prep.sources.discovery.probe import Probe
-from prep.sources.paths import TIMED_SUFFIXES
+from prep.sources.paths import MEDIA, TIMED_SUFFIXES
 from prep.sources.records import Records
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
@@ -33,7 +33,7 @@ def stands_alone(probe: Probe) -> bool:
 def _tree(files: list[AnyPath], top: AnyPath, root: AnyPath | None) -> "MediaTree":
     """The files below `top`, and the media beside them, or else that in a folder for media beside theirs."""
     from prep.io.remote.client import Refused
-    from prep.sources.discovery.media_tree import MEDIA, MEDIA_FOLDER, MediaTree, scan
+    from prep.sources.discovery.media_tree import MEDIA_FOLDER, MediaTree, scan
 
     if root:
         tree = scan(root)
@@ -48,10 +48,10 @@ def _tree(files: list[AnyPath], top: AnyPath, root: AnyPath | None) -> "MediaTre
                 media[top.parent] = sorted(filter(MEDIA.search, names_in(top.parent)))
         media = {folder: names for folder, names in media.items() if names}
         tree = MediaTree(top if all(top in (folder, *folder.parents) for folder in media) else top.parent)
-        tree.media = {f"{relative(folder, tree.root)}/".removeprefix("./"): names for folder, names in media.items()}
+        tree.media = {folder_prefix(folder, tree.root): names for folder, names in media.items()}
     tree.others = {}
     for file in files:
-        tree.others.setdefault(f"{relative(file.parent, tree.root)}/".removeprefix("./"), []).append(file.name)
+        tree.others.setdefault(folder_prefix(file.parent, tree.root), []).append(file.name)
     return tree
 
 

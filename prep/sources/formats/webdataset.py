@@ -9,11 +9,11 @@ from pydantic_core import from_json
 from prep.core.decoding import decode
 from prep.io.paths import AnyPath
 from prep.sources.archives import TAR_FILE, Entry, tar_entries
-from prep.sources.discovery.media_tree import MEDIA, has_transcripts_near, holds_bare_media
+from prep.sources.discovery.media_tree import has_transcripts_near, holds_bare_media
 from prep.sources.discovery.patterns import in_natural_order
 from prep.sources.discovery.probe import Probe
 from prep.sources.discovery.unused_text import UnusedText, listed, may_be_transcripts
-from prep.sources.paths import MEDIA_FILE, VIDEO_FILE
+from prep.sources.paths import MEDIA, media_role
 from prep.sources.records import ALREADY_CUT, MALFORMED, MEDIA_DETAILS, Problem, Records, Row
 from prep.sources.roles import assign_roles, name_key
 from prep.sources.spec import Source
@@ -35,7 +35,7 @@ def recognises(probe: Probe) -> bool:
     # A corpus often lies beside the archive that it was unpacked from.
     others = (name for name in probe.entries if not TAR_FILE.search(name))
     shards = _shards(probe)
-    if not shards or any(re.search(MEDIA_FILE, name) or (probe.path / name).is_dir() for name in others):
+    if not shards or any(MEDIA.search(name) or (probe.path / name).is_dir() for name in others):
         return False
     # AISHELL-1 and MLS pack their audio alone, and keep the transcripts outside.
     return not (has_transcripts_near(probe.path) and holds_bare_media(next(iter(shards.values()))[0]))
@@ -110,8 +110,8 @@ def _read_sample(number: int, key: str, entries: Iterable[Entry], tar: AnyPath, 
                     row.fields |= value
             except ValueError as error:
                 row.problem = Problem(MALFORMED, f"{entry.name}: {error}")
-        elif re.search(MEDIA_FILE, entry.name):
-            role = "video" if re.search(VIDEO_FILE, entry.name) else "audio"
+        elif MEDIA.search(entry.name):
+            role = media_role(entry.name)
             if (name := source.columns.get(role) or role) in (kind, role) and name not in own:
                 own[name] = entry.name
                 row.details |= dict(zip(MEDIA_DETAILS[role], (str(tar), entry.member), strict=True))

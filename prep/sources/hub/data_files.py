@@ -13,7 +13,7 @@ from prep.core.settings import user_cache
 from prep.sources.archives import TAR_FILE
 from prep.sources.hub.card import README, Config, read_configs
 from prep.sources.hub.repository import HubRepository, Repository, keep_json, kept_json
-from prep.sources.paths import MEDIA_FILE
+from prep.sources.paths import MEDIA, MEDIA_FILE
 
 METADATA = r"(^|/)metadata\.(csv|jsonl|parquet)$"
 ZIP_FILE = r"(?i)\.zip$"
@@ -128,8 +128,8 @@ def data_kind(repository: Repository, names: list[str]) -> tuple[str, list[str]]
         raise PrepError(f"{repository.name}: its card names {absent[0]}, which is not there.")
     data = [name for name in names if not re.search(METADATA, name)]
     # Transcripts that lie beside their audio are as many as it is.
-    stems = {name.rpartition(".")[0] for name in filter(re.compile(MEDIA_FILE).search, data)}
-    data = [name for name in data if name.rpartition(".")[0] not in stems or re.search(MEDIA_FILE, name)] or names
+    stems = {name.rpartition(".")[0] for name in filter(MEDIA.search, data)}
+    data = [name for name in data if name.rpartition(".")[0] not in stems or MEDIA.search(name)] or names
     of_kind = {kind: list(filter(re.compile(pattern).search, data)) for kind, pattern in _KINDS.items()}
     kind, count = Counter({kind: len(files) for kind, files in of_kind.items()}).most_common(1)[0]
     if not count:

@@ -21,7 +21,7 @@ from prep.sources.formats import load_format
 from prep.sources.hub.card import README, Config
 from prep.sources.hub.data_files import METADATA, ZIP_FILE, choose_config, configs_of, data_kind, split_files
 from prep.sources.hub.repository import HubRepository, Repository, open_repository
-from prep.sources.paths import VIDEO_FILE, tidy
+from prep.sources.paths import VIDEO_FILE, media_role, tidy
 from prep.sources.records import NO_TEXT_FILE, Records
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
@@ -174,7 +174,7 @@ class _Reader:
         yield from batches
 
     def _bare_media(self, media: list[str], names: list[str]) -> Records:
-        roles = ["video" if re.search(VIDEO_FILE, name) else "audio" for name in media]
+        roles = list(map(media_role, media))
         fields: dict[str, Column] = {
             role: pa.array([name if own == role else None for name, own in zip(media, roles, strict=True)], pa.string())
             for role in dict.fromkeys(roles)

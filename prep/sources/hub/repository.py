@@ -16,7 +16,7 @@ from prep.core.errors import PrepError
 from prep.core.progress import progress_bar
 from prep.io.hub import without_progress_bars
 from prep.io.outputs import is_output_folder
-from prep.io.paths import AnyPath, absolute, as_path, relative, walk
+from prep.io.paths import AnyPath, absolute, as_path, folder_prefix, walk
 from prep.io.remote.client import concurrently
 from prep.sources.spec import HUB, Source
 
@@ -65,7 +65,7 @@ class Repository:
         names = []
         for folder, folders, files in walk(self.folder):
             folders[:] = [name for name in folders if name[0] != "." and not is_output_folder(as_path(folder) / name)]
-            start = f"{relative(folder, self.folder)}/".removeprefix("./")
+            start = folder_prefix(folder, self.folder)
             names += [start + name for name in files]
         return dict.fromkeys(sorted(names), 0)
 

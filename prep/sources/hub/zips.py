@@ -15,8 +15,7 @@ from prep.sources.hub.repository import Repository, written_whole
 
 def _members(path: Path) -> list[str]:
     with zipfile.ZipFile(path) as archive:
-        if sum(info.file_size for info in archive.infolist()) > limits.most_unpacked(path):
-            raise limits.unpacks_too_far(path)
+        limits.check_zip(path, archive)
         names = [info.filename for info in archive.infolist() if not info.is_dir()]
     # macOS adds a hidden twin of each file.
     return [name for name in names if not Path(name).name.startswith(".")]
@@ -41,8 +40,8 @@ def unpacked(repository: Repository, zips: list[str], others: list[str]) -> Repo
     if not isinstance(top := repository.folder, Path):
         raise PrepError(f"{top / zips[0]} is a zip in a bucket. Unpack it there, or download the repository.")
     repository.fetch(names := [*zips, *others])
-    stamps = [(str(top / name), (status := (top / name).stat()).st_size, status.st_mtime_ns) for name in names]
-    folder = user_cache() / "unpacked" / xxhash.xxh3_128_hexdigest(ascii(stamps).encode())
+    signatures = [(str(top / name), (status := (top / name).stat()).st_size, status.st_mtime_ns) for name in names]
+    folder = user_cache() / "unpacked" / xxhash.xxh3_128_hexdigest(ascii(signatures).encode())
     try:
         if not folder.exists():
             with written_whole(folder) as target:

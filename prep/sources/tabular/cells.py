@@ -1,6 +1,5 @@
 """Cells that do not hold what their column's name suggests: objects, lists, counts and paths of transcripts."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -10,9 +9,10 @@ import pyarrow.compute as pc
 
 from prep.core.errors import PrepError
 from prep.core.regex import Regex
-from prep.sources.paths import MEDIA_FILE
+from prep.sources.paths import MEDIA
 from prep.sources.records import MALFORMED, Problem, Records
 from prep.sources.roles import assign_roles, name_key
+from prep.sources.tabular.cell_kinds import mostly
 from prep.sources.tabular.tables import replaced, trimmed
 
 Content = Literal["transcripts", "paths", "other"]
@@ -40,7 +40,7 @@ def text_content(records: Records, name: str, is_chosen: bool) -> Content | None
     texts = trimmed(cells).drop_null().to_pylist() or trimmed(column).drop_null()[:_SAMPLE].to_pylist()
     if not texts:
         return None
-    if 2 * sum(bool(_PLAIN_FILE.search(text)) for text in texts) > len(texts):
+    if mostly(_PLAIN_FILE.search, texts):
         return "paths"
     if 2 * len(files := list(filter(_OTHER_FILE.search, texts))) > len(texts):
         raise PrepError(
@@ -54,7 +54,7 @@ def text_content(records: Records, name: str, is_chosen: bool) -> Content | None
 
 
 def _names_media(values: list[str]) -> bool:
-    return 2 * sum(bool(re.search(MEDIA_FILE, value)) for value in values) > len(values)
+    return mostly(MEDIA.search, values)
 
 
 def _are_distinct(values: list[str]) -> bool:
@@ -62,7 +62,7 @@ def _are_distinct(values: list[str]) -> bool:
 
 
 def _may_be_languages(values: list[str]) -> bool:
-    return 2 * sum(bool(_NO_LANGUAGE.fullmatch(value)) for value in values) <= len(values)
+    return not mostly(_NO_LANGUAGE.fullmatch, values)
 
 
 def misnamed(records: Records, roles: Mapping[str, str], chosen: Mapping[str, str | None]) -> dict[str, str | None]:

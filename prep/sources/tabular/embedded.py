@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -21,7 +20,7 @@ from prep.io.cells import is_parquet, open_arrow, open_parquet
 from prep.io.members import read_member, table_cell
 from prep.io.paths import AnyPath
 from prep.sources.discovery.manifests import refuse_version
-from prep.sources.paths import MEDIA_FILE, VIDEO_FILE, locate_one
+from prep.sources.paths import MEDIA, locate_one, media_role
 from prep.sources.records import ALREADY_CUT, MEDIA_DETAILS, Records
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
@@ -159,8 +158,8 @@ def _unusual_media(schema: pa.Schema, source: Source) -> dict[str, str]:
     kinds = {name: str(features.get(name, {}).get("_type")).lower() for name in heavy if name not in usual.values()}
     # A WebDataset that was converted has a column for each ending, such as `mp3`.
     for name in kinds:
-        if re.search(MEDIA_FILE, f".{name}"):
-            kinds[name] = "video" if re.search(VIDEO_FILE, f".{name}") else "audio"
+        if MEDIA.search(f".{name}"):
+            kinds[name] = media_role(f".{name}")
     found = {role: [name for name, kind in kinds.items() if kind == role] for role in MEDIA_DETAILS}
     return {
         role: names[0]

@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from prep.core.regex import Regex
-from prep.sources.paths import MEDIA_FILE
-from prep.sources.tabular.cell_kinds import EMOTION, GENDER, NUMBER, UNSPACED
+from prep.sources.paths import MEDIA, MEDIA_FILE
+from prep.sources.tabular.cell_kinds import EMOTION, GENDER, NUMBER, UNSPACED, mostly
 
 _SENTENCE_MARK = Regex(r"[.!?…]\W*$|[,。！？，、।؟]")
 _INTEGER = Regex(r"[0-9]+")
@@ -26,6 +26,7 @@ _LANGUAGE = Regex(
 )
 
 _TESTED_VALUES = 32
+MAY_BE_TIMES = "its numbers may be the start and the end or length of a segment"
 
 
 class Naming(NamedTuple):
@@ -70,8 +71,7 @@ class _Column:
         return list(filter(None, self.cells))
 
     def mostly(self, test: Callable[[str], object]) -> bool:
-        sample = self.values[:: len(self.values) // _TESTED_VALUES + 1]
-        return 2 * sum(map(bool, map(test, sample))) > len(sample)
+        return mostly(test, self.values[:: len(self.values) // _TESTED_VALUES + 1])
 
     def only(self, pattern: Regex) -> bool:
         return all(map(pattern.fullmatch, self.values))
@@ -124,7 +124,7 @@ def _normalises(first: _Column, later: _Column) -> bool:
 
 
 def _key_column(columns: list[_Column], is_known: Callable[[str], bool] | None) -> _Column | None:
-    if named := [column for column in columns if column.mostly(re.compile(MEDIA_FILE).search)]:
+    if named := [column for column in columns if column.mostly(MEDIA.search)]:
         return named[0]
     if is_known:
         hits = [len(set(filter(is_known, column.values))) for column in columns]
@@ -221,6 +221,6 @@ def name_columns(rows: Sequence[Sequence[str]], is_known: Callable[[str], bool] 
     elif (text.only(NUMBER) or text.only(_CODE)) and (text.repeats or len(free) > 1):
         doubt = f"column {text.position + 1} holds numbers or codes, and none holds words"
     elif _may_be_times([column for column in labels if column.only(NUMBER)], keys):
-        doubt = "its numbers may be the start and the end or length of a segment"
+        doubt = MAY_BE_TIMES
     has_sentences = not text.mostly(_is_name) and text.mostly(re.compile(r"[^\W\d_]").search)
     return Naming(tuple(names.get(n, f"column_{n + 1}") for n in range(len(every))), has_sentences, doubt)

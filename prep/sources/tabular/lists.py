@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 
 from prep.core.errors import PrepError
 from prep.io.paths import AnyPath
-from prep.sources.paths import MEDIA_FILE
+from prep.sources.paths import MEDIA
 from prep.sources.records import MALFORMED, Records
 from prep.sources.spec import Source
-from prep.sources.tabular.cell_kinds import NUMBER
+from prep.sources.tabular.cell_kinds import NUMBER, mostly
 from prep.sources.tabular.delimited import read_delimited
 from prep.sources.tabular.dialect import Dialect
-from prep.sources.tabular.list_columns import Naming, name_columns
+from prep.sources.tabular.list_columns import MAY_BE_TIMES, Naming, name_columns
 from prep.sources.tabular.tables import Column, trimmed
 from prep.sources.tabular.text_files import filled_lines
 
@@ -105,14 +105,14 @@ def _matched(lines: Sequence[str], pattern: str, is_known: Callable[[str], bool]
     if 2 * len(rows) <= len(lines) or not (naming := name_columns(rows, is_known)) or naming.names != ("id", "text"):
         return None
     # The first words of a prose's lines are no names of files.
-    is_keyed = 2 * sum(bool(re.search(r"[0-9_/]|\.\w", key)) for key, _ in rows) > len(rows)
-    if not (is_keyed or (is_known and 2 * sum(is_known(key) for key, _ in rows) > len(rows))):
+    keys, texts = [key for key, _ in rows], [text for _, text in rows]
+    if not (mostly(re.compile(r"[0-9_/]|\.\w").search, keys) or (is_known and mostly(is_known, keys))):
         return None
-    if 2 * sum(bool(re.match(r"(\S+ )?([0-9]+\.[0-9]+\s+){2}", text)) for _, text in rows) > len(rows):
-        naming = naming._replace(doubt="its numbers may be the start and the end or length of a segment")
+    if mostly(re.compile(r"(\S+ )?([0-9]+\.[0-9]+\s+){2}").match, texts):
+        naming = naming._replace(doubt=MAY_BE_TIMES)
     elif pattern == _PATTERNS[-1] and (wider := _with_more_columns(rows)):
         return wider
-    elif pattern == _PATTERNS[-1] and _may_open_with_speaker([text for _, text in rows]):
+    elif pattern == _PATTERNS[-1] and _may_open_with_speaker(texts):
         naming = naming._replace(doubt="each text may open with its speaker (`header: [audio, speaker, text]`)")
     return Layout(naming, pattern=pattern)
 
@@ -125,7 +125,7 @@ def _is_speaker(word: str, key: str) -> bool:
 def _with_more_columns(rows: list[tuple[str, str]]) -> Layout | None:
     """Spaces may part more than a name from its text, as in `id speaker text` and wav2letter's `id file size text`."""
     words = [(key, *[*text.split(maxsplit=2), "", ""][:2]) for key, text in rows]
-    if all(re.search(MEDIA_FILE, first) for _, first, _ in words):
+    if all(MEDIA.search(first) for _, first, _ in words):
         has_sizes = all(NUMBER.fullmatch(second) for _, _, second in words)
         names = ("id", "audio", "size", "text") if has_sizes else ("id", "audio", "text")
     elif all(second and _is_speaker(first, key) for key, first, second in words):
@@ -175,9 +175,7 @@ def _has_text_in_key(lines: Sequence[str], layout: Layout) -> bool:
         return False
     keys = [line.partition(layout.delimiter or "")[0].strip() for line in lines]
     sign = r"\t|^\S*[0-9]\S*( \S+){3}" if layout.delimiter == "|" else r"\s|\w:\w\w"
-    return 2 * sum(bool(re.search(sign, key)) and not re.search(r"^[^\t]*\.\w{2,4}\"?$", key) for key in keys) > len(
-        keys
-    )
+    return mostly(lambda key: re.search(sign, key) and not re.search(r"^[^\t]*\.\w{2,4}\"?$", key), keys)
 
 
 class UnclearColumns(PrepError):

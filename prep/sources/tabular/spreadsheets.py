@@ -30,9 +30,7 @@ def _workbook(path: AnyPath) -> Iterator[Any]:
     try:
         with open_binary(path) as file:
             if zipfile.is_zipfile(file):
-                unpacked = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-                if unpacked > limits.most_unpacked(path):
-                    raise limits.unpacks_too_far(path)
+                limits.check_zip(path, zipfile.ZipFile(file))
             file.seek(0)
             yield CalamineWorkbook.from_filelike(file)
     except PasswordError:

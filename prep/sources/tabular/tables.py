@@ -130,7 +130,7 @@ def concatenate(tables: Sequence[pa.Table]) -> pa.Table:
     """Rows one after another. Whole numbers widen to floats, and types that clash become text."""
     if all(table.schema == tables[0].schema for table in tables):
         return pa.concat_tables(tables)
-    parts = [dict(zip(table.column_names, table.columns, strict=True)) for table in tables]
+    parts = list(map(by_name, tables))
     for name in {name for part in parts for name in part}:
         holders = [part for part in parts if name in part]
         # A column with no values has no say in the type.

@@ -15,10 +15,10 @@ from prep.io.paths import absolute
 from prep.sources.discovery.media_tree import MediaTree
 from prep.sources.discovery.pairing import Pairing, Pairs, Utterance, media_rows
 from prep.sources.discovery.unused_text import listed
+from prep.sources.media_length import length_of
 from prep.sources.records import MEDIA_DETAILS, NOT_SPEECH, PAST_END, UNTRANSCRIBED, Records
 from prep.sources.roles import USUAL_NAMES
 from prep.sources.spellings import nfc
-from prep.sources.time_columns import length_of
 from prep.sources.timed.cues import Cue, Transcript
 from prep.sources.timed.files import SUBTITLES, Found, TimedFile, choose, replaces
 from prep.sources.timed.media import find_channels, fit_to_end, number_channels

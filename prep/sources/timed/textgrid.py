@@ -11,7 +11,8 @@ from praatio.utilities.textgrid_io import parseTextgridStr
 
 from prep.core.regex import Regex
 from prep.sources.records import UNTRANSCRIBED
-from prep.sources.timed.cues import PAUSES, Cue, Transcript, Unparsable, Word, are_single_words, lacks_words, letters
+from prep.sources.tabular.cell_kinds import letters
+from prep.sources.timed.cues import PAUSES, Cue, Transcript, Unparsable, Word, are_single_words, lacks_words
 from prep.sources.timed.utterances import group_words
 
 _KINDS = {
@@ -98,8 +99,8 @@ def _inside(parts: list[Cue], cues: list[Cue]) -> Iterator[tuple[Cue, list[Cue]]
 
 
 def _says_the_same(tier: _Tier, known: list[_Tier]) -> bool:
-    vocabulary = {letters([word]) for each in known for cue in each.cues for word in (cue.text or "").split()}
-    words = [letters([word]) for cue in tier.cues for word in (cue.text or "").split()]
+    vocabulary = {letters(word) for each in known for cue in each.cues for word in (cue.text or "").split()}
+    words = [letters(word) for cue in tier.cues for word in (cue.text or "").split()]
     return len(words) > len(tier.cues) and 2 * sum(word in vocabulary for word in words) > len(words)
 
 
