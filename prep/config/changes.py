@@ -29,7 +29,7 @@ _FORMER_DEFAULTS = {("transcribe", "model"): "facebook/wav2vec2-base-960h"}
 
 
 def as_written(data: Mapping[str, Any], entries: Collection[Entry] = ()) -> Written:
-    """The loaded `entries` tell which options of a user's stage are secret by their type."""
+    """Return a file's splits and stages without secrets. `entries` tell which options are secret by their type."""
     stages = []
     for item in as_list(data.get("stages") or []):
         name = str(stage_name(item))
@@ -43,7 +43,7 @@ def as_written(data: Mapping[str, Any], entries: Collection[Entry] = ()) -> Writ
 
 
 def _resolve(written: Written, folder: Path, **how: bool) -> dict[str, Any]:
-    """As in version.json, so that a default or another spelling is no change. It imports nothing beside the file."""
+    """Fill in defaults as version.json has them, so that another spelling is no change. It imports no user code."""
 
     def dump(model: Any, value: Any) -> Any:
         with suppress(ValidationError):
@@ -90,7 +90,7 @@ def change_since(run: Mapping[str, Any], now: Written, folder: Path) -> str | No
 
 
 def source_paths(pipeline: Mapping[str, Any]) -> list[str]:
-    """Of resolved settings."""
+    """The paths of all sources in resolved settings."""
     return [source["path"] for split in pipeline["splits"].values() for source in split["sources"]]
 
 
@@ -102,7 +102,10 @@ class Described:
         self._given = _resolve(written, folder, exclude_defaults=True)
 
     def change_from(self, pipeline: Mapping[str, Any], move: tuple[str, str] | None) -> str | None:
-        """`move` is where the project lay then and lies now. Without it, only the stages are compared."""
+        """Describe what differs from a version's settings.
+
+        `move` is where the project lay then and lies now. Without it, only the stages are compared.
+        """
         splits = moved(pipeline["splits"], move) if move else self.resolved["splits"]
         stages = moved(pipeline_without_secrets(pipeline)["stages"], move)
         old = {"splits": splits, "stages": [self._comparable(*item) for stage in stages for item in stage.items()]}
@@ -133,7 +136,7 @@ def moved(value: Any, move: tuple[str, str] | None) -> Any:
 
 
 def _without_later_options(new: Any, old: Any, given: Any) -> Any:
-    """An option that an earlier release lacked is a change only if the file sets it."""
+    """Drop the options that an earlier release lacked, unless the file sets them."""
 
     def kept() -> Iterator[tuple[str, Any]]:
         for key, item in new.items():

@@ -42,6 +42,8 @@ def _read(path: Path) -> Any:
 
 
 class Document:
+    """A pipeline's data with `--set` applied, and the line that each setting came from."""
+
     def __init__(
         self, given: Path | Mapping[str, Any], overrides: Mapping[str, Any], top_level: Collection[str]
     ) -> None:
@@ -110,7 +112,7 @@ class Document:
         return f"{place}: {mistake.cause}" if is_said else f"{place}: {setting}: {mistake.cause}"
 
     def _override(self, key: str, value: Any, top_level: Collection[str]) -> None:
-        """A stage is named, with or without `stages.` before it, or given by its position."""
+        """Apply one `--set`. A stage is named, with or without `stages.` before it, or given by its position."""
         parts = key.split(".")
         stages = self.data.get("stages")
         stages = stages if isinstance(stages, list) else []

@@ -54,7 +54,7 @@ class History:
         return None
 
     def _place(self, record: Record) -> Path | None:
-        """None also if another folder, with other manifests in it, has taken the place of the file's."""
+        """Where a record's file lies now. None if it is gone, or a folder with other manifests has taken its place."""
         path = record.path(self.refs)
         if path and record.run and record.inodes:
             store, folder = self._inodes(path)
@@ -103,10 +103,12 @@ class History:
 
     @property
     def ids(self) -> set[str]:
+        """The ids of all the file's versions."""
         return {version.id for version in self._unrecorded} | (self.record.ids if self.record else set())
 
     @cached_property
     def latest(self) -> str | None:
+        """The id of the file's latest version that is no preview."""
         newest = self.refs.latest_id()
         if self.record and self.record.latest and any(newest in record.ids for record in [self.record, *self._others]):
             return self.record.latest
@@ -210,7 +212,7 @@ class History:
         return record
 
     def add(self, version_id: str, scratch: Path, is_latest: bool, run: dict[str, Any] | None = None) -> None:
-        """Record a version as this file's. The caller has held `refs.changing()` since before this was made."""
+        """Record a version as this file's. The caller has held `refs.changing()` since before this object was made."""
         latest, record = self.latest, self._updated()
         record.inodes = self._inodes(self._file) if run else record.inodes
         record.versions = sorted({*record.versions, version_id})

@@ -33,7 +33,7 @@ def loaded_records(
     spill: Path,
     written: Collection[str],
 ) -> Iterator[Records]:
-    """`spill` is a new file for the arrays that `map` or `save_to_disk` put into the rows themselves."""
+    """Turn a loaded split into records. `spill` is a new file for arrays that `map` put into the rows themselves."""
     from prep.store.loading.features import open_versions
 
     media = [name for name in reference_columns(schema) if name in (columns.AUDIO, columns.VIDEO)]
@@ -104,7 +104,7 @@ def _spilled(rows: pa.Table, media: list[str], file: BinaryIO, pack: str) -> pa.
 
 
 def _sample_rate(dataset: Any, versions: list[Version], path: AnyPath, source: Source) -> int:
-    """The source's own option comes first, since `map` may have resampled the audio."""
+    """The audio's rate. The source's own option comes first, since `map` may have resampled it."""
     stated = source.sample_rate or getattr(getattr(dataset, "features", {}).get(columns.AUDIO), "sampling_rate", None)
     rates = {stated} if stated else {version.sample_rate for version in versions}
     if len(rates) != 1 or not (rate := rates.pop()):

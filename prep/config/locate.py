@@ -1,4 +1,4 @@
-"""From what a user types as VERSION to a version."""
+"""Finding the version, and its model, that a user names as VERSION."""
 
 import logging
 import os
@@ -70,7 +70,7 @@ def pipeline_in(version: Place) -> Path | None:
 
 
 def history_of(version: Place, store: Place | None) -> "History | None":
-    """That of the pipeline file in a VERSION, if it has one."""
+    """The history of the pipeline file in a VERSION, if it has one."""
     pipeline = pipeline_in(version)
     return _history(pipeline, None if store is None else Path(store).expanduser()) if pipeline else None
 
@@ -111,7 +111,7 @@ def find_folder(version: Place, store: Place | None = None, on_doubt: Callable[[
 
 
 def _resolved(folder: Path) -> Path:
-    """A version that a store links to is still reached through that store, which has its media."""
+    """Resolve links. A version that a store links to is still reached through that store, which has its media."""
     if (real := folder.resolve()) != folder.absolute():
         with suppress(PrepError):
             return Version.open(folder).path
@@ -119,7 +119,7 @@ def _resolved(folder: Path) -> Path:
 
 
 def _source_moved_on(own: "History") -> str | None:
-    """A source that names a version by a file, a tag or `latest` may stand for another one by now."""
+    """Describe a source that names a version by a file, a tag or `latest`, and now stands for another."""
     for name, version_id in (own.run or {}).get("versions", {}).items():
         # A version outlives its sources.
         with suppress(PrepError):
@@ -166,7 +166,7 @@ def _describe_sharing(refs: Refs) -> str | None:
 
 
 def find_version(version: Place, store: Place | None = None, must_be_current: bool = False) -> Version:
-    """With `must_be_current`, what `find_folder` would only note is an error."""
+    """Open what `find_folder` finds. With `must_be_current`, what that would only note is an error."""
     return Version.open(find_folder(version, store, refuse if must_be_current else say))
 
 
@@ -184,7 +184,7 @@ def version_before(version: Version, own: "History | None") -> Version:
 
 
 def _history_as(pipeline: Path, refs: Refs) -> "History":
-    """Under a name or in a store that `--set name` or `--output` may have chosen."""
+    """A file's history under a name or in a store that `--set name` or `--output` may have chosen."""
     from prep.config.document import Document
     from prep.config.history import History
 

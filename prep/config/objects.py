@@ -48,7 +48,7 @@ def take_tables(value: Any, key: str, tables: dict[str, Any]) -> Any:
 
 
 def refuse_listed_rows(splits: Any) -> None:
-    """A list of rows would pass for a list of sources, and get an error for each cell."""
+    """Raise on a list of rows, which would pass for a list of sources and get an error for each cell."""
     for name, split in splits.items() if isinstance(splits, dict) else ():
         if isinstance(split, list) and split[1:] and all(isinstance(row, dict) and "path" not in row for row in split):
             raise PrepError(f"splits.{name}: no source here has a `path`. If these are rows, give them as a DataFrame.")

@@ -19,7 +19,7 @@ _HOW_TO_GET = {
 
 
 def check_order(entries: Sequence[Entry], source_columns: Collection[str]) -> None:
-    """`entries` has one for each step, in the order written."""
+    """Raise if a stage reads a column that is missing or written later. `entries` are in the order written."""
     steps = [(entry, entry.step) for entry in entries]
     lost: dict[str, str] = {}
     known = set(source_columns)

@@ -95,7 +95,10 @@ def read_settings(given: Given, overrides: Mapping[str, Any] | None = None) -> t
 
 
 def load_pipeline(given: Given, overrides: Mapping[str, Any] | None = None, store: Path | None = None) -> Pipeline:
-    """`overrides` maps dotted keys, as `--set` takes them, to values. `store` replaces the pipeline's own."""
+    """Read and validate a pipeline, and build its stages.
+
+    `overrides` maps dotted keys, as `--set` takes them, to values. `store` replaces the pipeline's own.
+    """
     settings, document = read_settings(given, overrides)
     stages = settings.stages
     if in_lower_case(settings.train.get("objective")) == "whisper":
@@ -107,7 +110,7 @@ def load_pipeline(given: Given, overrides: Mapping[str, Any] | None = None, stor
 
 
 def _within_whispers_limits(item: Any) -> Any:
-    """Only a stage may leave rows out, so that each is accounted for. `timestamps` applies the limits anyway."""
+    """Turn on `whisper_limits` for `tokenize`, since only a stage may drop rows. `timestamps` implies it."""
     options = item.get("tokenize") if isinstance(item, dict) else None
     if not isinstance(options, dict) or not options.get("vocab") or options.get("timestamps"):
         return item

@@ -32,7 +32,10 @@ def _each_source(settings: "PipelineSettings", change: Callable[[str, Source], S
 def with_readers(
     settings: "PipelineSettings", document: Document, store: Path, written: Collection[str]
 ) -> tuple["PipelineSettings", Named]:
-    """The path of a source that names a version becomes that version's folder. Stages write the columns `written`."""
+    """Give a reader to each source that is a table or a version. Stages write the columns `written`.
+
+    The path of a source that names a version becomes that version's folder.
+    """
     named: Named = {}
 
     def find(split: str, source: Source) -> Source:

@@ -59,7 +59,7 @@ def pushed_version(folder: Path) -> Path | None:
 
 
 def is_pipeline(path: Path) -> bool:
-    """NeMo's configs and Lhotse's manifests are YAML or JSON too, and may be too long to parse for nothing."""
+    """Whether a file is a pipeline. NeMo's configs and Lhotse's manifests are YAML or JSON too, and may be long."""
     if path.suffix.lower() not in (".yaml", ".yml", ".json") or not path.is_file():
         return False
     with open(path, "rb") as file:

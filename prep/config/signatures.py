@@ -28,7 +28,7 @@ _FAIRSEQ_LABELS = (".wrd", ".ltr", ".phn", ".km")
 
 
 def _code_hash(source: bytes) -> str:
-    """Comments and layout do not count."""
+    """Hash Python source without its comments and layout."""
     with suppress(SyntaxError, ValueError):
         source = ast.unparse(ast.parse(source)).encode()
     return xxhash.xxh3_128_hexdigest(source)
@@ -43,7 +43,7 @@ def code_signatures(sources: Mapping[str, bytes], folder: Path) -> list[StatSign
 
 
 def stat_files(paths: Iterable[str], folder: Path, earlier: Iterable[StatSignature]) -> list[StatSignature]:
-    """Of those paths that are files on this machine. The `earlier` signatures spare hashing what is unchanged."""
+    """Take the signatures of those paths that are local files. The `earlier` ones spare hashing what is unchanged."""
     known = {signature["file"][1]: signature for signature in earlier if signature.get("hash")}
     signatures: list[StatSignature] = []
     room = _MOST_HASHED_BYTES
@@ -68,7 +68,7 @@ def stat_files(paths: Iterable[str], folder: Path, earlier: Iterable[StatSignatu
 
 
 def pattern_signature(pattern: str, matches: Iterable[str], folder: Path) -> StatSignature:
-    """Of a glob of manifests. `file` is the folder that it starts from."""
+    """Take the signature of a glob of manifests. `file` is the folder that it starts from."""
     base = next(filter(os.path.isdir, Path(pattern).parents))
     names = sorted(os.path.relpath(match, base) for match in matches)
     return {"file": point_to(base, folder), "pattern": os.path.relpath(pattern, base), "names": names}
@@ -93,7 +93,7 @@ def _new_match(signature: StatSignature, base: Path) -> AnyPath | None:
 
 
 def first_change(signatures: Iterable[StatSignature], folder: Path) -> str | None:
-    """A file that is gone or closed to this user has not changed: a version outlives its corpus."""
+    """Describe the first file that has changed. One that is gone or unreadable has not: versions outlive corpora."""
     for signature in signatures:
         with suppress(OSError, PrepError):
             if not (path := follow(signature["file"], folder)):
@@ -126,7 +126,7 @@ def manifest_files(read: Mapping[str, Any]) -> list[str]:
 
 
 def all_there(signatures: Iterable[StatSignature], folder: Path) -> bool:
-    """Those that lay in the pipeline's folder must lie in this one."""
+    """Whether all the files exist. Those that lay in the pipeline's folder must lie in this one."""
     pointers = (
         signature["file"] if signature["file"][0].startswith("..") else signature["file"][:1]
         for signature in signatures

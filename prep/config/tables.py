@@ -24,7 +24,7 @@ _BATCH_ROWS = 100_000
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
-    """Imports nothing: a library that is not imported yet has made no object."""
+    """`isinstance` without an import: a library that is not imported yet has made no object."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
 
 
@@ -38,6 +38,8 @@ def is_table(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class TableReader:
+    """Reads a source that is a table in memory."""
+
     table: Any
     key: str
     """Where the pipeline has it, such as `splits.train`."""

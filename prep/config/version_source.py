@@ -33,6 +33,8 @@ FindPack = Callable[[str], Path]
 
 @dataclass(frozen=True)
 class VersionReader:
+    """Reads a source that is a split of a version."""
+
     version: Version
     split: str
     """The split that reads it, whose name chooses among the version's unless the source does."""
@@ -53,7 +55,7 @@ class VersionReader:
 def version_records(
     rows: pa.Table, path: AnyPath, source: Source, find_pack: FindPack, written: Collection[str]
 ) -> Iterator[Records]:
-    """Rows as a version holds them. Loaded media stays in its packs, and needs the column of its rate."""
+    """Turn a version's rows into records. Loaded media stays in its packs, and needs the column of its rate."""
     for start in range(0, len(rows), _BATCH_ROWS):
         batch = rows.slice(start, _BATCH_ROWS)
         records = Records(path, np.arange(start + 1, start + len(batch) + 1), {}, root=path.parent)
@@ -128,7 +130,7 @@ def _stored_media(rows: pa.Table, media: str, find_pack: FindPack) -> tuple[pa.A
 
 
 def _point_to_corpus(rows: pa.Table, records: Records, source: Source) -> None:
-    """Media that the version never loaded is where its corpus had it."""
+    """Point rows at the corpus's own files, for media that the version never loaded."""
     names = rows.column_names
     records.fields |= {media: rows[name] for media, name in MEDIA_PATHS.items() if name in names}
     details = [*MEDIA_DETAILS["audio"], *MEDIA_DETAILS["video"], columns.AUDIO_CHANNEL]

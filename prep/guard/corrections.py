@@ -140,7 +140,7 @@ def _with_record(path: Path, text: str, fields: Mapping[str, Any]) -> str:
 
 
 def _append(path: Path, data: bytes) -> None:
-    """In one write, so that a kill leaves all of it or none."""
+    """Append and sync, in one write, so that a kill leaves all of it or none."""
     with open(path, "ab", buffering=0) as file:
         if (count := file.write(data)) != len(data):
             file.truncate(file.tell() - count)

@@ -43,7 +43,7 @@ class OutputFile:
         return real(on_this_machine(self.path))
 
     def is_stream(self) -> bool:
-        """A pipe or device, or the file that standard output or error goes to."""
+        """Whether the path is a pipe or device, or the file that standard output or error goes to."""
         try:
             state = os.stat(self.path)
         except OSError:
@@ -144,7 +144,7 @@ def is_equal(one: Path, other: Path) -> bool:
 
 
 def _looks_unedited(path: Path, command: str) -> bool:
-    """For a text output that no ledger lists, because it was moved or an earlier release wrote it."""
+    """Whether a text output that no ledger lists, as after a move, is still as the command writes it."""
     if command_by_content(path) != command:
         return False
     with suppress(ValueError, csv.Error), open(path, encoding="utf-8", newline="") as lines:
@@ -201,7 +201,7 @@ def _is_at(path: Path, file: BinaryIO) -> bool:
 
 
 def put_in_place(draft: Path, target: Path) -> None:
-    """By renaming, which never writes through a hard link."""
+    """Replace the target by renaming, which keeps its mode and never writes through a hard link."""
     with suppress(FileNotFoundError):
         shutil.copymode(target, draft)
     commit(draft, target)

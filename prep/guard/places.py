@@ -49,14 +49,14 @@ def check_place(path: AnyPath, stores: Collection[AnyPath] = (), among_models: b
 
 
 def _is_seen_as_store(folder: AnyPath) -> bool:
-    """A role that is limited to a prefix cannot look above it."""
+    """Whether a folder is a store. False if a role that is limited to a prefix may not look."""
     with suppress(Refused):
         return is_store(folder)
     return False
 
 
 def _is_part(place: AnyPath, store: AnyPath, part: str) -> bool:
-    """Letter case is ignored, as some file systems do."""
+    """Whether a place is this part of the store, in any letter case, as some file systems have it."""
     return place.parent == store and place.name.lower() == part
 
 

@@ -89,7 +89,7 @@ def _builds(target: AnyPath, version: Path | None, since: float) -> Iterator[_Bu
 
 
 class Replaced:
-    """A file or folder that is about to be replaced, which knows itself under any other name."""
+    """A file or folder that is about to be replaced. It is recognised through links and under any other name."""
 
     def __init__(self, path: AnyPath) -> None:
         self.path = real(path)

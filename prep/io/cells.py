@@ -102,6 +102,7 @@ def _as_array(cell: pa.Array) -> np.ndarray:
 
 
 def read_cell(path: str, where: str) -> bytes:
+    """Return a cell's media as a file's bytes. `where` is the rest of a `cell:` member."""
     row, rate, column = where.split(":", 2)
     try:
         cell = _cursor(path, column, identity(path)).cell(int(row))

@@ -15,7 +15,10 @@ from prep.io.remote.ranges import download
 
 
 class FetchedFile(MediaFile):
-    """It has no `cached_property`, whose one lock for all instances would let only one download run in Python 3.11."""
+    """A `MediaFile` in a bucket.
+
+    It has no `cached_property`, whose one lock for all instances would let only one download run in Python 3.11.
+    """
 
     def __init__(self, location: Location | str, scratch: Path | None = None) -> None:
         super().__init__(location)

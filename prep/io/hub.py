@@ -12,7 +12,7 @@ from prep.core.redaction import redacted, secrets_in
 
 @contextmanager
 def without_progress_bars() -> Iterator[None]:
-    """In huggingface-hub 0.x, `disable_progress_bars` is no context manager."""
+    """Turn off the Hub's progress bars. In huggingface-hub 0.x, `disable_progress_bars` is no context manager."""
     from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
     were_off = are_progress_bars_disabled()

@@ -69,7 +69,7 @@ def other_inputs(member: str | None) -> Sequence[str] | None:
 
 
 def identity(path: str) -> tuple[object, ...]:
-    """What an open file is remembered by: it changes when the file does, and in a forked process."""
+    """A cache key for an open file. It changes when the file does, and in a forked process."""
     if is_url(path):
         return os.getpid(), objects.stat(path)
     state = os.stat(path)
@@ -78,7 +78,7 @@ def identity(path: str) -> tuple[object, ...]:
 
 @lru_cache(maxsize=4)
 def _in_bucket(url: str, _: tuple[object, ...]) -> BinaryIO:
-    """Kept open, so that consecutive members come in one request."""
+    """Keep an object open, so that consecutive members come in one request."""
     return open_binary(url)
 
 
@@ -116,7 +116,7 @@ def _read_wave(path: str, where: str) -> bytes:
 
 @lru_cache(maxsize=4)
 def _unpacked(path: str, _: tuple[object, ...]) -> Any:
-    """Kept open, so that consecutive members cost one pass and not one each."""
+    """Keep a compressed tar open, so that consecutive members cost one pass and not one each."""
     import tarfile
 
     return tarfile.open(fileobj=open_binary(path)).fileobj
@@ -163,5 +163,6 @@ _READERS = {
 
 
 def read_member(path: str, member: str) -> bytes:
+    """Return the bytes of a member of the file at `path`."""
     kind, _, where = member.partition(":")
     return _READERS[kind](path, where)

@@ -66,7 +66,7 @@ class Written(NamedTuple):
             return cls(len(data), os.fstat(file.fileno()).st_mtime_ns, xxhash.xxh3_128_hexdigest(data))
 
     def matches(self, path: str | Path) -> bool:
-        """Content is only read where the time differs, as it does after an edit or a copy."""
+        """Whether the file is unchanged. It is only read where the time differs, as after an edit or a copy."""
         try:
             state = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -136,7 +136,7 @@ def is_version(folder: AnyPath) -> bool:
 
 
 def is_training_run(folder: AnyPath) -> bool:
-    """`training.json` is also a usual name for a manifest."""
+    """Whether `prep train` wrote a folder. `training.json` is also a usual name for a manifest, so it is read."""
     if isinstance(folder, Url):
         return False
     with suppress(OSError, ValueError), open(folder / TRAINING_RECORD, "rb") as file:

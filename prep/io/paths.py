@@ -108,7 +108,7 @@ def as_path(place: AnyPath | str) -> AnyPath:
 
 
 def absolute(written: Url | os.PathLike[str] | str, folder: AnyPath | None = None) -> AnyPath:
-    """What a user typed, from a folder or else the working directory. Raises `BadAddress`."""
+    """Resolve a path or address that a user typed, from a folder or the working directory. Raises `BadAddress`."""
     if address := bucket_address(str(written)):
         return as_path(address)
     path = os.path.expanduser(str(written).removeprefix("file://"))
@@ -134,14 +134,14 @@ def within(place: AnyPath, folder: AnyPath) -> bool:
 
 
 def below(place: AnyPath, folder: AnyPath) -> PurePosixPath:
-    """The way down from a folder to a place `within` it."""
+    """The relative path from a folder to a place `within` it."""
     if not within(place, folder):
         raise ValueError(f"{place} is not in {folder}")
     return PurePosixPath(*place.parts[len(folder.parts) :])
 
 
 def exists(place: AnyPath | str) -> bool:
-    """False too where the name is one that no file can have."""
+    """Whether a file or folder exists, here or in a bucket. False too for a name that no file can have."""
     if not isinstance(place, Url) and not is_url(str(place)):
         return os.path.exists(place)
     try:
@@ -157,7 +157,7 @@ def names_in(folder: AnyPath | str) -> list[str]:
 
 
 def folders_in(folder: AnyPath) -> list[AnyPath]:
-    """The visible ones, sorted."""
+    """List the visible subfolders, sorted."""
     if isinstance(folder, Url):
         listed = objects.listing(str(folder))
         return sorted(folder / name for name, info in listed.items() if info.is_folder and name[0] != ".")
@@ -166,7 +166,7 @@ def folders_in(folder: AnyPath) -> list[AnyPath]:
 
 
 def walk(root: AnyPath) -> Iterator[tuple[str, list[str], list[str]]]:
-    """As `os.walk` does, following links."""
+    """Walk a folder or a bucket's prefix as `os.walk` does, following links."""
     if not isinstance(root, Url):
         yield from os.walk(root, followlinks=True)
         return
@@ -178,7 +178,7 @@ def walk(root: AnyPath) -> Iterator[tuple[str, list[str], list[str]]]:
 
 
 def relative(place: AnyPath | str, start: AnyPath | str) -> str:
-    """The way from `start`, or the place as it is if they do not lie in one bucket or both on this machine."""
+    """The path from `start`, or the place as it is if they do not lie in one bucket or both on this machine."""
     place, start = str(place), str(start)
     if not is_url(place) and not is_url(start):
         return os.path.relpath(place, start)

@@ -31,7 +31,7 @@ def as_wave(samples: np.ndarray, rate: int) -> bytes:
 
 
 def as_movie(frames: np.ndarray, fps: float) -> bytes:
-    """Frames are uint8: (time, height, width), or (time, channel, height, width) with 1 or 3 channels."""
+    """Wrap uint8 frames in a raw video: (time, height, width), or (time, channel, height, width) with 1 or 3."""
     import av
 
     if frames.ndim == 3:

@@ -28,6 +28,8 @@ _LISTING = pa.schema([("name", pa.string()), ("member", pa.string()), ("data", p
 
 
 class Entry(NamedTuple):
+    """A file in a tar. `member` says how to read it in place, and `data` has its bytes if they were asked for."""
+
     name: str
     member: str
     data: bytes | None
@@ -35,7 +37,7 @@ class Entry(NamedTuple):
 
 class _Header(tarfile.TarInfo):
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
-        """tarfile's hook for subclasses. It would read a long name whole, whatever length is claimed."""
+        """Refuse an oversized header in tarfile's hook for subclasses, since it would read a long name whole."""
         if self.size < 0 or (self.type in _EXTENDED and self.size > _LONGEST_HEADER):
             raise tarfile.StreamError(f"a header claims {self.size:,} bytes")
         return super()._proc_member(archive)  # type: ignore[misc]
@@ -44,12 +46,12 @@ class _Header(tarfile.TarInfo):
 def _read_entries(path: AnyPath, stream: Any, with_data: str | None) -> Iterator[Entry]:
     with tarfile.open(fileobj=stream, errors="backslashreplace", tarinfo=_Header) as archive:
         file: Any = archive.fileobj
-        place, most = byte_range if file is stream else packed_range, limits.most_unpacked(path)
+        member_at, most_bytes = byte_range if file is stream else packed_range, limits.most_unpacked(path)
         earlier: dict[str, tarfile.TarInfo] = {}
         for info in archive:
             if info.size < 0 or info.issparse():
                 raise PrepError(f"{path}: {info.name} is stored sparse, or has no size. Pack it without --sparse.")
-            if place is packed_range and info.offset_data + info.size > most:
+            if member_at is packed_range and info.offset_data + info.size > most_bytes:
                 raise limits.unpacks_too_far(path)
             # `tar` stores a file that has two names once.
             stored = earlier[info.name] = earlier.get(info.linkname, info) if info.islnk() else info
@@ -60,15 +62,15 @@ def _read_entries(path: AnyPath, stream: Any, with_data: str | None) -> Iterator
                         raise PrepError(f"{path}: {name} is over the {limits.LINE_CHARACTERS >> 20} MB a row may be.")
                     file.seek(stored.offset_data)
                     data = file.read(stored.size)
-                yield Entry(name, place(stored.offset_data, stored.size), data)
+                yield Entry(name, member_at(stored.offset_data, stored.size), data)
         # tarfile stops without a word at a cut or damaged header.
-        if place is byte_range:
+        if member_at is byte_range:
             file.seek(archive.offset)
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError(f"it has no end mark after {len(earlier):,} members")
         # A compressed stream has its checksum at the very end.
-        while place is packed_range and file.read(1 << 20):
-            if file.tell() > most:
+        while member_at is packed_range and file.read(1 << 20):
+            if file.tell() > most_bytes:
                 raise limits.unpacks_too_far(path)
 
 
@@ -81,22 +83,22 @@ def _entries(path: AnyPath, with_data: str | None) -> Iterator[Entry]:
         raise PrepError(f"{path}: the archive is damaged or incomplete: {cause}. Fetch it again.") from None
 
 
-def _remembered(url: AnyPath, with_data: str | None) -> list[Entry]:
-    """A tar has no index, so listing it takes all its bytes. That is done once for each ETag."""
+def _cached_entries(url: AnyPath, with_data: str | None) -> list[Entry]:
+    """List a tar in a bucket, once for each ETag. A tar has no index, so listing it reads all its bytes."""
     info = objects.stat(str(url))
-    kept = cache_path("archives", str(url), info, with_data)
+    cached = cache_path("archives", str(url), info, with_data)
     with suppress(FileNotFoundError):
-        data = kept.read_bytes()
+        data = cached.read_bytes()
         if info.tag and xxhash.xxh3_128_digest(data[16:]) == data[:16]:
             return [Entry(**entry) for entry in pa.ipc.open_stream(data[16:]).read_all().to_pylist()]
     entries = list(_entries(url, with_data))
     sink = io.BytesIO()
     with pa.ipc.new_stream(sink, _LISTING) as writer:
         writer.write_table(pa.Table.from_pylist([entry._asdict() for entry in entries], _LISTING))
-    kept.write_bytes(xxhash.xxh3_128_digest(sink.getvalue()) + sink.getvalue())
+    cached.write_bytes(xxhash.xxh3_128_digest(sink.getvalue()) + sink.getvalue())
     return entries
 
 
 def tar_entries(path: AnyPath, with_data: str | None = None) -> Iterator[Entry]:
     """A tar's files in order, with the bytes of those whose name has the pattern `with_data`."""
-    return iter(_remembered(path, with_data)) if isinstance(path, Url) else _entries(path, with_data)
+    return iter(_cached_entries(path, with_data)) if isinstance(path, Url) else _entries(path, with_data)

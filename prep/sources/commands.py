@@ -20,12 +20,13 @@ class PlainRead(NamedTuple):
 
 
 def refusal(command: str) -> Problem:
+    """The problem of a row whose command may not run."""
     detail = f"its audio comes from `{command}`. If you trust the manifest, set `allow_commands: true` on the source."
     return Problem("needs_command", detail)
 
 
 def plain_read(command: str, may_run: bool = False) -> PlainRead | None:
-    """The file that a command only decodes, which needs no shell."""
+    """Return the file that a command only decodes (cat, flac or sph2pipe), which needs no shell, or else None."""
     if _NEEDS_SHELL.search(command):
         return None
     try:

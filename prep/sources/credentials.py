@@ -28,7 +28,7 @@ def _cleaned_value(value: object) -> object:
 
 
 def _cleaned(column: Column) -> Column | None:
-    """None if there is nothing to take out."""
+    """Return the column without the secrets in its addresses, or None if it has none."""
     if "string" not in str(column.type) or not _may_hold_address(column):
         return None
     if column.type != pa.string():
@@ -47,7 +47,7 @@ def _cleaned_command(command: str) -> str:
 
 
 def _cleaned_members(members: Column) -> Column | None:
-    """None if no command among them holds a password or token."""
+    """Return the members without the secrets in their commands, or None if they have none."""
     if members.type != pa.string() or not pc.any(pc.starts_with(members, "command:")).as_py():
         return _cleaned(members)
     suspects = pc.unique(members.filter(pc.match_substring_regex(members, MAY_HOLD_SECRET)))
@@ -56,6 +56,7 @@ def _cleaned_members(members: Column) -> Column | None:
 
 
 def remove_credentials(records: Records) -> None:
+    """Take secrets out of all columns. A row whose command needs them is rejected."""
     for name, column in records.fields.items():
         if (clean := _cleaned(column)) is not None:
             records.fields[name] = clean

@@ -18,7 +18,7 @@ from prep.sources.spec import Source
 
 Json = dict[str, Any]
 _PLAIN = ("file", "url")
-_SPOKEN = {"text": "text", "speaker": "speaker", "language": "lang", "gender": "gender"}
+_SUPERVISION_FIELDS = {"text": "text", "speaker": "speaker", "language": "lang", "gender": "gender"}
 # Seconds by which a supervision may cross a cut's edge: rounding and padding, and less than a word.
 _SLACK = 0.1 + 1e-6
 _NOT_FOR_AUDIO = ("features", "custom", "supervisions")
@@ -39,24 +39,24 @@ def channels_of(holder: Json) -> list[int]:
 
 
 def _on_channels(cut: Json) -> list[Json]:
-    """Where some supervisions are on the cut's channels, those on others are speech that it does not hold."""
-    spoken, own = cut["supervisions"], set(channels_of(cut))
-    if len(spoken) < 2 or "channel" not in cut:
-        return spoken
-    return [one for one in spoken if "channel" not in one or own.intersection(channels_of(one))] or spoken
+    """The supervisions on the cut's channels, or all of them if none is."""
+    supervisions, own = cut["supervisions"], set(channels_of(cut))
+    if len(supervisions) < 2 or "channel" not in cut:
+        return supervisions
+    return [one for one in supervisions if "channel" not in one or own.intersection(channels_of(one))] or supervisions
 
 
-def _held(cut: Json) -> list[Json]:
+def _supervisions_inside(cut: Json) -> list[Json]:
     """The supervisions whose speech lies in a cut. Raises `BadRow` if it holds only some of one's words."""
-    spoken, length = _on_channels(cut), cut["duration"]
+    supervisions, length = _on_channels(cut), cut["duration"]
     whole, partial, is_trimmed = [], [], False
-    for one in spoken:
+    for one in supervisions:
         start = one.get("start", 0.0)
         end = start + one.get("duration", length - start)
         if start >= -_SLACK and end <= length + _SLACK and start < length and end >= 0:
             whole.append(one)
             is_trimmed |= start <= _SLACK and end >= length - _SLACK
-        elif len(spoken) == 1 and start == cut.get("start") and abs(end - start - length) <= _SLACK:
+        elif len(supervisions) == 1 and start == cut.get("start") and abs(end - start - length) <= _SLACK:
             # Manifests that Lhotse did not write often count from the recording's start.
             whole.append(one)
         elif not one.get("text"):
@@ -70,7 +70,7 @@ def _held(cut: Json) -> list[Json]:
             f"the cut holds only part of supervision '{partial[0].get('id')}', so its words are unknown. "
             "Lhotse's trim_to_supervisions() makes cuts that hold whole ones",
         )
-    if spoken and not whole:
+    if supervisions and not whole:
         raise BadRow("partial_transcript", "the cut's supervisions lie outside it")
     return whole
 
@@ -78,7 +78,7 @@ def _held(cut: Json) -> list[Json]:
 def _supervisions(cut: Json, shift: float = 0.0) -> Iterator[tuple[float, Json]]:
     for track in cut.get("tracks", ()):
         yield from _supervisions(track["cut"], shift + track.get("offset", 0.0))
-    for supervision in _held(cut) if cut.get("supervisions") else ():
+    for supervision in _supervisions_inside(cut) if cut.get("supervisions") else ():
         yield shift + supervision.get("start", 0.0), supervision
 
 
@@ -93,19 +93,19 @@ def _is_reference(value: Any) -> bool:
     return isinstance(value, dict) and any(keys <= value.keys() for keys in _REFERENCE_KEYS)
 
 
-def _as_one(cut: Json) -> Json:
+def _joined_supervision(cut: Json) -> Json:
     """The supervisions that a cut holds, as one. Raises `BadRow`."""
     own = cut.get("supervisions") or []
     if len(own) == 1 and not own[0].get("start") and own[0].get("duration") == cut["duration"]:
         return own[0]
-    spoken = [one for _, one in sorted(_supervisions(cut), key=lambda pair: pair[0])]
-    return spoken[0] if len(spoken) == 1 else _merged(spoken)
+    supervisions = [one for _, one in sorted(_supervisions(cut), key=lambda pair: pair[0])]
+    return supervisions[0] if len(supervisions) == 1 else _merged(supervisions)
 
 
 def describe(cut: Json) -> tuple[Json, Problem | None]:
-    """All but the audio. The texts of several supervisions join in order of time."""
+    """Return a cut's fields other than its audio, and any problem. The supervisions' texts join in order of time."""
     try:
-        shared, problem = _as_one(cut), None
+        shared, problem = _joined_supervision(cut), None
     except BadRow as error:
         shared, problem = {}, error.problem
     fields = {}
@@ -113,7 +113,7 @@ def describe(cut: Json) -> tuple[Json, Problem | None]:
         for key, value in custom.items() if custom else ():
             if not _is_reference(value):
                 fields[f"custom_{key}" if key in ROLES else key] = value
-    for theirs, ours in _SPOKEN.items():
+    for theirs, ours in _SUPERVISION_FIELDS.items():
         if (value := shared.get(theirs)) is not None:
             if not isinstance(value, str) and (ours == "text" or isinstance(value, dict | list)):
                 raise TypeError(f"its {theirs} is {value!r:.80}")
@@ -122,9 +122,9 @@ def describe(cut: Json) -> tuple[Json, Problem | None]:
     return fields, problem
 
 
-def _merged(spoken: list[Json]) -> Json:
+def _merged(supervisions: list[Json]) -> Json:
     """One supervision with the texts of all, and whatever else they agree on."""
-    values = {key: [one[key] for one in spoken if one.get(key) is not None] for key in _SPOKEN}
+    values = {key: [one[key] for one in supervisions if one.get(key) is not None] for key in _SUPERVISION_FIELDS}
     agreed = {key: given[0] for key, given in values.items() if len(set(given)) == 1}
     return agreed | ({"text": " ".join(values["text"])} if values["text"] else {})
 
@@ -140,13 +140,13 @@ def audio_sources(node: Any) -> Iterator[Json]:
             yield from audio_sources(child)
 
 
-def _bare(node: Any) -> Any:
+def _audio_only(node: Any) -> Any:
     """A copy with only what the audio depends on."""
     if isinstance(node, list):
-        return [_bare(child) for child in node]
+        return [_audio_only(child) for child in node]
     if not isinstance(node, dict):
         return node
-    kept = {key: _bare(value) for key, value in node.items() if key not in _NOT_FOR_AUDIO}
+    kept = {key: _audio_only(value) for key, value in node.items() if key not in _NOT_FOR_AUDIO}
     return kept | ({"supervisions": []} if "supervisions" in node else {})
 
 
@@ -164,7 +164,7 @@ def _lone_source(cut: Json) -> Json | None:
     return None
 
 
-def _check(audio: Json, source: Source) -> None:
+def _check_source(audio: Json, source: Source) -> None:
     if audio["type"] == "command" and not source.allow_commands and not plain_read(audio["source"]):
         raise BadRow(*refusal(audio["source"].strip()))
     if audio["type"] not in (*_PLAIN, "command"):
@@ -172,10 +172,10 @@ def _check(audio: Json, source: Source) -> None:
 
 
 def _through_lhotse(cut: Json, manifest: AnyPath, root: AnyPath, source: Source) -> tuple[Json, Json]:
-    cut = _bare(cut)
+    cut = _audio_only(cut)
     files, names, known = [], [], True
     for audio in audio_sources(cut):
-        _check(audio, source)
+        _check_source(audio, source)
         plain = plain_read(audio["source"]) if audio["type"] == "command" else None
         if plain and plain.channel is None:
             audio.update(type="file", source=plain.path)
@@ -230,7 +230,7 @@ def place(cut: Json, manifest: AnyPath, root: AnyPath, source: Source) -> tuple[
         if audio.get("video"):
             fields["video"] = audio["source"]
         return fields, {}
-    _check(audio, source)
+    _check_source(audio, source)
     if plain := plain_read(audio["source"], source.allow_commands):
         return fields | {"audio": plain.path} | ({} if plain.channel is None else {"channel": plain.channel}), {}
     details = {columns.AUDIO_FILE: str(manifest), columns.AUDIO_MEMBER: command_output(audio["source"], str(root))}

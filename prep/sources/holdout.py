@@ -31,6 +31,8 @@ _SHARED_FILE = "row.shared_file"
 
 
 class Holdout(Settings):
+    """A split whose rows are moved out of another, in groups that are chosen by a hash of their key."""
+
     model_config = ConfigDict(populate_by_name=True, serialize_by_alias=True)
 
     parent: str = Field(alias="from", description="The split to move rows out of.")
@@ -74,6 +76,7 @@ class Holdout(Settings):
         return trimmed(rows[column])
 
     def keys(self, name: str, rows: pa.Table) -> Column:
+        """The value that each row is grouped by."""
         row = by_name(rows)
         if self.by is None:
             keys = [row.get(columns.SPEAKER), media_names(row), row.get(columns.ID)]
@@ -102,7 +105,10 @@ class Holdout(Settings):
         return _members(spill.by_slice(partial(self._column, name, self.per), rows), rows, groups, draws)
 
     def choose(self, name: str, rows: pa.Table, share_left: float, notes: list[str] | None = None) -> np.ndarray:
-        """Which rows move. That depends on a row's own key alone, but for the groups that `per` has to move."""
+        """Return a mask of the rows that move. `share_left` is what earlier hold-outs left of the parent.
+
+        A group's side depends on its own key alone, unless `per` has to move it.
+        """
         notes = [] if notes is None else notes
         if self.whole_recordings and (is_bare := never_transcribed(rows)).any() and not is_bare.all():
             with suppress(PrepError):
@@ -146,7 +152,7 @@ class Holdout(Settings):
                     f"one {self.by or 'speaker or recording'} was moved back, so that '{self.parent}' keeps rows of "
                     f"{_source_of(rows, groups == members[-1])}."
                 )
-        remarks += self._even_out(chosen, strata)
+        remarks += self._balance_strata(chosen, strata)
         for number, members in sources.items():
             own = pc.equal(rows[columns.MIX], number).fill_null(False).to_numpy() if chosen[members].all() else None
             if own is not None and (groups[own] >= 0).all():
@@ -169,7 +175,7 @@ class Holdout(Settings):
         share = self.share / share_left
         if (recordings < 0).all() or not len(draws):
             return groups, draws, draws < share
-        apart, (groups, draws) = len(draws), _linked(groups, draws, recordings)
+        apart, (groups, draws) = len(draws), _merge_by_recording(groups, draws, recordings)
         sizes = _sizes(rows, groups)
         if self.by is None and len(draws) < apart and sizes.max() > 1 - share and len(names) > 1:
             remarks.append("speakers tie nearly all recordings together, so recordings are held out, and not speakers.")
@@ -203,7 +209,7 @@ class Holdout(Settings):
             )
         return groups, draws, chosen
 
-    def _even_out(self, chosen: np.ndarray, strata: dict[str, np.ndarray]) -> list[str]:
+    def _balance_strata(self, chosen: np.ndarray, strata: dict[str, np.ndarray]) -> list[str]:
         """Move one group for each value that has all of them on one side. Returns sentences on what was done."""
         values_of = defaultdict(list)
         held = Counter({value: int(chosen[groups].sum()) for value, groups in strata.items()})
@@ -291,7 +297,7 @@ def _bytes_of(path: str | None) -> int:
     return 0
 
 
-def _linked(groups: np.ndarray, draws: np.ndarray, recordings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _merge_by_recording(groups: np.ndarray, draws: np.ndarray, recordings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Join the groups that share a recording. A row with no group follows its recording."""
     is_both = (groups >= 0) & (recordings >= 0)
     # One more, so that -1 finds -1.

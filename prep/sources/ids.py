@@ -1,4 +1,4 @@
-"""Ids that follow from what a row is, never from where it stands."""
+"""Row ids, made from a row's content and never from its position."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -41,7 +41,7 @@ def _media_ids(row: Mapping[str, Column], count: int) -> Column:
 
 
 def fill_ids(row: Mapping[str, Column], records: Records) -> Column:
-    """The manifest's id, else the media's name, else a hash of the text."""
+    """Return each row's id: the manifest's, else the media's name, else a hash of the text."""
     ids = row.get(columns.ID)
     if ids is None or ids.null_count:
         ids = _media_ids(row, len(records)) if ids is None else pc.coalesce(ids, _media_ids(row, len(records)))
@@ -64,7 +64,7 @@ def _endings(depth: int, paths: Column) -> Column:
     return pa.array([_ending(path, depth) for path in paths.to_pylist()], pa.string())
 
 
-def _telling_depths(paths: pa.ChunkedArray) -> np.ndarray:
+def _distinguishing_depths(paths: pa.ChunkedArray) -> np.ndarray:
     """For each of these distinct paths, the fewest last parts that no other shares, and two at least."""
     depths, rows, depth = np.zeros(len(paths), np.int32), np.arange(len(paths)), 2
     while len(rows):
@@ -98,13 +98,13 @@ def lengthen_short_paths(rows: pa.Table) -> pa.Table:
     if count == np.count_nonzero(is_short):
         return rows
     depths = np.zeros(len(paths), np.int32)
-    depths[is_short] = _telling_depths(spill.filtered(paths, is_short))
+    depths[is_short] = _distinguishing_depths(spill.filtered(paths, is_short))
     changed = spill.collect(_with_endings(rows[span], depths[codes[span]]) for span in spill.spans(len(rows)))
     return with_column(with_column(rows, SHORT_PATH, changed[SHORT_PATH]), columns.ID, changed[columns.ID])
 
 
 def make_unique(ids: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
-    """Later rows with a taken id get ~2, ~3 and so on. Also returns their new ids."""
+    """Add ~2, ~3 and so on to repeated ids. Returns all the ids, and the changed ones."""
     if are_distinct(ids):
         return ids, ids[:0]
     codes, values = numbered(ids)

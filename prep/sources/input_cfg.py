@@ -120,6 +120,8 @@ def config_splits(document: Any) -> dict[str, Any]:
 
 
 class _Flattener:
+    """Walks the groups of one config file down to its leaves."""
+
     def __init__(self, path: AnyPath, document: Any) -> None:
         self.path, self._references = path, References(document)
 
@@ -211,6 +213,7 @@ class _Flattener:
 
 
 def _weighted(groups: list[list[Leaf]], weights: list[Any], origin: str, temperature: float = 1) -> list[Leaf]:
+    """Flatten groups of leaves, giving each leaf its share of its group's weight."""
     if all(weight is None for weight in weights):
         if all(leaf.weight is None for group in groups for leaf in group):
             return [leaf for group in groups for leaf in group]

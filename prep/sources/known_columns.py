@@ -62,6 +62,7 @@ _CORPORA = {
 
 
 def without_placeholders(speakers: Column) -> Column:
+    """Replace speakers such as `N/A` and `unknown` by null."""
     is_unknown = pc.is_in(speakers, pa.array(_NO_SPEAKER + _UNKNOWN))
     return pc.if_else(is_unknown, None, speakers) if pc.any(is_unknown).as_py() else speakers
 
@@ -80,6 +81,7 @@ def name_classes(records: Records) -> None:
 
 
 def resolve_gigaspeech_tags(records: Records) -> None:
+    """Turn GigaSpeech's tags into punctuation, and skip the segments that have only noise tags."""
     text = as_text(records.fields["text"])
     is_garbage = pc.match_substring_regex(text, rf"^(\s*{_GARBAGE})+\s*$")
     records.flag(is_garbage, SKIPPED, lambda row: f"the segment holds no speech: {text[row]}")
@@ -90,7 +92,7 @@ def resolve_gigaspeech_tags(records: Records) -> None:
 
 
 def fleurs_language(locale: str) -> str | None:
-    """`cmn-Hans-CN` for `cmn_hans_cn`."""
+    """Turn a FLEURS locale into a language tag, such as `cmn_hans_cn` into `cmn-Hans-CN`."""
     if not (parts := re.fullmatch(r"([a-z]{2,3})(?:_([a-z]{4}))?_([a-z]{2}|[0-9]{3})", locale)):
         return None
     return "-".join(filter(None, (parts[1], (parts[2] or "").title(), parts[3].upper())))

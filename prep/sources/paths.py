@@ -55,6 +55,7 @@ def media_role(name: str) -> str:
 
 
 def tidy(path: str) -> str:
+    """Normalise a path as a manifest has it: backslashes, `file://`, `~` and SpeechBrain's placeholders."""
     path = os.path.expanduser(_PLACEHOLDER.sub("", path.replace("\\", "/").removeprefix("file://")))
     return path if "://" in path else posixpath.normpath(path)
 
@@ -89,7 +90,9 @@ def locate_one(written: str, root: AnyPath, swaps: Mapping[str, AnyPath]) -> tup
     return f"{swap[0]}/{swap[1]}" if swap else file, path
 
 
-def _place(folder: str, root: AnyPath, swaps: Mapping[str, AnyPath], is_rooted: bool) -> tuple[str, str, str | None]:
+def _folder_prefixes(
+    folder: str, root: AnyPath, swaps: Mapping[str, AnyPath], is_rooted: bool
+) -> tuple[str, str, str | None]:
     """What the file, the name and the short name of each path in this folder start with."""
     written = tidy(f"{folder}/*"[1:])
     file, name = locate_one(written, root, swaps)
@@ -99,7 +102,11 @@ def _place(folder: str, root: AnyPath, swaps: Mapping[str, AnyPath], is_rooted: 
 
 
 def locate(written: Column, root: AnyPath, swaps: Mapping[str, AnyPath], is_rooted: bool = True) -> Located:
-    """Unless the source names its root, an absolute path is not made relative, since the manifest may lie anywhere."""
+    """Resolve a column of paths against the root and `swap_prefix`.
+
+    Unless the source names its root (`is_rooted`), an absolute path keeps its name, since the manifest may lie
+    anywhere.
+    """
     paths = trimmed(written)
     base = str(root).rstrip("/") + "/"
     if not swaps and not pc.any(pc.match_substring_regex(paths, f"{_ABSOLUTE}|{_UNTIDY}")).as_py():
@@ -111,7 +118,7 @@ def locate(written: Column, root: AnyPath, swaps: Mapping[str, AnyPath], is_root
     parts = pc.split_pattern(pc.binary_replace_slice(paths, 0, 0, "/"), "/", max_splits=1, reverse=True)
     folders, leaves = pc.list_element(parts, 0), pc.list_element(parts, 1)
     distinct = pc.unique(folders).drop_null()
-    places = [_place(folder, root, swaps, is_rooted) for folder in distinct.to_pylist()]
+    places = [_folder_prefixes(folder, root, swaps, is_rooted) for folder in distinct.to_pylist()]
     sides = range(3 if any(place[2] is not None for place in places) else 2)
     index = pc.index_in(folders, distinct)
     prefixes = (pa.array([place[side] for place in places], pa.string()) for side in sides)

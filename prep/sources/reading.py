@@ -46,10 +46,10 @@ class Manifest:
     format: str
     notes: list[str] = field(default_factory=list)
     maker: RowMaker = field(init=False)
-    """That of the last reading."""
+    """The one that made the rows last read. It has their notes, roles and number formats."""
 
     def records(self, limit: int | None = None) -> Iterator[Records]:
-        """`limit` is how many rows will be taken, which spares a repository from fetching the others."""
+        """Yield the format's batches. `limit` is how many rows will be taken, which spares fetching the others."""
         reader = self.source.reader or load_format(self.format)
         options = {"limit": limit} if self.format == "hub" else {}
         try:
@@ -84,11 +84,12 @@ class Manifest:
         return join_tables(batches.parts())
 
     def table(self, wanted: Collection[str] | None = None, limit: int | None = None) -> pa.Table:
+        """Read the rows into one table, with numbers in the columns that hold only numbers."""
         rows = self.as_written(wanted, limit)
         return self.maker.with_numbers(rows)
 
     def doubts(self, rows: pa.Table) -> list[Doubt]:
-        """About the first rows, as `table` just gave them."""
+        """Check the roles against the first rows, as `table` just gave them."""
         return find_doubts([self], rows, is_whole=False, notes=[])
 
 
@@ -108,7 +109,7 @@ def find_doubts(read: Sequence[Manifest], rows: pa.Table, is_whole: bool, notes:
 
 
 def _read_ahead(batches: Iterator[Records]) -> Iterator[Records]:
-    """Arrow works without the interpreter's lock, so one batch is parsed while the last becomes rows."""
+    """Parse the next batch in a thread while the last becomes rows. Arrow releases the GIL."""
     # The context names the folder that large columns spill to.
     fetch = partial(copy_context().run, next, batches, None)
     with ThreadPoolExecutor(1) as thread:
@@ -119,6 +120,7 @@ def _read_ahead(batches: Iterator[Records]) -> Iterator[Records]:
 
 
 def manifests(source: Source) -> Iterator[Manifest]:
+    """Yield each file or folder that a source names, with its format."""
     if source.reader:
         yield Manifest(source, Path(source.path), source.reader.format)
         return
@@ -158,13 +160,14 @@ def manifests(source: Source) -> Iterator[Manifest]:
 
 
 def _are_timed_text(paths: list[AnyPath], source: Source) -> bool:
-    """The files of a glob are read together, so that a folder of media is listed once."""
+    """Whether a glob's files are timed text. They are read together, so that a folder of media is listed once."""
     if len(paths) < 2 or not all(path.suffix.lower() in (*TIMED_SUFFIXES, ".json") for path in paths):
         return False
     return (source.format or _format_of(paths[0], source)) == "timed_text"
 
 
 def _format_of(path: AnyPath, source: Source) -> str:
+    """Tell a path's format, or raise with what the user can do."""
     if advice := _NOT_READ.get(path.suffix.lower()):
         raise PrepError(f"{path}: prep does not read {path.suffix} files. {advice}")
     if path.suffix.lower() in SPREADSHEETS:

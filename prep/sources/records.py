@@ -44,6 +44,8 @@ def never_transcribed(rows: pa.Table) -> np.ndarray:
 
 
 class Problem(NamedTuple):
+    """Why a row is rejected: a code such as `malformed`, and a sentence."""
+
     reason: str
     detail: str
 
@@ -130,6 +132,7 @@ class Records:
 
     @classmethod
     def of(cls, file: AnyPath, rows: Sequence[Row], **options: Any) -> "Records":
+        """Build the columns from rows. `options` are the other fields."""
         check_width(file, rows[0].line if rows else 1, len(set().union(*(row.fields for row in rows))))
         fields = columns_of([row.fields for row in rows])
         return cls(

@@ -1,4 +1,4 @@
-"""What a manifest's data says against the roles that its columns' names gave them."""
+"""What the checks of a manifest's inferred column roles share: their verdict, and samples of rows."""
 
 import json
 import random
@@ -41,7 +41,7 @@ class Inferred:
 
 
 def choice(**roles: str | None) -> str:
-    """The option `columns`, as a message quotes it."""
+    """Write the option `columns` with these roles, for a message to quote."""
     return f"`columns: {{{', '.join(f'{role}: {_in_yaml(name)}' for role, name in roles.items())}}}`"
 
 
@@ -51,7 +51,7 @@ def _in_yaml(name: str | None) -> str:
 
 
 def spread(rows: pa.Table, count: int, among: np.ndarray | bool = True) -> pa.Table:
-    """Some readable rows from all over the table."""
+    """Sample up to `count` readable rows from all over the table, always the same ones."""
     usable = np.flatnonzero(readable(rows) & among)
     if len(usable) > count:
         usable = usable[sorted(random.Random(0).sample(range(len(usable)), count))]
@@ -59,10 +59,12 @@ def spread(rows: pa.Table, count: int, among: np.ndarray | bool = True) -> pa.Ta
 
 
 def filled(column: Column) -> list[str]:
+    """The values of a column that are not blank."""
     return trimmed(column).drop_null().to_pylist()
 
 
 def place(rows: pa.Table, row: int = 0) -> str:
+    """A row's file and line, for messages."""
     return f"{rows[columns.SOURCE_FILE][row]}:{rows[columns.SOURCE_LINE][row]}"
 
 

@@ -34,8 +34,8 @@ from prep.sources.transcripts import parse_transcript
 
 # A manifest may have columns of these names. They give way only to a stage that makes them.
 _FREE = (columns.RECORDING, columns.SEGMENTS, columns.REJECTED_VALUES, columns.MODEL_LABELLED, columns.CONFIDENCE)
-OURS = [value for name, value in vars(columns).items() if name.isupper() and isinstance(value, str)]
-OURS = [name for name in OURS if name not in _FREE]
+_OWN_COLUMNS = [value for name, value in vars(columns).items() if name.isupper() and isinstance(value, str)]
+_OWN_COLUMNS = [name for name in _OWN_COLUMNS if name not in _FREE]
 # How many files of transcripts a version remembers, to tell later whether they changed.
 _COMPANIONS = 1000
 _SKIP = "_skipme"
@@ -45,18 +45,32 @@ _NEED_PATHS = {columns.ID, columns.PROBLEM, *MEDIA_PATHS.values(), *MEDIA_DETAIL
 def in_order(table: pa.Table) -> pa.Table:
     """Our columns, then those that passed through by name, so that the order in a manifest does not count."""
     names = table.column_names
-    return table.select([name for name in OURS if name in names] + sorted(set(names).difference(OURS)))
+    return table.select([name for name in _OWN_COLUMNS if name in names] + sorted(set(names).difference(_OWN_COLUMNS)))
 
 
 def lacks_media(row: dict[str, Column]) -> Column | None:
+    """A mask of the rows that have neither audio nor video, or None if all rows have one."""
     files = [row[name] for name in (columns.AUDIO_FILE, columns.VIDEO_FILE) if name in row]
     if not files or not all(column.null_count for column in files):
         return None
     return reduce(pc.and_, map(pc.is_null, files))
 
 
+def _take_audio_from_video(row: dict[str, Column]) -> None:
+    """Point rows that have no audio file at their video's audio track. A folder of frames has none."""
+    videos = row[columns.VIDEO_PATH]
+    none = pa.nulls(len(videos), pa.string())
+    if not (audio := row.get(columns.AUDIO_FILE, none)).null_count:
+        return
+    has_track = pc.fill_null(pc.and_(pc.is_null(audio), pc.match_substring_regex(videos, VIDEO_FILE)), False)
+    if pc.any(has_track).as_py():
+        for audio_name, video_name in zip(MEDIA_DETAILS["audio"], MEDIA_DETAILS["video"], strict=True):
+            if video_name in row:
+                row[audio_name] = pc.if_else(has_track, row[video_name], row.get(audio_name, none))
+
+
 class RowMaker:
-    """Serves one manifest, whose records may come in several batches."""
+    """Turns the records of one manifest into rows. What the first batch shows of the columns holds for all."""
 
     def __init__(self, source: Source, wanted: Collection[str] | None = None) -> None:
         self.source = source
@@ -68,8 +82,8 @@ class RowMaker:
         self.inferred = Inferred(settled={*source.columns, *source.tags})
         self.times = TimeColumns(source)
         self._overruled: dict[str, str | None] | None = None
-        self._mark: str | None = None
-        self._mark_of_times: str | None = None
+        self._decimal_mark: str | None = None
+        self._times_decimal_mark: str | None = None
         self._span_notation = SpanNotation()
         self._are_videos: dict[str, bool] = {}
         self._speller = Speller()
@@ -79,13 +93,14 @@ class RowMaker:
         self._seen: set[str] = set()
 
     def make(self, records: Records) -> pa.Table:
+        """Turn one batch into a table with prep's own columns, and those that pass through."""
         self._seen.update(records.fields)
         if records.find_media and self._wants(columns.AUDIO_FILE, columns.VIDEO_FILE):
             records.find_media(records)
             # It knows the whole batch, of which a limit may have kept only the first rows.
             records.problems = {row: problem for row, problem in records.problems.items() if row < len(records)}
         name_classes(records)
-        self._narrow(records)
+        self._apply_where(records)
         apply_known_corpus(records, self.source)
         remove_credentials(records)
         roles = self._roles(records)
@@ -124,7 +139,7 @@ class RowMaker:
         return pa.table({name: column for name, column in row.items() if name in keep or self._wants(name)})
 
     def with_numbers(self, table: pa.Table) -> pa.Table:
-        """Whether a column is all numbers shows only when all its rows are there."""
+        """Convert the text columns that hold only numbers. That shows only once all their rows are there."""
         for position, name in enumerate(table.column_names):
             if name in self.notations and table[name].type == pa.string():
                 numbers = as_numbers(pc.if_else(readable(table), table[name], None), self.notations[name])
@@ -140,7 +155,7 @@ class RowMaker:
     def _wants(self, *names: str) -> bool:
         return self.wanted is None or any(name in self.wanted for name in names)
 
-    def _narrow(self, records: Records) -> None:
+    def _apply_where(self, records: Records) -> None:
         for wanted, values in self.source.where.items():
             name = find_column(wanted, records.fields)
             cells = trimmed(records.fields[name] if name else pa.nulls(len(records)))
@@ -155,6 +170,7 @@ class RowMaker:
             records.keep(np.union1d(positions(pc.is_in(cells, allowed)), unparsed).astype(np.int64))
 
     def _roles(self, records: Records) -> dict[str, str]:
+        """Choose each role's column: by the source and the format, then by name, unless the data contradicts that."""
         chosen = {**records.roles, **self.source.columns}
         for name, value in {**records.tags, **self.source.tags}.items():
             records.fields[name] = column_of([value]).take(np.zeros(len(records), np.int32))
@@ -164,16 +180,7 @@ class RowMaker:
         for name in filter(None, map(roles.get, MEDIA_PATHS)):
             unwrap_paths(records, name)
         if self._overruled is None and len(records):
-            if records.untyped:
-                first = (column[:ROWS] for column in records.fields.values() if column.type == pa.string())
-                self._mark = proven_mark(first)
-            self._overruled = misnamed(records, roles, chosen)
-            roles = assign_roles(records.fields, chosen | self._overruled)
-            self.times.decide(records, roles, chosen, lambda: self._first_media(records, roles))
-            self._overruled |= self.times.roles
-            if records.untyped:
-                times = (records.fields[roles[role]][:ROWS] for role in TIME_ROLES if role in roles)
-                self._mark_of_times = proven_mark(map(trimmed, times))
+            self._overruled = self._inspect_first_batch(records, roles, chosen)
         if self._overruled:
             chosen |= self._overruled
             roles = assign_roles(records.fields, chosen)
@@ -189,8 +196,23 @@ class RowMaker:
             roles |= {"video": roles["audio"]} if self._names_videos(records, roles["audio"]) else {}
         return roles
 
+    def _inspect_first_batch(
+        self, records: Records, roles: dict[str, str], chosen: dict[str, str | None]
+    ) -> dict[str, str | None]:
+        """Find the decimal mark and the columns of times. Returns the roles for which the data overrules the names."""
+        if records.untyped:
+            first = (column[:ROWS] for column in records.fields.values() if column.type == pa.string())
+            self._decimal_mark = proven_mark(first)
+        overruled = misnamed(records, roles, chosen)
+        roles = assign_roles(records.fields, chosen | overruled)
+        self.times.decide(records, roles, chosen, lambda: self._first_media(records, roles))
+        if records.untyped:
+            times = (records.fields[roles[role]][:ROWS] for role in TIME_ROLES if role in roles)
+            self._times_decimal_mark = proven_mark(map(trimmed, times))
+        return overruled | self.times.roles
+
     def _names_videos(self, records: Records, name: str) -> bool:
-        """The first batch with any paths decides for all."""
+        """Whether a column's paths are all of videos. The first batch with any paths decides for all."""
         if name not in self._are_videos and (paths := trimmed(records.fields[name]).drop_null()):
             parts = (paths[:64], paths)
             self._are_videos[name] = all(pc.all(pc.match_substring_regex(part, VIDEO_FILE)).as_py() for part in parts)
@@ -240,7 +262,7 @@ class RowMaker:
     def _locate(
         self, records: Records, written: Column, outside: Column | None = None, are_text: bool = False
     ) -> Located:
-        """`outside` are those of the paths that name files."""
+        """Resolve a column of paths, and fetch any that lie on the Hub. `outside` are those not embedded."""
         root = self._root(records, written if outside is None else outside)
         located = locate(written, root, self.source.swap_prefix, is_rooted=self.source.root is not None)
         if records.fetch:
@@ -291,25 +313,19 @@ class RowMaker:
                 if short is not None:
                     row[SHORT_PATH] = pc.coalesce(row.get(SHORT_PATH, short), short)
                 row[file] = pc.coalesce(row[file], files) if file in row else files
-        audio = row.get(columns.AUDIO_FILE, pa.nulls(len(records), pa.string()))
-        if columns.VIDEO_PATH in row and audio.null_count:
-            # A folder of frames has no audio to lend.
-            lends = pc.and_(pc.is_null(audio), pc.match_substring_regex(row[columns.VIDEO_PATH], VIDEO_FILE))
-            if pc.any(lends).as_py():
-                for ours, theirs in zip(MEDIA_DETAILS["audio"], MEDIA_DETAILS["video"], strict=True):
-                    if theirs in row:
-                        own = row.get(ours, pa.nulls(len(records), pa.string()))
-                        row[ours] = pc.if_else(pc.fill_null(lends, False), row[theirs], own)
+        if columns.VIDEO_PATH in row:
+            _take_audio_from_video(row)
         if (lacking := lacks_media(row)) is not None and not pc.all(lacking).as_py():
             records.flag(lacking, "no_media", NO_MEDIA)
 
     def _passed_through(self, records: Records, roles: dict[str, str]) -> dict[str, Column]:
+        """The columns that have no role. One with a name of prep's own gets the prefix `source_`."""
         passed: dict[str, Column] = {}
         for name, column in records.fields.items():
             if name in roles.values():
                 continue
             label = name
-            while label in OURS or columns.is_detail(label) or (label != name and label in records.fields):
+            while label in _OWN_COLUMNS or columns.is_detail(label) or (label != name and label in records.fields):
                 label = f"source_{label.replace('.', '_')}"
             if self._wants(label):
                 if name not in self.source.tags:
@@ -319,14 +335,17 @@ class RowMaker:
         return passed
 
     def _note_numbers(self, records: Records, name: str, label: str) -> Column:
-        """The column. Numbers are noted even where they are typed, since other rows may turn them to text."""
+        """Note how a column writes numbers, and return it. Typed ones count, as other rows may make them text."""
         column, notation = records.fields[name], records.notations.get(name)
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             notation = notation or Notation(".", has_floats=pa.types.is_floating(column.type))
         elif records.untyped:
             column, notation = (
                 trimmed(column),
-                notation or Notation(self.source.decimal, records.decimal or self._mark_of_times, proven=self._mark),
+                notation
+                or Notation(
+                    self.source.decimal, records.decimal or self._times_decimal_mark, proven=self._decimal_mark
+                ),
             )
         if notation and not self.notations.get(label, notation._replace(has_floats=False)).has_floats:
             self.notations[label] = notation

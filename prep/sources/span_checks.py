@@ -29,7 +29,7 @@ _DATE = Regex(r"[0-9]{4}-[0-9]{2}-|[0-9]{1,2}[./][0-9]{1,2}[./][0-9]{4}|1[0-9]{9
 _RANGE = Regex(r'[\[(]?[0-9][0-9:.,]* ?(-+>?|–|,|;| |to) ?[0-9][0-9:.,]*[\])]?|\{.*"(start|begin|offset).*')
 
 
-def _follow_on(files: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> bool:
+def _are_consecutive(files: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> bool:
     """Whether these look like segments: nearly all have a length, and most end about where the next begins."""
     order = np.lexsort((starts, files))
     files, starts, ends = files[order], starts[order], ends[order]
@@ -46,18 +46,18 @@ def _span_columns(rows: pa.Table, files: np.ndarray, inferred: Inferred) -> dict
     )
     pairs = list(permutations(times, 2))
     for start, end in pairs:
-        if _follow_on(files, times[start], times[end]):
+        if _are_consecutive(files, times[start], times[end]):
             return {"offset": start, "end": end}
     if columns.DURATION in rows.column_names:
         lengths = rows[columns.DURATION].to_numpy()
         # The length of a whole file is the same in all its rows.
         if len(set(zip(files.tolist(), lengths.tolist(), strict=True))) > len(set(files.tolist())):
             for start, starts in times.items():
-                if _follow_on(files, starts, starts + lengths):
+                if _are_consecutive(files, starts, starts + lengths):
                     return {"offset": start}
     for start, length in pairs:
         # A counter and a constant fit too.
-        if np.ptp(times[length]) and _follow_on(files, times[start], times[start] + times[length]):
+        if np.ptp(times[length]) and _are_consecutive(files, times[start], times[start] + times[length]):
             return {"offset": start, "duration": length}
     return None
 
@@ -98,7 +98,8 @@ def _texts_differ(rows: pa.Table, at: np.ndarray, files: np.ndarray) -> np.ndarr
     return labelled & has_several[files]
 
 
-def _share_files(rows: pa.Table, inferred: Inferred, notes: list[str]) -> Doubt | None:
+def _doubt_shared_files(rows: pa.Table, inferred: Inferred, notes: list[str]) -> Doubt | None:
+    """Doubt rows that take the same whole file, if other columns could make them segments."""
     if not (sharing := _sharing_rows(rows)):
         return None
     at, files = sharing
@@ -132,7 +133,7 @@ def _share_files(rows: pa.Table, inferred: Inferred, notes: list[str]) -> Doubt 
 
 
 def _duration_is_end(rows: pa.Table, inferred: Inferred) -> Doubt | None:
-    """As lengths, ends would make each segment of a file longer than the last and run over the next."""
+    """Doubt a duration that is really an end: as a length, it would run over the file's next segments."""
     if "duration" in inferred.settled or "end" in inferred.roles or not {"offset", "duration"} <= inferred.roles.keys():
         return None
     rows = rows.filter(readable(rows))
@@ -142,7 +143,7 @@ def _duration_is_end(rows: pa.Table, inferred: Inferred) -> Doubt | None:
     starts, values = rows[columns.OFFSET].to_numpy(), rows[columns.DURATION].to_numpy()
     if len(files) - len(set(files.tolist())) < 3 or not (values > starts).all():
         return None
-    if _follow_on(files, starts, starts + values) or not _follow_on(files, starts, values):
+    if _are_consecutive(files, starts, starts + values) or not _are_consecutive(files, starts, values):
         return None
     name = inferred.roles["duration"]
     return Doubt(
@@ -153,6 +154,7 @@ def _duration_is_end(rows: pa.Table, inferred: Inferred) -> Doubt | None:
 
 
 def doubt_spans(rows: pa.Table, inferred: Inferred, notes: list[str]) -> Doubt | None:
+    """Check the columns that were taken, or not taken, for the rows' times."""
     return _duration_is_end(rows[:_SAMPLE], inferred) or (
-        None if "offset" in inferred.settled else _share_files(rows, inferred, notes)
+        None if "offset" in inferred.settled else _doubt_shared_files(rows, inferred, notes)
     )

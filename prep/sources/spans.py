@@ -38,7 +38,10 @@ class SpanNotation:
     assumed_seconds: bool = False
 
     def units(self, records: Records, lengths: np.ndarray, seconds: np.ndarray | None) -> np.ndarray | float:
-        """SpeechBrain and others count start and stop in samples, which a duration beside them gives away."""
+        """Return how many units of `lengths` make a second.
+
+        SpeechBrain and others count start and stop in samples, which a duration beside them gives away.
+        """
         with np.errstate(all="ignore"):
             ratios = lengths / (np.nan if seconds is None else seconds)
         known = np.isfinite(ratios) & (ratios > 0)
@@ -73,10 +76,13 @@ def read_span(
     divisor: Callable[[Records, str], float | None],
     notation: SpanNotation,
 ) -> dict[str, Column]:
-    """`divisor` turns a column into seconds, where its unit is known."""
+    """Read the offset and duration columns in seconds, and reject bad spans.
+
+    `divisor` turns a column into seconds, where its unit is known.
+    """
     divisors = {role: divisor(records, roles[role]) for role in TIME_ROLES if role in roles}
     written = {
-        role: read_seconds(records, roles[role], _mark(records, roles[role], source), notation.decimals[role])
+        role: read_seconds(records, roles[role], _decimal_mark(records, roles[role], source), notation.decimals[role])
         for role in divisors
     }
     offset, duration, end = (written[role] / (divisors[role] or 1) if role in written else None for role in TIME_ROLES)
@@ -107,13 +113,13 @@ def read_span(
 
 
 def _flag_unknown(records: Records, name: str, no_length: np.ndarray) -> None:
-    """An empty cell may mean the rest of the file. `n/a` says that nobody knows."""
+    """Reject segments whose length is written as `n/a` or the like. An empty cell may mean the rest of the file."""
     cells = trimmed(records.fields[name])
     is_written = cells.is_valid().to_numpy(zero_copy_only=False)
     records.flag(no_length & is_written, "bad_span", lambda row: f"the segment's {name} is '{cells[row]}'")
 
 
-def _mark(records: Records, name: str, source: Source) -> str | None:
+def _decimal_mark(records: Records, name: str, source: Source) -> str | None:
     return records.notations[name].stated if name in records.notations and records.untyped else source.decimal
 
 
@@ -192,7 +198,7 @@ def lacks_end(rows: pa.Table) -> np.ndarray | None:
 
 
 def holds_channels(records: Records, name: str, earlier: bool | None) -> bool | None:
-    """A column called `channel` may as well name broadcasters. `earlier` is the answer for the batches before."""
+    """Whether a column has audio channels, and not broadcasters. `earlier` is the answer for the batches before."""
     text = trimmed(records.fields[name])
     if earlier is False or text.null_count == len(text):
         return earlier
@@ -210,6 +216,7 @@ def holds_channels(records: Records, name: str, earlier: bool | None) -> bool | 
 
 
 def read_channel(records: Records, name: str) -> Column:
+    """Read channel numbers from 0, with A and B for 0 and 1."""
     text = trimmed(records.fields[name])
     valid = pc.match_substring_regex(text, _CHANNEL)
     if len(positions(pc.invert(valid))):

@@ -48,7 +48,7 @@ def _as_label_sets(value: Any) -> Any:
 
 
 def _is_hub_name(written: str, folder: AnyPath) -> bool:
-    """Only where `owner/name` is unlikely to be a slip for something on disk."""
+    """Whether a path is a Hub dataset's `owner/name`, and unlikely to be a typo for something on disk."""
     parts = re.fullmatch(r"([\w-]+)/([\w-]+(?:\.[0-9]+)*)", written)
     return bool(parts and not (parts[1] in _USUAL_FOLDERS or split_in(parts[2]) or (folder / parts[1]).exists()))
 

@@ -32,7 +32,7 @@ def in_nfc(column: Column) -> Column:
 
 
 class Speller:
-    """Spells paths as the disk does. It lists a folder once, and only for a name that has two forms."""
+    """Finds the Unicode form that paths have on disk. It lists a folder once, and only for a name with two forms."""
 
     def __init__(self) -> None:
         self._names = cache(self._list)
@@ -71,4 +71,5 @@ class Speller:
 
 
 def on_disk(path: str) -> str:
+    """Return the path in the Unicode form that it has on disk."""
     return Speller().path(path)

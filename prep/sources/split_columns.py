@@ -43,7 +43,7 @@ def find_marks(rows: pa.Table) -> tuple[str, list[str | None]]:
 
 
 def is_exported(rows: pa.Table) -> bool:
-    """An export's files are its splits, whatever the rows were marked as at first."""
+    """Whether the rows come from an export, whose files are its splits whatever a column says."""
     with suppress(Refused):
         folders = as_path(rows[columns.SOURCE_FILE][0].as_py()).parents[:LEVELS]
         return any(exists(folder / RECORD) for folder in folders)
@@ -57,7 +57,7 @@ def misplaced(marks: Sequence[str | None], rows: pa.Table, training: bool) -> li
 
 
 def refuse_mixed(rows: pa.Table, path: str, chosen: Collection[str], split: str, training: bool) -> None:
-    """`chosen` are the columns that the source's `where:` names."""
+    """Raise if a column marks rows for the other kind of split. `chosen` are the columns that `where:` names."""
     column, marks = find_marks(rows)
     if find_column(column, chosen) or not (wrong := misplaced(marks, rows, training)):
         return

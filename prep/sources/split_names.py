@@ -16,6 +16,7 @@ def _words(name: str) -> str:
 
 
 def is_training_name(name: str) -> bool:
+    """Whether a split is for training: no word of its name starts with test, dev, val or eval."""
     return not re.search(r"(?<![a-z])(test|dev|val|eval)", _words(name))
 
 
@@ -36,7 +37,7 @@ def split_of_folder(folder: str) -> str | None:
 
 
 def group_by_split(folder: AnyPath, files: Iterable[AnyPath]) -> dict[str, list[AnyPath]]:
-    """By the innermost part of each path that names a split, and `train` if none does."""
+    """Group files by the innermost part of their path that names a split, or under `train` if none does."""
     groups: dict[str, list[AnyPath]] = {}
     for file in files:
         names = filter(None, map(split_in, reversed(below(file, folder).parts)))
@@ -45,7 +46,7 @@ def group_by_split(folder: AnyPath, files: Iterable[AnyPath]) -> dict[str, list[
 
 
 def choose_split(available: Mapping[str, T], wanted: str | None, place: object) -> T:
-    """Never all of several, which would mix test rows into training."""
+    """Return the wanted split, or the only one. Taking all of several would mix test rows into training."""
     if not available:
         raise PrepError(f"{place} holds no data in this format.")
     if wanted is None and len(available) == 1:

@@ -103,6 +103,8 @@ class Split(Settings):
 
 @dataclass
 class Reading:
+    """The rows of all splits, and what was learnt while reading them."""
+
     rows: pa.Table
     inputs: list["ManifestRead"] = field(default_factory=list)
     """For each file or folder that was read: its path, format, split and number of rows."""
@@ -118,7 +120,7 @@ class Reading:
 
 
 def _holdouts(splits: Mapping[str, Split]) -> dict[str, dict[str, Holdout]]:
-    """By parent. Those that keep groups whole come first, so that no group is in two splits."""
+    """Group the hold-outs by parent. Those that keep groups whole come first, so that no group is in two splits."""
     read = [name for name, split in splits.items() if split.sources]
     held = {name: split.holdout for name, split in splits.items() if split.holdout}
     by_parent: dict[str, dict[str, Holdout]] = {}
@@ -171,7 +173,7 @@ def _read_split(name: str, split: Split, limit: int | None, reading: Reading) ->
 
 
 def _at_commits(splits: Mapping[str, Split]) -> Mapping[str, Split]:
-    """All splits see a Hub dataset at one commit, however long the first takes to fetch."""
+    """Pin each Hub dataset to one commit for all splits, however long the first takes to fetch."""
     if not any(map(_has_hub_source, splits.values())):
         return splits
     from prep.sources.hub.repository import at_commit
@@ -224,6 +226,7 @@ def _flagged(value: str, mask: Column | np.ndarray | None, *earlier: pa.ChunkedA
 
 
 def _flag(rows: pa.Table, mask: Column | np.ndarray | None, reason: str, detail: str) -> pa.Table:
+    """Give the masked rows a problem, unless they have one."""
     if mask is None:
         return rows
     for name, value in ((columns.PROBLEM, reason), (columns.PROBLEM_DETAIL, detail)):
@@ -233,6 +236,7 @@ def _flag(rows: pa.Table, mask: Column | np.ndarray | None, reason: str, detail:
 
 
 def _finish_split(name: str, split: Split, rows: pa.Table, notes: list[str]) -> pa.Table:
+    """Make a split's ids unique, and add the columns of its name and use."""
     ids, renamed = make_unique(rows[columns.ID])
     if len(renamed):
         advice = " With `columns: {id: null}` on the source, ids come from the media." * (2 * len(renamed) > len(rows))
@@ -245,7 +249,7 @@ def _finish_split(name: str, split: Split, rows: pa.Table, notes: list[str]) -> 
 
 
 def _with_distinct_paths(tables: dict[str, pa.Table]) -> dict[str, pa.Table]:
-    """Across all splits, so that one id never names two files."""
+    """Lengthen short paths across all splits, so that one id never names two files."""
     if not any(SHORT_PATH in rows.column_names for rows in tables.values()):
         return tables
     rows, ends = lengthen_short_paths(join_tables(list(tables.values()))), np.cumsum([*map(len, tables.values())])

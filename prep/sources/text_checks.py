@@ -53,7 +53,7 @@ def _share(values: Sequence[str], test: Callable[[str], object]) -> float:
     return sum(map(bool, map(test, values))) / len(values) if values else 0.0
 
 
-def _half(values: Sequence[str], test: Callable[[str], object]) -> bool:
+def _at_least_half(values: Sequence[str], test: Callable[[str], object]) -> bool:
     """Whether `_share` is at least a half. It stops as soon as it knows."""
     return next(islice(filter(test, values), max(len(values) - 1, 0) // 2, None), None) is not None
 
@@ -107,7 +107,7 @@ def _transcripts_in(sample: pa.Table, inferred: Inferred, by_name: bool) -> tupl
     return max(found)[2:] if found else None
 
 
-def _passed_over(rows: pa.Table, inferred: Inferred) -> Doubt | None:
+def _doubt_missed_column(rows: pa.Table, inferred: Inferred) -> Doubt | None:
     """Rows with no transcript, beside a column that looks like one."""
     labelled = has_text(rows)
     if not len(sample := spread(rows, _SAMPLE, ~labelled)):
@@ -164,7 +164,7 @@ def _agree(sample: pa.Table, name: str) -> bool:
     return _share(other, set(said).__contains__) > 0.5 or not _share(said, lambda word: not UNSPACED.search(word))
 
 
-def _what_else(rows: pa.Table, sample: pa.Table, rival: str | None, judges_words: bool) -> str | None:
+def _kind_of_non_transcript(rows: pa.Table, sample: pa.Table, candidate: str | None, judges_words: bool) -> str | None:
     """What the texts are, if they are not transcripts."""
     texts = sample[columns.TEXT].to_pylist()
     counts = Counter(texts)
@@ -177,14 +177,14 @@ def _what_else(rows: pa.Table, sample: pa.Table, rival: str | None, judges_words
     if _share(texts, lambda text: NUMBER.fullmatch(text) or _CODE.fullmatch(text)) >= 0.9:
         total, distinct = int(has_text(rows).sum()), count_distinct(spill.by_slice(trimmed, rows[columns.TEXT]))
         are_measures = len(texts) > 3 and _share(texts, lambda text: re.fullmatch(r"-?[0-9]+[.:][0-9:.]+", text)) > 0.8
-        if rival or are_measures or (total > 1 and distinct == 1) or (total >= 6 and 3 * distinct <= total):
+        if candidate or are_measures or (total > 1 and distinct == 1) or (total >= 6 and 3 * distinct <= total):
             return "numbers or codes"
     is_few = sum(count for _, count in counts.most_common(_LABELS)) >= 0.95 * len(texts)
-    if rival and 2 * len(counts) <= len(texts):
+    if candidate and 2 * len(counts) <= len(texts):
         if _share(texts, _is_label) >= 0.8 or (_share(texts, _is_sentence) < 0.5 and len(texts) >= 8 * len(counts)):
             return "labels"
         # Such as an instruction to a model, beside its answer.
-        if len(texts) >= 4 * len(counts) and _NAMES_ANSWER.search(rival) and not _agree(sample, rival):
+        if len(texts) >= 4 * len(counts) and _NAMES_ANSWER.search(candidate) and not _agree(sample, candidate):
             return "the same few sentences"
     if judges_words and 1 < len(counts) <= len(texts) / 2 and _share(texts, _USUAL_LABEL.fullmatch) >= 0.6:
         return "labels"
@@ -196,38 +196,41 @@ def _what_else(rows: pa.Table, sample: pa.Table, rival: str | None, judges_words
     return None
 
 
-def _mistaken(rows: pa.Table, inferred: Inferred, judges_words: bool) -> Doubt | None:
+def _doubt_text_column(rows: pa.Table, inferred: Inferred, judges_words: bool) -> Doubt | None:
     """A transcript column that holds something else."""
     if not len(sample := spread(rows, _SAMPLE, has_text(rows))):
         return None
     role = "text" if "text" in inferred.roles else "text_file"
     texts = sample[columns.TEXT].to_pylist()
-    if len(set(texts)) > _PROMPTS and _half(texts, _is_sentence):
+    if len(set(texts)) > _PROMPTS and _at_least_half(texts, _is_sentence):
         return None
-    rival = _transcripts_in(sample, inferred, by_name=False)
+    candidate = _transcripts_in(sample, inferred, by_name=False)
     # Nobody writes a file for each label.
-    if not (what := _what_else(rows, sample, rival and rival[0], judges_words and role == "text")):
+    if not (what := _kind_of_non_transcript(rows, sample, candidate and candidate[0], judges_words and role == "text")):
         return None
     name = inferred.roles.get(role, role)
     shown = ", ".join(f"{text!r:.40}" for text, _ in Counter(texts).most_common(3))
     subject = f"the column '{name}' holds" if role == "text" else "the transcript files hold"
     message = f"{place(sample)}: {subject} {what}, such as {shown}, which do not look like transcripts. "
     through = f"If they are what is said, as in a corpus of keywords or digits, write {choice(**{role: name})}"
-    if not rival:
+    if not candidate:
         return Doubt(
             f"{message}{through} on the source. Otherwise name the right column there, "
             f"or read the rows as unlabelled with {choice(text=None)}."
         )
-    better = {"text": rival[0]} | ({"speaker": name} if rival[0] == inferred.roles.get("speaker") else {})
+    better = {"text": candidate[0]} | ({"speaker": name} if candidate[0] == inferred.roles.get("speaker") else {})
     return Doubt(
-        f"{message}The column '{rival[0]}' does: {rival[1]!r:.80}. To take it, write {choice(**better)} on the source. "
-        f"{through}.",
+        f"{message}The column '{candidate[0]}' does: {candidate[1]!r:.80}. "
+        f"To take it, write {choice(**better)} on the source. {through}.",
         {"columns": better},
     )
 
 
 def doubt_text(rows: pa.Table, inferred: Inferred, judges_words: bool) -> Doubt | None:
-    """With `judges_words`, a few words that recur are taken for labels."""
+    """Check the column that was taken, or not taken, for the transcript.
+
+    With `judges_words`, a few words that recur are taken for labels.
+    """
     if inferred.settled & {"text", "text_file"}:
         return None
-    return _mistaken(rows, inferred, judges_words) or _passed_over(rows, inferred)
+    return _doubt_text_column(rows, inferred, judges_words) or _doubt_missed_column(rows, inferred)

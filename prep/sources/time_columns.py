@@ -31,7 +31,7 @@ Media = tuple[str | None, str | None]
 
 @dataclass
 class TimeColumns:
-    """Decided on a manifest's first rows, for all its batches."""
+    """The columns of times and their unit, decided on a manifest's first rows for all its batches."""
 
     source: Source
     roles: dict[str, str | None] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class TimeColumns:
         chosen: Mapping[str, str | None],
         media: Callable[[], list[Media]],
     ) -> None:
-        """`media` gives that of the first `ROWS` rows."""
+        """Find the columns of times and their unit. `media` gives the media of the first `ROWS` rows."""
         spelled = time_spellings(records.fields, roles, chosen)
         usual = {role: roles[role] for role in TIME_ROLES if role in roles}
         if not (usual or spelled):
@@ -93,7 +93,7 @@ class TimeColumns:
         return starts, seconds("end") - starts if "end" in roles else seconds("duration")
 
     def _are_segments(self, sample: "_Sample", roles: Mapping[str, str], is_start_new: bool, text: str | None) -> bool:
-        """Times under such names as often tell where a clip was cut from, or when it was recorded."""
+        """Whether unusually named times place segments. They as often tell where a clip was cut from, or a date."""
         starts, lengths = self._span(sample, roles)
         valid = (starts >= 0) & (lengths > 0)
         if 2 * valid.sum() < np.isfinite(starts).sum() or not valid.any():
@@ -114,6 +114,7 @@ class TimeColumns:
         return False
 
     def _are_cut(self, sample: "_Sample", roles: Mapping[str, str]) -> bool:
+        """Whether each file is as long as its segment, and so is already cut."""
         starts, lengths = self._span(sample, roles)
         later = (starts > 2 * END_TOLERANCE) & (lengths > 0)
         if later.sum() < 3 or len(set(sample.media)) < sample.count:
@@ -126,6 +127,7 @@ class TimeColumns:
         return matching >= 3
 
     def _find_unit(self, sample: "_Sample", roles: Mapping[str, str], text: str | None) -> None:
+        """Where rows would be very long in seconds, find the unit from the media or raise a doubt."""
         bare = [name for name in roles.values() if not unit_in(name)]
         starts, lengths = self._span(sample, roles)
         known = lengths > 0
@@ -163,7 +165,7 @@ class TimeColumns:
         return bool((lengths > 100 * stated).any())
 
     def _unit_of_files(self, records: Records, ratios: np.ndarray, names: str) -> None:
-        """A whole file's length shows the unit of its duration."""
+        """Find the unit of durations from their ratios to the whole files' lengths."""
         units = {PER_SECOND[unit]: _UNIT_NAMES[unit] for unit in ("cs", "ms", "us")}
         for per_second, unit in (units | {rate: f"samples at {rate:,} Hz" for rate in SAMPLE_RATES}).items():
             if np.mean(np.abs(ratios / per_second - 1) < 0.04) > 0.5:
@@ -181,7 +183,7 @@ class TimeColumns:
     def _doubt_segments(
         self, sample: "_Sample", roles: Mapping[str, str], probed: list[tuple[int, float]], cause: str
     ) -> None:
-        """Segments that fit in one unit fit in every smaller one too, so the user has to say."""
+        """Ask for the unit of segments. Those that fit in one unit fit in every smaller one too."""
         fitting = []
         for unit in _UNIT_NAMES:
             rate = PER_SECOND.get(unit) or self.source.sample_rate or 48000

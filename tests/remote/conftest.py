@@ -62,7 +62,7 @@ def _isolate(patch, variables):
 def proxy(server, monkeypatch):
     _, proxy, variables = server
     _isolate(monkeypatch, variables)
-    monkeypatch.setenv(client.PATIENCE_VARIABLE, "30")
+    monkeypatch.setenv(client.RETRY_VARIABLE, "30")
     proxy.clear()
     objects.forget()
     return proxy
@@ -75,7 +75,7 @@ def bucket(server, proxy):
 
 @pytest.fixture
 def impatient(proxy, monkeypatch):
-    monkeypatch.setenv(client.PATIENCE_VARIABLE, "0")
+    monkeypatch.setenv(client.RETRY_VARIABLE, "0")
 
 
 @pytest.fixture

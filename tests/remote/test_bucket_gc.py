@@ -209,6 +209,6 @@ def test_the_lease_of_a_process_that_died_here_costs_no_wait(bucket, tmp_path, m
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(leases, "time", SimpleNamespace(time=time.time, monotonic=time.monotonic, sleep=pytest.fail))
     bucket.put(FOREIGN, b"first")
-    leases._witness(FOREIGN).touch()
+    leases._local_lock_file(FOREIGN).touch()
     assert leases.under_lease(bucket.url, lambda _: len(bucket.names()), alone=False, waiting_for="gc") == 1
     assert not bucket.names() + list(tmp_path.iterdir())

@@ -51,7 +51,7 @@ def _sign_with_v4(signature_version: Any, **_: Any) -> str | None:
 
 
 def _presign(filesystem: Any, url: str) -> SplitResult | None:
-    """None where the connection has settings that only botocore follows."""
+    """Return a presigned address, or None where the connection has settings that only botocore follows."""
     from botocore.utils import get_environ_proxies
 
     owner, until, address = _signed.get(url, (None, 0, None))
@@ -70,7 +70,7 @@ _tls = cache(ssl.create_default_context)
 
 
 def _read_presigned(filesystem: Any, url: str, start: int, sizes: Sequence[int]) -> list[bytearray] | None:
-    """botocore takes several times the CPU of a plain request. Any failure is left to it, to retry or explain."""
+    """Read ranges by plain HTTP, at a fraction of botocore's CPU. None leaves any failure to botocore."""
     if not (address := _presign(filesystem, url)) or time.monotonic() < _paused_until.get(address.netloc, 0):
         return None
     idle = _idle.setdefault((os.getpid(), address.netloc), deque())

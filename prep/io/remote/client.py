@@ -1,4 +1,4 @@
-"""The one place that talks to a bucket. What may pass is tried again, and what does not pass stops the run."""
+"""The one place that talks to a bucket. Transient errors are retried, and permanent ones stop the run."""
 
 import errno
 import logging
@@ -19,8 +19,8 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 CONCURRENCY = 16
-PATIENCE_VARIABLE = "PREP_RETRY_SECONDS"
-_PATIENCE = 120
+RETRY_VARIABLE = "PREP_RETRY_SECONDS"
+_RETRY_SECONDS = 120
 _QUIET_PAUSE, _LONGEST_PAUSE = 2, 10
 # By process: a forked worker shares no connection with its parent, and must not close the parent's either.
 _locks: dict[int, threading.Lock] = {}
@@ -29,7 +29,7 @@ _told_at = -math.inf
 
 
 class RemoteError(PrepError):
-    """It is no `OSError`, because that would cost only a row, and a version would then lack rows that exist."""
+    """A failure that stops the run. An `OSError` would cost only a row, and a version would lack rows that exist."""
 
 
 class Refused(RemoteError):
@@ -69,19 +69,19 @@ def _filesystem(url: str, provider: str) -> Any:
         return _filesystems[key]
 
 
-def _tell_of_waiting(url: str, cause: str) -> None:
-    """Once a minute at most, however many threads wait."""
+def _log_waiting(url: str, cause: str) -> None:
+    """Log that a request is being retried, once a minute at most, however many threads wait."""
     global _told_at
     if time.monotonic() - _told_at > 60:
         _told_at = time.monotonic()
         _log.warning("Still trying to reach %r: %s.", url, cause)
 
 
-def _patience() -> float:
+def _retry_seconds() -> float:
     try:
-        return float(os.environ.get(PATIENCE_VARIABLE) or _PATIENCE)
+        return float(os.environ.get(RETRY_VARIABLE) or _RETRY_SECONDS)
     except ValueError:
-        raise RemoteError(f"{PATIENCE_VARIABLE} must be a number of seconds.") from None
+        raise RemoteError(f"{RETRY_VARIABLE} must be a number of seconds.") from None
 
 
 def request(url: str, action: Callable[[Any], T], patient: bool = True) -> T:
@@ -100,16 +100,17 @@ def request(url: str, action: Callable[[Any], T], patient: bool = True) -> T:
         except Exception as error:
             from prep.io.remote import failures
 
-            if lasting := failures.lasting(url, error):
-                raise lasting from None
-            deadline = deadline or time.monotonic() + (_patience() if patient else min(_patience(), 1))
+            if permanent := failures.permanent(url, error):
+                raise permanent from None
+            deadline = deadline or time.monotonic() + (_retry_seconds() if patient else min(_retry_seconds(), 1))
             if not time.monotonic() < deadline:
                 raise RemoteError(
                     f"{url} cannot be reached: {failures.cause(error)}. Finished work is kept, "
-                    f"so run again once it is back. {PATIENCE_VARIABLE} ({_patience():g}) says how long to keep trying."
+                    f"so run again once it is back. {RETRY_VARIABLE} ({_retry_seconds():g}) says how long to keep "
+                    "trying."
                 ) from None
             if pause > _QUIET_PAUSE:
-                _tell_of_waiting(url, failures.cause(error))
+                _log_waiting(url, failures.cause(error))
         time.sleep(pause * random.uniform(0.5, 1.5))
         pause = min(2 * pause, _LONGEST_PAUSE)
 

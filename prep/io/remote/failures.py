@@ -20,8 +20,10 @@ _NO_CREDENTIALS = {
 # S3 answers these with 400, and so with no word at all where the request was a HEAD.
 _BAD_TOKEN = re.compile(r"\((400|ExpiredToken|InvalidToken|TokenRefreshRequired)\)|credentials are still expired")
 # Answers below 500 that another attempt may not get.
-_PASSING_STATUSES = (408, 410, 412, 425, 429, 499)
-_PASSING = re.compile(r"(?i)digest|md5|mismatch|timeout|incomplete|OperationAborted|Conflict\)|InvalidPart|PendingCopy")
+_TRANSIENT_STATUSES = (408, 410, 412, 425, 429, 499)
+_TRANSIENT = re.compile(
+    r"(?i)digest|md5|mismatch|timeout|incomplete|OperationAborted|Conflict\)|InvalidPart|PendingCopy"
+)
 _GCS_STATUSES = {"Forbidden": HTTPStatus.FORBIDDEN, "Bad Request": HTTPStatus.BAD_REQUEST}
 _WHERE = {
     "s3": "AWS_ACCESS_KEY_ID or AWS_PROFILE",
@@ -40,7 +42,7 @@ def _status(error: BaseException) -> int:
 
 
 def cause(error: Exception) -> str:
-    """Servers quote the key that they refuse, and clients the endpoint with its password."""
+    """Describe an error without secrets. Servers quote a refused key, and clients the endpoint's password."""
     text = without_secrets(getattr(error, "strerror", None) or str(error) or type(error).__name__)
     for settings in (os.environ, *fsspec.config.conf.values()):
         for name, value in settings.items():
@@ -60,8 +62,8 @@ def refusal(url: str, error: Exception, what: str = "access was refused") -> Ref
     )
 
 
-def lasting(url: str, error: Exception) -> Exception | None:
-    """What to raise, unless another attempt may succeed."""
+def permanent(url: str, error: Exception) -> Exception | None:
+    """Return the error to raise, or None if a retry may succeed."""
     # s3fs turns botocore's errors into those of files.
     origin = error.__cause__ or error
     status, text = _status(error) or _status(origin), f"{error} {origin}"
@@ -81,7 +83,7 @@ def lasting(url: str, error: Exception) -> Exception | None:
     is_denied = isinstance(error, PermissionError) or status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
     if is_denied or kinds & _NO_CREDENTIALS or _BAD_TOKEN.search(text):
         return refusal(url, error)
-    is_rejected = 400 <= status < 500 and status not in _PASSING_STATUSES and not _PASSING.search(text)
+    is_rejected = 400 <= status < 500 and status not in _TRANSIENT_STATUSES and not _TRANSIENT.search(text)
     if is_rejected or "ParamValidationError" in kinds or "requester pays" in text:
         return RemoteError(f"{url}: the request was rejected ({cause(error)}).")
     return None

@@ -35,25 +35,27 @@ class Lapsed(RemoteError):
     """The holder was silent for so long that others may have taken it for dead."""
 
 
-def _witness(name: str) -> Path:
+def _local_lock_file(name: str) -> Path:
     """A file that the holder locks, so that its own machine sees its death with no wait."""
     return Path(tempfile.gettempdir(), f"prep-lease-{name}")
 
 
 def _died_here(name: str) -> bool:
-    with suppress(OSError), locked(_witness(name), shared=True, wait=False, create=False):
+    with suppress(OSError), locked(_local_lock_file(name), shared=True, wait=False, create=False):
         return True
     return False
 
 
 class Lease:
+    """One process's hold on a folder in a bucket: exclusive if `alone`, or else shared."""
+
     def __init__(self, folder: str, alone: bool) -> None:
         self._folder, self._alone = folder, alone
         self.name = f"{'alone' if alone else 'shared'}-{uuid.uuid4().hex}"
         self._renewed = 0.0
 
     def check(self) -> None:
-        """Call this before each change that is only safe under the lease."""
+        """Raise if the lease may have lapsed. Call this before each change that is only safe under it."""
         # The wall clock, since the monotonic one stands still while a laptop sleeps.
         if time.time() - self._renewed > LEASE_SECONDS / 2:
             raise Lapsed(f"{self._folder} could not be written to for too long. Run again; finished work is kept.")
@@ -95,7 +97,7 @@ class Lease:
                 # Credentials may allow writing and not deleting. An empty lease counts as none.
                 request(url, lambda filesystem: filesystem.pipe_file(url, b""), patient)
 
-    def _rivals(self, seen: dict[tuple[str, str], float]) -> list[str]:
+    def _blocking_holders(self, seen: dict[tuple[str, str], float]) -> list[str]:
         """The living holders that exclude this one. `seen` keeps when each state of a lease was first listed."""
         living, asked = [], time.monotonic()
         for name, info in objects.all_below(self._folder).items():
@@ -104,7 +106,7 @@ class Lease:
             if _died_here(name) or asked - seen.setdefault((name, info.tag), time.monotonic()) > LEASE_SECONDS:
                 self._release(name)
                 with suppress(OSError):
-                    _witness(name).unlink()
+                    _local_lock_file(name).unlink()
             elif self._alone or name.startswith("alone"):
                 living.append(name)
         return living
@@ -116,13 +118,13 @@ class Lease:
             if is_announced or not pause:
                 self._announce()
                 is_announced = True
-            rivals = self._rivals(seen)
-            if is_announced and not rivals:
+            blocking = self._blocking_holders(seen)
+            if is_announced and not blocking:
                 return
             if not pause:
                 _log.warning("Waiting for %s to finish, or for %d s of silence from it.", waiting_for, LEASE_SECONDS)
             # The later name steps back, so that two never wait for each other.
-            gives_way = any(name < self.name for name in rivals)
+            gives_way = any(name < self.name for name in blocking)
             if is_announced and gives_way:
                 self._release(self.name)
             is_announced = not gives_way
@@ -133,7 +135,7 @@ class Lease:
     def held(self, waiting_for: str) -> Iterator[None]:
         stop = threading.Event()
         renewal = threading.Thread(target=self._renew, args=[stop], daemon=True)
-        with locked(_witness(self.name)):
+        with locked(_local_lock_file(self.name)):
             try:
                 self._acquire(waiting_for)
                 renewal.start()
@@ -150,7 +152,7 @@ class Lease:
                 with suppress(RemoteError):
                     self._release(self.name, patient=False)
                     if not renewal.is_alive():
-                        _witness(self.name).unlink(missing_ok=True)
+                        _local_lock_file(self.name).unlink(missing_ok=True)
 
 
 def under_lease(folder: str, work: Callable[[Lease], T], *, alone: bool, waiting_for: str) -> T:

@@ -1,4 +1,4 @@
-"""What a bucket holds. Answers are remembered until `forget`, and whatever is read is checked against them."""
+"""Listing, reading and writing a bucket's objects. Metadata is cached until `forget`, and reads are checked by it."""
 
 import errno
 import hashlib
@@ -118,12 +118,13 @@ def _ask(url: str) -> Info | None:
 
 
 def look(url: str) -> Info | None:
-    """Ask the server, whatever is remembered."""
+    """Ask the server for an object's `Info`, whatever is cached."""
     _infos[url] = info = _ask(url.rstrip("/"))
     return info
 
 
 def find(url: str) -> Info | None:
+    """Return the cached `Info` of an object or folder, asking if need be. None if there is none."""
     with suppress(KeyError):
         return _infos[url]
     folder, _, name = url.rpartition("/")
@@ -139,7 +140,7 @@ def find(url: str) -> Info | None:
 
 
 def stat(url: str) -> Info:
-    """One row's mistyped bucket costs only that row, as a mistyped folder does."""
+    """Return an object's `Info`, or raise `FileNotFoundError`. A mistyped bucket thus costs only its row."""
     try:
         info = find(url)
     except NoBucket as error:
@@ -196,7 +197,7 @@ def _list_around(urls: list[str]) -> None:
 
 
 def learn(urls: Iterable[str]) -> None:
-    """Have `find` and `listing` answer for all of these without a wait."""
+    """Prefetch the metadata of these objects, so that `find` and `listing` answer without a request."""
     wanted = sorted(set(urls))
     pageable = [url for url in wanted if url.partition(":")[0] in SCHEMES]
 
@@ -259,7 +260,7 @@ def read(url: str) -> bytes:
 
 
 def write(url: str, content: bytes | mmap.mmap | Path) -> None:
-    """An object appears whole or not at all."""
+    """Upload an object, which appears whole or not at all."""
 
     def put(filesystem: Any) -> None:
         filesystem.put_file(str(content), url) if isinstance(content, Path) else filesystem.pipe_file(url, content)

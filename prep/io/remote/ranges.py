@@ -65,9 +65,8 @@ class _Ranges(io.BufferedIOBase):
         if not is_s3(self.name) and objects.look(self.name) != self._info:
             raise Changed(self.name)
         self._blocks.append((start, data))
-        while len(self._blocks) > _KEPT_BYTES // _LEAST_BYTES or sum(len(kept) for _, kept in self._blocks) > max(
-            _KEPT_BYTES, size
-        ):
+        most_blocks, most_bytes = _KEPT_BYTES // _LEAST_BYTES, max(_KEPT_BYTES, size)
+        while len(self._blocks) > most_blocks or sum(len(kept) for _, kept in self._blocks) > most_bytes:
             self._blocks.popleft()
         return start, data
 

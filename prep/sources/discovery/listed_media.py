@@ -20,7 +20,7 @@ _SAMPLE = 12
 
 
 def _usual_paths(names: Column) -> Column:
-    """As LJSpeech has them."""
+    """Turn ids into paths as LJSpeech has them: wavs/ID.wav."""
     files = pc.if_else(
         pc.match_substring_regex(names, MEDIA_FILE), names, pc.binary_join_element_wise(names, ".wav", "")
     )
@@ -33,7 +33,7 @@ def _shared_end(one: list[str], other: list[str]) -> int:
 
 
 class MediaFinder:
-    """Serves one list, whose records may come in several batches."""
+    """Finds the media of one list, whose records may come in several batches."""
 
     def __init__(self, path: AnyPath, source: Source) -> None:
         self.folder, self.source = source.root or path.parent, source
@@ -46,7 +46,7 @@ class MediaFinder:
 
     @cached_property
     def _tree(self) -> MediaTree:
-        """Above a folder of lists lies the corpus. Above any other lie other corpora, with files of the same names."""
+        """The media in the list's folder, or above a folder of lists. Above any other folder lie other corpora."""
         tree, name = scan(self.folder) if self.folder.is_dir() else MediaTree(self.folder), self.folder.name
         is_for_lists = not self.source.root and (_FOLDER_OF_LISTS.search(name) or TEXT_NAME.search(name))
         return scan(self.folder.parent) if not tree.media and is_for_lists else tree

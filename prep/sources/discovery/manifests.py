@@ -36,7 +36,7 @@ class Found(NamedTuple):
     """What `split:` must say, for a path that holds several."""
 
 
-def _listed() -> tuple[str, ...]:
+def _searched_formats() -> tuple[str, ...]:
     return (*layouts(), "table")
 
 
@@ -90,7 +90,7 @@ def is_keyed_table(probe: Probe) -> bool:
 
 
 def _is_manifest(probe: Probe, name: str) -> bool:
-    """A corpus has other tables too, about speakers or licences. A manifest names media."""
+    """Whether a file that was found names media. A corpus has other tables too, about speakers or licences."""
     if name == "table" and probe.suffix == ".txt" and len(probe.lines) < 2:
         return False
     if name == "table":
@@ -98,10 +98,10 @@ def _is_manifest(probe: Probe, name: str) -> bool:
     return getattr(load_format(name), "stands_alone", lambda _: True)(probe)
 
 
-def _listing(path: AnyPath) -> list[Found]:
+def _found_in_file(path: AnyPath) -> list[Found]:
     probe = Probe(path)
     try:
-        name = recognise(probe, _listed())
+        name = recognise(probe, _searched_formats())
         if not name or not _is_manifest(probe, name) or is_output_file(path):
             return []
         parts = _parts(probe, name)
@@ -115,7 +115,7 @@ def _listing(path: AnyPath) -> list[Found]:
 
 def _candidates(probe: Probe) -> list[str]:
     """The names in a folder that a manifest could have. Most .txt files are one row's transcript, or prose."""
-    suffixes = (suffix for name in _listed() for suffix in getattr(load_format(name), "SUFFIXES", ()))
+    suffixes = (suffix for name in _searched_formats() for suffix in getattr(load_format(name), "SUFFIXES", ()))
     names = list(filter(re.compile("|".join(map(re.escape, suffixes)), re.IGNORECASE).search, probe.entries))
     if sum(name.endswith((".txt", ".TXT")) for name in names) > _FEW_TEXTS:
         names = [name for name in names if not name.endswith((".txt", ".TXT")) or _LIST_NAME.search(name.lower())]
@@ -130,9 +130,9 @@ def _search(folder: AnyPath, depth: int) -> Iterator[Found]:
         yield from _parts(probe, name)
         return
     files = [folder / name for name in _candidates(probe)]
-    if found := [part for file in files[:_MAX_LISTINGS] if file.is_file() for part in _listing(file)]:
+    if found := [part for file in files[:_MAX_LISTINGS] if file.is_file() for part in _found_in_file(file)]:
         yield from found
-        yield from (part for file in files[_MAX_LISTINGS:] if file.is_file() for part in _listing(file))
+        yield from (part for file in files[_MAX_LISTINGS:] if file.is_file() for part in _found_in_file(file))
         return
     below = [path for path in probe.subfolders if depth < MAX_DEPTH]
     for path in below if len(below) <= MAX_SUBFOLDERS else filter(lambda path: split_in(path.name), below):

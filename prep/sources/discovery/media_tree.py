@@ -35,7 +35,7 @@ _LEVELS_UP = 3
 
 @dataclass
 class MediaTree:
-    """Folders are prefixes of paths from the root, such as `` and `a/b/`."""
+    """The files below a root. Folders are prefixes of paths from the root, such as `` and `a/b/`."""
 
     root: AnyPath
     media: dict[str, list[str]] = field(default_factory=dict)
@@ -81,7 +81,7 @@ def _members(tar: AnyPath, _: tuple[object, ...]) -> dict[str, str]:
 
 
 def media_in_tar(tar: AnyPath) -> dict[str, str]:
-    """Each media file's member. Listing takes all of a compressed tar, so the splits of a run share the result."""
+    """Map a tar's media files to their members. Listing reads all of a compressed tar, so the result is cached."""
     return _members(tar, identity(str(tar)))
 
 
@@ -99,7 +99,7 @@ def has_transcripts_near(folder: AnyPath) -> bool:
 
 
 def _add_tars(tree: MediaTree) -> None:
-    """A member is named as it would be once unpacked in place."""
+    """Add the members of tars of bare media, named as they would be once unpacked in place."""
     for prefix, names in tree.others.items():
         for name in sorted(filter(TAR_FILE.search, names), key=natural_key):
             tar, split = tree.root / (prefix + name), split_in(name)
@@ -113,7 +113,7 @@ def _add_tars(tree: MediaTree) -> None:
 
 
 def scan(root: AnyPath) -> MediaTree:
-    """Tars count only where no media is loose, since a corpus often lies beside the archives that it came from."""
+    """List a folder's media. Tars count only where none is loose, since a corpus often lies beside its archives."""
     tree = MediaTree(root)
     for prefix, names in listings(root):
         if media := sorted(filter(MEDIA.search, names), key=natural_key):

@@ -49,6 +49,8 @@ class Line(NamedTuple):
 
 @dataclass
 class Pairs:
+    """The transcripts that were found for some utterances, in files of their own or on lines of lists."""
+
     files: dict[Utterance, str] = field(default_factory=dict)
     """Paths from the tree's root."""
     lines: dict[Utterance, Line] = field(default_factory=dict)
@@ -89,7 +91,7 @@ def _parts(folder: str) -> frozenset[str]:
     return frozenset(folder.split("/")) - {""}
 
 
-class _Among:
+class _ByFolderName:
     """Utterances by the names of their folders. Thousands of speakers may each have a 001.wav."""
 
     def __init__(self, utterances: Iterable[Utterance]) -> None:
@@ -104,9 +106,11 @@ class _Among:
 
 
 class Pairing:
+    """Matches the text files of a tree to its media."""
+
     def __init__(self, tree: MediaTree, source: Source) -> None:
         self.tree, self.source = tree, source
-        self._namesakes: dict[str, _Among] = {}
+        self._namesakes: dict[str, _ByFolderName] = {}
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Utterance]]:
@@ -119,7 +123,7 @@ class Pairing:
         return index
 
     @cached_property
-    def _parting_names(self) -> set[str]:
+    def _distinguishing_folders(self) -> set[str]:
         """The names of folders that tell media apart, such as those of splits, speakers and chapters."""
         names = self.tree.folder_names | self.tree.unread
         steps = {(folder[: cut.start()], cut[0]) for folder in self.tree.others for cut in re.finditer("[^/]+", folder)}
@@ -131,7 +135,7 @@ class Pairing:
     def _scope(self, folder: str, stem: str = "") -> frozenset[str]:
         """The folders that media must lie in for this file to serve it. A list may be named after one."""
         names = _parts(folder).union([stem], re.split(r"[-_.]", stem)) if stem else _parts(folder)
-        return frozenset(names & self._parting_names)
+        return frozenset(names & self._distinguishing_folders)
 
     def is_known(self, key: str) -> bool:
         return MEDIA.sub("", re.split(r"[/\\]", nfc(key))[-1]) in self._by_stem
@@ -147,23 +151,23 @@ class Pairing:
         if not scope or len(found) < 4:
             return [utterance for utterance in found if scope <= _parts(utterance.folder)] if scope else found
         if key not in self._namesakes:
-            self._namesakes[key] = _Among(found)
+            self._namesakes[key] = _ByFolderName(found)
         return self._namesakes[key].within(scope)
 
     def served_by(self, folder: str, key: str) -> list[Utterance]:
         """What a name stands for in a file of this folder: the media beside it, or else any that is not in doubt."""
         found = self._named(key, self._scope(folder))
         found = [utterance for utterance in found if utterance.folder == folder] or found
-        return [] if len(found) > 1 and self._are_rivals(found) else found
+        return [] if len(found) > 1 and self._are_ambiguous(found) else found
 
     def only_match(self, key: str) -> list[Utterance]:
         """What a key stands for among the media outside the splits' folders, unless that is unclear."""
         found = [utterance for utterance in self._named(key, frozenset()) if not split_of_folder(utterance.folder)]
-        return [] if len(found) > 1 and self._are_rivals(found) else found
+        return [] if len(found) > 1 and self._are_ambiguous(found) else found
 
     @staticmethod
-    def _are_rivals(found: list[Utterance]) -> bool:
-        """Copies in wav/ and video/ are one utterance. Files of one name in two speakers' folders are not."""
+    def _are_ambiguous(found: list[Utterance]) -> bool:
+        """Whether namesakes are different utterances, as in two speakers' folders, unlike wav/ and video/."""
         folders = [_parts(utterance.folder) for utterance in found]
         return not all(map(MEDIA_FOLDER.search, frozenset.union(*folders) - frozenset.intersection(*folders)))
 
@@ -193,7 +197,7 @@ class Pairing:
         )
         return any(self.text_in(file) is not None for file in islice(files, 1))
 
-    def _beside(self, wanted: list[Utterance], pairs: Pairs) -> None:
+    def _pair_beside(self, wanted: list[Utterance], pairs: Pairs) -> None:
         names, suffixes = cache(lambda folder: frozenset(self.tree.others.get(folder, ()))), self._suffixes
         for utterance in wanted:
             folder, stem = utterance
@@ -209,14 +213,14 @@ class Pairing:
                 if found[0] in self._suffixes and nfc(stem := found.string[: found.start()]) in self._by_stem:
                     yield folder, stem, found[0]
 
-    def _elsewhere(self, wanted: set[Utterance], pairs: Pairs) -> None:
+    def _pair_in_other_folders(self, wanted: set[Utterance], pairs: Pairs) -> None:
         best: dict[Utterance, tuple[tuple[int, ...], str]] = {}
         are_figures: dict[frozenset[str], bool] = {}
         for folder, stem, suffix in self._own_files():
             if Utterance(folder, stem) in pairs.files:
                 continue
             # The first file speaks for those in all speakers' folders.
-            if (kind := _parts(folder) - self._parting_names) not in are_figures:
+            if (kind := _parts(folder) - self._distinguishing_folders) not in are_figures:
                 are_figures[kind] = holds_measurements(self.text_in(folder + stem + suffix) or "")
             if are_figures[kind]:
                 pairs.measurements.add(folder)
@@ -230,14 +234,14 @@ class Pairing:
                 if rank > earlier:
                     best[utterance] = (rank, file)
                     pairs.clashes.pop(utterance, None)
-                    if len(found) > 1 and self._are_rivals(found):
+                    if len(found) > 1 and self._are_ambiguous(found):
                         pairs.clashes[utterance] = f"{file} fits media of that name in several folders"
                 elif rank == earlier and letters(self.text_in(file)) != letters(self.text_in(other)):
                     pairs.clashes[utterance] = f"both {other} and {file} could be its transcript"
         pairs.files |= {utterance: file for utterance, (_, file) in best.items() if utterance not in pairs.clashes}
 
     def _lists(self, wanted: set[Utterance], pairs: Pairs) -> Iterator[tuple[KeyedText, frozenset[str]]]:
-        folders = _Among({Utterance(utterance.folder, "") for utterance in wanted})
+        folders = _ByFolderName({Utterance(utterance.folder, "") for utterance in wanted})
         for folder, names in self.tree.others.items():
             lists = [name for name in names if is_list_name(name) and name.partition(".")[0] not in self._by_stem]
             # Hundreds of files in a folder are each one row's.
@@ -257,7 +261,7 @@ class Pairing:
                 except PrepError as error:
                     pairs.unreadable[file] = error
 
-    def _listed(self, wanted: set[Utterance], pairs: Pairs) -> None:
+    def _pair_from_lists(self, wanted: set[Utterance], pairs: Pairs) -> None:
         ranked = [
             ((len(scope), bool(TRANSCRIPT_NAME.search(table.file.rpartition(".")[0] or table.file))), table, scope)
             for table, scope in self._lists(wanted, pairs)
@@ -269,11 +273,11 @@ class Pairing:
                 found = self._named(key, scope) if key else []
                 if not found:
                     unmatched[table.file] += 1
-                are_rivals = len(found) > 1 and self._are_rivals(found)
+                is_ambiguous = len(found) > 1 and self._are_ambiguous(found)
                 for utterance in filter(wanted.__contains__, found):
                     line = Line(table, position)
                     earlier = pairs.lines.setdefault(utterance, line)
-                    if earlier is line and are_rivals:
+                    if earlier is line and is_ambiguous:
                         pairs.clashes[utterance] = f"{table.place(position)} fits media of that name in several folders"
                     elif earlier is not line and ranks[earlier.table] == rank:
                         if letters(earlier.table.text(earlier.position)) != letters(table.text(position)):
@@ -286,9 +290,10 @@ class Pairing:
         pairs.unmatched = dict(unmatched)
 
     def pair(self, wanted: list[Utterance]) -> Pairs:
+        """Find each utterance's transcript: beside it, else in another folder, else in a list."""
         pairs = Pairs()
-        self._beside(wanted, pairs)
-        for step in (self._elsewhere, self._listed):
+        self._pair_beside(wanted, pairs)
+        for step in (self._pair_in_other_folders, self._pair_from_lists):
             if len(pairs.files) < len(wanted) and self.tree.others:
                 step(set(wanted).difference(pairs.files, pairs.clashes), pairs)
         return pairs

@@ -21,7 +21,7 @@ _CHOICE = Regex(r"(?:_OP_|\{)([^{}]*,[^{}]*?)(?:_CL_|\})")
 
 
 def expand_braces(pattern: str) -> list[str]:
-    """`a_{08..10}.tar` is three names and `{a,b}.tar` two."""
+    """Expand ranges and choices: `a_{08..10}.tar` is three names and `{a,b}.tar` two."""
     return _expand(pattern, pattern, MAX_SHARDS)
 
 
@@ -63,7 +63,7 @@ def matching_paths(pattern: str | AnyPath) -> list[AnyPath]:
 
 
 def _not_outputs(folder: AnyPath, name: str, matches: list[AnyPath]) -> list[AnyPath]:
-    """A wildcard never leads into an export or a store. The folders before it were named, and may be one."""
+    """Drop the matches in exports and stores. The folders before the wildcard were named, and may be one."""
     if not glob.has_magic(name) or matches == [folder / name]:
         return matches
     named = "/".join(takewhile(lambda part: not glob.has_magic(part), name.split("/")))

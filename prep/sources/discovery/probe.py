@@ -17,6 +17,8 @@ HEAD_CHARACTERS = 1 << 16
 
 
 class Probe:
+    """A path's name, entries and first lines, each read when a format first asks."""
+
     def __init__(self, path: AnyPath, encoding: str | None = None) -> None:
         self.path: AnyPath = path
         self.encoding = encoding

@@ -30,7 +30,7 @@ class UnusedText(PrepError):
     """Media has no transcripts, though text files lie with it."""
 
 
-def _speaks_of(tree: MediaTree, file: str, stems: set[str], is_legible: bool) -> bool:
+def _has_sentences_for_media(tree: MediaTree, file: str, stems: set[str], is_legible: bool) -> bool:
     """Whether a file has sentences beside the media's names, or one sentence for each file."""
     try:
         # The names of files show in any encoding.
@@ -58,13 +58,13 @@ def _has_text_field(tree: MediaTree, file: str, stems: set[str], is_twin: bool) 
 
 
 def may_be_transcripts(name: str) -> bool:
-    """By its name alone."""
+    """Whether a file may hold transcripts, by its name alone."""
     is_text = os.path.splitext(name.lower())[1] in (*_FOR_SPEECH, *_DOCUMENTS, ".csv", ".tsv")
     return is_text and not ABOUT_CORPUS.search(name.rpartition("/")[2])
 
 
 def unused_text(tree: MediaTree, pairs: Pairs) -> list[str]:
-    """Paths from the root. A README, a licence or a table of speakers is none of them."""
+    """List the files that may hold transcripts, by path from the root. READMEs and speaker tables do not count."""
     stems = tree.media_stems()
     sure, plain, structured = list(pairs.unmatched), [], []
     for folder, names in tree.others.items():
@@ -88,7 +88,7 @@ def unused_text(tree: MediaTree, pairs: Pairs) -> list[str]:
     numbered = [file for file in plain if re.search(r"[0-9][^/]*\.txt$", file)]
     sure += numbered if len(numbered) >= max(2, len(stems) / 2) else ()
     opened = [file for file in plain[:_OPENED] if not file.endswith(".json")]
-    sure += [file for file in opened if _speaks_of(tree, file, stems, file not in pairs.unreadable)]
+    sure += [file for file in opened if _has_sentences_for_media(tree, file, stems, file not in pairs.unreadable)]
     sure += [file for file, error in pairs.unreadable.items() if isinstance(error, UnclearColumns)]
     sure = list(dict.fromkeys(sure))
     return [file for file in sure[:100] if not is_output_file(tree.root / file)] + sure[100:]

@@ -28,7 +28,7 @@ def _is_listing(probe: Probe) -> bool:
 
 
 def splits(probe: Probe) -> dict[str, AnyPath]:
-    """validated.tsv holds the rows of the three official splits too, so it serves only where they are absent."""
+    """The official splits' files. validated.tsv holds their rows too, so it serves only where they are absent."""
     for names in (_OFFICIAL, ["validated"]) if probe.is_folder else ():
         files = {name: file for name in names if (file := find_file(probe.path, f"{name}.tsv"))}
         if listings := {name: file for name, file in files.items() if _is_listing(Probe(file, probe.encoding))}:
@@ -41,7 +41,7 @@ def recognises(probe: Probe) -> bool:
 
 
 def _with_lengths(batches: list[Records], file: AnyPath) -> list[Records]:
-    """All batches are looked up at once, because each look-up hashes the whole file again."""
+    """Add durations from clip_durations.tsv, to all batches at once, since each look-up hashes the whole file."""
     listed = list(read_delimited(file, Source(path=str(file), header=("clip", "length"))))
     timed = [part for part in batches if "path" in part.fields and not find_column("duration", part.fields)]
     lengths = _joined(listed, "length").take(pc.index_in(_joined(timed, "path"), _joined(listed, "clip")))

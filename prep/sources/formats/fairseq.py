@@ -35,7 +35,7 @@ def recognises(probe: Probe) -> bool:
 
 
 def stands_alone(probe: Probe) -> bool:
-    """An export copies its validation split to valid.tsv, which is no split of its own."""
+    """Whether a tsv is a split of its own. An export copies its validation split to valid.tsv."""
     if probe.name != "valid.tsv":
         return True
     folder = Probe(probe.path.parent)
@@ -74,7 +74,7 @@ def _unit_files(listing: AnyPath, source: Source) -> Iterator[tuple[str, AnyPath
 
 
 def _units(path: AnyPath, records: Records, source: Source) -> Column:
-    """Cluster numbers as written. Other symbols are numbered by their place in dict.km.txt."""
+    """Read a .km file into lists of ints. Cluster numbers stay, and other symbols get their place in dict.km.txt."""
     lines, suffix = _line_for_each_row(path, records.file, len(records), source), Path(plain_name(path)).suffix
     symbols = pc.ascii_split_whitespace(pc.if_else(pc.equal(lines, ""), NO_TEXT, lines)).cast(
         pa.large_list(pa.string())

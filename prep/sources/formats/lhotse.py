@@ -47,7 +47,7 @@ def recognises(probe: Probe) -> bool:
 
 
 def _partner(path: AnyPath, own: str, other: str) -> AnyPath | None:
-    """Lhotse's recipes name the two files alike."""
+    """The recordings' file beside the supervisions', or the reverse. Lhotse's recipes name the two alike."""
     named = path.with_name(path.name.replace(own, other))
     return named if own in path.name and named.is_file() else None
 

@@ -17,7 +17,7 @@ SUFFIX = ".trans.txt"
 
 
 def _pattern(folder: AnyPath) -> str | None:
-    """A chapter's, a speaker's or a subset's folder has its transcripts at one depth."""
+    """The glob that finds the transcripts below a chapter's, a speaker's or a subset's folder."""
     patterns = (f"{'*/' * depth}[!.]*{SUFFIX}" for depth in range(3))
     return next((pattern for pattern in patterns if next(folder.glob(pattern), None)), None)
 

@@ -62,7 +62,7 @@ def stands_alone(probe: Probe) -> bool:
 
 
 def splits(probe: Probe) -> Collection[str]:
-    """For `prep init`."""
+    """The splits of an export, or of the lists that divide a metadata.csv."""
     return list(_exported_splits(probe)) or _split_lists(probe)
 
 
@@ -88,7 +88,7 @@ def _split_lists(probe: Probe) -> dict[str, AnyPath]:
 
 
 def _is_table(probe: Probe, source: Source) -> bool:
-    """The source's options can show that what looked like a list is a table."""
+    """Whether the source's options show that what looked like a list is a table with a header."""
     if source.header:
         cells = [cell.strip('" ') for line in probe.lines[:2] for cell in re.split(r"[\t,;]", line)]
         names_files = "|" not in "".join(cells) and any(map(MEDIA.search, cells))

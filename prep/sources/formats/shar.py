@@ -26,7 +26,7 @@ def recognises(probe: Probe) -> bool:
 
 
 def _attach_audio(tar: AnyPath, cut_ids: Mapping[int, str], records: Records) -> None:
-    """`cut_ids` is by line."""
+    """Point each row at its member of the tar. `cut_ids` is by line."""
     entries = {
         entry.name.rpartition(".")[0]: entry for entry in tar_entries(tar) if not entry.name.endswith(_NOT_AUDIO)
     }
@@ -38,7 +38,7 @@ def _attach_audio(tar: AnyPath, cut_ids: Mapping[int, str], records: Records) ->
 
 
 def _custom_fields(shard: AnyPath, number: str, source: Source) -> dict[str, cuts.Json]:
-    """Fields that were added later lie in files of their own."""
+    """Read the fields that were added later, which lie in files of their own, by cut id."""
     by_cut: dict[str, cuts.Json] = {}
     files: set[AnyPath] = set(shard.parent.glob(f"*.{number}.jsonl*"))
     for file in sorted(files - {shard}):

@@ -26,7 +26,7 @@ def recognises(probe: Probe) -> bool:
 
 
 def stands_alone(probe: Probe) -> bool:
-    """In a folder, the media is the source, and finds these files itself."""
+    """Never: in a folder, the media is the source, and finds these files itself."""
     return False
 
 

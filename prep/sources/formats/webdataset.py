@@ -51,7 +51,10 @@ def _key(entry: Entry) -> str:
 
 
 def _by_whole_name(key: str, entries: list[Entry], source: Source) -> dict[str, list[Entry]]:
-    """Names may have dots of their own, as `talk_1.50.wav` has. Those of `a.mic1.wav` beside `a.txt` are kinds."""
+    """Split members that share a key, if the dots belong to their names, as in `talk_1.50.wav`.
+
+    In `a.mic1.wav` beside `a.txt`, they part kinds of one sample.
+    """
     stems = {entry.name.rpartition(".")[0] for entry in entries if MEDIA.search(entry.name)}
     chosen = {f"{key}.{kind}".rpartition(".")[0] for role in MEDIA_DETAILS if (kind := source.columns.get(role))}
     if stems <= {key} or stems & (chosen - {key}):
@@ -70,7 +73,7 @@ def _by_whole_name(key: str, entries: list[Entry], source: Source) -> dict[str, 
 
 
 def _samples(tar: AnyPath, source: Source) -> list[tuple[str, list[Entry]]]:
-    """`tar` packs a folder's files in any order, so those of one name belong together wherever they stand."""
+    """Group a tar's members into samples, wherever they stand: `tar` packs a folder's files in any order."""
     groups: list[tuple[str, list[Entry]]] = []
     latest: dict[str, tuple[list[Entry], set[str]]] = {}
     for entry in tar_entries(tar, _TEXT_MEMBER):
@@ -126,7 +129,7 @@ def _read_sample(number: int, key: str, entries: Iterable[Entry], tar: AnyPath, 
 
 
 def _refuse_unused_text(tar: AnyPath, samples: list[tuple[str, list[Entry]]], rows: list[Row]) -> None:
-    """The archive that a corpus is downloaded as has its transcripts apart from its audio."""
+    """Raise if media has no transcripts and other members may hold them, as in a corpus's download."""
     if any(row.details and assign_roles(row.fields, {}).keys() & {"text"} for row in rows):
         return
     unread = (
@@ -144,7 +147,7 @@ def _refuse_unused_text(tar: AnyPath, samples: list[tuple[str, list[Entry]]], ro
 
 
 def _mark_splits(keys: list[str], rows: list[Row]) -> None:
-    """An archive may hold the folders of both training and evaluation."""
+    """Add a `split` column if the archive holds the folders of both training and evaluation."""
     folders = [key.rpartition("/")[0] for key in keys]
     splits = {folder: split_of_folder(folder) for folder in set(folders)}
     if "train" in splits.values() and len(set(splits.values()) - {None}) > 1:

@@ -12,7 +12,7 @@ from prep.core.errors import PrepError, suggest
 from prep.core.settings import user_cache
 from prep.sources.archives import TAR_FILE
 from prep.sources.hub.card import README, Config, read_configs
-from prep.sources.hub.repository import HubRepository, Repository, keep_json, kept_json
+from prep.sources.hub.repository import HubRepository, Repository, read_cached, write_cached
 from prep.sources.paths import MEDIA, MEDIA_FILE
 
 METADATA = r"(^|/)metadata\.(csv|jsonl|parquet)$"
@@ -69,7 +69,7 @@ def default_config(configs: list[Config]) -> Config | None:
 
 
 def choose_config(configs: list[Config], wanted: str | None, place: str) -> Config:
-    """Never all of several, which are often languages, or the same rows again."""
+    """Return the wanted config, or the default. Several are often languages, or the same rows again."""
     by_name = {config.name: config for config in configs}
     if wanted is None and (default := default_config(configs)):
         return default
@@ -112,10 +112,10 @@ def _match(names: list[str], data_files: Any, data_dir: str) -> dict[str, list[s
 def split_files(repository: Repository, config: Config) -> dict[str, list[str]]:
     """Each split's files, of whatever kind. They are remembered, since importing `datasets` takes a second."""
     asked = list(repository.files), config.options.get("data_files"), str(config.options.get("data_dir") or "")
-    kept = user_cache() / "splits" / xxhash.xxh3_128_hexdigest(ascii(asked).encode())
-    if (splits := kept_json(kept)) is None:
+    cached = user_cache() / "splits" / xxhash.xxh3_128_hexdigest(ascii(asked).encode())
+    if (splits := read_cached(cached)) is None:
         try:
-            keep_json(kept, splits := _match(*asked))
+            write_cached(cached, splits := _match(*asked))
         except (ValueError, TypeError) as error:
             cause = " ".join(str(error).split())
             raise PrepError(f"{repository.name}: the files of config '{config.name}' are unclear: {cause}") from None

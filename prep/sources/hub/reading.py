@@ -43,6 +43,8 @@ _SLICE = r"([^\[\]]+)(?:\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\])?"
 
 
 class _Reader:
+    """Reads the files of one config, each through the format of its kind."""
+
     def __init__(self, repository: Repository, config: Config, source: Source) -> None:
         self.repository, self.config, self.folder = repository, config, repository.folder
         options = config.options
@@ -241,7 +243,7 @@ class _Reader:
             yield from records.batches(max(limit, _LEAST_BATCH)) if limit and self.source.where else [records]
 
     def read_slice(self, names: list[str], start: str | None, stop: str | None) -> Iterator[Records]:
-        """As `train[:100]` or `train[90%:]` does."""
+        """Read part of a split, as `train[:100]` or `train[90%:]` does in `datasets`."""
         is_head = stop and stop.isdigit() and int(stop) and (start or "0").isdigit() and not self.source.where
         batches = list(self.read(names, int(stop) if stop and is_head else None))
         total = sum(map(len, batches))
@@ -255,7 +257,7 @@ class _Reader:
 
 
 def _split_named(splits: dict[str, list[str]], wanted: str | None, place: str) -> list[str]:
-    """A split is also known by the name of its files, such as `dev-clean`."""
+    """Return a split's files. It is also known by their name, such as `dev-clean`."""
     if wanted and wanted not in splits:
         alike = [names for names in splits.values() if names and split_in(posixpath.basename(names[0])) == wanted]
         if len(alike) == 1:
@@ -264,7 +266,7 @@ def _split_named(splits: dict[str, list[str]], wanted: str | None, place: str) -
 
 
 def read_split(source: Source, limit: int | None = None) -> Iterator[Records]:
-    """Files are fetched as they are reached. With a `limit`, so are only the first rows of a shard."""
+    """Read a source's split, fetching files as they are reached. With a `limit`, only a shard's first rows are."""
     repository = open_repository(source)
     config = choose_config(configs_of(repository), source.subset, repository.name)
     splits, reader = split_files(repository, config), _Reader(repository, config, source)

@@ -24,6 +24,7 @@ _log = logging.getLogger(__name__)
 _THREADS = 8
 _QUIET_FILES, _QUIET_BYTES = 20, 16 << 20
 _TIMEOUT_SECONDS = 15
+_TRUE = ("1", "ON", "YES", "TRUE")
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 
 
@@ -40,19 +41,19 @@ def written_whole(path: Path) -> Iterator[Path]:
         os.replace(Path(scratch, path.name), path)
 
 
-def keep_json(path: Path, value: Any) -> None:
-    """A cache may be shared and read-only."""
+def write_cached(path: Path, value: Any) -> None:
+    """Write JSON to a cache, unless that is shared and read-only."""
     with suppress(OSError), written_whole(path) as file:
         file.write_text(json.dumps(value))
 
 
-def kept_json(path: Path) -> Any:
+def read_cached(path: Path) -> Any:
     with suppress(OSError, ValueError):
         return json.loads(path.read_bytes())
 
 
 class Repository:
-    """One that was downloaded, perhaps in part."""
+    """A repository that was downloaded to a folder, perhaps in part."""
 
     def __init__(self, folder: AnyPath) -> None:
         self.name, self.folder = str(folder), folder
@@ -79,7 +80,7 @@ class Repository:
 
 
 class HubRepository(Repository):
-    """At one commit. Files go to the Hub's own cache, and what prep learns of them to its folder of assets."""
+    """A repository on the Hub, at one commit. Files go to the Hub's cache, and listings to its folder of assets."""
 
     def __init__(self, name: str, revision: str | None) -> None:
         from huggingface_hub import HfApi, constants
@@ -93,16 +94,12 @@ class HubRepository(Repository):
         self.folder = self._cache / "snapshots" / self.commit
 
     @contextmanager
-    def _explained(self, what: str) -> Iterator[None]:
-        from huggingface_hub import constants, errors, get_token
+    def _request(self, what: str) -> Iterator[None]:
+        """Wrap a call to the Hub, so that any failure becomes a message. `what` is the thing to fetch."""
+        from huggingface_hub import constants, errors
 
         try:
-            if constants.HF_HUB_OFFLINE or os.environ.get("HF_DATASETS_OFFLINE", "").upper() in (
-                "1",
-                "ON",
-                "YES",
-                "TRUE",
-            ):
+            if constants.HF_HUB_OFFLINE or os.environ.get("HF_DATASETS_OFFLINE", "").upper() in _TRUE:
                 raise errors.OfflineModeIsEnabled("HF_HUB_OFFLINE or HF_DATASETS_OFFLINE is set")
             with without_progress_bars():
                 yield
@@ -110,59 +107,62 @@ class HubRepository(Repository):
             raise
         except Exception as raised:  # those of the HTTP client share no base with the Hub's own
             error = (raised.__cause__ if isinstance(raised, FileNotFoundError) else None) or raised
-            status, token = getattr(getattr(error, "response", None), "status_code", None), get_token()
-            cause = without_secrets(" ".join(str(error).split()))
-            cause = (cause.replace(token, "***") if token else cause)[:300].rstrip(".")
-            if isinstance(error, errors.GatedRepoError):
-                raise PrepError(
-                    f"The Hub dataset {self.name} is gated. Accept its terms on its page, "
-                    f"{without_secrets(self.api.endpoint)}/datasets/{self.name}, and with that account {_LOG_IN}."
-                ) from None
-            if isinstance(error, errors.RevisionNotFoundError):
-                raise PrepError(
-                    f"The Hub dataset {self.name} has no branch, tag or commit '{self.revision}'."
-                ) from None
-            if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
-                advice = "use the token of an account that may read it" if token else _LOG_IN
-                raise PrepError(
-                    f"'{self.name}' is not a path here, and the Hugging Face Hub shows no such dataset. "
-                    f"Check the name. If it is private, {advice}."
-                ) from None
-            if status in (401, 403):
-                raise PrepError(f"The Hub refused access to {self.name}: {cause}. To renew it, {_LOG_IN}.") from None
-            if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError | TimeoutError):
-                raise PrepError(
-                    f"{self.name} cannot be kept in {self._cache.parent}: {error.strerror}. HF_HOME moves that cache."
-                ) from None
-            raise Unreachable(
-                f"The Hub dataset {self.name}: {what} is not in the cache, and cannot be fetched: {cause}. "
-                "What was fetched is kept, so run again once the Hub can be reached."
-            ) from None
+            raise self._explain(error, what) from None
+
+    def _explain(self, error: BaseException, what: str) -> PrepError:
+        from huggingface_hub import errors, get_token
+
+        status, token = getattr(getattr(error, "response", None), "status_code", None), get_token()
+        cause = without_secrets(" ".join(str(error).split()))
+        cause = (cause.replace(token, "***") if token else cause)[:300].rstrip(".")
+        if isinstance(error, errors.GatedRepoError):
+            return PrepError(
+                f"The Hub dataset {self.name} is gated. Accept its terms on its page, "
+                f"{without_secrets(self.api.endpoint)}/datasets/{self.name}, and with that account {_LOG_IN}."
+            )
+        if isinstance(error, errors.RevisionNotFoundError):
+            return PrepError(f"The Hub dataset {self.name} has no branch, tag or commit '{self.revision}'.")
+        if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+            advice = "use the token of an account that may read it" if token else _LOG_IN
+            return PrepError(
+                f"'{self.name}' is not a path here, and the Hugging Face Hub shows no such dataset. "
+                f"Check the name. If it is private, {advice}."
+            )
+        if status in (401, 403):
+            return PrepError(f"The Hub refused access to {self.name}: {cause}. To renew it, {_LOG_IN}.")
+        if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError | TimeoutError):
+            return PrepError(
+                f"{self.name} cannot be kept in {self._cache.parent}: {error.strerror}. HF_HOME moves that cache."
+            )
+        return Unreachable(
+            f"The Hub dataset {self.name}: {what} is not in the cache, and cannot be fetched: {cause}. "
+            "What was fetched is kept, so run again once the Hub can be reached."
+        )
 
     def _resolve(self) -> str:
         """The commit that the revision names, or offline the one that it last named."""
-        kept = self._assets / "refs" / self.revision.encode().hex()
+        cached = self._assets / "refs" / self.revision.encode().hex()
         try:
-            with self._explained("it is no path here,"):
+            with self._request("it is no path here,"):
                 info = self.api.dataset_info(
                     self.name, revision=self.revision, expand=["sha"], timeout=_TIMEOUT_SECONDS
                 )
         except Unreachable:
             hubs = self._cache / "refs" / self.revision
-            if not (commit := kept_json(kept) or (hubs.is_file() and hubs.read_text().strip())):
+            if not (commit := read_cached(cached) or (hubs.is_file() and hubs.read_text().strip())):
                 raise
             _log.info("The Hub is not reached, so %s is read as it was cached, at commit %s.", self.name, commit)
             return commit
-        if kept_json(kept) != info.sha:
-            keep_json(kept, info.sha)
+        if read_cached(cached) != info.sha:
+            write_cached(cached, info.sha)
         return str(info.sha)
 
     @cached_property
     def files(self) -> dict[str, int]:
-        kept = self._assets / self.commit / "files.json"
-        if (files := kept_json(kept)) is None:
+        cached = self._assets / self.commit / "files.json"
+        if (files := read_cached(cached)) is None:
             files = {entry.path: entry.size for entry in self._tree() if hasattr(entry, "size")}
-            keep_json(kept, files)
+            write_cached(cached, files)
         return files
 
     def _tree(self) -> list[Any]:
@@ -172,7 +172,7 @@ class HubRepository(Repository):
         # Recent versions of `hf download` keep the list. A snapshot alone does not show whether it is whole.
         with suppress(Exception):
             return list(huggingface_hub.get_cached_repo_tree(self.name, **options))
-        with self._explained("the list of its files"):
+        with self._request("the list of its files"):
             return list(self.api.list_repo_tree(self.name, recursive=True, **options))
 
     def _download(self, name: str) -> None:
@@ -186,7 +186,7 @@ class HubRepository(Repository):
         what = missing[0] if len(missing) == 1 else f"{missing[0]}, with {len(missing) - 1:,} more,"
         is_long = len(missing) > _QUIET_FILES or sum(self.files[name] for name in missing) > _QUIET_BYTES
         progress = progress_bar("download", len(missing), "files") if is_long else nullcontext(int)
-        with self._explained(what), progress as advance:
+        with self._request(what), progress as advance:
             for _ in concurrently(self._download, missing, _THREADS):
                 advance(1)
 
@@ -205,7 +205,7 @@ class HubRepository(Repository):
         if enough := [head for count, head in sorted(self._heads(name).items()) if count >= rows]:
             return enough[0]
         head = self._assets / self.commit / f"first-{rows}" / name
-        with self._explained(name), suppress(EOFError), written_whole(head) as file:
+        with self._request(name), suppress(EOFError), written_whole(head) as file:
             filesystem = HfFileSystem(skip_instance_cache=True)
             with filesystem.open(f"datasets/{self.name}@{self.commit}/{name}", "rb", cache_type="none") as stream:
                 write_head(stream, file, rows)

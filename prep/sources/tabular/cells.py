@@ -123,12 +123,12 @@ def _path_in(value: Any) -> Any:
 
 
 def _places_audio(keys: list[str]) -> bool:
-    """Then the path alone would give other audio than is meant."""
+    """Whether an object's keys give a span or channel, so that its path alone would mean other audio."""
     return bool({"offset", "channel"} & assign_roles(keys, {}).keys())
 
 
 def unwrap_paths(records: Records, name: str) -> None:
-    """`datasets` writes media that it does not embed as {"path": ...}."""
+    """Take paths out of objects. `datasets` writes media that it does not embed as {"path": ...}."""
     kind = records.fields[name].type
     if pa.types.is_struct(kind) and "path" in kind.names and not _places_audio(kind.names):
         records.fields[name] = pc.struct_field(records.fields[name], "path")
@@ -136,7 +136,7 @@ def unwrap_paths(records: Records, name: str) -> None:
 
 
 def unwrap_texts(records: Records, name: str) -> None:
-    """Unless its name says so, a list may be words, sentences or rival transcripts."""
+    """Take transcripts out of lists. Several strings join only where the column's name says that they are words."""
     joins = name_key(name) in _WORD_LISTS
 
     def text_in(value: Any) -> Any:

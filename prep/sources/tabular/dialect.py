@@ -47,7 +47,7 @@ def find_header(path: AnyPath, head: Sequence[str], source: Source) -> tuple[int
 
 
 def uses_quoting(blocks: Iterable[Block], header: str, delimiter: str, by_default: bool) -> bool:
-    """Tab- and bar-separated files come both ways: with CSV's quoting, and with quotes as plain text."""
+    """Whether quotes are CSV's or plain text. Tab- and bar-separated files come both ways."""
     if delimiter not in "\t|" or '"' in header:
         return True
     mark = Dialect(delimiter).escaped

@@ -47,7 +47,7 @@ def _is_array(kind: pa.DataType) -> bool:
 
 
 class _File:
-    """Reads the light columns alone."""
+    """A Parquet or Arrow file, read a column at a time so that the media is not."""
 
     def __init__(self, path: AnyPath) -> None:
         self.parquet = open_parquet(str(path)) if is_parquet(str(path)) else None
@@ -80,7 +80,7 @@ class _File:
 
     @staticmethod
     def _filled(file: pq.ParquetFile, leaf: str) -> Iterator[np.ndarray]:
-        """From the statistics where they settle it, so that the media is not read."""
+        """Yield which cells are not null, from the statistics where they settle it, so that the media is not read."""
         index = [file.schema.column(number).path for number in range(len(file.schema))].index(leaf)
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
@@ -93,7 +93,7 @@ class _File:
 
 
 def _rates(file: _File, name: str, role: str, records: Records, source: Source) -> list[float | None]:
-    """Of bare samples or frames. The column is used up, because the rate may change on loading."""
+    """Return each row's rate of bare samples or frames. Its column is removed, since loading may change the rate."""
     stated = next((records.fields.pop(rate) for rate in _RATES[role] if rate in records.fields), None)
     if "sampling_rate" in _children(file.schema.field(name).type):
         stated = file.child(name, "sampling_rate")
@@ -117,6 +117,7 @@ def _content_name(file: str, member: str) -> str | None:
 
 
 def _embed(file: _File, name: str, role: str, roles: dict[str, str], records: Records, source: Source) -> None:
+    """Replace a column of embedded media by a name, a file and a member for each row."""
     kind, own = file.schema.field(name).type, str(records.file)
     encoded = _is_binary(kind) or "bytes" in _children(kind)
     inside = file.has_bytes(name) if "bytes" in _children(kind) else np.ones(file.rows, bool)

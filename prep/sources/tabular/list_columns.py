@@ -39,7 +39,7 @@ class Naming(NamedTuple):
 
 
 def _is_name(value: str) -> bool:
-    """As a speaker or a label is written: one word, or a few with capitals."""
+    """Whether a value is written as a speaker or a label is: one word, or a few with capitals."""
     if _SENTENCE_MARK.search(value):
         return False
     if UNSPACED.search(value):
@@ -173,7 +173,7 @@ def _speaker_column(labels: list[_Column], keys: _Column) -> _Column | None:
 
 
 def _may_be_times(numbers: list[_Column], keys: _Column) -> bool:
-    """A start beside an end or a length would make each row a segment."""
+    """Whether numbers could be a start beside an end or a length, which would make each row a segment."""
     fractions = [column for column in numbers if not column.only(_INTEGER)]
     return len(fractions) > 1 or (len(numbers) > 1 and keys.variety < 0.8)
 
@@ -202,7 +202,7 @@ def name_columns(rows: Sequence[Sequence[str]], is_known: Callable[[str], bool] 
         if not (first.repeats and first.mostly(_is_name)) or first.spelling == later.spelling
     )
     raw, spelt = next((pair for pair in pairs if _normalises(*pair)), (None, None))
-    text, *rivals = [spelt] if spelt else _text_columns(free, keys)
+    text, *candidates = [spelt] if spelt else _text_columns(free, keys)
     names |= {text.position: "text"} | ({raw.position: "raw_text"} if raw else {})
     labels = [column for column in free if column.position not in names]
     for name, pattern in (("lang", _LANGUAGE), ("gender", GENDER), ("emotion", EMOTION)):
@@ -214,10 +214,10 @@ def name_columns(rows: Sequence[Sequence[str]], is_known: Callable[[str], bool] 
 
     doubt = None
     if text.repeats and text.mostly(_is_name):
-        rivals += [column for column in labels if column.only(_DIGIT_STRING) and not column.repeats]
+        candidates += [column for column in labels if column.only(_DIGIT_STRING) and not column.repeats]
     # A romanised reading or a translation follows the transcript, in another script.
-    if rivals := [rival for rival in rivals if text.is_latin or not rival.is_latin]:
-        doubt = f"either column {text.position + 1} or column {rivals[0].position + 1} could be the transcript"
+    if candidates := [other for other in candidates if text.is_latin or not other.is_latin]:
+        doubt = f"either column {text.position + 1} or column {candidates[0].position + 1} could be the transcript"
     elif (text.only(NUMBER) or text.only(_CODE)) and (text.repeats or len(free) > 1):
         doubt = f"column {text.position + 1} holds numbers or codes, and none holds words"
     elif _may_be_times([column for column in labels if column.only(NUMBER)], keys):

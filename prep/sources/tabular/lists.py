@@ -40,6 +40,8 @@ _COUNTRY_CODES = {"jp": "ja", "kr": "ko"}
 
 @dataclass(frozen=True)
 class Layout:
+    """How a list's lines split into cells, and what the columns are."""
+
     naming: Naming
     delimiter: str | None = None
     pattern: str | None = None
@@ -52,7 +54,7 @@ class Layout:
 def _ending_in_text(
     lines: Sequence[str], rows: list[list[str]], mark: str, is_known: Callable[[str], bool] | None
 ) -> Layout | None:
-    """Codes, and then a sentence whose commas are its own."""
+    """The layout of lines that have codes, and then a sentence whose commas are its own."""
     cells = zip(*(cells[:-1] for cells in rows if cells[1:]), strict=False)
     codes = max(1, len(list(takewhile(lambda column: all(re.fullmatch(r"\S*[0-9_.]\S*", c) for c in column), cells))))
     split = [[cell.strip() for cell in line.split(mark, codes)] for line in lines]
@@ -123,7 +125,7 @@ def _is_speaker(word: str, key: str) -> bool:
 
 
 def _with_more_columns(rows: list[tuple[str, str]]) -> Layout | None:
-    """Spaces may part more than a name from its text, as in `id speaker text` and wav2letter's `id file size text`."""
+    """The layout of lines with more cells between spaces: `id speaker text`, wav2letter's `id file size text`."""
     words = [(key, *[*text.split(maxsplit=2), "", ""][:2]) for key, text in rows]
     if all(MEDIA.search(first) for _, first, _ in words):
         has_sizes = all(NUMBER.fullmatch(second) for _, _, second in words)
@@ -136,13 +138,13 @@ def _with_more_columns(rows: list[tuple[str, str]]) -> Layout | None:
 
 
 def parted_by_spaces(names: tuple[str, ...]) -> Layout:
-    """The last column takes the rest of the line."""
+    """The layout of cells between spaces, of which the last takes the rest of the line."""
     cells = "".join(rf"(?P<{name}>[^\s]+)\s+" for name in names[:-1])
     return Layout(Naming(names, has_sentences=True), pattern=f"^{cells}(?P<{names[-1]}>.*)$")
 
 
 def _may_open_with_speaker(texts: list[str]) -> bool:
-    """A few words or numbers open all the texts, and a sentence begins after them. So it does in `call Anna`."""
+    """Whether a few words or numbers open all the texts, and a sentence begins after them."""
     openings = [match for text in texts if (match := re.match(r"(\S+)\s+(\S+)\s", text))]
     if len(texts) < 4 or len(openings) < 0.8 * len(texts) or 2 * len({match[1] for match in openings}) > len(texts):
         return False
@@ -170,7 +172,7 @@ def find_layout(lines: Sequence[str], source: Source, is_known: Callable[[str], 
 
 
 def _has_text_in_key(lines: Sequence[str], layout: Layout) -> bool:
-    """As in `utt1 one, two`, where the mark belongs to the sentence."""
+    """Whether the delimiter belongs to the sentence, as in `utt1 one, two`."""
     if layout.naming.names[0] != "id":
         return False
     keys = [line.partition(layout.delimiter or "")[0].strip() for line in lines]
@@ -207,7 +209,7 @@ def _read_matching(path: AnyPath, pattern: str, encoding: str | None) -> Records
 
 
 def _without_comments(records: Records, path: AnyPath, encoding: str | None) -> None:
-    """A comment has too few cells or none that fit, so only a list with such rows is looked at again."""
+    """Drop comment lines. They have too few cells or none that fit, so only a list with such rows is read again."""
     if (
         records.problems
         or pc.any(pc.match_substring_regex(next(iter(records.fields.values())), "^([#;]|sep=)")).as_py()

@@ -33,7 +33,7 @@ def count_leaves(kind: pa.DataType) -> int:
 
 
 def column_of(values: Sequence[Any]) -> pa.Array:
-    """Values keep their type where they share one, and else become text."""
+    """Make a column of values. They keep their type where they share one, and else become text."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) <= 1 or kinds == {int, float}:
         try:
@@ -60,7 +60,7 @@ def as_text(column: Column) -> Column:
 
 
 def trimmed(column: Column) -> Column:
-    """As text without white space around it, and null where that leaves nothing."""
+    """Convert a column to text without white space around it, and null where that leaves nothing."""
     text = pc.utf8_trim_whitespace(as_text(column))
     empty = pc.equal(pc.binary_length(text), 0)
     return pc.if_else(empty, NO_TEXT, text) if pc.any(empty).as_py() else text
@@ -91,6 +91,7 @@ def by_name(rows: pa.Table) -> dict[str, Column]:
 
 
 def with_column(rows: pa.Table, name: str, column: Any) -> pa.Table:
+    """Replace or add a column."""
     if name in rows.column_names:
         return rows.set_column(rows.column_names.index(name), name, column)
     return rows.append_column(name, column)
@@ -127,7 +128,7 @@ def _in_one_type(parts: list[Column]) -> list[Column]:
 
 
 def concatenate(tables: Sequence[pa.Table]) -> pa.Table:
-    """Rows one after another. Whole numbers widen to floats, and types that clash become text."""
+    """Join tables row-wise. Whole numbers widen to floats, and types that clash become text."""
     if all(table.schema == tables[0].schema for table in tables):
         return pa.concat_tables(tables)
     parts = list(map(by_name, tables))

@@ -70,7 +70,7 @@ SUFFIXES = tuple(_LINES)
 
 
 def parse(text: str, suffix: str) -> dict[str, Transcript]:
-    """By the name of each recording. A line that cannot be read goes with the recording of the lines around it."""
+    """Parse into a transcript for each recording. A bad line goes with the recording of the lines around it."""
     read, form = _LINES[suffix]
     recordings: dict[str, list[Cue]] = {}
     cues: list[Cue] = []

@@ -81,6 +81,8 @@ def _records(tree: MediaTree, rows: Sequence[_Row]) -> Records:
 
 @dataclass
 class TimedCorpus:
+    """Turns the timed text of a tree's recordings into records, a row for each utterance."""
+
     pairing: Pairing
     found: Found
     has_text: bool = False
@@ -177,7 +179,7 @@ class TimedCorpus:
                 yield _Row(cue.reject("no_media", detail), {columns.SOURCE_FILE: path, "files": [path]})
 
     def read(self, media: Mapping[Utterance, list[str]], with_orphans: bool = False) -> Iterator[Records]:
-        """`media` has the files of each recording to read."""
+        """Yield batches of rows. `media` has the files of each recording to read."""
         rows = list(self._orphans()) if with_orphans else []
         for file in () if with_orphans else self.found.orphans:
             self._note(file.name, "some or all of the cues are not read, since no media has their recording's name")

@@ -181,6 +181,7 @@ def _end_at_next(cues: list[Cue]) -> bool:
 
 
 def parse(text: str) -> Transcript:
+    """Parse SRT or WebVTT. Rolling and growing captions give each word once."""
     lines, is_vtt = text.split("\n"), text.lstrip().startswith("WEBVTT")
     starts = [number for number, line in enumerate(lines) if _TIMES_LINE.match(line)]
     if not starts and text.strip() and not is_vtt:

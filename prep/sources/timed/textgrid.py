@@ -58,7 +58,7 @@ def _labels(text: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _tiers(text: str) -> Iterator[_Tier]:
-    """praatio gives no lines, loses minus signs and lets a file end early, so its result is held against the text."""
+    """Parse the interval tiers. praatio gives no lines, loses minus signs and lets a file end early."""
     # It needs a long file's numbers without exponents, and no blank line but the header's.
     tidy = re.sub(r"(?m)(?<== )\d[\d.]*e[-+]?\d+(?= *$)", lambda number: f"{float(number[0]):.9f}", text)
     lines = [line.strip() for line in tidy.split("\n") if line.strip()]
@@ -105,7 +105,7 @@ def _says_the_same(tier: _Tier, known: list[_Tier]) -> bool:
 
 
 def _utterances(tiers: list[_Tier], shared: list[_Tier], used: list[_Tier]) -> list[Cue]:
-    """Of one speaker's tiers. `shared` are those that name no speaker, and `used` gains the tiers that were read."""
+    """Make utterances of one speaker's tiers. `shared` name no speaker, and `used` gains the tiers that were read."""
 
     def first(*kinds: str) -> list[Cue]:
         tier = next((tier for tier in (*tiers, *shared) if tier.kind in kinds), None)
@@ -154,7 +154,7 @@ def _unread_speech(tiers: list[_Tier], read: list[Cue]) -> Iterator[Cue]:
 
 
 def parse(text: str, chosen: Collection[str] = ()) -> Transcript:
-    """`chosen` names the tiers to read. By default their names decide."""
+    """Parse a TextGrid. `chosen` names the tiers to read; by default their names decide."""
     tiers = every = list(_tiers(text))
     if chosen and not any(tier.name in chosen for tier in tiers):
         raise Unparsable(f"it has none of the source's `tiers`, only {', '.join(tier.name for tier in tiers)}")
