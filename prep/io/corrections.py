@@ -167,6 +167,8 @@ def read_corrections(path: Path) -> Corrections:
                 break
     except FileNotFoundError:
         pass
+    except OSError as error:
+        found.faults.append(f"{path} cannot be read: {error.strerror or error}.")
     except PrepError as error:
         found.faults.append(str(error))
     return found

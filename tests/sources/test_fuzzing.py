@@ -8,6 +8,7 @@ from fuzzing import CORPORA, PROPERTIES, as_bytes, check
 from prep.config.pipeline import load_pipeline
 from prep.core import columns
 from prep.core.errors import PrepError
+from prep.io.corrections import read_corrections
 
 
 @pytest.mark.parametrize("holds", PROPERTIES)
@@ -60,3 +61,7 @@ def test_pipeline_values_stay_as_written(read, save):
     settings = load_pipeline(save("p.yaml", f"splits: {{train: {source}}}\nhang_seconds: 010\n")).settings
     (row,) = read(**settings.splits["train"].sources[0].model_dump())
     assert (row["id"], row["mood"], settings.hang_seconds) == ("b.wav", "😀", 10)
+
+
+def test_a_folder_in_place_of_a_corrections_file_is_reported(tmp_path):
+    assert read_corrections(tmp_path).faults == [f"{tmp_path} cannot be read: Is a directory."]
