@@ -129,7 +129,7 @@ def find_root(folder: AnyPath, written: Column) -> AnyPath:
     """The manifest's folder, unless its paths start from higher up, as NeMo's and Lhotse's often do."""
     # Credentials may allow reading a bucket's objects and not looking around in it.
     with suppress(Refused):
-        for path in map(tidy, trimmed(written[:20]).drop_null().to_pylist()):
+        for path in map(tidy, dict.fromkeys(trimmed(written[:20]).drop_null().to_pylist())):
             top, nested, _ = path.partition("/")
             if not nested or re.match(_ABSOLUTE, path) or exists(on_disk(str(folder / top))):
                 break

@@ -84,7 +84,10 @@ def _mixed_numbers(rows: Sequence[Row], fields: Mapping[str, Column]) -> Iterato
     """The columns whose numbers may have been widened to floats or to text."""
     for name, column in fields.items():
         if column.type == pa.float64():
-            yield name, notation_of(row.fields.get(name) for row in rows)
+            yield (
+                name,
+                notation_of(rows[row].fields[name] for row in positions(pc.equal(pc.floor(column), column)).tolist()),
+            )
         elif column.type == pa.string():
             # Most columns of text have no cell that could have been a number.
             ends = positions(pc.match_substring_regex(column, r"^-?[0-9][0-9.e+-]*$")).tolist()

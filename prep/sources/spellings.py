@@ -72,4 +72,4 @@ class Speller:
 
 def on_disk(path: str) -> str:
     """Return the path in the Unicode form that it has on disk."""
-    return Speller().path(path)
+    return path if path.isascii() else Speller().path(path)

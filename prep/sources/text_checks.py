@@ -13,7 +13,7 @@ import pyarrow as pa
 from prep.core import columns, spill
 from prep.core.distinct import count_distinct
 from prep.core.regex import Regex
-from prep.sources.paths import MEDIA, MEDIA_FILE
+from prep.sources.paths import MEDIA
 from prep.sources.role_checks import Doubt, Inferred, choice, filled, has_text, place, spread
 from prep.sources.tabular.cell_kinds import EMOTION, NUMBER, UNSPACED, count_words
 from prep.sources.tabular.tables import trimmed
@@ -32,7 +32,8 @@ _USUAL_LABEL = Regex(
     r"(?i)(fe)?male|train(ing)?|dev|valid(at(ed|ion))?|en|zh|[a-z]{2}[-_][a-z]{2}|english|default|narrator|agent|customer"
     rf"|{EMOTION.pattern.removeprefix('(?i)')}|positive|negative|clean|noisy|\w+_\w+"
 )
-_NOT_PROSE = Regex(rf"(?i)^(\[\W|\{{\W|/|[a-z]:\\)|://|{MEDIA_FILE.removeprefix('(?i)')}|\w\.(txt|lab|json|npy|pt)$")
+_NOT_PROSE_START = Regex(r"(?i)\[\W|\{\W|/|[a-z]:\\")
+_FILE_ENDING = Regex(r"(?i)\.(?<=\w\.)(txt|lab|json|npy|pt)$")
 _NAMES_SPEECH = Regex(
     r"(?i)(?<!con)text|txt|transcri|sentence|utterance|prompt|phrase|said|spoken|caption|subtitle|ortho|verbatim"
 )
@@ -58,17 +59,22 @@ def _at_least_half(values: Sequence[str], test: Callable[[str], object]) -> bool
     return next(islice(filter(test, values), max(len(values) - 1, 0) // 2, None), None) is not None
 
 
+def _is_path_or_json(value: str) -> bool:
+    # As one pattern, this takes eight times as long.
+    return "://" in value or bool(_NOT_PROSE_START.match(value) or MEDIA.search(value) or _FILE_ENDING.search(value))
+
+
 def _is_sentence(value: str, words: int = 3) -> bool:
     is_name = value.istitle() and value[-1].isalpha()
     # Such as a date, or a program and its version.
     parts = len(value.split())
     is_figures = parts > 2 and 2 * len(_FIGURE.findall(value)) >= parts
-    return count_words(value) >= words and not (is_name or is_figures) and not _NOT_PROSE.search(value)
+    return count_words(value) >= words and not (is_name or is_figures) and not _is_path_or_json(value)
 
 
 def _is_speech(value: str) -> bool:
     return bool(count_words(value)) and not (
-        _CODE.fullmatch(value) or _PLACEHOLDER.fullmatch(value) or _NOT_PROSE.search(value)
+        _CODE.fullmatch(value) or _PLACEHOLDER.fullmatch(value) or _is_path_or_json(value)
     )
 
 

@@ -210,6 +210,7 @@ class _Sample:
     def __init__(self, records: Records, media: Callable[[], list[Media]]) -> None:
         self.records, self.count, self._find = records, min(len(records), ROWS), media
         self._media: list[Media] | None = None
+        self._times: dict[str, np.ndarray] = {}
 
     @property
     def media(self) -> list[Media]:
@@ -217,7 +218,9 @@ class _Sample:
         return self._media
 
     def times(self, name: str) -> np.ndarray:
-        return rough_seconds(self.records.fields[name][:ROWS], self.records.decimal)
+        if name not in self._times:
+            self._times[name] = rough_seconds(self.records.fields[name][:ROWS], self.records.decimal)
+        return self._times[name]
 
     def characters(self, name: str) -> np.ndarray:
         return np.array([len(text or "") for text in trimmed(self.records.fields[name][:ROWS]).to_pylist()])

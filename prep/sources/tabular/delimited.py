@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ from prep.sources.records import MALFORMED, Problem, Records, Row
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
 from prep.sources.tabular.dialect import TITLE_LINES, Dialect, find_header, uses_quoting
-from prep.sources.tabular.tables import trimmed
+from prep.sources.tabular.tables import by_name, trimmed
 from prep.sources.tabular.text_files import read_blocks
 from prep.text.batches import utf8_bytes
 
@@ -110,7 +111,7 @@ def as_records(path: AnyPath, table: pa.Table, numbers: np.ndarray, others: list
         numbers = np.concatenate([numbers, [row.line for row in others]])
         table = pa.concat_tables([table, pa.Table.from_pylist([row.fields for row in others], table.schema)])
         table, numbers = table.take(np.argsort(numbers)), np.sort(numbers)
-    fields = dict(zip(table.column_names, table.columns, strict=True))
+    fields = by_name(table)
     for name in filter(re.compile(r"#[0-9]+").fullmatch, table.column_names):
         # A first column without a name is the index that pandas and R write.
         column = fields.pop(name)
@@ -178,19 +179,21 @@ def read_delimited(path: AnyPath, source: Source, quoting_by_default: bool = Tru
     blocks = read_blocks(path, source.encoding)
     if (first := next(blocks, None)) is None:
         return
+    held = [first, *islice(blocks, 1)]
     lines = pa.chunked_array([first.lines()])
     head = [line[:-1] for line in lines[:TITLE_LINES].to_pylist()]
     position, delimiter = find_header(path, head, source)
     header = head[position] if position >= 0 else ""
     quoting = source.quoting
     if quoting is None:
-        scanned = read_blocks(path, source.encoding, size=_SCAN_CHARACTERS)
+        # A file of one block is in memory already.
+        scanned = held if len(held) == 1 else read_blocks(path, source.encoding, size=_SCAN_CHARACTERS)
         quoting = uses_quoting(scanned, header, delimiter, quoting_by_default)
     dialect = Dialect(delimiter, quoting)
     names = column_names(path, position + 1, list(source.header or dialect.split(header)))
     lines, first_line = lines[position + 1 :], position + 2
     table = _Table(path, header, names, dialect, assign_roles(names, source.columns), _usual_cells(lines, dialect))
-    for block in blocks:
+    for block in chain(held[1:], blocks):
         # The last lines wait for the next block, where a quoted cell may go on.
         if len(lines) > CELL_LINES:
             records, taken = table.parse(lines, first_line, len(lines) - CELL_LINES)

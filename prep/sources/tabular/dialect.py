@@ -54,6 +54,6 @@ def uses_quoting(blocks: Iterable[Block], header: str, delimiter: str, by_defaul
     doubled = rf'(^|{mark})"[^"{mark}]*""'
     bare = rf'[^" {mark}] *" *[^" \n{mark}]|(^|{mark}) *[^" {mark}][^"{mark}]*"[^"{mark}]+"'
     votes = 0
-    for lines in (block.lines() for block in blocks if b'"' in block.data):
+    for lines in (block.lines_with(b'"') for block in blocks if b'"' in block.data):
         votes += pc.match_substring_regex(lines, doubled).true_count - pc.match_substring_regex(lines, bare).true_count
     return votes > 0 if votes else by_default

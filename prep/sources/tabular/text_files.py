@@ -37,6 +37,10 @@ class Block(NamedTuple):
         offsets = np.concatenate([[0], self.breaks + 1]).astype(np.int32)
         return pa.StringArray.from_buffers(len(self.breaks), pa.py_buffer(offsets), pa.py_buffer(self.data))
 
+    def lines_with(self, byte: bytes) -> pa.Array:
+        found = np.flatnonzero(np.frombuffer(self.data, np.uint8) == ord(byte))
+        return self.lines().take(np.unique(np.searchsorted(self.breaks, found)))
+
 
 def plain_name(path: AnyPath) -> str:
     """The file's name without a suffix of compression."""
