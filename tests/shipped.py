@@ -7,8 +7,8 @@ import zlib
 import soundfile
 from corpora import voice
 
+from prep.config.init.template import pipeline_text
 from prep.config.pipeline import read_settings
-from prep.config.template import pipeline_text
 from prep.core import columns
 from prep.sources.discovery.survey import survey_corpus
 from prep.sources.splits import read_splits

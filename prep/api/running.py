@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from prep.config.pipeline import load_pipeline
-from prep.config.readers import with_scratch
+from prep.config.readers.attach import with_scratch
 from prep.core.settings import local_path, on_this_machine
 from prep.guard.places import check_store
 from prep.runner import build

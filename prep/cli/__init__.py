@@ -46,7 +46,7 @@ COMMANDS = {
 }
 # The commands that need Arrow but not pandas, each with the module that brings in most of what it uses.
 _ON_ARROW = {
-    "init": "prep.config.template",
+    "init": "prep.config.init.template",
     "run": "prep.api.running",
     "buckets": "prep.bin_estimation.job",
     "report": "prep.report.findings",

@@ -44,7 +44,7 @@ def init(
         out /= DEFAULT_PIPELINE
     if not printed:
         _check_replaceable(out, path, force)
-    from prep.config.template import SCHEMA_FILE, pipeline_text
+    from prep.config.init.template import SCHEMA_FILE, pipeline_text
     from prep.sources.discovery.survey import survey_corpus
 
     survey = survey_corpus(path, subset, revision)
@@ -79,8 +79,8 @@ def init(
 
 def _check_replaceable(out: Path, corpus: str, force: bool) -> None:
     """Even --force replaces nothing but a pipeline file."""
+    from prep.config.init.template import SCHEMA_FILE
     from prep.config.recognition import is_pipeline
-    from prep.config.template import SCHEMA_FILE
     from prep.guard.files import OutputFile
 
     if out.name == SCHEMA_FILE:

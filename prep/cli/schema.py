@@ -11,10 +11,10 @@ from prep.config.pipeline import PipelineSettings
 from prep.export import FORMATS, format_class
 from prep.export.listed import Target
 from prep.sources.formats import FORMATS as SOURCE_FORMATS
-from prep.sources.holdout import Holdout
 from prep.sources.roles import USUAL_NAMES
 from prep.sources.spec import Source
 from prep.sources.splits import Split
+from prep.sources.splitting.holdout import Holdout
 from prep.stages import stage_class, stage_names, summary
 from prep.train.settings import TrainSettings
 

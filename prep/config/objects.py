@@ -9,7 +9,7 @@ from typing import Any
 
 import xxhash
 
-from prep.config.tables import is_instance, is_table
+from prep.config.readers.tables import is_instance, is_table
 from prep.core.errors import PrepError
 from prep.core.extractors import Extractor
 from prep.core.steps import Step

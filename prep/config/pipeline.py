@@ -12,7 +12,7 @@ from pydantic_core import PydanticSerializationError
 
 from prep.config.document import Document, stage_name
 from prep.config.objects import fresh_copy, stage_class_of
-from prep.config.readers import Named, with_readers
+from prep.config.readers.attach import Named, with_readers
 from prep.core.errors import PrepError, suggest
 from prep.core.plugins import PluginError
 from prep.core.redaction import options_of, secrets_in, without_secret_options

@@ -133,7 +133,7 @@ def _place_of(name: str, stages: list[str] | None) -> str:
 def split_lines(changes: Mapping[str, Mapping[str, Any]], flagged: np.ndarray, corpus: Corpus) -> Iterator[Line]:
     """A line for each changed hold-out that, tried on the rows, takes some flagged ones and leaves most to training."""
     for name, options in changes.items():
-        from prep.sources.holdout import Holdout
+        from prep.sources.splitting.holdout import Holdout
 
         split = corpus.pipeline["splits"][name]
         holdout = Holdout.model_validate({**split["holdout"], **options})

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from prep.config.pipeline import Pipeline
-from prep.config.readers import holding_sources
+from prep.config.readers.attach import holding_sources
 from prep.core import columns
 from prep.core.errors import PrepError
 from prep.core.extractors import Extractor

@@ -16,7 +16,7 @@ from prep.core.errors import PrepError
 from prep.core.steps import Outcome
 from prep.runner.lineage import Lineage
 from prep.runner.rejections import RejectedRows, as_column, as_mask, count_values
-from prep.sources.ids import make_unique
+from prep.sources.rows.ids import make_unique
 from prep.sources.tabular.column_types import ColumnTypes
 from prep.sources.tabular.tables import Column, by_name, with_column
 from prep.store.version_info import SplitSummary

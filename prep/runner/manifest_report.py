@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from prep.config.init.template import as_name
 from prep.config.pipeline import Pipeline, load_pipeline
-from prep.config.template import as_name
 from prep.core import columns
 from prep.core.errors import PrepError
 from prep.core.extractors import Extracted, FileExtractor

@@ -15,7 +15,7 @@ from prep.core.yaml_files import MAX_BYTES, line_of, parse_yaml, plain, read_yam
 from prep.io.paths import AnyPath, Url, absolute, as_path, exists, open_binary
 from prep.sources.discovery.patterns import expand_braces, matching_paths
 from prep.sources.spec import Source
-from prep.sources.split_names import choose_split
+from prep.sources.splitting.names import choose_split
 
 AUDIO_TYPES = ("nemo", "nemo_tarred", "lhotse", "lhotse_shar", "parquet", "lhotse_as_conversation")
 TEXT_TYPES = ("txt", "txt_jsonl", "txt_pair", "multimodal_conversation")

@@ -15,8 +15,8 @@ from prep.core.addresses import is_url
 from prep.core.regex import Regex
 from prep.io.paths import AnyPath, Url, exists, relative, within
 from prep.io.remote.client import Refused
-from prep.sources.spellings import on_disk
 from prep.sources.tabular.tables import Column, positions, replaced, trimmed
+from prep.sources.unicode_names import on_disk
 
 AUDIO_SUFFIXES = (
     *("wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "aac", "sph", "aif", "aiff", "au", "wma", "amr"),

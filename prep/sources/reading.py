@@ -19,16 +19,16 @@ from prep.sources.discovery.manifests import find_manifests, refuse_empty
 from prep.sources.discovery.patterns import matching_paths
 from prep.sources.discovery.probe import Probe
 from prep.sources.formats import load_format, recognise
+from prep.sources.inference.doubts import Doubt, Inferred
+from prep.sources.inference.segments import doubt_spans
+from prep.sources.inference.text_column import doubt_text
 from prep.sources.paths import MEDIA, SPREADSHEETS, TIMED_SUFFIXES
 from prep.sources.records import Records
-from prep.sources.role_checks import Doubt, Inferred
-from prep.sources.rows import RowMaker, in_order
-from prep.sources.span_checks import doubt_spans
+from prep.sources.rows.maker import RowMaker, in_order
 from prep.sources.spec import HUB, Source
-from prep.sources.spellings import on_disk
-from prep.sources.split_columns import is_exported
+from prep.sources.splitting.columns import is_exported
 from prep.sources.tabular.tables import concatenate
-from prep.sources.text_checks import doubt_text
+from prep.sources.unicode_names import on_disk
 
 # In these a column's name or place suggests its role. The other formats fix where the transcripts are.
 _FREE_FORMATS = ("table", "audiofolder", "arrow", "hub", "webdataset", "ljspeech", "speechbrain")

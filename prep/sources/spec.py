@@ -24,7 +24,7 @@ from prep.core.settings import Settings, as_list, pipeline_folder
 from prep.io.paths import AnyPath, PipelinePlace, Url, absolute
 from prep.sources.formats import FORMATS, SYNONYMS
 from prep.sources.roles import USUAL_KEYS, USUAL_NAMES, name_key
-from prep.sources.split_names import split_in
+from prep.sources.splitting.names import split_in
 
 if TYPE_CHECKING:
     from prep.sources.records import Records

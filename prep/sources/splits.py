@@ -17,16 +17,16 @@ from prep.core import columns, spill
 from prep.core.distinct import count_distinct
 from prep.core.errors import PrepError, suggest
 from prep.core.settings import Settings
-from prep.sources.holdout import Holdout
-from prep.sources.ids import SHORT_PATH, lengthen_short_paths, make_unique
+from prep.sources.inference.doubts import Doubt
 from prep.sources.reading import Manifest, find_doubts, join_tables, manifests
 from prep.sources.records import NO_MEDIA, SKIPPED
-from prep.sources.role_checks import Doubt
-from prep.sources.rows import lacks_media
-from prep.sources.spans import TO_END, lacks_end, lacks_offset
+from prep.sources.rows.ids import SHORT_PATH, lengthen_short_paths, make_unique
+from prep.sources.rows.maker import lacks_media
+from prep.sources.rows.spans import TO_END, lacks_end, lacks_offset
 from prep.sources.spec import HUB, Source, refuse_unknown
-from prep.sources.split_columns import refuse_mixed
-from prep.sources.split_names import is_training_name
+from prep.sources.splitting.columns import refuse_mixed
+from prep.sources.splitting.holdout import Holdout
+from prep.sources.splitting.names import is_training_name
 from prep.sources.tabular.column_types import ColumnTypes, Notation
 from prep.sources.tabular.tables import Column, by_name, repeated, with_column
 
@@ -161,7 +161,7 @@ def _read_split(name: str, split: Split, limit: int | None, reading: Reading) ->
     for source in split.sources:
         rows = _read_source(name, source, limit, reading)
         if len(rows) and (source.weight is not None or columns.MIX in rows.column_names):
-            from prep.sources.weights import weighted
+            from prep.sources.rows.weights import weighted
 
             rows = weighted(rows, source.weight, rows[_MANIFEST], reading.weighted)
             reading.weighted = pc.max(rows[columns.MIX]).as_py() + 1

@@ -7,7 +7,7 @@ import pytest
 from corpora import build, write_clips, write_pipeline
 
 import prep
-from prep.config.template import pipeline_text
+from prep.config.init.template import pipeline_text
 from prep.core.errors import PrepError
 from prep.sources.discovery.survey import survey_corpus
 

@@ -9,8 +9,8 @@ import pytest
 
 import prep
 from prep.core import distinct, spill
-from prep.sources.ids import SHORT_PATH, lengthen_short_paths, make_unique
 from prep.sources.reading import manifests, read_source
+from prep.sources.rows.ids import SHORT_PATH, lengthen_short_paths, make_unique
 from prep.sources.spec import Source
 
 TEXT = "the quick brown fox jumps over a lazy dog while seven wizards box 12 (laughs) [maybe so] cafÃ© wоrd ça"

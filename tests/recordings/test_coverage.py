@@ -13,7 +13,7 @@ import prep
 from prep.core import columns
 from prep.core.errors import PrepError
 from prep.runner.segments.coverage import Coverage
-from prep.sources.holdout import Holdout
+from prep.sources.splitting.holdout import Holdout
 from prep.store.versions import Version
 
 

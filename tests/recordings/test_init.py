@@ -9,8 +9,8 @@ import soundfile
 from manual import typed
 from ruamel.yaml import YAML
 
+from prep.config.init.template import pipeline_text
 from prep.config.pipeline import load_pipeline
-from prep.config.template import pipeline_text
 from prep.sources.discovery.survey import Survey
 
 ENGLISH = "It was the best of the days that he had, and she was in the house with a friend of his.\n"

@@ -9,7 +9,7 @@ from corpora import command, voice, write_clips
 from PIL import Image
 
 import prep
-from prep.config.template import pipeline_text
+from prep.config.init.template import pipeline_text
 from prep.core.errors import PrepError
 from prep.core.yaml_files import parse_yaml, plain
 from prep.sources.discovery.survey import survey_corpus

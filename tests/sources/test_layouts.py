@@ -7,8 +7,8 @@ import pytest
 
 from prep.core import columns
 from prep.core.errors import PrepError
-from prep.sources.commands import plain_read
 from prep.sources.tabular import delimited
+from prep.sources.toolkits.kaldi_commands import plain_read
 
 
 def picked(rows, *names):

@@ -9,7 +9,7 @@ import pytest
 from corpora import build, write_clips
 
 import prep
-from prep.config.template import pipeline_text
+from prep.config.init.template import pipeline_text
 from prep.core import columns
 from prep.core.errors import PrepError
 from prep.core.yaml_files import parse_yaml, plain

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from video.footage import cut, read_frames, write_video
 
-from prep.config.template import pipeline_text
+from prep.config.init.template import pipeline_text
 from prep.core.extractors import Request
 from prep.core.spans import Span
 from prep.io.files import MediaFile

@@ -14,7 +14,7 @@ from PIL import Image
 from video.footage import RATE, Built, numbered, read_frames, video, write_folder, write_video
 
 import prep
-from prep.config.template import pipeline_text
+from prep.config.init.template import pipeline_text
 from prep.core.errors import PrepError
 from prep.media.face import detection
 from prep.sources.discovery.survey import survey_corpus

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.export.shards import Job
-from prep.sources.split_names import split_in
+from prep.sources.splitting.names import split_in
 from prep.text.tokenizers.vocabulary import FAIRSEQ_SPECIALS
 
 _TRAIN, _VALID = "train", "valid"

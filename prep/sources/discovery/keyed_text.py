@@ -19,7 +19,7 @@ from prep.sources.paths import SPREADSHEETS
 from prep.sources.records import Records
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
-from prep.sources.split_names import is_training_name, split_in
+from prep.sources.splitting.names import is_training_name, split_in
 from prep.sources.tabular.cell_kinds import SENTENCE, count_words, mostly
 from prep.sources.tabular.json_files import read_document
 from prep.sources.tabular.lists import UnclearColumns, find_layout, read_list, refuse_doubt

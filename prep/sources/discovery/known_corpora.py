@@ -5,8 +5,8 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.sources.known_columns import MLS_LANGUAGES
 from prep.sources.records import Records
+from prep.sources.rows.known_columns import MLS_LANGUAGES
 from prep.sources.spec import Source
 from prep.sources.tabular.cell_kinds import mostly
 from prep.sources.tabular.tables import Column

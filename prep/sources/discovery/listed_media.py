@@ -11,9 +11,9 @@ from prep.sources.discovery.media_tree import TEXT_NAME, MediaTree, scan
 from prep.sources.paths import MEDIA, MEDIA_FILE, find_root, locate, tidy
 from prep.sources.records import MEDIA_DETAILS, Records
 from prep.sources.spec import Source
-from prep.sources.spellings import nfc
-from prep.sources.split_names import split_of_folder
+from prep.sources.splitting.names import split_of_folder
 from prep.sources.tabular.tables import Column
+from prep.sources.unicode_names import nfc
 
 _FOLDER_OF_LISTS = Regex(r"(?i)^(file_?)?lists?$|^(data|manifests?|splits?|asr_opt)$")
 _SAMPLE = 12

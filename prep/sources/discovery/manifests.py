@@ -17,7 +17,7 @@ from prep.sources.formats import layouts, load_format, recognise
 from prep.sources.paths import MEDIA_FILE, SPREADSHEETS
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
-from prep.sources.split_names import split_in
+from prep.sources.splitting.names import split_in
 from prep.sources.tabular.dialect import TITLE_LINES, find_header
 
 MAX_DEPTH = 4

@@ -17,7 +17,7 @@ from prep.io.paths import AnyPath, as_path, folder_prefix, folders_in, names_in,
 from prep.io.remote.client import Refused
 from prep.sources.archives import TAR_FILE, tar_entries
 from prep.sources.paths import MEDIA
-from prep.sources.split_names import split_in
+from prep.sources.splitting.names import split_in
 
 MEDIA_FOLDER = Regex(r"(?i)^(wav|audio|flac|mp3|sph|opus|ogg|video|mp4|clip|recording|sound|mic[0-9])|_(wav|audio)s?$")
 TEXT_NAME = Regex(

@@ -21,11 +21,11 @@ from prep.sources.discovery.keyed_text import KeyedText, is_list_name, read_keye
 from prep.sources.discovery.media_tree import MEDIA_FOLDER, TEXT_NAME, TRANSCRIPT_NAME, MediaTree
 from prep.sources.paths import MEDIA, media_role
 from prep.sources.spec import Source
-from prep.sources.spellings import nfc
-from prep.sources.split_names import split_of_folder
+from prep.sources.splitting.names import split_of_folder
 from prep.sources.tabular.cell_kinds import letters
 from prep.sources.tabular.text_files import read_small
 from prep.sources.transcripts import holds_measurements, holds_phones, parse_transcript
+from prep.sources.unicode_names import nfc
 
 TRANSCRIPT_SUFFIXES = (
     *(".txt", ".normalized.txt", ".lab", ".align", ".TXT", ".original.txt", ".transcription.txt", ".trans.txt"),

@@ -27,8 +27,8 @@ from prep.sources.formats import recognise
 from prep.sources.formats.folder import splits as media_splits
 from prep.sources.reading import manifests, read_source
 from prep.sources.spec import HUB, Source
-from prep.sources.split_columns import find_marks, marking_columns, misplaced
-from prep.sources.split_names import is_training_name, split_in
+from prep.sources.splitting.columns import find_marks, marking_columns, misplaced
+from prep.sources.splitting.names import is_training_name, split_in
 from prep.sources.tabular.tables import trimmed
 from prep.sources.tabular.text_files import plain_name
 

@@ -10,7 +10,7 @@ from prep.sources.discovery.patterns import in_natural_order
 from prep.sources.discovery.probe import Probe
 from prep.sources.records import Records
 from prep.sources.spec import Source
-from prep.sources.split_names import choose_split, group_by_split, split_in
+from prep.sources.splitting.names import choose_split, group_by_split, split_in
 from prep.sources.tabular.json_files import read_document
 
 SUFFIXES = (".parquet", ".arrow", ".feather")

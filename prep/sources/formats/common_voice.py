@@ -11,7 +11,7 @@ from prep.sources.discovery.probe import Probe
 from prep.sources.records import Records
 from prep.sources.roles import find_column, name_key
 from prep.sources.spec import Source
-from prep.sources.split_names import choose_split
+from prep.sources.splitting.names import choose_split
 from prep.sources.tabular.delimited import read_delimited
 from prep.sources.tabular.dialect import HEADER_CHARACTERS, TITLE_LINES
 from prep.sources.tabular.text_files import find_file

@@ -11,10 +11,10 @@ from prep.core.regex import Regex
 from prep.io.paths import AnyPath, absolute
 from prep.sources.discovery.media_tree import media_in_tar
 from prep.sources.discovery.probe import Probe
-from prep.sources.known_columns import fleurs_language
 from prep.sources.records import Records
+from prep.sources.rows.known_columns import fleurs_language
 from prep.sources.spec import Source
-from prep.sources.split_names import choose_split
+from prep.sources.splitting.names import choose_split
 from prep.sources.tabular.cell_kinds import mostly
 from prep.sources.tabular.delimited import read_delimited
 from prep.sources.tabular.tables import trimmed

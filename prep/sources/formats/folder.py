@@ -32,7 +32,7 @@ from prep.sources.discovery.unused_text import listed, may_be_transcripts, refus
 from prep.sources.paths import MEDIA, TIMED_SUFFIXES
 from prep.sources.records import MEDIA_DETAILS, NO_LINE, NO_TEXT_FILE, NO_TIMED_TEXT, Records
 from prep.sources.spec import Source
-from prep.sources.split_names import choose_split, is_training_name, split_in, split_of_folder
+from prep.sources.splitting.names import choose_split, is_training_name, split_in, split_of_folder
 from prep.sources.tabular.tables import by_name, concatenate
 from prep.sources.tabular.text_files import read_text
 

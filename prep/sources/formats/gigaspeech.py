@@ -7,10 +7,10 @@ from typing import Any
 from prep.core.errors import PrepError, suggest
 from prep.io.paths import AnyPath, exists
 from prep.sources.discovery.probe import Probe
-from prep.sources.known_columns import resolve_gigaspeech_tags
 from prep.sources.records import MALFORMED, Problem, Records, Row
+from prep.sources.rows.known_columns import resolve_gigaspeech_tags
 from prep.sources.spec import Source
-from prep.sources.split_names import is_training_name
+from prep.sources.splitting.names import is_training_name
 from prep.sources.tabular.text_files import find_file, read_blocks
 
 _MANIFESTS = ("GigaSpeech.json", "WenetSpeech.json")

@@ -13,12 +13,12 @@ from prep.core.distinct import are_distinct
 from prep.core.errors import PrepError
 from prep.io.members import command_output, wave_at
 from prep.io.paths import AnyPath
-from prep.sources.commands import plain_read, refusal
 from prep.sources.discovery.probe import Probe
 from prep.sources.records import MALFORMED, Problem, Records
 from prep.sources.spec import Source
 from prep.sources.tabular.tables import Column, positions, replaced, split_cells
 from prep.sources.tabular.text_files import filled_lines, find_file
+from prep.sources.toolkits.kaldi_commands import plain_read, refusal
 
 SCP = "wav.scp"
 _BY_UTTERANCE = {"utt2spk": "speaker", "utt2lang": "lang", "utt2dur": "duration"}

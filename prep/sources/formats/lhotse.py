@@ -7,14 +7,14 @@ import pyarrow as pa
 
 from prep.core.errors import PrepError
 from prep.io.paths import AnyPath
-from prep.sources import cuts
-from prep.sources.cuts import Json
 from prep.sources.discovery.probe import Probe
 from prep.sources.paths import find_root
 from prep.sources.records import BadRow, Problem, Records, Row
 from prep.sources.spec import Source
-from prep.sources.split_names import choose_split, group_by_split
+from prep.sources.splitting.names import choose_split, group_by_split
 from prep.sources.tabular.json_files import json_rows
+from prep.sources.toolkits import lhotse_cuts as cuts
+from prep.sources.toolkits.lhotse_cuts import Json
 
 CUTS, SUPERVISIONS, RECORDINGS = "cuts", "supervisions", "recordings"
 

@@ -10,7 +10,7 @@ from prep.sources.discovery.probe import Probe
 from prep.sources.paths import AUDIO_SUFFIXES
 from prep.sources.records import Records, Row
 from prep.sources.spec import Source
-from prep.sources.split_names import choose_split
+from prep.sources.splitting.names import choose_split
 from prep.sources.tabular.text_files import read_text
 
 SUFFIX = ".trans.txt"

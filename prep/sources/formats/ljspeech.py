@@ -15,7 +15,7 @@ from prep.sources.paths import MEDIA
 from prep.sources.records import Records
 from prep.sources.roles import assign_roles, name_key
 from prep.sources.spec import Source
-from prep.sources.split_names import choose_split, is_training_name, split_in
+from prep.sources.splitting.names import choose_split, is_training_name, split_in
 from prep.sources.tabular.dialect import TITLE_LINES
 from prep.sources.tabular.list_columns import Naming
 from prep.sources.tabular.lists import Layout, find_layout, parted_by_spaces, read_list, refuse_doubt

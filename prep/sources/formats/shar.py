@@ -9,13 +9,13 @@ from prep.core import columns
 from prep.core.errors import PrepError
 from prep.core.regex import Regex
 from prep.io.paths import AnyPath
-from prep.sources import cuts
 from prep.sources.archives import tar_entries
 from prep.sources.discovery.probe import Probe
 from prep.sources.formats.lhotse import read_cuts
 from prep.sources.records import Records, Row
 from prep.sources.spec import Source
 from prep.sources.tabular.json_files import json_rows
+from prep.sources.toolkits import lhotse_cuts as cuts
 
 _SHARD = Regex(r"cuts\.([0-9]+)\.jsonl(\.gz)?")
 _NOT_AUDIO = ("json", "nodata", "nometa")

@@ -17,7 +17,7 @@ from prep.sources.paths import MEDIA, media_role
 from prep.sources.records import ALREADY_CUT, MALFORMED, MEDIA_DETAILS, Problem, Records, Row
 from prep.sources.roles import assign_roles, name_key
 from prep.sources.spec import Source
-from prep.sources.split_names import choose_split, group_by_split, split_of_folder
+from prep.sources.splitting.names import choose_split, group_by_split, split_of_folder
 from prep.sources.transcripts import parse_transcript
 
 _TEXT_MEMBER = r"(?i)\.(json|txt|text|transcript|wrd|lab|cls|spk|speaker|lang)$"

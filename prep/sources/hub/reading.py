@@ -25,10 +25,10 @@ from prep.sources.paths import VIDEO_FILE, media_role, tidy
 from prep.sources.records import NO_TEXT_FILE, Records
 from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
-from prep.sources.spellings import nfc
-from prep.sources.split_names import choose_split, split_in
+from prep.sources.splitting.names import choose_split, split_in
 from prep.sources.tabular.tables import Column, trimmed
 from prep.sources.tabular.text_files import read_lines
+from prep.sources.unicode_names import nfc
 
 _FORMATS = {"parquet": "arrow", "arrow": "arrow", "tar": "webdataset", "json": "table", "csv": "table"}
 # Options of `datasets`' readers that change the rows, and that ours lack. With any of them, it parses the file.

@@ -18,11 +18,11 @@ from prep.sources.discovery.unused_text import listed
 from prep.sources.media_length import length_of
 from prep.sources.records import MEDIA_DETAILS, NOT_SPEECH, PAST_END, UNTRANSCRIBED, Records
 from prep.sources.roles import USUAL_NAMES
-from prep.sources.spellings import nfc
 from prep.sources.timed.cues import Cue, Transcript
 from prep.sources.timed.files import SUBTITLES, Found, TimedFile, choose, replaces
 from prep.sources.timed.media import find_channels, fit_to_end, number_channels
 from prep.sources.timed.utterances import add_speakers, check_cues, group_words, place_damaged, settle_overlaps
+from prep.sources.unicode_names import nfc
 
 _BATCH_ROWS = 5000
 # A diariser counts the speakers of each recording anew.

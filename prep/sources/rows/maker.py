@@ -14,23 +14,23 @@ from prep.core.errors import PrepError, suggest
 from prep.io.paths import AnyPath
 from prep.io.remote import objects
 from prep.io.remote.client import concurrently
-from prep.sources.credentials import remove_credentials
-from prep.sources.ids import SHORT_PATH, fill_ids
-from prep.sources.known_columns import apply_known_corpus, name_classes, without_placeholders
+from prep.sources.inference.doubts import Inferred
+from prep.sources.inference.time_columns import ROWS, Media, TimeColumns
 from prep.sources.paths import VIDEO_FILE, Located, find_root, locate
 from prep.sources.records import MEDIA_DETAILS, MEDIA_PATHS, NO_MEDIA, SKIPPED, Problem, Records
-from prep.sources.role_checks import Inferred
 from prep.sources.roles import NEUTRAL_NAMES, TIME_ROLES, USUAL_NAMES, assign_roles, find_column, name_key
-from prep.sources.spans import SpanNotation, holds_channels, read_channel, read_span
+from prep.sources.rows.credentials import remove_credentials
+from prep.sources.rows.ids import SHORT_PATH, fill_ids
+from prep.sources.rows.known_columns import apply_known_corpus, name_classes, without_placeholders
+from prep.sources.rows.spans import SpanNotation, holds_channels, read_channel, read_span
 from prep.sources.spec import Source
-from prep.sources.spellings import Speller, in_nfc
 from prep.sources.tabular.cells import Content, misnamed, text_content, unwrap_paths, unwrap_texts
 from prep.sources.tabular.column_types import Notation, as_numbers, readable
 from prep.sources.tabular.numbers import proven_mark
 from prep.sources.tabular.tables import Column, as_text, column_of, positions, replaced, trimmed
 from prep.sources.tabular.text_files import read_small
-from prep.sources.time_columns import ROWS, Media, TimeColumns
 from prep.sources.transcripts import parse_transcript
+from prep.sources.unicode_names import Speller, in_nfc
 
 # A manifest may have columns of these names. They give way only to a stage that makes them.
 _FREE = (columns.RECORDING, columns.SEGMENTS, columns.REJECTED_VALUES, columns.MODEL_LABELLED, columns.CONFIDENCE)

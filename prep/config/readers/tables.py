@@ -50,7 +50,7 @@ class TableReader:
     format: ClassVar[str] = "memory"
 
     def read(self, path: AnyPath, source: Source) -> Iterator[Records]:
-        from prep.config.loaded_split import is_loaded_split, loaded_records
+        from prep.config.readers.loaded_split import is_loaded_split, loaded_records
         from prep.sources.tabular.embedded import read_columnar
 
         if source.split or source.format not in (None, "arrow"):

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.config.version_source import MEDIA_FILES, version_records
+from prep.config.readers.versions import MEDIA_FILES, version_records
 from prep.core import columns
 from prep.core.errors import PrepError
 from prep.io.paths import AnyPath

@@ -16,9 +16,9 @@ from prep.io.members import other_inputs, stored_payload
 from prep.io.paths import AnyPath
 from prep.sources.records import MEDIA_DETAILS, MEDIA_PATHS, Records
 from prep.sources.roles import USUAL_NAMES
-from prep.sources.spans import TO_END
+from prep.sources.rows.spans import TO_END
 from prep.sources.spec import Source
-from prep.sources.split_names import choose_split
+from prep.sources.splitting.names import choose_split
 from prep.sources.tabular.tables import as_text
 from prep.store.references import reference_columns
 from prep.store.versions import PACKS, Version

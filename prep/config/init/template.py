@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from prep.config.footprint import reason_for_source
-from prep.config.long_recordings import LongRecordings, find_long_recordings
+from prep.config.init.disk_space import reason_for_source
+from prep.config.init.long_recordings import LongRecordings, find_long_recordings
 from prep.config.pipeline import PipelineSettings
 from prep.core import columns
 from prep.core.errors import PrepError
@@ -97,7 +97,7 @@ def _stages(survey: Survey, long: LongRecordings | None, folder: Path, objective
     dtype, why = (", dtype: source", f"; `source` {reason}") if reason else ("", "")
     frames, seen = {"size": [96, 96]}, "add `mouth: auto` to crop whole faces"
     if video and objective == "ctc":
-        from prep.config.video_options import video_options
+        from prep.config.init.video_options import video_options
 
         frames, seen = video_options(survey)
     stages = [

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prep.config.document import Document
+from prep.config.readers.tables import TableReader
 from prep.config.recognition import holds_versions, kind_of
-from prep.config.tables import TableReader
 from prep.core.errors import PrepError
 from prep.sources.spec import Source
 from prep.store.locking import reading_in
@@ -48,7 +48,7 @@ def with_readers(
         if (kind := kind_of(source.path)) != "version" and not (kind == "pipeline" and path.is_file()):
             return source
         from prep.config.locate import find_version, pipeline_in
-        from prep.config.version_source import VersionReader
+        from prep.config.readers.versions import VersionReader
 
         file = pipeline_in(path)
         if not (file or path.exists()) and path.parent == document.folder and not holds_versions(path.parent):

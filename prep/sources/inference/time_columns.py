@@ -8,11 +8,11 @@ import numpy as np
 
 from prep.core.errors import PrepError
 from prep.core.spans import END_TOLERANCE
+from prep.sources.inference.doubts import Doubt, choice
 from prep.sources.media_length import length_of
 from prep.sources.records import Records
-from prep.sources.role_checks import Doubt, choice
 from prep.sources.roles import PER_SECOND, TIME_ROLES, time_spellings, unit_in
-from prep.sources.spans import SAMPLE_RATES
+from prep.sources.rows.spans import SAMPLE_RATES
 from prep.sources.spec import Source
 from prep.sources.tabular.numbers import rough_seconds
 from prep.sources.tabular.tables import trimmed

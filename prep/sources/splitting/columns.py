@@ -13,7 +13,7 @@ from prep.io.paths import as_path, exists
 from prep.io.remote.client import Refused
 from prep.io.remote.unfinished import LEVELS, RECORD
 from prep.sources.roles import find_column
-from prep.sources.split_names import is_training_name, split_in
+from prep.sources.splitting.names import is_training_name, split_in
 from prep.sources.tabular.tables import trimmed
 
 _NAMES = ("split", "splits", "data_split", "subset", "set", "partition")

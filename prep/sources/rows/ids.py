@@ -11,8 +11,8 @@ import xxhash
 from prep.core import columns, spill
 from prep.core.distinct import are_distinct, count_distinct, first_rows, numbered
 from prep.sources.records import Records
-from prep.sources.spellings import in_nfc, nfc
 from prep.sources.tabular.tables import Column, as_text, by_name, positions, replaced, with_column
+from prep.sources.unicode_names import in_nfc, nfc
 
 # For media with an absolute path, its folder and file, as in `wav/a.wav`. The column lasts until the splits are made.
 SHORT_PATH = "row.short_path"

@@ -13,8 +13,8 @@ import pyarrow as pa
 from prep.core import columns, spill
 from prep.core.distinct import count_distinct
 from prep.core.regex import Regex
+from prep.sources.inference.doubts import Doubt, Inferred, choice, filled, has_text, place, spread
 from prep.sources.paths import MEDIA
-from prep.sources.role_checks import Doubt, Inferred, choice, filled, has_text, place, spread
 from prep.sources.tabular.cell_kinds import EMOTION, NUMBER, UNSPACED, count_words
 from prep.sources.tabular.tables import trimmed
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 from prep.core import columns, spill
 from prep.core.distinct import are_distinct, numbered
 from prep.core.regex import Regex
+from prep.sources.inference.doubts import Doubt, Inferred, choice, filled, has_text, place
 from prep.sources.paths import MEDIA
-from prep.sources.role_checks import Doubt, Inferred, choice, filled, has_text, place
-from prep.sources.spans import recordings
+from prep.sources.rows.spans import recordings
 from prep.sources.tabular.column_types import readable
 from prep.sources.tabular.numbers import rough_seconds
 

@@ -17,13 +17,13 @@ from prep.core.distinct import numbered
 from prep.core.errors import PrepError, some_of, suggest
 from prep.core.settings import Settings
 from prep.core.spans import SPAN_SUFFIX
-from prep.sources.ids import SHORT_PATH, media_names
 from prep.sources.records import never_transcribed
 from prep.sources.roles import find_column
-from prep.sources.spellings import in_nfc
+from prep.sources.rows.ids import SHORT_PATH, media_names
 from prep.sources.tabular.column_types import readable
 from prep.sources.tabular.numbers import in_one_spelling
 from prep.sources.tabular.tables import Column, by_name, trimmed
+from prep.sources.unicode_names import in_nfc
 
 _LISTED = 10
 _FEW_FILES = 1000

@@ -11,10 +11,10 @@ from prep.core.addresses import is_url
 from prep.core.errors import PrepError, how_to_install
 from prep.io.members import command_output, lhotse_cut
 from prep.io.paths import AnyPath
-from prep.sources.commands import plain_read, refusal
 from prep.sources.paths import locate_one
 from prep.sources.records import BadRow, Problem
 from prep.sources.spec import Source
+from prep.sources.toolkits.kaldi_commands import plain_read, refusal
 
 Json = dict[str, Any]
 _PLAIN = ("file", "url")

@@ -1,0 +1,1 @@
+"""Writing the pipeline file of `prep init` from a survey of the corpus."""

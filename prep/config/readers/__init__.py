@@ -1,0 +1,1 @@
+"""Sources that are no manifests: tables in memory, versions and loaded splits."""

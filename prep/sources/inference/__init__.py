@@ -1,0 +1,1 @@
+"""Checking the roles that columns' names suggest against the data, and doubting those that do not fit."""

@@ -1,0 +1,1 @@
+"""From any format's records to the table that stages work on: ids, spans, weights and secrets."""

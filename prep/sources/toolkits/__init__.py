@@ -1,0 +1,1 @@
+"""What the formats share of other toolkits: Kaldi's commands, Lhotse's cuts and NeMo's input_cfg."""
