@@ -65,7 +65,7 @@ def _head(path: AnyPath) -> bytes:
 
 
 def _leave_out_copies(tree: MediaTree) -> list[str]:
-    """THCHS-30 has all its files in data/, and again in train/, dev/ and test/. Returns the folders that lost files."""
+    """Drop loose files that the splits' folders hold too, as in THCHS-30. Returns the folders that lost files."""
     loose = [folder for folder in tree.media if not split_of_folder(folder)]
     if tree.members or len(loose) in (0, len(tree.media)):
         return []
@@ -85,7 +85,7 @@ def _leave_out_copies(tree: MediaTree) -> list[str]:
 
 
 def _leave_out_conversions(tree: MediaTree) -> list[str]:
-    """A common copy of TIMIT has SA1.WAV.wav beside each SA1.WAV. Returns the files that were left out."""
+    """Drop each SA1.WAV.wav beside a SA1.WAV, as a common copy of TIMIT has them. Returns the dropped files."""
     left = []
     for folder, names in tree.media.items():
         if copies := {f"{name}.wav" for name in names if name.endswith(".WAV")}.intersection(names):
@@ -153,7 +153,7 @@ class _Corpus:
         }
 
     def splits(self) -> dict[str, list[Utterance]]:
-        """Media is the split's that its folder is named for, or else a list. All the rest is `train`."""
+        """Group the media by the split that its folder is named for, or else a list. All the rest is `train`."""
         by_folder = {folder: split_of_folder(folder) for folder in self.tree.media}
         by_list = {} if all(by_folder.values()) else self._listed_for_evaluation()
         groups: dict[str, list[Utterance]] = {}
@@ -174,31 +174,31 @@ def splits(probe: Probe, source: Source | None = None) -> list[str]:
 
 
 def _media_records(corpus: _Corpus, wanted: list[Utterance]) -> tuple[Records, list[Utterance]]:
-    """Also returns each row's utterance."""
-    tree, owners = corpus.tree, []
+    """Make the rows of these utterances, with no text yet. Also returns each row's utterance."""
+    tree, utterances = corpus.tree, []
     paths: dict[str, list[str | None]] = {"audio": [], "video": []}
     for utterance in wanted:
         for row in media_rows(utterance, corpus.files[utterance]):
-            owners.append(utterance)
+            utterances.append(utterance)
             for role, column in paths.items():
                 column.append(row.get(role))
     fields = {role: pa.array(column, pa.string()) for role, column in paths.items() if any(column)}
-    records = Records(tree.root, np.arange(len(owners)) + 1, fields, root=tree.root)
+    records = Records(tree.root, np.arange(len(utterances)) + 1, fields, root=tree.root)
     for role in fields if tree.members else ():
         for side, name in enumerate(MEDIA_DETAILS[role]):
             records.details[name] = pa.array([path and tree.members[path][side] for path in paths[role]], pa.string())
     add_known_columns(records, tree.root, pc.coalesce(*fields.values()), corpus.source)
-    return records, owners
+    return records, utterances
 
 
-def _add_text(records: Records, owners: list[Utterance], pairs: Pairs, way_up: str = "") -> None:
+def _add_text(records: Records, utterances: list[Utterance], pairs: Pairs, way_up: str = "") -> None:
     if pairs.files:
-        files = (pairs.files.get(utterance) for utterance in owners)
+        files = (pairs.files.get(utterance) for utterance in utterances)
         records.fields["text_file"] = pa.array([file and way_up + file for file in files], pa.string())
     if pairs.lines:
         starts: dict[KeyedText, int] = dict.fromkeys((line.table for line in pairs.lines.values()), 0)
         starts = dict(zip(starts, np.cumsum([0, *(len(table.rows) for table in starts)]).tolist(), strict=False))
-        lines = map(pairs.lines.get, owners)
+        lines = map(pairs.lines.get, utterances)
         index = pa.array([line and starts[line.table] + line.position for line in lines], pa.int64())
         rows = concatenate([table.rows.drop_columns("key") for table in starts]).take(index)
         records.fields = records.fields | by_name(rows)
@@ -210,9 +210,9 @@ def _add_text(records: Records, owners: list[Utterance], pairs: Pairs, way_up: s
             for file, count in pairs.unmatched.items()
             if file in used
         ]
-    lacking = np.array([utterance not in pairs.files and utterance not in pairs.lines for utterance in owners])
+    lacking = np.array([utterance not in pairs.files and utterance not in pairs.lines for utterance in utterances])
     cause = NO_LINE if pairs.lines else NO_TEXT_FILE
-    records.flag(lacking, "missing_transcript", lambda row: pairs.clashes.get(owners[row], cause))
+    records.flag(lacking, "missing_transcript", lambda row: pairs.clashes.get(utterances[row], cause))
 
 
 def _origin(media: AnyPath, root: AnyPath, files: list[str]) -> str:
@@ -227,17 +227,17 @@ def _timed_files(tree: MediaTree, pairing: Pairing) -> list[str]:
     return [file for file in timed if pairing.is_known(file.rpartition("/")[2].partition(".")[0])]
 
 
-def _add_text_from_above(records: Records, owners: list[Utterance], corpus: _Corpus) -> None:
-    """For a source that is a corpus's wav/ folder. What lies outside a source never stops it."""
+def _add_text_from_above(records: Records, utterances: list[Utterance], corpus: _Corpus) -> None:
+    """Look above a source that is a corpus's wav/ folder for its text. What lies there never stops it."""
     if not (found := surroundings(corpus.tree)):
         return
     wider, way = found
-    owners = [Utterance(way + folder, stem) for folder, stem in owners]
-    pairs = Pairing(wider, corpus.source).pair(list(dict.fromkeys(owners)))
+    utterances = [Utterance(way + folder, stem) for folder, stem in utterances]
+    pairs = Pairing(wider, corpus.source).pair(list(dict.fromkeys(utterances)))
     used = pairs.found_apart()
     has_splits = any(line.table.split for line in pairs.lines.values())
-    if 2 * (len(pairs.files) + len(pairs.lines)) > len(set(owners)) and not has_splits:
-        _add_text(records, owners, pairs, "../" * way.count("/"))
+    if 2 * (len(pairs.files) + len(pairs.lines)) > len(set(utterances)) and not has_splits:
+        _add_text(records, utterances, pairs, "../" * way.count("/"))
         records.notes.append(_origin(corpus.tree.root, wider.root, used))
     elif used := used or _timed_files(wider, corpus.pairing):
         records.notes.append(
@@ -251,7 +251,7 @@ def _wants_text(source: Source) -> bool:
 
 
 def _leave_out_manifests(tree: MediaTree) -> None:
-    """`format: folder` asks for the media without them."""
+    """Drop the manifests, since `format: folder` asks for the media without them."""
     places = {relative(found.path, tree.root) for found in find_manifests(tree.root)}
     stems = tree.media_stems() if places else set()
     for folder, names in tree.others.items() if places else ():
@@ -280,18 +280,42 @@ def _timed_text(corpus: _Corpus, is_folder: bool) -> "TimedCorpus | None":
     return TimedCorpus(corpus.pairing, found) if found.files else None
 
 
+def _scan_folder(path: AnyPath, source: Source) -> tuple[MediaTree, list[str]]:
+    """List a folder's files without the copies among them. Also returns notes on what was left out."""
+    tree = scan(path)
+    if not tree.media:
+        raise PrepError(f"{path}: found no audio or video file in this folder.")
+    if source.format:
+        _leave_out_manifests(tree)
+    copies = _leave_out_copies(tree)
+    notes = [f"Left out the files in {path / folder} that the splits' folders hold too." for folder in copies]
+    if conversions := _leave_out_conversions(tree):
+        notes.append(f"Left out {listed(conversions)}, which are named as copies of other files.")
+    return tree, notes
+
+
+def _scan_glob(pattern: AnyPath) -> MediaTree:
+    root = next(parent for parent in pattern.parents if parent.exists())
+    return of_files(root, [relative(file, root) for file in matching_paths(pattern)])
+
+
+def _pairing_notes(tree: MediaTree, pairs: Pairs, has_gaps: bool, is_folder: bool) -> Iterator[str]:
+    """Say where text was guessed from, which lists could not be read, and which files were not taken for media."""
+    if guessed := [file for file in pairs.found_apart() if not TRANSCRIPT_NAME.search(file.rpartition(".")[0] or file)]:
+        yield _origin(tree.root, tree.root, guessed)
+    if has_gaps:
+        yield from map(str, pairs.unreadable.values())
+    if is_folder and (unknown := _unknown_media(tree, pairs)):
+        yield (
+            f"Left out {listed(unknown)}, which have a .txt but no usual ending for media. "
+            "A manifest can name such files."
+        )
+
+
 def read(path: AnyPath, source: Source) -> Iterator[Records]:
-    if is_folder := path.is_dir():
-        tree = scan(path)
-        if not tree.media:
-            raise PrepError(f"{path}: found no audio or video file in this folder.")
-        if source.format:
-            _leave_out_manifests(tree)
-    else:
-        root = next(parent for parent in path.parents if parent.exists())
-        tree = of_files(root, [relative(file, root) for file in matching_paths(path)])
-    copies = _leave_out_copies(tree) if is_folder else []
-    conversions = _leave_out_conversions(tree) if is_folder else []
+    """Read a folder or a glob of media: first the recordings that have timed text, and then the whole files."""
+    is_folder = path.is_dir()
+    tree, left_out = _scan_folder(path, source) if is_folder else (_scan_glob(path), [])
     corpus = _Corpus(tree, source)
     wanted = choose_split(corpus.splits(), source.split, path) if is_folder else list(corpus.files)
     pairs = corpus.pairs(wanted) if _wants_text(source) else Pairs()
@@ -301,35 +325,24 @@ def read(path: AnyPath, source: Source) -> Iterator[Records]:
         yield from timed.read(cut)
         if not (wanted := [found for found in wanted if found not in cut]):
             return
-    records, owners = _media_records(corpus, wanted)
+    records, utterances = _media_records(corpus, wanted)
     records.notes += timed.notes() if timed else []
-    records.notes += [f"Left out the files in {path / folder} that the splits' folders hold too." for folder in copies]
-    if conversions:
-        records.notes.append(f"Left out {listed(conversions)}, which are named as copies of other files.")
+    records.notes += left_out
     if _wants_text(source):
         if pairs:
-            _add_text(records, owners, pairs)
-            if guessed := [
-                file for file in pairs.found_apart() if not TRANSCRIPT_NAME.search(file.rpartition(".")[0] or file)
-            ]:
-                records.notes.append(_origin(tree.root, tree.root, guessed))
-            records.notes += [str(error) for error in pairs.unreadable.values() if records.problems]
-            if is_folder and (unknown := _unknown_media(tree, pairs)):
-                records.notes.append(
-                    f"Left out {listed(unknown)}, which have a .txt but no usual ending for media. "
-                    "A manifest can name such files."
-                )
+            _add_text(records, utterances, pairs)
+            records.notes += _pairing_notes(tree, pairs, bool(records.problems), is_folder)
         elif timed and timed.has_text:
             records.flag(np.ones(len(records), bool), "missing_transcript", NO_TIMED_TEXT)
         elif not timed and not corpus.all_pairs:
             if left := _left_over(corpus, is_folder):
                 raise refusal(tree, corpus.all_pairs, left)
-            _add_text_from_above(records, owners, corpus)
+            _add_text_from_above(records, utterances, corpus)
     yield records
 
 
 def _left_over(corpus: _Corpus, is_folder: bool) -> list[str]:
-    """A glob chooses some files of many, so only text that is named like them counts."""
+    """The text files that were paired with nothing. For a glob, only those named like its files count."""
     left = unused_text(corpus.tree, corpus.all_pairs)
     if corpus.source.timed_text is False:
         left = [file for file in left if not file.lower().endswith(TIMED_SUFFIXES)]
