@@ -18,7 +18,7 @@ from prep.store.versions import Version
 
 if TYPE_CHECKING:
     from prep.config.pipeline import Pipeline
-    from prep.sources.input_cfg import Leaf
+    from prep.sources.toolkits.nemo_input_cfg import Leaf
 
 STAGE = "estimate_buckets"
 _NEMO_SETTING = re.compile(r"(input_cfg|manifest_filepath|cuts_path|shar_path)=(.+)", re.DOTALL)
@@ -54,7 +54,7 @@ class Input:
 
             return cls(load_pipeline(path))
         if path.suffix.lower() in (".yaml", ".yml"):
-            from prep.sources.input_cfg import read_input_cfg
+            from prep.sources.toolkits.nemo_input_cfg import read_input_cfg
 
             return cls(read_input_cfg(path, split, temperature))
         return cls(Source(path=written, split=split))
@@ -96,7 +96,7 @@ class Input:
 def _inline_leaves(written: str, temperature: Any) -> "list[Leaf]":
     """Parse `[[path, weight], ...]`, or one `key=value` of a training config."""
     from prep.core.yaml_files import parse_yaml
-    from prep.sources.input_cfg import flatten_entry
+    from prep.sources.toolkits.nemo_input_cfg import flatten_entry
 
     setting = _NEMO_SETTING.fullmatch(written)
     key, value = setting.groups() if setting else ("manifest_filepath", written)

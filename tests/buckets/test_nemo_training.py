@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from prep.core.errors import PrepError
-from prep.sources.input_cfg import read_input_cfg
+from prep.sources.toolkits.nemo_input_cfg import read_input_cfg
 
 TRAINER = {"devices": -1, "max_epochs": 10, "max_steps": -1, "val_check_interval": 1.0}
 

@@ -3,7 +3,7 @@ import pytest
 from prep.core import columns
 from prep.core.errors import PrepError
 from prep.sources.discovery.patterns import expand_braces
-from prep.sources.input_cfg import read_input_cfg
+from prep.sources.toolkits.nemo_input_cfg import read_input_cfg
 
 GROUPS = """\
 - type: group

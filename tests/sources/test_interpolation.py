@@ -6,7 +6,7 @@ from omegaconf import OmegaConf
 from prep.core.errors import PrepError
 from prep.core.interpolation import References, Unresolved
 from prep.core.yaml_files import parse_yaml
-from prep.sources.input_cfg import read_input_cfg
+from prep.sources.toolkits.nemo_input_cfg import read_input_cfg
 
 CONFIG = """
 root: /data

@@ -19,7 +19,7 @@ def recognises(probe: Probe) -> bool:
 
 
 def splits(probe: Probe) -> list[str]:
-    from prep.sources.input_cfg import config_splits, read_config
+    from prep.sources.toolkits.nemo_input_cfg import config_splits, read_config
 
     return list(config_splits(read_config(probe.path)))
 
@@ -34,7 +34,7 @@ def _leaf_records(parts: list[Source], outer: Source) -> Iterator[Records]:
 
 
 def read(path: AnyPath, source: Source) -> Iterator[Records]:
-    from prep.sources.input_cfg import read_input_cfg
+    from prep.sources.toolkits.nemo_input_cfg import read_input_cfg
 
     leaves = [(leaf.weight, leaf.sources()) for leaf in read_input_cfg(path, source.split)]
     for number, (weight, parts) in enumerate(leaves):
