@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 
 from prep.core import columns
-from prep.text.languages import language_code, parse_language
-from prep.text.speech_languages import looks_english, main_script, scripts_of
+from prep.text.languages.codes import language_code, parse_language
+from prep.text.languages.spoken import looks_english, main_script, scripts_of
 
 
 def _values(rows: pa.Table, column: str) -> list[Any]:
