@@ -100,8 +100,8 @@ class _Search:
         hyp, text = self._hyp, self._text
         skipped, stop = hyp.letters_between(*self._window)
         for match in find_matches(hyp.codes[skipped:stop], text.seeds):
-            shift, margin = match.written - match.hyp - skipped, min(_MARGIN, 1 + match.length // 6)
-            low, high = text.bounds.searchsorted([match.written + margin, match.written + match.length - margin + 1])
+            shift, margin = match.ref - match.hyp - skipped, min(_MARGIN, 1 + match.length // 6)
+            low, high = text.bounds.searchsorted([match.ref + margin, match.ref + match.length - margin + 1])
             edges = low + np.flatnonzero(hyp.starts_word[text.bounds[low:high] - shift])
             if len(edges) and text.bounds[edges[-1]] > text.bounds[edges[0]]:
                 yield int(edges[0]), int(edges[-1]), shift
