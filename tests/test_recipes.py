@@ -13,7 +13,7 @@ import soundfile
 import torch
 import transformers
 from align.test_stage import Levels, record, words_in
-from corpora import rejected, voice, write_clips
+from corpora import rejected, write_clips
 from PIL import Image, ImageDraw, ImageFilter
 from recipes import follow
 from ruamel.yaml import YAML
@@ -21,6 +21,7 @@ from safetensors.torch import load_file
 from talking import babble, talk, write_talk
 from tiny_models import TINY
 from tiny_whisper import whisper_model
+from video import talking_heads
 from video.footage import RATE, read_frames, write_video
 
 import prep
@@ -111,7 +112,7 @@ def test_a_tts_set_is_trimmed_levelled_and_spelt_out():
     assert [row["reason"] for row in rejected(find_version("pipeline.yaml").path).values()] == ["filtered"]
 
 
-def drawn_face(left):
+def drawn_face(left, opening):
     """Enough of a face for the real detector. The lips are its only grey between 75 and 100."""
     image = Image.new("RGB", (200, 200), (110, 130, 150))
     draw = ImageDraw.Draw(image)
@@ -122,15 +123,17 @@ def drawn_face(left):
         draw.ellipse((x - 9, 85, x + 9, 94), fill=(235, 230, 225))
         draw.ellipse((x - 4, 85, x + 4, 94), fill=(35, 25, 20))
     draw.ellipse((92, 109, 108, 116), fill=(160, 110, 90))
-    draw.ellipse((85, 127, 115, 137), fill=(150, 60, 60))
+    draw.ellipse((85, 127, 115, 137 + 6 * opening), fill=(150, 60, 60))
+    draw.ellipse((89, 131, 111, 132 + 6 * opening), fill=(40, 15, 15))
     return np.roll(image.filter(ImageFilter.GaussianBlur(1.2)), -left, axis=1)
 
 
 def test_raw_video_gives_mouth_crops_for_av_hubert():
     Path("videos").mkdir()
     for number in range(24):
-        sound = [(0, voice(number, 0.4, RATE))]
-        write_video(Path(f"videos/{number}.mp4"), [drawn_face(2 * number - 24)] * 10, sound=sound)
+        opening = np.sin(np.arange(10) * (0.4 + number / 100)) ** 2
+        sound = [(0, talking_heads.voice(opening).repeat(RATE // 16000))]
+        write_video(Path(f"videos/{number}.mp4"), [drawn_face(2 * number - 24, each) for each in opening], sound=sound)
         Path(f"videos/{number}.txt").write_text(f"Place blue at {'ABCDEFGHIJKLMNOPQRSTUVWX'[number]}, now.")
 
     (_,) = follow("Make lip-reading data from raw video")
