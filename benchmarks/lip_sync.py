@@ -121,7 +121,7 @@ def offsets(paths: Sequence[Path], draws: int) -> None:
             shown = start + ((np.arange(int(30 * fps)) + 0.5) * FPS / fps - 1e-6).astype(int)
             heard = delayed(audio, shift)[start * STEP :][: 30 * RATE].astype(np.float32)
             match = match_clip(frames[shown, None], fps, heard, RATE, 1.25, 1.0 if is_crop else None)
-            ((seconds,), (confidence,)) = evidence.estimate_offsets(match[None])
+            ((seconds,), (confidence,)) = evidence.estimate_offsets(match.sum(axis=0, keepdims=True))
             if confidence >= evidence.CONFIDENT and abs(seconds) >= evidence.LEAST_OFFSET:
                 counts["false" if not shift else "found" if abs(seconds - shift) <= 2 / FPS else "wrong"] += 1
         print(f"{name:24}{counts['found'] / draws:5.0%}{counts['wrong'] / draws:12.0%}{counts['false'] / draws:19.0%}")

@@ -31,7 +31,7 @@ def av_drift(corpus: Corpus) -> Finding:
 
 @check(
     "warning",
-    [columns.SOURCE_SECONDS, columns.AV_OFFSET],
+    [columns.SOURCE_SECONDS, columns.AV_OFFSET, columns.AV_CHANGE],
     "Audio shifted against the lips",
     "The lips move before or after the sound that they make, so a model learns to pair the wrong frames with it.",
 )
@@ -39,9 +39,16 @@ def av_offset(corpus: Corpus) -> Finding:
     from prep.media.lips.evidence import LEAST_OFFSET
 
     offset, confidence = corpus.numbers(columns.AV_OFFSET), corpus.numbers(columns.AV_CONFIDENCE)
-    is_shifted, unknown = np.abs(offset) >= LEAST_OFFSET, int(np.isnan(offset).sum())
+    change = corpus.numbers(columns.AV_CHANGE)
+    is_shifted, changes = np.abs(offset) >= LEAST_OFFSET, ~np.isnan(change)
+    unknown = int((np.isnan(offset) & ~changes).sum())
 
     def describe(row: int) -> str:
+        if changes[row]:
+            return (
+                f"its audio is {abs(change[row]):.2f} s {'later' if change[row] > 0 else 'earlier'} in the last third "
+                "of its recording than in the first, so no one shift corrects it; check the frame rate, and for gaps"
+            )
         return (
             f"its audio is {abs(offset[row]):.2f} s {'late' if offset[row] > 0 else 'early'} ({offset[row]:+.2f}), "
             f"measured over its {corpus.value(columns.AV_POOL, row)} with confidence {confidence[row]:.2f}"
@@ -51,10 +58,11 @@ def av_offset(corpus: Corpus) -> Finding:
     if is_shifted.any():
         low, high = (f"{each(offset[is_shifted]):+.2f}" for each in (np.min, np.max))
         remark = f"The offset is {low if low == high else f'from {low} to {high}'} s; late audio is positive."
-    can_mend = options is not None and options.get("av_offset") != "auto"
+    can_mend = is_shifted.any() and options is not None and options.get("av_offset") != "auto"
     fix = Fix("load_video", {"av_offset": "auto"}) if can_mend else None
     note = f"av_offset could not judge {unknown:,} row(s): too little was seen of lips that move with the audio."
-    return Finding(is_shifted, describe, np.abs(offset), remark, fix, note=note * (0 < unknown < len(corpus)))
+    size = np.abs(np.where(changes, change, offset))
+    return Finding(is_shifted | changes, describe, size, remark, fix, note=note * (0 < unknown < len(corpus)))
 
 
 @check(

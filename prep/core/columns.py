@@ -59,6 +59,7 @@ FACES = "video.faces"  # int32: the most faces seen at once, where the mouth was
 AV_SHIFT = "video.shift"  # float64 seconds of late audio (negative: early) that load_video made up for
 AV_OFFSET = "video.av_offset"  # float64 seconds by which the stored audio is late; null where that cannot be told
 AV_CONFIDENCE = "video.av_confidence"  # float64: the probability that this is right
+AV_CHANGE = "video.av_change"  # float64 seconds by which it grows through the recording; null unless it surely does
 AV_POOL = "video.av_pool"  # string: `recording`, `speaker` or `source`, over whose rows it was measured
 
 # What the report's checks read. Those of audio describe it as loaded, before any stage changed it.

@@ -66,6 +66,8 @@ class Extractor(Step):
     measurements: ClassVar[Mapping[str, pa.DataType]] = {}
     """The columns that `Extracted.measurements` fills."""
     resources: ClassVar[Resources] = Resources()
+    progress_label: ClassVar[str] = ""
+    """Follows the stage's name in progress lines, where a stage has several extractors."""
     varies_with: ClassVar[Sequence[Variation] | None] = None
     """What may change the last bits of a row's result: its `batch`, or the `device`. version.json records it.
 
@@ -206,7 +208,7 @@ class RowExtractor(Extractor):
         return None
 
     def wider_sample(self, rows: pa.Table, measured: Mapping[str, Any]) -> np.ndarray | None:
-        """A mask to measure in place of `sampled_rows`, if the columns `measured` on those leave doubt."""
+        """A mask of rows to measure too, given the columns `measured` so far. It is asked until it adds none."""
         return None
 
     def extract(self, values: Mapping[str, Any]) -> Extracted:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from prep.core import columns
 from prep.core.spans import to_samples
 from prep.core.steps import Outcome, Rejection, Stage
+from prep.media.lips.evidence import RATE, REACH
 from prep.stages._notes import about_file, note
 
 MAX_DRIFT = "video.max_drift"
@@ -74,7 +75,9 @@ def _align(rows: pa.Table) -> Outcome:
             problem = f"the {'video' if at_start[row] > 0 else 'audio'} starts {abs(at_start[row]):.2f} s late"
         elif not is_one_file[row]:
             problem += f" at {rows[columns.SOURCE_FPS][row].as_py():.4g} frames a second (see folder_fps for folders)"
-        return about_file(rows, row, f"{problem}; max_drift is {limits[row]:g}")
+        may_be_shifted = abs(drift[row]) <= REACH / RATE and columns.AV_SHIFT not in rows.column_names
+        way_out = ", and `av_offset: auto` corrects audio that is shifted" if may_be_shifted else ""
+        return about_file(rows, row, f"{problem}; max_drift is {limits[row]:g}{way_out}")
 
     pairs = zip(video.tolist(), rates.tolist(), strict=True)
     aligned = np.array([to_samples(seconds, rate) for seconds, rate in pairs], np.int64)

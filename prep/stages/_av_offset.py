@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prep.core import columns
 from prep.core.errors import PrepError
@@ -13,9 +14,17 @@ from prep.core.extractors import Extracted, Request, Results, RowExtractor
 from prep.core.spans import Span
 from prep.core.steps import Outcome, Rejection, Stage
 from prep.io.files import MediaFile
-from prep.media.lips.evidence import LAGS, LEAST_OFFSET, contradicts
+from prep.media.lips.evidence import CHANGES, CONFIDENT, LAGS, LEAST_OFFSET, MAY_CHANGE
 from prep.stages._notes import about_file, note
-from prep.stages._sync_pools import POOLS, Pooled, drawing_order, pool, video_seconds
+from prep.stages._sync_pools import (
+    POOLS,
+    Pooled,
+    drawing_order,
+    pool,
+    recording_changes,
+    row_confidences,
+    video_seconds,
+)
 from prep.stages._video import VideoExtractor
 
 if TYPE_CHECKING:
@@ -33,17 +42,21 @@ _MATCH = "video.lip_match"
 _FIRST_SECONDS, _MOST_SECONDS, _SETTLED = 12.0, 90.0, 0.999
 
 
-def _pooled(rows: pa.Table, column: pa.ChunkedArray) -> tuple[Pooled, np.ndarray, np.ndarray]:
-    """Also the matches, and a mask of the rows that have one."""
-    is_measured = np.asarray(column.is_valid())
+def _estimate(rows: pa.Table, column: pa.ChunkedArray) -> tuple[Pooled, np.ndarray, np.ndarray, np.ndarray]:
+    """For each row: its pool's offset, its own confidence, and by how much and how surely its recording's changes."""
+    counts = pc.binary_length(column).fill_null(0).to_numpy() // (4 * (LAGS + 1))
     matches = np.frombuffer(b"".join(column.drop_null().to_pylist()), np.float32).reshape(-1, LAGS + 1)
-    return pool(rows, matches, np.flatnonzero(is_measured), video_seconds(rows) * is_measured), matches, is_measured
+    owners = np.repeat(np.arange(len(rows)), counts)
+    pooled = pool(rows, matches, owners, video_seconds(rows) * (counts > 0))
+    change, odds = recording_changes(rows, matches, owners)
+    return pooled, row_confidences(pooled, matches, owners), change, odds
 
 
 class MeasureOffset(RowExtractor):
     """Compares the stored frames with the stored audio, so that it sees what is left after any correction."""
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
+    progress_label: ClassVar[str] = "measuring av_offset"
     measurements: ClassVar[Mapping[str, pa.DataType]] = {_MATCH: pa.binary()}
 
     scale: float | None
@@ -55,7 +68,7 @@ class MeasureOffset(RowExtractor):
         return (columns.VIDEO, columns.FPS, columns.AUDIO, columns.SAMPLE_RATE, SOURCE_HEIGHT, SOURCE_WIDTH)
 
     def writes(self) -> Sequence[str]:
-        return (_MATCH, columns.AV_OFFSET, columns.AV_CONFIDENCE, columns.AV_POOL)
+        return (_MATCH, columns.AV_OFFSET, columns.AV_CONFIDENCE, columns.AV_POOL, columns.AV_CHANGE)
 
     def cached_settings(self) -> dict[str, Any]:
         from prep.media.lips import correlation, motion
@@ -66,10 +79,12 @@ class MeasureOffset(RowExtractor):
         return drawing_order(rows)[0] < _FIRST_SECONDS
 
     def wider_sample(self, rows: pa.Table, measured: Mapping[str, Any]) -> np.ndarray | None:
-        (drawn, levels), pooled = drawing_order(rows), _pooled(rows, measured[_MATCH])[0]
-        is_settled = (pooled.pool <= levels) & (pooled.confidence > _SETTLED) & (np.abs(pooled.offset) < LEAST_OFFSET)
-        mask = drawn < np.where(is_settled, _FIRST_SECONDS, _MOST_SECONDS)
-        return mask if (drawn[mask] >= _FIRST_SECONDS).any() else None
+        (drawn, levels), (pooled, confidence, _, change_odds) = drawing_order(rows), _estimate(rows, measured[_MATCH])
+        is_shifted = np.abs(pooled.offset) >= LEAST_OFFSET
+        is_settled = (pooled.pool <= levels) & (pooled.confidence > _SETTLED) & (confidence >= CONFIDENT)
+        is_settled &= ~is_shifted & (change_odds < MAY_CHANGE)
+        # No row is called shifted on the word of other recordings alone.
+        return (drawn < np.where(is_settled, _FIRST_SECONDS, _MOST_SECONDS)) | (is_shifted & (pooled.pool > 0))
 
     def extract(self, values: Mapping[str, Any]) -> Extracted:
         from prep.media.lips.clips import match_clip
@@ -79,15 +94,15 @@ class MeasureOffset(RowExtractor):
         return Extracted(None, {_MATCH: match_clip(video, fps, audio, rate, width / height, self.scale).tobytes()})
 
     def conclude(self, rows: pa.Table) -> Outcome:
-        pooled, matches, is_measured = _pooled(rows, rows[_MATCH])
-        is_unknown = pooled.pool < 0
-        # The rows of one recording share its shift. Those of a speaker or source are only likely to.
-        is_unknown[is_measured] |= (pooled.pool[is_measured] > 0) & contradicts(matches, pooled.offset[is_measured])
+        pooled, confidence, change, change_odds = _estimate(rows, rows[_MATCH])
+        # Halfway to being sure of a change, one number is too doubtful to give.
+        is_unknown = ~(confidence >= CONFIDENT) | (change_odds > (MAY_CHANGE + CHANGES) / 2)
         return Outcome(
             {
                 _MATCH: pa.nulls(len(rows), pa.binary()),
                 columns.AV_OFFSET: pa.array(pooled.offset.round(3), mask=is_unknown),
-                columns.AV_CONFIDENCE: pa.array(pooled.confidence.round(3), mask=is_unknown),
+                columns.AV_CONFIDENCE: pa.array(confidence.round(3), mask=is_unknown),
+                columns.AV_CHANGE: pa.array(change, mask=change_odds < CHANGES),
                 columns.AV_POOL: pa.array(POOLS).take(pa.array(pooled.pool, mask=is_unknown)),
             }
         )

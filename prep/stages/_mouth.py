@@ -79,6 +79,7 @@ class TrackMouth(ShiftingExtractor):
     """Tracks every face. The tracks are cached apart, so no change to the crop detects anything again."""
 
     version: ClassVar[int] = 5
+    progress_label: ClassVar[str] = "tracking faces"
     measurements: ClassVar[Mapping[str, pa.DataType]] = {
         columns.FRAMES: pa.int64(),
         columns.FACES: pa.int32(),

@@ -14,7 +14,7 @@ from prep.media.lips import correlation, speakers
 from prep.media.lips.evidence import speaking_odds
 from prep.stages._mouth import CHOSEN, TRACK, Mouth
 from prep.stages._notes import about_file, note
-from prep.stages._sync_pools import POOLS, pool
+from prep.stages._sync_pools import POOLS, pool, row_starts
 
 _FACES = "video.face_matches"
 _CONFIDENCE = "video.speaker_confidence"
@@ -23,13 +23,14 @@ _X, _Y = "video.speaker_x", "video.speaker_y"
 _OFF_ITS_RECORDING, _OFF = 0.02, 0.25
 # Log odds with which a row's own evidence outweighs that of its pool.
 _SPEAKS_FOR_ITSELF = 1.0
-_WAY_OUT = "`mouth: {face: largest}` takes the largest face"
+_WAY_OUT = "`mouth: {face: largest}` keeps the largest face, whoever speaks"
 
 
 class CompareFaces(RowExtractor):
     """Compares the lips of each tracked face with the audio, if there is any."""
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
+    progress_label: ClassVar[str] = "finding the speaker"
     measurements: ClassVar[Mapping[str, pa.DataType]] = {_FACES: pa.large_binary()}
 
     fps: float
@@ -118,13 +119,15 @@ class ChooseFaces(Stage):
         offsets = np.nan_to_num(pooled.offset)
         elsewhere = np.where(pooled.pool == POOLS.index("recording"), _OFF_ITS_RECORDING, _OFF)
         odds = speaking_odds(faces["match"], offsets[owners], elsewhere[owners]) + stillness
+        starts = row_starts(rows)
         ends, first_odds = np.append(firsts[1:], len(faces)), odds[firsts]
         choices = [speakers.Choice([0], each) for each in np.exp(-np.logaddexp(0, -first_odds)).tolist()]
         # Most rows have one face that plainly speaks, and need no closer look.
         is_plain = (ends - firsts == 1) & (first_odds >= _SPEAKS_FOR_ITSELF) & ~speakers.is_silent(faces)[firsts]
+        is_plain &= faces["lapse"][firsts] < speakers.LAPSES
         for row in np.flatnonzero(~is_plain).tolist():
             own, own_odds, at = faces[firsts[row] : ends[row]], odds[firsts[row] : ends[row]], slice(row, row + 1)
-            choice = speakers.choose_speaker(own, own_odds, self.fps, self.mouth.max_gap)
+            choice = speakers.choose_speaker(own, own_odds, self.fps, self.mouth.max_gap, starts[row])
             if not choice.reason and not np.isnan(choice.confidence):
                 # Shots or rows that are each too short to judge may add up to a voice-over.
                 whole = own_odds[choice.tracks[0]]

@@ -15,11 +15,13 @@ from prep.core.errors import PrepError
 from prep.media.face import detection
 from prep.media.lips.clips import match_clip
 from prep.media.lips.evidence import CONFIDENT, estimate_offsets
+from prep.media.lips.speakers import FACE, choose_speaker
 from prep.report.findings import examine_version
 from prep.store.versions import Version
 
 # The eyes, nose and corners of the mouth, from the middle of a red mark of 8 x 8 on the brow.
 POINTS = np.array([[-13.5, 0], [13.5, 0], [0, 21], [-11, 29.5], [11, 29.5]])
+BOX = {"box": [8, 20, 48, 48]}
 
 
 @pytest.fixture
@@ -120,17 +122,18 @@ def test_one_shifted_recording_is_flagged_dropped_or_corrected(tmp_path):
     assert mended.result.decoded["video"] == 8 + 4
 
 
-def test_a_source_of_short_clips_is_judged_as_a_whole_from_a_sample(tmp_path, monkeypatch):
-    monkeypatch.setattr("prep.stages._av_offset._FIRST_SECONDS", 4)
+@pytest.mark.parametrize(("late", "count"), [(0, 4), (0.24, 7)])
+def test_a_source_of_short_clips_is_judged_from_a_sample_unless_it_is_shifted(tmp_path, monkeypatch, late, count):
+    monkeypatch.setattr("prep.stages._av_offset._FIRST_SECONDS", 8)
     monkeypatch.setattr("prep.stages._av_offset._MOST_SECONDS", 8)
-    rows = [talk(tmp_path, str(seed), 2, seed, late=0.24) for seed in range(7)]
+    rows = [talk(tmp_path, str(seed), 2, seed, late) for seed in range(7)]
     measured = []
     monkeypatch.setattr("prep.media.lips.clips.match_clip", lambda *given: measured.append(1) or match_clip(*given))
-    built = Built(tmp_path, rows, "load_audio", video(size=32, mouth={"box": [8, 20, 48, 48]}), workers=0)
-    assert len(measured) == 4
-    assert offset_finding(built)["rows"] == 7
+    built = Built(tmp_path, rows, "load_audio", video(size=32, mouth=BOX), workers=0)
+    assert len(measured) == count
+    assert (offset_finding(built) or {"rows": 0})["rows"] == (7 if late else 0)
     assert {row["video.av_pool"] for row in built.kept.values()} == {"source"}
-    assert built.kept["0"]["video.av_offset"] == pytest.approx(0.24, abs=0.04)
+    assert built.kept["0"]["video.av_offset"] == pytest.approx(late, abs=0.04)
 
 
 @pytest.mark.parametrize("kind", ["noise", "black", "unrelated", "beat"])
@@ -143,7 +146,7 @@ def test_video_with_no_lips_that_match_gives_no_offset(kind):
         "beat": lambda: face(beat)[..., 1],
     }[kind]()
     match = match_clip(frames[:, None], 25, voice(beat if kind == "beat" else syllables(20, 1), 0.2), 16000)
-    assert estimate_offsets(match[None]).confidence[0] < CONFIDENT
+    assert estimate_offsets(match.sum(axis=0, keepdims=True)).confidence[0] < CONFIDENT
 
 
 @pytest.mark.parametrize("late", [0.4, -0.4])
@@ -203,7 +206,7 @@ def test_real_speakers_shifted_in_whole_frames(tmp_path, real_data):
 
 def test_a_clip_that_is_in_sync_does_not_take_the_shift_of_its_source(tmp_path):
     rows = [talk(tmp_path, str(seed), 4, seed, late=0.5 * bool(seed)) for seed in range(5)]
-    built = Built(tmp_path, rows, "load_audio", video(size=32, mouth={"box": [8, 20, 48, 48]}, av_offset="auto"))
+    built = Built(tmp_path, rows, "load_audio", video(size=32, mouth=BOX, av_offset="auto"))
     assert [row["video.shift"] for row in built.kept.values()] == pytest.approx([0] + [0.5] * 4, abs=0.03)
 
 
@@ -221,7 +224,51 @@ def test_short_clips_with_subtitles_of_their_own_are_one_source(tmp_path):
         opening = syllables(2, seed)
         write_video(folder / f"{seed}.mov", face(opening), sound=[(0, voice(opening, 0.4).repeat(3))], options=FAST)
         (folder / f"{seed}.srt").write_text("1\n00:00:00,000 --> 00:00:02,000\nHello there\n")
-    stages = ["load_audio", video(size=32, mouth={"box": [8, 20, 48, 48]})]
+    stages = ["load_audio", video(size=32, mouth=BOX)]
     result = prep.run({"name": "cues", "splits": {"train": str(folder)}, "stages": stages}, output=tmp_path, workers=0)
     offsets = Version.open(result.path).rows("train")["video.av_offset"].to_pylist()
     assert offsets == pytest.approx([0.4] * 5, abs=0.04)
+
+
+def test_clips_outside_the_sample_are_not_shifted_with_their_source(tmp_path, monkeypatch):
+    monkeypatch.setattr("prep.stages._av_offset._FIRST_SECONDS", 1)
+    monkeypatch.setattr("prep.stages._av_offset._MOST_SECONDS", 5)
+    lates = [0 if seed % 4 == 1 else 0.4 for seed in range(12)]
+    rows = [talk(tmp_path, str(seed), 3, seed, late) for seed, late in enumerate(lates)]
+    monkeypatch.setattr(
+        "prep.stages._av_offset.drawing_order",
+        lambda rows: (np.array([9.0 * (int(name) % 2) for name in rows["id"].to_pylist()]), np.full(len(rows), 2)),
+    )
+    built = Built(tmp_path, rows, "load_audio", video(size=32, mouth=BOX, av_offset="auto"), workers=0)
+    assert [row["video.shift"] for row in built.kept.values()] == pytest.approx(lates)
+
+
+@pytest.mark.parametrize("seconds", [24, 3])
+def test_a_shift_that_grows_is_flagged_and_not_corrected(tmp_path, seconds):
+    said = syllables(24, 1)
+    whole = scene(tmp_path, "slow", voice(said, np.repeat([0, 0.2, 0.4], 8 * 16000)), face(said))
+    rows = [{**whole, "id": str(at), "offset": at, "duration": seconds} for at in range(0, 24, seconds)]
+    built = Built(tmp_path, rows, "load_audio", video(size=32, mouth=BOX, av_offset="auto"), workers=0)
+    assert {(row["video.av_offset"], row["video.shift"]) for row in built.kept.values()} == {(None, 0)}
+    finding = offset_finding(built)
+    assert finding["rows"] == len(rows)
+    assert "0.40 s later in the last third" in finding["examples"][0]["detail"]
+
+
+def test_another_voice_on_part_of_a_shot_is_rejected(tmp_path, mark_detector):
+    said, is_own = syllables(10, 1), np.arange(250) < 150
+    shown = {"listens": np.where(is_own, said, 0), "dubbed": np.where(is_own, said, syllables(10, 2)), "own": said}
+    rows = [scene(tmp_path, name, voice(said), face(opening)) for name, opening in shown.items()]
+    built = Built(tmp_path, rows, "load_audio", video(mouth="auto"), workers=0)
+    assert built.reasons == {"listens": "no_speaker", "dubbed": "no_speaker"}
+    assert "only part of the audio" in built.rejected["dubbed"]["detail"]
+
+
+@pytest.mark.parametrize(("power", "motion", "is_kept"), [(1, 0.06, False), (0.2, 0.06, True), (1, 0.5, True)])
+def test_a_cut_to_a_listener_in_the_speakers_place_is_rejected_while_speech_goes_on(power, motion, is_kept):
+    faces = np.zeros(2, FACE)
+    faces["start"], faces["stop"], faces["side"] = (0, 37), (37, 75), 60
+    faces["power"], faces["motion"] = (1, power), (0.5, motion)
+    choice = choose_speaker(faces, np.array([3.0, -3.0]), 25, 0.5, offset=12)
+    assert choice.reason == ("" if is_kept else "no_speaker")
+    assert is_kept or choice.detail.startswith("from 13.5 to 15.0 s, the lips hardly move")

@@ -10,24 +10,28 @@ import numpy as np
 
 from prep.media.lips.evidence import LAGS, RATE, REACH
 
-VERSION = 2
+VERSION = 3
 """Part of the cache key of every step that stores a match."""
 
-# Hz: the feet and peaks of five triangular bands. They are wide, so that the length of the vocal tract matters little.
-_BANDS = (100, 300, 650, 1200, 2200, 4000, 7000)
+# Hz: the feet and peaks of nine triangular bands. They are wide, so that the length of the vocal tract matters little.
+_BANDS = (100, 200, 350, 550, 800, 1150, 1600, 2300, 3300, 4800, 7500)
 _FLOOR = 1e-3  # of a band's loud frames; what is quieter counts as a pause
 # Canonical correlation between the changes in the bands' levels and in the lips: `benchmarks/lip_sync.py fit`.
 # The first and strongest pair is the mouth opening as all bands grow louder. The others tell kinds of sound apart.
 # They were fitted on speech that is in sync, so the natural lead of the lips counts as no shift.
 LIP_WEIGHTS = np.array(
-    [[0.89, -0.56, 0.04, 0.1, 0.29], [0.92, 0.83, 0.3, -0.39, -0.08], [0.42, 0.01, 0.53, -0.05, -0.93]]
+    [[1.17, -0.4, 0.24, 0.25, 0.41], [0.74, 1.27, 0.01, -0.22, 0.05], [0.11, 0.44, 0.5, -0.21, -1.18]]
 ).T
 BAND_WEIGHTS = np.array(
-    [[0.32, 0.42, 0.37, 0.39, 0.24], [0.03, 0.17, 0.88, 0.01, -1.3], [0.96, -0.04, -0.98, 0.33, -0.21]]
+    [
+        [0.5, -0.24, 0.28, 0.68, 0.01, 0.21, 0.21, 0.43, -0.14],
+        [-0.33, 0.2, -0.05, 0.18, 0.88, 0.45, 0.03, -0.8, -0.95],
+        [0.44, 0.51, 0.19, -0.25, -0.63, -0.25, 0.23, 0.12, -0.49],
+    ]
 ).T
 # In steps of the signals.
 _SMOOTHING, _GAIN_SMOOTHING = 0.8, 4.0
-_GAIN_FLOOR = 0.3
+_GAIN_FLOOR = 1.0
 _STEPS_AT_ONCE = 1024
 _MEMORY = 12
 _TAPER = np.r_[1, 2 - np.arange(1, _MEMORY) / _MEMORY]

@@ -22,10 +22,14 @@ _USUAL_SPREAD = 1.25  # the most that the scores away from the peak deviate by c
 # How far a speaker's match stands above chance after one second, in deviations: from a poor recording to a studio's.
 _STRENGTHS = np.array([0.7, 1.1, 1.6, 2.1])
 # Before any evidence: lips that do not match, and audio that is shifted.
-_UNRELATED, _SHIFTED = 0.25, 0.05
+_UNRELATED, _SHIFTED = 0.15, 0.25
 # What a peak's height is charged for having been fitted.
 _FITTED = 1.2
-_CONTRADICTS = 2.0  # log odds
+# The shares of a pool's rows that may have its offset, and how likely each is before any evidence.
+_SHARES, _SHARE_PRIOR = np.array([1, 0.98, 0.9, 0.7, 0.5]), np.array([0.6, 0.15, 0.1, 0.1, 0.05])
+_UNREADABLE_LIPS = 0.05  # the share of rows that match at no offset
+# Log odds that the two ends of a recording have different offsets: worth measuring more, and sure.
+MAY_CHANGE, CHANGES = 2.0, 8.0
 _ROWS_AT_ONCE = 8192
 
 
@@ -82,20 +86,43 @@ def speaking_odds(matches: np.ndarray, offsets: np.ndarray, elsewhere: np.ndarra
     return odds
 
 
-def _lag_odds(matches: np.ndarray) -> np.ndarray:
-    return np.square(scores(matches).clip(0)) / 2 + np.log(_prior(np.zeros(1), _SHIFTED), dtype=np.float32)
-
-
 def best_lag(match: np.ndarray) -> int:
     """In steps. A match that is weak counts as unshifted."""
-    return int(_STEPS[_lag_odds(match[None]).argmax()])
+    return int(_STEPS[(np.square(scores(match[None]).clip(0)) / 2 + np.log(_prior(np.zeros(1), _SHIFTED))).argmax()])
 
 
-def contradicts(matches: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Whether each match on its own speaks clearly for another offset than this, which is its pool's."""
-    is_near = np.abs(_STEPS - offsets[:, None] * RATE) <= 1
-    due = np.square(scores(matches).max(axis=1, where=is_near, initial=0)) / 2
-    return _lag_odds(matches).max(axis=1) > due + _CONTRADICTS
+def agreement(matches: np.ndarray, offsets: np.ndarray, owners: np.ndarray, pools: np.ndarray) -> np.ndarray:
+    """For each row, the probability that it has its pool's offset: a pool may mix shifted rows with good ones.
+
+    `offsets` and `pools` have an entry for each row. `owners` has the row of each match, and no row twice.
+    """
+    due, floor = offsets[owners], np.log(_UNREADABLE_LIPS)
+    same = speaking_odds(matches, due, np.full(len(due), 1e-6))
+    other = speaking_odds(matches, np.zeros(len(due)), np.where(np.abs(due) >= LEAST_OFFSET, 0.3, 1))
+    odds = np.zeros((len(pools), 1))
+    odds[owners, 0] = (np.logaddexp(same, floor) - np.logaddexp(other, floor)).clip(-30, 30)
+    likelihoods = _SHARES + (1 - _SHARES) * np.exp(-odds)
+    logs = np.stack([np.bincount(pools, each) for each in np.log(likelihoods).T], axis=1) + np.log(_SHARE_PRIOR)
+    weights = np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
+    agrees = (weights[pools] * _SHARES / likelihoods).sum(axis=1)
+    # Calling a row in sync mends nothing, so that is never done against its own match.
+    return np.where((odds[:, 0] < 0) & (np.abs(offsets) < LEAST_OFFSET), 0, agrees)
+
+
+def offset_changes(matches: np.ndarray, recordings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each recording: the seconds by which the offset grows from its first third to its last, and the log odds.
+
+    `recordings` numbers them from 0 for each match. Matches are in order of recording and time.
+    """
+    counts = np.bincount(recordings)
+    ranks, third = np.arange(len(matches)) - (counts.cumsum() - counts)[recordings], (counts[recordings] + 1) // 3
+    sums = np.zeros((2, len(counts), LAGS + 1), np.float32)
+    for total, is_in in zip(sums, (ranks < third, ranks >= counts[recordings] - third), strict=True):
+        np.add.at(total, recordings[is_in], matches[is_in])
+    early, late = (np.square(scores(total).clip(0)) / 2 for total in sums)
+    one_offset = (early[:, 1:-1] + np.maximum.reduce([late[:, :-2], late[:, 1:-1], late[:, 2:]])).max(axis=1)
+    seconds = (late.argmax(axis=1) - early.argmax(axis=1)) / RATE
+    return seconds, (early.max(axis=1) + late.max(axis=1) - one_offset) * (np.abs(seconds) > LEAST_OFFSET)
 
 
 def best_stretch(gains: np.ndarray) -> float:

@@ -19,9 +19,10 @@ FACE = np.dtype(
         ("x", "<f4"),  # the mouth's usual place in the source, in pixels
         ("y", "<f4"),
         ("side", "<f4"),  # of its crop
-        ("motion", "<f4"),  # of the lips while there is sound, in pixels of a view for each step
-        ("sound", "<f4"),  # the audio signals' power while it is in view; that of the whole row is 1
+        ("motion", "<f4"),  # of the lips while the audio is active, in pixels of a view for each step
+        ("power", "<f4"),  # the audio signals' power while it is in view; that of the whole row is 1
         ("outdone", "<f4"),  # the log odds that another face speaks for some of its time
+        ("lapse", "<f4"),  # the log odds that for some of its time no face speaks
         ("match", "<f4", LAGS + 1),
     ]
 )
@@ -32,12 +33,14 @@ _SPEAKING_MOTION, _PER_HALVING = 0.12, 4.0
 _STILL_SECONDS = 2.0  # for less time, stillness counts for less
 # The log odds that a face which keeps its place over a cut keeps its role too, and how far it may move, in sides.
 _SAME_ROLE, _SAME_PLACE = 3.5, 0.6
-_SILENCE = 0.1
-UNMATCHED = "no lips move with the audio, as under a voice-over"
+_STILL_MOTION = 0.7 * _SPEAKING_MOTION
+_SILENCE, _SPEECH = 0.1, 0.5  # shares of the power of the row's audio
+UNMATCHED = "no lips can be matched with the audio: it may be a voice-over, or shifted by over 1.5 s (see av_offset)"
 # Log odds. A short stretch proves little either way, so a face that is alone in it has the benefit of the doubt.
-_SECONDS, _LEAST_ODDS = (3.5, 6.0), (-3.0, 0.0)
+_SECONDS, _LEAST_ODDS = (3.5, 6.0), (-3.0, 1.0)
 _CLEAR = 2.2
-_ALSO_SPEAKS, _TAKES_A_TURN = 4.0, 5.0
+_ALSO_SPEAKS, _TAKES_A_TURN, LAPSES = 4.0, 5.0, 3.5
+_LAPSE_SECONDS = 2.5  # the shortest that is looked for
 
 
 class Choice(NamedTuple):
@@ -53,9 +56,9 @@ def describe_faces(tracks: Sequence[Track], fps: float, samples: np.ndarray | No
     """A `FACE` for each track."""
     faces, largest_ones = np.zeros(len(tracks), FACE), largest(tracks)
     audio = np.zeros((1, 3)) if samples is None else audio_signals(samples, rate)
-    sound, signals = np.square(audio).sum(axis=1, keepdims=True), []
+    power, signals = np.square(audio).sum(axis=1, keepdims=True), []
     # Wide enough for audio that is shifted.
-    near_sound = smoothed(sound, RATE / 2)
+    near_power = smoothed(power, RATE / 2)
     for face, track in zip(faces, tracks, strict=True):
         start, stop = track.positions[0], track.positions[-1] + 1
         motion = np.zeros((stop - start, track.lips.shape[1]))
@@ -65,12 +68,15 @@ def describe_faces(tracks: Sequence[Track], fps: float, samples: np.ndarray | No
         face["start"], face["stop"], face["hole"] = start, stop, longest_gap(track.positions - start, stop - start)
         face["is_largest"] = any(track is other for other in largest_ones)
         face["x"], face["y"], face["side"] = track.poses[:, :3].mean(axis=0)
-        face["sound"] = excerpt(sound, first, len(lips)).mean()
+        face["power"] = excerpt(power, first, len(lips)).mean()
         face["match"] = correlate(lips, audio, first)
         # Less its slow part, which a zoom or a turn of the head gives too.
         opening = changes[:, :1] + changes[:, 2:3] - changes[:, 1:2]
-        weights = excerpt(near_sound, first, len(lips)) + 1e-3
-        face["motion"] = np.sqrt(np.average(np.square(opening - smoothed(opening, 4.0)), weights=weights))
+        weights = excerpt(near_power, first, len(lips)) + 1e-3
+        opening -= smoothed(opening, 4.0)
+        face["motion"] = np.sqrt(np.average(np.square(opening), weights=weights))
+        if len(lips) >= 2 * _LAPSE_SECONDS * RATE:
+            face["lapse"] = _lapse(lips, opening[:, 0], excerpt(audio, first + best_lag(face["match"]), len(lips)))
     moving = np.flatnonzero(faces["motion"] > _SPEAKING_MOTION / 2).tolist()
     for one in moving:
         first, lips = signals[one]
@@ -81,6 +87,27 @@ def describe_faces(tracks: Sequence[Track], fps: float, samples: np.ndarray | No
     return faces
 
 
+def _lapse(lips: np.ndarray, opening: np.ndarray, audio: np.ndarray) -> float:
+    """The log odds that in some stretch another speaks: the lips rest, or match far less than elsewhere."""
+    power = np.square(audio).sum(axis=1)
+    terms = [(lips * audio).sum(axis=1), np.square(lips).sum(axis=1) * power, power, np.square(opening) * power]
+    sums = np.pad(np.cumsum(terms, axis=1), ((0, 0), (1, 0)))
+    total, total_variance = sums[:2, -1] + 1e-6
+    odds, width = 0.0, int(_LAPSE_SECONDS * RATE)
+    while width <= len(lips) - _LAPSE_SECONDS * RATE:
+        product, variance, heard, moved = sums[:, width:] - sums[:, :-width] + 1e-6
+        # The likelihood ratio of a match outside the stretch only, against one throughout.
+        outside = np.square((total - product).clip(0)) / (total_variance - variance).clip(1)
+        rests = _stillness(np.sqrt(moved / heard))[heard >= _LAPSE_SECONDS * RATE]
+        odds = max(odds, (outside.max() - total**2 / total_variance) / 2, -rests.min(initial=0))
+        width += width // 3
+    return odds
+
+
+def _stillness(motion: np.ndarray) -> np.ndarray:
+    return _PER_HALVING * np.log2(np.clip(motion / _SPEAKING_MOTION, 1 / 16, 1))
+
+
 def _overlap(one: np.void, other: np.void) -> bool:
     return bool(one["start"] < other["stop"] and other["start"] < one["stop"])
 
@@ -88,7 +115,7 @@ def _overlap(one: np.void, other: np.void) -> bool:
 def stillness_odds(faces: np.ndarray, fps: float) -> np.ndarray:
     """The log odds against each face for moving its lips too little to speak."""
     share = np.minimum((faces["stop"] - faces["start"] - 1) / fps / _STILL_SECONDS, 1)
-    return share * _PER_HALVING * np.log2(np.clip(faces["motion"] / _SPEAKING_MOTION, 1 / 16, 1))
+    return share * _stillness(faces["motion"])
 
 
 def _across_cuts(faces: np.ndarray, odds: np.ndarray) -> np.ndarray:
@@ -118,8 +145,8 @@ def least_odds(seconds: np.ndarray | float) -> np.ndarray:
 
 
 def is_silent(faces: np.ndarray) -> np.ndarray:
-    """Whether there is next to no sound while each is in view."""
-    return faces["sound"] < _SILENCE
+    """Whether there is next to no audio while each is in view."""
+    return faces["power"] < _SILENCE
 
 
 def longest_absences(faces: np.ndarray, owners: np.ndarray, frames: np.ndarray) -> np.ndarray:
@@ -130,12 +157,17 @@ def longest_absences(faces: np.ndarray, owners: np.ndarray, frames: np.ndarray) 
     return np.maximum.reduceat(gaps, np.flatnonzero(is_first))
 
 
-def choose_speaker(faces: np.ndarray, odds: np.ndarray, fps: float, max_gap: float) -> Choice:
-    """One face for each part of a row, given each one's log odds of speaking. Parts up to `max_gap` may have none."""
+def choose_speaker(faces: np.ndarray, odds: np.ndarray, fps: float, max_gap: float, offset: float) -> Choice:
+    """One face for each part of a row, given each one's log odds of speaking. Parts up to `max_gap` may have none.
+
+    The row starts `offset` seconds into its file.
+    """
     chosen: list[int] = []
     confidence, fault = 1.0, ("", "")
     silent = is_silent(faces)
-    odds = _across_cuts(faces, odds) if len(faces) > 1 else odds
+    # A cut to a still face while speech goes on is a reaction shot, wherever that face sits.
+    listens = (faces["motion"] < _STILL_MOTION) & (faces["power"] > _SPEECH) & (odds < -1) & (len(faces) > 1)
+    odds = np.where(listens, odds, _across_cuts(faces, odds)) if len(faces) > 1 else odds
     for one in np.lexsort((~faces["is_largest"], -odds)).tolist():
         face = faces[one]
         if any(_overlap(face, faces[other]) for other in chosen):
@@ -148,25 +180,28 @@ def choose_speaker(faces: np.ndarray, odds: np.ndarray, fps: float, max_gap: flo
         best_rival = odds.max(where=is_rival, initial=-np.inf)
         problem = None
         if not silent[one]:
-            problem = _problem(face, odds[one], best_rival, stop - start)
+            problem = _problem(face, odds[one], best_rival, stop - start, listens[one])
         elif silent.all() and odds[one] - best_rival < _CLEAR:
             problem = "ambiguous_speaker", "there is no audio to tell the faces apart"
         if problem and stop - start <= max_gap and chosen:
             continue
         if problem and not fault[0]:
-            fault = problem[0], f"from {start:.1f} to {stop:.1f} s, {problem[1]}"
+            fault = problem[0], f"from {offset + start:.1f} to {offset + stop:.1f} s, {problem[1]}"
         chosen.append(one)
         if not silent[one]:
             confidence = min(confidence, float(np.exp(odds[one] - np.logaddexp.reduce([0, odds[one], best_rival]))))
     return Choice(sorted(chosen, key=lambda one: faces["start"][one]), np.nan if silent.all() else confidence, *fault)
 
 
-def _problem(face: np.void, odds: float, best_rival: float, seconds: float) -> tuple[str, str] | None:
-    if odds < least_odds(seconds):
-        is_still = face["motion"] < _SPEAKING_MOTION * 0.7 and best_rival == -np.inf
+def _problem(face: np.void, odds: float, best_rival: float, seconds: float, listens: bool) -> tuple[str, str] | None:
+    if listens or odds < least_odds(seconds):
+        is_still = face["motion"] < _STILL_MOTION and best_rival == -np.inf
         return "no_speaker", "the lips hardly move, as in a photograph or a listener" if is_still else UNMATCHED
-    if best_rival > _ALSO_SPEAKS or face["outdone"] > _TAKES_A_TURN + np.log(max(seconds / 6, 1)):
+    chances = np.log(max(seconds / 6, 1))  # a longer shot has more stretches that mislead
+    if best_rival > _ALSO_SPEAKS or face["outdone"] > _TAKES_A_TURN + chances:
         return "ambiguous_speaker", "more than one face moves with the audio, as when speakers take turns"
     if odds - best_rival < _CLEAR:
         return "ambiguous_speaker", "no face matches the audio clearly better than another"
+    if face["lapse"] > LAPSES + chances:
+        return "no_speaker", "the lips move with only part of the audio, as when someone out of view speaks too"
     return None

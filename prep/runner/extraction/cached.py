@@ -35,13 +35,16 @@ class CachedExtraction:
 
     def __call__(self, name: str, extractor: Extractor, rows: pa.Table) -> tuple[Extractor, Outcome]:
         """Fit the extractor if it needs that, and run it. Returns it as it ran, with its outcome."""
-        run = partial(extract, name, cache=self.cache, executor=self.executor, hang_seconds=self.hang_seconds)
+        label = f"{name}, {extractor.progress_label}" if extractor.progress_label else name
+        run = partial(extract, label, cache=self.cache, executor=self.executor, hang_seconds=self.hang_seconds)
         if isinstance(extractor, FittedExtractor):
             extractor = fit(name, extractor, rows, self.cache, run, self.lineage)
         if isinstance(extractor, RowExtractor) and (mask := extractor.sampled_rows(rows)) is not None:
-            outcome = self._sample(name, extractor, rows, mask)
-            wider = extractor.wider_sample(rows, outcome.columns)
-            return extractor, outcome if wider is None else self._sample(name, extractor, rows, wider)
+            outcome = self._sample(label, extractor, rows, mask)
+            while (wider := extractor.wider_sample(rows, outcome.columns)) is not None and (wider & ~mask).any():
+                mask = mask | wider
+                outcome = self._sample(label, extractor, rows, mask)
+            return extractor, outcome
         extraction = run(extractor, rows)
         self._trace(extractor, extraction)
         # A loader that runs again has new rows, which add up. Other extractors of a stage or medium see the same ones.
@@ -59,13 +62,13 @@ class CachedExtraction:
             outcome = replace(outcome, rejections=[replace(each, file=files) for each in outcome.rejections])
         return extractor, outcome
 
-    def _sample(self, name: str, extractor: RowExtractor, rows: pa.Table, mask: np.ndarray) -> Outcome:
+    def _sample(self, label: str, extractor: RowExtractor, rows: pa.Table, mask: np.ndarray) -> Outcome:
         sample = spill.filtered(rows.select(list(extractor.inputs())), mask)
-        sampled = extract(f"{name}, a sample", extractor, sample, self.cache, self.executor, self.hang_seconds)
+        sampled = extract(label, extractor, sample, self.cache, self.executor, self.hang_seconds)
         keys, places = np.zeros(len(rows), sampled.keys.dtype), pa.array(np.cumsum(mask) - 1, mask=~mask)
         keys[mask] = sampled.keys
         self._trace(extractor, Extraction(Outcome(), 0, keys))
-        notes = [f"{name} could not measure some rows: {each.reason}." for each in sampled.outcome.rejections]
+        notes = [f"{label}: could not measure some rows: {each.reason}." for each in sampled.outcome.rejections]
         return Outcome({column: values.take(places) for column, values in sampled.outcome.columns.items()}, notes=notes)
 
     def _trace(self, extractor: Extractor, extraction: Extraction) -> None:
