@@ -132,6 +132,11 @@ class Version:
         return self.info["name"]
 
     @property
+    def label(self) -> str:
+        """NAME@ID, as commands take it."""
+        return f"{self.name}@{self.id}"
+
+    @property
     def splits(self) -> Mapping[str, SplitSummary]:
         return self.info["splits"]
 
@@ -141,7 +146,7 @@ class Version:
 
     def index_path(self, split: str) -> Path:
         if split not in self.splits:
-            raise PrepError(f"{self.name}@{self.id} has no split '{split}'. {suggest(split, self.splits)}")
+            raise PrepError(f"{self.label} has no split '{split}'. {suggest(split, self.splits)}")
         return self.path / index_name(split)
 
     def rows(self, split: str) -> "pa.Table":

@@ -121,9 +121,7 @@ def train(
             for note in (*build_notes, *objective.notes):
                 _log.warning("Note: %s", note)
             rows, hours = len(objective.rows), objective.rows.seconds.sum() / 3600
-            _log.info(
-                f"Training on {found.name}@{found.id}: {rows:,} rows, {hours:,.3f} hours{', by weight' * is_mixed}."
-            )
+            _log.info(f"Training on {found.label}: {rows:,} rows, {hours:,.3f} hours{', by weight' * is_mixed}.")
         return objective
 
     if settings.on_ipu:

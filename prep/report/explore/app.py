@@ -43,7 +43,7 @@ def create_app(table: RowTable, decisions: Decisions, token: str) -> Flask:
 
     @app.get("/")
     def page() -> str:
-        return render_template("index.html", token=token, title=f"{table.version.name}@{table.version.id}")
+        return render_template("index.html", token=token, title=table.version.label)
 
     @app.get(f"/{token}/report.css")
     def styles() -> Response:

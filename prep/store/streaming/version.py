@@ -79,7 +79,7 @@ class BucketVersion(Version):
 
     @property
     def address(self) -> str:
-        return f"{self.store}/{self.name}@{self.id}"
+        return f"{self.store}/{self.label}"
 
     @property
     def cache(self) -> PayloadCache:
@@ -93,7 +93,7 @@ class BucketVersion(Version):
         files = [file for file in remote_files(self.info) if not file.is_pack and file.name not in _UNUSED_FILES]
         try:
             _streamed_from(self.store).mkdir(exist_ok=True)
-            (_streamed_from(self.store) / f"{self.name}@{self.id}").touch()
+            (_streamed_from(self.store) / self.label).touch()
             use_folder(self.path, _oldest_copies(self.path.parent))
             # Ranks wait for the one that fetches.
             with locked(self.path / ".lock"):
@@ -180,7 +180,7 @@ class BucketVersion(Version):
             fault = "missing"
         if moved := self._after_repacking(references):
             return moved
-        raise Damaged(f"The pack {address} of {self.name}@{self.id} is {fault}. {_MEND}")
+        raise Damaged(f"The pack {address} of {self.label} is {fault}. {_MEND}")
 
     def _after_repacking(self, references: Sequence[Reference]) -> dict[bytes, bytearray] | None:
         """Fetch payloads that `prep gc` has moved to other packs, by their hashes."""

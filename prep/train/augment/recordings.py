@@ -203,7 +203,7 @@ class VersionRecordings(Recordings):
 
     def __init__(self, version: Version, rate: int, held_out: pa.Table) -> None:
         self.version, self.digest, self._rate = version, version.id, rate
-        name, tables = f"{version.name}@{version.id}", [version.rows(split) for split in version.splits]
+        name, tables = version.label, [version.rows(split) for split in version.splits]
         version.check_whole()
         if not all(columns.AUDIO in table.column_names for table in tables):
             raise PrepError(f"{name} has no audio. Add load_audio to its pipeline.")

@@ -45,9 +45,7 @@ class Rows:
         self.columns = visible if columns is None else list(columns)
         for name in self.columns:
             if name not in self.table.column_names:
-                raise PrepError(
-                    f"{self.version.name}@{self.version.id} has no column '{name}'. {suggest(name, visible)}"
-                )
+                raise PrepError(f"{self.version.label} has no column '{name}'. {suggest(name, visible)}")
 
     @cached_property
     def table(self) -> pa.Table:

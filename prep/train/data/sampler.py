@@ -147,7 +147,7 @@ class BucketBatchSampler:
         found = open_version(version)
         rows, labels = found.rows(split), None
         if columns.DURATION not in rows.column_names:
-            raise PrepError(f"{found.name}@{found.id} has no durations to batch by. Add load_audio to its pipeline.")
+            raise PrepError(f"{found.label} has no durations to batch by. Add load_audio to its pipeline.")
         options.setdefault("evaluation", not found.splits[split]["training"])
         if "weights" not in options and not options["evaluation"]:
             options |= mix_options(rows, mix)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def prepare_for_training(model: Any, version: Version, settings: TrainSettings, freezes: bool) -> None:
     """Set up a Transformers model for training. `freezes` is the default of `freeze_feature_encoder`."""
-    model.config.prep_version = f"{version.name}@{version.id}"
+    model.config.prep_version = version.label
     ignore_padding(model)
     if settings.freeze_feature_encoder is not None:
         freezes = settings.freeze_feature_encoder

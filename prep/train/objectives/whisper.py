@@ -66,7 +66,7 @@ class WhisperObjective(Objective):
         if self._tokens.languages and (unstated := [lang for lang, code in languages.codes.items() if code is None]):
             self._refuse_unstated(unstated)
         used = set(languages.codes.values())
-        config.prep_version = f"{version.name}@{version.id}"
+        config.prep_version = version.label
         config.prep_whisper = trained = {
             "language": used.pop() if len(used) == 1 else None,
             "task": "translate" if languages.translates.all() else "transcribe",
@@ -96,7 +96,7 @@ class WhisperObjective(Objective):
         last = self._tokens.no_timestamps + 1
         if not isinstance(found, HuggingFace) or list(found.tokens[:last]) != own.convert_ids_to_tokens(range(last)):
             raise PrepError(
-                f"The labels of {version.name}@{version.id} are not in the vocabulary of {name}. "
+                f"The labels of {version.label} are not in the vocabulary of {name}. "
                 f"Write `tokenize: {{vocab: {name}, timestamps: true}}`."
             )
         return found.special_tokens

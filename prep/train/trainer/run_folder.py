@@ -200,7 +200,7 @@ def _reason_to_keep(checkpoint: Path) -> str | None:
     marker = (checkpoint / _COMPLETE_MARKER).stat()
     # Media in it would have been added, which keeps it anyway.
     if reader := reader_of(checkpoint, written=marker.st_mtime, media=False):
-        return f"{reader.name}@{reader.id} was built from it"
+        return f"{reader.label} was built from it"
     if marker.st_size:
         foreign = foreign_file(checkpoint / _COMPLETE_MARKER)
         changed = foreign and foreign[0]
