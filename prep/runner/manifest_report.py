@@ -37,7 +37,7 @@ from prep.store.references import read_array
 
 
 class _KeepsOnlyHash(FileExtractor):
-    """The hash stands in for the payload, so equal rows still have equal references."""
+    """Stores a payload's hash in its place, so equal rows still have equal references."""
 
     def finish(self, result: Extracted) -> Extracted:
         result = super().finish(result)
@@ -57,7 +57,7 @@ class MeasureVideo(_KeepsOnlyHash, LoadVideo):
 
 
 def _survey(paths: Sequence[str]) -> Survey:
-    """Among several, a manifest whose name says nothing is for training."""
+    """Survey the manifests as one corpus. Among several, one whose name says nothing is for training."""
     whole = Survey()
     for survey in map(survey_corpus, paths):
         for split, entries in survey.splits.items():
@@ -102,7 +102,7 @@ def inspect_manifests(
     workers: int | None = None,
     sample_rate: int = 16000,
 ) -> Iterator[tuple[Report, Media]]:
-    """With a `store`, the measurements are cached there for the next time."""
+    """Yield a report on manifests, and a function that decodes a row's media. A `store` caches the measurements."""
     survey = _survey(paths)
     measurers, gaps = _measurers(survey, sample_rate) if decode else ({}, [])
     with tempfile.TemporaryDirectory() as folder, working_in(home := (store or Path(folder)).absolute()) as scratch:
