@@ -1,6 +1,7 @@
 """`prep.push`, `prep.pull`, and `prep gc` on a bucket."""
 
 import os
+import shlex
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
@@ -18,49 +19,53 @@ from prep.guard.places import check_copy, check_place, check_store, real
 from prep.io.paths import Url, absolute
 from prep.store.disk import named_by_checksum, replace_bytes
 from prep.store.locking import working_in
+from prep.store.records import read_records
 from prep.store.refs import LATEST, Refs, store_refs
 from prep.store.sync.pull import pull_version
 from prep.store.sync.push import is_latest_at_home, push_version, without_secrets
 from prep.store.sync.remote import Transfer, find_pushed, in_bucket
 from prep.store.sync.source import Source
-from prep.store.versions import PACKS, Version
+from prep.store.versions import MANIFEST, PACKS, Version
 
 if TYPE_CHECKING:
-    from prep.store.gc.result import GcResult, RowSearch
+    from prep.store.gc.holders import Search
+    from prep.store.gc.result import GcResult
 
 Place = str | os.PathLike[str]
 _show = partial(progress_bar, unit="packs")
 
 
-def push(version: Place, remote: Place, *, store: Place | None = None, check: bool = False) -> Transfer:
+def push(
+    version: Place, remote: Place, *, store: Place | None = None, check: bool = False, name_rejected: bool = False
+) -> Transfer:
     """Send a version to a store in a bucket, or to a folder that `prep.load` then opens, as `prep push` does."""
-    found = find_version(version, store, must_be_current=True)
-    if isinstance(place := absolute(os.fspath(remote)), Path):
-        done = _push_to_folder(found, place)
+    from prep.report.anonymous import anonymised, leaves_out_on_purpose
+
+    found, place = find_version(version, store, must_be_current=True), absolute(os.fspath(remote))
+    if isinstance(place, Path):
+        _check_folder(found, place)
     else:
         check_place(in_bucket(remote))
-        done = push_version(found, place, check, _show)
-    if named := _filtered_rows(found):
-        done.notes.append(
-            f"The copy has no media of the {named:,} row(s) that `filter` rejected, but rejected.jsonl gives their ids "
-            "and the values that ruled them out. To leave no trace, choose rows with the source's `where:` instead."
-        )
+    source, notes = without_secrets(found)
+    if not name_rejected and leaves_out_on_purpose(found):
+        source = source.replacing(*anonymised(found))
+    if isinstance(place, Path):
+        done = _push_to_folder(found, source, place)
+    else:
+        done = push_version(found, source, place, check, _show)
+    done.notes[:0] = notes
     return done
 
 
-def _filtered_rows(version: Version) -> int:
-    """How many rows the stage `filter` rejected. They may be kept from the copy's readers on purpose."""
-    reasons = {stage["filter"]["reason"] for stage in version.info["pipeline"]["stages"] if "filter" in stage}
-    return sum(split["reasons"].get(reason, 0) for split in version.info["splits"].values() for reason in reasons)
-
-
-def _push_to_folder(version: Version, folder: Path) -> Transfer:
+def _check_folder(version: Version, folder: Path) -> None:
     check_copy(on_this_machine(folder))
     if (home := Refs.holding(version.path)) and real(home.store) == real(folder):
         raise PrepError(f"{folder} is the store that holds this version. Name a new folder for its copy.")
-    source, notes = without_secrets(version)
+
+
+def _push_to_folder(version: Version, source: Source, folder: Path) -> Transfer:
     done = pull_version(source, folder, is_latest_at_home(version), _show)
-    done.path, done.notes = str(folder), notes + done.notes
+    done.path = str(folder)
     label = f"{done.name}@{done.version}"
     with working_in(folder) as scratch:
         replace_bytes(folder / PUSHED, f"{label}\n".encode(), scratch)
@@ -101,7 +106,22 @@ def pull(remote: Place, version: str | None = None, *, store: Place | None = Non
     if refs and done.name == refs.name:
         with working_in(refs.store) as scratch, refs.changing():
             History.open(home).add(done.version, scratch, is_latest=refs.latest_id() == done.version)
+    if done.new and isinstance(place, Url) and not refs:
+        done.notes += _note_deleted(source, Refs(folder, done.name))
     return done
+
+
+def _note_deleted(source: Source, here: Refs) -> list[str]:
+    """A version that the sender deleted may hold a speaker who withdrew."""
+    if read_records(here):  # Versions that were built here were never the bucket's.
+        return []
+    others = sorted(set(here.ids()) - {source.info["id"]})
+    gone = [f"{here.name}@{other}" for other in others if not (source.folder.parent / other / MANIFEST).exists()]
+    note = (
+        f"{here.store} also holds {', '.join(gone)}, which the bucket does not. If rows were withdrawn, erase them "
+        f"with `prep gc {shlex.quote(str(here.store))} --delete {' --delete '.join(gone)}`, and export again."
+    )
+    return [note] * bool(gone)
 
 
 def gc_bucket(
@@ -110,7 +130,7 @@ def gc_bucket(
     keep_last: int | None,
     previews: bool,
     dry_run: bool,
-    search: "RowSearch | None",
+    search: "Search | None",
 ) -> "GcResult":
     from prep.store.gc.bucket import Choice, collect_garbage
     from prep.store.streaming.version import erase_deleted

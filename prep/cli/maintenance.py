@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +13,8 @@ from prep.cli.terminal import megabytes, print_json, print_notes, print_table, p
 from prep.core.errors import PrepError
 
 if TYPE_CHECKING:
-    from prep.store.gc.result import GcResult, RowSearch
+    from prep.store.gc.holders import Search
+    from prep.store.gc.result import GcResult
 
 _ROWS_SHOWN = 50
 _IDS_SHOWN = 5
@@ -116,7 +116,7 @@ def _gc_on_disk(
     keep_last: int | None,
     previews: bool,
     dry_run: bool,
-    search: "RowSearch | None",
+    search: "Search | None",
 ) -> "GcResult":
     from prep.config.locate import find_folder, find_refs, refuse, say
     from prep.store.gc.disk import collect_garbage
@@ -168,12 +168,11 @@ def gc(
     """Erase the rows that no version holds, on disk or in a bucket. No version is deleted unless asked for."""
     from prep.config.recognition import DEFAULT_STORE
     from prep.core.addresses import bucket_address
-    from prep.store.gc.holders import holding
+    from prep.store.gc.holders import Search
     from prep.store.gc.result import GcResult
 
     is_asked = holding_id or holding_speaker
-    doubts: list[str] = []
-    search = partial(holding, ids=holding_id or (), speakers=holding_speaker or (), doubts=doubts) if is_asked else None
+    search = Search(holding_id or (), holding_speaker or ()) if is_asked else None
     if address := bucket_address(str(where or store)):
         from prep.api.sync import gc_bucket
 
@@ -185,7 +184,9 @@ def gc(
         result = _gc_on_disk(where, store, delete or (), keep_last, previews, dry_run, search)
     if downloads:
         result.freed_bytes += _clear_downloads(dry_run)
-    result.notes += doubts
+    if search:
+        result.holding = search.held
+        result.notes += search.notes()
     print_notes(result.notes)
     if as_json:
         print_json({"dry_run": dry_run, **asdict(result)})
@@ -198,10 +199,15 @@ def gc(
     )
     if result.holding:
         print_table(["still held by", "split", "rows", "such as"], [_holder_line(**each) for each in result.holding])
-    elif doubts:
-        print("None of those rows was found, but rows with no speaker could not be searched.")
-    elif is_asked:
-        print("No kept version holds those rows. gc does not look in exports, models or other stores.")
+    elif search and search.doubts():
+        print("None of those rows was found, which does not show that they are gone: see the notes.")
+    elif search:
+        print("No kept version holds those rows.")
+    if search:
+        print(
+            "gc does not reach the corpus's manifests and recordings, a corrections file and its hidden journal, "
+            "exports, models, or other stores, such as those that pulled a version."
+        )
 
 
 def _holder_line(version: str, split: str, ids: list[str]) -> list[str]:

@@ -22,13 +22,19 @@ def push(
     version: FirstVersion,
     remote: Remote,
     check: Annotated[bool, typer.Option("--check", help="Read back what is there, and mend what is damaged.")] = False,
+    name_rejected: Annotated[
+        bool,
+        typer.Option(
+            "--name-rejected", help="Send the ids and values of rows that were filtered out, as for a backup."
+        ),
+    ] = False,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """Send a version, with just its own media, to a bucket or a folder. Only what that lacks is sent."""
     from prep.api import sync
 
-    done = sync.push(version, remote, store=store, check=check)
+    done = sync.push(version, remote, store=store, check=check, name_rejected=name_rejected)
     advice = f"Fetch it with: prep pull {shlex.quote(done.path)} {done.name}@{done.version}"
     if "://" not in done.path:
         advice = f"Copy the folder anywhere, and load it in Python with prep.load({done.path!r})"

@@ -1,8 +1,6 @@
 """Adding a decision to a corrections file, which other processes and people write too."""
 
 import codecs
-import csv
-import io
 import json
 import os
 from collections.abc import Mapping
@@ -18,6 +16,7 @@ from prep.guard.files import OutputFile, drafting, put_in_place
 from prep.io.corrections import (
     Correction,
     Corrections,
+    csv_record,
     is_delimited,
     journal_of,
     key_of,
@@ -25,7 +24,6 @@ from prep.io.corrections import (
     sheet_of,
     without_torn_line,
 )
-from prep.io.sheets import as_text
 from prep.store.disk import sync
 from prep.store.versions import Version
 
@@ -126,17 +124,13 @@ def _with_record(path: Path, text: str, fields: Mapping[str, Any]) -> str:
         text = ("\t" if path.suffix.lower() == ".tsv" else ",").join(_HEADER) + "\n"
     sheet = sheet_of(path, text)
     list(sheet.records())  # After a quote that is left open, the new record would be part of a cell.
-    cells = {name: value if isinstance(value, str) else json.dumps(value) for name, value in fields.items()}
-    if blank := [name for name, cell in cells.items() if not cell.strip() and name != "was"]:
+    if blank := [name for name, value in fields.items() if not str(value).strip() and name != "was"]:
         raise PrepError(f"An empty cell of {path} changes nothing, so `{blank[0]}` cannot be cleared. Use JSON Lines.")
     names, lines = [key_of(name) for name in sheet.header], list(sheet.lines)
-    added = [name for name in cells if name not in names]
+    added = [name for name in fields if name not in names]
     bare = (header := lines[sheet.header_line - 1]).rstrip("\r\n")
-    lines[sheet.header_line - 1] = sheet.delimiter.join([bare, *added]) + (ending := header[len(bare) :])
-    written = io.StringIO()
-    writer = csv.writer(written, delimiter=sheet.delimiter, lineterminator=ending, quoting=csv.QUOTE_ALL)
-    writer.writerow(as_text(cells.get(name, "")) for name in (*names, *added))
-    return "".join(lines) + written.getvalue()
+    lines[sheet.header_line - 1] = sheet.delimiter.join([bare, *added]) + header[len(bare) :]
+    return "".join(lines) + csv_record(replace(sheet, header=[*sheet.header, *added]), fields)
 
 
 def _append(path: Path, data: bytes) -> None:

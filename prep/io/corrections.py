@@ -1,8 +1,10 @@
 """Reading a corrections file: a log of decisions about rows, in JSON Lines or CSV. See docs/explore.md."""
 
+import csv
+import io
 import json
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from prep.core import columns
 from prep.core.decoding import decode_file
 from prep.core.errors import PrepError
 from prep.core.regex import Regex
-from prep.io.sheets import Sheet
+from prep.io.sheets import Sheet, as_text
 
 FIELDS = ("id", "split", "was", "drop", "keep", "undo", "reason")
 """The keys that say something about a decision. Any other is a column to set."""
@@ -20,6 +22,8 @@ _TRUTHS = dict.fromkeys(("true", "1", "1.0", "yes", "y", "x", "wahr", "vrai", "v
 _TRUTHS |= dict.fromkeys(("false", "0", "0.0", "no", "n", "falsch", "faux", "falso"), False)
 # What `prep report --csv` says about a row, so that its file can be corrected and used as it is.
 _OF_REPORT = ("check", "finding", "severity", "detail", "file", "line", "duration", "hypothesis")
+_FIXED = (columns.OFFSET, columns.DURATION, columns.RECORDING, columns.SEGMENTS, columns.LABELS)
+_FIXED_MEDIA = (columns.AUDIO, columns.VIDEO, columns.AUDIO_PATH, columns.VIDEO_PATH)
 _KNOWN = (*FIELDS, columns.TEXT, columns.SPEAKER, columns.LANG)
 # Joined files keep their byte-order marks.
 _BETWEEN_OBJECTS = Regex(r"(?:[\s\ufeff\[\],]+|(?:#|//).*)*")
@@ -62,6 +66,8 @@ class Corrections:
     """All that could be read, in order."""
     faults: list[str]
     """A message, with file and line, for each that could not."""
+    ignored: list[str] = field(default_factory=list)
+    """A sheet's columns that no correction can set, such as the `duration` that came with a query's result."""
 
     def standing(self) -> dict[str, list[Correction]]:
         """By id, the lines that no `undo` has taken back, in order."""
@@ -123,12 +129,36 @@ def journal_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.journal")
 
 
+def is_fixed(column: str) -> bool:
+    """Whether no correction can set it."""
+    return column in (*_FIXED, *_FIXED_MEDIA) or columns.is_detail(column)
+
+
 def without_torn_line(path: Path, data: bytes) -> bytes:
     """A file's content, less the start of a decision whose writer was killed. The journal has the whole of it."""
-    if not (tail := data.rpartition(b"\n")[2]) or not journal_of(path).exists():
+    if not journal_of(path).exists():
         return data
     last = journal_of(path).read_bytes().rstrip(b"\n").rpartition(b"\n")[2]
-    return data.removesuffix(tail) if last.startswith(tail) and last != tail else data
+    if is_delimited(path, text := data.decode("utf-8-sig", "ignore")):
+        try:
+            last = csv_record(sheet_of(path, text), json.loads(last)).encode().rstrip(b"\r\n")
+        except (PrepError, ValueError):
+            return data
+    # A record of CSV may have several lines.
+    for start in range(max(len(data) - len(last) + 1, 0), len(data)):
+        if data[start - 1 : start] in b"\n" and last.startswith(data[start:]):
+            return data[:start]
+    return data
+
+
+def csv_record(sheet: Sheet, fields: Mapping[str, Any]) -> str:
+    """A decision as a record under the sheet's header."""
+    header, written = sheet.lines[sheet.header_line - 1], io.StringIO()
+    ending = header[len(header.rstrip("\r\n")) :]
+    cells = (fields.get(key_of(name), "") for name in sheet.header)
+    writer = csv.writer(written, delimiter=sheet.delimiter, lineterminator=ending, quoting=csv.QUOTE_ALL)
+    writer.writerow(as_text(cell if isinstance(cell, str) else json.dumps(cell)) for cell in cells)
+    return written.getvalue()
 
 
 def is_delimited(path: Path, text: str) -> bool:
@@ -156,7 +186,7 @@ def read_corrections(path: Path) -> Corrections:
         if (data := path.read_bytes()).startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
             raise PrepError(f"{path} is a workbook. Save it as CSV in UTF-8.")
         text = decode_file(without_torn_line(path, data), path)
-        for number, record in _cells(path, text) if is_delimited(path, text) else _objects(text):
+        for number, record in _cells(path, text, found.ignored) if is_delimited(path, text) else _objects(text):
             try:
                 if isinstance(record, str):
                     raise ValueError(record)
@@ -196,13 +226,17 @@ def _objects(text: str) -> Iterator[tuple[int, Pairs | str]]:
             end = text.find("\n", start) + 1 or len(text)
 
 
-def _cells(path: Path, text: str) -> Iterator[tuple[int, Pairs]]:
+def _cells(path: Path, text: str, fixed: list[str]) -> Iterator[tuple[int, Pairs]]:
     if not text.strip():
         return
     sheet = sheet_of(path, text)
     ignored = _OF_REPORT if {"check", "severity"} <= set(sheet.header) else ()
     # pandas writes its index first, with no name.
     named = [at for at, name in enumerate(sheet.header) if name not in ignored and (name or at)]
+    # A sheet with nothing else to apply was meant to set them, and is refused.
+    if any(key_of(sheet.header[at]) not in ("id", "split") and not is_fixed(sheet.header[at]) for at in named):
+        fixed += [sheet.header[at] for at in named if is_fixed(sheet.header[at])]
+        named = [at for at in named if sheet.header[at] not in fixed]
     for number, cells in sheet.records():
         if cells != sheet.header:
             yield number, [(sheet.header[at], cells[at].strip()) for at in named if cells[at].strip()]

@@ -138,9 +138,13 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
             info["engines"] = extraction.engines
         if {columns.CHARACTERS, columns.MODEL_LABELLED}.intersection(rows.column_names):
             _describe_labels(rows, info)
+        # A correction's id that no row has may be that of an erased row, so it is printed and not stored.
+        printed = list(ledger.notes)
+        ledger.notes[:] = map(_without_absent_id, printed)
         draw = partial(draw_report, rows, rejected, info, ledger, cache.packs)
         record = partial(provenance.record, scratch, preview)
         version, is_new = publish(refs, cache, rows, rejected, files, info, preview, draw, record)
+        ledger.notes[: len(printed)] = printed
         note_keys(store, version.id, ledger.lineage.used_keys(len(rows)), scratch)
         if len(rejected):
             from prep.store.cache.rejected_rows import note_rejected
@@ -161,6 +165,11 @@ def _build(pipeline: Pipeline, store: Path, executor: Executor, limit: int | Non
         report=version.path / REPORT,
         error_rates=info.get("error_rates"),
     )
+
+
+def _without_absent_id(note: str) -> str:
+    start, found, _ = note.partition("no row has the id ")
+    return f"{start}no row has its id." if found else note
 
 
 def _summary(ledger: Ledger, extraction: CachedExtraction) -> dict[str, SplitSummary]:

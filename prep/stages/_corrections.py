@@ -105,6 +105,14 @@ def with_values(rows: pa.Table, name: str, cells: Mapping[int, tuple[Any, int]],
     return spill.collect_column(map(part, spill.spans(len(rows))), kind)
 
 
+def changed_rows(rows: pa.Table, name: str, new: pa.ChunkedArray, positions: Collection[int]) -> list[int]:
+    """Those of the positions at which a column's new value is not its old one."""
+    mask = np.zeros(len(rows), bool)
+    mask[list(positions)] = True
+    old = rows[name].filter(mask).to_pylist() if name in rows.column_names else [None] * len(positions)
+    return [row for row, a, b in zip(sorted(positions), old, new.filter(mask).to_pylist(), strict=True) if a != b]
+
+
 def _common_type(given: Sequence[tuple[Any, int]]) -> pa.DataType:
     try:
         return pa.array([value for value, _ in given]).type if given else pa.string()

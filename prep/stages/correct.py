@@ -18,13 +18,11 @@ from prep.core.settings import PipelinePath
 from prep.core.spans import SPAN_SUFFIX
 from prep.core.steps import Outcome, Rejection, Stage, Step
 from prep.core.timed_columns import WORD_TIMES
-from prep.io.corrections import Correction, Corrections, journal_of, merged, read_corrections
-from prep.stages._corrections import TextForms, find_rows, with_values
+from prep.io.corrections import Correction, Corrections, is_fixed, journal_of, merged, read_corrections
+from prep.stages._corrections import TextForms, changed_rows, find_rows, with_values
 from prep.stages._scoring import text_stages
 
 _SHOWN, _LISTED = 10, 200
-_FIXED = (columns.OFFSET, columns.DURATION, columns.RECORDING, columns.SEGMENTS, columns.LABELS)
-_FIXED_MEDIA = (columns.AUDIO, columns.VIDEO, columns.AUDIO_PATH, columns.VIDEO_PATH)
 _MEANT = dict.fromkeys(("text", "transcript", "transcription", "sentence", "new_text", "corrected_text"), "text")
 _MEANT |= dict.fromkeys(("drop", "delete", "remove"), "drop") | {"split": "split"}
 # What these hold is untrue of a new transcript.
@@ -89,7 +87,7 @@ class Correct(Stage):
         if faults := self._load().faults:
             raise PrepError("\n".join(_shortened(faults)))
         for name, line in self._first_lines.items():
-            if name in (*_FIXED, *_FIXED_MEDIA) or columns.is_detail(name):
+            if is_fixed(name):
                 raise PrepError(f"{self.file}:{line}: a correction cannot set '{name}'. Take it out of the file.")
             near = difflib.get_close_matches(name.lower(), _MEANT, 1, 0.75)
             is_new = name != columns.TEXT and name not in rows.column_names
@@ -107,14 +105,13 @@ class Correct(Stage):
         rewriter = next((step for step in later if columns.TEXT in step.writes() and type(step) not in cleaning), None)
         cells: dict[str, dict[int, tuple[Any, int]]] = {name: {} for name in self.writes()}
         dropped: dict[int, str] = {}
-        corrected, uncleaned = 0, list[int]()
+        uncleaned: list[int] = []
         for row, lines in placed.items():
             valid = _valid_lines(row, lines, forms, rewriter is not None, problems)
             values, drop = merged(valid)
             if drop:
                 dropped[row] = [line.reason for line in valid if line.drop][-1] or "a correction drops it"
                 continue
-            corrected += bool(values)
             origins = {name: line.line for line in valid for name in line.values}
             if forms.is_new(row, text := values.get(columns.TEXT, forms.texts[row])):
                 values = self._outdated | values
@@ -128,11 +125,12 @@ class Correct(Stage):
         failures += _losses(read)
         if failures and self.strict:
             raise PrepError("\n".join(failures))
-        notes = [f"correct set values in {corrected:,} row(s), and dropped {len(dropped):,}."] * bool(placed)
+        written = {name: with_values(rows, name, values, self.file) for name, values in cells.items()}
+        changed = {row for name, new in written.items() for row in changed_rows(rows, name, new, cells[name])}
+        notes = [f"correct changed {len(changed):,} row(s), and dropped {len(dropped):,}."] * bool(placed)
         notes += [*failures, *self._doubts(rows, uncleaned, rewriter is not None)]
         mask = np.zeros(len(rows), bool)
         mask[list(dropped)] = True
-        written = {name: with_values(rows, name, values, self.file) for name, values in cells.items()}
         return Outcome(written, [Rejection(mask, "dropped", dropped.__getitem__)], notes=notes)
 
     def _later_on_same_rows(self) -> list[Step]:
@@ -187,6 +185,9 @@ class Correct(Stage):
     def _doubts(self, rows: pa.Table, uncleaned: list[int], is_rewritten: bool) -> Iterator[str]:
         if not self.file.exists():
             yield f"correct: {self.file} does not exist, so nothing was corrected."
+        if ignored := self._load().ignored:
+            names = ", ".join(map(repr, ignored[:_SHOWN])) + ", ..." * (len(ignored) > _SHOWN)
+            yield f"{self.file}: a correction cannot set {names}, so any edits there are not applied."
         for name, line in self._first_lines.items():
             if name not in rows.column_names and not (is_rewritten and name == columns.TEXT):
                 note = f"{self.file}:{line}: this adds the column '{name}', which is empty in the other rows."

@@ -24,9 +24,15 @@ Number = int | Annotated[float, Field(allow_inf_nan=False)]
 
 _DEMANDS = ("min", "max", "one_of", "one_of_file", "matches")
 _BANS = ("none_of", "none_of_file", "not_matches")
-# Whoever names a row or a speaker wants them gone, also from evaluation.
-_IDENTITIES = (columns.ID, columns.SPEAKER)
+# Columns that say who speaks, or what they allow. Whoever filters on one wants those rows gone, also from evaluation.
+_PERSONAL = (
+    r"(?i)^(source_)?(speaker|spk|talker|client|participant)[ _-]?(id|name)?$|consent|withdr[ae]w|opt(ed)?[ _-]?out"
+)
 _OTHER_CONDITIONS = (*_DEMANDS, "not_matches", "missing")
+
+
+def _is_personal(column: object) -> bool:
+    return isinstance(column, str) and re.search(_PERSONAL, column) is not None
 
 
 class Filter(steps.Filter):
@@ -36,9 +42,7 @@ class Filter(steps.Filter):
     min: Number | None = Field(None, description="The lowest value to keep.")
     max: Number | None = Field(None, description="The highest value to keep.")
     one_of: Values | None = Field(None, description="The values to keep.")
-    none_of: Values | None = Field(
-        None, description="The values to reject. For `id` and `speaker` it applies to every split."
-    )
+    none_of: Values | None = Field(None, description="The values to reject. For `id` it applies to every split.")
     one_of_file: PipelinePath | None = Field(
         None, description="A file of values to keep: one on each line, or CSV or JSON that has this column."
     )
@@ -56,12 +60,13 @@ class Filter(steps.Filter):
     @model_validator(mode="before")
     @classmethod
     def _names_apply_to_all(cls, options: Any) -> Any:
-        if not isinstance(options, dict) or options.get("column") not in _IDENTITIES:
+        if not isinstance(options, dict):
             return options
-        if options.get("none_of") is None and options.get("none_of_file") is None:
-            return options
-        has_others = any(options.get(name) is not None for name in _OTHER_CONDITIONS)
-        return options if has_others else {"apply_to": "all"} | options
+        given = {name for name, value in options.items() if value is not None}
+        names_ids = options.get("column") == columns.ID and given & {"none_of", "none_of_file"}
+        if _is_personal(options.get("column")) or (names_ids and given.isdisjoint(_OTHER_CONDITIONS)):
+            return {"apply_to": "all"} | options
+        return options
 
     @field_validator("matches", "not_matches")
     @classmethod
@@ -84,8 +89,8 @@ class Filter(steps.Filter):
         return (self.column,)
 
     def parts(self) -> Sequence[steps.Step]:
-        """Split off a list of ids or speakers that stands beside other conditions, since it applies to every split."""
-        is_named = self.column in _IDENTITIES and self._given("none_of", "none_of_file")
+        """Split off a list of ids that stands beside other conditions, since it applies to every split."""
+        is_named = self.column == columns.ID and self._given("none_of", "none_of_file")
         if not is_named or "apply_to" in self.model_fields_set:
             return (self,)
         named = Filter(column=self.column, none_of=self.none_of, none_of_file=self.none_of_file, reason=self.reason)
@@ -115,6 +120,8 @@ class Filter(steps.Filter):
         rejections = [rejection(mask, fault) for mask, fault in self._faults(rows, missing, notes)]
         if self.missing == "reject" or (self.missing is None and self._given(*_DEMANDS)):
             rejections.append(steps.Rejection(missing, self.reason, f"{self.column} has no value"))
+        if self.apply_to == "all" and _is_personal(self.column) and rejections:
+            _check_evaluation_rows_stay(rows, np.any([each.mask for each in rejections], axis=0), self.column)
         return steps.Outcome(rejections=rejections, notes=notes)
 
     def _missing(self, values: pa.ChunkedArray) -> np.ndarray:
@@ -172,10 +179,12 @@ class Filter(steps.Filter):
         mask = np.zeros(len(rows), bool)
         for split, listed in self._read(path).items():
             inside = np.asarray(pc.equal(rows[columns.SPLIT], str(split))) if split else np.ones(len(rows), bool)
-            mask[inside] |= self._among(rows[self.column].filter(inside), listed, notes)
+            mask[inside] |= self._among(rows[self.column].filter(inside), listed, notes, path)
         return mask
 
-    def _among(self, values: pa.ChunkedArray, listed: Sequence[Value], notes: list[str]) -> np.ndarray:
+    def _among(
+        self, values: pa.ChunkedArray, listed: Sequence[Value], notes: list[str], file: Path | None = None
+    ) -> np.ndarray:
         """Whether each value is listed.
 
         A number or truth value matches however a cell spells it, and text in either Unicode form.
@@ -192,8 +201,35 @@ class Filter(steps.Filter):
         found = _for_each(values, position, int)
         used = set(np.unique(found).tolist())
         if unused := [value for value, key in zip(listed, keys, strict=True) if positions.get(key) not in used]:
-            notes.append(f"filter: no row has {self.column} {', '.join(map(repr, unused[:10]))}.")
+            notes.append(self._unused_note(values, listed, unused, file))
         return found >= 0
+
+    def _unused_note(
+        self, values: pa.ChunkedArray, listed: Sequence[Value], unused: Sequence[Value], file: Path | None
+    ) -> str:
+        what = f"{self.column} {', '.join(map(repr, unused[:10]))}"
+        if not _is_personal(self.column):
+            return f"filter: no row has {what}."
+        if file:  # Notes are stored with the version, which must not name someone who has been erased.
+            places = ", ".join(str(listed.index(value) + 1) for value in unused[:10])
+            what = f"the {self.column} that is number {places} in {file.name}"
+        from prep.text.names import closest_names
+
+        known = set(pc.unique(values.cast(pa.string())).drop_null().to_pylist()) - set(listed)
+        near = closest_names(map(str, unused[:10]), known)
+        return f"filter: no row has {what}." + f" Did you mean {' or '.join(map(repr, near))}?" * bool(near)
+
+
+def _check_evaluation_rows_stay(rows: pa.Table, rejected: np.ndarray, column: str) -> None:
+    if (
+        columns.TRAINING in rows.column_names
+        and (evaluation := rejected[~np.asarray(rows[columns.TRAINING])]).any()
+        and evaluation.all()
+    ):
+        raise PrepError(
+            f"A filter on '{column}' applies to every split, and this one rejects all evaluation rows. "
+            "If it is meant for training rows only, add `apply_to: training`."
+        )
 
 
 def _nfc(text: str) -> str:

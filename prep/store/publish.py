@@ -1,7 +1,7 @@
 """Publishing a version: built aside, then renamed into place."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -52,7 +52,8 @@ def publish(
         is_intact = old is not None and not old.faulty_files() and not refs.is_marked(identity, "damaged")
         is_new = not folder.exists()
         draft = Draft(cache.scratch)
-        _write_json_lines(rejected_lines := draft.path(versions.REJECTED), rejected)
+        with open(listing := draft.path(versions.REJECTED), "wb") as file:
+            file.writelines(rejected_lines(rejected))
         # Mending a manifest's durations, say, changes no id, and the report must not go on flagging them.
         if not is_intact or (old and old.info.get("measurements") != info["measurements"]):
             _write_splits(draft, rows, list(info["splits"]))
@@ -80,8 +81,7 @@ def publish(
                 draft.commit(folder, fields)
             refs.set_mark(identity, "damaged", False)
         elif old is not None and (
-            checksum(folder / versions.REJECTED) != checksum(rejected_lines)
-            or without_stored_secrets(old.info) != old.info
+            checksum(folder / versions.REJECTED) != checksum(listing) or without_stored_secrets(old.info) != old.info
         ):
             # The same rows were rejected, but their files or lines have moved. Or version.json holds a secret.
             draft.amend(folder, without_stored_secrets(old.info), old.info["files"], kept=old.info["files"])
@@ -113,11 +113,11 @@ def _without_gaps(rejection: dict[str, Any]) -> dict[str, Any]:
     return rejection | {"values": values} if values else rejection
 
 
-def _write_json_lines(path: Path, table: pa.Table) -> None:
+def rejected_lines(table: pa.Table) -> Iterator[bytes]:
+    """The content of rejected.jsonl, in parts."""
     encode = json.JSONEncoder(ensure_ascii=False).encode
-    with open(path, "wb") as file:
-        for batch in table.to_batches(_ENCODED_ROWS):
-            file.write("".join(f"{encode(_without_gaps(row))}\n" for row in batch.to_pylist()).encode())
+    for batch in table.to_batches(_ENCODED_ROWS):
+        yield "".join(f"{encode(_without_gaps(row))}\n" for row in batch.to_pylist()).encode()
 
 
 def _write_splits(draft: Draft, rows: pa.Table, splits: list[str]) -> None:

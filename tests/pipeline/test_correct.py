@@ -317,6 +317,33 @@ def test_a_line_that_a_kill_tore_stops_nothing(tmp_path, version):
     assert [json.loads(line) for line in path.read_text().splitlines()] == [lines[0].fields(), last.fields()]
 
 
+def test_a_csv_record_that_a_kill_tore_stops_nothing(tmp_path, version):
+    path, lines = tmp_path / "c.csv", [Correction("a", drop=True), Correction("b", values={"text": 'ไทย\n"so"'})]
+    record(path, lines[0], version)
+    start = path.stat().st_size
+    record(path, lines[1], version)
+    whole = path.read_bytes()
+    for size in range(start + 1, len(whole) - 1):
+        path.write_bytes(whole[:size])
+        read = read_corrections(path)
+        assert (read.lines, read.faults, read.missing()) == (lines[:1], [], lines[1:])
+    record(path, last := Correction("c", drop=True), version)
+    assert read_corrections(path).lines == [lines[0], last]
+
+
+def test_a_sheet_may_have_durations_and_unedited_rows(tmp_path):
+    (tmp_path / "c.csv").write_text("id,text,duration,speaker\na,one,1.5,x\nb,three,2,x\n")
+    rows = [{"id": "a", "text": "one", "speaker": "x"}, {"id": "b", "text": "two", "speaker": "x"}]
+    stages = [{"correct": {"file": "c.csv"}}]
+    result = build(tmp_path, rows, stages)
+    assert column(result, "text") == {"a": "one", "b": "three"}
+    assert result.notes[0] == "correct changed 1 row(s), and dropped 0."
+    assert "cannot set 'duration'" in result.notes[1]
+    (tmp_path / "c.csv").write_text("id,duration\na,3\n")
+    with pytest.raises(PrepError, match="cannot set 'duration'"):
+        build(tmp_path, rows, stages)
+
+
 def test_a_refused_decision_is_not_in_the_journal(tmp_path, version):
     with pytest.raises(PrepError, match="cannot be cleared"):
         record(tmp_path / "c.csv", Correction("a", values={"text": ""}), version)

@@ -7,7 +7,7 @@ an object is gone, they read version.json again.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,7 +18,8 @@ from prep.io.paths import Url
 from prep.io.remote import remnants
 from prep.io.remote.client import Refused, concurrently
 from prep.io.remote.leases import Lease, under_lease
-from prep.store.gc.result import GcResult, RowSearch, label_of
+from prep.store.gc.holders import Search
+from prep.store.gc.result import GcResult, label_of
 from prep.store.refs import LATEST
 from prep.store.repack import Places, in_packs, packed_size, packs_of, partly_used, payloads_in
 from prep.store.sync import payloads
@@ -38,7 +39,7 @@ from prep.store.sync.remote import (
 )
 from prep.store.sync.source import Source, unreadable
 from prep.store.version_info import VersionInfo
-from prep.store.versions import MANIFEST, PACKS, NewerFormat
+from prep.store.versions import MANIFEST, PACKS, REJECTED, NewerFormat
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,12 @@ def _is_store(place: Url) -> bool:
     return "versions" in names or LEASES in names or (names <= {PACKS, FILES} and bool(stored_files(place)))
 
 
-def collect_garbage(store: Url, choice: Choice, dry_run: bool, search: RowSearch | None = None) -> GcResult:
+def collect_garbage(store: Url, choice: Choice, dry_run: bool, search: Search | None = None) -> GcResult:
     """Delete the chosen versions, and erase what the others do not hold."""
     if not _is_store(store):
         raise PrepError(f"There is no store at {store}. `prep push` makes one.")
     deleted: list[str] = []
-    work = partial(_collect, store, choice, deleted)
+    work = partial(_collect, store, choice, deleted, search)
     waiting_for = f"a push or a gc in {store}"
     done, kept = work(None) if dry_run else under_lease(f"{store}/{LEASES}", work, alone=True, waiting_for=waiting_for)
     if remnants.keeps_versions(str(store)):
@@ -74,12 +75,22 @@ def collect_garbage(store: Url, choice: Choice, dry_run: bool, search: RowSearch
             f"To erase those, expire the noncurrent versions under {store}/."
         )
     if search:
-        done.find_holders(search, {version.folder: partial(_read_splits, version) for version in kept}, Unreadable)
+        _search(search, kept)
     return done
 
 
-def _read_splits(version: Source) -> dict[str, pa.Table]:
-    return version.retry_if_moved(lambda current: dict(zip(current.info["splits"], current.tables(), strict=True)))
+def _search(search: Search, kept: list[Source]) -> None:
+    advice = "Push it again, without --name-rejected, and run gc again."
+    for version in kept:
+        label = label_of(version.folder)
+        try:
+            tables, rejected = version.retry_if_moved(lambda now: (list(now.tables()), now.read(REJECTED)))
+        except Unreadable as error:
+            search.skip(label, error)
+            continue
+        for split, rows in zip(version.info["splits"], tables, strict=True):
+            search.in_rows(label, split, rows)
+        search.in_records(label, version.info, rejected, advice)
 
 
 def _open(folder: Url) -> Source | PrepError:
@@ -229,7 +240,9 @@ def _compact(plan: _Plan, kept: list[Source], uploads: Uploads, done: GcResult) 
     return list(map(followed, kept))
 
 
-def _collect(store: Url, choice: Choice, deleted: list[str], lease: Lease | None) -> tuple[GcResult, list[Source]]:
+def _collect(
+    store: Url, choice: Choice, deleted: list[str], search: Search | None, lease: Lease | None
+) -> tuple[GcResult, list[Source]]:
     """Run the gc, which with no lease is a dry run. Returns its result and the kept versions.
 
     `deleted` keeps the chosen versions, in case the lease lapses and this starts over.
@@ -237,6 +250,12 @@ def _collect(store: Url, choice: Choice, deleted: list[str], lease: Lease | None
     done = GcResult(deleted)
     leaving, kept = _choose(store, choice, deleted, done.notes)
     deleted[:] = deleted or map(label_of, leaving)
+    if search:
+        for version in map(_open, leaving):
+            if isinstance(version, Source):
+                with suppress(Unreadable):
+                    search.recall(version.tables())
+                    search.recall_rejected(version.read(REJECTED))
     before = stored_files(store)
     plan = _plan(store, kept, before, lease is None, done)
     unused = before.keys() - _keys(kept)

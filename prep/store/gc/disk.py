@@ -22,9 +22,10 @@ from prep.store.cache.rejected_rows import forget_rejected
 from prep.store.cache.used_keys import keep_only_notes_of
 from prep.store.disk import copy_access, matches, named_by_checksum, shared_with, sync, unique_name
 from prep.store.drafts import Draft
+from prep.store.gc.holders import Search
 from prep.store.gc.kept_entries import Filter, KeptEntries
 from prep.store.gc.plan import Plan, plan_gc
-from prep.store.gc.result import GcResult, RowSearch, label_of
+from prep.store.gc.result import GcResult, label_of
 from prep.store.locking import reading_in, scratch_folders, working_in
 from prep.store.pack_reader import PackFolder
 from prep.store.records import forget_version, move_latest_from
@@ -38,7 +39,7 @@ from prep.store.repack import (
     payloads_in,
 )
 from prep.store.uses import forget_users
-from prep.store.versions import INDEX, MANIFEST, PACKS, SPLITS, Version
+from prep.store.versions import INDEX, MANIFEST, PACKS, REJECTED, SPLITS, Version
 
 _THREADS = 8
 
@@ -48,7 +49,7 @@ class _LockedOut(PrepError):
 
 
 def collect_garbage(
-    store: Path, choose: Callable[[], list[Path]], dry_run: bool, search: RowSearch | None = None
+    store: Path, choose: Callable[[], list[Path]], dry_run: bool, search: Search | None = None
 ) -> GcResult:
     """Delete the versions that `choose` gives, and erase what the others do not hold.
 
@@ -62,7 +63,7 @@ def collect_garbage(
         staying = sorted(set(folders) - set(leaving))
         kept, pinned = _open_kept(staying, done)
         if search:
-            done.find_holders(search, {folder: partial(_read_splits, folder) for folder in staying}, PrepError)
+            _search(search, leaving, staying)
         plan, entries = _plan(store, leaving, staying, kept, pinned)
         unused, compacted = plan.unused(), set(plan.rewrites)
         files = (path for folder in leaving for path in folder.rglob("*") if path.parent != folder / PACKS)
@@ -127,9 +128,21 @@ def _with_intact_indexes(folder: Path) -> Version:
     return version
 
 
-def _read_splits(folder: Path) -> dict[str, pa.Table]:
-    version = _with_intact_indexes(folder)
-    return {split: version.rows(split) for split in version.splits}
+def _search(search: Search, leaving: list[Path], staying: list[Path]) -> None:
+    advice = "`prep push` leaves that out. To erase it here, delete those rows from the manifest, and run and gc again."
+    for folder in leaving:
+        with suppress(PrepError, OSError):
+            version = _with_intact_indexes(folder)
+            search.recall(map(version.rows, version.splits))
+            search.recall_rejected((folder / REJECTED).read_bytes())
+    for folder in staying:
+        try:
+            version = _with_intact_indexes(folder)
+            for split in version.splits:
+                search.in_rows(label_of(folder), split, version.rows(split))
+            search.in_records(label_of(folder), version.info, (folder / REJECTED).read_bytes(), advice)
+        except (PrepError, OSError) as error:
+            search.skip(label_of(folder), error)
 
 
 def _open_kept(folders: list[Path], done: GcResult) -> tuple[list[Version], set[str]]:

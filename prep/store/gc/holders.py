@@ -1,8 +1,10 @@
 """Which versions hold certain rows or speakers, for whoever must know that a deletion is complete."""
 
+import json
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
+from mmap import mmap
 from typing import TypedDict
 
 import pyarrow as pa
@@ -10,6 +12,8 @@ import pyarrow.compute as pc
 
 from prep.core import columns
 from prep.core.spans import SPAN_SUFFIX
+from prep.store.version_info import VersionInfo
+from prep.text.names import closest_names, loose_name
 
 
 class Holder(TypedDict):
@@ -50,24 +54,101 @@ def _without_speaker(rows: pa.Table) -> int:
     return rows[columns.SPEAKER].null_count if columns.SPEAKER in rows.column_names else len(rows)
 
 
-def holding(
-    splits: Iterable[tuple[str, str, pa.Table]], ids: Collection[str], speakers: Collection[str], doubts: list[str]
-) -> list[Holder]:
-    """Find the rows with these ids or speakers. `splits` has each version's label, a split's name and its rows.
+def _speakers_in(rows: pa.Table) -> set[str]:
+    found = [rows[columns.SPEAKER]] if columns.SPEAKER in rows.column_names else []
+    if columns.SEGMENTS in rows.column_names and pa.types.is_list(rows[columns.SEGMENTS].type):
+        inner = pc.list_flatten(rows[columns.SEGMENTS])
+        if pa.types.is_struct(inner.type) and columns.SPEAKER in inner.type.names:
+            found.append(pc.struct_field(inner, columns.SPEAKER))
+    flat = (each.cast(pa.string()) for each in found if not pa.types.is_nested(each.type))
+    return {name for each in flat for name in pc.unique(each).drop_null().to_pylist()}
 
-    Where rows cannot be searched for a speaker, `doubts` gets a sentence.
+
+class Search:
+    """Looks for rows and speakers in a store's versions, those that gc deletes included.
+
+    An id or a name that none of them has may be mistyped, so finding nothing proves nothing.
     """
-    wanted = {columns.ID: ids, columns.RECORDING: ids, columns.SPEAKER: speakers}
-    held: list[Holder] = []
-    unnamed: Counter[str] = Counter()
-    for label, split, rows in splits:
+
+    def __init__(self, ids: Collection[str], speakers: Collection[str]) -> None:
+        self.held: list[Holder] = []
+        self._unseen_ids, self._unseen_speakers = dict.fromkeys(ids), dict.fromkeys(speakers)
+        self._ids, self._speakers = ids, set(speakers)
+        self._known: set[str] = set()
+        self._unnamed: Counter[str] = Counter()
+        self._traces: list[str] = []
+        self._unsearched: list[str] = []
+
+    def recall(self, tables: Iterable[pa.Table]) -> None:
+        """Learn which of the ids and speakers these rows have, and how else they spell the speakers."""
+        for rows in tables:
+            self._known |= (here := _speakers_in(rows))
+            wanted, present = set(map(loose_name, self._speakers)), set(map(loose_name, here))
+            self._speakers |= {name for name in here if loose_name(name) in wanted}
+            self._unseen_speakers = {name: None for name in self._unseen_speakers if loose_name(name) not in present}
+            self._unseen_ids = {
+                name: None
+                for name in self._unseen_ids
+                if not _matching_ids(rows, {columns.ID: [name], columns.RECORDING: [name]})
+            }
+
+    def in_rows(self, label: str, split: str, rows: pa.Table) -> None:
+        """Search a split of a version that stays."""
+        self.recall([rows])
+        wanted = {columns.ID: self._ids, columns.RECORDING: self._ids, columns.SPEAKER: self._speakers}
         if found := _matching_ids(rows, wanted):
-            held.append({"version": label, "split": split, "ids": found})
-        if speakers:
-            unnamed[label] += _without_speaker(rows)
-    doubts += (
-        f"{count:,} row(s) of {label} have no `speaker`, so they may be this speaker's. Ask for them with --holding-id."
-        for label, count in unnamed.items()
-        if count
-    )
-    return held
+            self.held.append({"version": label, "split": split, "ids": found})
+        if self._speakers:
+            self._unnamed[label] += _without_speaker(rows)
+
+    def recall_rejected(self, rejected: bytes | mmap) -> list[str]:
+        """Learn which of the ids and speakers a rejected.jsonl names, and return those."""
+
+        def has(start: str, text: str, end: str = "") -> bool:
+            return rejected.find(f"{start}{json.dumps(text, ensure_ascii=False)[1:-1]}{end}".encode()) >= 0
+
+        ids = [name for name in self._ids if has('"id": "', name, '"')]
+        speakers = [name for name in self._speakers if any(has("speaker is ", it, ",") for it in (repr(name), name))]
+        for name in ids:
+            self._unseen_ids.pop(name, None)
+        for name in speakers:
+            self._unseen_speakers.pop(name, None)
+        return [*ids, *sorted(speakers)]
+
+    def in_records(self, label: str, info: VersionInfo, rejected: bytes | mmap, advice: str) -> None:
+        """Search the settings and rejected.jsonl of a version that stays. They name rows that it does not hold."""
+        if named := self.recall_rejected(rejected):
+            self._traces.append(f"{label} names {_quoted(named)} in rejected.jsonl and its report. {advice}")
+        lists = [stage["filter"].get("none_of") for stage in info["pipeline"]["stages"] if "filter" in stage]
+        values = {str(value) for each in lists if isinstance(each, list) for value in each}
+        if named := sorted(values.intersection([*self._ids, *self._speakers])):
+            self._traces.append(
+                f"{label} names {_quoted(named)} in version.json, under `none_of`. `none_of_file` stores no name."
+            )
+
+    def skip(self, label: str, cause: object) -> None:
+        self._unsearched.append(f"{label} could not be searched, and may hold those rows: {cause}")
+
+    def doubts(self) -> list[str]:
+        """Why the rows may be in the store though they were not found."""
+        doubts = self._unsearched + [
+            f"{count:,} row(s) of {label} have no `speaker`, so they may be this speaker's. "
+            "Ask for them with --holding-id."
+            for label, count in self._unnamed.items()
+            if count
+        ]
+        near = closest_names(self._unseen_speakers, self._known)
+        for kind, names, others in (("id", self._unseen_ids, []), ("speaker", self._unseen_speakers, near)):
+            if names:
+                doubts.append(
+                    f"No version, kept or deleted now, has the {kind} {_quoted(names)}. It is mistyped, "
+                    "was never here, or went in an earlier gc." + f" Did you mean {_quoted(others)}?" * bool(others)
+                )
+        return doubts
+
+    def notes(self) -> list[str]:
+        return [*self.doubts(), *(f"Not erased: {trace}" for trace in self._traces)]
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return " or ".join(map(repr, names))

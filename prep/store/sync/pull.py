@@ -41,7 +41,7 @@ def pull_version(source: Source, store: Path, is_latest: bool, show: Progress) -
     refs = Refs(store, name)
     folder = refs.folder / identity
     with working_in(store) as scratch:
-        done = Transfer(name, identity, str(folder), not _is_intact(folder))
+        done = Transfer(name, identity, str(folder), not _is_intact(folder) or _lacks_new_files(folder, source))
         if done.new:
             draft, info = source.retry_if_moved(partial(_gather, store, Cache(store, scratch), done, show))
         with refs.changing():
@@ -68,6 +68,11 @@ def pull_version(source: Source, store: Path, is_latest: bool, show: Progress) -
 
 def _is_intact(folder: Path) -> bool:
     return (folder / versions.MANIFEST).is_file() and not verify(folder).damaged_files
+
+
+def _lacks_new_files(folder: Path, source: Source) -> bool:
+    files = versions.Version.open(folder).info["files"]
+    return any(files.get(name) != source.info["files"][name] for name in source.new_files)
 
 
 def _likely_holders(store: Path, name: str, cache: Cache) -> Iterator[Source]:

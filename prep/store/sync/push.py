@@ -116,9 +116,8 @@ class Uploads:
                 self._lease.write(str(place), data)
 
 
-def push_version(version: Version, store: Url, check: bool, show: Progress) -> Transfer:
-    """Send a version to a store in a bucket. With `check`, what is there is read back, and sent again if damaged."""
-    source, notes = without_secrets(version)
+def push_version(version: Version, source: Source, store: Url, check: bool, show: Progress) -> Transfer:
+    """Send a version as `source` reads it. With `check`, what the bucket has is read back, and mended."""
     folder = PushedRefs(store, version.name).folder / version.id
     done = Transfer(version.name, version.id, str(store), not (folder / versions.MANIFEST).exists())
 
@@ -133,9 +132,8 @@ def push_version(version: Version, store: Url, check: bool, show: Progress) -> T
     if not (check or done.new) and _is_up_to_date(source, folder, store):
         changes, done.notes = _names(version, PushedRefs(store, version.name), False)
         if not changes:
-            done.notes[:0] = notes
             return done
-    done.notes = notes + under_lease(f"{store}/{LEASES}", send, alone=False, waiting_for=f"the gc of {store}")
+    done.notes = under_lease(f"{store}/{LEASES}", send, alone=False, waiting_for=f"the gc of {store}")
     return done
 
 

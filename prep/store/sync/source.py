@@ -3,10 +3,10 @@
 import mmap
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import IO, TypeVar
+from dataclasses import dataclass, field
+from typing import IO, Any, TypeVar, cast
 
 import pyarrow as pa
 import xxhash
@@ -71,6 +71,8 @@ class Source:
 
     folder: AnyPath
     info: VersionInfo
+    new_fields: Mapping[str, Any] = field(default_factory=dict)
+    new_files: Mapping[str, bytes] = field(default_factory=dict)
 
     @classmethod
     def open(cls, folder: AnyPath) -> "Source":
@@ -79,6 +81,12 @@ class Source:
         version = Version.open(folder)
         check_manifest(version.info, version.path)
         return cls(version.path, version.info)
+
+    def replacing(self, fields: Mapping[str, Any], files: Mapping[str, bytes]) -> "Source":
+        """The version as it reads with these fields of version.json, and these files, in place of its own."""
+        states = {name: [{"bytes": len(data), "xxh3": described(name, data).digest}] for name, data in files.items()}
+        info = {**self.info, **fields, "files": {**self.info["files"], **states}}
+        return Source(self.folder, cast(VersionInfo, info), fields, files)
 
     @property
     def packs(self) -> AnyPath:
@@ -91,6 +99,8 @@ class Source:
 
     def read(self, name: str) -> Content:
         """Read one of its files, and check it against its checksum."""
+        if name in self.new_files:
+            return self.new_files[name]
         place, states = versions.locate(self.folder, self.info, name), self.info["files"][name]
         # The second try tells damage on the way from damage at rest.
         for _ in range(2):
@@ -114,6 +124,7 @@ class Source:
                 objects.forget()
                 if not (source.folder / versions.MANIFEST).exists():
                     raise PrepError(f"{source.folder} was deleted while it was being copied.") from None
-                if (now := Source.open(source.folder)).info == source.info:
+                now = Source.open(source.folder).replacing(self.new_fields, self.new_files)
+                if now.info == source.info:
                     raise
                 source = now
