@@ -132,12 +132,13 @@ def gc_bucket(
     dry_run: bool,
     search: "Search | None",
 ) -> "GcResult":
+    """Run `prep gc` on a store in a bucket, and erase what this machine has streamed of the deleted versions."""
     from prep.store.gc.bucket import Choice, collect_garbage
     from prep.store.streaming.version import erase_deleted
 
     # A pipeline file or a folder names the version that it does on this machine.
     here = {name: find_version(name) for name in delete if pipeline_in(name) or ("/" in name and not is_url(name))}
-    delete = [f"{here[name].name}@{here[name].id}" if name in here else name for name in delete]
+    delete = [here[name].label if name in here else name for name in delete]
     # A bucket has no record of pipeline files. As on disk, versions from the same sources count as one pipeline's.
     choice = Choice(delete, keep_last, previews, lambda info: tuple(source_paths(info["pipeline"])))
     done = collect_garbage(store := in_bucket(remote), choice, dry_run, search)

@@ -191,6 +191,7 @@ def _describe_labels(rows: pa.Table, info: BuildInfo) -> None:
 
 
 def _final_rows(ledger: Ledger) -> pa.Table:
+    """Choose and order the columns to publish."""
     names = ledger.rows.column_names
     # Loaded media counts by its content, so its path becomes a detail, and renaming a file changes no id.
     paths = {columns.AUDIO_PATH: columns.AUDIO, columns.VIDEO_PATH: columns.VIDEO}

@@ -59,6 +59,8 @@ _OF_A_BUILD = Wording()
 
 
 class Ledger:
+    """A run's kept rows, with its rejected rows, notes and artefacts."""
+
     def __init__(
         self,
         rows: pa.Table,
@@ -167,6 +169,7 @@ class Ledger:
         return dropped, {name: as_column(values, count, f"{stage}: the column '{name}'") for name, values in given}
 
     def _settle(self, dropped: np.ndarray, written: Mapping[str, Column]) -> None:
+        """Write a step's columns, and mark its rejected rows to be dropped."""
         for name in written:
             self._types.cells.pop(name, None)
         if written:
@@ -182,6 +185,7 @@ class Ledger:
         return self.rejections.table()
 
     def summary(self) -> dict[str, SplitSummary]:
+        """Count each split's rows and seconds, for version.json."""
         summary: dict[str, SplitSummary] = {}
         wanted = [name for name in (columns.TRAINING, columns.DURATION) if name in self.rows.column_names]
         for split in self._splits:
@@ -198,6 +202,7 @@ class Ledger:
         return summary
 
     def _check_splits(self) -> None:
+        """Raise if a split is empty, or too much of it is unreadable."""
         of_split, empty, limit, result = self._wording
         for split in self._splits:
             read, named = self._read[split], of_split.format(split)
@@ -217,12 +222,12 @@ class Ledger:
 
 
 def _total(seconds: pa.ChunkedArray) -> float | None:
-    """In NumPy, because the last bits of Arrow's sum depend on the chunks."""
+    """Sum seconds in NumPy, because the last bits of Arrow's sum depend on the chunks."""
     return float(np.nansum(seconds.to_numpy())) if seconds.null_count < len(seconds) else None
 
 
 def _decoded(column: Column) -> Column:
-    """Each slice has a dictionary of its own, and Arrow cannot join all of them."""
+    """Decode a dictionary column. Each slice has a dictionary of its own, and Arrow cannot join all of them."""
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 

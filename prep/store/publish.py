@@ -40,7 +40,7 @@ def publish(
     draw_report: Callable[[str], tuple[bytes, ReportInfo]],
     record: Callable[[str, bool], None],
 ) -> tuple[Version, bool]:
-    """The version, and whether it had to be written, as one that is new or damaged has.
+    """Publish the rows as a version. Returns it, and whether it had to be written, as one that is new or damaged has.
 
     `draw_report` takes the version's full name, and gives the page and more fields for version.json.
     `record` takes its id and whether the store lacked it, and notes that for the pipeline's file.
@@ -108,7 +108,7 @@ def _library_versions() -> dict[str, str]:
 
 
 def _without_gaps(rejection: dict[str, Any]) -> dict[str, Any]:
-    """A rejection has only the `values` that its own stage gave."""
+    """Drop a rejection's null `values`, so that it has only those that its own stage gave."""
     values = {name: value for name, value in (rejection.pop("values", None) or {}).items() if value is not None}
     return rejection | {"values": values} if values else rejection
 
@@ -129,13 +129,13 @@ def _write_splits(draft: Draft, rows: pa.Table, splits: list[str]) -> None:
 
 
 def _rows_of(rows: pa.Table, split: str) -> pa.Table:
-    """A split's rows stand together, so this copies nothing."""
+    """Slice out a split's rows. They stand together, so this copies nothing."""
     inside = pc.equal(rows[columns.SPLIT], split)
     return rows.slice(pc.index(inside, True).as_py(), pc.sum(inside).as_py())
 
 
 def write_dataset_state(folder: Path, data_files: list[str], split: str) -> None:
-    """The two files that make `datasets.load_from_disk` open a folder of Arrow streams."""
+    """Write the two files that make `datasets.load_from_disk` open a folder of Arrow streams."""
     state: dict[str, Any] = {
         "_data_files": [{"filename": name} for name in data_files],
         "_fingerprint": unique_name()[:16],

@@ -55,7 +55,10 @@ class Choice:
 
 
 def _is_store(place: Url) -> bool:
-    """A copy of a version of format 1, or of a cache, has packs too, and no version that would keep them."""
+    """Whether an address is a store.
+
+    A copy of a cache, or of a version of format 1, has packs that no version keeps.
+    """
     names = {path.name for path in place.glob("*")}
     # A first push that was killed leaves packs and no version.
     return "versions" in names or LEASES in names or (names <= {PACKS, FILES} and bool(stored_files(place)))
@@ -101,6 +104,7 @@ def _open(folder: Url) -> Source | PrepError:
 
 
 def _unwanted(refs: PushedRefs, own: list[Source], choice: Choice, notes: list[str]) -> Iterator[Source]:
+    """Yield the versions of one name that `--keep-last` and `--previews` delete."""
     pipelines, spared = defaultdict(list), {refs.latest_id(), *refs.tags().values()}
     unwanted = []
     for version in own:
@@ -148,7 +152,7 @@ def _choose(store: Url, choice: Choice, deleted: list[str], notes: list[str]) ->
 
 
 def _deletion(store: Url, leaving: list[Url], kept: list[Source]) -> Changes:
-    """`latest` goes to the newest version that stays, and does so first."""
+    """The changes that delete these versions. `latest` first moves to the newest version that stays."""
     changes: Changes = {}
     for name in {folder.parent.name for folder in leaving}:
         refs = PushedRefs(store, name)
@@ -278,7 +282,7 @@ def _collect(
 
 
 def _abort_uploads(store: Url, lease: Lease, done: GcResult) -> None:
-    """The parts that a killed push sent of a large object are in no listing of objects, and stay until aborted."""
+    """Abort the multipart uploads of killed pushes. Their parts are in no listing of objects, and stay until then."""
     try:
         for part in (PACKS, FILES):
             for url, upload_id in list(remnants.unfinished_uploads(f"{store}/{part}")):

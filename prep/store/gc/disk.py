@@ -39,13 +39,13 @@ from prep.store.repack import (
     payloads_in,
 )
 from prep.store.uses import forget_users
-from prep.store.versions import INDEX, MANIFEST, PACKS, REJECTED, SPLITS, Version
+from prep.store.versions import INDEX, MANIFEST, PACKS, REJECTED, SPLITS, Version, index_name
 
 _THREADS = 8
 
 
 class _LockedOut(PrepError):
-    """Root reads two users' private copies of a row, and must not leave one user with the other's."""
+    """A version would have to share another user's private pack, which can happen when root runs gc."""
 
 
 def collect_garbage(
@@ -104,7 +104,7 @@ def _plan(
 
 
 def _version_folders(store: Path) -> list[Path]:
-    """Those that were renamed or copied by hand too. Raises if one cannot be read, since it may hold any pack."""
+    """List every version, also one renamed or copied by hand. Raises if one cannot be read, as it may hold any pack."""
     named = [refs.folder / name for refs in store_refs(store) for name in refs.ids()]
     for path in (store / "versions", *store.glob("versions/*"), *named):
         if path.is_symlink() and not path.exists():
@@ -119,10 +119,10 @@ def _version_folders(store: Path) -> list[Path]:
 
 
 def _with_intact_indexes(folder: Path) -> Version:
-    """Such a version says exactly which payloads it needs, whatever else is damaged."""
+    """Open a version and check its indexes. It then says exactly which payloads it needs, whatever else is damaged."""
     version = Version.open(folder)
-    for path in map(version.index_path, version.splits):
-        states = version.info["files"][path.relative_to(version.path).as_posix()]
+    for name in map(index_name, version.splits):
+        path, states = version.path / name, version.info["files"][name]
         if not matches(path, [state["xxh3"] for state in states]):
             raise PrepError(f"{path} is missing or damaged. Run its pipeline to rebuild it, or delete the version.")
     return version
@@ -160,7 +160,7 @@ def _open_kept(folders: list[Path], done: GcResult) -> tuple[list[Version], set[
 
 
 def _packs_named_in(path: Path) -> set[str]:
-    """Search a file that may not parse."""
+    """Search a file that may not parse for the names of packs."""
     with suppress(FileNotFoundError, NotADirectoryError, ValueError), open(path, "rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return {found[0].decode() for found in re.finditer(rb"[0-9a-f]{32}\.arrow", data)}

@@ -117,7 +117,7 @@ class Uploads:
 
 
 def push_version(version: Version, source: Source, store: Url, check: bool, show: Progress) -> Transfer:
-    """Send a version as `source` reads it. With `check`, what the bucket has is read back, and mended."""
+    """Send a version to a store in a bucket. With `check`, what is there is read back, and sent again if damaged."""
     folder = PushedRefs(store, version.name).folder / version.id
     done = Transfer(version.name, version.id, str(store), not (folder / versions.MANIFEST).exists())
 
