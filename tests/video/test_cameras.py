@@ -10,6 +10,7 @@ import pytest
 from video.footage import cut, read_frames, write_video
 
 from prep.config.init.template import pipeline_text
+from prep.core.errors import Unreadable
 from prep.core.extractors import Request
 from prep.core.spans import Span
 from prep.io.files import MediaFile
@@ -219,7 +220,8 @@ def hdr_signal(sdr, transfer, gain=1.0):
     return np.where(light <= 1 / 12, np.sqrt(3 * light), logarithmic)
 
 
-def write_hdr(path, frames, transfer, gain=1.0):
+def write_hdr(path, frames, transfer, gain=1.0, tags=None, trailer=b""):
+    """`tags` are the transfer, primaries and matrix that the file states. `trailer` ends each packet."""
     height, width = frames[0].shape[:2]
     with av.open(path, "w") as container:
         # With fewer frames than it may reorder, x265 gives random timestamps.
@@ -228,7 +230,8 @@ def write_hdr(path, frames, transfer, gain=1.0):
         stream = container.add_stream("libx265", rate=25, options=options)
         encoder = stream.codec_context
         encoder.width, encoder.height, encoder.pix_fmt = width, height, "yuv420p10le"
-        encoder.color_trc, encoder.color_primaries, encoder.colorspace, encoder.color_range = transfer, 9, 9, 1
+        encoder.color_trc, encoder.color_primaries, encoder.colorspace = tags or (transfer, 9, 9)
+        encoder.color_range, packets = 1, []
         for number, pixels in enumerate(frames):
             signal = hdr_signal(pixels, transfer, gain)
             luma = signal @ [0.2627, 0.678, 0.0593]
@@ -238,8 +241,12 @@ def write_hdr(path, frames, transfer, gain=1.0):
             for plane, values in zip(frame.planes, [64 + 876 * luma, *(512 + 896 * c for c in halved)], strict=True):
                 np.frombuffer(plane, "<u2").reshape(plane.height, -1)[:, : plane.width] = np.rint(values)
             frame.pts = number
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
+            packets += stream.encode(frame)
+        for packet in packets + stream.encode():
+            longer = av.Packet(bytes(packet) + trailer)
+            for name in ("stream", "time_base", "pts", "dts", "is_keyframe"):
+                setattr(longer, name, getattr(packet, name))
+            container.mux(longer)
     return path
 
 
@@ -259,6 +266,35 @@ def test_hdr_looks_like_its_sdr_twin(tmp_path, transfer):
             got, wanted = (pixels_of(each, color=color, **options).astype(int) for each in (path, twin))
             assert np.abs(got - wanted).mean() < 1.2, (options, color)
     assert np.abs(read_frames(path).astype(int) - frames).mean() > 12
+
+
+def test_hdr_that_states_no_matrix_has_bt2020s(tmp_path):
+    tagged, bare = (write_hdr(tmp_path / f"{n}.mp4", [colours()] * 2, HLG, tags=(HLG, n, n)) for n in (9, 2))
+    assert np.array_equal(pixels_of(bare, color="rgb"), pixels_of(tagged, color="rgb"))
+
+
+@pytest.mark.parametrize("name", ["a.mov", "a.mkv"])
+def test_hdr_that_only_the_container_states_is_tone_mapped(tmp_path, name):
+    tagged, bare = (write_hdr(tmp_path / f"{n}.mp4", [colours()] * 2, HLG, tags=(n, 9, 9)) for n in (HLG, 2))
+    with av.open(bare) as source, av.open(tmp_path / name, "w") as container:
+        stream = container.add_stream_from_template(source.streams.video[0])
+        stream.codec_context.color_trc = HLG
+        for packet in filter(lambda packet: packet.size, source.demux()):
+            packet.stream = stream
+            container.mux(packet)
+    assert np.array_equal(pixels_of(tmp_path / name), pixels_of(tagged))
+    assert not np.array_equal(pixels_of(bare), pixels_of(tagged))
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_dolby_vision_is_refused_unless_its_base_layer_is_plain(tmp_path, name):
+    frames, metadata = [colours()] * 2, b"\0\0\0\1\x7c\1\x19\x08\x09\x80"
+    for tags, trailer in (((2, 2, 2), metadata), ((PQ, 9, 15), b"")):
+        with pytest.raises(Unreadable, match="Dolby Vision with no HDR10, HLG or SDR layer"):
+            pixels_of(write_hdr(tmp_path / name, frames, PQ, tags=tags, trailer=trailer))
+    wanted = pixels_of(write_hdr(tmp_path / name, frames, HLG))
+    assert np.array_equal(pixels_of(write_hdr(tmp_path / name, frames, HLG, trailer=metadata)), wanted)
+    assert len(pixels_of(write_hdr(tmp_path / name, frames, HLG, tags=(2, 2, 2)))) == 2
 
 
 def test_hdr_frames_keep_their_times(tmp_path):

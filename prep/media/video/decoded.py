@@ -11,7 +11,7 @@ from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
 from prep.media.video.frame import UPRIGHT, Frame, Orientation, Stack
-from prep.media.video.hdr import HLG, PQ, tone_map
+from prep.media.video.hdr import HLG, PQ, UNSPECIFIED, tone_map
 from prep.media.video.resample import Box, Size, resample, resample_planes, to_grey
 
 _GREY_FLAGS = int(Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.BITEXACT)
@@ -59,6 +59,8 @@ def _tone_mapped(frame: av.VideoFrame, size: Size) -> av.VideoFrame:
         size[1],
         size[0],
         "yuv444p16le",
+        # FFmpeg would take a matrix that is not stated for BT.601's.
+        src_colorspace=Colorspace.BT2020 if frame.colorspace == UNSPECIFIED else None,
         dst_colorspace=Colorspace.BT2020,
         dst_color_range=ColorRange.MPEG,
         interpolation=_GREY_FLAGS,

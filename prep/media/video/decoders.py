@@ -9,20 +9,22 @@ from av.video.frame import PictureType
 
 from prep.core.errors import Unreadable
 from prep.media.video.frame import MOST_PIXELS
+from prep.media.video.hdr import IPT_C2, UNSPECIFIED
 
 _START_CODE = b"\0\0\1"
 # H.264 and HEVC never have three zero bytes in a row inside a slice. Downloads and disks lose far more at a time.
 _HOLE = bytes(16)
 # VP8 and VP9 allow zeros, but only thousands of like decisions in a row would give this many.
 _VPX_HOLE = bytes(256)
-_HEVC_FIRST_KEY, _HEVC_PREFIX_SEI = 16, 39
+_HEVC_FIRST_KEY, _HEVC_PREFIX_SEI, _HEVC_DOLBY_VISION = 16, 39, 62
 # The byte that opens a picture's first H.264 slice, where its type is P or B: 1, then 1, 010, 00110 or 00111.
 _PREDICTED = re.compile(rb"[\xc0-\xff\xa0-\xaf\x98-\x9f]")
 
 
 class Decoder:
-    """Most of FFmpeg's decoders mark the frames that they patch up. With `explode` they would stop at bad metadata."""
+    """Decodes a stream's packets, and tells which are damaged or key frames. Subclasses know one codec each."""
 
+    # Most of FFmpeg's decoders mark the frames that they patch up. With `explode` they would stop at bad metadata.
     err_detect = "0"
     may_skip_frames = False
     """Whether a damaged frame can go missing with no error."""
@@ -35,6 +37,7 @@ class Decoder:
         # A stream can change its size on the way.
         context.options = {"max_pixels": str(MOST_PIXELS), "err_detect": self.err_detect}
         self.context = context
+        self._is_dolby_vision = False
 
     def decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
         return self.context.decode(packet)
@@ -59,6 +62,15 @@ class Decoder:
             # Some decoders give no types. One that reorders gives none to the grey frame itself.
             return not self.context.reorder_depth
         return frame.pict_type not in (PictureType.P, PictureType.B, PictureType.S)
+
+    def check_colours(self, frame: av.VideoFrame) -> None:
+        """Refuse Dolby Vision whose base layer is not HDR10, HLG or SDR. It would come out green and purple."""
+        if frame.colorspace == IPT_C2 or (self._is_dolby_vision and frame.color_trc == UNSPECIFIED):
+            raise Unreadable(
+                "unsupported",
+                "it is Dolby Vision with no HDR10, HLG or SDR layer, such as profile 5; "
+                "convert it first, as with the ffmpeg command's libplacebo filter",
+            )
 
     def with_metadata(self, frame: av.VideoFrame) -> av.VideoFrame:
         """A frame that has the side data which applies to this one."""
@@ -85,7 +97,7 @@ class _H264(_Sliced):
     slice_heads = frozenset(head for head in range(256) if 1 <= head & 31 <= 5)
 
     def is_key(self, packet: av.Packet) -> bool:
-        """A stream with intra refresh also marks predicted frames, after which the picture mends only bit by bit."""
+        """A stream with intra refresh also marks predicted frames, after which frames recover only gradually."""
         return packet.is_keyframe and not _PREDICTED.match(next(self._slices(bytes(packet)), b""), 1)
 
 
@@ -107,11 +119,12 @@ class _Hevc(_Sliced):
 
     def decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
         if packet is not None and not self._has_started:
-            # A stream that was cut from a longer one can begin with frames that lean on what was cut off.
+            # A stream that was cut from a longer one can begin with frames that refer to what was cut off.
             kinds = [unit[0] >> 1 for unit in self._slices(bytes(packet))]
             if kinds and max(kinds) < _HEVC_FIRST_KEY and not packet.is_keyframe:
                 return []
             self._has_started = bool(kinds)
+            self._is_dolby_vision = any(unit[0] >> 1 == _HEVC_DOLBY_VISION for unit in _units(bytes(packet)))
         try:
             return self.context.decode(packet)
         except av.InvalidDataError:

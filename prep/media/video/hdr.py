@@ -1,14 +1,15 @@
 """Tone-mapping HLG and PQ video to SDR, with the transfer functions of ITU-R BT.2100 and the levels of BT.2408.
 
 FFmpeg's scaler can convert these too, but takes seconds to set itself up, and a moving crop needs that often.
+HLG's system gamma acts on luminance, as BT.2100 defines it, and not on each channel, as zscale's shortcut does.
 """
 
 from functools import cache
 
 import numpy as np
 
-# FFmpeg's numbers for the transfer functions.
-PQ, HLG = 16, 18
+# FFmpeg's numbers for the transfer functions, for any colour property that is not stated, and for Dolby's matrix.
+PQ, HLG, UNSPECIFIED, IPT_C2 = 16, 18, 2, 15
 # In cd/m2: what becomes SDR's white, and the peak of HLG's reference display.
 _WHITE, _PEAK = 203, 1000
 # Light up to this share of white is kept as it is, and the rest is rolled off.

@@ -27,6 +27,7 @@ from prep.media.video.clocks import MOST_REORDERING, PROGRESSIVE, DecodingOrder,
 from prep.media.video.decoded import DecodedFrame, orientation_of
 from prep.media.video.decoders import decoder_for
 from prep.media.video.frame import Frame, FrameSource, Orientation
+from prep.media.video.hdr import HLG, PQ, UNSPECIFIED
 from prep.media.video.resample import Size
 
 if TYPE_CHECKING:
@@ -55,13 +56,17 @@ class VideoFrames(FrameSource):
             raise no_decoder("video")
         if not stream.time_base:
             raise Unreadable("undecodable", "its video stream is damaged or in an unknown format")
-        pixels = stream.codec_context.width * stream.codec_context.height
-        self._decoder = decoder_for(stream.codec_context)
+        context = stream.codec_context
+        pixels = context.width * context.height
+        # Decoders drop these where the codec states none.
+        is_hdr = context.color_trc in (PQ, HLG)
+        self._stated_hdr = (context.color_trc, context.color_primaries) if is_hdr else None
+        self._decoder = decoder_for(context)
         self._burst = min(_BURST_FRAMES, 1 + _BURST_PIXELS // (pixels or _BURST_PIXELS))
         self._aspect = stream.sample_aspect_ratio
-        self._container_sets_aspect = self._aspect != stream.codec_context.sample_aspect_ratio
-        order = stream.codec_context.field_order
-        self._stated_parity = None if stream.codec_context.name in _FLAGGING_CODECS else _PARITIES.get(order)
+        self._container_sets_aspect = self._aspect != context.sample_aspect_ratio
+        order = context.field_order
+        self._stated_parity = None if context.name in _FLAGGING_CODECS else _PARITIES.get(order)
         # A broadcast changes between progressive and interlaced on the way.
         self._may_be_interlaced = order != PROGRESSIVE or container.format.name in ("mpeg", "mpegts")
         self._previous: DecodedFrame | None = None
@@ -69,7 +74,7 @@ class VideoFrames(FrameSource):
         self._clock = clock = clock_for(container, stream)
         self.rate, self.start = clock.rate, clock.start
         self._order = DecodingOrder()
-        self._order.is_possible = clock.is_exact and stream.codec_context.codec.reorder
+        self._order.is_possible = clock.is_exact and context.codec.reorder
         # A bare stream's parser may mark every frame as a key frame.
         self._may_skip = not container.format.flags & Flags.no_timestamps.value  # type: ignore[operator]
         # For other containers, FFmpeg may guess a length.
@@ -162,9 +167,12 @@ class VideoFrames(FrameSource):
 
     def _wrap(self, frame: av.VideoFrame) -> DecodedFrame:
         if self._look is None:
+            self._decoder.check_colours(frame)
             self._look = orientation_of(self._decoder.with_metadata(frame)), self._pixel_aspect()
         elif frame.key_frame:
             self._look = self._look[0], self._pixel_aspect()
+        if self._stated_hdr and frame.color_trc == UNSPECIFIED:
+            frame.color_trc, frame.color_primaries = self._stated_hdr
         is_flagged = frame.interlaced_frame or self._stated_parity
         if not (is_flagged if self.deinterlace == "auto" else self.deinterlace):
             return DecodedFrame(frame, *self._look, self._only)
@@ -198,7 +206,7 @@ class VideoFrames(FrameSource):
                 self._packets_used -= 1 - self._clock.frames_in(packet)
             self._is_drained = packet is None
             frames, depth = output or (None, 0)
-            # A stream that was cut from a longer one can begin with frames that lean on what was cut off.
+            # A stream that was cut from a longer one can begin with frames that refer to what was cut off.
             self._has_begun = self._has_begun or packet is None or self._decoder.is_key(packet)
             self._is_headless |= not self._has_begun
             if self._is_headless and frames:
@@ -280,7 +288,7 @@ class VideoFrames(FrameSource):
         return frames, ends
 
     def is_settled(self) -> bool:
-        # A B-frame leans on a frame that is shown after it.
+        # A B-frame refers to a frame that is shown after it.
         return not self._decoded or self._decoded[0].frame.pict_type != PictureType.B
 
     def damage_since(self, seconds: float) -> float | None:
