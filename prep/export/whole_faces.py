@@ -40,7 +40,10 @@ def check_mouths(job: Job) -> list[str]:
         detector = load_detector(None)
     except PrepError as error:
         if min(height, width) >= _MIN_FACE_FRAME:
-            raise PrepError(f"{uncropped}, which is the size of whole faces. {_FIX} {error}") from None
+            raise PrepError(
+                f"{uncropped}, which is the size of whole faces. {_FIX} "
+                f"Large mouth crops pass without that option once they can be checked. {error}"
+            ) from None
         return [f"The frames came at up to {width} x {height} pixels, so they are taken for mouths, unchecked. {error}"]
 
     videos = ((job.version.read(row[columns.VIDEO]), _source_size(row)) for row in rows)
