@@ -58,7 +58,7 @@ def encode(values: np.ndarray, encoding: str) -> memoryview:
 
 
 def stored_dtype(encoding: str) -> np.dtype:
-    """Of the array that `decode` gives."""
+    """Return the dtype of the array that `decode` gives."""
     return np.dtype("<i2" if encoding in AUDIO_ENCODINGS else "uint8" if encoding == "h264" else encoding)
 
 

@@ -18,6 +18,7 @@ from prep.core.timed_columns import FOLLOWS, MARKS, PHONES, PREVIOUS_ID, SCORES,
 from prep.io.files import MediaFile
 from prep.io.paths import exists
 from prep.media.audio.pauses import FRAME_MS
+from prep.stages.common.tables import column_or_nulls
 from prep.stages.common.voice_activity import PROBABILITIES, VoiceActivity
 
 _QUIET = "audio.quiet_after"
@@ -30,7 +31,7 @@ _DAY = 86400
 
 
 def _floats(rows: pa.Table, name: str) -> np.ndarray:
-    return rows[name].cast(pa.float64()).to_numpy() if name in rows.column_names else np.full(len(rows), np.nan)
+    return column_or_nulls(rows, name, pa.float64()).to_numpy()
 
 
 def _changes(rows: pa.Table, name: str) -> np.ndarray:
@@ -62,8 +63,8 @@ class JoinSegments(Merger):
         return (*super().makes(), PREVIOUS_ID)
 
     def carries(self, given: Collection[str]) -> list[str]:
-        lasting = {*super().carries(given), WORD_TIMES, PHONES, *SCORES, *MARKS}
-        return [name for name in given if name in lasting]
+        carried = {*super().carries(given), WORD_TIMES, PHONES, *SCORES, *MARKS}
+        return [name for name in given if name in carried]
 
     def run(self, rows: pa.Table) -> Outcome:
         starts = _floats(rows, columns.OFFSET)
@@ -71,9 +72,9 @@ class JoinSegments(Merger):
         adjoins = rows[columns.ADJOINS].to_numpy()
         gaps = np.append(np.nan, starts[1:] - ends[:-1]).round(6)
         is_near = adjoins & (gaps >= -_SLACK) & (gaps <= self.max_gap) & ~_changes(rows, columns.LANG)
-        is_heard = is_near & (gaps > 2 * _EDGE) & self.check_gaps
+        is_checked = is_near & (gaps > 2 * _EDGE) & self.check_gaps
         quiet = np.append(np.nan, _floats(rows, _QUIET)[:-1])
-        has_speech, is_unknown = is_heard & (quiet < gaps - _EDGE), is_heard & np.isnan(quiet)
+        has_speech, is_unknown = is_checked & (quiet < gaps - _EDGE), is_checked & np.isnan(quiet)
         follows = is_near & ~has_speech & ~is_unknown
         may_join = follows & ~_changes(rows, columns.SPEAKER) if self.same_speaker else follows
         joins, first, reach = [], 0.0, 0.0
@@ -131,20 +132,20 @@ class _QuietAfter(VoiceActivity):
             length = probe_seconds(file, self.loader.choice)
         except Unreadable:  # Whether that costs the rows is for their loader to say.
             length = 0
-        heard = {
+        gap_spans = {
             position: replace(span, offset=span.end, duration=min(self.seconds, length - span.end))
             for position, span in enumerate(request.span for request in requests)
             if length - span.end > 2 * _EDGE
         }
-        positions, quiet = list(heard), dict.fromkeys(range(len(requests)))
-        gaps = [replace(requests[position], span=span) for position, span in heard.items()]
+        positions, quiet = list(gap_spans), dict.fromkeys(range(len(requests)))
+        gaps = [replace(requests[position], span=span) for position, span in gap_spans.items()]
         for at, result in super().extract(file, gaps) if gaps else ():
             quiet[positions[at]] = self._quiet(result) if isinstance(result, Extracted) else None
         for position, seconds in quiet.items():
             yield position, Extracted(None, {_QUIET: seconds})
 
     def _quiet(self, result: Extracted) -> float:
-        """Until a word's worth of speech has been heard, not counting what is left of the row's own."""
+        """Return the seconds until a word's worth of speech, not counting the tail of the row's own."""
         skipped = round(1000 * _EDGE / FRAME_MS)
         frames = np.flatnonzero(result.measurements[PROBABILITIES][skipped:] >= 128) + skipped
         return (frames[_SPEECH_FRAMES - 1] + 1) * FRAME_MS / 1000 if len(frames) >= _SPEECH_FRAMES else self.seconds

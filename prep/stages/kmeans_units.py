@@ -22,6 +22,7 @@ from prep.models.batching import BatchSize, model_resources
 from prep.models.kaldi_mfcc import kaldi_mfcc, mfcc_hop
 from prep.models.layer_features import LayerEncoder
 from prep.models.pretrained import ModelName, check_unchanged, model_digest, model_folder, need_train_extra
+from prep.stages.common.tables import check_new_column
 from prep.text.tokenizers.base import json_file
 from prep.text.tokenizers.vocabulary import read_json
 
@@ -101,9 +102,7 @@ class KmeansUnits(FittedExtractor):
     @field_validator("column")
     @classmethod
     def _is_free(cls, column: str) -> str:
-        if not column.isidentifier() or column in [value for name, value in vars(columns).items() if name.isupper()]:
-            raise ValueError(f"'{column}' cannot hold units. Choose a new name of letters, digits and '_'")
-        return column
+        return check_new_column(column, "units")
 
     @model_validator(mode="after")
     def _options_apply(self) -> Self:

@@ -22,6 +22,7 @@ from prep.stages.common.voice_activity import (
     as_probabilities,
     check_model,
 )
+from prep.text.batches import is_blank
 
 VOICED = "audio.voiced"
 _DAY = 86400
@@ -62,7 +63,7 @@ class Segment(Cutter):
         limits = Limits(min(int(np.ceil(shortest)), int(longest)), int(longest), pause, pad)
         has_text = np.zeros(len(rows), bool)
         if columns.TEXT in rows.column_names:
-            has_text = pc.not_equal(pc.utf8_trim_whitespace(rows[columns.TEXT]), "").fill_null(False).to_numpy()
+            has_text = ~is_blank(rows[columns.TEXT]).to_numpy()
         # A score must cover the whole of an evaluation set.
         is_spared = self.keep_transcribed | ~rows[columns.TRAINING].to_numpy()
         stays = has_text & (is_spared | (seconds <= self.max_seconds))
@@ -100,7 +101,7 @@ class _Cut(Segment):
 
 
 class _RejectShort(Stage):
-    """Speech that is too short becomes a row first, so that it is listed and counts as rejected, not as silence."""
+    """Reject speech that is too short. It becomes a row first, so that it is listed and not counted as silence."""
 
     row_local: ClassVar[bool] = True
 

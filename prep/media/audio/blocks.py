@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from prep.core.spans import Span
 from prep.io.files import MediaFile
 from prep.media.audio.decode import decode_spans
 from prep.media.audio.stream import AudioStream, Choice
-from prep.media.audio.waveform import MonoConverter, peak_of
+from prep.media.audio.waveform import MonoConverter, Result, peak_of
 from prep.media.payloads import to_float32
-
-Result = TypeVar("Result", covariant=True)
 
 
 class BlockConsumer(Protocol[Result]):

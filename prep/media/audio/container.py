@@ -15,7 +15,7 @@ from prep.core.errors import Unreadable
 from prep.io.files import MediaFile
 from prep.media.audio.joins import joined_files
 from prep.media.audio.packets import decode_frames
-from prep.media.audio.placement import InStep, Pauses, placement_for
+from prep.media.audio.placement import PauseFiller, VideoSync, placement_for
 from prep.media.audio.stream import BLOCK_FRAMES, AudioStream, Blocks, Choice, Coding, check_length
 from prep.media.containers import no_decoder, open_container
 from prep.media.integrity.headers import Header
@@ -69,7 +69,7 @@ class _Track:
     def __init__(self, container: InputContainer, track: av.AudioStream, header: Header) -> None:
         self._container, self._track = container, track
         self._stated_end = _stated_end(container, track) if header.states_length and not header.understates else None
-        self._placement: Pauses | InStep | None = placement_for(container)
+        self._placement: PauseFiller | VideoSync | None = placement_for(container)
         self._reached, self._longest, self._count = start_of(track), 0, 0
         self._surplus = 0
 

@@ -26,7 +26,7 @@ def coding_rate(rate: int) -> int:
 
 
 def encode_opus(samples: np.ndarray, rate: int, bitrate: int = BITRATE) -> bytes:
-    """Equal samples give equal bytes. The header's input rate is `rate`."""
+    """Encode to Ogg Opus, with `rate` as the header's input rate. Equal samples give equal bytes."""
     import av
 
     coded, values = coding_rate(rate), to_float32(samples)
@@ -50,7 +50,7 @@ def encode_opus(samples: np.ndarray, rate: int, bitrate: int = BITRATE) -> bytes
 
 
 def opus_rate_and_length(data: bytes | bytearray) -> tuple[int, int]:
-    """Of the samples that `encode_opus` made this file from. Above 48 kHz the length is rounded up a little."""
+    """Return the rate and length that `encode_opus` was given. Above 48 kHz the length is rounded up a little."""
     skipped, rate = _HEAD.unpack_from(data, _FIRST_PACKET_AT + _HEAD_AT)
     page = 0
     while True:

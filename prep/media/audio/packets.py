@@ -1,4 +1,4 @@
-"""An audio track's packets to frames, telling damage from the ragged ends of a stream that was cut."""
+"""Decoding an audio track's packets, and telling damage from the partial frames at the ends of a cut stream."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,10 +16,10 @@ from prep.media.timeline import keep_only
 _BYTE_STREAMS = ("ac3", "eac3", "mp1", "mp2", "mp3", "dts", "aac_latm", "truehd", "mlp")
 # With no container, half a frame at the end is the only sign of a file that was cut short.
 _BARE = ("aac", "ac3", "eac3", "dts", "truehd", "mlp", "loas", "flac")
-_MOST_FIRST_SCRAPS = 2
-_LONGEST_SCRAP = 4096
+_MOST_LEADING_FRAGMENTS = 2
+_LONGEST_FRAGMENT = 4096
 # Random bytes can pass for a frame or two.
-_FRAMES_PER_SCRAP = 4
+_FRAMES_PER_FRAGMENT = 4
 
 
 def _decode_mpeg(decoder: av.AudioCodecContext, packet: av.Packet) -> list[av.AudioFrame]:
@@ -79,7 +79,7 @@ def _packets(container: InputContainer, track: av.AudioStream, least_bytes: int)
 
 
 def _check_gap(last: av.AudioFrame | None, last_time: float | None, time: float | None, is_flac: bool) -> None:
-    """FLAC numbers its samples, so there any gap is a frame that FFmpeg passed over."""
+    """Raise if audio was skipped between two frames. FLAC numbers its samples, so there any gap counts."""
     if is_flac and time is None:
         raise Unreadable("corrupt", f"a frame is damaged, near {last_time or 0:.2f} s")
     if last is not None and last_time is not None and time is not None:
@@ -89,12 +89,12 @@ def _check_gap(last: av.AudioFrame | None, last_time: float | None, time: float 
 
 
 def decode_frames(container: InputContainer, track: av.AudioStream, least_bytes: int = 0) -> Iterator[av.AudioFrame]:
-    """Raises at any packet that cannot be decoded, but for part of a frame at either end."""
+    """Yield the track's frames. A packet that cannot be decoded raises, unless it is a partial frame at either end."""
     decode, kind = _decoder(container, track), container.format.name
     is_stream = track.codec_context.codec.canonical_name in _BYTE_STREAMS or kind in ("aac", "mpegts")
     errors: list[av.FFmpegError] = []
     last, last_time = None, None
-    count, scrap_bytes, is_at_end, has_skipped = 0, 0, False, False
+    count, bad_bytes, is_at_end, has_skipped = 0, 0, False, False
     for packet in _packets(container, track, least_bytes):
         if is_at_end and packet.size:
             raise errors[-1]
@@ -102,12 +102,12 @@ def decode_frames(container: InputContainer, track: av.AudioStream, least_bytes:
             frames = decode(packet)
         except av.FFmpegError as error:
             errors.append(error)
-            scrap_bytes += packet.size
+            bad_bytes += packet.size
             # In a program stream, FFmpeg can follow false headers for several packets before it finds a frame.
-            is_brief = len(errors) <= _MOST_FIRST_SCRAPS or (kind == "mpeg" and scrap_bytes <= 2 * _LONGEST_SCRAP)
+            is_brief = len(errors) <= _MOST_LEADING_FRAGMENTS or (kind == "mpeg" and bad_bytes <= 2 * _LONGEST_FRAGMENT)
             is_first = is_stream and not count and is_brief
             # A WAV file is padded to an even length.
-            is_last = (is_stream and kind not in _BARE and packet.size <= _LONGEST_SCRAP) or packet.size == 1
+            is_last = (is_stream and kind not in _BARE and packet.size <= _LONGEST_FRAGMENT) or packet.size == 1
             if isinstance(error, MemoryError) or not (is_first or is_last):
                 raise
             is_at_end = not is_first
@@ -121,5 +121,5 @@ def decode_frames(container: InputContainer, track: av.AudioStream, least_bytes:
         last, last_time, has_skipped = frames[-1], frames[-1].time, False
         count += len(frames)
         yield from frames
-    if count < _FRAMES_PER_SCRAP * len(errors):
+    if count < _FRAMES_PER_FRAGMENT * len(errors):
         raise errors[0]

@@ -29,7 +29,7 @@ def _check_leap(seconds: float) -> None:
         raise Unreadable("corrupt", f"the timestamps of its audio leap ahead by {seconds:.0f} s")
 
 
-class Pauses:
+class PauseFiller:
     """Puts back the silence that a call's recording leaves out, so that what follows stays at its time."""
 
     def __init__(self, is_broadcast: bool) -> None:
@@ -45,7 +45,7 @@ class Pauses:
         return round(pause * rate)
 
 
-class InStep:
+class VideoSync:
     """Keeps a video's audio on the clock of its frames."""
 
     def __init__(self, container: InputContainer) -> None:
@@ -68,8 +68,8 @@ class InStep:
         return shift
 
 
-def placement_for(container: InputContainer) -> Pauses | InStep | None:
+def placement_for(container: InputContainer) -> PauseFiller | VideoSync | None:
     kind = container.format.name
     if video_track(container):
-        return InStep(container)
-    return Pauses(kind == "mpegts") if kind.startswith(_STAMPED) else None
+        return VideoSync(container)
+    return PauseFiller(kind == "mpegts") if kind.startswith(_STAMPED) else None

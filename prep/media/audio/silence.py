@@ -9,7 +9,7 @@ _OVER_NOISE = 10 ** (15 / 10)
 
 
 def frame_power(samples: np.ndarray, length: int, hop: int) -> np.ndarray:
-    """The square of `librosa.feature.rms`, bit for bit. That squares a sample anew in each frame, and loads slowly."""
+    """Return each centred frame's mean square. It equals `librosa.feature.rms` squared, bit for bit, but is faster."""
     squares = np.zeros(len(samples) + length // 2 * 2, np.float32)
     np.square(samples, out=squares[length // 2 :][: len(samples)], dtype=np.float32)
     return np.sqrt(sliding_window_view(squares, length)[::hop].mean(axis=1)) ** 2

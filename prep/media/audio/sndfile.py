@@ -34,7 +34,7 @@ class _SoundFile(soundfile.SoundFile):
 
 
 def _read(handle: _SoundFile, count: int, surplus: int | None = None) -> Blocks:
-    """With a `surplus`, `count` is only an estimate, and too high by less than that if nothing was skipped."""
+    """Read `count` frames. With a `surplus`, `count` is an estimate, too high by less than that in an intact file."""
     dtype = "int16" if handle.sample_format in _FITS_INT16 else "float32"
     done = 0
     while done < count:
@@ -62,7 +62,7 @@ def _mp3_surplus(handle: _SoundFile, header: Header) -> int:
 
 @contextmanager
 def _raw(file: MediaFile, header: Header) -> Iterator[int | BinaryIO]:
-    """A descriptor has no name to be misled by, and spares libsndfile a Python callback for each small read."""
+    """Open the file for libsndfile. A descriptor has no misleading name, and needs no Python callback for each read."""
     # Only its MP3 decoder passes over all tags. It counts them in its guess at the length, so it always gets them.
     if file.disk_path is None or (header.has_tags and header.kind != "mp3"):
         with open_window(file, None if header.kind == "mp3" else header.extent) as stream:

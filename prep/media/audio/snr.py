@@ -25,7 +25,7 @@ def estimate_snr(samples: np.ndarray) -> float:
 
 
 def _energies(samples: np.ndarray) -> tuple[float, float]:
-    """Of everything, and of the noise."""
+    """Return the total energy, and that of the noise."""
     if len(samples) < _FRAME or len(power := _spectra(samples)) < _LEAST_FRAMES:
         return 0.0, 0.0
     count, noise = max(round(_QUIET_SHARE * len(power)), _LEAST_FRAMES // 2), 0.0

@@ -71,7 +71,7 @@ def _candidates(
     """Files that hold nothing but the audio, each with its suffix, and whether it is just what was decoded."""
     assert header.extent is not None
     with file.open() as stream:
-        # A film is not read into memory for the sake of its sound track.
+        # A large video is not read into memory for the sake of its audio track.
         is_small = stream.seek(0, io.SEEK_END) <= 2 * waveform.samples.nbytes + (16 << 20)
         stream.seek(0)
         data = stream.read() if is_small else b""
@@ -113,7 +113,7 @@ def _is_plain_flac(data: bytes, start: int) -> bool:
 
 
 def _ends_with_audio(flac: bytes, frames: int) -> bool:
-    """Decoders stop at the length that a FLAC states, so anything may follow its last frame."""
+    """Whether the FLAC ends with its last frame. Decoders stop at the stated length, so anything may follow it."""
     block, largest = int.from_bytes(flac[10:12]), int.from_bytes(flac[15:18])
     # A frame's header has its number, coded as UTF-8 codes a character.
     number = chr((frames - 1) // max(block, 1)).encode(errors="surrogatepass")

@@ -26,7 +26,7 @@ class Raw(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """What a file's bytes leave open."""
+    """Decoding options that the file cannot supply: which track to read, and the format of headerless audio."""
 
     track: int | str | None = None
     """A number among the audio tracks, a language, or None for the default."""

@@ -88,7 +88,7 @@ class MonoConverter(ABC, Generic[Result]):
 
     @abstractmethod
     def finish(self) -> Result:
-        """It must call `_flush` first."""
+        """Return the row's result. It must call `_flush` first."""
 
     def _downmix(self, block: np.ndarray) -> np.ndarray:
         channels = block.T.astype(np.float32, order="C")
@@ -116,7 +116,7 @@ class MonoConverter(ABC, Generic[Result]):
 
 
 class WaveformBuilder(MonoConverter[Waveform]):
-    """It holds only samples at the target rate, so long rows stay small."""
+    """Collects one row's waveform. It holds only samples at the target rate, so long rows stay small."""
 
     def __init__(self, target: Target, source: AudioStream, channel: int | None) -> None:
         super().__init__(source, target.rate, channel)

@@ -64,7 +64,7 @@ def _chunks(stream: BinaryIO, order: str) -> Iterator[tuple[bytes, int, int]]:
 
 
 def _has_samples_after(stream: BinaryIO, end: int, size: int, length: int) -> bool:
-    """A recorder that was stopped leaves 0, or the length at its last update, in the header."""
+    """Whether audio follows the stated end. A recorder that was stopped leaves 0, or an old length, in the header."""
     after = read_at(stream, end, 8)
     if len(after) < 8 or (length and size - end <= _PADDING_BYTES) or after.startswith(b"ID3"):
         return False

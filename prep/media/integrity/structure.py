@@ -20,7 +20,7 @@ def check_structure(stream: BinaryIO, container_format: str) -> None:
 
 
 def _check_elements(stream: BinaryIO) -> None:
-    """Each element must start where the last one ends. This also holds for a browser's recording, with no sizes."""
+    """Check that each Matroska element starts where the last ends. This holds for a browser's recording too."""
     size, position = stream.seek(0, io.SEEK_END), 0
     stated_end = None
     # What follows a segment of a stated size, such as a tag, is no part of it.

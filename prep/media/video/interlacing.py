@@ -33,7 +33,7 @@ def _luma(frame: av.VideoFrame) -> np.ndarray:
 
 
 def field_order(frames: Neighbours) -> Literal["progressive", "tff", "bff"] | None:
-    """What the motion in the middle frame shows, if it is clear.
+    """Detect the middle frame's field order from its motion, or return None if that is unclear.
 
     Each field is woven with the other field of the frames around, and the combing is summed. In progressive video
     both are equally far away in time. In interlaced video one is three times as far as the other.
@@ -123,7 +123,7 @@ class _FieldPair:
 
 
 class _Field(DecodedFrame):
-    """It has its frame's number, as users' boxes and landmarks count frames."""
+    """One field, as a whole frame. It has its frame's number, as users' boxes and landmarks count frames."""
 
     def __init__(self, shown: DecodedFrame, pair: _FieldPair, place: int) -> None:
         super().__init__(shown.frame, shown.orientation, shown.stored_aspect, None)

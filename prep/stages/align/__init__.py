@@ -101,7 +101,7 @@ class Align(Cutter):
         return (columns.TEXT, search.WORDS, search.SCORE)
 
     def run(self, rows: pa.Table) -> Outcome:
-        found = search.each_rows_alignment(rows)
+        found = search.alignment_per_row(rows)
         mismatches, segments, unspoken = (pc.struct_field(found, name) for name in ("mismatch", "segments", "unspoken"))
         rejections = [
             Rejection(mismatches.is_valid(), "text_mismatch", lambda row: mismatches[row].as_py()),
@@ -133,7 +133,7 @@ class _Cut(Align):
 
 
 class _LeaveOut(Stage):
-    """Speech that is left out first becomes rows, so that each stretch is rejected with its reason and its span."""
+    """Reject the speech that was left out. It becomes rows first, so that each stretch has its reason and span."""
 
     def run(self, rows: pa.Table) -> Outcome:
         reasons, details = rows[search.REASON].cast(pa.string()), rows[search.DETAIL]

@@ -24,6 +24,7 @@ from prep.models.languages import ModelLanguages
 from prep.models.pretrained import check_unchanged, model_digest, model_folder
 from prep.stages.align.search import EMISSIONS, HAS_TEXT
 from prep.stages.common.recordings import RecordingExtractor
+from prep.stages.common.tables import column_or_nulls
 from prep.text.languages.sample import LanguageSample
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ class _Chosen(NamedTuple):
 
 
 class ComputeEmissions(RecordingExtractor):
+    """Run a CTC model over each recording that has a text."""
+
     version: ClassVar[int] = 1
     whole_files: ClassVar[bool] = True
     measurements: ClassVar[Mapping[str, pa.DataType]] = {columns.RECORDING_SECONDS: pa.float64()}
@@ -93,8 +96,7 @@ class ComputeEmissions(RecordingExtractor):
         given = {columns.TEXT: book and book[:_SAMPLED_CHARACTERS], columns.LANG: self.language}
         sample = {}
         for name, default in given.items():
-            values = rows[name].cast(pa.string()) if name in rows.column_names else pa.nulls(len(rows), pa.string())
-            values = pc.utf8_slice_codeunits(values, 0, _SAMPLED_CHARACTERS)
+            values = pc.utf8_slice_codeunits(column_or_nulls(rows, name, pa.string()), 0, _SAMPLED_CHARACTERS)
             sample[name] = pc.fill_null(values, pa.scalar(default, pa.string()))
         return LanguageSample(pa.table(sample))
 

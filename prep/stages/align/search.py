@@ -16,6 +16,7 @@ from prep.core import columns
 from prep.core.errors import PrepError
 from prep.core.extractors import Extracted, RowExtractor
 from prep.core.steps import Outcome, Stage, Step
+from prep.stages.common.tables import column_or_nulls
 from prep.text.alignment.limits import Limits
 from prep.text.languages.spoken import looks_english, spoken_code
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 WORDS, SCORE = "words", "alignment_score"
 REASON, DETAIL = "row.left_out", "row.left_out_detail"
 HAS_TEXT, EMISSIONS = "row.has_text", "audio.emissions"
-_PASSAGES, _FOUND, _RECORDING, _TURN = "row.passages", "row.alignments", "row.recording_number", "row.turn"
+_PASSAGES, _FOUND, _RECORDING, _POSITION = "row.passages", "row.alignments", "row.recording_number", "row.turn"
 _ONE_RECORDING = (HAS_TEXT, columns.SPLIT, columns.AUDIO_FILE, columns.AUDIO_MEMBER, columns.AUDIO_CHANNEL)
 _SAMPLED_CHARACTERS = 20_000
 
@@ -39,7 +40,7 @@ _ALIGNMENT = pa.struct({"segments": pa.list_(_SEGMENT), "mismatch": _STRING, "un
 
 
 def _column(rows: pa.Table, name: str, kind: pa.DataType) -> pa.Array:
-    return rows[name].cast(kind).combine_chunks() if name in rows.column_names else pa.nulls(len(rows), kind)
+    return column_or_nulls(rows, name, kind).combine_chunks()
 
 
 def _has_own_text(rows: pa.Table) -> pa.Array:
@@ -47,7 +48,7 @@ def _has_own_text(rows: pa.Table) -> pa.Array:
 
 
 class MarkTexts(Stage):
-    """The model is spared the rows that have no text."""
+    """Mark the rows that have a text to align, so that the model skips the others."""
 
     has_book: bool
     keep_timed: bool = False
@@ -68,17 +69,19 @@ class MarkTexts(Stage):
 
 
 class GatherPassages(Stage):
+    """Give the first row of each recording the texts and times of all its rows."""
+
     def writes(self) -> Sequence[str]:
-        return (_PASSAGES, EMISSIONS, _RECORDING, _TURN)
+        return (_PASSAGES, EMISSIONS, _RECORDING, _POSITION)
 
     def run(self, rows: pa.Table) -> Outcome:
         keys = [_column(rows, name, _STRING).dictionary_encode("encode").indices for name in _ONE_RECORDING]
         _, firsts, recordings = np.unique(np.stack(keys), axis=1, return_index=True, return_inverse=True)
-        leaders = firsts[recordings.ravel()]
-        order, counts = np.argsort(leaders, kind="stable"), np.bincount(leaders, minlength=len(rows))
+        first_rows = firsts[recordings.ravel()]
+        order, counts = np.argsort(first_rows, kind="stable"), np.bincount(first_rows, minlength=len(rows))
         offsets = np.append(0, np.cumsum(counts))
-        turns = np.argsort(order) - offsets[leaders]
-        is_idle = (counts == 0) | ~np.asarray(rows[HAS_TEXT])
+        positions = np.argsort(order) - offsets[first_rows]
+        is_unsearched = (counts == 0) | ~np.asarray(rows[HAS_TEXT])
         fields = {
             "text": pc.if_else(_has_own_text(rows), _column(rows, columns.TEXT, pa.large_string()), None),
             "lang": _column(rows, columns.LANG, _STRING),
@@ -88,15 +91,17 @@ class GatherPassages(Stage):
         passages = pa.StructArray.from_arrays(list(fields.values()), list(fields)).take(order)
         return Outcome(
             {
-                _PASSAGES: pa.LargeListArray.from_arrays(offsets, passages, mask=pa.array(is_idle)),
-                EMISSIONS: rows[EMISSIONS].take(pa.array(np.arange(len(rows)), mask=is_idle)),
-                _RECORDING: leaders,
-                _TURN: turns,
+                _PASSAGES: pa.LargeListArray.from_arrays(offsets, passages, mask=pa.array(is_unsearched)),
+                EMISSIONS: rows[EMISSIONS].take(pa.array(np.arange(len(rows)), mask=is_unsearched)),
+                _RECORDING: first_rows,
+                _POSITION: positions,
             }
         )
 
 
 class Search(RowExtractor):
+    """Align all of a recording's texts with its emissions, and cut them into segments."""
+
     version: ClassVar[int] = 3
     measurements: ClassVar[Mapping[str, pa.DataType]] = {_FOUND: pa.list_(_ALIGNMENT)}
 
@@ -141,10 +146,10 @@ def _fields(segment: "Segment", row_offset: float) -> tuple[Any, ...]:
     return start - row_offset, end - start, *others
 
 
-def each_rows_alignment(rows: pa.Table) -> pa.ChunkedArray:
-    """Hand out what the first row of each recording holds. Null for a row whose recording was not searched."""
-    leaders, turns = np.asarray(rows[_RECORDING]), np.asarray(rows[_TURN])
+def alignment_per_row(rows: pa.Table) -> pa.ChunkedArray:
+    """Return each row's alignment, from its recording's first row. Null if the recording was not searched."""
+    first_rows, positions = np.asarray(rows[_RECORDING]), np.asarray(rows[_POSITION])
     own = np.asarray(pc.list_value_length(rows[_FOUND]).fill_null(0))
-    starts = np.full(leaders.max() + 1, -1)
-    starts[leaders[own > 0]] = (np.cumsum(own) - own)[own > 0]
-    return pc.list_flatten(rows[_FOUND]).take(pa.array(starts[leaders] + turns, mask=starts[leaders] < 0))
+    starts = np.full(first_rows.max() + 1, -1)
+    starts[first_rows[own > 0]] = (np.cumsum(own) - own)[own > 0]
+    return pc.list_flatten(rows[_FOUND]).take(pa.array(starts[first_rows] + positions, mask=starts[first_rows] < 0))

@@ -14,12 +14,13 @@ from prep.core.steps import Outcome, Stage, Step
 from prep.media.audio.librosa_import import import_librosa
 from prep.media.audio.spectra import MelSettings
 from prep.media.payloads import AUDIO_ENCODINGS, to_int16
+from prep.stages.common.tables import check_new_column
 
 _ENCODING = "audio.encoding"
 
 
 class _NoteEncoding(Stage):
-    """Extractors get samples as floats, and so cannot see how they were stored."""
+    """Copy the audio's encoding to a column. Extractors get floats, and so cannot see how they were stored."""
 
     def reads(self) -> Sequence[str]:
         return (columns.AUDIO,)
@@ -72,9 +73,7 @@ class MelFeatures(RowExtractor):
     @field_validator("column")
     @classmethod
     def _is_free(cls, column: str) -> str:
-        if not column.isidentifier() or column in [value for name, value in vars(columns).items() if name.isupper()]:
-            raise ValueError(f"'{column}' cannot hold features. Choose a new name of letters, digits and '_'")
-        return column
+        return check_new_column(column, "features")
 
     def inputs(self) -> Sequence[str]:
         return (columns.AUDIO, columns.SAMPLE_RATE)

@@ -29,12 +29,12 @@ class RecordingExtractor(FileExtractor):
 
     @property
     def rate(self) -> int:
-        """Of the blocks, in Hz."""
+        """The sample rate of the blocks, in Hz."""
         return 16000
 
     @abstractmethod
     def consumer(self) -> "BlockConsumer[Extracted]":
-        """A new one for each row. Several may be open at once, and one may be dropped before its `finish`."""
+        """Make one row's consumer. Several may be open at once, and one may be dropped before its `finish`."""
 
     def among(self, steps: Sequence[Step]) -> Self:
         loaders = [step for step in steps if isinstance(step, LoadAudio)]

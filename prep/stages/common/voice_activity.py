@@ -59,7 +59,7 @@ class _Consumer:
 
 
 class VoiceActivity(_Detector, RecordingExtractor):
-    """Of each row's span of its file."""
+    """Detect speech in each row's span of its file."""
 
     measurements: ClassVar[Mapping[str, pa.DataType]] = {
         PROBABILITIES: pa.list_(pa.uint8()),
@@ -72,7 +72,7 @@ class VoiceActivity(_Detector, RecordingExtractor):
 
 
 class LoadedVoiceActivity(_Detector, RowExtractor):
-    """Of each row's loaded audio."""
+    """Detect speech in each row's loaded audio."""
 
     measurements: ClassVar[Mapping[str, pa.DataType]] = {PROBABILITIES: pa.list_(pa.uint8())}
 

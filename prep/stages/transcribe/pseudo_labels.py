@@ -14,6 +14,7 @@ from prep.core.steps import Outcome, Rejection, Stage, Step
 from prep.core.timed_columns import OVERLAP
 from prep.models.language_pooling import pooled_languages
 from prep.stages._scoring import TextStage, after_stages, text_stages
+from prep.stages.common.tables import column_or_nulls
 from prep.text.batches import Texts, is_blank
 from prep.text.languages.choice import distinct_languages
 from prep.text.languages.codes import is_unstated
@@ -61,7 +62,7 @@ def _recordings(rows: pa.Table) -> np.ndarray:
 
 
 class FillText(Stage):
-    """Apart from the model, so that a new transcript or text stage runs none."""
+    """Fill in missing transcripts. It is a step of its own, so that a new transcript or text stage runs no model."""
 
     language: str | None = None
     cleaning: tuple[TextStage, ...] = ()
@@ -102,10 +103,8 @@ class FillText(Stage):
 
 
 def _column(rows: pa.Table, name: str, kind: pa.DataType) -> pa.ChunkedArray:
-    if name not in rows.column_names:
-        return pa.chunked_array([pa.nulls(len(rows), kind)])
     try:
-        return rows[name].cast(kind)
+        return column_or_nulls(rows, name, kind)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise PrepError(f"transcribe: fill_text writes {kind} to '{name}', which holds something else.") from None
 

@@ -26,7 +26,7 @@ _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar
 
 
 class ScoreTranscripts(Stage):
-    """Apart from the model, so that a new transcript or limit costs only edit distances."""
+    """Compute error rates. It is a step of its own, so that a new transcript or limit runs no model."""
 
     needs_final_input: ClassVar[bool] = True
 
