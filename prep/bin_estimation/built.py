@@ -19,7 +19,7 @@ from prep.core.segments import RowMaker
 from prep.media.audio.stream import AS_STORED
 from prep.runner.plan import NoteMojibake, plan
 from prep.runner.steps import read_rows, run_plan
-from prep.stages._av_alignment import AlignAudioToVideo
+from prep.stages.common.av_alignment import AlignAudioToVideo
 from prep.stages.load_audio import LoadAudio
 from prep.store.versions import Version
 

@@ -29,7 +29,7 @@ def word_diff(corpus: Corpus, row: int, longest: int) -> Iterator[tuple[str, str
 
 def _as_scored(corpus: Corpus, row: int) -> tuple[str, str]:
     """The row's transcript and hypothesis, in the form in which `transcribe` compares them."""
-    from prep.stages._scoring import comparable, recorded_text_stages, row_languages
+    from prep.stages.common.scoring import comparable, recorded_text_stages, row_languages
 
     values, stages = corpus.rows.slice(row, 1), recorded_text_stages(corpus.pipeline.get("stages", ()))
     languages = row_languages(values, stages, (corpus.options("transcribe") or {}).get("language"))

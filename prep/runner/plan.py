@@ -13,7 +13,7 @@ from prep.core.extractors import Extractor, FileExtractor
 from prep.core.segments import Cutter, RowMaker
 from prep.core.steps import Outcome, Stage, Step
 from prep.runner.row_checks import CheckText
-from prep.stages._av_alignment import AlignAudioToVideo
+from prep.stages.common.av_alignment import AlignAudioToVideo
 from prep.text.mojibake import garbled_parts
 
 if TYPE_CHECKING:

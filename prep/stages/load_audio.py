@@ -15,7 +15,7 @@ from prep.core.spans import END_TOLERANCE, Span
 from prep.core.steps import Outcome
 from prep.io.files import MediaFile
 from prep.media.audio.stream import Choice, Raw
-from prep.stages._notes import note
+from prep.stages.common.notes import note
 from prep.text.languages.codes import language_code
 
 GAIN = "audio.gain"

@@ -14,8 +14,8 @@ from prep.core import columns
 from prep.core.errors import PrepError
 from prep.core.extractors import Extracted
 from prep.core.steps import Outcome
-from prep.stages._notes import note
 from prep.stages.common.audio import AudioRewriter
+from prep.stages.common.notes import note
 
 LOUDNESS = "audio.source_lufs"
 GAIN = "audio.loudness_gain_db"

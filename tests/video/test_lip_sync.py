@@ -124,8 +124,8 @@ def test_one_shifted_recording_is_flagged_dropped_or_corrected(tmp_path):
 
 @pytest.mark.parametrize(("late", "count"), [(0, 4), (0.24, 7)])
 def test_a_source_of_short_clips_is_judged_from_a_sample_unless_it_is_shifted(tmp_path, monkeypatch, late, count):
-    monkeypatch.setattr("prep.stages._av_offset._FIRST_SECONDS", 8)
-    monkeypatch.setattr("prep.stages._av_offset._MOST_SECONDS", 8)
+    monkeypatch.setattr("prep.stages.load_video.av_offset._FIRST_SECONDS", 8)
+    monkeypatch.setattr("prep.stages.load_video.av_offset._MOST_SECONDS", 8)
     rows = [talk(tmp_path, str(seed), 2, seed, late) for seed in range(7)]
     measured = []
     monkeypatch.setattr("prep.media.lips.clips.match_clip", lambda *given: measured.append(1) or match_clip(*given))
@@ -211,7 +211,7 @@ def test_a_clip_that_is_in_sync_does_not_take_the_shift_of_its_source(tmp_path):
 
 
 def test_short_rows_add_up_to_a_voice_over(tmp_path, mark_detector, monkeypatch):
-    monkeypatch.setattr("prep.stages._sync_pools._AMPLE_SECONDS", 8)
+    monkeypatch.setattr("prep.stages.load_video.sync_pools._AMPLE_SECONDS", 8)
     dubbed = scene(tmp_path, "dubbed", voice(syllables(8, 1)), face(syllables(8, 2)))
     rows = [{**dubbed, "id": str(at), "offset": 2 * at, "duration": 2} for at in range(4)]
     built = Built(tmp_path, [*rows, talk(tmp_path, "good", 2, 3)], "load_audio", video(mouth="auto"))
@@ -231,12 +231,12 @@ def test_short_clips_with_subtitles_of_their_own_are_one_source(tmp_path):
 
 
 def test_clips_outside_the_sample_are_not_shifted_with_their_source(tmp_path, monkeypatch):
-    monkeypatch.setattr("prep.stages._av_offset._FIRST_SECONDS", 1)
-    monkeypatch.setattr("prep.stages._av_offset._MOST_SECONDS", 5)
+    monkeypatch.setattr("prep.stages.load_video.av_offset._FIRST_SECONDS", 1)
+    monkeypatch.setattr("prep.stages.load_video.av_offset._MOST_SECONDS", 5)
     lates = [0 if seed % 4 == 1 else 0.4 for seed in range(12)]
     rows = [talk(tmp_path, str(seed), 3, seed, late) for seed, late in enumerate(lates)]
     monkeypatch.setattr(
-        "prep.stages._av_offset.drawing_order",
+        "prep.stages.load_video.av_offset.drawing_order",
         lambda rows: (np.array([9.0 * (int(name) % 2) for name in rows["id"].to_pylist()]), np.full(len(rows), 2)),
     )
     built = Built(tmp_path, rows, "load_audio", video(size=32, mouth=BOX, av_offset="auto"), workers=0)

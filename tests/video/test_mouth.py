@@ -15,7 +15,7 @@ from prep.media.face import detection
 from prep.media.face.landmarks import load_landmarks
 from prep.media.face.mouth import smooth_poses
 from prep.media.face.tracks import unpack
-from prep.stages._mouth import TrackMouth
+from prep.stages.load_video.mouth import TrackMouth
 
 FAST = {"preset": "ultrafast", "crf": "12"}
 # Eyes, nose and corners of the mouth, about a mouth at the origin.

@@ -13,7 +13,7 @@ from prep.core.model_labels import flags, model_labelled
 from prep.core.steps import Outcome, Rejection, Stage, Step
 from prep.core.timed_columns import OVERLAP
 from prep.models.language_pooling import pooled_languages
-from prep.stages._scoring import TextStage, after_stages, text_stages
+from prep.stages.common.scoring import TextStage, after_stages, text_stages
 from prep.stages.common.tables import column_or_nulls
 from prep.text.batches import Texts, is_blank
 from prep.text.languages.choice import distinct_languages

@@ -13,7 +13,7 @@ from prep.core.model_labels import flags
 from prep.core.segments import RowMaker
 from prep.core.steps import Outcome, Stage, Step
 from prep.models.pretrained import need_train_extra
-from prep.stages._scoring import TextStage, comparable, row_languages, text_stages
+from prep.stages.common.scoring import TextStage, comparable, row_languages, text_stages
 from prep.stages.numbers_to_words import NumbersToWords
 from prep.text.batches import Texts, batches, strings, zero_for_null
 from prep.text.languages.choice import distinct_languages

@@ -14,7 +14,7 @@ from prep.core import columns
 from prep.core.errors import PrepError, suggest
 from prep.core.model_labels import model_labelled
 from prep.guard.files import OutputFile
-from prep.stages._scoring import comparable, recorded_text_stages, row_languages
+from prep.stages.common.scoring import comparable, recorded_text_stages, row_languages
 from prep.text.batches import Texts
 from prep.text.error_rates import Errors, character_errors, mixed_errors, word_errors
 from prep.text.token_column import as_text, tokenized_column

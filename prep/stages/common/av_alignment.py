@@ -11,7 +11,7 @@ from prep.core import columns
 from prep.core.spans import to_samples
 from prep.core.steps import Outcome, Rejection, Stage
 from prep.media.lips.evidence import RATE, REACH
-from prep.stages._notes import about_file, note
+from prep.stages.common.notes import about_file, note
 
 MAX_DRIFT = "video.max_drift"
 VIDEO_DELAY = "video.picture_delay"

@@ -19,8 +19,8 @@ from prep.core.steps import Outcome, Rejection, Stage
 from prep.io.files import MediaFile
 from prep.io.paths import AnyPath, Url, absolute, as_path, relative
 from prep.io.remote.client import concurrently
-from prep.stages._av_offset import ShiftingExtractor
-from prep.stages._notes import about_file, note
+from prep.stages.common.notes import about_file, note
+from prep.stages.load_video.av_offset import ShiftingExtractor
 
 if TYPE_CHECKING:
     from prep.media.video.clips import Clip, Sink

@@ -12,9 +12,9 @@ from prep.core.extractors import Extracted, RowExtractor
 from prep.core.steps import Outcome, Rejection, Stage
 from prep.media.lips import correlation, speakers
 from prep.media.lips.evidence import speaking_odds
-from prep.stages._mouth import CHOSEN, TRACK, Mouth
-from prep.stages._notes import about_file, note
-from prep.stages._sync_pools import POOLS, pool, row_starts
+from prep.stages.common.notes import about_file, note
+from prep.stages.load_video.mouth import CHOSEN, TRACK, Mouth
+from prep.stages.load_video.sync_pools import POOLS, pool, row_starts
 
 _FACES = "video.face_matches"
 _CONFIDENCE = "video.speaker_confidence"

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from prep.core import columns, spill
 from prep.core.errors import PrepError
 from prep.io.corrections import Correction
-from prep.stages._scoring import TextStage, after_stages
+from prep.stages.common.scoring import TextStage, after_stages
 
 
 def _cells(rows: pa.Table, name: str, positions: Collection[int]) -> dict[int, Any]:

@@ -15,8 +15,9 @@ from prep.core.spans import Span
 from prep.core.steps import Outcome, Rejection, Stage
 from prep.io.files import MediaFile
 from prep.media.lips.evidence import CHANGES, CONFIDENT, LAGS, LEAST_OFFSET, MAY_CHANGE
-from prep.stages._notes import about_file, note
-from prep.stages._sync_pools import (
+from prep.stages.common.notes import about_file, note
+from prep.stages.load_video.extractor import VideoExtractor
+from prep.stages.load_video.sync_pools import (
     POOLS,
     Pooled,
     drawing_order,
@@ -25,7 +26,6 @@ from prep.stages._sync_pools import (
     row_confidences,
     video_seconds,
 )
-from prep.stages._video import VideoExtractor
 
 if TYPE_CHECKING:
     from prep.media.video.clips import Sink

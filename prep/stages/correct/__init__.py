@@ -19,8 +19,8 @@ from prep.core.spans import SPAN_SUFFIX
 from prep.core.steps import Outcome, Rejection, Stage, Step
 from prep.core.timed_columns import WORD_TIMES
 from prep.io.corrections import Correction, Corrections, is_fixed, journal_of, merged, read_corrections
-from prep.stages._corrections import TextForms, changed_rows, find_rows, with_values
-from prep.stages._scoring import text_stages
+from prep.stages.common.scoring import text_stages
+from prep.stages.correct.corrections import TextForms, changed_rows, find_rows, with_values
 
 _SHOWN, _LISTED = 10, 200
 _MEANT = dict.fromkeys(("text", "transcript", "transcription", "sentence", "new_text", "corrected_text"), "text")

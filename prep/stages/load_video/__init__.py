@@ -21,8 +21,9 @@ from prep.io.paths import absolute, as_path
 from prep.io.remote import objects
 from prep.media.video.numbering import numbering_fault
 from prep.media.video.stillness import longest_stillness
-from prep.stages import _av_alignment
-from prep.stages._av_offset import (
+from prep.stages.common import av_alignment
+from prep.stages.common.notes import about_file, note
+from prep.stages.load_video.av_offset import (
     AUDIO_FRAMES,
     MOST_SHIFT,
     SOURCE_HEIGHT,
@@ -32,8 +33,7 @@ from prep.stages._av_offset import (
     SetShift,
     ShiftingExtractor,
 )
-from prep.stages._mouth import CHOSEN, LANDMARKS, LANDMARKS_FILE, TRACK, FindLandmarks, Mouth, TrackMouth
-from prep.stages._notes import about_file, note
+from prep.stages.load_video.mouth import CHOSEN, LANDMARKS, LANDMARKS_FILE, TRACK, FindLandmarks, Mouth, TrackMouth
 
 if TYPE_CHECKING:
     from prep.media.video.clips import Clip, Sink
@@ -78,8 +78,8 @@ class LoadVideo(ShiftingExtractor):
         columns.SOURCE_FPS: pa.float64(),
         SOURCE_HEIGHT: pa.int32(),
         SOURCE_WIDTH: pa.int32(),
-        _av_alignment.VIDEO_DELAY: pa.float64(),
-        _av_alignment.AUDIO_DELAY: pa.float64(),
+        av_alignment.VIDEO_DELAY: pa.float64(),
+        av_alignment.AUDIO_DELAY: pa.float64(),
         _IS_FOLDER: pa.bool_(),
         _HOLD: pa.float64(),
         columns.STILL: pa.int32(),
@@ -153,7 +153,7 @@ class LoadVideo(ShiftingExtractor):
     def _reading(self, has_audio: bool, is_trial: bool = False) -> Sequence[Step]:
         if not (self.mouth and self.mouth.is_detected):
             return (FindLandmarks(column=self.mouth.column), self) if self.mouth and self.mouth.column else (self,)
-        from prep.stages._speaker import ChooseFaces, CompareFaces
+        from prep.stages.load_video.speaker import ChooseFaces, CompareFaces
 
         read_as = self.model_dump(include={"fps", "folder_fps", "deinterlace"})
         return (
@@ -183,7 +183,7 @@ class LoadVideo(ShiftingExtractor):
         return (*shift, *((TRACK, CHOSEN, columns.FRAMES) if self.mouth.is_detected else (LANDMARKS, LANDMARKS_FILE)))
 
     def writes(self) -> Sequence[str]:
-        return (*super().writes(), *_av_alignment.WRITES, columns.FPS, *[_av_alignment.MAX_DRIFT] * self.align)
+        return (*super().writes(), *av_alignment.WRITES, columns.FPS, *[av_alignment.MAX_DRIFT] * self.align)
 
     def cached_settings(self) -> dict[str, Any]:
         unused = {"codec", "crf"} if self.codec == "raw" else set()
@@ -236,8 +236,8 @@ class LoadVideo(ShiftingExtractor):
             columns.SOURCE_FPS: clip.source_rate,
             SOURCE_HEIGHT: clip.source_size[0],
             SOURCE_WIDTH: clip.source_size[1],
-            _av_alignment.VIDEO_DELAY: clip.video_delay,
-            _av_alignment.AUDIO_DELAY: clip.audio_delay,
+            av_alignment.VIDEO_DELAY: clip.video_delay,
+            av_alignment.AUDIO_DELAY: clip.audio_delay,
             _IS_FOLDER: clip.is_folder,
             _HOLD: clip.longest_hold,
             columns.STILL: longest_stillness(clip.values.pixels),
@@ -252,7 +252,7 @@ class LoadVideo(ShiftingExtractor):
     def conclude(self, rows: pa.Table) -> Outcome:
         added = {columns.FPS: np.full(len(rows), self.fps)}
         if self.align:
-            added[_av_alignment.MAX_DRIFT] = np.full(len(rows), np.nan if self.max_drift is None else self.max_drift)
+            added[av_alignment.MAX_DRIFT] = np.full(len(rows), np.nan if self.max_drift is None else self.max_drift)
         rejections = [_missing_frames(rows)]
         if self.mouth:
             rejections.append(self.mouth.reject_gaps(rows, rows[_LANDMARKS_GAP].to_numpy()))
