@@ -128,6 +128,8 @@ class Finding:
     """By split, options for its hold-out that may mend them. The report tries them before it advises them."""
     note: str = ""
     """A sentence for the report's notes, on what the check saw and let pass."""
+    lacks: str = ""
+    """What it would need, if it could judge no row. The report then lists it as not run, and not as passed."""
     spared: np.ndarray | None = None
     """Flagged rows that must stay when the others are dropped, such as the first of several copies."""
     partner: Callable[[int], int] | None = None

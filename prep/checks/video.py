@@ -61,8 +61,10 @@ def av_offset(corpus: Corpus) -> Finding:
     can_mend = is_shifted.any() and options is not None and options.get("av_offset") != "auto"
     fix = Fix("load_video", {"av_offset": "auto"}) if can_mend else None
     note = f"av_offset could not judge {unknown:,} row(s): too little was seen of lips that move with the audio."
+    if unknown == len(corpus):
+        return Finding(is_shifted, describe, lacks="several seconds of lips that move with the audio")
     size = np.abs(np.where(changes, change, offset))
-    return Finding(is_shifted | changes, describe, size, remark, fix, note=note * (0 < unknown < len(corpus)))
+    return Finding(is_shifted | changes, describe, size, remark, fix, note=note * (unknown > 0))
 
 
 @check(

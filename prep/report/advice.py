@@ -109,6 +109,9 @@ def stage_lines(fixes: Sequence[Fix], corpus: Corpus) -> Iterator[Line]:
         except ValueError:  # a version from another release may record options that this one refuses
             continue
         given = stage.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        for key, option in type(stage).model_fields.items():
+            if given.get(key) == {} and "auto" in (option.examples or ()):
+                given[key] = "auto"  # as it was typed; it is stored as a mapping of defaults
         text = f"- {name}: {_in_one_line(given)}" if given else f"- {name}"
         yield Line(text, "; ".join([_place_of(name, _stage_names(corpus)), *dict.fromkeys(cautions)]))
 

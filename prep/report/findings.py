@@ -336,6 +336,8 @@ def examine(
         notes += filter(None, [finding.note])
         if finding.mask.any():
             report.flagged.append(Flagged(check, finding, corpus))
+        elif finding.lacks:
+            report.skipped[name] = finding.lacks
         else:
             report.passed.append(name)
     return report

@@ -88,6 +88,11 @@ def _matches(folder: AnyPath, name: str) -> list[AnyPath]:
 def _not_found(folder: AnyPath, name: str) -> str:
     if glob.has_magic(name):
         return f"{folder / name}: no file matches this pattern."
+    if not isinstance(folder, Url) and os.path.exists(name):
+        return (
+            f"{folder / name}: no such file or folder. Relative paths start at the pipeline file, also in --set. "
+            f"Did you mean {os.path.abspath(name)}?"
+        )
     is_listable = folder.is_dir() and (isinstance(folder, Url) or os.access(folder, os.R_OK))
     hint = suggest(name.partition("/")[0], names_in(folder)) if is_listable else ""
     return f"{folder / name}: no such file or folder." + (f" {hint}" if hint.startswith("Did") else "")
