@@ -59,7 +59,7 @@ def _wants_crops(sources: list[tuple[object, list[Moment]]], survey: Survey) -> 
     if True in seen:
         return True, "whole faces were seen, so it crops to the mouth"
     if False in seen:
-        return False, "no whole faces were seen; `mouth: auto` would crop them"
+        return False, "no whole faces were seen, as in mouth crops; for faces, add `mouth: auto`"
     return False, "no frame could be checked for faces; `mouth: auto` crops them"
 
 
