@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from prep.checks.base import Corpus, Finding, check, no_finding, some_of
+from prep.checks.base import Corpus, Finding, check, no_finding
 from prep.core import columns, spill
+from prep.core.errors import some_of
 from prep.text.batches import matching
 from prep.text.case import to_lower
 from prep.text.languages.alphabets import alphabet_of, script_of

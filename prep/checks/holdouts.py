@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from prep.checks.base import Corpus, Finding, check, some_of
+from prep.checks.base import Corpus, Finding, check
 from prep.checks.overlap import among_speakers
 from prep.core import columns
+from prep.core.errors import some_of
 from prep.core.speakers import is_named
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.checks.base import Corpus, Finding, Fix, check, no_finding, some_of
+from prep.checks.base import Corpus, Finding, Fix, check, no_finding
 from prep.checks.characters import with_code_point
 from prep.core import columns, spill
-from prep.core.errors import PrepError
+from prep.core.errors import PrepError, some_of
 from prep.text.batches import batches, matching, strings
 from prep.text.cleaning.orthography import orthography_of
 from prep.text.cleaning.variants import STAND_INS, is_foreign

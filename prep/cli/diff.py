@@ -9,6 +9,7 @@ import typer
 
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, Store
 from prep.cli.terminal import hours, print_json, print_table, printable
+from prep.core.errors import some_of
 
 if TYPE_CHECKING:
     from prep.store.versions import Version
@@ -123,5 +124,4 @@ def _counts(counts: Mapping[str, int]) -> str:
 
 def _print_some(label: str, names: Sequence[str]) -> None:
     if names:
-        more = f" and {len(names) - _EXAMPLES:,} more" if len(names) > _EXAMPLES else ""
-        print(printable(f"{label}: {', '.join(map(repr, names[:_EXAMPLES]))}{more}"))
+        print(printable(f"{label}: {some_of(list(map(repr, names)), _EXAMPLES)}"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.core.errors import PrepError
+from prep.core.errors import PrepError, some_of
 from prep.text.batches import Texts
 from prep.text.languages.codes import is_unstated, language_code, name_key, parse_language
 from prep.text.languages.spoken import spoken_code
@@ -119,5 +119,4 @@ class LanguageChoice:
         return matching_codes(lang, self.codes) or (matching_codes("zh-Hant", self.codes) if is_chinese else [])
 
     def _listing(self) -> str:
-        more = f" and {len(self.codes) - 120:,} more" if len(self.codes) > 120 else ""
-        return f"Its codes are: {', '.join(sorted(self.codes)[:120])}{more}."
+        return f"Its codes are: {some_of(sorted(self.codes), 120)}."
