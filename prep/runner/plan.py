@@ -38,7 +38,7 @@ class NoteMojibake(Stage):
 
 
 def in_written_order(entries: Sequence[Entry]) -> Iterator[Entry]:
-    """An entry for each step that carries these out, under the name and place of the entry that calls for it."""
+    """Expand entries into the steps that carry them out, each under the name and place of its entry."""
     written: set[str] = set()
     alignment = AlignAudioToVideo()
     steps = [part for entry in entries for part in entry.step.parts()]
@@ -79,7 +79,7 @@ def _loads_audio(entry: Entry) -> bool:
 
 
 def _with_audio_first(entries: Sequence[Entry]) -> list[Entry]:
-    """Where a video loader goes by audio that is loaded after it, that is loaded before it."""
+    """Move the audio loader ahead of a video loader that needs the audio, as to find the speaker's face."""
     ordered: list[Entry] = []
     has_audio, waiting = False, None
     for entry in entries:
@@ -97,7 +97,7 @@ def _with_audio_first(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _with_media_reloaded(entries: Sequence[Entry]) -> Iterator[Entry]:
-    """New rows lack the media that the old ones had loaded, so its stage runs again, unless a later one loads it."""
+    """Repeat the media loaders after a stage that makes rows, which lack media, unless a later stage loads it."""
     entries = [each for entry in entries for each in _taken_apart(entry)]
     loaders: dict[str, Entry] = {}
     due: list[Entry] = []

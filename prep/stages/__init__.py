@@ -11,7 +11,7 @@ def _as_stage(name: str, value: Any) -> type[Step]:
     return settings_class(value, Step, "prep.Stage or prep.RowExtractor")
 
 
-_MODULES = [name for _, name, _ in pkgutil.iter_modules(__path__) if name != "common" and not name.startswith("_")]
+_MODULES = [name for _, name, _ in pkgutil.iter_modules(__path__) if name != "common"]
 STAGES = Registry(
     "stage",
     "prep.stages",
