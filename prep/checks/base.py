@@ -176,10 +176,6 @@ def check(
     return lambda find: Check(find.__name__, find, severity, needs, title, advice, **traits)
 
 
-def some_of(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
-
-
 def no_finding(corpus: Corpus) -> Finding:
     """Return the finding of a check that has passed."""
     return Finding(np.zeros(len(corpus), bool), str)
