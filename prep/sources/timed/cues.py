@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -91,7 +90,7 @@ def malformed(line: int, detail: str) -> Cue:
 
 
 def lacks_words(text: str) -> Problem | None:
-    """The problem of a cue that only notes a sound, or speech that nobody wrote down."""
+    """Return the problem of a cue that only notes a noise, or speech that nobody wrote down."""
     if text[:1].isalnum() and len(text) > 4 and text.isascii() and not text.startswith(("xxx", "XXX", "SPEAKER")):
         return None
     # `((words))` is a transcriber's best guess.
@@ -101,11 +100,6 @@ def lacks_words(text: str) -> Problem | None:
     if _SPEECH_NOTE.search(text):
         return Problem(UNTRANSCRIBED, f"it marks speech and gives no words: {text}")
     return Problem(NOT_SPEECH, f"it has no words: {text}" if text else "it has no text")
-
-
-def letters(texts: Iterable[str | None]) -> str:
-    """What is left of texts when case, spaces and punctuation do not count."""
-    return re.sub(r"[\W_]+", "", "".join(filter(None, texts)).casefold())
 
 
 def are_single_words(cues: list[Cue]) -> bool:

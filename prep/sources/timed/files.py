@@ -13,9 +13,10 @@ from prep.io.paths import AnyPath
 from prep.sources.discovery.pairing import Pairing, Utterance
 from prep.sources.paths import TIMED_SUFFIXES
 from prep.sources.spec import Source
+from prep.sources.tabular.cell_kinds import letters
 from prep.sources.tabular.text_files import read_whole
 from prep.sources.timed import nist, whisper
-from prep.sources.timed.cues import Transcript, Unparsable, letters, malformed
+from prep.sources.timed.cues import Transcript, Unparsable, malformed
 from prep.text.languages.codes import language_code
 
 # The likeliest to be a person's work come first.
@@ -29,7 +30,10 @@ _NOT_SAID = Regex(r"(?i)(^|\.)(chapters?|thumb(nail)?s?|storyboard|sprites?|desc
 
 
 def parse_file(path: AnyPath, source: Source) -> dict[str, Transcript]:
-    """By the recordings' names, or under "" where a format has none. Empty for JSON that is not Whisper's."""
+    """Parse timed text into transcripts by recording, or under "" where a format names none.
+
+    JSON that is not Whisper's gives nothing.
+    """
     suffix = path.suffix.lower()
     try:
         text = read_whole(path, source.encoding)
@@ -78,7 +82,7 @@ class TimedFile:
 
     @property
     def letters(self) -> str:
-        return letters(cue.text for cue in self.transcript.cues) if self.transcript else ""
+        return letters(*(cue.text for cue in self.transcript.cues)) if self.transcript else ""
 
 
 @dataclass
@@ -110,7 +114,7 @@ def _names(pairing: Pairing) -> Iterator[tuple[str, str]]:
 
 
 def _has_whisper_json(pairing: Pairing) -> bool:
-    """Clips often have a .json each, so only the first few are opened."""
+    """Whether the media has Whisper's JSON. Clips often have a .json each, so only the first few are opened."""
     twins = (
         pairing.tree.root / (folder + name)
         for folder, name in _names(pairing)
@@ -120,6 +124,7 @@ def _has_whisper_json(pairing: Pairing) -> bool:
 
 
 def find_files(pairing: Pairing, are_named: bool = False) -> Found:
+    """Match a tree's timed text to its recordings. `are_named` says that the source names the files themselves."""
     found, tree, has_json = Found(are_named), pairing.tree, are_named or _has_whisper_json(pairing)
     for folder, name in _names(pairing):
         stem, suffix = os.path.splitext(name)
@@ -182,6 +187,6 @@ def replaces(file: TimedFile, plain: str | None) -> bool:
     is_subtitles = file.suffix in (*SUBTITLES, ".json", ".stm")
     if not is_subtitles and len(plain) < _LONG_TEXT:
         return False
-    if is_subtitles and letters([plain]) == file.letters:
+    if is_subtitles and letters(plain) == file.letters:
         return True
     return len(plain) >= _LONG_TEXT and file.transcript is not None and not file.transcript.model_labelled

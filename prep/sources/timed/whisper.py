@@ -17,7 +17,7 @@ def _number(value: Any) -> float | None:
 
 
 def _word(word: dict[str, Any]) -> Word:
-    """WhisperX leaves digits without times."""
+    """Read one word. WhisperX leaves digits without times."""
     score = next((word[key] for key in ("probability", "score", "confidence") if key in word), None)
     text = str(word.get("word", word.get("text", ""))).strip()
     return Word(text, _number(word.get("start")), _number(word.get("end")), _number(score))
@@ -69,7 +69,7 @@ def _segment(entry: Any) -> dict[str, Any] | None:
 
 
 def parse(text: str) -> Transcript | None:
-    """None for JSON of another kind."""
+    """Parse Whisper's JSON, or return None for JSON of another kind."""
     if not any(f'"{key}"' in text for key in ("segments", "words", "avg_logprob", "chunks", "transcription")):
         return None
     try:
