@@ -37,7 +37,7 @@ def diff(
     after.check_whole()
     old, new = _token_ids(before), _token_ids(after)
     changes: dict[str, Any] = {
-        "versions": [f"{version.name}@{version.id}" for version in (before, after)],
+        "versions": [version.label for version in (before, after)],
         "settings": compare.compare_settings(before, after),
         "splits": {
             name: asdict(compare.compare_split(before, after, name)) for name in {**before.splits, **after.splits}

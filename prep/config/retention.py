@@ -44,7 +44,7 @@ def choose_versions(
     while True:
         for version in (version for version in versions if version.path not in unwanted):
             for folder in versions_named_in(version.info["pipeline"]):
-                uses.setdefault(folder.name, f"{version.name}@{version.id} was built with its files")
+                uses.setdefault(folder.name, f"{version.label} was built with its files")
         if not (spared := [folder for folder in unwanted if tags[folder] or folder.name in uses or foreign[folder]]):
             return sorted(unwanted)
         for folder in sorted(spared):

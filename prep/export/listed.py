@@ -41,7 +41,7 @@ class ListedExport:
     place: str
 
     def write(self, version: Version, workers: int | None) -> Export:
-        with _at(self.place, f" The version itself is published, as {version.name}@{version.id}."):
+        with _at(self.place, f" The version itself is published, as {version.label}."):
             return write_export(version, self.path, self.name, self.chosen, self.splits, workers)
 
 

@@ -94,7 +94,7 @@ class Job:
     @property
     def sample_rate(self) -> int:
         if self.version.sample_rate is None:
-            raise PrepError(f"{self.version.name}@{self.version.id} has audio with no sample rate. Use load_audio.")
+            raise PrepError(f"{self.version.label} has audio with no sample rate. Use load_audio.")
         return self.version.sample_rate
 
     @cached_property

@@ -157,7 +157,7 @@ def _request(job: Job, name: str, chosen: Format) -> dict[str, Any]:
     """Describe all that decides an export's files. A folder that holds an equal request is left as it is."""
     version, weights, location = job.version, job.weights, chosen.location(job.out)
     request: dict[str, Any] = {
-        "version": f"{version.name}@{version.id}",
+        "version": version.label,
         "format": name,
         "revision": chosen.revision,
         "options": chosen.model_dump(mode="json"),

@@ -352,7 +352,7 @@ def examine_version(version: Version) -> Report:
     if lacks_speech_column(rows):
         rows = rows.append_column(columns.SPEECH, _measure_speech(rows, version))
     tokenizer_files = partial(_read_artefacts, version, lambda name: name.startswith("tokenizer/"))
-    title, types = f"{version.name}@{version.id}", tokenizer_types(files)
+    title, types = version.label, tokenizer_types(files)
     return examine(title, rows, rejected, version.info, files.get(BINS_FILE), types, tokenizer_files)
 
 

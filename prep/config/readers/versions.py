@@ -46,7 +46,7 @@ class VersionReader:
         version = self.version.reopened()
         version.check_whole()
         wanted = source.split or (self.split if self.split in version.splits else None)
-        name = choose_split({name: name for name in version.splits}, wanted, f"{version.name}@{version.id}")
+        name = choose_split({name: name for name in version.splits}, wanted, version.label)
         yield from version_records(
             version.rows(name), path, source, lambda pack: version.locate(PACKS) / pack, self.written
         )

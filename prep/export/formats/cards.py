@@ -27,7 +27,7 @@ def write_card(job: Job, chosen: Format, pattern: Callable[[str], str]) -> None:
     """Write the dataset card. `pattern` gives the glob of a split's files."""
     version = job.version
     # `load_dataset` keys its cache by these lines, and would otherwise give the rows of an earlier export.
-    about = f"{version.name}@{version.id} {chosen.model_dump_json(exclude_defaults=True)}"
+    about = f"{version.label} {chosen.model_dump_json(exclude_defaults=True)}"
     lines = ["---", "configs:", "- config_name: default", f"  description: {_quoted(about)}", "  data_files:"]
     for split in job.splits:
         # Quoted, because YAML would read a split called `no` or `100` as something else.

@@ -44,7 +44,7 @@ def _split_of(ids: pa.ChunkedArray, version: Version, path: Path, split: str | N
     nearest = max(found, key=lambda name: pc.sum(found[name]).as_py() or 0)
     absent = ids[pc.index(found[nearest], False).as_py()]
     raise PrepError(
-        f"{path} has the row '{absent}', which the split '{nearest}' of {version.name}@{version.id} lacks. "
+        f"{path} has the row '{absent}', which the split '{nearest}' of {version.label} lacks. "
         "Name the version that was scored, or run `prep eval` again."
     )
 

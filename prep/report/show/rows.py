@@ -41,7 +41,7 @@ def find_row(version: Version, row_id: str, split: str | None = None) -> Row:
     ids = [each for rows in tables.values() for each in rows[columns.ID][:_COMPARED_IDS].to_pylist()]
     nearest = difflib.get_close_matches(row_id, ids, n=1)
     hint = f"Did you mean '{nearest[0]}'?" if nearest else f"The first is '{ids[0]}'."
-    raise PrepError(f"{version.name}@{version.id} has no row '{row_id}'. {hint}")
+    raise PrepError(f"{version.label} has no row '{row_id}'. {hint}")
 
 
 def _is_reference(value: Any) -> bool:

@@ -162,7 +162,7 @@ def _audio_visual_model(settings: TrainSettings, rows: Rows, tokenizer: Tokenize
     if shape and not video.crop:
         video = video.model_copy(update={"crop": tuple(round(side * _USUAL_CROP) for side in shape[1:])})
     design = Design(
-        prep_version=f"{rows.version.name}@{rows.version.id}",
+        prep_version=rows.version.label,
         video=video,
         frame_shape=shape,
         fps=fps,
