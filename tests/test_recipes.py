@@ -112,7 +112,7 @@ def test_a_tts_set_is_trimmed_levelled_and_spelt_out():
     assert [row["reason"] for row in rejected(find_version("pipeline.yaml").path).values()] == ["filtered"]
 
 
-def drawn_face(left, opening):
+def drawn_face(left, opening=0):
     """Enough of a face for the real detector. The lips are its only grey between 75 and 100."""
     image = Image.new("RGB", (200, 200), (110, 130, 150))
     draw = ImageDraw.Draw(image)

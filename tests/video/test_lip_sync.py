@@ -14,7 +14,7 @@ import prep
 from prep.core.errors import PrepError
 from prep.media.face import detection
 from prep.media.lips.clips import match_clip
-from prep.media.lips.evidence import CONFIDENT, estimate_offsets
+from prep.media.lips.evidence import CONFIDENT, LAGS, REACH, agreement, estimate_offsets
 from prep.media.lips.speakers import FACE, choose_speaker
 from prep.report.findings import examine_version
 from prep.store.versions import Version
@@ -272,3 +272,10 @@ def test_a_cut_to_a_listener_in_the_speakers_place_is_rejected_while_speech_goes
     choice = choose_speaker(faces, np.array([3.0, -3.0]), 25, 0.5, offset=12)
     assert choice.reason == ("" if is_kept else "no_speaker")
     assert is_kept or choice.detail.startswith("from 13.5 to 15.0 s, the lips hardly move")
+
+
+def test_a_clip_is_not_called_in_sync_against_its_own_weak_match():
+    matches = np.zeros((3, LAGS + 1), np.float32)
+    matches[:, LAGS], matches[:2, REACH], matches[2, REACH + 8] = 75, 3.5 * 75**0.5, 2 * 75**0.5
+    agrees = agreement(matches, np.zeros(4), np.arange(3), np.zeros(4, int))
+    assert (agrees[:3] >= CONFIDENT).tolist() == [True, True, False]

@@ -23,7 +23,7 @@ _NEW_PIXELS, _NEW_LEVELS = 6, 20
 _HEAD_REACH = 1.4
 
 
-class Shown(NamedTuple):
+class ComparedFrame(NamedTuple):
     """A frame, the output positions that it fills, and how it and its neighbours differ from the frame before each."""
 
     frame: Frame
@@ -41,7 +41,7 @@ class Shown(NamedTuple):
             total > _STANDS_OUT * other[region].sum() for other in self.neighbours
         )
 
-    def has_news(self, thumbnail: np.ndarray, poses: Sequence[np.ndarray]) -> bool:
+    def has_changed_since(self, thumbnail: np.ndarray, poses: Sequence[np.ndarray]) -> bool:
         """Whether it differs enough from an earlier thumbnail, away from the faces at `poses`, to show another face."""
         is_new = np.abs(self.thumbnail - thumbnail) > _NEW_LEVELS
         for pose in poses:
@@ -62,22 +62,22 @@ def _around(middle: float, reach: float, length: float) -> slice:
     return slice(low, high + 1)
 
 
-class Changes:
-    """Passes frames on as `Shown`, a few frames late."""
+class CutDetector:
+    """Passes frames on as `ComparedFrame`, a few frames late."""
 
     def __init__(self) -> None:
         self._thumbnail: np.ndarray | None = None
         self._before: deque[np.ndarray] = deque(maxlen=_BEFORE)
-        self._waiting: deque[Shown] = deque()
+        self._waiting: deque[ComparedFrame] = deque()
 
-    def add(self, frame: Frame, places: range) -> Iterator[Shown]:
+    def add(self, frame: Frame, places: range) -> Iterator[ComparedFrame]:
         thumbnail = frame.render((_THUMBNAIL, _THUMBNAIL), False).astype(np.int16)
         change = np.abs(thumbnail - (thumbnail if self._thumbnail is None else self._thumbnail))
         self._thumbnail = thumbnail
-        self._waiting.append(Shown(frame, places, thumbnail, change, []))
+        self._waiting.append(ComparedFrame(frame, places, thumbnail, change, []))
         return self.drain(_AFTER)
 
-    def drain(self, keep: int = 0) -> Iterator[Shown]:
+    def drain(self, keep: int = 0) -> Iterator[ComparedFrame]:
         while len(self._waiting) > keep:
             shown = self._waiting.popleft()
             yield shown._replace(neighbours=[*self._before, *(later.change for later in self._waiting)])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prep.media.face.cuts import Changes, Shown
+from prep.media.face.cuts import ComparedFrame, CutDetector
 from prep.media.face.detection import Detector
 from prep.media.face.mouth import CUT_ZOOM
 from prep.media.face.search import SAME_FACE, FaceFinder, distance
@@ -72,9 +72,9 @@ class Tracker:
         self._every = every
         self._fps = fps
         self._meter = meter
-        self._changes = Changes()
-        self._held: list[Shown] = []
-        self._passed: list[Shown] = []
+        self._cuts = CutDetector()
+        self._held: list[ComparedFrame] = []
+        self._passed: list[ComparedFrame] = []
         self._faces: list[_Face] = []
         self._open: list[_Face] = []
         """The faces that no cut has ended."""
@@ -87,13 +87,13 @@ class Tracker:
 
     def add(self, frame: Frame, position: int, repeats: int) -> None:
         self._end = position + repeats
-        for shown in self._changes.add(frame, range(position, self._end)):
+        for shown in self._cuts.add(frame, range(position, self._end)):
             self._take(shown)
 
     def finish(self, last_number: int, is_whole: bool) -> Tracked:
-        for shown in self._changes.drain():
+        for shown in self._cuts.drain():
             self._take(shown)
-        self._wind_up()
+        self._flush()
         stops = [*self._shots[1:], self._end]
         tracks = [
             Track(range(self._shots[face.shot], stops[face.shot]), *map(np.concatenate, zip(*face.parts, strict=True)))
@@ -105,7 +105,7 @@ class Tracker:
         crowds = np.bincount(np.concatenate([track.positions for track in tracks]))
         return Tracked(tracks, int(crowds.max()), int(np.bincount(turns).argmax()))
 
-    def _take(self, shown: Shown) -> None:
+    def _take(self, shown: ComparedFrame) -> None:
         is_cut = shown.is_cut()
         if is_cut or any(shown.is_cut(face.pose) for face in self._in_view):
             self._cut(shown, is_cut)
@@ -114,9 +114,9 @@ class Tracker:
         if shown.places.stop > self._due:
             self._catch_up()
 
-    def _cut(self, shown: Shown, is_whole: bool) -> None:
+    def _cut(self, shown: ComparedFrame, is_whole: bool) -> None:
         """End the faces that change here. One that does not, beside a new slide or in its own tile, goes on."""
-        self._wind_up()
+        self._flush()
         changed = [face for face in self._in_view if shown.is_cut(face.pose)]
         if (is_whole and changed) or len(changed) == len(self._in_view):
             changed = self._open
@@ -128,12 +128,12 @@ class Tracker:
             self._thorough_due = 0
         shown.forget_change()
 
-    def _wind_up(self) -> None:
+    def _flush(self) -> None:
         """Deal with all frames so far. A search that is half due is made, for a face that came late."""
         if self._held:
             self._search_due -= _SEARCH_SECONDS * self._fps / 2
             self._catch_up()
-            self._let_go()
+            self._release_frames()
 
     def _catch_up(self) -> None:
         """Follow the faces up to the newest frame, and look for others there."""
@@ -153,7 +153,7 @@ class Tracker:
         poses = [face.pose for face in self._in_view]
         is_thorough = is_due and (now >= self._thorough_due or not poses)
         is_missing = not poses or any(face.last < now for face in followed)
-        if is_thorough or is_missing or (is_due and newest.has_news(self._searched, poses)):
+        if is_thorough or is_missing or (is_due and newest.has_changed_since(self._searched, poses)):
             self._searched = newest.thumbnail
             if is_thorough:
                 self._thorough_due = now + _THOROUGH_SECONDS * self._fps
@@ -161,14 +161,14 @@ class Tracker:
                 self._admit(found.pose)
         if is_due:
             self._search_due = now + _SEARCH_SECONDS * self._fps
-            self._let_go()
+            self._release_frames()
 
     def _follow(
-        self, pose: np.ndarray, start: int, frames: Sequence[Shown], others: Sequence[_Face]
+        self, pose: np.ndarray, start: int, frames: Sequence[ComparedFrame], others: Sequence[_Face]
     ) -> dict[int, np.ndarray]:
         """The poses in `frames` of a face that has `pose` at `start`, until it is lost. Time may run either way."""
 
-        def measure(shown: Shown, guess: np.ndarray) -> np.ndarray | None:
+        def measure(shown: ComparedFrame, guess: np.ndarray) -> np.ndarray | None:
             found = self._finder.measure(shown.frame, guess)
             taken = (other.held[at] for other in others if (at := shown.places.start) in other.held)
             return found.pose if found and all(distance(found.pose, each) > SAME_FACE for each in taken) else None
@@ -213,7 +213,7 @@ class Tracker:
         face.see(poses)
         self._in_view.append(face)
 
-    def _let_go(self) -> None:
+    def _release_frames(self) -> None:
         """Measure the lips in the held frames, where no more faces can turn up."""
         for face in self._open:
             is_seen = [shown.places.start in face.held for shown in self._held]
@@ -222,7 +222,7 @@ class Tracker:
             face.held = {}
         self._held = []
 
-    def _measure_lips(self, face: _Face, run: list[Shown]) -> None:
+    def _measure_lips(self, face: _Face, run: list[ComparedFrame]) -> None:
         poses = [face.held[shown.places.start] for shown in run]
         start, stop = run[0].places.start, run[-1].places.stop
         steady, before = face.view[1:] if face.view and face.view[0] == start else (poses[0], None)

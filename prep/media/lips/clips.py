@@ -43,9 +43,9 @@ def match_clip(
         first, stop = (len(grey) * each // pieces for each in (piece, piece + 1))
         views = whole_views(grey[first:stop], scale) if scale else find_views(grey[first:stop], fps, aspect)
         before = min(REACH, int(first / fps * RATE))
-        heard = samples[round((first / fps - before / RATE) * rate) : round((stop / fps + REACH / RATE) * rate)]
+        near_audio = samples[round((first / fps - before / RATE) * rate) : round((stop / fps + REACH / RATE) * rate)]
         lips = lip_signals(lip_changes(lip_motion(views), fps))
-        matches[piece] = correlate(lips, audio_signals(heard, rate), before)
+        matches[piece] = correlate(lips, audio_signals(near_audio, rate), before)
         measured = matches[np.sort(order[:done])]
         if 1 < done < len(order) and _is_settled(measured):
             break

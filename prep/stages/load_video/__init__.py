@@ -125,7 +125,7 @@ class LoadVideo(ShiftingExtractor):
         return self
 
     @model_validator(mode="after")
-    def _marks_cover_the_shift(self) -> Self:
+    def _landmarks_cover_the_shift(self) -> Self:
         if self.av_offset and self.mouth and self.mouth.column and self.mouth.per == "row":
             raise ValueError("`av_offset` reads other frames than those that `per: row` has boxes or landmarks for")
         return self
