@@ -5,32 +5,37 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, redirect_stderr
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 
 from prep.config.init.template import as_name
 from prep.config.pipeline import Pipeline, load_pipeline
 from prep.core import columns
-from prep.core.errors import PrepError
+from prep.core.errors import PrepError, Unreadable
 from prep.core.extractors import Extracted, FileExtractor
+from prep.core.steps import Step
 from prep.executors import local_executor
+from prep.io.files import MediaFile
 from prep.io.paths import exists
 from prep.report.examples import Media
 from prep.report.findings import Report, examine
 from prep.report.wording import plural
 from prep.runner.extraction.cached import CachedExtraction
+from prep.runner.extraction.tasks import Layout
 from prep.runner.plan import plan
 from prep.runner.steps import read_rows, run_plan
 from prep.sources.discovery.survey import Survey, survey_corpus
 from prep.sources.records import LEFT_OUT
 from prep.stages.load_audio import LoadAudio
 from prep.stages.load_video import LoadVideo
+from prep.stages.load_video.av_offset import MeasureOffset
 from prep.store.cache import Cache
 from prep.store.locking import working_in
 from prep.store.references import read_array
@@ -51,9 +56,37 @@ class MeasureAudio(_KeepsOnlyHash, LoadAudio):
     pass
 
 
+class _MeasureOffsetInFiles(MeasureOffset):
+    """Decodes the rows of its sample again, since only their hashes were stored."""
+
+    places: tuple[str, ...] = ()
+    """The columns that say where a row's media lies."""
+
+    def adapted(self, rows: pa.Table, earlier: Sequence[Step]) -> Step:
+        layouts = (Layout(media, (), ()) for media in ("audio", "video"))
+        names = {name for layout in layouts for name in (*layout.location_columns, *layout.request_columns)}
+        return self.model_copy(update={"places": tuple(sorted(names.intersection(rows.column_names)))})
+
+    def inputs(self) -> Sequence[str]:
+        return (*super().inputs(), *self.places)
+
+    def extract(self, values: Mapping[str, Any]) -> Extracted:
+        row, decoded = pa.table({name: [values[name]] for name in self.places}), {}
+        for loader in (LoadAudio(sample_rate=values[columns.SAMPLE_RATE], dtype="float32"), LoadVideo()):
+            layout = Layout.of(loader, row)
+            result = dict(loader.extract(MediaFile(layout.locations(row)[0] or ""), layout.requests(row)))[0]
+            if isinstance(result, Unreadable):
+                raise result
+            decoded[loader.payload_column()] = result.payload
+        return super().extract({**values, **decoded})
+
+
 class MeasureVideo(_KeepsOnlyHash, LoadVideo):
     # Rows that are out of step are to be reported, and not rejected.
     max_drift: float | None = sys.float_info.max
+
+    def offset_meter(self) -> Step:
+        return _MeasureOffsetInFiles(scale=None, is_stretched=True)
 
 
 def _survey(paths: Sequence[str]) -> Survey:

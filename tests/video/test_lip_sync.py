@@ -17,6 +17,7 @@ from prep.media.lips.clips import match_clip
 from prep.media.lips.evidence import CONFIDENT, LAGS, REACH, agreement, estimate_offsets
 from prep.media.lips.speakers import FACE, choose_speaker
 from prep.report.findings import examine_version
+from prep.runner.manifest_report import inspect_manifests
 from prep.store.versions import Version
 
 # The eyes, nose and corners of the mouth, from the middle of a red mark of 8 x 8 on the brow.
@@ -279,3 +280,12 @@ def test_a_clip_is_not_called_in_sync_against_its_own_weak_match():
     matches[:, LAGS], matches[:2, REACH], matches[2, REACH + 8] = 75, 3.5 * 75**0.5, 2 * 75**0.5
     agrees = agreement(matches, np.zeros(4), np.arange(3), np.zeros(4, int))
     assert (agrees[:3] >= CONFIDENT).tolist() == [True, True, False]
+
+
+def test_a_report_on_a_manifest_finds_the_shift_without_a_run(tmp_path):
+    late = talk(tmp_path, "late", 12, 1, 0.4)
+    rows = [{**late, "id": f"late{at}", "offset": at, "duration": 6} for at in (0, 6)] + [talk(tmp_path, "good", 6, 2)]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with inspect_manifests([str(tmp_path / "rows.jsonl")], workers=0) as (report, _):
+        findings = report.as_json()["findings"]
+    assert [each["ids"] for each in findings if each["check"] == "av_offset"] == [["late0", "late6"]]

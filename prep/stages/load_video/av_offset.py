@@ -38,6 +38,7 @@ AUDIO_FRAMES = "video.audio_frames"
 MOST_SHIFT = 10.0
 """Seconds. A larger number is more likely milliseconds."""
 _MATCH = "video.lip_match"
+_INPUTS = (columns.VIDEO, columns.FPS, columns.AUDIO, columns.SAMPLE_RATE, SOURCE_HEIGHT, SOURCE_WIDTH)
 # Of each pool, so many seconds are measured; more unless it is in sync with this confidence.
 _FIRST_SECONDS, _MOST_SECONDS, _SETTLED = 12.0, 90.0, 0.999
 
@@ -65,7 +66,7 @@ class MeasureOffset(RowExtractor):
     """The frames are whole ones, whatever their shape was."""
 
     def inputs(self) -> Sequence[str]:
-        return (columns.VIDEO, columns.FPS, columns.AUDIO, columns.SAMPLE_RATE, SOURCE_HEIGHT, SOURCE_WIDTH)
+        return _INPUTS
 
     def writes(self) -> Sequence[str]:
         return (_MATCH, columns.AV_OFFSET, columns.AV_CONFIDENCE, columns.AV_POOL, columns.AV_CHANGE)
@@ -89,7 +90,7 @@ class MeasureOffset(RowExtractor):
     def extract(self, values: Mapping[str, Any]) -> Extracted:
         from prep.media.lips.clips import match_clip
 
-        video, fps, audio, rate, *source = (values[name] for name in self.inputs())
+        video, fps, audio, rate, *source = (values[name] for name in _INPUTS)
         height, width = source if self.is_stretched else video.shape[2:]
         return Extracted(None, {_MATCH: match_clip(video, fps, audio, rate, width / height, self.scale).tobytes()})
 

@@ -76,8 +76,9 @@ def drawing_order(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
     order = pc.sort_indices(pc.struct_field(rows[columns.VIDEO], "hash")).to_numpy().astype(np.int64)
     seconds, drawn, levels = video_seconds(rows), np.zeros(len(rows)), np.zeros(len(rows), np.int8)
     pools, starts, lasts = _pools(rows), row_starts(rows), np.zeros(len(rows))
-    np.maximum.at(lasts, pools[0], starts)
-    order = order[np.argsort((starts < lasts[pools[0]])[order], kind="stable")]
+    recordings = np.asarray(pools[0])
+    np.maximum.at(lasts, recordings, starts)
+    order = order[np.argsort((starts < lasts[recordings])[order], kind="stable")]
     for level, (codes, least) in enumerate(zip(pools, _OWN_SAMPLE, strict=True)):
         if codes is None or not len(order):
             continue
