@@ -47,12 +47,16 @@ def push(
     else:
         check_place(in_bucket(remote))
     source, notes = without_secrets(found)
-    if not name_rejected and leaves_out_on_purpose(found):
-        source = source.replacing(*anonymised(found))
+    if leaves_out_on_purpose(found):
+        # Either kind of copy takes the place of the other.
+        fields, files = ({"pipeline": source.info["pipeline"]}, {}) if name_rejected else anonymised(found)
+        source = source.replacing(fields, files)
     if isinstance(place, Path):
         done = _push_to_folder(found, source, place)
     else:
         done = push_version(found, source, place, check, _show)
+    if source.new_files and done.files:
+        notes.append("The copy counts the rejected rows but names none. For a backup that does, add --name-rejected.")
     done.notes[:0] = notes
     return done
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prep.config.recognition import DEFAULT_STORE, IN_PYTHON, holds_versions, pushed_version
-from prep.core.errors import PrepError
+from prep.core.errors import PrepError, some_of
 from prep.core.settings import local_path, on_this_machine
 from prep.io.outputs import MODELS, TRAINING_RECORD
 from prep.store.locking import working_in
@@ -100,7 +100,7 @@ def find_folder(version: Place, store: Place | None = None, on_doubt: Callable[[
             elif on_doubt is not warn and (keys := own.overridden()):
                 say(f"The latest version of {own.path} was built with --set {', '.join(keys)}.")
     elif not at and (path.suffix in (".yaml", ".yml") or len(path.parts) > 1):
-        raise PrepError(f"There is no version folder or pipeline file at {path}. `prep init` writes a pipeline.")
+        raise PrepError(f"There is no version folder or pipeline file at {path}. {_instead(store or DEFAULT_STORE)}")
     else:
         # STORE/NAME@ID names the store in the same breath.
         refs = Refs(path.parent if len(path.parts) > 1 else store or DEFAULT_STORE, name)
@@ -108,6 +108,13 @@ def find_folder(version: Place, store: Place | None = None, on_doubt: Callable[[
         if on_doubt and wanted == LATEST and (sharing := _describe_sharing(refs)):
             on_doubt(sharing)
     return _resolved(folder)
+
+
+def _instead(store: Path) -> str:
+    """Advise on a missing pipeline file. Whoever pulled a version has none."""
+    if names := [f"{refs.name}@{LATEST}" for refs in store_refs(store) if refs.latest_id()]:
+        return f"Name the file, or a version in {store}: {some_of(names, 5)}."
+    return "`prep init` writes a pipeline."
 
 
 def _resolved(folder: Path) -> Path:

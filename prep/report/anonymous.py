@@ -6,21 +6,30 @@ from typing import Any
 
 import pyarrow as pa
 
+from prep.core import columns
 from prep.core.redaction import HIDDEN
 from prep.store.publish import REPORT, rejected_lines
 from prep.store.versions import REJECTED, Version
 
 _LISTS = ("one_of", "none_of", "matches", "not_matches")
+_MEASURES = (columns.DURATION, columns.CONFIDENCE, columns.WER, columns.CER, "alignment_score", "snr", "mos")
 _NAMING = {"id": HIDDEN, "source": HIDDEN, "detail": "this copy does not name the row"}
 
 
 def leaves_out_on_purpose(version: Version) -> bool:
     """Whether `filter` or a reviewer chose its rows. Even a list that matched none names someone."""
-    filters = [stage["filter"] for stage in version.info["pipeline"]["stages"] if "filter" in stage]
+    stages = version.info["pipeline"]["stages"]
+    filters = [stage["filter"] for stage in stages if "filter" in stage and not _limits_a_measure(stage["filter"])]
     reasons = {"dropped", *(options["reason"] for options in filters)}
     return any(reasons.intersection(split["reasons"]) for split in version.splits.values()) or any(
         options.get(name) for options in filters for name in ("none_of", "none_of_file", "not_matches")
     )
+
+
+def _limits_a_measure(options: Mapping[str, Any]) -> bool:
+    """Whether a filter judges quality, which says nothing of who spoke or what they allow."""
+    has_range = options.get("min") is not None or options.get("max") is not None
+    return options["column"] in _MEASURES or (has_range and columns.is_detail(options["column"]))
 
 
 def anonymised(version: Version) -> tuple[dict[str, Any], dict[str, bytes]]:

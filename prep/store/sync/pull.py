@@ -18,6 +18,7 @@ from prep.store.cache import Cache
 from prep.store.disk import is_intact_pack, named_by_checksum, replace_bytes, unique_name
 from prep.store.drafts import Draft
 from prep.store.locking import working_in
+from prep.store.records import read_records
 from prep.store.references import pack_names
 from prep.store.refs import Refs, RefsReader, store_refs
 from prep.store.repack import Places, in_packs, packs_of
@@ -41,7 +42,7 @@ def pull_version(source: Source, store: Path, is_latest: bool, show: Progress) -
     refs = Refs(store, name)
     folder = refs.folder / identity
     with working_in(store) as scratch:
-        done = Transfer(name, identity, str(folder), not _is_intact(folder) or _lacks_new_files(folder, source))
+        done = Transfer(name, identity, str(folder), not _is_intact(folder) or _is_other_copy(refs, source))
         if done.new:
             draft, info = source.retry_if_moved(partial(_gather, store, Cache(store, scratch), done, show))
         with refs.changing():
@@ -70,9 +71,18 @@ def _is_intact(folder: Path) -> bool:
     return (folder / versions.MANIFEST).is_file() and not verify(folder).damaged_files
 
 
-def _lacks_new_files(folder: Path, source: Source) -> bool:
-    files = versions.Version.open(folder).info["files"]
-    return any(files.get(name) != source.info["files"][name] for name in source.new_files)
+def _is_other_copy(refs: Refs, source: Source) -> bool:
+    """Whether the store's copy names the rejected rows and this one does not, or the reverse.
+
+    A version that a pipeline file has there is no mere copy, and stays as it is.
+    """
+    identity = source.info["id"]
+    if not source.new_fields or any(identity in record.versions for record in read_records(refs)):
+        return False
+    there, info = versions.Version.open(refs.folder / identity).info, without_stored_secrets(source.info)
+    return (
+        there["pipeline"] != info["pipeline"] or there["files"][versions.REJECTED] != info["files"][versions.REJECTED]
+    )
 
 
 def _likely_holders(store: Path, name: str, cache: Cache) -> Iterator[Source]:
