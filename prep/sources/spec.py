@@ -80,6 +80,9 @@ class Source(Settings):
         description="Only rows with this value, or one of these values, in each of these columns belong to the source.",
     )
     tags: dict[str, Any] = Field(default_factory=dict, description="Values that every row takes.")
+    speaker_prefix: str | None = Field(
+        None, description="Put before each speaker's name, to tell them from another corpus's speakers of that name."
+    )
     weight: float | None = Field(
         None, ge=0, le=1e100, description="How often training draws a row from it, beside the other sources."
     )

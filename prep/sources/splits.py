@@ -23,6 +23,7 @@ from prep.sources.records import NO_MEDIA, SKIPPED
 from prep.sources.rows.ids import SHORT_PATH, lengthen_short_paths, make_unique
 from prep.sources.rows.maker import lacks_media
 from prep.sources.rows.spans import TO_END, lacks_end, lacks_offset
+from prep.sources.rows.speakers import corpus_of, shared_speaker_notes, with_speaker_prefix
 from prep.sources.spec import HUB, Source, refuse_unknown
 from prep.sources.splitting.columns import refuse_mixed
 from prep.sources.splitting.holdout import Holdout
@@ -114,6 +115,8 @@ class Reading:
     doubts: list[Doubt] = field(default_factory=list)
     notations: list[Mapping[str, Notation]] = field(default_factory=list)
     """For each input."""
+    corpora: list[tuple[str, str]] = field(default_factory=list)
+    """For each input, its format and language."""
     types: ColumnTypes = field(default_factory=ColumnTypes)
     weighted: int = 0
     """How many sources have weights."""
@@ -140,7 +143,8 @@ def _read_source(name: str, source: Source, limit: int | None, reading: Reading)
     tables = spill.Spill()
     read: list[Manifest] = []
     for manifest in manifests(source):
-        rows = manifest.as_written(limit=limit)
+        rows = with_speaker_prefix(manifest.as_written(limit=limit), source.speaker_prefix)
+        reading.corpora.append(corpus_of(rows, manifest.format))
         tables.add(rows.append_column(_MANIFEST, repeated(pa.scalar(len(reading.inputs), pa.int32()), len(rows))))
         read.append(manifest)
         reading.companions += manifest.maker.companions
@@ -276,6 +280,7 @@ def read_splits(splits: Mapping[str, Split], limit: int | None = None) -> Readin
 
         rows = with_column(rows, columns.WEIGHT, row_weights(rows))
     numbers = rows[_MANIFEST].to_numpy()
+    reading.notes += shared_speaker_notes(rows, numbers, reading.corpora, [each["path"] for each in reading.inputs])
     rows = rows.drop_columns([name for name in (_MANIFEST, SHORT_PATH, TO_END) if name in rows.column_names])
     reading.rows, reading.types = ColumnTypes.apply(rows, numbers, reading.notations)
     return reading
