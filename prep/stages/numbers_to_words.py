@@ -16,6 +16,7 @@ from prep.text.signs import has_signs, words_with_signs
 
 # Arrow compiles the pattern for signs twice for each batch, which takes as long as searching 1 MB.
 _BATCH_BYTES = 1 << 23
+_RAW_TEXT = "raw_text"
 
 
 class NumbersToWords(Stage):
@@ -23,6 +24,7 @@ class NumbersToWords(Stage):
 
     language: str | None = Field(None, description="By default each row's `lang`.")
     years: bool = Field(True, description='Whether to read 1984 as a year, "nineteen eighty four", where that differs.')
+    keep_raw: bool = Field(False, description="Whether `raw_text` keeps the text as it was, in rows that have none.")
 
     def reads(self) -> Sequence[str]:
         return (columns.TEXT,)
@@ -33,7 +35,7 @@ class NumbersToWords(Stage):
         return None
 
     def writes(self) -> Sequence[str]:
-        return (columns.TEXT, columns.UNSPELT)
+        return (columns.TEXT, columns.UNSPELT, *[_RAW_TEXT] * self.keep_raw)
 
     def check(self, rows: pa.Table) -> None:
         from prep.text.numbers.by_language import speller
@@ -58,7 +60,11 @@ class NumbersToWords(Stage):
             f"such as {words_with_signs(column[row].as_py())[0]!r}."
             for row in np.flatnonzero(left)[:1].tolist()
         ]
-        return Outcome(columns={columns.TEXT: column, columns.UNSPELT: done[columns.UNSPELT]}, notes=notes)
+        written = {columns.TEXT: column, columns.UNSPELT: done[columns.UNSPELT]}
+        if self.keep_raw:
+            texts = [rows[name] for name in (_RAW_TEXT, columns.TEXT) if name in rows.column_names]
+            written[_RAW_TEXT] = pc.coalesce(*(each.cast(pa.string()) for each in texts))
+        return Outcome(columns=written, notes=notes)
 
     def _spelt(self, batch: pa.StringArray, languages: Sequence[str | None]) -> pa.Table:
         """The stage's columns for a batch."""

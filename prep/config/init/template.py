@@ -161,11 +161,11 @@ def _for_whisper(
 def _spelling_out(survey: Survey, long: LongRecordings | None) -> tuple[bool, str, str]:
     languages, comment = survey.training_values(columns.LANG), "needs the extra `numbers`"
     if languages and all(languages):
-        return True, "numbers_to_words", comment
+        return True, "numbers_to_words: {keep_raw: true}", comment
     if is_english(languages, _texts(survey, long)):
-        return True, "numbers_to_words: {language: en}", comment
+        return True, "numbers_to_words: {language: en, keep_raw: true}", comment
     survey.warnings.append("The rows state no language, so numbers stay as digits. Give one to `numbers_to_words`.")
-    return False, "numbers_to_words: {language: CODE}", f"off until it has a language; {comment}"
+    return False, "numbers_to_words: {language: CODE, keep_raw: true}", f"off until it has a language; {comment}"
 
 
 def _for_tts(
