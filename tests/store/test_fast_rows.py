@@ -36,6 +36,8 @@ CHANGES = {
     "selected": lambda split: split.select(range(3, 9)),
     "shuffled and filtered": lambda split: split.shuffle(1).filter(lambda name: "1" in name, input_columns="id"),
     "joined": lambda split: datasets.concatenate_datasets([split.shuffle(2), split.select([5, 5, 0])]),
+    "interleaved": lambda split: datasets.interleave_datasets([split.shuffle(2), split]),
+    "all columns, in another order": lambda split: split.with_format(columns=split.column_names[::-1]),
     "with gaps": lambda split: datasets.concatenate_datasets([split, datasets.Dataset.from_dict({"id": ["mine"]})]),
     "mapped": lambda split: split.map(lambda row: {"audio": row["audio"][::2], "more": {"a": [1.5]}}),
     "renamed": lambda split: split.rename_column("audio", "speech").remove_columns("text"),
@@ -60,6 +62,13 @@ def test_rows_are_those_of_datasets(split, change):
         rows[len(rows)]
     with pytest.raises(TypeError):
         rows[True]
+
+
+@pytest.mark.parametrize("join", [datasets.concatenate_datasets, datasets.interleave_datasets])
+def test_joined_versions_need_no_formatter(split, join, monkeypatch):
+    rows = join([split, split])
+    monkeypatch.delattr(datasets.arrow_dataset, "get_formatter")
+    np.testing.assert_equal([rows[0], next(iter(rows)), *rows.__getitems__([0])], [split[0]] * 3)
 
 
 @pytest.mark.parametrize("gaps", [[], [None]])

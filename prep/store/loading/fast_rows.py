@@ -33,8 +33,10 @@ def _remembered(found: dict[int, T], table: Table, find: Callable[[pa.Table], T]
 
 def _is_plain(dataset: datasets.Dataset) -> bool:
     """Whether a dataset has media and no format, and is not of a user's subclass, which may index in its own way."""
-    is_formatted = dataset._format_type or dataset._format_kwargs or dataset._format_columns is not None
-    if is_formatted or type(dataset) is not datasets.Dataset:
+    if dataset._format_type or dataset._format_kwargs or type(dataset) is not datasets.Dataset:
+        return False
+    # Concatenating and interleaving leave a format that names every column.
+    if dataset._format_columns is not None and not dataset._info.features.keys() <= set(dataset._format_columns):
         return False
     return _remembered(_has_media, dataset._data, lambda table: bool(reference_columns(table.schema)))
 
