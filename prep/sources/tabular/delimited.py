@@ -2,17 +2,18 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from prep.core import spill
 from prep.core.errors import PrepError
 from prep.io.paths import AnyPath
 from prep.sources.limits import check_width
@@ -22,7 +23,7 @@ from prep.sources.roles import assign_roles
 from prep.sources.spec import Source
 from prep.sources.tabular.dialect import TITLE_LINES, Dialect, find_header, uses_quoting
 from prep.sources.tabular.tables import by_name, trimmed
-from prep.sources.tabular.text_files import read_blocks
+from prep.sources.tabular.text_files import Block, read_blocks
 from prep.text.batches import utf8_bytes
 
 # The most lines that one quoted cell may span.
@@ -154,14 +155,13 @@ class _Table:
     def _filled(self, lines: pa.ChunkedArray) -> np.ndarray:
         """Joined files repeat their header, and spreadsheets write an empty row as bare delimiters."""
         # The first byte clears most lines.
-        starts = [start.encode()[0] for start in f'\ufeff \t\n\f\r"{self.dialect.delimiter}{self.header[:1]}']
+        starts = [start.encode()[0] for start in f'\ufeff \t\n\f\r"{self.dialect.delimiter}']
         firsts = [data[offsets[:-1]] for data, offsets in map(utf8_bytes, filter(len, lines.chunks))]
         filled = ~np.isin(np.concatenate([np.zeros(0, np.uint8), *firsts]), starts)
         doubtful = lines.filter(~filled)
         blank = pc.match_substring_regex(doubtful, rf'^(\s|\x{{feff}}|{self.dialect.escaped}|"")*$')
-        repeats = pc.is_in(doubtful, pa.array([f"{self.header}\n", f"\ufeff{self.header}\n"]))
-        filled[~filled] = ~pc.or_(blank, repeats).to_numpy()
-        return filled
+        filled[~filled] = ~pc.or_(blank, pc.equal(doubtful, f"\ufeff{self.header}\n")).to_numpy()
+        return filled & pc.not_equal(lines, f"{self.header}\n").to_numpy()
 
     def _records(self, lines: pa.ChunkedArray, regular: np.ndarray, first_line: int, others: list[Row]) -> Records:
         table = _parse_regular(lines if regular.all() else lines.filter(regular), self.names, self.dialect)
@@ -175,25 +175,35 @@ def _usual_cells(lines: pa.ChunkedArray, dialect: Dialect) -> int:
     return counts[len(counts) // 10] if counts else 0
 
 
+def _look_ahead(path: AnyPath, source: Source, held: deque[Block], blocks: Iterator[Block]) -> Iterator[Block]:
+    """The whole file. `blocks` move to `held` while they fit in memory, so only a larger file is decoded twice."""
+    size = 0
+    for block in blocks:
+        held.append(block)
+        if (size := size + len(block.data)) >= spill.memory_bytes():
+            yield from read_blocks(path, source.encoding, size=_SCAN_CHARACTERS)
+            return
+    yield from held
+
+
 def read_delimited(path: AnyPath, source: Source, quoting_by_default: bool = True) -> Iterator[Records]:
     blocks = read_blocks(path, source.encoding)
     if (first := next(blocks, None)) is None:
         return
-    held = [first, *islice(blocks, 1)]
+    held = deque([first])
     lines = pa.chunked_array([first.lines()])
     head = [line[:-1] for line in lines[:TITLE_LINES].to_pylist()]
     position, delimiter = find_header(path, head, source)
     header = head[position] if position >= 0 else ""
     quoting = source.quoting
     if quoting is None:
-        # A file of one block is in memory already.
-        scanned = held if len(held) == 1 else read_blocks(path, source.encoding, size=_SCAN_CHARACTERS)
-        quoting = uses_quoting(scanned, header, delimiter, quoting_by_default)
+        quoting = uses_quoting(_look_ahead(path, source, held, blocks), header, delimiter, quoting_by_default)
     dialect = Dialect(delimiter, quoting)
     names = column_names(path, position + 1, list(source.header or dialect.split(header)))
     lines, first_line = lines[position + 1 :], position + 2
     table = _Table(path, header, names, dialect, assign_roles(names, source.columns), _usual_cells(lines, dialect))
-    for block in chain(held[1:], blocks):
+    held.popleft()
+    for block in chain((held.popleft() for _ in range(len(held))), blocks):
         # The last lines wait for the next block, where a quoted cell may go on.
         if len(lines) > CELL_LINES:
             records, taken = table.parse(lines, first_line, len(lines) - CELL_LINES)

@@ -62,13 +62,13 @@ def as_text(column: Column) -> Column:
 def trimmed(column: Column) -> Column:
     """Convert a column to text without white space around it, and null where that leaves nothing."""
     text = pc.utf8_trim_whitespace(as_text(column))
-    empty = pc.equal(pc.binary_length(text), 0)
-    return pc.if_else(empty, NO_TEXT, text) if pc.any(empty).as_py() else text
+    lengths = pc.binary_length(text)
+    return pc.if_else(lengths.cast(pa.bool_()), text, NO_TEXT) if pc.min(lengths).as_py() == 0 else text
 
 
 def positions(mask: Column) -> np.ndarray:
     """Where a mask is true."""
-    return np.flatnonzero(pc.fill_null(mask, False).to_numpy(zero_copy_only=False))
+    return np.flatnonzero((mask.fill_null(False) if mask.null_count else mask).to_numpy(zero_copy_only=False))
 
 
 def repeated(value: Any, count: int) -> pa.ChunkedArray:
