@@ -13,9 +13,9 @@ import typer
 
 from prep.cli.common import DEFAULT_PIPELINE, AsJson, Workers
 from prep.cli.terminal import print_json, print_notes, printable
-from prep.core.errors import PrepError
+from prep.core.errors import AllRejected, PrepError
 
-_NO_WORDS = ("no_segments", "empty_text")
+_NO_WORDS = {"no_segments", "empty_text"}
 
 
 def transcribe(
@@ -44,9 +44,9 @@ def transcribe(
     with TemporaryDirectory() as store, redirect_stdout(sys.stderr):
         try:
             result = run(pipeline, output=store, workers=workers)
-        except PrepError as error:
+        except AllRejected as error:
             # A build's words, of splits and publishing, would only puzzle here.
-            if "commonest cause is 'no_segments'" in str(error):
+            if error.reasons <= _NO_WORDS:
                 raise PrepError(f"Found no speech in {', '.join(paths)}.") from None
             raise
         rows = Version.open(result.path).rows("train").to_pylist()

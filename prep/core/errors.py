@@ -16,6 +16,14 @@ class BadAddress(PrepError, ValueError):
     """Pydantic gives a `ValueError` its line."""
 
 
+class AllRejected(PrepError):
+    """No row of a split is left. `reasons` are those that its rows were rejected for."""
+
+    def __init__(self, message: str, reasons: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.reasons = set(reasons)
+
+
 class Unreadable(Exception):
     """One row's media cannot be used. It must follow from the bytes alone, because it is cached."""
 

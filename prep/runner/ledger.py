@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.core import columns, spill
-from prep.core.errors import PrepError
+from prep.core.errors import AllRejected, PrepError
 from prep.core.steps import Outcome
 from prep.runner.lineage import Lineage
 from prep.runner.rejections import RejectedRows, as_column, as_mask, count_values
@@ -216,9 +216,8 @@ class Ledger:
                     + self.rejections.commonest(split, unreadable_only=True)
                 )
             if self.rejections.reasons[split].total() == read:
-                raise PrepError(
-                    f"All {read:,} rows{named} were rejected. {result}\n" + self.rejections.commonest(split)
-                )
+                message = f"All {read:,} rows{named} were rejected. {result}\n{self.rejections.commonest(split)}"
+                raise AllRejected(message, self.rejections.reasons[split])
 
 
 def _total(seconds: pa.ChunkedArray) -> float | None:
