@@ -82,24 +82,31 @@ def _with_plain_line_ends(pieces: Iterable[str]) -> Iterator[str]:
     yield translator.decode("", final=True)
 
 
-def _regroup(pieces: Iterable[str], size: int) -> Iterator[tuple[str, bool]]:
-    """Yield `size` characters and the rest of their last line, and whether that line was cut for being too long."""
-    held, count = [], 0
+def _regroup(pieces: Iterable[str], size: int) -> Iterator[tuple[str, bool, bool]]:
+    """Yield blocks of `size` characters and the rest of their last line, in parts that stay in the processor's cache.
+
+    With each part come whether it ends its block, and whether its last line was cut for being too long.
+    """
+    held: list[str] = []
+    count, room = 0, size
     for piece in pieces:
+        if count + len(piece) < room and "\n" in piece:
+            yield "".join(held), False, False
+            held, count, room = [], 0, room - count
         held.append(piece)
-        if (count := count + len(piece)) < size:
+        if (count := count + len(piece)) < room:
             continue
         text = "".join(held)
-        while len(text) >= size:
-            most = text.rfind("\n", 0, size) + 1 + limits.LINE_CHARACTERS + 1
-            end = text.find("\n", size, most) + 1
+        while len(text) >= room:
+            most = text.rfind("\n", 0, room) + 1 + limits.LINE_CHARACTERS + 1
+            end = text.find("\n", room, most) + 1
             if not end and len(text) < most:
                 break
-            yield text[: end or most], not end
-            text = text[end or most :]
+            yield text[: end or most], True, not end
+            text, room = text[end or most :], size
         held, count = [text], len(text)
     if text := "".join(held):
-        yield text if text.endswith("\n") else text + "\n", False
+        yield text if text.endswith("\n") else text + "\n", True, False
 
 
 def read_blocks(
@@ -107,10 +114,11 @@ def read_blocks(
 ) -> Iterator[Block]:
     """With `any_length` a long line is not refused, and the blocks may end inside one."""
     line, text, total = 1, "", 0
+    block, breaks = io.BytesIO(), []
     try:
         with _open(path) as stream:
             pieces = _with_plain_line_ends(decode_chunks(iter(partial(stream.read, _CHUNK_BYTES), b""), encoding))
-            for text, is_cut in _regroup(pieces, min(size, limits.LINE_CHARACTERS)):
+            for text, is_last, is_cut in _regroup(pieces, min(size, limits.LINE_CHARACTERS)):
                 if is_cut and not any_length:
                     raise PrepError(
                         f"{path}:{line + text.count(chr(10))}: the line is longer than the "
@@ -121,9 +129,12 @@ def read_blocks(
                 total += len(data)
                 if total > limits.UNPACKED_BYTES and total > limits.most_unpacked(path):
                     raise limits.unpacks_too_far(path)
-                breaks = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-                yield Block(line, data, breaks)
-                line += len(breaks)
+                breaks.append(np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + block.tell())
+                block.write(data)
+                line += len(breaks[-1])
+                if is_last:
+                    yield Block(line - sum(map(len, breaks)), block.getvalue(), np.concatenate(breaks))
+                    block, breaks = io.BytesIO(), []
     except WrongEncoding as error:
         raise PrepError(f"{path}:1: {error}. If it is, set `encoding: {error.likely}` on the source.") from None
     except UnicodeError as error:
