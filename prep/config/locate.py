@@ -187,7 +187,7 @@ def version_before(version: Version, own: "History | None") -> Version:
             is_older = other.info["created"] < version.info["created"]
             if is_older and other.id in ours and not refs.is_marked(other.id, "preview"):
                 return other
-    raise PrepError(f"No version was made before {version.name}@{version.id}. Name the one to compare it with.")
+    raise PrepError(f"No version was made before {version.label}. Name the one to compare it with.")
 
 
 def _history_as(pipeline: Path, refs: Refs) -> "History":
