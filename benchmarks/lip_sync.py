@@ -1,6 +1,7 @@
 """How well lips are matched with audio, in scenes and recordings that are made of GRID's clips.
 
-    python benchmarks/lip_sync.py offsets CLIPS    # av_offset, on 30 s recordings with known shifts
+    python benchmarks/lip_sync.py offsets CLIPS    # av_offset in the report of whole runs, on files of 30 s
+    python benchmarks/lip_sync.py degraded CLIPS   # its matching alone, with noise, music and poor video
     python benchmarks/lip_sync.py faces CLIPS      # the speaker's face, through whole runs of `mouth: auto`
     python benchmarks/lip_sync.py fit CLIPS        # the weights of prep/media/lips
 
@@ -27,6 +28,7 @@ from prep.media.lips.clips import match_clip
 from prep.media.lips.finding import whole_views
 from prep.media.lips.motion import VIEW, lip_motion
 from prep.media.video.resample import Box, resample_planes, to_grey
+from prep.report.findings import examine_version
 from prep.store.versions import Version
 
 FPS, RATE, STEP = 25, 16000, 640
@@ -96,6 +98,44 @@ def with_music(clip: Clip, rng: np.random.Generator) -> Clip:
 
 
 def offsets(paths: Sequence[Path], draws: int) -> None:
+    """Each clip in a loop, and mixes of all. A video goes with five sound files: one in sync, and four shifted."""
+    rng, clips = np.random.default_rng(0), [Clip(*talking_face(path)) for path in paths]
+    kinds = [("one clip, looped", [clip]) for clip in clips] + [("clips mixed", clips)] * 2
+    with tempfile.TemporaryDirectory() as folder:
+        rows = []
+        for number, (kind, parts) in enumerate(kinds * draws):
+            frames, audio = joined(parts, 36, rng)
+            start, video = rng.integers(FPS, 4 * FPS), Path(folder, f"{number}.mp4")
+            write_video(video, frames[start:][: 30 * FPS], "rgb24")
+            sizes = 0.2, rng.integers(6, FPS + 1) / FPS, *rng.uniform(0.2, 1, 2)
+            for shift in [*rng.permutation([1, 1, -1, -1]) * sizes, 0]:
+                sound = Path(folder, f"{len(rows)}.wav")
+                soundfile.write(sound, delayed(audio, shift)[start * STEP :][: 30 * RATE], RATE)
+                rows.append({"id": sound.stem, "video": str(video), "audio": str(sound), "case": kind, "late": shift})
+        print(f"{len(paths)} distinct clips\n{'':32}shifted  found  wrong size  unshifted  flagged")
+        for name, options in {"load_video": {}, "mouth: auto": {"mouth": "auto"}}.items():
+            version = Version.open(build(Path(folder), rows, options))
+            findings = examine_version(version).as_json()["findings"]
+            flagged = {each for finding in findings if finding["check"] == "av_offset" for each in finding["ids"]}
+            measured = {row["id"]: row["video.av_offset"] for row in version.rows("train").to_pylist()}
+            for kind in dict(kinds):
+                counts: Counter[str] = Counter()
+                # A row that was rejected counts as a miss.
+                for row in (row for row in rows if row["case"] == kind):
+                    counts["shifted" if row["late"] else "unshifted"] += 1
+                    if row["id"] in flagged:
+                        counts[verdict(measured[row["id"]], row["late"])] += 1
+                cells = (counts[each] for each in ("shifted", "found", "wrong", "unshifted", "false"))
+                print("{:32}{:7}{:7}{:12}{:11}{:9}".format(f"{name}, {kind}", *cells))
+            print(f"  rejected: {len(rows) - len(measured)}")
+
+
+def verdict(seconds: float | None, shift: float) -> str:
+    """On a flag. One for a shift that changes has no seconds."""
+    return "false" if not shift else "found" if seconds is not None and abs(seconds - shift) <= 2 / FPS else "wrong"
+
+
+def degraded(paths: Sequence[Path], draws: int) -> None:
     rng = np.random.default_rng(0)
     crops, whole = loaded(paths, {"mouth": {"face": "largest"}}), loaded(paths, {})
     small = [Clip(resample_planes(clip.frames, (16, 16), None), clip.audio) for clip in crops]
@@ -123,8 +163,17 @@ def offsets(paths: Sequence[Path], draws: int) -> None:
             match = match_clip(frames[shown, None], fps, heard, RATE, 1.25, 1.0 if is_crop else None)
             ((seconds,), (confidence,)) = evidence.estimate_offsets(match.sum(axis=0, keepdims=True))
             if confidence >= evidence.CONFIDENT and abs(seconds) >= evidence.LEAST_OFFSET:
-                counts["false" if not shift else "found" if abs(seconds - shift) <= 2 / FPS else "wrong"] += 1
+                counts[verdict(seconds, shift)] += 1
         print(f"{name:24}{counts['found'] / draws:5.0%}{counts['wrong'] / draws:12.0%}{counts['false'] / draws:19.0%}")
+
+
+def write_video(path: Path, frames: np.ndarray, pixels: str) -> None:
+    with av.open(path, "w") as file:
+        stream = file.add_stream("libx264", rate=FPS, options={"preset": "ultrafast", "crf": "23", "threads": "1"})
+        stream.height, stream.width = frames.shape[1:3]
+        for frame in frames:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format=pixels)))
+        file.mux(stream.encode())
 
 
 def write_scene(path: Path, faces: Sequence[tuple[np.ndarray, float]], audio: np.ndarray) -> dict:
@@ -133,12 +182,7 @@ def write_scene(path: Path, faces: Sequence[tuple[np.ndarray, float]], audio: np
     for at, (frames, scale) in enumerate(faces):
         height, width = round(192 * scale), round(160 * scale)
         canvas[:, :height, 160 * at :][..., :width] = resample_planes(frames, (height, width), Box(55, 0, 240, 288))
-    with av.open(path, "w") as file:
-        stream = file.add_stream("libx264", rate=FPS, options={"preset": "ultrafast", "crf": "23", "threads": "1"})
-        stream.height, stream.width = canvas.shape[1:]
-        for frame in canvas:
-            file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="gray")))
-        file.mux(stream.encode())
+    write_video(path, canvas, "gray")
     soundfile.write(path.with_suffix(".wav"), audio, RATE)
     return {"id": path.stem, "video": str(path), "audio": str(path.with_suffix(".wav"))}
 
@@ -232,7 +276,7 @@ def fit(paths: Sequence[Path], draws: int) -> None:
 
 
 def main() -> None:
-    jobs = {"offsets": (offsets, 40), "faces": (faces, 6), "fit": (fit, 8)}
+    jobs = {"offsets": (offsets, 2), "degraded": (degraded, 40), "faces": (faces, 6), "fit": (fit, 8)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("clips", type=Path)

@@ -143,10 +143,11 @@ def test_video_with_no_lips_that_match_gives_no_offset(kind):
     frames = {
         "noise": lambda: np.random.default_rng(0).integers(0, 255, (500, 32, 32), np.uint8),
         "black": lambda: np.zeros((500, 32, 32), np.uint8),
-        "unrelated": lambda: face(syllables(20, 2))[..., 1],
-        "beat": lambda: face(beat)[..., 1],
+        "unrelated": lambda: face(syllables(20, 2))[:, 20:, :, 1],
+        "beat": lambda: face(beat)[:, 20:, :, 1],
     }[kind]()
     match = match_clip(frames[:, None], 25, voice(beat if kind == "beat" else syllables(20, 1), 0.2), 16000)
+    assert match[:, :LAGS].any() == (kind != "black")
     assert estimate_offsets(match.sum(axis=0, keepdims=True)).confidence[0] < CONFIDENT
 
 

@@ -230,7 +230,7 @@ def test_golden_track_of_this_extractor_version(tmp_path, spot_detector):
     """If this changes, cached tracks are stale: raise TrackMouth.version."""
     write_folder(tmp_path / "a", spots(DRIFTING[:8]), "png")
     built = Built(tmp_path, ["a"], video(mouth="auto"))
-    assert TrackMouth.version == 5
+    assert TrackMouth.version == 6
     expected = [[0, 0, 8, at, x, y + 0.2, 45, 0] for at, (x, y) in enumerate(DRIFTING[:8])]
     assert built.kept["a"]["video.track"][:, :8] == pytest.approx(np.array(expected), abs=0.5)
 

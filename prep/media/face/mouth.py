@@ -73,9 +73,11 @@ def mouth_pose(points: np.ndarray) -> np.ndarray:
         return np.concatenate([mouth.real, mouth.imag, np.abs(scale) * _CROP_SIDE, np.angle(scale)], axis=-1)
 
 
-def longest_gap(seen: np.ndarray, count: int) -> int:
+def longest_gap(seen: np.ndarray, count: int) -> range:
     """The longest run of frames, out of `count`, that lies outside the sorted positions `seen`."""
-    return int(np.diff(seen, prepend=-1, append=count).max()) - 1
+    edges = np.concatenate([[-1], seen, [count]])
+    at = np.diff(edges).argmax()
+    return range(edges[at] + 1, edges[at + 1])
 
 
 def smooth_poses(seen: np.ndarray, poses: np.ndarray, count: int, fps: float) -> np.ndarray:

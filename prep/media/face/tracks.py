@@ -47,7 +47,7 @@ def largest(tracks: Sequence[Track]) -> list[Track]:
     return sorted(chosen, key=lambda track: track.positions[0])
 
 
-def longest_absence(chosen: Sequence[Track], frames: int) -> int:
+def longest_absence(chosen: Sequence[Track], frames: int) -> range:
     """The longest run of the row's `frames` that shows none of these tracks."""
     return longest_gap(np.sort(np.concatenate([np.empty(0, int), *(track.positions for track in chosen)])), frames)
 

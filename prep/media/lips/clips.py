@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prep.media.lips.correlation import audio_signals, correlate, lip_changes, lip_signals
+from prep.media.lips.correlation import audio_signals, correlate, lip_changes, lip_signals, whitened
 from prep.media.lips.evidence import LAGS, MAY_CHANGE, RATE, REACH, estimate_offsets, offset_changes, scores
 from prep.media.lips.finding import find_views, whole_views
 from prep.media.lips.motion import lip_motion
@@ -45,7 +45,7 @@ def match_clip(
         before = min(REACH, int(first / fps * RATE))
         near_audio = samples[round((first / fps - before / RATE) * rate) : round((stop / fps + REACH / RATE) * rate)]
         lips = lip_signals(lip_changes(lip_motion(views), fps))
-        matches[piece] = correlate(lips, audio_signals(near_audio, rate), before)
+        matches[piece] = correlate(whitened(lips), whitened(audio_signals(near_audio, rate)), before)
         measured = matches[np.sort(order[:done])]
         if 1 < done < len(order) and _is_settled(measured):
             break

@@ -36,6 +36,8 @@ _STEPS_AT_ONCE = 1024
 _MEMORY = 12
 _TAPER = np.r_[1, 2 - np.arange(1, _MEMORY) / _MEMORY]
 _LEAST_LIKENESS = 0.7
+# Of the spectrum that is divided out: its resolution in Hz, and its floor as a share of its mean.
+_RESOLUTION, _SPECTRUM_FLOOR = 0.2, 0.6
 
 
 def smoothed(values: np.ndarray, sigma: float) -> np.ndarray:
@@ -98,6 +100,19 @@ def lip_signals(changes: np.ndarray) -> np.ndarray:
 
 def audio_signals(samples: np.ndarray, rate: int) -> np.ndarray:
     return _unit(band_features(samples, rate) @ BAND_WEIGHTS)
+
+
+def whitened(signals: np.ndarray) -> np.ndarray:
+    """With a flatter spectrum, as in generalised cross-correlation.
+
+    Syllables come at a steady pace, so a plain match rings: beside the true peak stand others, a syllable apart.
+    """
+    spectrum = np.fft.rfft(signals, count := len(signals) + RATE, axis=0)
+    power = smoothed(np.square(np.abs(spectrum)).sum(axis=1, keepdims=True), _RESOLUTION * count / RATE)
+    flat = spectrum / np.sqrt(power + _SPECTRUM_FLOOR * power.mean() + 1e-12)
+    signals_after = np.fft.irfft(flat, count, axis=0)[: len(signals)]
+    # Each signal keeps its weight.
+    return _unit(signals_after * signals.std(axis=0) / (signals_after.std(axis=0) + 1e-12))
 
 
 def excerpt(signals: np.ndarray, start: int, count: int) -> np.ndarray:

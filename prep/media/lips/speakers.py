@@ -15,6 +15,7 @@ FACE = np.dtype(
         ("start", "<i4"),  # frames
         ("stop", "<i4"),
         ("hole", "<i4"),  # the most frames in a row that it is out of view
+        ("hole_start", "<i4"),
         ("is_largest", "?"),
         ("x", "<f4"),  # the mouth's usual place in the source, in pixels
         ("y", "<f4"),
@@ -65,7 +66,8 @@ def describe_faces(tracks: Sequence[Track], fps: float, samples: np.ndarray | No
         motion[track.positions - start] = track.lips
         changes, first = lip_changes(motion, fps), round(start * RATE / fps)
         signals.append((first, lips := lip_signals(changes)))
-        face["start"], face["stop"], face["hole"] = start, stop, longest_gap(track.positions - start, stop - start)
+        hole = longest_gap(track.positions - start, stop - start)
+        face["start"], face["stop"], face["hole"], face["hole_start"] = start, stop, len(hole), start + hole.start
         face["is_largest"] = any(track is other for other in largest_ones)
         face["x"], face["y"], face["side"] = track.poses[:, :3].mean(axis=0)
         face["power"] = excerpt(power, first, len(lips)).mean()
@@ -150,11 +152,16 @@ def is_silent(faces: np.ndarray) -> np.ndarray:
 
 
 def longest_absences(faces: np.ndarray, owners: np.ndarray, frames: np.ndarray) -> np.ndarray:
-    """For each row of so many `frames`, the longest run with none of its faces. These are in order of row and time."""
+    """For each row of so many `frames`, the start and length of the longest run with none of its faces: (2, rows).
+
+    The faces are in order of row and time.
+    """
     is_first, is_last = np.diff(owners, prepend=-1) > 0, np.diff(owners, append=len(frames)) > 0
-    before = faces["start"] - np.where(is_first, 0, np.roll(faces["stop"], 1))
-    gaps = np.max([before, faces["hole"], (frames[owners] - faces["stop"]) * is_last], axis=0)
-    return np.maximum.reduceat(gaps, np.flatnonzero(is_first))
+    last_seen = np.where(is_first, 0, np.roll(faces["stop"], 1))
+    starts = np.concatenate([last_seen, faces["hole_start"], faces["stop"]])
+    gaps = np.concatenate([faces["start"] - last_seen, faces["hole"], (frames[owners] - faces["stop"]) * is_last])
+    longest = np.lexsort((-gaps, np.tile(owners, 3)))[3 * np.flatnonzero(is_first)]
+    return np.stack([starts[longest], gaps[longest]])
 
 
 def choose_speaker(faces: np.ndarray, odds: np.ndarray, fps: float, max_gap: float, offset: float) -> Choice:

@@ -19,7 +19,7 @@ _FIRST_BYTES = 2 << 20
 class Rendered(NamedTuple):
     pixels: np.ndarray
     """uint8 of (frames, channels, height, width)."""
-    longest_gap: int = 0
+    longest_gap: range = range(0)
     """The longest run of source frames that the user's boxes or landmarks leave out."""
 
 

@@ -43,6 +43,7 @@ _IS_FOLDER = "video.is_folder"
 _HOLD = "video.longest_hold"
 _LONG_HOLD = 0.5
 _LANDMARKS_GAP = "video.marks_gap"
+_LANDMARKS_GAP_START = "video.marks_gap_start"
 
 
 def _frame_size(size: Any) -> Any:
@@ -72,7 +73,7 @@ def _as_shift(given: Any) -> Any:
 class LoadVideo(ShiftingExtractor):
     """Decode each row's video, or folder of frames, at one size and frame rate, in step with its audio."""
 
-    version: ClassVar[int] = 5
+    version: ClassVar[int] = 6
     measurements: ClassVar[Mapping[str, pa.DataType]] = {
         columns.FRAMES: pa.int64(),
         columns.SOURCE_FPS: pa.float64(),
@@ -84,6 +85,7 @@ class LoadVideo(ShiftingExtractor):
         _HOLD: pa.float64(),
         columns.STILL: pa.int32(),
         _LANDMARKS_GAP: pa.float64(),
+        _LANDMARKS_GAP_START: pa.float64(),
     }
 
     size: Annotated[tuple[Side, Side] | None, BeforeValidator(_frame_size)] = Field(
@@ -241,7 +243,8 @@ class LoadVideo(ShiftingExtractor):
             _IS_FOLDER: clip.is_folder,
             _HOLD: clip.longest_hold,
             columns.STILL: longest_stillness(clip.values.pixels),
-            _LANDMARKS_GAP: clip.values.longest_gap / clip.source_rate,
+            _LANDMARKS_GAP: len(clip.values.longest_gap) / clip.source_rate,
+            _LANDMARKS_GAP_START: clip.values.longest_gap.start / clip.source_rate,
         }
         if self.codec == "raw":
             return Extracted(clip.values.pixels, measured)
@@ -255,7 +258,8 @@ class LoadVideo(ShiftingExtractor):
             added[av_alignment.MAX_DRIFT] = np.full(len(rows), np.nan if self.max_drift is None else self.max_drift)
         rejections = [_missing_frames(rows)]
         if self.mouth:
-            rejections.append(self.mouth.reject_gaps(rows, rows[_LANDMARKS_GAP].to_numpy()))
+            starts, gaps = rows[_LANDMARKS_GAP_START].to_numpy(), rows[_LANDMARKS_GAP].to_numpy()
+            rejections.append(self.mouth.reject_gaps(rows, starts, gaps))
         is_frozen = rows[_HOLD].to_numpy() > max(_LONG_HOLD, 1.5 / self.fps)
         notes = note(rows, is_frozen, f"show one frame for over {_LONG_HOLD} s")
         if columns.SAMPLES not in rows.column_names:

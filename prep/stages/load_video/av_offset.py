@@ -56,7 +56,7 @@ def _estimate(rows: pa.Table, column: pa.ChunkedArray) -> tuple[Pooled, np.ndarr
 class MeasureOffset(RowExtractor):
     """Compares the stored frames with the stored audio, so that it sees what is left after any correction."""
 
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
     progress_label: ClassVar[str] = "measuring av_offset"
     measurements: ClassVar[Mapping[str, pa.DataType]] = {_MATCH: pa.binary()}
 

@@ -21,6 +21,7 @@ from prep.io.paths import AnyPath, Url, absolute, as_path, relative
 from prep.io.remote.client import concurrently
 from prep.stages.common.notes import about_file, note
 from prep.stages.load_video.av_offset import ShiftingExtractor
+from prep.stages.load_video.sync_pools import row_starts
 
 if TYPE_CHECKING:
     from prep.media.video.clips import Clip, Sink
@@ -29,6 +30,7 @@ TRACK = "video.track"
 CHOSEN = "video.chosen_tracks"
 TURNS = "video.turns"
 FACE_GAP = "video.face_gap"
+_GAP_START = "video.face_gap_start"
 LANDMARKS = "video.marks"
 LANDMARKS_FILE = "video.marks_file"
 
@@ -68,9 +70,13 @@ class Mouth(Settings):
     def is_detected(self) -> bool:
         return self.box is None and self.column is None
 
-    def reject_gaps(self, rows: pa.Table, gaps: np.ndarray) -> Rejection:
+    def reject_gaps(self, rows: pa.Table, starts: np.ndarray, gaps: np.ndarray) -> Rejection:
+        """`starts` and `gaps` are seconds: how far into each row its longest gap begins, and how long it lasts."""
+        starts = starts + row_starts(rows)
+
         def detail(row: int) -> str:
-            return about_file(rows, row, f"the face is missing for {gaps[row]:.2f} s; max_gap is {self.max_gap:g}")
+            span = f"from {starts[row]:.2f} to {starts[row] + gaps[row]:.2f} s"
+            return about_file(rows, row, f"{span}, the face is missing; max_gap is {self.max_gap:g}")
 
         return Rejection(gaps.round(6) > self.max_gap, "no_face", detail)
 
@@ -78,12 +84,13 @@ class Mouth(Settings):
 class TrackMouth(ShiftingExtractor):
     """Tracks every face. The tracks are cached apart, so no change to the crop detects anything again."""
 
-    version: ClassVar[int] = 5
+    version: ClassVar[int] = 6
     progress_label: ClassVar[str] = "tracking faces"
     measurements: ClassVar[Mapping[str, pa.DataType]] = {
         columns.FRAMES: pa.int64(),
         columns.FACES: pa.int32(),
         FACE_GAP: pa.float64(),
+        _GAP_START: pa.float64(),
         TURNS: pa.int32(),
     }
 
@@ -131,15 +138,23 @@ class TrackMouth(ShiftingExtractor):
         from prep.media.face.tracks import longest_absence, pack
 
         tracks, most_faces, turns = clip.values
-        gap = longest_absence(tracks, clip.frames) / self.fps
-        measured = {columns.FRAMES: clip.frames, columns.FACES: most_faces, FACE_GAP: gap, TURNS: turns}
+        gap = longest_absence(tracks, clip.frames)
+        measured = {columns.FRAMES: clip.frames, columns.FACES: most_faces, TURNS: turns}
+        measured |= {FACE_GAP: len(gap) / self.fps, _GAP_START: gap.start / self.fps}
         return Extracted(pack(tracks) if tracks else None, measured)
 
     def conclude(self, rows: pa.Table) -> Outcome:
         is_faceless = rows[columns.FACES].to_numpy() == 0
+        starts, gaps, offsets = rows[_GAP_START].to_numpy(), rows[FACE_GAP].to_numpy(), row_starts(rows)
+
+        def detail(row: int) -> str:
+            return about_file(
+                rows, row, f"from {offsets[row]:.2f} to {offsets[row] + gaps[row]:.2f} s, no face was found"
+            )
+
         rejections = [
-            Rejection(is_faceless, "no_face", lambda row: about_file(rows, row, "no face was found")),
-            self.mouth.reject_gaps(rows, rows[FACE_GAP].to_numpy()),
+            Rejection(is_faceless, "no_face", detail),
+            self.mouth.reject_gaps(rows, starts, gaps),
         ]
         is_kept = ~(is_faceless | rejections[1].mask)
         turned = is_kept & (rows[TURNS].to_numpy() > 0)

@@ -14,7 +14,7 @@ from prep.media.lips import correlation, speakers
 from prep.media.lips.evidence import speaking_odds
 from prep.stages.common.notes import about_file, note
 from prep.stages.load_video.mouth import CHOSEN, TRACK, Mouth
-from prep.stages.load_video.sync_pools import POOLS, pool, row_starts
+from prep.stages.load_video.sync_pools import POOLS, pool, row_starts, shows_several_faces
 
 _FACES = "video.face_matches"
 _CONFIDENCE = "video.speaker_confidence"
@@ -23,13 +23,14 @@ _X, _Y = "video.speaker_x", "video.speaker_y"
 _OFF_ITS_RECORDING, _OFF = 0.02, 0.25
 # Log odds with which a row's own evidence outweighs that of its pool.
 _SPEAKS_FOR_ITSELF = 1.0
+_DOUBTFUL = 0.5
 _WAY_OUT = "`mouth: {face: largest}` keeps the largest face, whoever speaks"
 
 
 class CompareFaces(RowExtractor):
     """Compares the lips of each tracked face with the audio, if there is any."""
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
     progress_label: ClassVar[str] = "finding the speaker"
     measurements: ClassVar[Mapping[str, pa.DataType]] = {_FACES: pa.large_binary()}
 
@@ -93,16 +94,19 @@ class ChooseFaces(Stage):
         rejections = [
             Rejection((reasons == why) & ~is_spared, why, detail) for why in sorted(set(reasons.tolist()) - {""})
         ]
-        rejections.append(self.mouth.reject_gaps(rows, gaps))
+        rejections.append(self.mouth.reject_gaps(rows, *gaps))
         is_kept = ~np.any([rejection.mask for rejection in rejections], axis=0)
         taken = "largest in each shot" if self.mouth.face == "largest" else "one that speaks"
+        confidence = np.array([choice.confidence for choice in choices])
+        is_doubtful = is_kept & ~is_spared & (confidence < _DOUBTFUL)
         notes = [
+            *note(rows, is_doubtful, f"are too short to confirm that their face speaks (see {_CONFIDENCE})"),
             *note(rows, is_kept & is_crowded, f"show several faces, of which the {taken} was followed"),
             *note(rows, is_kept & is_spared, "of evaluation splits were kept though their lips do not match the audio"),
         ]
         written = {
             CHOSEN: pa.array([choice.tracks for choice in choices], pa.list_(pa.int32())),
-            _CONFIDENCE: pa.array(np.round([choice.confidence for choice in choices], 3), from_pandas=True),
+            _CONFIDENCE: pa.array(confidence.round(3), from_pandas=True),
             _X: longest["x"].copy(),
             _Y: longest["y"].copy(),
             _FACES: pa.nulls(len(rows), pa.large_binary()),
@@ -119,7 +123,7 @@ class ChooseFaces(Stage):
         offsets = np.nan_to_num(pooled.offset)
         elsewhere = np.where(pooled.pool == POOLS.index("recording"), _OFF_ITS_RECORDING, _OFF)
         odds = speaking_odds(faces["match"], offsets[owners], elsewhere[owners]) + stillness
-        starts = row_starts(rows)
+        starts, has_company = row_starts(rows), shows_several_faces(rows)
         ends, first_odds = np.append(firsts[1:], len(faces)), odds[firsts]
         choices = [speakers.Choice([0], each) for each in np.exp(-np.logaddexp(0, -first_odds)).tolist()]
         # Most rows have one face that plainly speaks, and need no closer look.
@@ -137,6 +141,11 @@ class ChooseFaces(Stage):
                     choice = choice._replace(reason="no_speaker", detail=speakers.UNMATCHED)
                 elif pooled.is_unrelated[row] and whole < _SPEAKS_FOR_ITSELF:
                     detail = f"over this and the other rows of its recording or source, {speakers.UNMATCHED}"
+                    choice = choice._replace(reason="no_speaker", detail=detail)
+                elif has_company[row] and whole < 0:
+                    # Someone else is there to have said it, so a short row has no benefit of the doubt.
+                    span = f"from {starts[row]:.1f} to {starts[row] + seconds[row]:.1f} s"
+                    detail = f"{span}, the lips match the audio poorly, and the recording shows other people"
                     choice = choice._replace(reason="no_speaker", detail=detail)
             choices[row] = choice
         return choices

@@ -48,6 +48,12 @@ def _recordings(rows: pa.Table) -> np.ndarray:
     return _groups(rows, columns.VIDEO_FILE, columns.VIDEO_MEMBER, columns.AUDIO_FILE, columns.AUDIO_MEMBER)
 
 
+def shows_several_faces(rows: pa.Table) -> np.ndarray:
+    """For each row, whether it or another row of its recording does."""
+    codes = _recordings(rows)
+    return np.bincount(codes, rows[columns.FACES].to_numpy() > 1)[codes] > 0
+
+
 def row_starts(rows: pa.Table) -> np.ndarray:
     """Seconds into their files."""
     return rows[columns.OFFSET].fill_null(0).to_numpy() if columns.OFFSET in rows.column_names else np.zeros(len(rows))
