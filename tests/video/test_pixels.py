@@ -154,6 +154,6 @@ def test_golden_output_of_this_extractor_version(tmp_path):
     path = write_video(tmp_path / "a.mp4", frames, fps=Fraction(30000, 1001), options={"qp": "0"})
     from_file = loaded(path, size=[1, 3]).ravel().tolist()
     from_folder = loaded(write_folder(tmp_path / "a", frames, "png"), size=[1, 3], folder_fps=30).ravel().tolist()
-    assert LoadVideo.version == 4
+    assert LoadVideo.version == 6
     assert from_file == [20, 20, 20, 87, 20, 20, 78, 21, 20, 67, 36, 20, 135, 36, 20, 125, 37, 20]
     assert from_folder == [20, 20, 20, 67, 20, 20, 86, 21, 20, 74, 36, 20, 121, 36, 20, 140, 37, 20]
