@@ -6,9 +6,12 @@ from video.footage import Built, video
 from video.talking_heads import face, scene, syllables, voice
 from video.test_lip_sync import mark_detector  # noqa: F401
 
+from prep.media.face.tracks import Track
 from prep.media.lips.clips import match_clip
 from prep.media.lips.evidence import CONFIDENT, estimate_offsets
-from prep.media.lips.speakers import FACE, longest_absences
+from prep.media.lips.finding import whole_views
+from prep.media.lips.motion import lip_motion
+from prep.media.lips.speakers import FACE, describe_faces, is_silent, longest_absences
 
 
 def test_a_steady_pace_of_syllables_does_not_hide_a_shift():
@@ -56,6 +59,14 @@ def test_a_missing_face_is_reported_in_seconds_of_its_file(tmp_path):
     assert built.reasons == dict.fromkeys(["whole", "late", "none"], "no_face")
     assert all("from 2.00 to 3.00 s" in built.rejected[name]["detail"] for name in ("whole", "late"))
     assert "from 2.20 to 2.60 s, no face was found" in built.rejected["none"]["detail"]
+
+
+def test_a_pause_in_a_shot_of_its_own_is_silent_though_the_audio_is_shifted():
+    said = syllables(9, 1) * (np.arange(225) >= 30)
+    lips = lip_motion(whole_views(face(said)[:, 20:68, 8:56, 1]))
+    shots = range(25), range(25, 225)
+    tracks = [Track(shot, np.array(shot), np.ones((len(shot), 4)), lips[shot]) for shot in shots]
+    assert is_silent(describe_faces(tracks, 25, voice(said, -1.0), 16000)).tolist() == [True, False]
 
 
 def test_the_longest_absence_may_lie_between_faces_within_one_or_at_the_end():

@@ -70,7 +70,6 @@ def describe_faces(tracks: Sequence[Track], fps: float, samples: np.ndarray | No
         face["start"], face["stop"], face["hole"], face["hole_start"] = start, stop, len(hole), start + hole.start
         face["is_largest"] = any(track is other for other in largest_ones)
         face["x"], face["y"], face["side"] = track.poses[:, :3].mean(axis=0)
-        face["power"] = excerpt(power, first, len(lips)).mean()
         face["match"] = correlate(lips, audio, first)
         # Less its slow part, which a zoom or a turn of the head gives too.
         opening = changes[:, :1] + changes[:, 2:3] - changes[:, 1:2]
@@ -79,6 +78,9 @@ def describe_faces(tracks: Sequence[Track], fps: float, samples: np.ndarray | No
         face["motion"] = np.sqrt(np.average(np.square(opening), weights=weights))
         if len(lips) >= 2 * _LAPSE_SECONDS * RATE:
             face["lapse"] = _lapse(lips, opening[:, 0], excerpt(audio, first + best_lag(face["match"]), len(lips)))
+    # Where the audio is shifted, a shot that shows a pause must not be charged with the speech beside it.
+    lag = best_lag(faces["match"].sum(axis=0))
+    faces["power"] = [excerpt(power, first + lag, len(lips)).mean() for first, lips in signals]
     moving = np.flatnonzero(faces["motion"] > _SPEAKING_MOTION / 2).tolist()
     for one in moving:
         first, lips = signals[one]

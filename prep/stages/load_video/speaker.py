@@ -30,7 +30,7 @@ _WAY_OUT = "`mouth: {face: largest}` keeps the largest face, whoever speaks"
 class CompareFaces(RowExtractor):
     """Compares the lips of each tracked face with the audio, if there is any."""
 
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
     progress_label: ClassVar[str] = "finding the speaker"
     measurements: ClassVar[Mapping[str, pa.DataType]] = {_FACES: pa.large_binary()}
 
