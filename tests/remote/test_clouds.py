@@ -9,7 +9,7 @@ from prep.core.errors import BadAddress
 from prep.io.paths import Url
 from prep.io.remote import client, objects
 from prep.io.remote.client import Refused, RemoteError
-from prep.io.remote.failures import lasting
+from prep.io.remote.failures import permanent
 from prep.io.remote.objects import FOLDER, Info, Page
 from prep.io.remote.providers.azure_accounts import account_options
 
@@ -111,7 +111,7 @@ def error(kind, message, **fields):
     ],
 )
 def test_a_refusal_is_named_and_not_tried_again(raised, kind, words):
-    found = lasting("gs://box/a", raised)
+    found = permanent("gs://box/a", raised)
     assert type(found) is kind
     assert words in str(found)
 
@@ -127,7 +127,7 @@ def test_a_refusal_is_named_and_not_tried_again(raised, kind, words):
     ],
 )
 def test_an_outage_is_tried_again(raised):
-    assert lasting("az://box/a", raised) is None
+    assert permanent("az://box/a", raised) is None
 
 
 def test_placeholders_are_not_files(monkeypatch):

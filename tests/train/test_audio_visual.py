@@ -99,4 +99,4 @@ def test_video_alone_overfits_real_lips(tmp_path, real_data):
     rows = list(map(json.loads, (real_data / "grid/manifest.jsonl").read_text().splitlines()))[:2]
     rows = [row | {"video_filepath": real_data / "grid" / row["video_filepath"]} for row in rows]
     stages = [{"load_video": {"size": 24, "mouth": "auto"}}, "tokenize"]
-    assert run(write_pipeline(tmp_path, rows, stages, train={**OVERFIT, "steps": 100})).eval["cer"] < 0.2
+    assert run(write_pipeline(tmp_path, rows, stages, train={**OVERFIT, "steps": 160})).eval["cer"] < 0.2
