@@ -1,6 +1,7 @@
 """The stage `numbers_to_words`."""
 
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,8 @@ _RAW_TEXT = "raw_text"
 
 class NumbersToWords(Stage):
     """Spell out the numbers and spoken signs in `text`. It works best before `clean_text`."""
+
+    amends_columns: ClassVar[bool] = True
 
     language: str | None = Field(None, description="By default each row's `lang`.")
     years: bool = Field(True, description='Whether to read 1984 as a year, "nineteen eighty four", where that differs.')
