@@ -75,7 +75,7 @@ class Correct(Stage):
         if columns.TEXT in self._first_lines:
             timed = [name for name in names if name == WORD_TIMES and pa.types.is_nested(rows[name].type)]
             scores = _SCORES * (columns.MISMATCH in names) + (columns.CONFIDENCE,) * (columns.MODEL_LABELLED in names)
-            blanked = dict.fromkeys((*TEXT_FAULTS, *timed, *scores))
+            blanked = dict.fromkeys((*TEXT_FAULTS, "raw_text", *timed, *scores))
             outdated = blanked | dict.fromkeys(_MARKS, False)
             ready._outdated = {name: value for name, value in outdated.items() if name in names}
         return ready
