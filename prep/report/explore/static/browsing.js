@@ -1,8 +1,8 @@
 // Which page and which row are on show, and moving between them.
-import { byId } from "./dom.js";
+import { byId, editorBox } from "./dom.js";
 import { drawHistograms } from "./histograms.js";
 import { drawPlayers } from "./player.js";
-import { ask, latestOnly, notify } from "./server.js";
+import { ask, latestOnly, showError } from "./server.js";
 import { drawTable } from "./table.js";
 import { record, setOrDelete, view } from "./view.js";
 
@@ -10,8 +10,7 @@ export const about = await ask("about");
 export const current = { page: null, row: null };
 
 const [askPage, askHistograms, askRow] = [latestOnly(), latestOnly(), latestOnly()];
-const report = (error) => notify(error.message);
-const openByClick = (number) => open(number).catch(report);
+const openByClick = (number) => open(number).catch(showError);
 const FINDINGS_POLL_MS = 700;
 
 let drawn, polling;
@@ -40,7 +39,7 @@ export async function loadRow() {
   drawPlayers(answer.rows, openByClick);
   // The checks of a large version may still be running.
   clearTimeout(polling);
-  if (current.row?.findings === null) polling = setTimeout(() => loadRow().catch(report), FINDINGS_POLL_MS);
+  if (current.row?.findings === null) polling = setTimeout(() => loadRow().catch(showError), FINDINGS_POLL_MS);
   const listed = current.page?.rows.find((row) => row.number === current.row?.number);
   if (listed) listed.decision = current.row.decision;
   redrawTable();
@@ -48,8 +47,7 @@ export async function loadRow() {
 
 /** Opens a row by its number, or with null closes it. */
 export async function open(number) {
-  const box = byId("editor").querySelector("textarea");
-  if (!byId("editor").hidden && box.value !== box.defaultValue) throw new Error("Save or cancel the new transcript first.");
+  if (!byId("editor").hidden && editorBox.value !== editorBox.defaultValue) throw new Error("Save or cancel the new transcript first.");
   record((params) => setOrDelete(params, "row", number?.toString()));
   // No key may act on the row before, while this one is on its way.
   current.row = null;

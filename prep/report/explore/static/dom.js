@@ -1,6 +1,7 @@
 // Building elements. A string is only ever added as text.
 
 export const byId = (id) => document.getElementById(id);
+export const editorBox = document.querySelector("#editor textarea");
 
 const SVG = ["svg", "path", "rect"];
 // Control codes, and the marks that reorder the rest of a line.

@@ -3,7 +3,7 @@ import { current, open, step } from "./browsing.js";
 import { byId } from "./dom.js";
 import { togglePlay } from "./player.js";
 import { decide, finishEditing, startEditing, stopEditing, undo } from "./review.js";
-import { notify } from "./server.js";
+import { notify, showError } from "./server.js";
 
 let isListening = false;
 
@@ -44,7 +44,7 @@ async function run(name) {
     for (; waiting.length; waiting.shift()) await ACTIONS[waiting[0]]();
   } catch (error) {
     waiting.length = 0;
-    notify(error.message);
+    showError(error);
   }
 }
 

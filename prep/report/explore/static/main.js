@@ -4,11 +4,9 @@ import { byId, fill } from "./dom.js";
 import { drawFilters, setUpFilters } from "./filters.js";
 import { setUpKeys } from "./keys.js";
 import { drawCorrections, stopEditing } from "./review.js";
-import { notify } from "./server.js";
+import { notify, showError } from "./server.js";
 import { view } from "./view.js";
 import { count } from "./wording.js";
-
-const report = (error) => notify(error.message);
 
 function draw() {
   notify(null);
@@ -17,7 +15,7 @@ function draw() {
     current.row = null;
     stopEditing();
   }
-  loadPage().then(() => Promise.all([loadHistograms(), loadRow()])).catch(report);
+  loadPage().then(() => Promise.all([loadHistograms(), loadRow()])).catch(showError);
 }
 
 fill(byId("totals"), `${count(about.kept)} kept · ${count(about.rejected)} rejected`, about.eval && ` · ${about.eval}`);
@@ -26,7 +24,7 @@ setUpKeys();
 addEventListener("hashchange", draw);
 // Another tab or an editor may have changed the corrections meanwhile.
 addEventListener("focus", () => {
-  if (byId("editor").hidden) Promise.all([view().has("decision") || loadPage(), loadRow(), drawCorrections()]).catch(report);
+  if (byId("editor").hidden) Promise.all([view().has("decision") || loadPage(), loadRow(), drawCorrections()]).catch(showError);
 });
 draw();
-drawCorrections().catch(report);
+drawCorrections().catch(showError);

@@ -1,6 +1,6 @@
 // Decisions on rows. Each is shown only once the server has it in the corrections file.
 import { current, loadRow, open } from "./browsing.js";
-import { byId, fill, tag } from "./dom.js";
+import { byId, editorBox, fill, tag } from "./dom.js";
 import { ask } from "./server.js";
 import { plural } from "./wording.js";
 
@@ -59,20 +59,20 @@ export async function undo() {
   await send(last.number, last.state, { action: "undo" }, `Undone: ${last.id}.`);
 }
 
+const transcript = () => current.row.decision.text ?? current.row.values.text ?? "";
+
 export function startEditing() {
-  const box = byId("editor").querySelector("textarea");
   byId("editor").hidden = false;
-  box.value = box.defaultValue = current.row.decision.text ?? current.row.values.text ?? "";
-  box.focus();
+  editorBox.value = editorBox.defaultValue = transcript();
+  editorBox.focus();
 }
 
 export async function finishEditing() {
-  const { value } = byId("editor").querySelector("textarea");
-  if (value !== (current.row.decision.text ?? current.row.values.text ?? "")) await decide("edit", value);
+  if (editorBox.value !== transcript()) await decide("edit", editorBox.value);
   stopEditing();
 }
 
 export function stopEditing() {
-  byId("editor").querySelector("textarea").blur();
+  editorBox.blur();
   byId("editor").hidden = true;
 }

@@ -4,6 +4,7 @@ import { byId, fill } from "./dom.js";
 export function notify(message) {
   fill(byId("notice"), message).hidden = !message;
 }
+export const showError = (error) => notify(error.message);
 byId("notice").addEventListener("click", () => notify(null));
 
 /** The answer as JSON. With a `body` it is a POST. A failure is thrown with the server's words. */
