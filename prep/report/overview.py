@@ -220,8 +220,8 @@ def _length_plot(report: Report) -> Markup | None:
         legend.append(("outlier", f"{plural(len(outliers), 'outlier')}, rejected"))
     for item in report.flagged:
         if item.check.name == "speaking_rate":
-            points["odd"] = np.column_stack([corpus.seconds[item.finding.mask], tokens[item.finding.mask]])
-            legend.append(("odd", f"{item.count:,} at an unlikely rate, kept"))
+            points["unlikely-rate"] = np.column_stack([corpus.seconds[item.finding.mask], tokens[item.finding.mask]])
+            legend.append(("unlikely-rate", f"{item.count:,} at an unlikely rate, kept"))
     plot = charts.length_plot(corpus.seconds[timed], tokens[timed], bins, points)
     keys = tag("p.legend", (tag("span", tag(f"i.{kind}"), words) for kind, words in legend))
     return _card("Tokens against duration", caption, tag("div.wide", plot), keys)

@@ -136,13 +136,13 @@ def _summary(report: Report) -> Markup:
     def line(item: Flagged) -> Markup:
         link = tag("a", item.check.title, href=f"#{item.check.name}")
         sizes = (f"{item.count:,}", length(item.seconds))
-        cells = tag("td", _pill(item)), tag("td", link), tag("td.spare", tag("code", item.check.name))
+        cells = tag("td", _pill(item)), tag("td", link), tag("td.desktop-only", tag("code", item.check.name))
         return tag("tr", cells, (tag("td.number", size) for size in sizes))
 
     names = (
         tag("th"),
         tag("th", "Finding"),
-        tag("th.spare", "Check"),
+        tag("th.desktop-only", "Check"),
         tag("th.number", "Rows"),
         tag("th.number", "Time"),
     )
@@ -150,11 +150,17 @@ def _summary(report: Report) -> Markup:
     notes = [line(item) for item in report.flagged if item.check.severity == "note"]
     if len(grave) > 1:
         sizes = f"{np.count_nonzero(report.touched):,}", length(seconds_of(report.corpus, report.touched))
-        words = tag("td"), tag("td", "Together, each row counted once"), tag("td.spare")
+        words = tag("td"), tag("td", "Together, each row counted once"), tag("td.desktop-only")
         grave.append(tag("tr.total", words, (tag("td.number", size) for size in sizes)))
     if notes:
         notes.insert(
-            0, tag("tr", tag("th"), tag("th", "Notes, which the figures above leave out", colspan=3), tag("th.spare"))
+            0,
+            tag(
+                "tr",
+                tag("th"),
+                tag("th", "Notes, which the figures above leave out", colspan=3),
+                tag("th.desktop-only"),
+            ),
         )
     return tag("table.summary", tag("tr", names), grave, notes)
 

@@ -2,14 +2,14 @@
 import { byId, editorBox } from "./dom.js";
 import { drawHistograms } from "./histograms.js";
 import { drawPlayers } from "./player.js";
-import { ask, latestOnly, showError } from "./server.js";
+import { request, latestOnly, showError } from "./server.js";
 import { drawTable } from "./table.js";
-import { record, setOrDelete, view } from "./view.js";
+import { updateUrl, setOrDelete, view } from "./view.js";
 
-export const about = await ask("about");
+export const about = await request("about");
 export const current = { page: null, row: null };
 
-const [askPage, askHistograms, askRow] = [latestOnly(), latestOnly(), latestOnly()];
+const [requestPage, requestHistograms, requestRow] = [latestOnly(), latestOnly(), latestOnly()];
 const openByClick = (number) => open(number).catch(showError);
 const FINDINGS_POLL_MS = 700;
 
@@ -23,17 +23,17 @@ function redrawTable() {
 }
 
 export async function loadPage() {
-  current.page = await askPage(`rows?${view()}`);
+  current.page = await requestPage(`rows?${view()}`);
   redrawTable();
 }
 
 export async function loadHistograms() {
-  drawHistograms((await askHistograms(`histograms?${view()}`)).histograms, about);
+  drawHistograms((await requestHistograms(`histograms?${view()}`)).histograms, about);
 }
 
 export async function loadRow() {
   const number = view().get("row");
-  const answer = number === null ? { rows: [] } : await askRow(`rows/${encodeURIComponent(number)}?${view()}`);
+  const answer = number === null ? { rows: [] } : await requestRow(`rows/${encodeURIComponent(number)}?${view()}`);
   if ((answer.rows[0]?.number.toString() ?? null) !== view().get("row")) return;
   current.row = answer.rows[0] ?? null;
   drawPlayers(answer.rows, openByClick);
@@ -48,7 +48,7 @@ export async function loadRow() {
 /** Opens a row by its number, or with null closes it. */
 export async function open(number) {
   if (!byId("editor").hidden && editorBox.value !== editorBox.defaultValue) throw new Error("Save or cancel the new transcript first.");
-  record((params) => setOrDelete(params, "row", number?.toString()));
+  updateUrl((params) => setOrDelete(params, "row", number?.toString()));
   // No key may act on the row before, while this one is on its way.
   current.row = null;
   byId("editor").hidden = true;
@@ -67,7 +67,7 @@ export async function step(by) {
     if (by > 0 && view().has("decision")) await loadPage();
     next = current.page.page === page ? current.page.rows.find((row) => !seen.has(row.number)) : null;
     if (!next && page + by >= 1 && page + by <= Math.min(pages, current.page.pages)) {
-      record((params) => params.set("page", page + by));
+      updateUrl((params) => params.set("page", page + by));
       await loadPage();
       next = current.page.rows.at(by > 0 ? 0 : -1);
     }

@@ -1,17 +1,17 @@
-// The controls that choose rows: search, finding, decision, and a test on any column.
+// The controls that choose rows: search, finding, decision, and a condition on any column.
 import { byId, fill, option, tag } from "./dom.js";
 import { change, setOrDelete, toggle, view } from "./view.js";
 import { count, label } from "./wording.js";
 
-const TESTS = { is: "is", not: "is not", has: "contains", min: "≥", below: "<", max: "≤" };
-const BY_KIND = { number: ["min", "max", "below", "is", "not"], text: ["has", "is", "not"] };
-const TYPING_MS = 150;
+const OPERATORS = { is: "is", not: "is not", has: "contains", min: "≥", below: "<", max: "≤" };
+const OPERATORS_BY_KIND = { number: ["min", "max", "below", "is", "not"], text: ["has", "is", "not"] };
+const DEBOUNCE_MS = 150;
 
 export function setUpFilters(about) {
   let timer;
   byId("search").addEventListener("input", ({ target: { value } }) => {
     clearTimeout(timer);
-    timer = setTimeout(() => change((params) => setOrDelete(params, "q", value), !view().has("q")), TYPING_MS);
+    timer = setTimeout(() => change((params) => setOrDelete(params, "q", value), !view().has("q")), DEBOUNCE_MS);
   });
   const findings = Object.entries(about.findings).map(([name, rows]) => option(name, `${name} (${count(rows)})`));
   const choices = [option("", "Flagged or not"), option("*", "Any finding"), findings];
@@ -24,22 +24,22 @@ export function setUpFilters(about) {
   }
 
   const names = Object.keys(about.columns);
-  for (const [key, words, usual] of [["histogram", "Histograms", about.histograms], ["column", "Columns", about.shown]]) {
+  for (const [key, words, defaults] of [["histogram", "Histograms", about.histograms], ["column", "Columns", about.shown]]) {
     fill(byId(`add-${key}`), option("", `${words}…`), names.map((name) => option(name, label(name))));
     byId(`add-${key}`).addEventListener("change", ({ target }) => {
-      change((params) => toggle(params, key, target.value, usual));
+      change((params) => toggle(params, key, target.value, defaults));
       target.value = "";
       target.blur();
     });
   }
 
-  const { column, test, value } = byId("filter").elements;
-  const offerTests = () => fill(test, BY_KIND[about.columns[column.value]].map((key) => option(key, TESTS[key])));
-  fill(column, names.map((name) => option(name, label(name)))).addEventListener("change", offerTests);
-  offerTests();
+  const { column, operator, value } = byId("filter").elements;
+  const offerOperators = () => fill(operator, OPERATORS_BY_KIND[about.columns[column.value]].map((key) => option(key, OPERATORS[key])));
+  fill(column, names.map((name) => option(name, label(name)))).addEventListener("change", offerOperators);
+  offerOperators();
   byId("filter").addEventListener("submit", (event) => {
     event.preventDefault();
-    change((params) => params.append(`${test.value}.${column.value}`, value.value));
+    change((params) => params.append(`${operator.value}.${column.value}`, value.value));
     value.value = "";
     document.activeElement.blur();
   });
@@ -50,9 +50,9 @@ export function drawFilters() {
   if (document.activeElement !== byId("search")) byId("search").value = params.get("q") ?? "";
   for (const key of ["finding", "decision"]) byId(key).value = params.get(key) ?? "";
   const chips = [...params].map(([key, value]) => {
-    const [, test, column] = key.match(/^(\w+)\.(.*)$/s) ?? [];
+    const [, operator, column] = key.match(/^(\w+)\.(.*)$/s) ?? [];
     const attributes = { type: "button", title: "Remove this filter", click: () => change((now) => now.delete(key, value)) };
-    return TESTS[test] && tag("button", attributes, `${label(column)} ${TESTS[test]} `, tag("bdi", {}, value || "empty"), " ×");
+    return OPERATORS[operator] && tag("button", attributes, `${label(column)} ${OPERATORS[operator]} `, tag("bdi", {}, value || "empty"), " ×");
   });
   fill(byId("chips"), chips);
 }

@@ -5,18 +5,18 @@ import { togglePlay } from "./player.js";
 import { decide, finishEditing, startEditing, stopEditing, undo } from "./review.js";
 import { notify, showError } from "./server.js";
 
-let isListening = false;
+let autoplay = false;
 
 /** Once a row has been played, each next one plays by itself, until one is paused. */
 async function move(by) {
-  if ((await step(by)) && isListening) togglePlay();
+  if ((await step(by)) && autoplay) togglePlay();
 }
 
 const onRow = (action) => () => current.row && action();
 const ACTIONS = {
   play: async () => {
     if (!current.row) await step(1);
-    isListening = byId("players").querySelector("audio, video")?.paused ?? true;
+    autoplay = byId("players").querySelector("audio, video")?.paused ?? true;
     togglePlay();
   },
   partner: () => togglePlay(1),

@@ -1,8 +1,8 @@
 // The open row, beside the row that it duplicates or leaks into.
 import { byId, fill, tag } from "./dom.js";
-import { ask } from "./server.js";
+import { request } from "./server.js";
 import { timeline } from "./timeline.js";
-import { decisionPill, label, shown } from "./wording.js";
+import { decisionPill, label, formatValue } from "./wording.js";
 
 const DIFF_TAGS = { equal: "span", missing: "del", added: "ins" };
 const sentence = (words) => `${words.charAt(0).toUpperCase()}${words.slice(1).replace(/\.$/, "")}.`;
@@ -36,7 +36,7 @@ function remarks(row, open) {
 
 async function drawMedia(holder, row) {
   try {
-    const media = await ask(`rows/${row.number}/media`);
+    const media = await request(`rows/${row.number}/media`);
     fill(holder, timeline(row.number, media, row.words), media.note && tag("p.caption", {}, media.note));
   } catch (error) {
     fill(holder, tag("p.caption", {}, error.message));
@@ -47,7 +47,7 @@ async function drawMedia(holder, row) {
 function card(row, open) {
   let element = byId("players").querySelector(`.player[data-row="${row.number}"]`);
   if (!element) {
-    const values = Object.entries(row.values).map(([name, value]) => value != null && [tag("dt", {}, label(name)), tag("dd", {}, tag("bdi", {}, shown(value)))]);
+    const values = Object.entries(row.values).map(([name, value]) => value != null && [tag("dt", {}, label(name)), tag("dd", {}, tag("bdi", {}, formatValue(value)))]);
     const details = tag("details", {}, tag("summary", {}, "All columns"), tag("dl.values", {}, values));
     element = tag("div.player", { "data-row": row.number }, tag("p.who"), tag("div"), tag("div"), details);
     element.ready = drawMedia(element.children[1], row);

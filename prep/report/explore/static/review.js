@@ -1,13 +1,13 @@
 // Decisions on rows. Each is shown only once the server has it in the corrections file.
 import { current, loadRow, open } from "./browsing.js";
 import { byId, editorBox, fill, tag } from "./dom.js";
-import { ask } from "./server.js";
+import { request } from "./server.js";
 import { plural } from "./wording.js";
 
 const undoable = [];
 
 export async function drawCorrections() {
-  const { file, counts, line, place, faults, missing } = await ask("corrections");
+  const { file, counts, line, place, faults, missing } = await request("corrections");
   const total = counts.keep + counts.edit + counts.drop;
   const figures = [["edit", "edited"], ["drop", "to drop"], ["keep", "to keep"]].map(([kind, words]) => tag("p", {}, tag("b", {}, counts[kind]), words));
   fill(
@@ -26,10 +26,10 @@ export async function drawCorrections() {
 }
 
 /** `seen` is what this tab takes the file to say of the row. The server refuses if it says something else. */
-async function send(number, seen, request, words) {
+async function send(number, seen, decision, message) {
   try {
-    const answer = await ask(`rows/${number}/decision`, { seen, ...request });
-    fill(byId("saved"), words);
+    const answer = await request(`rows/${number}/decision`, { seen, ...decision });
+    fill(byId("saved"), message);
     return answer;
   } catch (error) {
     fill(byId("saved"));

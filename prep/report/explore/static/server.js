@@ -7,8 +7,8 @@ export function notify(message) {
 export const showError = (error) => notify(error.message);
 byId("notice").addEventListener("click", () => notify(null));
 
-/** The answer as JSON. With a `body` it is a POST. A failure is thrown with the server's words. */
-export async function ask(path, body) {
+/** The response as JSON. With a `body` it is a POST. A failure is thrown with the server's message. */
+export async function request(path, body) {
   const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   const response = await fetch(`api/${path}`, body && post).catch(() => {
     throw new Error("prep explore does not answer. Start it again, and open the address that it prints.");
@@ -18,11 +18,11 @@ export async function ask(path, body) {
   return answer;
 }
 
-/** An `ask` whose calls all give the answer to the latest of them, so that an old one is never drawn over it. */
+/** A `request` whose calls all give the answer to the latest of them, so that an old one is never drawn over it. */
 export function latestOnly() {
   let latest;
   return async (path) => {
-    latest = ask(path);
+    latest = request(path);
     for (let awaited; awaited !== latest; ) await (awaited = latest).catch(() => {});
     return latest;
   };

@@ -1,9 +1,9 @@
 // One page of rows.
 import { byId, fill, tag } from "./dom.js";
 import { change, view } from "./view.js";
-import { count, decisionPill, label, length, plural, shown } from "./wording.js";
+import { count, decisionPill, label, length, plural, formatValue } from "./wording.js";
 
-const SENTENCES = ["text", "hypothesis", "eval.hypothesis", "eval.reference", "row.detail"];
+const TEXT_COLUMNS = ["text", "hypothesis", "eval.hypothesis", "eval.reference", "row.detail"];
 
 /** Up, then down, then the order that the page opened with. */
 function sortBy(column, order) {
@@ -16,12 +16,12 @@ function sortBy(column, order) {
 function cell(row, column) {
   const value = column === "text" ? (row.decision.text ?? row.values.text) : row.values[column];
   if (column === "text" && value == null && row.reason) return tag("span.comment", {}, row.detail);
-  const written = column === "duration" && value != null ? value.toFixed(2) : shown(value);
-  return tag(column === "id" ? "code" : "span", { dir: SENTENCES.includes(column) ? "auto" : null, title: value }, written);
+  const written = column === "duration" && value != null ? value.toFixed(2) : formatValue(value);
+  return tag(column === "id" ? "code" : "span", { dir: TEXT_COLUMNS.includes(column) ? "auto" : null, title: value }, written);
 }
 
 export function drawTable(page, about, open) {
-  const kind = (column) => (SENTENCES.includes(column) ? "text" : about.columns[column] === "number" ? "number" : "");
+  const kind = (column) => (TEXT_COLUMNS.includes(column) ? "text" : about.columns[column] === "number" ? "number" : "");
   const heads = page.columns.map((column) => {
     const order = page.sort === column ? "ascending" : page.sort === `-${column}` ? "descending" : null;
     return tag(`th.${kind(column)}`, { "aria-sort": order }, tag("button", { click: () => sortBy(column, page.sort) }, label(column)));

@@ -1,7 +1,7 @@
 // A row's media in time: video, waveform, spectrogram and words, all tied to one player.
 import { tag } from "./dom.js";
 
-const DOUBTFUL_SCORE = 0.5;
+const LOW_SCORE = 0.5;
 
 function waveform({ lows, highs, seconds }, spans) {
   const points = (values) => values.map((value, at) => `${(((at + 0.5) * seconds) / values.length).toFixed(4)},${-value}`);
@@ -19,7 +19,7 @@ export function timeline(number, media, words) {
   const spans = words.map(({ start, end }) => tag("rect", { x: start, width: Math.max(0, end - start), y: -2, height: 4 }));
   const buttons = words.map(({ word, start, end, score }) => {
     const title = `${start.toFixed(2)} to ${end.toFixed(2)} s${score == null ? "" : `, score ${score.toFixed(2)}`}`;
-    return tag(`button.${(score ?? 1) < DOUBTFUL_SCORE ? "doubtful" : ""}`, { title, click: () => playFrom(start) }, word);
+    return tag(`button.${(score ?? 1) < LOW_SCORE ? "low-score" : ""}`, { title, click: () => playFrom(start) }, word);
   });
   const seek = ({ clientX }) => {
     const box = strip.getBoundingClientRect();

@@ -5,7 +5,7 @@ export const count = (number) => number.toLocaleString("en");
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const label = (column) => column.replace(/^row\./, "");
 
-export function shown(value) {
+export function formatValue(value) {
   if (typeof value !== "number" || Number.isInteger(value)) return `${value ?? ""}`;
   return `${Math.abs(value) < 1 ? Number(value.toPrecision(3)) : Number(value.toFixed(2))}`;
 }
