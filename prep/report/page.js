@@ -13,7 +13,7 @@ for (const spectrogram of document.querySelectorAll(".spectrogram")) {
   spectrogram.addEventListener("click", (event) => {
     const box = spectrogram.getBoundingClientRect();
     audio.currentTime = ((event.clientX - box.left) / box.width) * (audio.duration || 0);
-    audio.play();
+    audio.play().catch(() => {});
   });
 }
 
@@ -43,15 +43,16 @@ for (const button of document.querySelectorAll(".lines button")) {
 }
 
 // Searches the rows that the findings show or list. Each match links to its finding.
+const MAX_MATCHES = 50;
+const fold = (text) => text.normalize("NFKC").toLowerCase();
+const make = (name, properties) => Object.assign(document.createElement(name), properties);
 document.querySelector(".lookup input")?.addEventListener("input", ({ target }) => {
-  const fold = (text) => text.normalize("NFKC").toLowerCase();
   const wanted = fold(target.value.trim());
   const matches = [];
   for (const row of wanted ? document.querySelectorAll(".finding :is(.example, .rows li)") : []) {
     const [id, text] = [row.querySelector("code"), row.querySelector(".transcript, bdi")];
     if (![id, text].some((part) => part && fold(part.textContent).includes(wanted))) continue;
     const finding = row.closest(".finding").id;
-    const make = (name, properties) => Object.assign(document.createElement(name), properties);
     const link = make("a", { href: `#${finding}`, textContent: finding });
     link.addEventListener("click", (event) => {
       event.preventDefault();
@@ -59,10 +60,10 @@ document.querySelector(".lookup input")?.addEventListener("input", ({ target }) 
       row.scrollIntoView({ block: "center" });
     });
     matches.push(make("li"));
-    matches.at(-1).append(id.cloneNode(true), link, make("bdi", { textContent: text?.textContent, lang: text?.lang }));
+    matches.at(-1).append(id.cloneNode(true), link, text ? make("bdi", { textContent: text.textContent, lang: text.lang }) : "");
   }
-  document.querySelector(".lookup ul").replaceChildren(...matches.slice(0, 50));
-  const count = matches.length > 50 ? `The first 50 of ${matches.length}` : matches.length || "None";
+  document.querySelector(".lookup ul").replaceChildren(...matches.slice(0, MAX_MATCHES));
+  const count = matches.length > MAX_MATCHES ? `The first ${MAX_MATCHES} of ${matches.length}` : matches.length || "None";
   document.querySelector(".lookup [role=status]").textContent =
     wanted && `${count} among the flagged rows that this page lists. prep explore searches every row.`;
 });

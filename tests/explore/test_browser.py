@@ -1,7 +1,7 @@
 import json
 
 import yaml
-from corpora import rejected
+from corpora import rejected, write_clips, write_pipeline
 from explore.reviewed import HOSTILE, TEXTS, lines_of, serving, write_corpus
 
 import prep
@@ -82,3 +82,17 @@ def test_correcting_undoing_and_a_rerun(browser, tmp_path):
     assert (result.decoded["audio"], list(rejected(result))) == (0, ["clip2", "clip7", "clip8"])
     texts = Version.open(result.path).rows("train")["text"].to_pylist()
     assert texts[:3] == [TEXTS[0], "The lazy dog, undo and keep.", "by hand"]
+
+
+def test_a_transcript_with_windows_line_ends_is_not_edited_by_opening_it(browser, tmp_path):
+    rows = [row | {"text": "one\r\ntwo"} for row in write_clips(tmp_path, 2)]
+    pipeline = write_pipeline(tmp_path, {"train": rows}, ["load_audio"])
+    prep.run(pipeline, workers=0)
+    with serving(pipeline) as address:
+        browser.open(address)
+        wait_for_text(browser, "#count", "2 rows")
+        browser.press("Down", "e")
+        browser.wait("document.activeElement.matches('textarea')")
+        browser.press("Enter")
+        browser.wait("document.querySelector('#editor').hidden")
+    assert lines_of(tmp_path / "corrections.jsonl") == []

@@ -6,7 +6,10 @@ import { request, latestOnly, showError } from "./server.js";
 import { drawTable } from "./table.js";
 import { updateUrl, setOrDelete, view } from "./view.js";
 
-export const about = await request("about");
+export const about = await request("about").catch((error) => {
+  showError(error);
+  throw error;
+});
 export const current = { page: null, row: null };
 
 const [requestPage, requestHistograms, requestRow] = [latestOnly(), latestOnly(), latestOnly()];

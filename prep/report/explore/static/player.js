@@ -21,7 +21,7 @@ function heading({ values, decision, reason }) {
 function remarks(row, open) {
   const { text } = row.values;
   const edited = row.decision.text;
-  const link = (partner) => tag("a", { click: () => open(partner) }, "Open it");
+  const link = (partner) => tag("button", { click: () => open(partner) }, "Open it");
   return [
     edited != null && edited !== text && text && tag("p.transcript.was", { dir: "auto" }, text),
     (edited ?? text) && tag("p.transcript", { dir: "auto" }, edited ?? text),

@@ -59,7 +59,8 @@ export async function undo() {
   await send(last.number, last.state, { action: "undo" }, `Undone: ${last.id}.`);
 }
 
-const transcript = () => current.row.decision.text ?? current.row.values.text ?? "";
+// A textarea turns every line end into \n, which must not count as an edit.
+const transcript = () => (current.row.decision.text ?? current.row.values.text ?? "").replace(/\r\n?/g, "\n");
 
 export function startEditing() {
   byId("editor").hidden = false;
