@@ -100,12 +100,12 @@ def test_a_tts_set_is_trimmed_levelled_and_spelt_out():
     Path("voice").mkdir()
     for name, samples in (("clean", clean), ("noisy", noisy)):
         soundfile.write(f"voice/{name}.wav", samples, 16000)
-        Path(f"voice/{name}.txt").write_text("Anna has 21 cats, I think.")
+        Path(f"voice/{name}.txt").write_text("Anna has 21 cats, [laughs] I think.")
 
     (_,) = follow("Make a TTS set")
 
-    ((name, _, text),) = csv.reader(Path("tts/metadata.csv").read_text().splitlines(), delimiter="|")
-    assert text == "Anna has twenty one cats, I think."
+    ((name, raw, text),) = csv.reader(Path("tts/metadata.csv").read_text().splitlines(), delimiter="|")
+    assert (raw, text) == ("Anna has 21 cats, I think.", "Anna has twenty one cats, I think.")
     samples, rate = soundfile.read(f"tts/wavs/{name}.wav")
     assert (rate, len(samples) / rate) == (22050, pytest.approx(2.8, abs=0.1))
     assert pyloudnorm.Meter(rate).integrated_loudness(samples) == pytest.approx(-23, abs=0.3)

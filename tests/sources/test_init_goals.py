@@ -102,8 +102,8 @@ CLIPS = ["trim_silence", "filter_length", "normalize_loudness", "score_quality",
 @pytest.mark.parametrize(
     ("texts", "first"),
     [
-        ({"srt": CUE}, ["numbers_to_words", "clean_text", "load_audio"]),
-        ({"txt": ENGLISH * 9}, ["align", "numbers_to_words", "clean_text", "load_audio"]),
+        ({"srt": CUE}, ["clean_text", "numbers_to_words", "load_audio"]),
+        ({"txt": ENGLISH * 9}, ["align", "clean_text", "numbers_to_words", "load_audio"]),
         ({"txt": GERMAN * 9}, ["align", "clean_text", "load_audio"]),
         ({}, ["segment", "load_audio", "transcribe", "clean_text", "drop_flagged"]),
     ],

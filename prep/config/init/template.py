@@ -177,8 +177,8 @@ def _for_tts(
         raise PrepError("A TTS set needs audio with transcripts, and many of this corpus's rows lack one of them.")
     changed = {
         "clean_text": [
-            _spelling_out(survey, long),
             (True, "clean_text: {strip: none, case: keep}", "removes only markup, such as [laughs]"),
+            _spelling_out(survey, long),  # Second, or the raw text that it keeps would have the markup.
         ],
         "load_audio": [(True, "load_audio: {sample_rate: 22050}", "mono, at LJSpeech's rate")],
     }
