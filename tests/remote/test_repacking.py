@@ -14,6 +14,7 @@ from store.projects import call, call_json
 import prep
 from prep.core.errors import PrepError
 from prep.store.packs import PackWriter
+from prep.store.repack import PAYLOADS
 from prep.store.sync import payloads
 from prep.store.versions import Version
 
@@ -85,9 +86,11 @@ def test_pushed_packs_hold_neighbours_of_one_split_by_length(bucket, tmp_path, m
 
 
 def test_a_pack_made_in_memory_is_the_one_that_a_run_writes(tmp_path):
-    contents, writer = [memoryview(bytes(range(size))) for size in (5, 0, 64, 9)], PackWriter(tmp_path)
-    references = [writer.add_bytes(data, {}) for data in contents]
-    assert payloads.pack_in_memory(contents) == (writer.close().read_bytes(), [each["offset"] for each in references])
+    writer = PackWriter(tmp_path)
+    references = [writer.add(np.arange(size, dtype=np.uint8), None) for size in (5, 0, 64, 9)]
+    path, written = writer.close(), pa.Table.from_pylist(references, PAYLOADS)
+    pack = payloads.make_pack(written, path.parent)
+    assert (pack.data, pack.payloads) == (path.read_bytes(), written)
 
 
 def test_a_pushed_folder_opens_wherever_it_is_moved(built, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from io import BytesIO
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -13,7 +14,7 @@ import xxhash
 from prep.io.paths import AnyPath, Url
 from prep.io.remote.client import concurrently
 from prep.store.pack_reader import PackFolder, Reference, byte_ranges
-from prep.store.packs import SCHEMA, write_payload
+from prep.store.packs import PackStream
 from prep.store.references import reference_columns
 from prep.store.repack import PAYLOADS, in_packs, partly_used, payloads_in
 from prep.store.sync.remote import Progress, RemoteFile, Unreadable, index_names, pack_file, pack_sizes
@@ -154,16 +155,10 @@ def make_pack(payloads: pa.Table, packs: AnyPath) -> Pack:
 
     parts = concurrently(read, runs, _RANGE_THREADS) if isinstance(packs, Url) else map(read, runs)
     contents = {digest: data for part in parts for digest, data in part.items()}
-    data, offsets = pack_in_memory([contents[digest] for digest in payloads["hash"].to_pylist()])
-    name = f"{xxhash.xxh3_128_hexdigest(data)}.arrow"
-    return Pack(pack_file(name, len(data)), data, placed(payloads, name, offsets))
-
-
-def pack_in_memory(contents: Sequence[memoryview]) -> tuple[bytes, list[int]]:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, SCHEMA) as writer:
-        offsets = [write_payload(writer, data, sink.tell) for data in contents]
-    return sink.getvalue().to_pybytes(), offsets
+    stream = PackStream(file := BytesIO())
+    offsets = [stream.add(contents[digest]) for digest in payloads["hash"].to_pylist()]
+    name = stream.finish()
+    return Pack(pack_file(name, file.tell()), file.getvalue(), placed(payloads, name, offsets))
 
 
 def placed(payloads: pa.Table, pack: str, offsets: Sequence[int]) -> pa.Table:
