@@ -4,6 +4,7 @@ A payload is known by its hash. Its pack and offset only say where one copy lies
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +21,11 @@ PAYLOADS = pa.schema([REFERENCE.field(name) for name in ("pack", "offset", "size
 # a payload has those 170 once more, so these bounds lie well between the two cases.
 _WIDEST_GAP, _WIDEST_HEAD, _WIDEST_TAIL = 256, 384, 96
 _FRAME_BYTES, _PACK_BYTES = 168, 136
+_STORED_ORDER = [("pack", "ascending"), ("offset", "ascending")]
 
 
 def payloads_in(tables: Iterable[pa.Table]) -> pa.Table:
     """The `PAYLOADS` that the tables refer to, each place once."""
-
-    def distinct() -> pa.Table:
-        return pa.concat_tables(parts).group_by(PAYLOADS.names, use_threads=False).aggregate([])
-
     parts, pending = [PAYLOADS.empty_table()], 0
     for table in tables:
         for column in reference_columns(table.schema):
@@ -36,8 +34,40 @@ def payloads_in(tables: Iterable[pa.Table]) -> pa.Table:
             pending += len(table)
         # Merging only when as much again has come keeps both time and memory linear.
         if pending > len(parts[0]):
-            parts, pending = [distinct()], 0
-    return distinct() if pending else parts[0]
+            parts, pending = [each_place_once(parts)], 0
+    return each_place_once(parts) if pending else parts[0]
+
+
+def each_place_once(tables: Iterable[pa.Table]) -> pa.Table:
+    return joined(tables).group_by(PAYLOADS.names, use_threads=False).aggregate([])
+
+
+def _positions(table: pa.Table, others: pa.Table) -> pa.ChunkedArray:
+    return pc.index_in(table["hash"], others["hash"].combine_chunks())
+
+
+def among(table: pa.Table, others: pa.Table) -> pa.Table:
+    """The payloads whose content is also among the others."""
+    return table.filter(_positions(table, others).is_valid())
+
+
+def without(table: pa.Table, others: pa.Table) -> pa.Table:
+    """The payloads whose content is not among the others."""
+    return table.filter(_positions(table, others).is_null())
+
+
+def distinct(table: pa.Table) -> pa.Table:
+    """The first payload with each content."""
+    return table.filter(_positions(table, table).to_numpy() == np.arange(len(table)))
+
+
+def own_copies(theirs: pa.Table, ours: pa.Table) -> pa.Table:
+    """For each of their payloads, our copy of it."""
+    return ours.take(_positions(theirs, ours))
+
+
+def joined(tables: Iterable[pa.Table]) -> pa.Table:
+    return pa.concat_tables([PAYLOADS.empty_table(), *(table.select(PAYLOADS.names) for table in tables)])
 
 
 def packs_of(payloads: pa.Table) -> set[str]:
@@ -48,18 +78,25 @@ def in_packs(payloads: pa.Table, names: Iterable[str]) -> pa.Table:
     return payloads.filter(pc.is_in(payloads["pack"], pa.array(list(names), pa.string())))
 
 
-def _in_order(payloads: pa.Table) -> tuple[pa.Table, np.ndarray]:
-    """Sort payloads by pack and offset. Also returns the row at which each pack starts."""
-    payloads = payloads.sort_by([("pack", "ascending"), ("offset", "ascending")]).combine_chunks()
-    is_next = pc.not_equal(payloads["pack"][1:], payloads["pack"][:-1]).to_numpy()
-    return payloads, np.flatnonzero(np.append(True, is_next)[: len(payloads)])
+def _run_starts(values: pa.ChunkedArray) -> np.ndarray:
+    """The row at which each run of equal values starts."""
+    whole = values.combine_chunks()
+    is_next = pc.not_equal(whole[1:], whole[:-1]).to_numpy(zero_copy_only=False)
+    return np.flatnonzero(np.append(True, is_next)[: len(whole)])
+
+
+def runs_of(payloads: pa.Table, column: str) -> Iterator[pa.Table]:
+    """Cut payloads wherever a column's value changes."""
+    payloads = payloads.combine_chunks()
+    return (payloads[start:end] for start, end in pairwise([*_run_starts(payloads[column]), len(payloads)]))
 
 
 def partly_used(payloads: pa.Table, sizes: Mapping[str, int]) -> set[str]:
     """The packs that hold any other payload than these. `sizes` has each pack's bytes."""
     if not len(payloads):
         return set()
-    payloads, firsts = _in_order(payloads)
+    payloads = payloads.sort_by(_STORED_ORDER)
+    firsts = _run_starts(payloads["pack"])
     names = payloads["pack"].take(firsts).to_pylist()
     starts = payloads["offset"].to_numpy()
     ends = starts + payloads["size"].to_numpy()
@@ -72,8 +109,7 @@ def partly_used(payloads: pa.Table, sizes: Mapping[str, int]) -> set[str]:
 
 def by_pack(payloads: pa.Table) -> Iterator[pa.Table]:
     """The payloads of one pack at a time, in the order in which they lie."""
-    payloads, firsts = _in_order(payloads)
-    return (payloads[start:end] for start, end in zip(firsts, [*firsts[1:], len(payloads)], strict=False))
+    return runs_of(payloads.sort_by(_STORED_ORDER), "pack")
 
 
 def packed_size(payloads: pa.Table) -> int:
@@ -96,7 +132,7 @@ class Places:
     """Where payloads lie, by hash. It is made from tables of `PAYLOADS`, and a hash's first place counts."""
 
     def __init__(self, tables: Iterable[pa.Table]) -> None:
-        self._payloads = pa.concat_tables([PAYLOADS.empty_table(), *tables]).combine_chunks()
+        self._payloads = joined(tables).combine_chunks()
         self._hashes = KeySet(keys_of(self._payloads["hash"]))
 
     def of(self, digest: bytes) -> dict | None:

@@ -18,6 +18,7 @@ from prep.io.paths import Url
 from prep.io.remote import remnants
 from prep.io.remote.client import Refused, concurrently
 from prep.io.remote.leases import Lease, under_lease
+from prep.store import repack
 from prep.store.gc.holders import Search
 from prep.store.gc.result import GcResult, label_of
 from prep.store.refs import LATEST
@@ -213,25 +214,25 @@ def _plan(store: Url, kept: list[Source], stored: Mapping[str, int], dry_run: bo
     idle = sizes.keys() - packs_of(live)
     sparse = (partly_used(live, sizes) | idle).difference(*(pack_sizes(version.info) for version in pinned))
     # A gc that was stopped may have copied some already.
-    copied = payloads.among(in_packs(live, packs_of(live) - sparse), in_packs(live, sparse))
+    copied = repack.among(in_packs(live, packs_of(live) - sparse), in_packs(live, sparse))
     if not dry_run:
         checked = concurrently(partial(_if_intact, store), payloads.by_source_pack(copied), payloads.THREADS)
-        copied = payloads.joined(checked)
-    moving = payloads.distinct(payloads.without(in_packs(live, sparse), copied))
+        copied = repack.joined(checked)
+    moving = repack.distinct(repack.without(in_packs(live, sparse), copied))
     return _Plan(sparse, copied, payloads.by_source_pack(moving), pinned)
 
 
 def _compact(plan: _Plan, kept: list[Source], uploads: Uploads, done: GcResult) -> list[Source]:
     """Upload the new packs, and point the versions at them. Returns the versions as they then are."""
 
-    def repack(group: pa.Table) -> pa.Table:
+    def rewrite(group: pa.Table) -> pa.Table:
         try:
             return uploads.send_pack(uploads.store / PACKS, group)
         except Unreadable as error:
             done.note_not_erased(error)
             return group
 
-    moved = payloads.each_pack("gc", repack, plan.groups, lambda *_: nullcontext(lambda _: None))
+    moved = payloads.each_pack("gc", rewrite, plan.groups, lambda *_: nullcontext(lambda _: None))
     places = Places([*moved, plan.copied])
 
     def followed(version: Source) -> Source:

@@ -31,13 +31,7 @@ from prep.store.pack_reader import PackFolder
 from prep.store.records import forget_version, move_latest_from
 from prep.store.references import Damaged, pack_names, reference_columns
 from prep.store.refs import Refs, store_refs
-from prep.store.repack import (
-    Places,
-    copy_payloads,
-    in_packs,
-    packs_of,
-    payloads_in,
-)
+from prep.store.repack import Places, copy_payloads, in_packs, packs_of, payloads_in
 from prep.store.uses import forget_users
 from prep.store.versions import INDEX, MANIFEST, PACKS, REJECTED, SPLITS, Version, index_name
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep.store import repack
 from prep.store.disk import is_intact_pack, shared_with
 from prep.store.repack import PAYLOADS, by_pack, in_packs, packed_size, packs_of, partly_used, payloads_in
 from prep.store.versions import Version
@@ -41,7 +42,7 @@ class Plan:
 def plan_gc(kept: list[Version], held: pa.Table, cached: pa.Table, packs: Mapping[str, Path], pinned: set[str]) -> Plan:
     """Plan a gc. `held` has the payloads of the kept versions, and `cached` those of the cache entries that stay."""
     sizes = {name: path.stat().st_size for name, path in packs.items()}
-    copies = pa.concat_tables([held, cached]).group_by(PAYLOADS.names, use_threads=False).aggregate([])
+    copies = repack.each_place_once([held, cached])
     places = _one_copy_each(copies, held, packs).join(_holders_of_format_1(kept), "hash")
     groups = places.group_by("pack").aggregate([("holders", "count_distinct", pc.CountOptions("all"))])
     mixed = packs_of(groups.filter(pc.field("holders_count_distinct") > 1))
@@ -50,7 +51,7 @@ def plan_gc(kept: list[Version], held: pa.Table, cached: pa.Table, packs: Mappin
         holders = payloads["holders"].fill_null(0)
         parts = [payloads.filter(pc.equal(holders, each)) for each in pc.unique(holders)]
         rewrites[payloads["pack"][0].as_py()] = parts
-    in_versions = packs_of(places.filter(pc.is_in(places["hash"], held["hash"].combine_chunks())))
+    in_versions = packs_of(repack.among(places, held))
     return Plan(places.select(PAYLOADS.names), rewrites, packs_of(copies), pinned, in_versions, sizes)
 
 
@@ -60,19 +61,16 @@ def _one_copy_each(copies: pa.Table, held: pa.Table, packs: Mapping[str, Path]) 
     Among those, the pack that versions use most wins, so that they seldom change.
     """
     counts = copies.group_by("hash").aggregate([([], "count_all")])
-    repeated = counts.filter(pc.field("count_all") > 1)["hash"].combine_chunks()
+    repeated = counts.filter(pc.field("count_all") > 1)
     if not len(repeated):
         return copies
-    is_repeated = pc.is_in(copies["hash"], repeated)
-    candidates = copies.filter(is_repeated)
+    candidates = repack.among(copies, repeated)
     names = list(packs_of(candidates))
     intact = [is_intact_pack(packs[name]) for name in names]
     ranks = pa.table({"pack": names, "intact": intact, "readers": [shared_with(packs[name]) for name in names]})
     ranked = candidates.join(ranks, "pack").join(held.group_by("pack").aggregate([("size", "sum")]), "pack")
     order = [(name, "descending") for name in ("intact", "readers", "size_sum", "pack", "offset")]
-    ranked = ranked.sort_by(order).select(PAYLOADS.names)
-    chosen = ranked.take(pc.index_in(repeated, ranked["hash"].combine_chunks()))
-    return pa.concat_tables([copies.filter(pc.invert(is_repeated)), chosen])
+    return repack.joined([repack.without(copies, repeated), repack.own_copies(repeated, ranked.sort_by(order))])
 
 
 def _holders_of_format_1(kept: list[Version]) -> pa.Table:

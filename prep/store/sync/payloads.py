@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from io import BytesIO
-from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -13,10 +12,11 @@ import xxhash
 
 from prep.io.paths import AnyPath, Url
 from prep.io.remote.client import concurrently
+from prep.store import repack
 from prep.store.pack_reader import PackFolder, Reference, byte_ranges
 from prep.store.packs import PackStream
 from prep.store.references import reference_columns
-from prep.store.repack import PAYLOADS, in_packs, partly_used, payloads_in
+from prep.store.repack import PAYLOADS, by_pack, in_packs, partly_used, payloads_in, runs_of
 from prep.store.sync.remote import Progress, RemoteFile, Unreadable, index_names, pack_file, pack_sizes
 from prep.store.sync.source import Source, unreadable
 
@@ -37,34 +37,6 @@ class Pack(NamedTuple):
     payloads: pa.Table
 
 
-def _positions(table: pa.Table, others: pa.Table) -> pa.ChunkedArray:
-    return pc.index_in(table["hash"], others["hash"].combine_chunks())
-
-
-def among(table: pa.Table, others: pa.Table) -> pa.Table:
-    """The payloads whose content is also among the others."""
-    return table.filter(_positions(table, others).is_valid())
-
-
-def without(table: pa.Table, others: pa.Table) -> pa.Table:
-    """The payloads whose content is not among the others."""
-    return table.filter(_positions(table, others).is_null())
-
-
-def distinct(table: pa.Table) -> pa.Table:
-    """The first payload with each content."""
-    return table.filter(_positions(table, table).to_numpy() == np.arange(len(table)))
-
-
-def own_copies(theirs: pa.Table, ours: pa.Table) -> pa.Table:
-    """For each of their payloads, our copy of it."""
-    return ours.take(_positions(theirs, ours))
-
-
-def joined(tables: Iterable[pa.Table]) -> pa.Table:
-    return pa.concat_tables([PAYLOADS.empty_table(), *(table.select(PAYLOADS.names) for table in tables)])
-
-
 def total_bytes(table: pa.Table) -> int:
     return pc.sum(table["size"]).as_py() or 0
 
@@ -79,7 +51,7 @@ def in_row_order(splits: Sequence[pa.Table]) -> pa.Table:
             place = [pc.struct_field(rows[name], field) for field in PAYLOADS.names]
             counts = [np.full(len(rows), split), np.arange(len(rows)), np.full(len(rows), column)]
             parts.append(pa.table([*place, *counts], schema=schema).drop_null())
-    return distinct(pa.concat_tables(parts).sort_by([(name, "ascending") for name in numbers]))
+    return repack.distinct(pa.concat_tables(parts).sort_by([(name, "ascending") for name in numbers]))
 
 
 def find_held(wanted: pa.Table, name: str, others: Iterable[Source]) -> pa.Table:
@@ -100,35 +72,32 @@ def find_held(wanted: pa.Table, name: str, others: Iterable[Source]) -> pa.Table
             continue
         seen.add(outline)
         exhausted |= set(sizes) - partly_used(theirs, sizes)
-        found.append(distinct(among(theirs, wanted)))
-        if not len(wanted := without(wanted, found[-1])):
+        found.append(repack.distinct(repack.among(theirs, wanted)))
+        if not len(wanted := repack.without(wanted, found[-1])):
             break
-    return joined(found)
+    return repack.joined(found)
 
 
-def _cut(table: pa.Table, key: str, size: int) -> Iterator[pa.Table]:
-    """Cut payloads into runs that have one `key`, and that but for their last payload fit in `size` bytes."""
-    if not len(table):
-        return
-    keys, table = table[key].combine_chunks(), table.combine_chunks()
-    changes = np.flatnonzero(pc.not_equal(keys[1:], keys[:-1]).to_numpy(zero_copy_only=False)) + 1
-    starts = np.concatenate([[0], np.cumsum(table["size"].to_numpy())])
-    for first, end in pairwise([0, *changes, len(table)]):
-        while first < end:
-            last = min(end, int(starts.searchsorted(starts[first] + size)))
-            yield table.slice(first, last - first)
+def _cut(runs: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    """Cut runs of payloads into groups that, but for their last payload, fit in `size` bytes."""
+    for run in runs:
+        starts, first = np.append(0, run["size"].to_numpy().cumsum()), 0
+        while first < len(run):
+            last = int(starts.searchsorted(starts[first] + size))
+            yield run[first:last]
             first = last
 
 
 def for_streaming(missing: pa.Table, version_bytes: int) -> list[pa.Table]:
     """Group payloads into packs of neighbouring rows of one split. In each, rows of one length bucket lie together."""
     size = min(max(version_bytes // _PACKS_PER_VERSION, _LEAST_BYTES), _MOST_BYTES)
-    return [group.sort_by([("column", "ascending"), ("size", "ascending")]) for group in _cut(missing, "split", size)]
+    groups = _cut(runs_of(missing, "split"), size)
+    return [group.sort_by([("column", "ascending"), ("size", "ascending")]) for group in groups]
 
 
 def by_source_pack(payloads: pa.Table) -> list[pa.Table]:
     """Group payloads by the pack that they lie in. A whole pack that is not too large is thus copied byte for byte."""
-    return list(_cut(payloads.sort_by([("pack", "ascending"), ("offset", "ascending")]), "pack", _MOST_BYTES * 3 // 2))
+    return list(_cut(by_pack(payloads), _MOST_BYTES * 3 // 2))
 
 
 def _read_run(run: list[Reference], packs: AnyPath) -> list[memoryview]:

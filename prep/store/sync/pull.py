@@ -21,7 +21,7 @@ from prep.store.locking import working_in
 from prep.store.records import read_records
 from prep.store.references import pack_names
 from prep.store.refs import Refs, RefsReader, store_refs
-from prep.store.repack import Places, in_packs, packs_of
+from prep.store.repack import Places, in_packs, packs_of, without
 from prep.store.secrets import without_stored_secrets
 from prep.store.sync import payloads
 from prep.store.sync.remote import Progress, Transfer, index_names
@@ -125,7 +125,7 @@ def _gather(store: Path, cache: Cache, done: Transfer, show: Progress, source: S
         done.count(pack.file.size, is_pack=True)
         return pack.payloads
 
-    groups = payloads.by_source_pack(payloads.without(wanted, held))
+    groups = payloads.by_source_pack(without(wanted, held))
     places, draft = Places([*payloads.each_pack("copy", fetch, groups, show), held]), Draft(cache.scratch)
 
     def copy(name: str) -> None:

@@ -17,7 +17,7 @@ from prep.store.drafts import render_manifest
 from prep.store.records import read_records
 from prep.store.references import pack_names
 from prep.store.refs import LATEST, Refs
-from prep.store.repack import Places, in_packs, packs_of
+from prep.store.repack import Places, in_packs, own_copies, packs_of, without
 from prep.store.secrets import cleaned_artefact, without_stored_secrets
 from prep.store.sync import payloads
 from prep.store.sync.remote import (
@@ -183,9 +183,9 @@ def _send_version(folder: Url, uploads: Uploads, show: Progress, source: Source)
     held = payloads.find_held(wanted, source.info["name"], holders())
     used = [pack_file(name, listed[name]) for name in packs_of(held)]
     lost = [f"{file.digest}.arrow" for file, has in zip(used, concurrently(uploads.has, used), strict=True) if not has]
-    groups = payloads.for_streaming(payloads.without(wanted, held), payloads.total_bytes(wanted))
+    groups = payloads.for_streaming(without(wanted, held), payloads.total_bytes(wanted))
     # Made again as it was, a lost pack is mended for every version that has it.
-    groups += [payloads.own_copies(group, wanted) for group in payloads.by_source_pack(in_packs(held, lost))]
+    groups += [own_copies(group, wanted) for group in payloads.by_source_pack(in_packs(held, lost))]
     sent = payloads.each_pack("push", partial(uploads.send_pack, source.packs), groups, show)
 
     def send_file(name: str) -> RemoteFile:
