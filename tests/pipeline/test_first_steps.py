@@ -96,9 +96,11 @@ def test_the_trained_model_is_found_where_the_pipeline_puts_it(built):
 
 
 def test_a_path_of_the_wrong_kind_is_met_with_the_next_step(built):
-    for line in ("run a", "run a/train.jsonl", "run pipeline.yml", "verify pipeline.yml"):
+    for line in ("run a", "run a/train.jsonl", "run pipeline.yml", "verify pipeline.yml --store empty"):
         with pytest.raises(PrepError, match="`prep init"):
             typed(line)
+    with pytest.raises(PrepError, match="or a version in build: train@latest"):
+        typed("verify pipeline.yml")
     for line in ("report build", "verify build"):
         with pytest.raises(PrepError, match="build is a store"):
             typed(line)
