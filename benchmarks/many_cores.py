@@ -159,6 +159,7 @@ def main() -> None:
     for path in options.corpus.rglob("*.*"):
         path.read_bytes()
 
+    options.folder.mkdir(parents=True, exist_ok=True)
     print(HEADER)
     with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
         once, many, cores = Path(scratch, "once"), Path(scratch, "many"), os.cpu_count() or 1
