@@ -43,18 +43,21 @@ def plane_rows(plane: VideoPlane, height: int, width: int) -> np.ndarray:
     return np.ndarray((height, width), np.uint8, plane, 0 if step > 0 else (1 - height) * step, (step, 1))  # type: ignore[arg-type]
 
 
-class _Scaler(threading.local):
-    """Setting a scaler up costs as much as scaling five small frames, so one serves all files."""
+class _Scalers(threading.local):
+    """Setting a scaler up costs as much as scaling five small frames, so these serve all files.
+
+    There is one for each result, since face tracking asks for grey and RGB in turn.
+    """
 
     def __init__(self) -> None:
-        self.reformat = VideoReformatter().reformat
+        self.grey, self.rgb, self.hdr = (VideoReformatter().reformat for _ in range(3))
 
 
-_SCALER = _Scaler()
+_SCALERS = _Scalers()
 
 
 def _tone_mapped(frame: av.VideoFrame, size: Size) -> av.VideoFrame:
-    scaled = _SCALER.reformat(
+    scaled = _SCALERS.hdr(
         frame,
         size[1],
         size[0],
@@ -75,8 +78,8 @@ def _convert(frame: av.VideoFrame, size: Size, rgb: bool) -> av.VideoFrame:
     if frame.color_trc in _HDR:
         return _tone_mapped(frame, size)
     if not rgb and frame.colorspace in _LUMA_IS_GREY:
-        return _SCALER.reformat(frame, size[1], size[0], "gray", interpolation=_GREY_FLAGS, threads=1)
-    return _SCALER.reformat(frame, size[1], size[0], "rgb24", interpolation=_RGB_FLAGS, threads=1)
+        return _SCALERS.grey(frame, size[1], size[0], "gray", interpolation=_GREY_FLAGS, threads=1)
+    return _SCALERS.rgb(frame, size[1], size[0], "rgb24", interpolation=_RGB_FLAGS, threads=1)
 
 
 def _pixels(converted: av.VideoFrame, size: Size, rgb: bool) -> np.ndarray:
