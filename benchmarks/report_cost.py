@@ -148,7 +148,7 @@ def rows(data: Path, *counts: int) -> None:
             table = grown(small.corpus.rows, words, count)
             corpus = Corpus(table)
             overlaps = [check for name, check in CHECKS.items() if check.is_leak or name == "duplicate_audio"]
-            searching = sum(seconds(check.find, corpus) for check in overlaps)
+            searching = sum(seconds(check.find, corpus) for check in overlaps if corpus.has(*check.needs))
             started = time.process_time()
             report = examine("grown", table, small.rejected, version.info, bins)
             page = draw_page(report, partial(shown, corpus))
