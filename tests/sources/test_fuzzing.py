@@ -5,6 +5,7 @@ import json
 import pytest
 from fuzzing import CORPORA, PROPERTIES, as_bytes, check
 
+import prep
 from prep.config.pipeline import load_pipeline
 from prep.core import columns
 from prep.core.errors import PrepError
@@ -65,3 +66,10 @@ def test_pipeline_values_stay_as_written(read, save):
 
 def test_a_folder_in_place_of_a_corrections_file_is_reported(tmp_path):
     assert read_corrections(tmp_path).faults == [f"{tmp_path} cannot be read: Is a directory."]
+
+
+@pytest.mark.parametrize("ending", ["", ".yaml", "@latest", "/a@latest", "/a.jsonl"])
+def test_a_source_whose_name_is_too_long_is_named(save, ending):
+    pipeline = save("p.yaml", f"splits: {{train: {'x' * 300}{ending}}}")
+    with pytest.raises(PrepError, match=rf"x{{300}}{ending}: (no such file|File name too long)"):
+        prep.run(pipeline)

@@ -1,5 +1,6 @@
 """Finding the sources of a pipeline that are no manifests, and giving each its reader."""
 
+import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -43,23 +44,25 @@ def with_readers(
         if path.name in document.tables:
             return source.read_by(TableReader(document.tables[path.name], path.name[1:-1], written))
         # Only YAML can be a pipeline here: JSON with the key `splits` is more often a corpus's.
-        if source.format or (path.is_file() and path.suffix.lower() not in (".yaml", ".yml")):
+        if source.format or (os.path.isfile(path) and path.suffix.lower() not in (".yaml", ".yml")):
             return source
-        if (kind := kind_of(source.path)) != "version" and not (kind == "pipeline" and path.is_file()):
+        if (kind := kind_of(source.path)) != "version" and not (kind == "pipeline" and os.path.isfile(path)):
             return source
         from prep.config.locate import find_version, pipeline_in
         from prep.config.readers.versions import VersionReader
 
-        file = pipeline_in(path)
-        if not (file or path.exists()) and path.parent == document.folder and not holds_versions(path.parent):
-            path = store / path.name
-        is_own = file.resolve() == document.path.resolve() if file else path == store / f"{settings.name}@latest"
         try:
+            file = pipeline_in(path)
+            if not (file or path.exists()) and path.parent == document.folder and not holds_versions(path.parent):
+                path = store / path.name
+            is_own = file.resolve() == document.path.resolve() if file else path == store / f"{settings.name}@latest"
             if is_own and path.name.partition("@")[2] in ("", "latest"):
                 raise PrepError("a pipeline that read its own latest version would never settle. Name an id or a tag.")
             version = find_version(path, must_be_current=True)
         except PrepError as error:
             raise document.error(["splits", split], str(error)) from None
+        except OSError as error:
+            raise document.error(["splits", split], f"{path}: {error.strerror}.") from None
         if not path.is_dir():
             named[str(path)] = version.id
         return source.read_by(VersionReader(version, split, written), path=str(version.path))
