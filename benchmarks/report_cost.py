@@ -150,7 +150,7 @@ def rows(data: Path, *counts: int) -> None:
             overlaps = [check for name, check in CHECKS.items() if check.is_leak or name == "duplicate_audio"]
             searching = sum(seconds(check.find, corpus) for check in overlaps if corpus.has(*check.needs))
             started = time.process_time()
-            report = examine("grown", table, small.rejected, version.info, bins)
+            report = examine("grown", table, small.rejected, version.info, bins, files=small.files)
             page = draw_page(report, partial(shown, corpus))
             print(
                 f"{count:>9,} rows: duplicates and leaks {searching:.2f} s ({1e6 * searching / count:.1f} µs a row); "
