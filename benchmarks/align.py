@@ -45,18 +45,20 @@ print(json.dumps([[list(map(float, each)) for each in found], time.process_time(
 
 # The peak in MB with the model loaded, and after it has gone through a recording.
 MEMORY = """
-import resource, sys
+import sys
 from prep.core.spans import Span
 from prep.io.files import MediaFile
 from prep.media.audio.blocks import consume_blocks
 from prep.media.audio.stream import AS_STORED
 from prep.models.ctc_emissions import CtcModel, EmissionStream
 from prep.models.pretrained import model_folder
+# Not ru_maxrss, which starts at the peak of the parent.
+peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) >> 10
 model = CtcModel(model_folder(sys.argv[1]), "cpu")
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+print(peak())
 found = consume_blocks(MediaFile(sys.argv[2]), {0: Span()}, 16000, AS_STORED, lambda: EmissionStream(model, 1))
 dict(found)[0].to_array()
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+print(peak())
 """
 
 Row = tuple[float, float, range]
